@@ -1,0 +1,3 @@
+"""RunGuard stops runaway AI agents."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,103 @@
+"""JSON as callers really send it, made safe to store."""
+
+import json
+import math
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 128
+
+_decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+class JsonError(ValueError):
+    """The text is not JSON."""
+
+
+class TooDeepError(JsonError):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def parse_json(data: bytes | str) -> Any:
+    """Parse JSON. Lone surrogates become escapes; NaN and unrepresentable numbers become strings."""
+    try:
+        try:
+            value = _decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            value = _parse_leniently(data)
+    except RecursionError:
+        raise TooDeepError from None
+    brackets = data.count(b"[") + data.count(b"{") if isinstance(data, bytes) else len(data)
+    if brackets > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def parse_embedded(value: Any) -> Any:
+    """The object or list that a string holds as JSON, or else the value as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return parse_json(value)
+        except JsonError:
+            return value
+    return value
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, nothing for None, and anything else as JSON with sorted keys."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else _encode_sorted(value).decode()
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def _parse_leniently(data: bytes | str) -> Any:
+    if isinstance(data, bytes):
+        data = data.decode(json.detect_encoding(data), "backslashreplace")
+    try:
+        value = json.loads(
+            data.lstrip("\ufeff"), strict=False, parse_int=_int, parse_float=_float, parse_constant=str
+        )
+    except ValueError as error:
+        raise JsonError(str(error)) from None
+    return _scrub(value)
+
+
+def _int(digits: str) -> int | str:
+    return int(digits) if len(digits) <= 100 else digits
+
+
+def _float(digits: str) -> float | str:
+    number = float(digits)
+    return number if math.isfinite(number) else digits
+
+
+def _scrub(value: Any) -> Any:
+    if isinstance(value, str):
+        return without_surrogates(value)
+    if isinstance(value, list):
+        return [_scrub(item) for item in value]
+    if isinstance(value, dict):
+        return {without_surrogates(key): _scrub(item) for key, item in value.items()}
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        if not level:
+            return
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    if level:
+        raise TooDeepError

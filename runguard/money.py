@@ -1,0 +1,34 @@
+"""Exact amounts of US dollars."""
+
+from decimal import ROUND_CEILING, Decimal
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, PlainSerializer
+
+ZERO = Decimal(0)
+MAX_USD = 10**12
+_SMALLEST = Decimal("1e-12")
+
+
+def exact(amount: Decimal) -> Decimal:
+    """Round up to twelve decimals, so that sums are exact and nothing is free."""
+    return abs(min(amount, Decimal(MAX_USD))).quantize(_SMALLEST, ROUND_CEILING).normalize()
+
+
+def plain(amount: Decimal) -> str:
+    """An amount with no exponent and no trailing zeros: 10, 0.0025."""
+    return f"{amount.normalize():f}"
+
+
+def dollars(amount: Decimal) -> str:
+    """An amount for people: $10.00, $0.0025."""
+    whole, _, fraction = f"{amount:,.6f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
+
+
+Money = Annotated[
+    Decimal,
+    Field(ge=0, le=MAX_USD, allow_inf_nan=False),
+    AfterValidator(exact),
+    PlainSerializer(plain, when_used="json"),
+]

@@ -1,0 +1,183 @@
+"""An app's policy: the settings that differ from the defaults, validated against the installed checks."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from runguard.checks import installed_checks
+from runguard.checks.base import AnyCheck, CheckSettings
+from runguard.checks.budget import BudgetSettings
+from runguard.jsonish import as_text
+
+_VARIANTS_KEPT = 64
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
+
+
+class PolicyError(ValueError):
+    """A setting is wrong. `field` is its dotted name."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field}: {problem}")
+        self.field = field
+        self.problem = problem
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or parts.port == 0
+        or not url.isprintable()
+    ):
+        raise ValueError("give a full URL, such as https://api.example.com/v1")
+    if parts.username is not None or parts.query or parts.fragment:
+        raise ValueError("leave out any user name, password, query and fragment")
+    return url
+
+
+BaseUrl = Annotated[str, Field(max_length=2048), AfterValidator(_base_url)]
+
+
+class GeneralSettings(BaseModel):
+    """A policy's top-level settings."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    on_store_failure: Literal["allow", "deny"] = Field(
+        "allow", description="The answer when the state store is down."
+    )
+    store_previews: bool = Field(True, description="Keep clipped, masked previews of arguments and results.")
+    max_requests_per_second: int = Field(10_000, ge=1, le=10**7, description="For each server process.")
+    openai_upstream: BaseUrl | None = Field(None, description="Where the proxy sends OpenAI requests.")
+    anthropic_upstream: BaseUrl | None = Field(None, description="Where the proxy sends Anthropic requests.")
+    proxy_on_trip: Literal["error", "reply"] = Field(
+        "error", description="`reply` ends the run with an ordinary assistant message in place of a 429."
+    )
+    proxy_warnings: bool = Field(False, description="Add warnings to the conversation for the model to read.")
+
+    def loosens(self, setting: str, value: Any) -> bool:
+        is_stricter = (setting, value) in (("on_store_failure", "deny"), ("store_previews", False))
+        return not is_stricter and value != getattr(self, setting)
+
+
+class Policy:
+    def __init__(self, document: Mapping[str, Any] | None = None) -> None:
+        """Validate a policy document. Raises PolicyError."""
+        document = document or {}
+        checks = installed_checks()
+        for name in document:
+            if name not in checks and name not in GeneralSettings.model_fields:
+                raise PolicyError(name[:80], _unknown(name, [*checks, *GeneralSettings.model_fields]))
+        self.general = _validate(GeneralSettings, {k: v for k, v in document.items() if k not in checks}, "")
+        self.settings: dict[str, CheckSettings] = {
+            name: _validate(check.Settings, document.get(name) or {}, name) for name, check in checks.items()
+        }
+        self.active: list[tuple[AnyCheck, CheckSettings]] = [
+            (checks[name], settings) for name, settings in self.settings.items() if settings.mode != "off"
+        ]
+        self._variants: dict[str, tuple[Policy, list[str]]] = {}
+
+    @classmethod
+    def from_stored(cls, document: Mapping[str, Any]) -> tuple["Policy", list[PolicyError]]:
+        """A stored policy without the parts that this installation cannot use, such as a removed plug-in."""
+        usable, problems = {}, []
+        for name, value in document.items():
+            try:
+                cls({name: value})
+                usable[name] = value
+            except PolicyError as error:
+                problems.append(error)
+        return cls(usable), problems
+
+    @cached_property
+    def budget(self) -> BudgetSettings:
+        settings = self.settings["budget"]
+        assert isinstance(settings, BudgetSettings)
+        return settings
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """Only what was set, as JSON values."""
+        return self._dump(exclude_unset=True)
+
+    @cached_property
+    def effective(self) -> dict[str, Any]:
+        """Every setting, defaults included, as JSON values."""
+        return self._dump(exclude_unset=False)
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> tuple["Policy", list[str]]:
+        """The policy for one request, and the names of the overrides that a request may not make."""
+        key = as_text(overrides)
+        if (variant := self._variants.get(key)) is None:
+            variant = self._override(overrides)
+            if len(self._variants) >= _VARIANTS_KEPT:
+                self._variants.clear()
+            if len(key) <= 4096:
+                self._variants[key] = variant
+        return variant
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Policy":
+        """The policy with other defaults beneath what it sets itself."""
+        return Policy(_merge(defaults, self.document))
+
+    def _override(self, overrides: Mapping[str, Any]) -> tuple["Policy", list[str]]:
+        wanted = Policy(_merge(self.document, overrides))
+        allowed: dict[str, Any] = {}
+        ignored = []
+        for name, value in overrides.items():
+            current = self.settings.get(name)
+            if current is None:
+                if self.general.loosens(name, getattr(wanted.general, name)):
+                    ignored.append(name)
+                else:
+                    allowed[name] = value
+                continue
+            for setting in value or {}:
+                new = getattr(wanted.settings[name], setting)
+                is_fixed = current.required or setting in ("mode", "required")
+                if not is_fixed and not current.loosens(setting, new):
+                    allowed.setdefault(name, {})[setting] = value[setting]
+                elif new != getattr(current, setting):
+                    ignored.append(f"{name}.{setting}")
+        return Policy(_merge(self.document, allowed)), ignored
+
+    def _dump(self, exclude_unset: bool) -> dict[str, Any]:
+        dumped = self.general.model_dump(mode="json", exclude_unset=exclude_unset)
+        for name, settings in self.settings.items():
+            if values := settings.model_dump(mode="json", exclude_unset=exclude_unset):
+                dumped[name] = values
+        return dumped
+
+
+def _merge(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for name, value in above.items():
+        lower = merged.get(name)
+        merged[name] = lower | value if isinstance(lower, dict) and isinstance(value, dict) else value
+    return merged
+
+
+def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
+    if not isinstance(values, dict):
+        raise PolicyError(section, 'give an object of settings, such as {"mode": "shadow"}')
+    try:
+        return model.model_validate(values)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        path = [str(part)[:80] for part in error["loc"]]
+        problem = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden" and len(path) == 1:
+            problem = _unknown(path[0], model.model_fields)
+        raise PolicyError(".".join(filter(None, [section, *path])), problem) from None
+
+
+def _unknown(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name[:80], list(known), n=1)
+    return (
+        f"no such setting; did you mean {close[0]}?" if close else f"no such setting; use {', '.join(known)}"
+    )

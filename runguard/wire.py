@@ -1,0 +1,171 @@
+"""What every door hands to the engine (a Step) and what it gets back (a Decision)."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from runguard.jsonish import as_text, parse_embedded
+
+Status = Literal["passed", "warned", "tripped", "shadow", "skipped", "error"]
+
+
+def digest(text: str) -> int:
+    """A 64-bit hash that is the same in every process and release."""
+    return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))
+
+
+def label(name: str) -> str:
+    """A name cut to at most 64 bytes for stored state. Different names keep different labels."""
+    if len(name) <= 16 or len(encoded := name.encode()) <= 64:
+        return name
+    return f"{encoded[:52].decode(errors='ignore')}…{digest(name) >> 32:08x}"
+
+
+class Call(Struct, frozen=True):
+    """A tool call that the agent is about to make. Build it with `Call.of`."""
+
+    tool: str
+    args: Any = None  # None: unknown, which is not the same as empty
+    text: str = ""  # the arguments as text, with sorted keys
+    args_hash: str | None = None
+    call_id: str | None = None
+
+    @classmethod
+    def of(
+        cls, tool: str, args: Any = None, call_id: str | None = None, args_hash: str | None = None
+    ) -> Self:
+        args = None if args == "" else parse_embedded(args)
+        return cls(tool, args, as_text(args), args_hash, call_id)
+
+
+class Result(Struct, frozen=True):
+    """What a call returned. Build it with `Result.of`."""
+
+    text: str = ""  # the output, and the error's message if there is one
+    error: bool = False
+    call_id: str | None = None
+    tool: str | None = None
+    status_code: int | None = None
+    http_error: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        output: Any = None,
+        error: Any = None,
+        call_id: str | None = None,
+        tool: str | None = None,
+        status_code: int | None = None,
+        http_error: Any = None,
+    ) -> Self:
+        """`error` and `http_error` are each a flag or a message."""
+        text = as_text(output)
+        for problem in (error, http_error):
+            if problem and problem is not True:
+                text = f"{text}\n{as_text(problem)}" if text else as_text(problem)
+        return cls(text, bool(error), call_id, tool, status_code, bool(http_error))
+
+
+class Usage(Struct, frozen=True):
+    """What a model call cost. `input_tokens` includes the tokens read from and written to a cache."""
+
+    cost_usd: Decimal | None = None
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    hold_id: str | None = None
+    price_is_fallback: bool = False
+
+
+class ContextReport(Struct, frozen=True):
+    tokens: int
+    agent: str = ""  # contexts of different agents are never compared
+
+
+class Step(Struct):
+    """What has happened since the last step, and what the agent is about to do."""
+
+    run_id: str | None = None
+    # About to do.
+    calls: Sequence[Call] = ()
+    call_count: int | None = None
+    worker: str | None = None
+    task: Call | None = None  # a delegation's task, when no tool call carries it
+    delegations: int | None = None
+    delegations_per_worker: Mapping[str, int] | None = None
+    reserve_usd: Decimal | None = None
+    # Has happened.
+    results: Sequence[Result] = ()
+    usage: Usage | None = None
+    context: ContextReport | None = None
+    # How to judge it.
+    only: frozenset[str] | None = None  # None: every check
+    advisory: frozenset[str] = frozenset()  # checks whose limits only warn unless someone has set them
+
+    @property
+    def delegates(self) -> bool:
+        return self.worker is not None or self.delegations is not None or bool(self.delegations_per_worker)
+
+    @property
+    def is_action(self) -> bool:
+        return (
+            bool(self.calls) or self.reserve_usd is not None or self.call_count is not None or self.delegates
+        )
+
+
+class AppSpend(Struct, frozen=True):
+    """An app's ledger with this step's usage counted, before this step's hold."""
+
+    day_usd: Decimal
+    month_usd: Decimal
+    held_usd: Decimal
+
+
+class Notice(Struct, omit_defaults=True):
+    """A warning, written to be put into a prompt."""
+
+    check: str
+    message: str
+    evidence: dict[str, Any] | None = None
+
+
+class Decision(Struct, omit_defaults=True):
+    """The answer, field for field as the API sends it."""
+
+    allowed: bool
+    decision_id: str
+    checks: dict[str, Status]
+    warnings: list[Notice]
+    reason: str | None = None
+    detail: str | None = None
+    message: str | None = None
+    halt: bool | None = None
+    retryable: bool | None = None
+    event_id: str | None = None
+    evidence: dict[str, Any] | None = None
+    hold_id: str | None = None
+    budget: dict[str, str] | None = None
+    backoff_ms: int | None = None
+    degraded: bool = False
+
+
+class TripEvent(Struct):
+    """The first trip of an episode."""
+
+    id: str
+    at: float
+    decision_id: str
+    run_id: str | None
+    reason: str
+    detail: str
+    evidence: dict[str, Any]
+    tool_name: str | None = None
+    worker: str | None = None
+    shadow: bool = False
+    halt: bool = False
+    retryable: bool = False
