@@ -1,0 +1,3 @@
+from runguard.checks.spiral.check import Spiral
+
+__all__ = ["Spiral"]

@@ -1,0 +1,67 @@
+"""What the agent is told about a finding."""
+
+from typing import Any
+
+from runguard.checks.base import Verdict
+from runguard.checks.spiral.history import Finding
+
+_CALLS_SHOWN = 12
+
+# For each pattern: what was seen, and what to do instead.
+_TEXTS = {
+    "identical_calls": (
+        'This is call {count} in a row to "{tool}" with the same arguments (after {calls}).',
+        "Use the result you already have, or take a different approach.",
+    ),
+    "similar_calls": (
+        'This call to "{tool}" is nearly the same as {calls} (similarity up to {similarity:.2f}).',
+        "Use the results you already have, or ask for something different.",
+    ),
+    "rephrasing": (
+        'This call to "{tool}" asks about the same topic as {calls} in other words (similarity up to '
+        "{similarity:.2f}).",
+        "Work with the results you already have, or move to another question.",
+    ),
+    "cycle": (
+        'This call to "{tool}" continues a cycle: {calls} went over the same ground with nothing new.',
+        "Take a step you have not tried, or finish with what you have.",
+    ),
+    "unchanged_result": (
+        '"{tool}" has returned the same result {count} times for these arguments ({calls}).',
+        "Use that result, or take a different approach.",
+    ),
+    "same_answer": (
+        'Changing the arguments of "{tool}" is not changing the answer: {calls} brought nothing new.',
+        "Work with the results you already have, or try another source.",
+    ),
+    "dead_end": (
+        'This call to "{tool}" follows {count} attempts that met a dead end seen before ({calls}).',
+        "Find the cause first, take a different approach, or report what blocks you.",
+    ),
+    "polling": (
+        '"{tool}" has been polled for {count} minutes with no change (latest: {calls}).',
+        "Stop waiting, and report that the work has not finished.",
+    ),
+}
+
+
+def verdict(finding: Finding, tool: str, number: int) -> Verdict:
+    """`tool` and `number` are the proposed call's."""
+    shown = finding.calls[-_CALLS_SHOWN:]
+    numbers = [str(call.number) for call, _ in shown]
+    listed = f"calls {', '.join(numbers[:-1])} and {numbers[-1]}" if numbers[1:] else f"call {numbers[0]}"
+    closest = round(max(score for _, score in shown), 2)
+    seen, advice = _TEXTS[finding.pattern]
+    seen = seen.format(tool=tool, count=finding.count, calls=listed, similarity=closest)
+
+    calls = [
+        {"number": call.number, "tool": call.tool, "similarity": round(score, 2)} for call, score in shown
+    ]
+    calls.append({"number": number, "tool": tool, "similarity": closest})
+    evidence: dict[str, Any] = {"pattern": finding.pattern, "calls": calls, "count": finding.count}
+    if finding.score is not None:
+        evidence |= {"score": round(finding.score, 2), "limit": finding.limit}
+    figures = {"similarity": closest}
+    if finding.refuse:
+        return Verdict("trip", f"{seen} Do not retry. {advice}", evidence, figures, tool=tool)
+    return Verdict("warn", f"{seen} More of the same will be refused. {advice}", evidence, figures, tool=tool)

@@ -1,0 +1,35 @@
+"""Declared polling may repeat freely, but not for ever."""
+
+from runguard.checks.spiral.history import Call, Finding, History, Yield
+
+_WARN_AT = 0.8
+
+
+def resume(call: Call, history: History) -> None:
+    """Carry on the wait of the same call, unless the run has done other work since."""
+    twin = history.latest(call.key)
+    if twin is None or twin.polling_since is None:
+        return
+    call.closest = 1.0
+    for other in history.calls:
+        if other.attempt > twin.attempt and other.polling_since is None:
+            if other.yielded is Yield.NEW or (other.outcome is None and other.fresh):
+                return
+    call.polling_since = twin.polling_since
+
+
+def assess(call: Call, history: History, now: float) -> None:
+    """A changed result starts the wait afresh."""
+    call.yielded = Yield.EXCUSED
+    twins = [other for other in history.calls if other.key == call.key]
+    earlier = [other.outcome for other in twins if other.outcome and other is not call]
+    if call.outcome and earlier and not any(map(call.outcome.repeats, earlier)):
+        twins[-1].polling_since = now
+
+
+def judge(call: Call, history: History, now: float, max_minutes: float) -> Finding | None:
+    minutes = 0 if call.polling_since is None else (now - call.polling_since) / 60
+    if minutes < max_minutes * _WARN_AT:
+        return None
+    twins = [(other, 1.0) for other in history.calls if other.key == call.key]
+    return Finding("polling", minutes > max_minutes, twins[-3:], round(minutes), minutes, max_minutes)

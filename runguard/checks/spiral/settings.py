@@ -1,0 +1,80 @@
+"""The spiral check's settings, and the limits that follow from them."""
+
+from fnmatch import fnmatchcase
+from functools import cached_property
+from math import ceil, sqrt
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from runguard.checks.base import MAX_COUNT, CheckSettings
+
+
+def _listed(value: Any) -> Any:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+ToolNames = Annotated[
+    list[Annotated[str, Field(max_length=256)]], Field(max_length=256), BeforeValidator(_listed)
+]
+
+
+class Limits(NamedTuple):
+    window: int
+    threshold: float
+    min_pairs: int
+    identical_calls: int  # without results, this one is refused
+    max_repeats: int  # with results, the one after this is refused
+    stall: float  # the stall score that refuses, with results
+    retraced: float  # its counterpart without results
+
+
+class _Preset(NamedTuple):
+    max_repeats: int
+    stall: float
+    retraced: float
+
+
+_PRESETS = {
+    "cautious": _Preset(6, 6.5, 8),
+    "balanced": _Preset(3, 3.5, 5),
+    "eager": _Preset(3, 2.0, 4),
+}
+
+
+class SpiralSettings(CheckSettings):
+    window: int = Field(4, ge=2, le=32, description="How many of a tool's latest calls are compared.")
+    threshold: float = Field(
+        0.72, gt=0, le=1, description="The Jaccard similarity at which two calls are alike."
+    )
+    min_pairs: int = Field(3, ge=1, le=MAX_COUNT, description="How many alike pairs in the window trip.")
+    max_repeats: int = Field(
+        3,
+        ge=1,
+        le=MAX_COUNT,
+        description="Identical calls with an unchanged result before the next is refused.",
+    )
+    sensitivity: Literal["cautious", "balanced", "eager"] = Field(
+        "balanced", description="How long a run may go without anything new."
+    )
+    ignore_tools: ToolNames = Field([], description="Tools that this check does not see. `*` is a wildcard.")
+    polling_tools: ToolNames = Field(
+        [], description="Tools that may repeat while they wait. `*` is a wildcard."
+    )
+    max_polling_minutes: float = Field(
+        30, gt=0, le=MAX_COUNT, description="How long a polling tool may return the same result."
+    )
+
+    @cached_property
+    def limits(self) -> Limits:
+        preset = _PRESETS[self.sensitivity]
+        repeats = self.max_repeats if "max_repeats" in self.model_fields_set else preset.max_repeats
+        identical = ceil((1 + sqrt(1 + 8 * self.min_pairs)) / 2)  # so many calls make `min_pairs` pairs
+        # Whoever allows more repeats must not be stopped sooner by a score that adds them up.
+        stall = preset.stall + max(0, repeats - preset.max_repeats)
+        retraced = preset.retraced + max(0, identical - 3)
+        return Limits(self.window, self.threshold, self.min_pairs, identical, repeats, stall, retraced)
+
+
+def names_tool(names: list[str], tool: str) -> bool:
+    return bool(names) and (tool in names or any("*" in name and fnmatchcase(tool, name) for name in names))

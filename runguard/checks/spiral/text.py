@@ -1,0 +1,79 @@
+"""Folding, splitting and hashing text in any script. Hashes are the same in every process."""
+
+import re
+import struct
+import unicodedata
+from functools import lru_cache
+from zlib import crc32
+
+from xxhash import xxh3_64_intdigest
+
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u30a0-\u30ff"  # Thai, Lao, Burmese, Khmer, katakana
+_HAN = "\u3400-\u9fff"
+_HIRAGANA = "\u3040-\u309f"
+_PIECE = re.compile(
+    f"[{_HAN}]|([{_UNSPACED}]+|[{_HIRAGANA}]+)|[^\\s{_HAN}{_UNSPACED}{_HIRAGANA}、。「」『』【】《》«»“”‘’¿¡،؟।…]+"
+)
+_SENTENCE_MARKS = bytes.maketrans(b",;?!\"'`()[]{}", b" " * 13)
+_ALL_MARKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+_SUFFIX = re.compile(rb"(?<=...)(?:ations?|ments?|ing|ed|es|e|s)$")
+_FILLER = frozenset(
+    """a an the of in for to and or with about at by is are was be do does can could should i me my we you it
+    this that how what which please kindly just now again really actually also some any ok okay try
+    el la los las de del en para por un una que cómo le les des du pour et comment der die das ein für und wie
+    в на для и о по с как что пожалуйста في من على عن ما هي هو كيف
+    的 了 呢 吗 啊 吧 呀 请 问 の は を が に で と か""".encode().split()
+)
+
+
+def digest(data: bytes) -> int:
+    """A 32-bit hash that is never 0, so that 0 can mean "none"."""
+    return xxh3_64_intdigest(data) >> 32 or 1
+
+
+def fold(data: bytes) -> bytes:
+    """The same text whatever its letter case and character width."""
+    if data.isascii():
+        return data.lower()
+    return unicodedata.normalize("NFKC", data.decode(errors="ignore")).casefold().encode()
+
+
+def words(folded: bytes) -> list[bytes]:
+    """Words as a writer would count them: a path, a flag or an operator stays whole."""
+    return _split((folded.translate(_SENTENCE_MARKS) + b" ").replace(b". ", b" ").replace(b": ", b" "))
+
+
+def atoms(folded: bytes) -> list[bytes]:
+    """Runs of letters and digits."""
+    return _split(folded.translate(_ALL_MARKS))
+
+
+def _split(data: bytes) -> list[bytes]:
+    if data.isascii():
+        return data.split()
+    # Scripts without spaces have no word boundaries: take each Han character, and pairs of other letters.
+    pieces = []
+    for match in _PIECE.finditer(data.decode(errors="ignore")):
+        run = match[1]
+        pieces += [run[i : i + 2] for i in range(len(run) - 1 or 1)] if run else [match[0]]
+    return " ".join(pieces).encode().split()
+
+
+@lru_cache(maxsize=8192)
+def stem_code(word: bytes) -> int:
+    """A 16-bit code shared by the forms of one word, or 0 for filler."""
+    if word in _FILLER:
+        return 0
+    if word.isalpha():
+        word = _SUFFIX.sub(b"", word)
+    elif (text := word.decode(errors="ignore")).isalpha():
+        word = text.removeprefix("ال")[:5].encode()
+    return crc32(word) & 0xFFFF or 1
+
+
+def pack(codes: list[int]) -> bytes:
+    return struct.pack(f"<{len(codes)}H", *codes)
+
+
+def unpack(packed: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(packed) // 2}H", packed)
