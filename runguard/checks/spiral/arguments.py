@@ -31,6 +31,9 @@ _URL_NONCE = re.compile(
 _COMMENT = re.compile(rb"(?:^|\s)(?:#|//) [^\d\n'\"][^\n'\"]*$|/\* .*? \*/", re.MULTILINE)
 _SQL_COMMENT = re.compile(rb"-- [^\n']*$", re.MULTILINE)
 _SQL = re.compile(rb"\b(?:select|insert|update|delete) ")
+_CODE_MARKS = re.compile(rb"[_=<>*|{$]|\w\(")
+_QUESTION_FIELDS = frozenset({"query", "q"})
+_PAGE_FIELDS = frozenset({"page", "offset", "cursor", "skip", "page_token", "pageToken", "page_number"})
 _DIGIT = re.compile(rb"\d")
 
 
@@ -40,7 +43,9 @@ class Wording(msgspec.Struct, array_like=True, gc=False):
     target: int  # the fields that are not free text: ids, paths, pages, options
     numbers: int  # the numbers in the free text
     words: bytes  # the free text, as packed word codes in order
-    prose: bool
+    is_prose: bool
+    is_remark: bool  # prose and nothing else
+    is_paged: bool
     echo: bytes  # packed codes of everything that a result could quote back
 
 
@@ -52,11 +57,13 @@ class Request(NamedTuple):
 
 def read_arguments(tool: str, arguments: Any) -> Request:
     named, fixed, free, values = [tool.encode()], [], [], []
+    is_paged = False
     for name, value in _fields(tool.lower(), "", arguments, 0):
         field = name.encode() + b"=" + value
         named.append(field)
         values.append(value)
-        if b" " in value or not value.isascii():
+        is_paged = is_paged or name in _PAGE_FIELDS
+        if b" " in value or name in _QUESTION_FIELDS or not value.isascii():
             free.append(value)
         else:
             fixed.append(field)
@@ -66,12 +73,15 @@ def read_arguments(tool: str, arguments: Any) -> Request:
         del text[MAX_WORDS:]
     symbolic = [word for word in text if not word.isalpha() and word.isascii()]
     numbers = b" ".join(filter(_DIGIT.search, symbolic))
+    is_prose = 3 * len(symbolic) <= len(text) and not _CODE_MARKS.search(b" ".join(free)[:_MAX_TEXT])
     parts = atoms(b" ".join(values)[:512])[:MAX_WORDS]
     wording = Wording(
         target=digest(b"\0".join(fixed)),
         numbers=digest(numbers) if numbers else 0,
         words=pack([*filter(None, map(stem_code, text))]),
-        prose=len(symbolic) * 3 <= len(text),
+        is_prose=is_prose,
+        is_remark=is_prose and len(text) > 1 and not fixed,
+        is_paged=is_paged,
         echo=pack([crc32(part) & 0xFFFF for part in parts]),
     )
     form = digest(b" ".join([named[0], *(part for part in parts if part.isalpha() or not part.isascii())]))

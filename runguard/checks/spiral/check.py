@@ -5,7 +5,7 @@ from typing import Any
 from runguard import wire
 from runguard.checks.base import PASS, SKIP, Check, Reply, Turn, Verdict
 from runguard.checks.context import is_compaction
-from runguard.checks.spiral import messages, polling, progress, repetition
+from runguard.checks.spiral import messages, novelty, polling, progress, repetition
 from runguard.checks.spiral.arguments import read_arguments
 from runguard.checks.spiral.history import Call, Finding, History
 from runguard.checks.spiral.results import read_result
@@ -36,7 +36,7 @@ class Spiral(Check[SpiralSettings, History]):
                 answered[call.number] = call
         for _, call in sorted(answered.items()):
             if call.polling_since is None:
-                progress.assess(call, state, settings.limits)
+                novelty.assess(call, state, settings.threshold)
             else:
                 polling.assess(call, state, turn.now)
             state.last_result = state.attempts

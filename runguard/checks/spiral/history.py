@@ -1,15 +1,19 @@
 """The recent calls of a run, as hashes and numbers only."""
 
+from collections.abc import Iterator
 from enum import IntEnum
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from runguard.checks.spiral.arguments import Wording
+from runguard.checks.spiral.arguments import Wording, moves_on, similarity
 from runguard.checks.spiral.results import Outcome
 
 MAX_CALLS = 36
-_RESULTS_LAG = 3
+_RESULTS_LAG = 3  # attempts
+_UNRELATED = 0.2
 WORDED_CALLS = 10  # only the latest calls keep their words
 
 
@@ -19,16 +23,20 @@ class Yield(IntEnum):
     PENDING = 0
     NEW = 1
     CHANGED = 2  # the same call as before, and another result
-    NEW_SETBACK = 3  # bad news, but not heard before
+    FAILED_AGAIN = 3  # a reworded call, and bad news of another kind
     ACKNOWLEDGED = 4  # new work, answered like other work
-    EXCUSED = 5  # declared polling, a re-read after a compaction, or a passing check after new work
-    REVISIT = 6  # the same call and result, with progress in between
-    REPEAT = 7  # the same call and result, with none
-    REWORDED = 8  # the same question in other words, and the same answer
+    EXCUSED = 5  # a re-read after a compaction, a passing check after new work, or a scan that finds nothing
+    GAP = 6  # a miss in a list of ids, or in a list that also has hits
+    REVISIT = 7  # the same call and result, with progress in between
+    MISS = 8  # the next subject of one question, and nothing again
     DEAD_END = 9  # another attempt, and the same bad news
-    NAME_MISS = 10  # the next name in a list, and the same bad news
-    ID_MISS = 11  # the next id in a list, and it is not there either
-    SAME_PAGE = 12  # another call, and the very same long answer
+    NO_EFFECT = 10  # the same call and result, after changes that were meant to alter it
+    REWORDED = 11  # the same question in other words, and the same answer
+    REPEAT = 12  # the same call and result, with no progress in between
+    WALL = 13  # the same bad news from several tools
+
+
+PROGRESS = frozenset({Yield.NEW, Yield.CHANGED, Yield.FAILED_AGAIN, Yield.ACKNOWLEDGED, Yield.EXCUSED})
 
 
 class Call(msgspec.Struct, array_like=True, gc=False):
@@ -72,6 +80,9 @@ class History(msgspec.Struct, array_like=True):
                 return call
         return None
 
+    def attempts_backwards(self) -> Iterator[list[Call]]:
+        return (list(calls) for _, calls in groupby(reversed(self.calls), attrgetter("attempt")))
+
     def forgotten(self, call: Call) -> bool:
         """Whether a compaction may have taken this call's result out of the agent's context."""
         return call.attempt <= self.compacted
@@ -93,3 +104,15 @@ class Finding(NamedTuple):
     count: int
     score: float | None = None
     limit: float | None = None
+
+
+def likeness(one: Call, other: Call) -> float:
+    """Jaccard similarity, or 0 for calls to different tools or about different things."""
+    if one.key == other.key:
+        return 1.0
+    if one.tool != other.tool or not one.wording or not other.wording:
+        return 0.0
+    if one.wording.target != other.wording.target:
+        return 0.0
+    score = similarity(one.wording, other.wording)
+    return 0.0 if score < _UNRELATED or moves_on(one.wording, other.wording) else score

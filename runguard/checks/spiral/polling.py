@@ -20,7 +20,7 @@ def resume(call: Call, history: History) -> None:
 
 def assess(call: Call, history: History, now: float) -> None:
     """A changed result starts the wait afresh."""
-    call.yielded = Yield.EXCUSED
+    call.yielded = Yield.ACKNOWLEDGED
     twins = [other for other in history.calls if other.key == call.key]
     earlier = [other.outcome for other in twins if other.outcome and other is not call]
     if call.outcome and earlier and not any(map(call.outcome.repeats, earlier)):

@@ -1,129 +1,41 @@
 """The rules that use results: has the run stopped learning anything?"""
 
-from runguard.checks.spiral.arguments import moves_on, similarity
-from runguard.checks.spiral.history import Call, Finding, History, Yield
-from runguard.checks.spiral.repetition import likeness
-from runguard.checks.spiral.results import Outcome, Tone
+from collections import Counter
+
+from runguard.checks.spiral.history import PROGRESS, Call, Finding, History, Yield, likeness
 from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.text import unpack
 
-# What each kind of result does to the stall score: (the share of it that is kept, the points added).
+# What each kind of result does to the stall score: the share of it that is kept, and the points added.
 EFFECT = {
-    Yield.PENDING: (1.0, 0.0),
-    Yield.NEW: (0.5, 0.0),
-    Yield.CHANGED: (0.25, 0.0),
-    Yield.NEW_SETBACK: (0.8, 0.0),
-    Yield.ACKNOWLEDGED: (0.9, 0.0),
-    Yield.EXCUSED: (0.5, 0.0),
-    Yield.REVISIT: (1.0, 0.6),
-    Yield.REPEAT: (1.0, 1.0),
+    Yield.CHANGED: (0.5, 0.0),
+    Yield.NEW: (0.6, 0.0),
+    Yield.FAILED_AGAIN: (0.6, 1.0),
+    Yield.ACKNOWLEDGED: (0.85, 0.0),
+    Yield.EXCUSED: (1.0, 0.0),
+    Yield.GAP: (1.0, 0.1),
+    Yield.REVISIT: (1.0, 0.2),
+    Yield.MISS: (1.0, 0.25),
+    Yield.DEAD_END: (1.0, 0.5),
+    Yield.NO_EFFECT: (1.0, 0.8),
     Yield.REWORDED: (1.0, 1.0),
-    Yield.DEAD_END: (1.0, 0.7),
-    Yield.NAME_MISS: (1.0, 0.4),
-    Yield.ID_MISS: (1.0, 0.2),
-    Yield.SAME_PAGE: (1.0, 0.5),
+    Yield.REPEAT: (1.0, 1.0),
+    Yield.WALL: (1.0, 1.0),
 }
-P = dict(any=0)
-_PROGRESS = frozenset({Yield.NEW, Yield.CHANGED, Yield.NEW_SETBACK, Yield.ACKNOWLEDGED, Yield.EXCUSED})
-_PATTERNS = {
-    Yield.REVISIT: "cycle",
-    Yield.REPEAT: "cycle",
-    Yield.REWORDED: "same_answer",
-    Yield.SAME_PAGE: "same_answer",
-    Yield.DEAD_END: "dead_end",
-    Yield.NAME_MISS: "dead_end",
-    Yield.ID_MISS: "dead_end",
-}
+_LARGEST_STEP = 1.0
+_PATTERNS = {Yield.REVISIT: "cycle", Yield.REPEAT: "cycle", Yield.REWORDED: "same_answer"}
 _RELATED = 0.3
 
 
-def assess(call: Call, history: History, limits: Limits) -> None:
-    assert call.outcome is not None
-    call.yielded = _yield(call, call.outcome, history, limits)
-
-
-def _yield(call: Call, outcome: Outcome, history: History, limits: Limits) -> Yield:
-    """Say what a result added, and extend the call's count of unchanged results."""
-    twins = [
-        other
-        for other in history.calls
-        if other.key == call.key and other.outcome and other.attempt != call.attempt
-    ]
-    same = next((twin for twin in reversed(twins) if twin.outcome and outcome.repeats(twin.outcome)), None)
-    if same is None:
-        found = _compared_with_others(call, outcome, history, limits)
-        return Yield.CHANGED if twins and found in _PROGRESS else found
-    first, last = sorted((same.attempt, call.attempt))
-    between = {other.yielded for other in history.calls if first < other.attempt < last}
-    reread = first <= history.compacted < last
-    if same is twins[-1] and between.isdisjoint(_PROGRESS):
-        call.unchanged = same.unchanged = same.unchanged + (not reread)
-    if reread:
-        return Yield.EXCUSED
-    if between.isdisjoint(_PROGRESS):
-        return Yield.REPEAT
-    if Yield.ACKNOWLEDGED in between:
-        return Yield.EXCUSED if outcome.tone is Tone.PLAIN else Yield.DEAD_END
-    return Yield.REVISIT
-
-
-def _compared_with_others(call: Call, outcome: Outcome, history: History, limits: Limits) -> Yield:
-    alike = [
-        other
-        for other in history.calls
-        if other.outcome
-        and outcome.says_the_same(other.outcome)
-        and other.attempt != call.attempt
-        and other.key != call.key
-    ]
-    if outcome.tone is not Tone.PLAIN:
-        return _setback(call, outcome, alike[-1]) if alike else Yield.NEW_SETBACK
-    if _reworded(call, outcome, history, limits):
-        return Yield.REWORDED
-    if not alike:
-        return Yield.NEW
-    if outcome.long and any(other.outcome and other.outcome.exact == outcome.exact for other in alike):
-        return Yield.SAME_PAGE
-    return Yield.ACKNOWLEDGED
-
-
-def _setback(call: Call, outcome: Outcome, before: Call) -> Yield:
-    """Misses are to be expected when working through a list, so they count for less than failed attempts."""
-    if call.form == before.form:
-        return Yield.ID_MISS if outcome.tone is Tone.ABSENT else Yield.NAME_MISS
-    if call.tool == before.tool and call.wording and before.wording:
-        listed = call.wording.words == before.wording.words or similarity(call.wording, before.wording) >= 0.5
-        if listed and moves_on(call.wording, before.wording) and outcome.tone is Tone.ABSENT:
-            return Yield.NAME_MISS
-    return Yield.DEAD_END
-
-
-def _reworded(call: Call, outcome: Outcome, history: History, limits: Limits) -> bool:
-    if not call.wording or not call.wording.words:
-        return False
-    # A bare acknowledgement says little, so there the calls themselves must be nearly the same.
-    needed = _RELATED if outcome.sketch and call.wording.prose else limits.threshold
-    return any(
-        other.wording
-        and other.outcome
-        and other.attempt != call.attempt
-        and other.key != call.key
-        and other.wording.target == call.wording.target
-        and (
-            outcome.says_the_same(other.outcome)
-            or (outcome.sketch and call.wording.prose and outcome.overlap(other.outcome) >= 0.7)
-        )
-        and likeness(call, other) >= needed
-        for other in history.calls[-10:]
-    )
-
-
 def judge(call: Call, history: History, limits: Limits, just_refused: bool) -> Finding | None:
-    twin = history.latest(call.key)
+    twin = history.latest(call.key) if call.closest == 1 else None
     if twin and history.forgotten(twin):
         return None
-    findings = _unchanged(call, history, limits), _stalled(call, history, limits, just_refused)
-    return max(filter(None, findings), key=lambda finding: finding.refuse, default=None)
+    repeated = _unchanged(call, history, limits) if twin else None
+    if repeated and repeated.refuse:
+        return repeated
+    stalled = _stalled(call, history, limits, just_refused)
+    return stalled if stalled and (stalled.refuse or not repeated) else repeated
 
 
 def _unchanged(call: Call, history: History, limits: Limits) -> Finding | None:
@@ -131,7 +43,9 @@ def _unchanged(call: Call, history: History, limits: Limits) -> Finding | None:
     twins = [other for other in history.calls if other.key == call.key and other.outcome]
     if not twins or (last := twins[-1]).unchanged + 1 < limits.max_repeats:
         return None
-    if any(other.yielded in _PROGRESS and other.attempt > last.attempt for other in history.calls):
+    if any(other.yielded in PROGRESS and other.attempt > last.attempt for other in history.calls):
+        return None
+    if last.unchanged == 1 and last.yielded is Yield.CHANGED and limits.max_repeats > 1:
         return None
     shown = [(twin, 1.0) for twin in twins[-last.unchanged :]]
     return Finding("unchanged_result", last.unchanged >= limits.max_repeats, shown, last.unchanged)
@@ -139,60 +53,50 @@ def _unchanged(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def _stalled(call: Call, history: History, limits: Limits, just_refused: bool) -> Finding | None:
     score, stale = stall_score(history)
-    if score < limits.stall - 1:
+    if (
+        score < limits.stall - _LARGEST_STEP
+        or not stale
+        or not _continues(call, stale, history, just_refused)
+    ):
         return None
-    if not _continues(call, stale, history, just_refused):
-        return None
-    points: dict[str, float] = {}
+    if all(other.key == call.key and other.yielded is Yield.REPEAT for other in stale):
+        return None  # plain repeats are counted exactly, by the rule above
+    points: Counter[str] = Counter()
     for other in stale:
-        points[_PATTERNS[other.yielded]] = points.get(_PATTERNS[other.yielded], 0) + EFFECT[other.yielded][1]
-    pattern = max(points, key=points.__getitem__)
-    return Finding(
-        pattern,
-        score >= limits.stall,
-        [(other, likeness(call, other)) for other in stale],
-        len(stale),
-        score,
-        limits.stall,
-    )
+        points[_PATTERNS.get(other.yielded, "dead_end")] += round(100 * EFFECT[other.yielded][1])
+    calls = [(other, likeness(call, other)) for other in stale]
+    return Finding(points.most_common(1)[0][0], score >= limits.stall, calls, len(stale), score, limits.stall)
 
 
 def stall_score(history: History) -> tuple[float, list[Call]]:
     """The score, and the calls that make it up. A parallel batch counts once, as its most useful call."""
-    attempts: dict[int, Call] = {}
-    for call in history.calls:
-        if call.yielded:
-            rival = attempts.setdefault(call.attempt, call)
-            if rival is not call and EFFECT[call.yielded] < EFFECT[rival.yielded]:
-                attempts[call.attempt] = call
     score, weight, stale = 0.0, 1.0, []
-    for call in reversed(attempts.values()):
-        kept, added = EFFECT[call.yielded]
-        if added:
-            score += weight * added
-            stale.append(call)
-        weight *= kept
-        if weight < 0.1:
-            break
-    return score, stale[::-1]
+    for attempt in history.attempts_backwards():
+        if answered := [call for call in attempt if call.yielded]:
+            call = answered[0] if len(answered) == 1 else min(answered, key=lambda call: EFFECT[call.yielded])
+            kept, added = EFFECT[call.yielded]
+            if added:
+                score += weight * added
+                stale.append(call)
+            weight *= kept
+            if weight < 0.1:
+                break
+    return round(score, 6), stale[::-1]
 
 
 def _continues(call: Call, stale: list[Call], history: History, just_refused: bool) -> bool:
     """Whether a proposed call is more of the same, rather than a change of course."""
-    if history.latest(call.key) or P["any"] == 1:
-        return True
-    tries = [other for other in stale if other.tool == call.tool and _PATTERNS[other.yielded] != "cycle"]
-    if P["any"] == 2:
-        return bool(tries)
+    if history.latest(call.key):
+        return not just_refused or any(other.key == call.key or _related(call, other) for other in stale)
+    tries = [other for other in stale if other.tool == call.tool and _PATTERNS.get(other.yielded) != "cycle"]
     if any(_related(call, other) for other in tries):
         return True
+    # Where the attempts have nothing in common, the tool is the pattern. Once told, the agent gets a chance.
     return len(tries) >= 3 and not just_refused and not _related(tries[-1], tries[-2])
 
 
 def _related(one: Call, other: Call) -> bool:
-    if one.form == other.form:
-        return True
-    if not one.wording or not other.wording:
-        return False
+    if one.tool != other.tool or not one.wording or not other.wording:
+        return one.form == other.form
     first, second = set(unpack(one.wording.echo)), set(unpack(other.wording.echo))
-    return len(first & second) >= _RELATED * len(first | second)
+    return one.form == other.form or len(first & second) >= _RELATED * len(first | second)

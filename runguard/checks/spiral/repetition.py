@@ -2,25 +2,15 @@
 
 from itertools import combinations
 
-from runguard.checks.spiral.arguments import moves_on, similarity
-from runguard.checks.spiral.history import Call, Finding, History
+from runguard.checks.spiral.arguments import Wording, similarity
+from runguard.checks.spiral.history import Call, Finding, History, likeness
 from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.text import unpack
 
 _TOPIC_CALLS = 4
-P = dict(keep=0.7, cover=0.6)
-
-
-def likeness(one: Call, other: Call) -> float:
-    """Jaccard similarity, or 0 for calls to different tools or about different things."""
-    if one.key == other.key:
-        return 1.0
-    if one.tool != other.tool or not one.wording or not other.wording:
-        return 0.0
-    if one.wording.target != other.wording.target:
-        return 0.0
-    score = similarity(one.wording, other.wording)
-    return 0.0 if score < 0.2 or moves_on(one.wording, other.wording) else score
+_LONGEST_QUESTION = 14  # words
+_KNOWN_SHARE = 0.6
+_KEPT_AFTER_A_FRESH_CALL = 0.6
 
 
 def compare(call: Call, history: History, limits: Limits) -> None:
@@ -38,95 +28,97 @@ def compare(call: Call, history: History, limits: Limits) -> None:
 
 
 def judge(call: Call, history: History, limits: Limits) -> Finding | None:
-    findings = (rule(call, history, limits) for rule in (_repeated, _similar, _rephrased, _retraced))
-    return max(filter(None, findings), key=lambda finding: finding.refuse, default=None)
+    warning = None
+    for rule in (_rephrased,) if call.fresh else (_repeated, _similar, _rephrased, _retraced):
+        finding = rule(call, history, limits)
+        if finding and finding.refuse:
+            return finding
+        warning = warning or finding
+    return warning
 
 
 def _repeated(call: Call, history: History, limits: Limits) -> Finding | None:
     """The same call again and again, directly or as part of a cycle."""
-    if call.fresh or call.asked < max(2, limits.identical_calls - 1):
+    if call.asked < max(2, limits.identical_calls - 1):
         return None
+    refuse = call.asked >= limits.identical_calls
     twins = [other for other in history.calls if other.key == call.key][1 - call.asked :]
-    if twins[-1].attempt == history.attempts:
-        return Finding(
-            "identical_calls", call.asked >= limits.identical_calls, [(t, 1.0) for t in twins], call.asked
-        )
-    cycle = [(other, likeness(call, other)) for other in history.calls if other.number >= twins[0].number]
-    return Finding("cycle", call.asked >= limits.identical_calls, cycle, call.asked)
+    since = [other for other in history.calls if other.number >= twins[0].number]
+    if {other.attempt for other in since} == {twin.attempt for twin in twins}:
+        return Finding("identical_calls", refuse, [(twin, 1.0) for twin in twins], call.asked)
+    return Finding("cycle", refuse, [(other, likeness(call, other)) for other in since], call.asked)
 
 
 def _similar(call: Call, history: History, limits: Limits) -> Finding | None:
     """The Jaccard window, over the tool's calls since the run last did something new."""
-    if call.fresh:
-        return None
-    window: list[Call] = []
-    for other in reversed(history.calls):
-        score = likeness(call, other)
-        if len(window) == limits.window - 1 or (
-            other.fresh and score < limits.threshold and not _beside(other, window)
-        ):
+    window: list[tuple[Call, float]] = []
+    for attempt in history.attempts_backwards():
+        scored = [(other, likeness(call, other)) for other in attempt]
+        if any(other.fresh for other in attempt) and all(score < limits.threshold for _, score in scored):
             break
-        if other.tool == call.tool and not _beside(other, window):
-            window.append(other)
-    pairs = sum(likeness(*pair) >= limits.threshold for pair in combinations([call, *window], 2))
-    if pairs < limits.min_pairs:
+        if same_tool := [pair for pair in scored if pair[0].tool == call.tool]:
+            window.insert(0, max(same_tool, key=lambda pair: pair[1]))
+        if len(window) == limits.window - 1:
+            break
+    own = sum(score >= limits.threshold for _, score in window)
+    pairs = own + sum(likeness(a, b) >= limits.threshold for (a, _), (b, _) in combinations(window, 2))
+    is_close = window and window[-1][0].attempt == history.attempts and pairs + own + 1 >= limits.min_pairs
+    if not own or not (pairs >= limits.min_pairs or is_close):
         return None
-    return Finding(
-        "similar_calls", True, [(other, likeness(call, other)) for other in reversed(window)], pairs
-    )
-
-
-def _beside(call: Call, window: list[Call]) -> bool:
-    return bool(window) and window[-1].attempt == call.attempt
+    return Finding("similar_calls", pairs >= limits.min_pairs, window, pairs)
 
 
 def _rephrased(call: Call, history: History, limits: Limits) -> Finding | None:
-    """Questions on one topic that shuffle the same few words."""
-    if not call.wording or not call.wording.prose:
+    """Questions that share a topic, and for the rest shuffle words that were used before."""
+    questions = _questions(call, history)
+    if len(questions) < _TOPIC_CALLS - 1:
         return None
-    recent = [call]
-    for other in reversed(history.calls):
-        if not other.wording or not other.wording.prose or other.attempt == recent[-1].attempt:
-            break
-        if other.wording.target != call.wording.target:
-            break
-        recent.append(other)
-    if len(recent) < _TOPIC_CALLS:
-        return None
-    texts = [set(unpack(other.wording.words)) for other in recent if other.wording]
+    texts = [set(unpack(wording.words)) for _, wording in questions]
     topic = set.intersection(*texts[:_TOPIC_CALLS])
-    if len(topic) < 2 or not any(likeness(call, other) for other in recent[1:_TOPIC_CALLS]):
+    if len(topic) < 2:
         return None
-    recycled = set()
-    for i in range(2):
+    refuse = len(questions) >= _TOPIC_CALLS
+    recycled: set[int] = set()
+    for i in range(1 + refuse):
         known = texts[i] & set().union(*texts[i + 1 :])
-        if len(known) < P["cover"] * len(texts[i]):
+        if len(known) < _KNOWN_SHARE * len(texts[i]):
             return None
         recycled |= known - topic
-    alike = sum(likeness(*pair) > 0 for pair in combinations(recent[:_TOPIC_CALLS], 2))
-    if len(recycled) < 2 or alike < 4 or len({c.key for c in recent[:_TOPIC_CALLS]}) < 3:
+    latest = [other for other, _ in questions[:_TOPIC_CALLS]]
+    if len(recycled) <= refuse or len({other.key for other in latest}) < 3:
         return None
-    scores = [
-        (other, similarity(call.wording, other.wording))
-        for other in recent[_TOPIC_CALLS - 1 : 0 : -1]
-        if other.wording
-    ]
-    return Finding("rephrasing", True, scores, _TOPIC_CALLS)
+    pairs = [likeness(*pair) > 0 for pair in combinations(latest, 2)]
+    if 3 * sum(pairs) < 2 * len(pairs):
+        return None  # a grid of subjects and aspects reuses its words too, but in fixed places
+    scores = [(other, similarity(questions[0][1], wording)) for other, wording in questions[1:_TOPIC_CALLS]]
+    return Finding("rephrasing", refuse, scores[::-1], len(latest))
+
+
+def _questions(call: Call, history: History) -> list[tuple[Call, Wording]]:
+    """The call and the unbroken series of short questions before it, latest first."""
+    questions: list[tuple[Call, Wording]] = []
+    for other in (call, *reversed(history.calls)):
+        wording = other.wording
+        if not wording or not wording.is_prose or not 2 <= len(wording.words) // 2 <= _LONGEST_QUESTION:
+            break
+        if questions and (
+            wording.target != questions[0][1].target or other.attempt == questions[-1][0].attempt
+        ):
+            break
+        questions.append((other, wording))
+    return questions
 
 
 def _retraced(call: Call, history: History, limits: Limits) -> Finding | None:
     """Mostly calls that were made before, in any order."""
-    if call.fresh:
+    score, weight, stale = 1.0, 1.0, []
+    for attempt in history.attempts_backwards():
+        if any(other.fresh for other in attempt):
+            weight *= _KEPT_AFTER_A_FRESH_CALL
+        elif weight > 0.1:
+            score += weight
+            stale.append(attempt[0])
+    if score < limits.retraced - 1 or not any(likeness(call, other) for other in history.calls):
         return None
-    score, weight, stale, attempt = 1.0, 1.0, [], 0
-    for other in reversed(history.calls):
-        if other.attempt != attempt:
-            attempt = other.attempt
-            if other.fresh:
-                weight *= P["keep"]
-            else:
-                score += weight
-                stale.append((other, likeness(call, other)))
-    if score < limits.retraced - 1:
-        return None
-    return Finding("cycle", score >= limits.retraced, stale[::-1], len(stale), score, limits.retraced)
+    calls = [(other, likeness(call, other)) for other in reversed(stale)]
+    return Finding("cycle", score >= limits.retraced, calls, len(stale), score, limits.retraced)

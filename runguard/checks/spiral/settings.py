@@ -36,9 +36,9 @@ class _Preset(NamedTuple):
 
 
 _PRESETS = {
-    "cautious": _Preset(6, 6.5, 8),
-    "balanced": _Preset(3, 3.5, 5),
-    "eager": _Preset(3, 2.0, 4),
+    "cautious": _Preset(8, 4.5, 8),
+    "balanced": _Preset(3, 2.8, 6),
+    "eager": _Preset(3, 1.5, 4),
 }
 
 

@@ -1,0 +1,131 @@
+"""What a result added to the run, going by the calls and results before it."""
+
+from runguard.checks.spiral.arguments import moves_on, similarity
+from runguard.checks.spiral.history import PROGRESS, WORDED_CALLS, Call, History, Yield, likeness
+from runguard.checks.spiral.results import Outcome
+from runguard.checks.spiral.tone import Tone
+
+_RELATED = 0.3  # calls this alike are one question if they get one answer
+_SAME_ANSWER = 0.7
+_ONE_TEMPLATE = 0.5
+
+
+def assess(call: Call, history: History, threshold: float) -> None:
+    """Set what the call yielded, and extend its count of unchanged results."""
+    outcome = call.outcome
+    assert outcome is not None
+    twins, alike = [], []
+    for other in history.calls:
+        if (known := other.outcome) and other.attempt != call.attempt:
+            if other.key == call.key:
+                twins.append((other, outcome.repeats(known)))
+            elif known.gist == outcome.gist or known.exact == outcome.exact:
+                alike.append(other)
+
+    if same := [twin for twin, repeats in twins if repeats]:
+        call.yielded = _repeat(call, outcome, same[-1], history, is_latest=twins[-1][1])
+    elif outcome.is_bad and alike:
+        call.yielded = _setback(call, outcome, alike, history)
+    elif twins:
+        call.yielded = Yield.CHANGED
+    elif outcome.is_bad:
+        call.yielded = Yield.FAILED_AGAIN if call.closest else Yield.NEW
+    else:
+        call.yielded = _answer(call, outcome, alike, history, threshold)
+
+
+def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_latest: bool) -> Yield:
+    first, last = sorted((twin.attempt, call.attempt))
+    progress = [
+        other for other in history.calls if first < other.attempt < last and other.yielded in PROGRESS
+    ]
+    is_reread = first <= history.compacted < last
+    if is_latest and not progress:
+        call.unchanged = twin.unchanged = twin.unchanged + (not is_reread)
+    if is_reread:
+        return Yield.EXCUSED
+    if not progress:
+        return Yield.REPEAT
+    if any(other.polling_since is not None for other in progress):
+        return Yield.EXCUSED  # a pause between two polls
+    work = [other for other in progress if other.yielded is Yield.ACKNOWLEDGED]
+    if outcome.is_bad:
+        return Yield.NO_EFFECT if len(work) == len(progress) else Yield.DEAD_END
+    if not work:
+        return Yield.REVISIT
+    # Checking again after a change is healthy. A remark, such as a thought or a note, changes nothing.
+    only_remarks = all(other.wording and other.wording.is_remark for other in progress)
+    is_idle = only_remarks and len(work) == len(progress) and outcome.tone is Tone.CONTENT
+    return Yield.NO_EFFECT if is_idle else Yield.EXCUSED
+
+
+def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) -> Yield:
+    """Bad news heard before. Misses are to be expected in a list, so they count for less than failed attempts."""
+    before = next((other for other in reversed(alike) if other.tool == call.tool), alike[-1])
+    across_tools = any(other.tool != call.tool for other in alike)
+    if not _in_one_list(call, before):
+        return Yield.WALL if across_tools else Yield.DEAD_END
+    if _list_has_hits(call, before, history):
+        return Yield.GAP
+    if outcome.tone is Tone.FAILED:
+        return Yield.DEAD_END
+    if call.form != before.form and outcome.tone is Tone.MISSING:
+        return Yield.DEAD_END  # guessing at names
+    if not call.wording or not before.wording or call.wording.target != before.wording.target:
+        return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
+    return Yield.WALL if across_tools and before is alike[-1] else Yield.MISS
+
+
+def _in_one_list(call: Call, other: Call) -> bool:
+    """Whether two calls are one request with another id, file or name in it."""
+    if call.tool != other.tool:
+        return False
+    if not call.wording or not other.wording:
+        return call.form == other.form
+    if call.wording.is_paged or not moves_on(call.wording, other.wording):
+        return False
+    if call.form == other.form or call.wording.words == other.wording.words:
+        return True
+    return similarity(call.wording, other.wording) >= _ONE_TEMPLATE
+
+
+def _list_has_hits(call: Call, last_miss: Call, history: History) -> bool:
+    """Whether something has worked since the last miss, or this list has had a hit after a miss."""
+    missed = False
+    for other in history.calls:
+        if other.outcome is None:
+            continue
+        if other.outcome.is_bad:
+            missed = missed or other.form == call.form
+        elif (missed and other.form == call.form) or (
+            other.number > last_miss.number and other.yielded in PROGRESS
+        ):
+            return True
+    return False
+
+
+def _answer(call: Call, outcome: Outcome, alike: list[Call], history: History, threshold: float) -> Yield:
+    if _is_reworded(call, outcome, history, threshold):
+        return Yield.REWORDED
+    if not alike:
+        return Yield.NEW
+    if outcome.tone is Tone.CONTENT and (outcome.long or (call.wording and call.wording.is_paged)):
+        before = alike[-1]
+        if before.tool == call.tool and before.outcome and before.outcome.steady == outcome.steady:
+            return Yield.DEAD_END  # the arguments make no difference
+    return Yield.ACKNOWLEDGED
+
+
+def _is_reworded(call: Call, outcome: Outcome, history: History, threshold: float) -> bool:
+    if not call.wording or not call.wording.words:
+        return False
+    # A receipt says little, so there the calls themselves must be nearly the same.
+    is_question = outcome.tone is Tone.CONTENT and call.wording.is_prose
+    for other in history.calls[-WORDED_CALLS:]:
+        if other.outcome and other.attempt != call.attempt:
+            agrees = outcome.says_the_same(other.outcome)
+            if not agrees and is_question and call.closest and outcome.sketch and other.outcome.sketch:
+                agrees = outcome.overlap(other.outcome) >= _SAME_ANSWER
+            if agrees and likeness(call, other) >= (_RELATED if is_question else threshold):
+                return True
+    return False
