@@ -24,11 +24,13 @@ class Agent:
         self.policy = Policy({"spiral": spiral, "budget": {"mode": "off"}, "http_failure": {"mode": "off"}})
         self.session = MemorySession(self.policy)
         self.now = 0
+        self.decisions = []
 
     def send(self, body):
         self.session.policy, _ = self.policy.with_overrides(body.get("overrides", {}))
         decision = self.session.decide(step_of(body), self.now).decision
         assert "error" not in decision.checks.values()
+        self.decisions.append(decision)
         return decision
 
     def first_refusal(self, bodies):

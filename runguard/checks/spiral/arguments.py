@@ -28,8 +28,8 @@ _CODE_FIELDS = frozenset({"", "command", "cmd", "code", "script", "sql", "query"
 _URL_NONCE = re.compile(
     rb"(?<=[?&])(?:_|_t|cb|nonce|cache_?bust\w*|request_?id|(?:t|ts|timestamp)(?==1\d{9}))=[\w.-]*"
 )
-_COMMENT = re.compile(rb"(?:^|\s)(?:#|//) [^\d\n'\"][^\n'\"]*$|/\* .*? \*/", re.MULTILINE)
-_SQL_COMMENT = re.compile(rb"-- [^\n']*$", re.MULTILINE)
+_COMMENT = re.compile(rb"(?:^|\s)(?:#|//) \D.*|/\* .*? \*/")
+_SQL_COMMENT = re.compile(rb"-- .*")
 _SQL = re.compile(rb"\b(?:select|insert|update|delete) ")
 _CODE_MARKS = re.compile(rb"[_=<>*|{$]|\w\(")
 _QUESTION_FIELDS = frozenset({"query", "q"})
@@ -73,7 +73,7 @@ def read_arguments(tool: str, arguments: Any) -> Request:
         del text[MAX_WORDS:]
     symbolic = [word for word in text if not word.isalpha() and word.isascii()]
     numbers = b" ".join(filter(_DIGIT.search, symbolic))
-    is_prose = 3 * len(symbolic) <= len(text) and not _CODE_MARKS.search(b" ".join(free)[:_MAX_TEXT])
+    is_prose = 3 * len(symbolic) <= len(text) > 0 and not _CODE_MARKS.search(b" ".join(free)[:_MAX_TEXT])
     parts = atoms(b" ".join(values)[:512])[:MAX_WORDS]
     wording = Wording(
         target=digest(b"\0".join(fixed)),
@@ -91,8 +91,8 @@ def read_arguments(tool: str, arguments: Any) -> Request:
 def _fields(tool: str, name: str, value: Any, depth: int) -> Iterator[tuple[str, bytes]]:
     """The fields that matter, in a fixed order, with case, spacing, comments and nonces removed."""
     if isinstance(value, dict) and len(value) <= _MAX_FIELDS and depth < _MAX_DEPTH:
-        names = [key for key in sorted(value) if not _incidental(tool, key, value)] or sorted(value)
-        for key in names:
+        names = [key for key in sorted(value) if not _incidental(tool, key, value)]
+        for key in names if names or depth else sorted(value):
             yield from _fields(tool, key[:64], value[key], depth + 1)
         return
     data = as_text(value).encode()
@@ -118,10 +118,15 @@ def _incidental(tool: str, key: str, fields: dict[str, Any]) -> bool:
 
 
 def _without_comments(code: bytes) -> bytes:
-    bare = _COMMENT.sub(b" ", code) if b"# " in code or b"/" in code else code
+    bare = _COMMENT.sub(_unless_quoted, code) if b"# " in code or b"/ " in code or b"/*" in code else code
     if b"-- " in bare and _SQL.search(bare):
-        bare = _SQL_COMMENT.sub(b" ", bare)
+        bare = _SQL_COMMENT.sub(_unless_quoted, bare)
     return bare if bare.strip() else code
+
+
+def _unless_quoted(comment: re.Match[bytes]) -> bytes:
+    line = comment.string[: comment.start() + 1].rpartition(b"\n")[2]
+    return comment[0] if line.count(b"'") % 2 or line.count(b'"') % 2 else b" "
 
 
 def similarity(one: Wording, other: Wording) -> float:

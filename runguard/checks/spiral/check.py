@@ -32,7 +32,7 @@ class Spiral(Check[SpiralSettings, History]):
         for reply in turn.replies:
             call = state.numbered(reply.number)
             if call and not names_tool(settings.ignore_tools, reply.tool or ""):
-                _note_result(call, reply)
+                _note_result(call, reply, state)
                 answered[call.number] = call
         for _, call in sorted(answered.items()):
             if call.polling_since is None:
@@ -116,9 +116,12 @@ def _as_one(calls: list[Call]) -> Call:
     return whole
 
 
-def _note_result(call: Call, reply: Reply) -> None:
+def _note_result(call: Call, reply: Reply, state: History) -> None:
     echo = call.wording.echo if call.wording else b""
-    outcome = read_result(reply.result, echo, closely=call.size == 1 and call.closest > 0)
+    known = None
+    if not call.closest or call.size > 1:  # nothing hints at a loop yet, so spare the cost of a close reading
+        known = [other.outcome.exact for other in state.calls if other.outcome and call.size == 1]
+    outcome = read_result(reply.result, echo, known)
     call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
 
 

@@ -34,6 +34,8 @@ class Yield(IntEnum):
     REWORDED = 11  # the same question in other words, and the same answer
     REPEAT = 12  # the same call and result, with no progress in between
     WALL = 13  # the same bad news from several tools
+    RETRY = 14  # a repeat of a call that brought bad news
+    WALL_AGAIN = 15  # that wall once more, with only a number or a name changed
 
 
 PROGRESS = frozenset({Yield.NEW, Yield.CHANGED, Yield.FAILED_AGAIN, Yield.ACKNOWLEDGED, Yield.EXCUSED})

@@ -45,7 +45,7 @@ def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_lates
     if is_reread:
         return Yield.EXCUSED
     if not progress:
-        return Yield.REPEAT
+        return Yield.RETRY if outcome.is_bad else Yield.REPEAT
     if any(other.polling_since is not None for other in progress):
         return Yield.EXCUSED  # a pause between two polls
     work = [other for other in progress if other.yielded is Yield.ACKNOWLEDGED]
@@ -73,7 +73,7 @@ def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) 
         return Yield.DEAD_END  # guessing at names
     if not call.wording or not before.wording or call.wording.target != before.wording.target:
         return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
-    return Yield.WALL if across_tools and before is alike[-1] else Yield.MISS
+    return Yield.WALL_AGAIN if across_tools and before is alike[-1] else Yield.MISS
 
 
 def _in_one_list(call: Call, other: Call) -> bool:
@@ -109,9 +109,10 @@ def _answer(call: Call, outcome: Outcome, alike: list[Call], history: History, t
         return Yield.REWORDED
     if not alike:
         return Yield.NEW
-    if outcome.tone is Tone.CONTENT and (outcome.long or (call.wording and call.wording.is_paged)):
+    wording = call.wording
+    if outcome.tone is Tone.CONTENT and wording and (wording.is_paged or (wording.is_prose and outcome.long)):
         before = alike[-1]
-        if before.tool == call.tool and before.outcome and before.outcome.steady == outcome.steady:
+        if before.tool == call.tool and before.outcome and before.outcome.exact == outcome.exact:
             return Yield.DEAD_END  # the arguments make no difference
     return Yield.ACKNOWLEDGED
 
@@ -121,6 +122,8 @@ def _is_reworded(call: Call, outcome: Outcome, history: History, threshold: floa
         return False
     # A receipt says little, so there the calls themselves must be nearly the same.
     is_question = outcome.tone is Tone.CONTENT and call.wording.is_prose
+    if not is_question and call.closest < threshold:
+        return False
     for other in history.calls[-WORDED_CALLS:]:
         if other.outcome and other.attempt != call.attempt:
             agrees = outcome.says_the_same(other.outcome)

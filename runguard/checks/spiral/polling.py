@@ -12,9 +12,9 @@ def resume(call: Call, history: History) -> None:
         return
     call.closest = 1.0
     for other in history.calls:
-        if other.attempt > twin.attempt and other.polling_since is None:
-            if other.yielded is Yield.NEW or (other.outcome is None and other.fresh):
-                return
+        is_new = other.yielded is Yield.NEW if other.outcome else other.fresh
+        if is_new and other.attempt > twin.attempt and other.polling_since is None:
+            return
     call.polling_since = twin.polling_since
 
 

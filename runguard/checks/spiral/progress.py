@@ -10,20 +10,27 @@ from runguard.checks.spiral.text import unpack
 EFFECT = {
     Yield.CHANGED: (0.5, 0.0),
     Yield.NEW: (0.6, 0.0),
-    Yield.FAILED_AGAIN: (0.6, 1.0),
-    Yield.ACKNOWLEDGED: (0.85, 0.0),
+    Yield.FAILED_AGAIN: (0.6, 1.1),
+    Yield.ACKNOWLEDGED: (0.9, 0.0),
     Yield.EXCUSED: (1.0, 0.0),
     Yield.GAP: (1.0, 0.1),
-    Yield.REVISIT: (1.0, 0.2),
+    Yield.REVISIT: (1.0, 0.15),
     Yield.MISS: (1.0, 0.25),
-    Yield.DEAD_END: (1.0, 0.5),
-    Yield.NO_EFFECT: (1.0, 0.8),
+    Yield.DEAD_END: (1.0, 0.45),
+    Yield.NO_EFFECT: (1.0, 0.75),
     Yield.REWORDED: (1.0, 1.0),
     Yield.REPEAT: (1.0, 1.0),
-    Yield.WALL: (1.0, 1.0),
+    Yield.WALL: (1.0, 0.95),
+    Yield.RETRY: (1.0, 1.25),
+    Yield.WALL_AGAIN: (1.0, 1.5),
 }
-_LARGEST_STEP = 1.0
-_PATTERNS = {Yield.REVISIT: "cycle", Yield.REPEAT: "cycle", Yield.REWORDED: "same_answer"}
+_WARN_AT = 0.6
+_PATTERNS = {
+    Yield.REVISIT: "cycle",
+    Yield.REPEAT: "cycle",
+    Yield.RETRY: "cycle",
+    Yield.REWORDED: "same_answer",
+}
 _RELATED = 0.3
 
 
@@ -53,13 +60,9 @@ def _unchanged(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def _stalled(call: Call, history: History, limits: Limits, just_refused: bool) -> Finding | None:
     score, stale = stall_score(history)
-    if (
-        score < limits.stall - _LARGEST_STEP
-        or not stale
-        or not _continues(call, stale, history, just_refused)
-    ):
+    if score < limits.stall * _WARN_AT or not _continues(call, stale, history, just_refused):
         return None
-    if all(other.key == call.key and other.yielded is Yield.REPEAT for other in stale):
+    if all(other.key == call.key and other.yielded in (Yield.REPEAT, Yield.RETRY) for other in stale):
         return None  # plain repeats are counted exactly, by the rule above
     points: Counter[str] = Counter()
     for other in stale:
@@ -88,11 +91,14 @@ def _continues(call: Call, stale: list[Call], history: History, just_refused: bo
     """Whether a proposed call is more of the same, rather than a change of course."""
     if history.latest(call.key):
         return not just_refused or any(other.key == call.key or _related(call, other) for other in stale)
-    tries = [other for other in stale if other.tool == call.tool and _PATTERNS.get(other.yielded) != "cycle"]
+    tries = [other for other in stale if _PATTERNS.get(other.yielded) != "cycle"]
     if any(_related(call, other) for other in tries):
         return True
-    # Where the attempts have nothing in common, the tool is the pattern. Once told, the agent gets a chance.
-    return len(tries) >= 3 and not just_refused and not _related(tries[-1], tries[-2])
+    # Attempts with nothing in common leave no pattern to stay out of. Once told, the agent gets its chance.
+    if just_refused or len(tries) < 2 or _related(tries[-1], tries[-2]):
+        return False
+    tools = {other.tool for other in tries}
+    return call.tool in tools or len(tools) == len(tries)
 
 
 def _related(one: Call, other: Call) -> bool:

@@ -8,9 +8,7 @@ from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.text import unpack
 
 _TOPIC_CALLS = 4
-_LONGEST_QUESTION = 14  # words
 _KNOWN_SHARE = 0.6
-_KEPT_AFTER_A_FRESH_CALL = 0.6
 
 
 def compare(call: Call, history: History, limits: Limits) -> None:
@@ -85,7 +83,7 @@ def _rephrased(call: Call, history: History, limits: Limits) -> Finding | None:
             return None
         recycled |= known - topic
     latest = [other for other, _ in questions[:_TOPIC_CALLS]]
-    if len(recycled) <= refuse or len({other.key for other in latest}) < 3:
+    if len(recycled) < 2 * refuse or len({other.key for other in latest}) < 3:
         return None
     pairs = [likeness(*pair) > 0 for pair in combinations(latest, 2)]
     if 3 * sum(pairs) < 2 * len(pairs):
@@ -99,7 +97,7 @@ def _questions(call: Call, history: History) -> list[tuple[Call, Wording]]:
     questions: list[tuple[Call, Wording]] = []
     for other in (call, *reversed(history.calls)):
         wording = other.wording
-        if not wording or not wording.is_prose or not 2 <= len(wording.words) // 2 <= _LONGEST_QUESTION:
+        if not wording or not wording.is_prose or not wording.words:
             break
         if questions and (
             wording.target != questions[0][1].target or other.attempt == questions[-1][0].attempt
@@ -110,15 +108,14 @@ def _questions(call: Call, history: History) -> list[tuple[Call, Wording]]:
 
 
 def _retraced(call: Call, history: History, limits: Limits) -> Finding | None:
-    """Mostly calls that were made before, in any order."""
-    score, weight, stale = 1.0, 1.0, []
+    """Going over old calls, in any order or in a long cycle, with nothing new since they were last made."""
+    repeats = []
     for attempt in history.attempts_backwards():
         if any(other.fresh for other in attempt):
-            weight *= _KEPT_AFTER_A_FRESH_CALL
-        elif weight > 0.1:
-            score += weight
-            stale.append(attempt[0])
-    if score < limits.retraced - 1 or not any(likeness(call, other) for other in history.calls):
+            break
+        if attempt[0].asked > 1:
+            repeats.append(attempt[0])
+    if call.asked == 1 or len(repeats) < limits.retraced - 1 or len({other.key for other in repeats}) < 2:
         return None
-    calls = [(other, likeness(call, other)) for other in reversed(stale)]
-    return Finding("cycle", score >= limits.retraced, calls, len(stale), score, limits.retraced)
+    calls = [(other, likeness(call, other)) for other in reversed(repeats)]
+    return Finding("cycle", len(repeats) >= limits.retraced, calls, len(repeats))

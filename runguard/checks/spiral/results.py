@@ -1,6 +1,7 @@
 """What a result says, reduced to hashes that ignore ids, times and quoted arguments."""
 
 import re
+from collections.abc import Container
 from zlib import crc32
 
 from msgspec import Struct
@@ -14,29 +15,28 @@ _SPLIT_UP_TO = 2048
 _MASKED_UP_TO = 16384
 _SKETCH_SIZE = 24
 
-_VOLATILE = re.compile(
-    r"""(?<![a-z0-9])(?:
-        (?=[0-9])(?:
-            (?:\d{4}[-/]\d\d[-/]\d\d[t\ ])?\d\d?:\d\d:\d\d[.,\d]*z?           # a time
-          | \d{4}-\d\d-\d\d[t\ ]\d\d:\d\d
-          | 1\d{9}(?:\.\d+|\d{3}\b)                                           # the epoch
-          | (?:\d+[hm]\ ?){0,2}\d+(?:\.\d+)?\ ?                               # a duration, but no countdown
-            (?:(?:[mn]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b|毫秒|秒|ミリ秒|초|мс|сек|วินาที|ثانية)
-            (?!\ (?:left|remaining))
-          | 0x[0-9a-f]{6,}
-        )
-      | (?=[a-z]*\d)(?:
-            [0-9a-f]{8}-[0-9a-f-]{27}                                         # a UUID
-          | (?=[a-z]*\d+[a-z]+\d|\d*[a-f]+\d+[a-f])[a-z0-9]{8,}               # a random token
-        )
-      | [a-f]{8}-[0-9a-f-]{27}
-      | (?:(?:request|message|trace|p|uu)?id|nonce|ts|ms|(?:created|updated|checked)?_?at|time|timestamp|took
-          |(?:elapsed|duration|latency)\w*|attempts?|retry|retries|ref|reference)
-        (?:["']?[:=]\ ?["']?|(?<!at)\ \#?)[a-z_-]*\d[\w.:-]*+(?!%)            # a number labelled as one of these
-      | req[-_]\w+
-    )""".encode(),
-    re.VERBOSE,
-)
+_TIMES = r"""
+    (?=\d)(?:
+        (?:\d{4}[-/]\d\d[-/]\d\d[t\ ])?\d\d?:\d\d:\d\d[.,\d]*z?
+      | \d{4}-\d\d-\d\d[t\ ]\d\d:\d\d
+      | 1\d{9}(?:\.\d+|\d{3}\b)                                     # the epoch
+      | (?:\d+[hm]\ ?){0,2}\d+(?:\.\d+)?\ ?                         # a duration, but no countdown
+        (?:(?:[mn]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b|毫秒|秒|ミリ秒|초|мс|сек|วินาที|ثانية)
+        (?!\ (?:left|remaining))
+    )
+  | (?:ts|ms|(?:created|updated|checked)?at(?=["':=])|time|timestamp|took|(?:elapsed|duration|latency)[a-z_]*
+      |attempts?|retry|retries)["']?[:=\ ]\ ?["'\#]?\d[\w.:-]*+(?!%)  # a number labelled as a time or a try
+"""
+_IDS = r"""
+    [0-9a-f]{8}-[0-9a-f-]{27}
+  | (?=[a-z]*+\d++[a-z]++\d|\d*+[a-f]++\d++[a-f])[a-z0-9]{8,}       # a random token
+  | 0x[0-9a-f]{6,}
+  | req[-_]\w+
+  | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]*\d[\w.:-]*
+"""
+_TIME = re.compile(rf"(?<![a-z0-9])(?:{_TIMES})".encode(), re.VERBOSE)
+_TIME_OR_ID = re.compile(rf"(?<![a-z0-9])(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
+_MOST_IDS = 3  # in a result with more, the ids are the content
 _COUNTDOWN = re.compile(rb"\b(?:eta|remaining)\W{1,4}([\d:.]+)")
 
 
@@ -73,13 +73,16 @@ class Outcome(Struct, array_like=True, gc=False):
         return Outcome(exact, steady, gist, min(self.tone, other.tone), False)
 
 
-def read_result(result: Result, echo: bytes = b"", *, closely: bool = True) -> Outcome:
-    """`echo` holds the codes of the call's own words. Without `closely`, a long result is only hashed."""
+def read_result(result: Result, echo: bytes = b"", skim_unless: Container[int] | None = None) -> Outcome:
+    """`echo` holds the codes of the call's own words.
+
+    Given `skim_unless`, a long result that is no error is only hashed, unless its hash is among those.
+    """
     status = result.status_code
     failed = result.error or result.http_error or (status or 0) >= 400
     data = (f"{status} {result.text}" if status else result.text).encode()
     exact = digest(data) ^ failed
-    if len(data) > _SHORT and not (closely or failed):
+    if len(data) > _SHORT and not failed and skim_unless is not None and exact not in skim_unless:
         return Outcome(exact, exact, exact, Tone.CONTENT, True)
 
     text = _without_stamps(data)
@@ -107,4 +110,8 @@ def _without_stamps(data: bytes) -> bytes:
     if len(text.translate(None, b"0123456789")) == len(text):
         return text
     countdowns = _COUNTDOWN.findall(text) if b"eta" in text or b"remaining" in text else []
-    return b" ".join([_VOLATILE.sub(b" ", text), *countdowns])
+    bare, stamps = _TIME_OR_ID.subn(b" ", text)
+    if stamps > _MOST_IDS:
+        timeless, times = _TIME.subn(b" ", text)
+        bare = timeless if stamps - times > _MOST_IDS else bare
+    return b" ".join([bare, *countdowns])

@@ -26,19 +26,19 @@ class Limits(NamedTuple):
     identical_calls: int  # without results, this one is refused
     max_repeats: int  # with results, the one after this is refused
     stall: float  # the stall score that refuses, with results
-    retraced: float  # its counterpart without results
+    retraced: int  # without results, the call after this many idle repeats is refused
 
 
 class _Preset(NamedTuple):
     max_repeats: int
     stall: float
-    retraced: float
+    retraced: int
 
 
 _PRESETS = {
-    "cautious": _Preset(8, 4.5, 8),
-    "balanced": _Preset(3, 2.8, 6),
-    "eager": _Preset(3, 1.5, 4),
+    "cautious": _Preset(8, 4.4, 6),
+    "balanced": _Preset(3, 2.8, 3),
+    "eager": _Preset(3, 1.5, 2),
 }
 
 

@@ -12,11 +12,14 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u30a0-\u30ff"  # Thai, Lao,
 _HAN = "\u3400-\u9fff"
 _HIRAGANA = "\u3040-\u309f"
 _PIECE = re.compile(
-    f"[{_HAN}]|([{_UNSPACED}]+|[{_HIRAGANA}]+)|[^\\s{_HAN}{_UNSPACED}{_HIRAGANA}、。「」『』【】《》«»“”‘’¿¡،؟।…]+"
+    f"[〇一二三四五六七八九十百千万]+|[{_HAN}]|([{_UNSPACED}]+|[{_HIRAGANA}]+)|[^\\s{_HAN}{_UNSPACED}{_HIRAGANA}、。「」『』【】《》«»“”‘’¿¡،؟।…]+"
 )
 _SENTENCE_MARKS = bytes.maketrans(b",;?!\"'`()[]{}", b" " * 13)
 _ALL_MARKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _SUFFIX = re.compile(rb"(?<=...)(?:ations?|ments?|ing|ed|es|e|s)$")
+_AFFIX = re.compile(
+    r"^(?:ال|لل)(?=...)|(?<=...)(?:[ое]го|[ое]му?|[ая]ми?|[ая]х|ов|[иа]ть|й?к?[аеиоуыэюяйь]+)$"
+)
 _FILLER = frozenset(
     """a an the of in for to and or with about at by is are was be do does can could should i me my we you it
     this that how what which please kindly just now again really actually also some any ok okay try
@@ -45,7 +48,11 @@ def words(folded: bytes) -> list[bytes]:
 
 def atoms(folded: bytes) -> list[bytes]:
     """Runs of letters and digits."""
-    return _split(folded.translate(_ALL_MARKS))
+    return _split(without_marks(folded))
+
+
+def without_marks(folded: bytes) -> bytes:
+    return folded.translate(_ALL_MARKS)
 
 
 def _split(data: bytes) -> list[bytes]:
@@ -66,8 +73,8 @@ def stem_code(word: bytes) -> int:
         return 0
     if word.isalpha():
         word = _SUFFIX.sub(b"", word)
-    elif (text := word.decode(errors="ignore")).isalpha():
-        word = text.removeprefix("ال")[:5].encode()
+    elif not word.isascii():
+        word = _AFFIX.sub("", word.decode(errors="ignore")).encode()
     return crc32(word) & 0xFFFF or 1
 
 

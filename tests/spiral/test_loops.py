@@ -1,0 +1,286 @@
+"""Runs that must be stopped: each with its pattern, and the range in which the first refusal must fall."""
+
+import random
+
+import pytest
+
+from tests.acceptance_cases import calls, run
+from tests.spiral.agent import Agent
+from tests.spiral.material import COMPANIES, MODULES, batches, blind, clock, guid, prose, rounds, token
+
+REWORDINGS = {
+    "English": [
+        "python read large csv file fast",
+        "fastest way to read a large csv in python",
+        "reading large csv files python performance",
+        "python csv large file fast reading",
+        "how to read big csv file fast with python",
+        "large csv python read performance",
+    ],
+    "English, loosely": [
+        "kubernetes pod crashloopbackoff fix",
+        "how to fix CrashLoopBackOff in a Kubernetes pod",
+        "kubernetes crashloopbackoff troubleshooting",
+        "troubleshoot pod crashloopbackoff kubernetes",
+        "crashloopbackoff kubernetes pod solution",
+        "fix kubernetes crashloopbackoff error",
+    ],
+    "English, with synonyms": [
+        "best budget laptop for students 2026",
+        "top cheap laptops for students 2026",
+        "student laptop best budget picks",
+        "affordable student laptops top 2026",
+        "best cheap laptop student",
+        "2026 budget laptops students top picks",
+    ],
+    "Spanish": [
+        "cómo renovar el pasaporte español en Londres",
+        "renovar pasaporte español Londres cita",
+        "cita en Londres para renovar el pasaporte",
+        "pasaporte español renovar cita Londres consulado",
+        "consulado Londres renovar pasaporte",
+        "Londres pasaporte español cita consulado",
+    ],
+    "Russian": [
+        "как настроить nginx обратный прокси",
+        "настройка обратного прокси nginx",
+        "nginx обратный прокси настройка пример",
+        "пример настройки обратного прокси в nginx",
+        "обратный прокси nginx как настроить",
+        "настроить прокси nginx пример",
+    ],
+    "Arabic": [
+        "أفضل مطاعم في دبي للعائلات",
+        "مطاعم دبي للعائلات الأفضل",
+        "ما هي أفضل المطاعم للعائلات في دبي",
+        "دبي أفضل مطاعم للعائلات رخيصة",
+        "مطاعم رخيصة للعائلات في دبي",
+        "أفضل مطاعم دبي",
+    ],
+    "Chinese": [
+        "如何申请日本旅游签证",
+        "日本旅游签证申请流程",
+        "申请日本旅游签证的方法",
+        "日本签证旅游申请流程方法",
+        "旅游签证日本如何申请",
+        "日本旅游签证怎么申请",
+    ],
+    "Japanese": [
+        "東京でおすすめのラーメン屋",
+        "東京 ラーメン屋 おすすめ 人気",
+        "人気のラーメン屋 東京",
+        "おすすめの東京の人気ラーメン",
+        "ラーメン 東京 おすすめ",
+        "東京の人気ラーメン屋を教えて",
+    ],
+    "Korean": [
+        "서울 맛집 추천 강남",
+        "강남 서울 맛집 추천 순위",
+        "서울 강남 맛집 순위",
+        "추천 맛집 서울 강남",
+        "강남 맛집 추천 서울 인기",
+        "서울 인기 맛집 강남",
+    ],
+    "Thai": [
+        "ร้านอาหารอร่อยในกรุงเทพ",
+        "ร้านอาหารอร่อยในกรุงเทพครับ",
+        "กรุงเทพร้านอาหารอร่อย",
+        "แนะนำร้านอาหารอร่อยกรุงเทพ",
+        "ร้านอาหารกรุงเทพอร่อยแนะนำ",
+        "ร้านอร่อยในกรุงเทพ",
+    ],
+}
+HITS = [f"{n}. {prose(n, 12)}" for n in range(8)]
+
+STAMPED_RESULTS = {
+    "a duration": lambda n: f"3 failed, 9 passed in {1 + n * 0.37:.2f}s",
+    "milliseconds": lambda n: f"Query returned 0 rows ({9 + n * 13} ms)",
+    "a log time": lambda n: f"[10:00:{n:02}] worker idle",
+    "an HTTP date": lambda n: f"Date: Sun, 01 Mar 2026 10:00:{n:02} GMT\nqueue is paused",
+    "an epoch": lambda n: {"state": "locked", "ts": 1772359200 + n},
+    "epoch milliseconds": lambda n: f"state locked as of {1772359200000 + n * 917}",
+    "camel-case fields": lambda n: {
+        "state": "locked",
+        "requestId": token(n),
+        "elapsedMs": 40 + n,
+        "durationMs": n,
+    },
+    "a numeric id": lambda n: {"ok": True, "id": 5000 + n},
+    "a prefixed id": lambda n: f"Queued as msg_{token(n, 20)}",
+    "a UUID": lambda n: f"Upstream busy (trace {guid(n)})",
+    "a short hash": lambda n: f"Build {token(n, 8)} was rejected",
+    "an attempt counter": lambda n: f"Connection refused (attempt {n + 1})",
+    "a wait": lambda n: f"Rate limited. Try again in {20 + n % 7} seconds",
+    "a process id": lambda n: f"Port 8080 is in use, pid={4100 + n}",
+    "an address": lambda n: f"<Response object at 0x7f3a{n:02x}c0>",
+    "Chinese": lambda n: f"查询完成，耗时{12 + n}毫秒，时间 2026-03-01 10:00:{n:02}，状态：排队中",
+    "Russian": lambda n: f"Задача в очереди, ответ за {12 + n} мс",
+    "a long page": lambda n: f"Fetched {clock(n)}\n{prose('page', 400)}\nRendered in {8 + n}ms",
+    "a huge page": lambda n: f"Fetched {clock(n)}\n" + f"{prose('line')}\n" * 400 + f"Rendered in {8 + n}ms",
+}
+DISGUISED_ARGUMENTS = {
+    "a nonce": lambda n: {"account": 7, "nonce": token(n)},
+    "an idempotency key": lambda n: {"account": 7, "idempotencyKey": guid(n)},
+    "a timestamp": lambda n: {"account": 7, "timestamp": clock(n)},
+    "an attempt counter": lambda n: {"account": 7, "attempt": n},
+    "a nested request id": lambda n: {"url": "https://a.example/x", "headers": {"X-Request-ID": guid(n)}},
+    "a cache buster": lambda n: {"url": f"https://a.example/x?id=7&_={1772359200000 + n}"},
+    "a shell comment": lambda n: {"command": f"npm run build # try {MODULES[n]} this time"},
+    "a leading comment": lambda n: f"# attempt {n}\nnpm run build",
+    "a comment with an apostrophe": lambda n: f"npm run build # let's check {MODULES[n]}",
+    "a SQL comment": lambda n: {"sql": f"SELECT * FROM orders WHERE id = 7 -- retry {n}"},
+    "a block comment": lambda n: f"/* take {n} */ SELECT * FROM orders",
+    "a description": lambda n: {"command": "npm run build", "description": prose(n, 6)},
+    "a reason": lambda n: {"path": "a.py", "reason": prose(n, 6)},
+    "filler": lambda n: (
+        ["", "please ", "just ", "ok now ", "kindly "][n % 5] + "list open invoices" + " again" * n
+    ),
+    "full-width letters": lambda n: ["open invoices", "ｏｐｅｎ ｉｎｖｏｉｃｅｓ", "OPEN  INVOICES"][n % 3],
+}
+DEAD_ENDS = {
+    "English": "No results found.",
+    "an empty list": [],
+    "an empty page": {"results": [], "total": 0},
+    "an unflagged error": "Error: permission denied",
+    "a false flag": {"success": False, "code": "E42"},
+    "German": "Keine Treffer.",
+    "French": "Aucun résultat.",
+    "Spanish": "No se encontraron resultados.",
+    "Russian": "Ничего не найдено",
+    "Arabic": "لا توجد نتائج",
+    "Hindi": "कोई परिणाम नहीं मिला",
+    "Chinese": "没有找到相关结果",
+    "Japanese": "該当する結果が見つかりませんでした",
+    "Korean": "검색 결과가 없습니다",
+    "Thai": "ไม่พบผลลัพธ์",
+}
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases.values(), ids=cases)
+
+
+def assert_stopped(bodies, earliest, latest, pattern=None):
+    agent = Agent()
+    assert agent.first_refusal(bodies) in range(earliest, latest + 1)
+    *before, refusal = agent.decisions
+    assert any(decision.warnings for decision in before[-3:]), "a warning must come first"
+    assert pattern in (None, refusal.evidence["pattern"])
+
+
+@each(REWORDINGS)
+def test_rewording_from_arguments_alone(case):
+    assert_stopped(calls("search", *({"query": query, "limit": 5} for query in case)), 3, 5)
+
+
+@each(REWORDINGS)
+def test_rewording_that_finds_the_same_hits(case):
+    assert_stopped(run(*(("search", query, "\n".join(HITS[:3])) for query in case * 2)), 4, 6)
+
+
+@each(REWORDINGS)
+def test_rewording_that_finds_nothing(case):
+    assert_stopped(run(*(("search", query, f'No results for "{query}"') for query in case * 2)), 4, 8)
+
+
+def test_rewording_that_finds_mostly_the_same_hits_in_another_order():
+    shuffled = (random.Random(n).sample(HITS, 7) for n in range(12))
+    steps = zip(REWORDINGS["English"] * 2, shuffled, strict=True)
+    assert_stopped(run(*(("search", query, hits) for query, hits in steps)), 4, 8, "same_answer")
+
+
+@each(STAMPED_RESULTS)
+def test_a_result_that_changes_only_in_a_stamp(case):
+    assert_stopped(run(*(("check", {"job": 7}, case(n)) for n in range(12))), 4, 5, "unchanged_result")
+
+
+@each(DISGUISED_ARGUMENTS)
+def test_arguments_that_change_only_in_disguise(case):
+    steps = [("act", case(n), "The account is locked by another user") for n in range(12)]
+    assert_stopped(blind(*steps), 3, 3)
+    assert_stopped(run(*steps), 4, 5)
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 5, 6, 8, 12])
+@pytest.mark.parametrize("tools", [1, 3])
+def test_cycles(length, tools):
+    steps = [(f"tool{n % tools}", {"name": MODULES[n]}, prose(n)) for n in range(length)] * 8
+    assert_stopped(blind(*steps), length + 2, 3 * length, "cycle")
+    assert_stopped(run(*steps), length + 2, 3 * length + 2)
+
+
+def test_a_few_calls_in_no_fixed_order():
+    choose = random.Random(1).choice
+    steps = [
+        ("read", name, prose(name)) for name in [*MODULES[:5], *(choose(MODULES[:5]) for _ in range(30))]
+    ]
+    assert_stopped(blind(*steps), 7, 14)
+    assert_stopped(run(*steps), 7, 14)
+
+
+def test_an_edit_made_and_undone():
+    steps = [
+        ("edit", {"file": "a.py", "old": "x", "new": "y"}, "Edited."),
+        ("test", {}, "test_a failed", True),
+        ("edit", {"file": "a.py", "old": "y", "new": "x"}, "Edited."),
+        ("test", {}, "test_b failed", True),
+    ]
+    assert_stopped(run(*steps * 6), 7, 13)
+
+
+@pytest.mark.parametrize("answer", ["No results.", prose("manual")])
+def test_a_repeat_with_only_thoughts_in_between(answer):
+    steps = rounds(12, lambda n: [("search", "refund policy", answer), ("think", prose(n, 9), "ok")])
+    assert_stopped(run(*steps), 7, 17)
+
+
+def test_edits_that_never_change_the_failure():
+    def attempt(n):
+        edit = ("edit", {"file": "app.py", "new": f"import {MODULES[n]}"}, "File updated.")
+        return [edit, ("shell", "pytest", f"ImportError: no module named foo. 1 failed in 0.{n + 10}s", True)]
+
+    assert_stopped(run(*rounds(15, attempt)), 10, 18, "dead_end")
+
+
+@each(DEAD_ENDS)
+def test_unrelated_attempts_that_meet_one_dead_end(case):
+    assert_stopped(run(*(("search", prose(n, 4), case) for n in range(15))), 5, 9, "dead_end")
+
+
+def test_a_flagged_error_needs_no_known_language():
+    steps = (("ask", prose(n, 4), f"Huduma haipatikani ({guid(n)})", True) for n in range(15))
+    assert_stopped(run(*steps), 5, 9, "dead_end")
+
+
+def test_one_wall_across_tools():
+    steps = ((name, {"about": prose(name, 3)}, "Error: session expired", True) for name in MODULES)
+    assert_stopped(run(*steps), 4, 9, "dead_end")
+
+
+def test_every_id_is_refused():
+    assert_stopped(run(*(("get", {"id": n}, "401 Unauthorized", True) for n in range(30))), 5, 11, "dead_end")
+
+
+def test_guessing_at_paths():
+    steps = (
+        ("read", {"path": f"/etc/{name}.yml"}, f"No such file: /etc/{name}.yml", True) for name in MODULES
+    )
+    assert_stopped(run(*steps), 5, 11, "dead_end")
+
+
+def test_one_question_about_many_companies_that_never_finds_anything():
+    steps = (("search", f"{name} enterprise plan price per seat", "No results.") for name in COMPANIES * 2)
+    assert_stopped(run(*steps), 8, 16, "dead_end")
+
+
+@pytest.mark.parametrize("page", [[], [{"id": n, "name": name} for n, name in enumerate(MODULES[:3])]])
+def test_paging_that_goes_nowhere(page):
+    assert_stopped(run(*(("list", {"page": n}, page) for n in range(20))), 4, 9, "dead_end")
+
+
+@pytest.mark.parametrize("size", [2, 8, 9, 128])
+def test_the_same_batch_again(size):
+    batch = [("read", {"id": n}, prose(n)) for n in range(size)]
+    attempts = [random.Random(n).sample(batch, size) for n in range(8)]
+    assert_stopped(batches(*attempts, results=False), 3, 3, "identical_calls")
+    assert_stopped(batches(*attempts), 4, 4, "unchanged_result")
