@@ -67,11 +67,9 @@ def decide(
     for check, settings in policy.active:
         try:
             if check.applies(turn):
-                state = read_state(check, session, run)
+                state = read_state(check, (run if check.scope == "run" else session).states)
                 check.record(turn, state, settings)
-                is_asked = halt is None and (
-                    step.only is None or check.name in step.only or settings.required
-                )
+                is_asked = halt is None and step.asks_for(check.name, settings.required)
                 verdict = check.judge(turn, state, settings) if is_asked else SKIP
                 opinions.append(_Opinion(check, settings, state, verdict))
         except Exception:
@@ -99,12 +97,12 @@ def decide(
     return outcome
 
 
-def read_state(check: AnyCheck, session: Session, run: Run) -> Any:
-    stored = (run if check.scope == "run" else session).states.get(check.name)
+def read_state(check: AnyCheck, states: dict[str, bytes]) -> Any:
+    stored = states.get(check.name)
     if stored is not None:
         try:
             return _decoder(check).decode(stored)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError):
             log.error("The stored state of the %s check is unreadable, so it starts afresh.", check.name)
     return check.State()
 

@@ -107,6 +107,9 @@ class Step(Struct):
     only: frozenset[str] | None = None  # None: every check
     advisory: frozenset[str] = frozenset()  # checks whose limits only warn unless someone has set them
 
+    def asks_for(self, check: str, is_required: bool) -> bool:
+        return self.only is None or is_required or check in self.only
+
     @property
     def delegates(self) -> bool:
         return self.worker is not None or self.delegations is not None or bool(self.delegations_per_worker)
@@ -169,3 +172,11 @@ class TripEvent(Struct):
     shadow: bool = False
     halt: bool = False
     retryable: bool = False
+
+
+class Trip(Struct):
+    """An event with its owner, as it is queued for the database."""
+
+    app_uid: str
+    session_id: str
+    event: TripEvent

@@ -8,6 +8,7 @@ from runguard.checks.budget import Budget
 from runguard.checks.context import Context
 from runguard.checks.delegation import Delegation
 from runguard.checks.http_failure import HttpFailure
+from runguard.checks.spiral import Spiral
 
 __all__ = [
     "PASS",
@@ -31,13 +32,7 @@ class PluginError(Exception):
 @cache
 def installed_checks() -> dict[str, AnyCheck]:
     """Every check by name, in the order in which their trips take precedence."""
-    built_in: list[AnyCheck] = [Delegation(), Budget(), Context(), HttpFailure()]
-    try:  # TEMPORARY until the spiral package is committed
-        from runguard.checks.spiral import Spiral
-
-        built_in.insert(0, Spiral())
-    except ImportError:
-        pass
+    built_in: list[AnyCheck] = [Spiral(), Delegation(), Budget(), Context(), HttpFailure()]
     checks = {check.name: check for check in built_in}
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:

@@ -1,0 +1,22 @@
+"""Runs on the connection that RunGuard passes in, or else on the database that the environment names."""
+
+from alembic import context
+from sqlalchemy import Connection
+
+from runguard.settings import load_settings
+from runguard.store.database import Database
+from runguard.store.schema import is_modelled
+from runguard.store.tables import metadata
+
+
+def run(connection: Connection) -> None:
+    context.configure(connection, target_metadata=metadata, include_name=is_modelled, render_as_batch=True)
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+if (given := context.config.attributes.get("connection")) is not None:
+    run(given)
+else:
+    with Database(load_settings()).transaction(write=True) as own:
+        run(own)

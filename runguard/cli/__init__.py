@@ -1,0 +1,43 @@
+"""The `runguard` command. Each command imports the server's parts only when it runs."""
+
+import contextlib
+import sys
+
+import typer
+
+from runguard.cli import keys, server
+
+app = typer.Typer(
+    help="Stops runaway AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(server.serve)
+app.command()(server.migrate)
+app.add_typer(keys.app, name="keys")
+with contextlib.suppress(ImportError):  # TEMPORARY
+    from runguard.cli import replay
+
+    app.command()(replay.replay)
+with contextlib.suppress(ImportError):  # TEMPORARY
+    from runguard.cli import demo
+
+    app.command()(demo.demo)
+with contextlib.suppress(ImportError):  # TEMPORARY
+    from runguard.cli import flowise
+
+    app.add_typer(flowise.app, name="flowise")
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from runguard.checks import PluginError
+        from runguard.settings import SettingsError
+        from runguard.store.database import DatabaseUnavailableError
+
+        if isinstance(error, SettingsError | PluginError | DatabaseUnavailableError):
+            sys.exit(str(error))
+        raise

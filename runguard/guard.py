@@ -1,0 +1,236 @@
+"""Load a session, let the engine decide, and commit; on a conflict, again."""
+
+import asyncio
+import logging
+import os
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import msgspec
+
+from runguard import metrics
+from runguard.activity import Activity
+from runguard.directory import App
+from runguard.ledger import Ledger
+from runguard.outages import Outage
+from runguard.policy import Policy
+from runguard.session import run_key
+from runguard.snapshot_cache import SnapshotCache
+from runguard.store.state.base import Snapshot, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
+from runguard.transaction import RunNotLoadedError, Transaction
+from runguard.wire import AppSpend, Decision, Step
+
+CONTENTION_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+# Runs steps through `Transaction.decide` and picks the answer. It is called again after a conflict,
+# so it must change nothing outside the transaction.
+Work = Callable[[Transaction], Decision]
+
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+_decode = msgspec.json.Decoder(Decision).decode
+
+
+class Idempotency(NamedTuple):
+    key: str
+    body_digest: str
+
+
+class IdempotencyConflictError(Exception):
+    """The key was used before, with another body."""
+
+
+class _Queue:
+    """This process's requests for one session take turns, so that they do not conflict with each other."""
+
+    __slots__ = ("length", "lock")
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.length = 0
+
+
+class Guard:
+    """Its methods raise StoreBusyError, and StoreUnavailableError where the policy says `deny`."""
+
+    def __init__(self, store: StateStore, activity: Activity, clock: Callable[[], float] = time.time) -> None:
+        self.ledger = Ledger(store)
+        self.outage = Outage(store.name, "Until it is back, each app's on_store_failure decides.")
+        self.tripped = asyncio.Event()  # set when events are queued
+        self._store = store
+        self._activity = activity
+        self._clock = clock
+        self._cache = SnapshotCache()
+        self._queues: dict[str, _Queue] = {}
+
+    async def decide(
+        self,
+        app: App,
+        session_id: str,
+        step: Step,
+        policy: Policy | None = None,
+        idempotency: Idempotency | None = None,
+    ) -> Decision:
+        return await self.transact(app, session_id, step, lambda tx: tx.decide(step), policy, idempotency)
+
+    async def transact(
+        self,
+        app: App,
+        session_id: str,
+        main_step: Step,
+        work: Work,
+        policy: Policy | None = None,
+        idempotency: Idempotency | None = None,
+        *,
+        detached: bool = False,
+    ) -> Decision:
+        """Commit several steps as one.
+
+        Only `main_step` may carry usage or a reservation, and its `run_id` says which run to load first.
+        A `detached` session starts empty each time: its events are stored, once, and its state is not.
+        """
+        started = time.perf_counter()
+        policy = policy or app.policy
+        step_id = os.urandom(12).hex()
+        key = scoped_key(app.uid, session_id)
+        receipt_key = decision = spend = None
+        try:
+            if idempotency is not None:
+                receipt_key = scoped_key(app.uid, idempotency.key)
+                step_id, decision = await self._claim(key, receipt_key, idempotency.body_digest, step_id)
+                if decision is not None:
+                    return decision
+            if policy.budget.caps_app and (main_step.usage is not None or main_step.is_action):
+                spend = await self.ledger.post(app.uid, session_id, main_step, step_id, policy, self._clock())
+            attempt = _Attempt(app.uid, session_id, key, step_id, policy, work, spend, receipt_key)
+            if detached:
+                decision = await self._run_detached(attempt)
+            else:
+                decision = await self._in_turn(key, lambda: self._run(attempt, run_key(main_step.run_id)))
+        except StoreUnavailableError as error:
+            return self._degrade(error, policy, step_id)
+        finally:
+            if (
+                spend is not None
+                and main_step.reserve_usd
+                and (decision is None or decision.hold_id != step_id)
+            ):
+                await self.ledger.release(app.uid, session_id, step_id, self._clock())
+        self.outage.recovered()
+        self._activity.decided(app.uid, decision)
+        metrics.count_decision(decision, time.perf_counter() - started)
+        _log(app, decision)
+        return decision
+
+    async def _claim(
+        self, key: str, receipt_key: str, digest: str, step_id: str
+    ) -> tuple[str, Decision | None]:
+        """The id of the key's first use, and its answer if it got one."""
+        earlier = await self._store.claim(receipt_key, f"{digest}:{step_id}".encode())
+        if earlier is None:
+            return step_id, None
+        earlier_digest, _, earlier_id = earlier.decode(errors="replace").rpartition(":")
+        if earlier_digest != digest:
+            raise IdempotencyConflictError
+        receipt = await self._store.receipt(key, receipt_key)
+        return earlier_id, None if receipt is None else _decode(receipt)
+
+    async def _in_turn(self, key: str, run: Callable[[], Awaitable[Decision]]) -> Decision:
+        queue = self._queues.get(key)
+        if queue is None:
+            queue = self._queues[key] = _Queue()
+        queue.length += 1
+        try:
+            if queue.length == 1:
+                await queue.lock.acquire()
+            else:
+                try:
+                    async with asyncio.timeout(CONTENTION_SECONDS):
+                        await queue.lock.acquire()
+                except TimeoutError:
+                    raise StoreBusyError from None
+            try:
+                return await run()
+            finally:
+                queue.lock.release()
+        finally:
+            queue.length -= 1
+            if not queue.length:
+                del self._queues[key]
+
+    async def _run(self, attempt: "_Attempt", run: int) -> Decision:
+        store, cache, key = self._store, self._cache, attempt.key
+        deadline = time.monotonic() + CONTENTION_SECONDS
+        cached = cache.take(key)
+        snapshot = cached if cache.is_trusted else None
+        conflicts = 0
+        while time.monotonic() < deadline:
+            snapshot = snapshot or await store.load(key, run)
+            transaction = Transaction(snapshot, attempt.policy, self._clock(), attempt.step_id, attempt.spend)
+            try:
+                decision = attempt.work(transaction)
+            except RunNotLoadedError as missing:
+                run = missing.key
+                loaded = await store.load(key, run)
+                if loaded.version == snapshot.version:
+                    loaded.runs |= snapshot.runs
+                snapshot = loaded
+                continue
+            change = transaction.change(attempt.step_id.encode(), attempt.app_uid, attempt.session_id)
+            if attempt.receipt_key is not None:
+                change.receipt_key, change.receipt = attempt.receipt_key, _encode(decision)
+            committed = await store.commit(key, change)
+            if isinstance(committed, bytes):
+                return _decode(committed)
+            if committed:
+                if cached is not None:
+                    cache.learn(cached.version == change.expected)
+                cache.put(key, Snapshot(change.version, change.head, dict(change.runs)))
+                if change.events:
+                    self.tripped.set()
+                return decision
+            snapshot = None
+            conflicts += 1
+            if conflicts > 2:
+                await asyncio.sleep(random.uniform(0, 0.002))
+        raise StoreBusyError
+
+    async def _run_detached(self, attempt: "_Attempt") -> Decision:
+        transaction = Transaction(
+            Snapshot(), attempt.policy, self._clock(), attempt.step_id, attempt.spend, epoch=attempt.key
+        )
+        decision = attempt.work(transaction)
+        if events := transaction.events(attempt.app_uid, attempt.session_id):
+            await self._store.enqueue(attempt.key, events, transaction.entries())
+            self.tripped.set()
+        return decision
+
+    def _degrade(self, error: StoreUnavailableError, policy: Policy, step_id: str) -> Decision:
+        self.outage.failed(error)
+        metrics.DEGRADED.labels(policy.general.on_store_failure).inc()
+        if policy.general.on_store_failure == "deny":
+            raise error
+        return Decision(True, step_id, dict.fromkeys(policy.settings, "skipped"), [], degraded=True)
+
+
+class _Attempt(msgspec.Struct):
+    app_uid: str
+    session_id: str
+    key: str
+    step_id: str
+    policy: Policy
+    work: Work
+    spend: AppSpend | None
+    receipt_key: str | None
+
+
+def _log(app: App, decision: Decision) -> None:
+    level = logging.DEBUG if decision.allowed else logging.INFO
+    if log.isEnabledFor(level):
+        fields = {"decision_id": decision.decision_id, "app_id": app.app_id}
+        if not decision.allowed:
+            fields |= {"reason": decision.reason or "", "event_id": decision.event_id or ""}
+        log.log(level, "Allowed." if decision.allowed else "Refused.", extra=fields)

@@ -1,0 +1,33 @@
+"""The long-lived parts of one server process."""
+
+import time
+from collections.abc import Callable
+
+from runguard.activity import Activity
+from runguard.directory import Directory
+from runguard.egress import Egress
+from runguard.guard import Guard
+from runguard.history import History
+from runguard.rate_limit import RateLimiter
+from runguard.settings import Settings
+from runguard.store.database import Database
+from runguard.store.state import open_state_store
+
+
+class Services:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.database = Database(settings)
+        self.state = open_state_store(settings, clock)
+        self.directory = Directory(self.database, self.state)
+        self.activity = Activity(self.database, clock)
+        self.guard = Guard(self.state, self.activity, clock)
+        self.history = History(self.database, self.state, clock)
+        self.rate_limiter = RateLimiter(clock)
+        self.egress = Egress(settings.allow_private_urls)
+
+    async def close(self) -> None:
+        await self.egress.close()
+        await self.state.close()
+        self.database.close()

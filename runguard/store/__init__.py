@@ -1,0 +1,1 @@
+"""All storage. Nothing outside this package imports Redis or SQLAlchemy."""

@@ -1,0 +1,174 @@
+"""Accounts, apps, keys and policies."""
+
+import hashlib
+import re
+import secrets
+import time
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, insert, select, update
+
+from runguard.store.database import upsert
+from runguard.store.tables import accounts, apps, directory_revision, keys
+from runguard.times import utc
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
+GUARD_KEY_PREFIX = "rg_"
+ADMIN_KEY_PREFIX = "rga_"
+_SHOWN_CHARACTERS = 10
+
+
+class AppRow(Struct):
+    uid: str
+    account_id: int
+    app_id: str
+    policy: dict[str, Any]
+    created_at: datetime
+
+
+class KeyRow(Struct):
+    id: str
+    account: str
+    app_id: str | None  # None: an admin key
+    prefix: str
+    name: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class Grant(Struct):
+    """What a key that has not been revoked opens."""
+
+    key_id: str
+    account_id: int
+    app_uid: str | None
+
+
+class Listing(Struct):
+    """Everything that a server needs to answer requests without the database."""
+
+    revision: str = ""  # sorts by the time of the change
+    accounts: dict[int, str] = {}
+    apps: list[AppRow] = []
+    grants: dict[str, Grant] = {}  # by the key's hash
+
+
+def is_name(name: str) -> bool:
+    return re.fullmatch(NAME_PATTERN, name) is not None
+
+
+def hash_key(key: str) -> str:
+    # Keys are long and random, so a slow hash would add nothing.
+    return hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def ensure_account(connection: Connection, name: str, now: float) -> int:
+    connection.execute(
+        upsert(connection, accounts).values(name=name, created_at=utc(now)).on_conflict_do_nothing()
+    )
+    return int(connection.execute(select(accounts.c.id).where(accounts.c.name == name)).scalar_one())
+
+
+def create_app(connection: Connection, account_id: int, app_id: str, now: float) -> bool:
+    """False if the app exists already."""
+    row = {"uid": secrets.token_hex(8), "account_id": account_id, "app_id": app_id, "created_at": utc(now)}
+    _mark_changed(connection)
+    statement = (
+        upsert(connection, apps).values(**row, policy={}).on_conflict_do_nothing().returning(apps.c.uid)
+    )
+    return connection.execute(statement).first() is not None
+
+
+def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> None:
+    _mark_changed(connection)
+    connection.execute(update(apps).where(apps.c.uid == app_uid).values(policy=document))
+
+
+def create_key(
+    connection: Connection, account_id: int, app_id: str | None, now: float, name: str = ""
+) -> tuple[str, KeyRow]:
+    """A new key, which is never seen again. With no `app_id` it is an admin key."""
+    _mark_changed(connection)
+    app_uid = None
+    if app_id is not None:
+        owned = select(apps.c.uid).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
+        app_uid = connection.execute(owned).scalar_one()
+    key = (GUARD_KEY_PREFIX if app_uid else ADMIN_KEY_PREFIX) + secrets.token_hex(20)
+    key_id = secrets.token_hex(6)
+    connection.execute(
+        insert(keys).values(
+            id=key_id,
+            account_id=account_id,
+            app_uid=app_uid,
+            hash=hash_key(key),
+            prefix=key[:_SHOWN_CHARACTERS],
+            name=name,
+            created_at=utc(now),
+        )
+    )
+    return key, next(row for row in list_keys(connection, account_id, app_id) if row.id == key_id)
+
+
+def list_keys(
+    connection: Connection, account_id: int | None = None, app_id: str | None = None
+) -> list[KeyRow]:
+    columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
+    query = (
+        select(*columns, keys.c.created_at, keys.c.revoked_at)
+        .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
+        .order_by(keys.c.created_at, keys.c.id)
+    )
+    if account_id is not None:
+        query = query.where(keys.c.account_id == account_id)
+    if app_id is not None:
+        query = query.where(apps.c.app_id == app_id)
+    return [KeyRow(*row) for row in connection.execute(query)]
+
+
+def id_of_key(connection: Connection, key: str) -> str | None:
+    return connection.execute(select(keys.c.id).where(keys.c.hash == hash_key(key))).scalar()
+
+
+def revoke_key(connection: Connection, key_id: str, now: float, app_uid: str | None = None) -> bool:
+    """False if there is no such key (in that app, if one is given)."""
+    _mark_changed(connection)
+    found = [keys.c.id == key_id] + ([] if app_uid is None else [keys.c.app_uid == app_uid])
+    connection.execute(update(keys).where(*found, keys.c.revoked_at.is_(None)).values(revoked_at=utc(now)))
+    return connection.execute(select(keys.c.id).where(*found)).first() is not None
+
+
+def create_first_account(connection: Connection, now: float) -> tuple[str, str] | None:
+    """On an empty database: account `default`, app `demo`, and their guard and admin keys."""
+    if connection.execute(select(accounts.c.id).limit(1)).first() is not None:
+        return None
+    account_id = ensure_account(connection, "default", now)
+    if not create_app(connection, account_id, "demo", now):
+        return None
+    return create_key(connection, account_id, "demo", now)[0], create_key(connection, account_id, None, now)[
+        0
+    ]
+
+
+def listing_unless(connection: Connection, known_revision: str) -> Listing | None:
+    """The listing, or None if nothing has changed."""
+    # The revision is read first: a change made meanwhile then shows as a new revision next time.
+    revision = connection.execute(select(directory_revision.c.revision)).scalar_one()
+    if revision == known_revision:
+        return None
+    live_keys = select(keys.c.hash, keys.c.id, keys.c.account_id, keys.c.app_uid).where(
+        keys.c.revoked_at.is_(None)
+    )
+    grants = {key_hash: Grant(*grant) for key_hash, *grant in connection.execute(live_keys)}
+    app_rows = [AppRow(*row) for row in connection.execute(select(apps).order_by(apps.c.app_id))]
+    names = {row.id: row.name for row in connection.execute(select(accounts))}
+    return Listing(revision, names, app_rows, grants)
+
+
+def _mark_changed(connection: Connection) -> None:
+    """Its row lock also puts all changes in one order."""
+    connection.execute(
+        update(directory_revision).values(revision=f"{time.time_ns():020}-{secrets.token_hex(4)}")
+    )

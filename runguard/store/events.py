@@ -1,0 +1,190 @@
+"""The history of trips: storing, finding and pruning."""
+
+import base64
+import logging
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field
+from sqlalchemy import Connection, Select, delete, exc, insert, select, tuple_
+
+from runguard.store.database import upsert
+from runguard.store.tables import apps, event_details, events, trip_counts
+from runguard.times import utc
+from runguard.wire import Trip
+
+RETENTION = timedelta(days=30)
+_SEARCH_CHARACTERS = 4000
+_SEARCH_WORDS = 12
+_PRUNE_BATCH = 2000
+_LISTED = [column for column in events.c if column.name not in ("account_id", "search")]
+
+log = logging.getLogger(__name__)
+
+Timeline = list[dict[str, Any]]
+
+
+def _as_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("give a time in this era") from None
+
+
+def _position(cursor: str) -> tuple[datetime, str]:
+    try:
+        at, event_id = base64.urlsafe_b64decode(cursor + "==").decode().split("|")
+        return _as_utc(datetime.fromisoformat(at)), event_id
+    except ValueError:
+        raise ValueError("send the next_cursor of the page before, unchanged") from None
+
+
+def _valid_cursor(cursor: str) -> str:
+    _position(cursor)
+    return cursor
+
+
+_Utc = Annotated[datetime, AfterValidator(_as_utc)]
+
+
+class EventFilter(BaseModel):
+    q: str | None = Field(None, max_length=500, description="Words or parts of words; all must occur.")
+    app_id: str | None = None
+    session_id: str | None = None
+    reason: str | None = Field(None, description="The check that tripped.")
+    tool_name: str | None = None
+    shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
+    since: _Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
+    until: _Utc | None = Field(None, description="Not included.")
+    limit: int = Field(50, ge=1, le=500)
+    cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
+
+
+def store_trips(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> tuple[list[Trip], int]:
+    """The trips that were new, and the number that the database refused. A bad one blocks no other."""
+    try:
+        with connection.begin_nested():
+            return _insert(connection, trips), 0
+    except (exc.DataError, exc.IntegrityError, ValueError, OverflowError) as error:
+        if len(trips) == 1:
+            log.error("The event %s cannot be stored: %s", trips[0][0].event.id, type(error).__name__)
+            return [], 1
+    outcomes = [store_trips(connection, [trip]) for trip in trips]
+    return [trip for stored, _ in outcomes for trip in stored], sum(refused for _, refused in outcomes)
+
+
+def find_events(
+    connection: Connection, account_id: int, wanted: EventFilter, now: float
+) -> tuple[list[dict[str, Any]], str | None]:
+    """A page of events, newest first, and the cursor of the next."""
+    query = _visible(account_id, now).order_by(events.c.at.desc(), events.c.id.desc()).limit(wanted.limit + 1)
+    for name in ("app_id", "session_id", "reason", "tool_name", "shadow"):
+        if (value := getattr(wanted, name)) is not None:
+            query = query.where(events.c[name] == value)
+    if wanted.since is not None:
+        query = query.where(events.c.at >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(events.c.at < wanted.until)
+    if wanted.cursor is not None:
+        query = query.where(tuple_(events.c.at, events.c.id) < _position(wanted.cursor))
+    for word in _fold(wanted.q or "").split()[:_SEARCH_WORDS]:
+        query = query.where(events.c.search.contains(word, autoescape=True))
+
+    rows = [dict(row) for row in connection.execute(query).mappings()]
+    if len(rows) <= wanted.limit:
+        return rows, None
+    last = rows[wanted.limit - 1]
+    cursor = base64.urlsafe_b64encode(f"{last['at'].isoformat()}|{last['id']}".encode())
+    return rows[: wanted.limit], cursor.decode().rstrip("=")
+
+
+def get_event(connection: Connection, account_id: int, event_id: str, now: float) -> dict[str, Any] | None:
+    """An event with its evidence and timeline."""
+    details = (event_details.c.evidence, event_details.c.timeline)
+    query = _visible(account_id, now).add_columns(*details).join(event_details).where(events.c.id == event_id)
+    row = connection.execute(query).mappings().first()
+    return None if row is None else dict(row)
+
+
+def prune_events(connection: Connection, now: float) -> int:
+    """Delete one batch of expired events, and say how many."""
+    cutoff = utc(now) - RETENTION
+    connection.execute(delete(trip_counts).where(trip_counts.c.day < cutoff.date()))
+    expired = select(events.c.id).where(events.c.at < cutoff).order_by(events.c.at).limit(_PRUNE_BATCH)
+    return connection.execute(delete(events).where(events.c.id.in_(expired))).rowcount
+
+
+def _visible(account_id: int, now: float) -> Select[Any]:
+    return select(*_LISTED).where(events.c.account_id == account_id, events.c.at >= utc(now) - RETENTION)
+
+
+def _insert(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> list[Trip]:
+    uids = {trip.app_uid for trip, _ in trips}
+    owners = {app.uid: app for app in connection.execute(select(apps).where(apps.c.uid.in_(uids)))}
+    if uids - owners.keys():
+        raise ValueError("the app is not in this database")
+    # In one order everywhere, so that servers which drain the same events cannot deadlock.
+    by_id = dict(sorted({trip.event.id: (trip, timeline) for trip, timeline in reversed(trips)}.items()))
+    rows = []
+    for trip, timeline in by_id.values():
+        app = owners[trip.app_uid]
+        row = {column.name: getattr(trip.event, column.name, None) for column in events.c}
+        row |= {"at": utc(trip.event.at), "account_id": app.account_id, "app_id": app.app_id}
+        rows.append(row | {"session_id": trip.session_id, "search": _search_text(trip, app.app_id, timeline)})
+    inserted = upsert(connection, events).on_conflict_do_nothing().returning(events.c.id)
+    new_ids = set(connection.scalars(inserted, rows))
+    new = [by_id[event_id] for event_id in by_id if event_id in new_ids]
+    if new:
+        details = [
+            {"event_id": t.event.id, "evidence": t.event.evidence, "timeline": lines} for t, lines in new
+        ]
+        connection.execute(insert(event_details), details)
+        _count(connection, [row for row in rows if row["id"] in new_ids])
+    return [trip for trip, _ in new]
+
+
+def _count(connection: Connection, rows: list[dict[str, Any]]) -> None:
+    counts = Counter(
+        (
+            row["account_id"],
+            row["at"].date(),
+            row["app_id"],
+            row["reason"],
+            row["tool_name"] or "",
+            row["shadow"],
+        )
+        for row in rows
+    )
+    statement = upsert(connection, trip_counts)
+    statement = statement.on_conflict_do_update(
+        index_elements=list(trip_counts.primary_key),
+        set_={"trips": trip_counts.c.trips + statement.excluded.trips},
+    )
+    names = trip_counts.c.keys()
+    connection.execute(
+        statement, [dict(zip(names, (*key, n), strict=True)) for key, n in sorted(counts.items())]
+    )
+
+
+def _search_text(trip: Trip, app_id: str, timeline: Timeline) -> str:
+    event = trip.event
+    ids = [event.id, event.decision_id, app_id, trip.session_id, event.run_id]
+    parts = [*ids, event.reason, event.tool_name, event.worker, event.detail]
+    cited = event.evidence.get("calls")
+    numbers = (
+        [call.get("number") for call in cited if isinstance(call, dict)] if isinstance(cited, list) else []
+    )
+    for entry in reversed(timeline):
+        is_trip = entry.get("decision_id") == event.decision_id
+        if entry.get("run_id") == event.run_id:
+            lines = entry.get("calls", []) + entry.get("results", [])
+            parts += [line.get("preview") for line in lines if is_trip or line.get("number") in numbers]
+    return _fold("\n".join(dict.fromkeys(filter(None, parts))))[:_SEARCH_CHARACTERS]
+
+
+def _fold(text: str) -> str:
+    """Case is folded here, so that search does not depend on the database's locale."""
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -1,0 +1,45 @@
+#!lua
+-- The first line makes a full Redis refuse the whole script, so that it never stops halfway.
+-- KEYS: session, timeline, event stream, and perhaps a receipt.
+-- ARGV: expected version, seconds to live, timeline length, fresh (1 or 0), then the counts of
+--       field-and-value items, dropped fields, entries and events, then those lists, and perhaps
+--       the receipt with its seconds to live.
+local session, timeline, stream, receipt = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+
+if receipt then
+  local earlier = redis.call('GET', receipt)
+  if earlier then return earlier end
+end
+local version = redis.pcall('HGET', session, 'v')
+if (version or '') ~= ARGV[1] then return 0 end
+
+local last_field = 8 + ARGV[5]
+local last_dropped = last_field + ARGV[6]
+local last_entry = last_dropped + ARGV[7]
+local last_event = last_entry + ARGV[8]
+
+if ARGV[4] == '1' then redis.call('DEL', session, timeline) end
+redis.call('HSET', session, unpack(ARGV, 9, last_field))
+if last_dropped > last_field then redis.call('HDEL', session, unpack(ARGV, last_field + 1, last_dropped)) end
+redis.call('EXPIRE', session, ARGV[2])
+
+if last_entry > last_dropped then
+  local length = redis.pcall('RPUSH', timeline, unpack(ARGV, last_dropped + 1, last_entry))
+  if type(length) ~= 'number' then -- something else lies under its key
+    redis.call('DEL', timeline)
+    length = redis.call('RPUSH', timeline, unpack(ARGV, last_dropped + 1, last_entry))
+  end
+  if length > tonumber(ARGV[3]) then redis.call('LTRIM', timeline, -ARGV[3], -1) end
+  redis.call('EXPIRE', timeline, ARGV[2])
+end
+
+if last_event > last_entry then
+  local so_far = '[' .. table.concat(redis.call('LRANGE', timeline, 0, -1), ',') .. ']'
+  if redis.call('TYPE', stream).ok ~= 'stream' then redis.call('DEL', stream) end
+  for i = last_entry + 1, last_event do
+    redis.call('XADD', stream, '*', 'event', ARGV[i], 'timeline', so_far)
+  end
+end
+
+if receipt then redis.call('SET', receipt, ARGV[last_event + 1], 'EX', ARGV[last_event + 2]) end
+return 1

@@ -1,0 +1,53 @@
+#!lua
+-- KEYS: totals and holds (hash), the holds' expiry (sorted set), the mark of this charge.
+-- ARGV: the fields of a Posting in their order, then the seconds that a mark lives.
+local ledger, expiry, mark = KEYS[1], KEYS[2], KEYS[3]
+local now, today, release, charge, charge_id, hold_id, hold, hold_until, daily_cap, monthly_cap, mark_seconds =
+  unpack(ARGV)
+
+-- Lua has only floats, so an amount is a pair: whole dollars, and twelve decimals.
+local UNIT = 1e12
+local function read(text)
+  local whole, decimals = string.match(text or '', '^(%d+)%.(%d+)$')
+  return {tonumber(whole or 0), tonumber(decimals or 0)}
+end
+local function write(amount) return string.format('%.0f.%012.0f', amount[1], amount[2]) end
+local function add(a, b, sign)
+  local decimals = a[2] + (sign or 1) * b[2]
+  local carry = math.floor(decimals / UNIT)
+  return {a[1] + (sign or 1) * b[1] + carry, decimals - carry * UNIT}
+end
+local function exceeds(amount, cap) return cap ~= '' and add(read(cap), amount, -1)[1] < 0 end
+
+local stored = redis.call('HMGET', ledger, 'day', 'day_usd', 'month_usd', 'held_usd')
+local day, day_usd, month_usd, held = stored[1] or '', read(stored[2]), read(stored[3]), read(stored[4])
+if today > day then -- never backwards, since servers' clocks differ
+  if string.sub(today, 1, 7) ~= string.sub(day, 1, 7) then month_usd = read() end
+  day, day_usd = today, read()
+end
+
+local function let_go(id)
+  held = add(held, read(redis.call('HGET', ledger, 'hold:' .. id)), -1)
+  redis.call('HDEL', ledger, 'hold:' .. id)
+  redis.call('ZREM', expiry, id)
+end
+for _, id in ipairs(redis.call('ZRANGE', expiry, '-inf', now, 'BYSCORE')) do let_go(id) end
+if release ~= '' then let_go(release) end
+if hold_id ~= '' then let_go(hold_id) end -- a repeat replaces its own hold
+
+if charge_id == '' or redis.call('SET', mark, 1, 'NX', 'EX', mark_seconds) then
+  day_usd, month_usd = add(day_usd, read(charge)), add(month_usd, read(charge))
+end
+
+local held_before = held
+if hold_id ~= '' then
+  local wanted = add(held, read(hold))
+  if not exceeds(add(day_usd, wanted), daily_cap) and not exceeds(add(month_usd, wanted), monthly_cap) then
+    held = wanted
+    redis.call('HSET', ledger, 'hold:' .. hold_id, hold)
+    redis.call('ZADD', expiry, hold_until, hold_id)
+  end
+end
+
+redis.call('HSET', ledger, 'day', day, 'day_usd', write(day_usd), 'month_usd', write(month_usd), 'held_usd', write(held))
+return {write(day_usd), write(month_usd), write(held_before)}

@@ -1,0 +1,105 @@
+"""Sends each shard's commands to the server that holds it. A cluster is learned from its redirections."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+from redis.asyncio.connection import Connection, parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import (
+    AskError,
+    MovedError,
+    NoScriptError,
+    OutOfMemoryError,
+    ResponseError,
+    TryAgainError,
+)
+
+from runguard.settings import SettingsError
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.store.state.redis_lane import Lane
+
+SHARDS = 64
+_MAX_REDIRECTIONS = 5
+
+Argument = str | bytes | int | float
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+
+
+class WrongTypeError(StoreUnavailableError):
+    """Something that RunGuard did not write lies under one of its keys."""
+
+
+class Router:
+    def __init__(self, url: str) -> None:
+        self._lanes: dict[tuple[str, int], Lane] = {}
+        try:
+            self._options: dict[str, Any] = dict(parse_url(url))
+            self._address = (self._options.get("host", ""), self._options.get("port", 6379))
+            seed = self._lane(*self._address)
+        except (TypeError, ValueError) as error:
+            raise SettingsError(f"RUNGUARD_REDIS_URL is wrong: {error}") from None
+        self.name = seed.name
+        self._owners = [seed] * SHARDS
+
+    async def call(self, shard: int, command: tuple[Argument, ...], script: bytes | None = None) -> Any:
+        """Run a command. It is sent again only after a reply which proves that it did not run."""
+        lane = self._owners[shard]
+        asking = False
+        for _ in range(_MAX_REDIRECTIONS):
+            try:
+                if asking:
+                    lane.send(_pack(("ASKING",))).cancel()
+                reply = await lane.send(_pack(command))
+            except StoreUnavailableError:
+                self._ask_elsewhere(shard, lane)
+                raise
+            if not isinstance(reply, ResponseError):
+                return reply
+            if isinstance(reply, NoScriptError) and script is not None:
+                command = ("EVAL", script, *command[2:])
+            elif isinstance(reply, AskError):
+                lane = self._lane(reply.host or self._address[0], reply.port)
+                asking = not isinstance(reply, MovedError)
+                if not asking:
+                    self._owners[shard] = lane
+            else:
+                raise _translate(reply, lane)
+        raise StoreBusyError
+
+    async def close(self) -> None:
+        await asyncio.gather(*(lane.close() for lane in self._lanes.values()))
+
+    def _ask_elsewhere(self, shard: int, failed: Lane) -> None:
+        """Any other node of a cluster can say where the shard has gone after a failover."""
+        lanes = list(self._lanes.values())
+        self._owners[shard] = lanes[(lanes.index(failed) + 1) % len(lanes)]
+
+    def _lane(self, host: str, port: int) -> Lane:
+        if (host, port) not in self._lanes:
+            options: dict[str, Any] = self._options | ({"host": host, "port": port} if host else {})
+            # The lane keeps the deadline, and a retry by the library could apply a step twice.
+            options |= {
+                "protocol": 2,
+                "socket_timeout": None,
+                "retry": Retry(NoBackoff(), 0),
+                "driver_info": None,
+            }
+            connection = options.pop("connection_class", Connection)(**options)
+            place = f"{host}:{port}" if host else options.get("path")
+            self._lanes[host, port] = Lane(connection, f"Redis at {place}")
+        return self._lanes[host, port]
+
+
+def _translate(error: ResponseError, lane: Lane) -> Exception:
+    if isinstance(error, TryAgainError):
+        return StoreBusyError()
+    if isinstance(error, OutOfMemoryError):
+        return StoreUnavailableError(f"{lane.name} is full: raise its maxmemory.")
+    if "WRONGTYPE" in str(error):
+        return WrongTypeError(f"{lane.name} holds a foreign value under one of RunGuard's keys.")
+    # An unknown command's error quotes its arguments.
+    reason = str(error).partition(", with args")[0]
+    return StoreUnavailableError(f"{lane.name} refused a command (version 7 or later is needed): {reason}")

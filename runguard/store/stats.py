@@ -1,0 +1,53 @@
+"""Counts of trips, from the daily rollup."""
+
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, func, select
+
+from runguard.store.tables import trip_counts
+from runguard.times import utc
+
+_TOP_TOOLS = 50
+
+
+class StatsFilter(BaseModel):
+    app_id: str | None = None
+    days: int = Field(30, ge=1, le=30, description="UTC days, today included.")
+
+
+def trip_stats(connection: Connection, account_id: int, wanted: StatsFilter, now: float) -> dict[str, Any]:
+    """Enforced and shadow trips together; `shadow` says how many of the total were shadow trips."""
+    today = utc(now).date()
+    days = [today - timedelta(days=back) for back in reversed(range(wanted.days))]
+    counts = trip_counts.c
+    chosen = [counts.account_id == account_id, counts.day.between(days[0], today)]
+    if wanted.app_id is not None:
+        chosen.append(counts.app_id == wanted.app_id)
+    trips = func.sum(counts.trips)
+
+    def ranking(column: Any, name: str, limit: int | None = None) -> list[dict[str, Any]]:
+        query = (
+            select(column, trips).where(*chosen, column != "").group_by(column).order_by(trips.desc(), column)
+        )
+        return [{name: value, "trips": int(total)} for value, total in connection.execute(query.limit(limit))]
+
+    by_day: dict[Any, dict[str, int]] = {day: {} for day in days}
+    shadow = 0
+    groups = (counts.day, counts.reason, counts.shadow)
+    for day, reason, is_shadow, total in connection.execute(
+        select(*groups, trips).where(*chosen).group_by(*groups)
+    ):
+        by_day[day][reason] = by_day[day].get(reason, 0) + int(total)
+        shadow += int(total) * is_shadow
+    return {
+        "total": sum(sum(checks.values()) for checks in by_day.values()),
+        "shadow": shadow,
+        "by_day": [
+            {"day": day, "trips": sum(checks.values()), "checks": checks} for day, checks in by_day.items()
+        ],
+        "by_check": ranking(counts.reason, "check"),
+        "by_app": ranking(counts.app_id, "app_id"),
+        "by_tool": ranking(counts.tool_name, "tool_name", _TOP_TOOLS),
+    }

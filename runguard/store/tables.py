@@ -1,0 +1,153 @@
+"""The database's tables. Every change needs a migration in migrations/versions."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+from runguard.jsonish import without_surrogates
+
+metadata = MetaData()
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite forgets the zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class UserText(TypeDecorator[str]):
+    """Any text. Postgres refuses NUL, so it is stored and searched for as its symbol."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and without_surrogates(value).replace("\0", "␀")
+
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", UserText, nullable=False, unique=True),
+    Column("created_at", Moment, nullable=False),
+)
+
+apps = Table(
+    "apps",
+    metadata,
+    Column("uid", UserText, primary_key=True),
+    Column("account_id", ForeignKey("accounts.id"), nullable=False),
+    Column("app_id", UserText, nullable=False),
+    Column("policy", JSON, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    UniqueConstraint("account_id", "app_id", name="apps_one_name"),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", UserText, primary_key=True),
+    Column("account_id", ForeignKey("accounts.id"), nullable=False),
+    Column("app_uid", ForeignKey("apps.uid")),  # none for an admin key
+    Column("hash", Text, nullable=False, unique=True),
+    Column("prefix", Text, nullable=False),
+    Column("name", UserText, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("revoked_at", Moment),
+)
+
+# One row, rewritten with every change to keys, apps or policies.
+directory_revision = Table("directory_revision", metadata, Column("revision", Text, primary_key=True))
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", UserText, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("account_id", Integer, nullable=False),
+    Column("app_id", UserText, nullable=False),
+    Column("session_id", UserText, nullable=False),
+    Column("run_id", UserText),
+    Column("decision_id", Text, nullable=False),
+    Column("reason", UserText, nullable=False),
+    Column("tool_name", UserText),
+    Column("worker", UserText),
+    Column("shadow", Boolean, nullable=False),
+    Column("halt", Boolean, nullable=False),
+    Column("retryable", Boolean, nullable=False),
+    Column("detail", UserText, nullable=False),
+    Column("search", UserText, nullable=False),  # on Postgres, with a trigram index
+    Index("events_by_time", "at"),
+    Index("events_by_account", "account_id", "at", "id"),
+    Index("events_by_app", "account_id", "app_id", "at", "id"),
+    Index("events_by_session", "account_id", "session_id", "at", "id"),
+    Index("events_by_reason", "account_id", "reason", "at", "id"),
+    Index("events_by_tool", "account_id", "tool_name", "at", "id"),
+)
+
+# Apart from the events, so that lists and searches read narrow rows.
+event_details = Table(
+    "event_details",
+    metadata,
+    Column("event_id", ForeignKey("events.id", ondelete="CASCADE"), primary_key=True),
+    Column("evidence", JSON, nullable=False),
+    Column("timeline", JSON, nullable=False),
+)
+
+trip_counts = Table(
+    "trip_counts",
+    metadata,
+    Column("account_id", Integer, primary_key=True),
+    Column("day", Date, primary_key=True),
+    Column("app_id", UserText, primary_key=True),
+    Column("reason", UserText, primary_key=True),
+    Column("tool_name", UserText, primary_key=True),
+    Column("shadow", Boolean, primary_key=True),
+    Column("trips", BigInteger, nullable=False),
+)
+
+# When an app last called (subject ""), and when each check last had input.
+app_activity = Table(
+    "app_activity",
+    metadata,
+    Column("app_uid", ForeignKey("apps.uid"), primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("last_at", Moment, nullable=False),
+)
+
+rejections = Table(
+    "rejections",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("app_uid", ForeignKey("apps.uid"), nullable=False),
+    Column("at", Moment, nullable=False),
+    Column("path", UserText, nullable=False),
+    Column("status", Integer, nullable=False),
+    Column("code", Text, nullable=False),
+    Column("detail", UserText, nullable=False),
+    Index("rejections_by_app", "app_uid", "id"),
+)

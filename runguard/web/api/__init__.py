@@ -1,0 +1,1 @@
+"""The JSON API. Each module lists its routes in `ENDPOINTS`."""

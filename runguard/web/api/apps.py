@@ -1,0 +1,150 @@
+"""Apps, their keys and their policies."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, Field, create_model
+from starlette.responses import Response
+
+from runguard.checks import installed_checks
+from runguard.directory import App
+from runguard.policy import GeneralSettings, Policy, PolicyError
+from runguard.store import accounts
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import invalid, json_response, not_found
+from runguard.web.lenient import Lenient, tidy_policy, validate
+
+
+def _valid_name(name: str) -> str:
+    if not accounts.is_name(name):
+        raise ValueError(accounts.NAME_RULE)
+    return name
+
+
+class NewApp(Lenient):
+    app_id: Annotated[
+        str, Field(json_schema_extra={"pattern": accounts.NAME_PATTERN}), AfterValidator(_valid_name)
+    ]
+
+
+class AppInfo(BaseModel):
+    app_id: str
+    created_at: datetime
+
+
+class AppList(BaseModel):
+    apps: list[AppInfo]
+
+
+class NewKey(Lenient):
+    name: str = Field("", max_length=100, description="A note on where the key is used.")
+
+
+class KeyInfo(BaseModel):
+    id: str
+    account: str
+    app_id: str | None
+    prefix: str
+    name: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class CreatedKey(KeyInfo):
+    key: str = Field(description="Shown only here.")
+
+
+class KeyList(BaseModel):
+    keys: list[KeyInfo]
+
+
+class PolicyQuery(BaseModel):
+    effective: bool = Field(False, description="Every setting, defaults included.")
+
+
+def policy_model() -> type[BaseModel]:
+    """Describes a policy for the schema; `Policy` validates it."""
+    sections: dict[str, Any] = {
+        name: (check.Settings | None, None) for name, check in installed_checks().items()
+    }
+    return create_model("Policy", __base__=GeneralSettings, **sections)
+
+
+async def list_apps(call: ApiCall) -> dict[str, Any]:
+    return {"apps": [_info(app) for app in call.services.directory.apps(call.caller.account_id)]}
+
+
+async def create_app(call: ApiCall) -> Response:
+    app_id, services = validate(NewApp, await call.json()).app_id, call.services
+    is_new = await services.directory.change(
+        accounts.create_app, call.caller.account_id, app_id, services.clock()
+    )
+    return json_response(_info(call.app(app_id)), 201 if is_new else 200)
+
+
+async def list_keys(call: ApiCall) -> dict[str, Any]:
+    app = call.app(call.path["app_id"])
+    return {"keys": await call.services.database.read(accounts.list_keys, app.account_id, app.app_id)}
+
+
+async def create_key(call: ApiCall) -> dict[str, Any]:
+    app, services = call.app(call.path["app_id"]), call.services
+    name = validate(NewKey, await call.json()).name
+    key, row = await services.directory.change(
+        accounts.create_key, app.account_id, app.app_id, services.clock(), name
+    )
+    return {**msgspec.structs.asdict(row), "key": key}
+
+
+async def revoke_key(call: ApiCall) -> None:
+    app, services = call.app(call.path["app_id"]), call.services
+    if not await services.directory.change(accounts.revoke_key, call.path["id"], services.clock(), app.uid):
+        raise not_found("This app has no key with that id. Use the id from the list of its keys.")
+
+
+async def show_policy(call: ApiCall) -> dict[str, Any]:
+    policy = call.app(call.path["app_id"]).policy
+    return policy.effective if call.query(PolicyQuery).effective else policy.document
+
+
+async def replace_policy(call: ApiCall) -> dict[str, Any]:
+    app = call.app(call.path["app_id"])
+    try:
+        policy = Policy(tidy_policy(await call.json(required=True)))
+    except PolicyError as error:
+        raise invalid(error.field, error.problem) from None
+    await call.services.directory.change(accounts.save_policy, app.uid, policy.document)
+    return policy.document
+
+
+def _info(app: App) -> dict[str, Any]:
+    return {"app_id": app.app_id, "created_at": app.created_at}
+
+
+_KEYS = "/api/apps/{app_id}/keys"
+_POLICY = "/api/apps/{app_id}/policy"
+_Policy = policy_model()
+ENDPOINTS = [
+    Endpoint("GET", "/api/apps", list_apps, "admin", "List apps", response=AppList),
+    Endpoint(
+        "POST",
+        "/api/apps",
+        create_app,
+        "admin",
+        "Create an app unless it exists",
+        body=NewApp,
+        status=201,
+        response=AppInfo,
+        other_responses={200: AppInfo},
+    ),
+    Endpoint("GET", _KEYS, list_keys, "admin", "List an app's keys", response=KeyList),
+    Endpoint(
+        "POST", _KEYS, create_key, "admin", "Create a guard key", body=NewKey, status=201, response=CreatedKey
+    ),
+    Endpoint("DELETE", _KEYS + "/{id}", revoke_key, "admin", "Revoke a key", status=204),
+    Endpoint(
+        "GET", _POLICY, show_policy, "admin", "The settings that are set", PolicyQuery, response=_Policy
+    ),
+    Endpoint("PUT", _POLICY, replace_policy, "admin", "Replace the policy", body=_Policy, response=_Policy),
+]

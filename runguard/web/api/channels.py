@@ -1,0 +1,5 @@
+"""An app's alert channels."""
+
+from runguard.web.endpoint import Endpoint
+
+ENDPOINTS: list[Endpoint] = []

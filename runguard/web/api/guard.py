@@ -1,0 +1,127 @@
+"""POST /api/guard. It is on every agent's critical path, so it speaks ASGI directly."""
+
+from collections.abc import Iterable
+from itertools import islice
+from urllib.parse import parse_qsl
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from runguard.directory import App
+from runguard.guard import Idempotency
+from runguard.jsonish import as_text
+from runguard.policy import PolicyError
+from runguard.services import Services
+from runguard.web.api.guard_request import GuardRequest
+from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
+from runguard.web.body import parse_body, read_body
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import encode_json, invalid, reject
+from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
+from runguard.wire import Decision, Notice, digest
+
+PATH = "/api/guard"
+_NAMES_SHOWN = 20
+
+
+class GuardQuery(BaseModel):
+    always_200: bool = Field(
+        False, description="Answer a trip with 200, for callers that cannot read errors."
+    )
+
+
+class GuardRoute(Response):
+    """An ASGI application. It is a Response only so that the router can serve it too."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        services = self._services
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        app = None
+        try:
+            key = presented_key(_text(headers.get(b"x-runguard-key")), _text(headers.get(b"authorization")))
+            app = guarded_app(services.directory.known(key) or await authenticate(services, key))
+            limit_rate(services, app)
+            always_200 = bool(scope["query_string"]) and _query(scope["query_string"]).always_200
+            decision = await self._decide(
+                app, headers, await read_body(receive, headers.get(b"content-length"))
+            )
+            body = encode_json(decision)
+        except Exception as error:
+            await reject(services, app, PATH, error).response()(scope, receive, send)
+            return
+        status = 200 if decision.allowed or always_200 else 409
+        answer_headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": answer_headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _decide(self, app: App, headers: dict[bytes, bytes], body: bytes) -> Decision:
+        data = await parse_body(body, _text(headers.get(b"content-type")))
+        request = validate(GuardRequest, data)
+        if request.app_id is not None and request.app_id != app.app_id:
+            raise wrong_app(app)
+        policy, ignored = app.policy, list[str]()
+        if request.overrides:
+            try:
+                policy, ignored = policy.with_overrides(tidy_policy(request.overrides, "overrides."))
+            except PolicyError as error:
+                raise invalid(f"overrides.{error.field}", error.problem) from None
+        idempotency = None
+        if key := _text(headers.get(b"idempotency-key")):
+            idempotency = Idempotency(_checked_key(key), f"{digest(as_text(data)):x}")
+
+        decision = await self._services.guard.decide(
+            app, request.session_id, request.to_step(), policy, idempotency
+        )
+        if unknown := list(request.unknown_fields()):
+            decision.warnings.append(Notice("request", f"Unknown fields were ignored: {_names(unknown)}."))
+        if ignored:
+            message = (
+                f"These overrides were ignored: {_names(ignored)}. A request cannot change a mode, raise a budget "
+                "or touch a required check; change the app's policy instead."
+            )
+            decision.warnings.append(Notice("request", message))
+        return decision
+
+
+def _text(header: bytes | None) -> str:
+    return header.decode("latin-1") if header else ""
+
+
+def _query(query_string: bytes) -> GuardQuery:
+    return validate(GuardQuery, dict(parse_qsl(query_string.decode("latin-1"))))
+
+
+def _checked_key(key: str) -> str:
+    if len(key) > MAX_ID_CHARACTERS:
+        raise invalid("Idempotency-Key", f"it must have at most {MAX_ID_CHARACTERS} characters")
+    if is_unresolved_id(key):
+        raise invalid("Idempotency-Key", unresolved(key))
+    return key
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(name[:80] for name in islice(dict.fromkeys(names), _NAMES_SHOWN))
+
+
+async def _guard(call: ApiCall) -> Response:
+    return GuardRoute(call.services)
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        PATH,
+        _guard,
+        "own",
+        "Report what has happened, and ask whether the agent may act",
+        query=GuardQuery,
+        body=GuardRequest,
+        response=Decision,
+        other_responses={409: Decision},
+        headers={"Idempotency-Key": "A repeat within 15 minutes returns the first answer and counts once."},
+    )
+]

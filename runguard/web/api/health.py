@@ -1,0 +1,76 @@
+"""Liveness, readiness and metrics."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from runguard import metrics
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import json_response
+
+
+class Liveness(BaseModel):
+    status: Literal["ok"]
+
+
+class Readiness(BaseModel):
+    status: Literal["ok", "degraded", "unavailable"] = Field(
+        description="`degraded`: a store is down and requests are still answered. `unavailable`: no key is known."
+    )
+    state: Literal["ok", "down"]
+    database: Literal["ok", "down"]
+
+
+async def liveness(call: ApiCall) -> dict[str, str]:
+    return {"status": "ok"}
+
+
+async def readiness(call: ApiCall) -> Response:
+    """A server stays ready while a store is down: taking every server away would be the worse outage."""
+    services = call.services
+    state_is_up = True
+    try:
+        await services.state.ping()
+    except StoreUnavailableError:
+        state_is_up = False
+    except StoreBusyError:
+        pass
+    database_is_up = not services.directory.outage.is_ongoing
+    can_answer = services.directory.is_loaded
+    status = "unavailable" if not can_answer else "ok" if state_is_up and database_is_up else "degraded"
+    body = {
+        "status": status,
+        "state": "ok" if state_is_up else "down",
+        "database": "ok" if database_is_up else "down",
+    }
+    return json_response(body, 200 if can_answer else 503)
+
+
+async def show_metrics(call: ApiCall) -> Response:
+    text, content_type = metrics.exposition()
+    return Response(text, media_type=content_type)
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/healthz", liveness, "public", "Liveness", response=Liveness),
+    Endpoint(
+        "GET",
+        "/readyz",
+        readiness,
+        "public",
+        "Readiness",
+        response=Readiness,
+        other_responses={503: Readiness},
+    ),
+    Endpoint(
+        "GET",
+        "/metrics",
+        show_metrics,
+        "public",
+        "Prometheus metrics",
+        response=str,
+        media_types=["text/plain"],
+    ),
+]

@@ -1,0 +1,96 @@
+"""Wires the routes and the background work into one ASGI application."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from functools import cache
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from runguard.pricing import load_prices
+from runguard.services import Services
+from runguard.web import dashboard, proxy
+from runguard.web.api import apps, channels, events, guard, health, sessions
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import ApiError
+from runguard.web.hooks import claude_code, litellm
+from runguard.web.openapi import openapi_document
+from runguard.worker import Welcome, Worker
+
+
+@cache
+def _schema() -> dict[str, Any]:
+    return openapi_document(ENDPOINTS)
+
+
+async def _show_schema(call: ApiCall) -> dict[str, Any]:
+    return _schema()
+
+
+ENDPOINTS: list[Endpoint] = [
+    *guard.ENDPOINTS,
+    *proxy.ENDPOINTS,
+    *claude_code.ENDPOINTS,
+    *litellm.ENDPOINTS,
+    *events.ENDPOINTS,
+    *sessions.ENDPOINTS,
+    *apps.ENDPOINTS,
+    *channels.ENDPOINTS,
+    *health.ENDPOINTS,
+    Endpoint("GET", "/openapi.json", _show_schema, "public", "This schema", response={"type": "object"}),
+]
+
+
+def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
+    """With `welcome`, an empty database gets its first account, whose keys are handed to it."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        load_prices()
+        try:
+            async with Worker(services, welcome).running():
+                yield
+        finally:
+            await services.close()
+
+    router = Starlette(
+        routes=[*_routes(services), *dashboard.routes(services)],
+        lifespan=lifespan,
+        exception_handlers={404: _no_route, 405: _no_route},
+    )
+    guard_route = guard.GuardRoute(services)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_guard = scope.get("path") == guard.PATH and scope.get("method") == "POST"
+        await (guard_route if is_guard else router)(scope, receive, send)
+
+    return app
+
+
+def _routes(services: Services) -> list[BaseRoute]:
+    by_path: defaultdict[str, dict[str, Endpoint]] = defaultdict(dict)
+    for endpoint in ENDPOINTS:
+        by_path[endpoint.path][endpoint.method] = endpoint
+
+    def route(path: str, by_method: dict[str, Endpoint]) -> Route:
+        async def serve(request: Request) -> Response:
+            return await (by_method.get(request.method) or by_method["GET"]).serve(request, services)
+
+        return Route(path, serve, methods=list(by_method))
+
+    return [route(path, by_method) for path, by_method in by_path.items()]
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    headers = dict(error.headers or {})
+    if error.status_code == 405:
+        detail = f"This route takes {headers.get('Allow', 'another method')}, not {request.method}."
+        return ApiError(405, "method_not_allowed", detail, headers).response()
+    return ApiError(404, "not_found", "There is no such route. /openapi.json lists them.").response()

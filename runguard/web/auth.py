@@ -1,0 +1,50 @@
+"""Who is calling, and whether they may."""
+
+from runguard.directory import App, Caller
+from runguard.services import Services
+from runguard.web.errors import ApiError
+
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+
+
+def presented_key(key_header: str | None, authorization: str | None) -> str:
+    """The key from X-RunGuard-Key, or else from a Bearer token."""
+    if key_header and key_header.strip():
+        return key_header.strip()
+    scheme, _, token = (authorization or "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+async def authenticate(services: Services, key: str) -> Caller:
+    if not key:
+        detail = "No key was sent. Put it in the X-RunGuard-Key header, or in Authorization: Bearer."
+        raise ApiError(401, "missing_key", detail, _CHALLENGE)
+    caller = await services.directory.resolve(key)
+    if caller is None:
+        detail = "The RunGuard key is unknown or revoked. Create one with `runguard keys create` or in the dashboard."
+        raise ApiError(401, "invalid_key", detail, _CHALLENGE)
+    return caller
+
+
+def guarded_app(caller: Caller) -> App:
+    if caller.app is None:
+        detail = "This is an admin key, and only an app's guard key can guard: run `runguard keys create --app ID`."
+        raise ApiError(403, "guard_key_required", detail)
+    return caller.app
+
+
+def limit_rate(services: Services, app: App) -> None:
+    limit = app.policy.general.max_requests_per_second
+    if not services.rate_limiter.allows(app.uid, limit):
+        detail = (
+            f"This app sent more than {limit:,} requests a second. Slow down, or raise the policy's "
+            "max_requests_per_second."
+        )
+        raise ApiError(429, "rate_limited", detail, {"Retry-After": "1"})
+
+
+def wrong_app(app: App) -> ApiError:
+    detail = (
+        f'app_id: this key belongs to the app "{app.app_id}". Leave app_id out, or use the other app\'s key.'
+    )
+    return ApiError(403, "wrong_app", detail)

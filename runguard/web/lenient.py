@@ -1,0 +1,159 @@
+"""Input as low-code tools really send it: other spellings, JSON inside strings, and templates left unfilled."""
+
+import re
+from functools import lru_cache
+from typing import Annotated, Any, ClassVar, TypeVar, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
+
+from runguard.checks import installed_checks
+from runguard.checks.base import MAX_COUNT
+from runguard.jsonish import JsonError, parse_embedded, parse_json
+from runguard.web.errors import invalid
+
+MAX_ID_CHARACTERS = 256
+
+_TEMPLATE = re.compile(
+    r"\s*(?:=?\{\{(?:(?!\}\}).){0,300}\}\}\}?|\[object Object\](?:,\[object Object\])*)\s*", re.S
+)
+# In an id, a template is a mistake wherever it stands. Dify leaves bare names such as sys.conversation_id.
+_TEMPLATE_IN_ID = re.compile(
+    r"\{\{.*\}\}|\$\{.*\}|\[object Object\]|^(?:undefined|(?:sys|\d{13})\.[a-z]+_id)$"
+)
+_ADVICE = {
+    "missing": "it is required",
+    "finite_number": "it must be a finite number",
+    "decimal_parsing": "it must be a number such as 0.25, with a decimal point and no currency sign",
+    "int_parsing": "it must be a whole number such as 1200, with no separators",
+    "model_type": "it must be a JSON object",
+    "dict_type": "it must be a JSON object",
+    "list_type": "it must be a JSON list",
+}
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def is_template(value: str) -> bool:
+    return len(value) < 2000 and _TEMPLATE.fullmatch(value) is not None
+
+
+def is_unresolved_id(value: str) -> bool:
+    return _TEMPLATE_IN_ID.search(value, 0, MAX_ID_CHARACTERS + 1) is not None
+
+
+def unresolved(value: str) -> str:
+    if "[object Object]" in value:
+        return "it holds [object Object], so an object was turned into text. Send it through JSON.stringify"
+    return (
+        f"{value.strip()[:80]} is a template that was never filled in. Use a variable that exists at this point "
+        "of the flow"
+    )
+
+
+def snake_case(name: str) -> str:
+    return _snake_case(name) if len(name) <= 64 else name
+
+
+@lru_cache(maxsize=1024)
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[ -]", "_", name.strip()).lower()
+
+
+def as_list(value: Any) -> Any:
+    """A list from a list, its JSON, comma-separated text or a lone value."""
+    value = parse_embedded(value)
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value if isinstance(value, list) else [value]
+
+
+def _as_id(value: Any) -> Any:
+    if type(value) is str:
+        if is_unresolved_id(value):
+            raise ValueError(unresolved(value))
+        return value.strip()
+    if type(value) is float and value.is_integer():
+        return str(int(value))
+    return str(value) if type(value) in (int, float) else value
+
+
+def _structured(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        return parse_embedded(parse_json(value))
+    except JsonError as error:
+        raise ValueError(
+            f"it must be a JSON object or list, and this text is not valid JSON ({error})"
+        ) from None
+
+
+Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS), BeforeValidator(_as_id)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+Structured = BeforeValidator(_structured)
+
+
+class Lenient(BaseModel):
+    """Unknown fields are kept in `model_extra`, so that the caller can be warned."""
+
+    model_config = ConfigDict(extra="allow")
+    synonyms: ClassVar[dict[str, str]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if type(data) is not dict:
+            return data
+        known = cls.__pydantic_fields__
+        tidy: dict[str, Any] = {}
+        for name, value in data.items():
+            if value is None or value == "":
+                continue
+            if name not in known:
+                meant = snake_case(name)
+                meant = cls.synonyms.get(meant, meant)
+                if meant not in known or data.get(meant) not in (None, ""):
+                    tidy[name] = None
+                    continue
+                name = meant
+            if type(value) is str and value[0] in "{[= \n" and is_template(value):
+                raise PydanticCustomError(
+                    "template", "{problem}", {"problem": unresolved(value), "field": name}
+                )
+            tidy[name] = value
+        return tidy
+
+
+def validate(model: type[ModelT], data: Any) -> ModelT:
+    """Raises an ApiError that names the first wrong field."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as failure:
+        error = failure.errors(include_url=False, include_input=False)[0]
+    path = [*error["loc"], *([error["ctx"]["field"]] if error["type"] == "template" else [])]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path).lstrip(".")
+    problem = _ADVICE.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    raise invalid(field or "body", re.sub(r"^(?:Input|String|List|Dictionary) should", "it must", problem))
+
+
+def tidy_policy(document: dict[str, Any], field: str = "") -> dict[str, Any]:
+    """A policy or overrides with their names and lists as the policy models expect them."""
+    checks = installed_checks()
+    tidy = _tidy_settings(document, field)
+    for name, settings in tidy.items():
+        if name in checks and isinstance(settings := parse_embedded(settings), dict):
+            tidy[name] = section = _tidy_settings(settings, f"{field}{name}.")
+            for setting, value in section.items():
+                info = checks[name].Settings.model_fields.get(setting)
+                is_list = info is not None and get_origin(info.annotation) in (list, tuple, set, frozenset)
+                section[setting] = as_list(value) if is_list else parse_embedded(value)
+    return tidy
+
+
+def _tidy_settings(settings: dict[str, Any], field: str) -> dict[str, Any]:
+    tidy = {snake_case(name): value for name, value in settings.items() if value is not None and value != ""}
+    for name, value in tidy.items():
+        if isinstance(value, str) and is_template(value):
+            raise invalid(f"{field}{name[:80]}", unresolved(value))
+    return tidy

@@ -1,0 +1,5 @@
+"""The model proxy's routes."""
+
+from runguard.web.endpoint import Endpoint
+
+ENDPOINTS: list[Endpoint] = []

@@ -1,0 +1,229 @@
+"""Real Redis and Postgres for the tests: containers where Docker runs, else local binaries."""
+
+import contextlib
+import functools
+import glob
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+import redis
+
+ROOT = Path(__file__).parents[2]
+_FOLDERS = [str(ROOT / ".cache/servers/bin"), *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+
+
+def free_port():
+    """A free port below the ephemeral range, so that no outgoing connection takes it meanwhile."""
+    while True:
+        port = 10_000 + int.from_bytes(os.urandom(2)) % 12_000
+        with contextlib.suppress(OSError):
+            for needed in (port, port + 10_000):  # a cluster node's bus listens on the second
+                socket.create_server(("127.0.0.1", needed)).close()
+            return port
+
+
+def wait_until(condition, seconds=60, what="the condition"):
+    """Poll another process until it gets there, and return the truthy value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Gave up on {what} after {seconds} s")
+        time.sleep(0.02)
+    return value
+
+
+def find_program(name):
+    return shutil.which(name, path=os.pathsep.join([*_FOLDERS, os.environ.get("PATH", "")]))
+
+
+def require_program(name):
+    """Its path. Without it the test is skipped, loudly, or under CI fails."""
+    if path := find_program(name):
+        return path
+    if os.environ.get("CI"):
+        pytest.fail(f"{name} is not installed, and CI may not skip the tests that need it")
+    pytest.skip(f"{name} is not installed")
+
+
+@functools.cache
+def docker_runs():
+    return (
+        bool(shutil.which("docker"))
+        and subprocess.run(["docker", "info"], capture_output=True).returncode == 0
+    )
+
+
+class LocalServer:
+    """A process of our own, which can be stopped, frozen and started again on the same port and data."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="runguard-test-"))
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def start(self):
+        with open(self.folder / "log", "ab") as log:
+            self.process = self.launch(stdout=log, stderr=log, cwd=self.folder)
+
+        def is_up():
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            return self.answers()
+
+        wait_until(is_up, what=type(self).__name__)
+
+    def stop(self):
+        if self.process is not None and self.process.poll() is None:
+            self.thaw()
+            self.process.send_signal(self.stop_signal)
+            self.process.wait(60)
+
+    def freeze(self):
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal_all(signal.SIGCONT)
+
+    def _signal_all(self, number):
+        parent = psutil.Process(self.process.pid)
+        parent.send_signal(number)
+        for child in parent.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
+
+
+class LocalRedis(LocalServer):
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, *options):
+        self.program = require_program("redis-server")
+        super().__init__()
+        self.options = options
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def launch(self, **popen):
+        command = [self.program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        return subprocess.Popen([*command, "--databases", "1024", *self.options], **popen)
+
+    def client(self):
+        return redis.Redis(port=self.port, host="127.0.0.1", protocol=2, retry=None)
+
+    def answers(self):
+        with contextlib.suppress(redis.RedisError), self.client() as client:
+            return client.ping()
+        return False
+
+
+@contextlib.contextmanager
+def redis_cluster(size=3):
+    """The nodes of a real cluster, with the slots shared evenly."""
+    with contextlib.ExitStack() as stack:
+        nodes = [stack.enter_context(LocalRedis("--cluster-enabled", "yes")) for _ in range(size)]
+        clients = [stack.enter_context(node.client()) for node in nodes]
+        for n, client in enumerate(clients):
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * n // size, 16384 * (n + 1) // size - 1)
+            client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
+        for node in nodes[1:]:
+            clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", node.port)
+        wait_until(lambda: all(b"cluster_state:ok" in c.execute_command("CLUSTER", "INFO") for c in clients))
+        yield nodes
+
+
+class LocalPostgres(LocalServer):
+    stop_signal = signal.SIGINT
+
+    def __init__(self, *options):
+        self.bin = Path(require_program("initdb")).resolve().parent
+        super().__init__()
+        self.options = options
+        self.url = f"postgresql://runguard@127.0.0.1:{self.port}/postgres"
+        self.user = {}
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            self.user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        initdb = [
+            self.bin / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "runguard",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
+        locale = "--locale=en_US.UTF-8" if psutil.MACOS else "--locale=C.UTF-8"
+        subprocess.run([*initdb, locale], cwd=self.folder, check=True, capture_output=True, **self.user)
+
+    def launch(self, **popen):
+        command = [
+            self.bin / "postgres",
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self.port),
+            "-k",
+            "",
+            "-F",
+        ]
+        return subprocess.Popen([*command, *self.options], **popen, **self.user)
+
+    def answers(self):
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(self.url):
+            return True
+        return False
+
+
+@contextlib.contextmanager
+def shared_redis():
+    """The URL of a Redis with 1,024 databases."""
+    if docker_runs():
+        from testcontainers.redis import RedisContainer
+
+        with RedisContainer("redis:7-alpine").with_command("redis-server --databases 1024") as container:
+            yield f"redis://{container.get_container_host_ip()}:{container.get_exposed_port(6379)}/0"
+    else:
+        with LocalRedis() as server:
+            yield server.url
+
+
+@contextlib.contextmanager
+def shared_postgres():
+    """The URL of a Postgres whose user may create databases."""
+    if docker_runs():
+        from testcontainers.postgres import PostgresContainer
+
+        with PostgresContainer("postgres:17", driver=None) as container:
+            yield container.get_connection_url()
+    else:
+        with LocalPostgres() as server:
+            yield server.url
+
+
+def new_database(postgres_url):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_url.rpartition('/')[0]}/{name}"
