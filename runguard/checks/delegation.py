@@ -6,10 +6,14 @@ from typing import Any
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, Check, CheckSettings, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Turn, Verdict
+from runguard.checks.spiral.results import Outcome, read_result
 from runguard.wire import label
 
 _WORKERS_KEPT = 32
+_REPLIES_KEPT = 12
+_REPLIES_NAMED = 4
+_SAME_REPLY = 0.7
 
 
 class DelegationSettings(CheckSettings):
@@ -20,10 +24,17 @@ class DelegationSettings(CheckSettings):
     )
 
 
+class LastReply(Struct, array_like=True):
+    outcome: Outcome
+    alike: list[tuple[int, float]]  # the latest replies that agree: each one's number and similarity
+    count: int = 1
+
+
 class DelegationState(Struct):
     total: int = 0
     per_worker: dict[str, int] = field(default_factory=dict)
     started_at: float | None = None
+    replies: dict[str, LastReply] = field(default_factory=dict)
 
 
 class Delegation(Check[DelegationSettings, DelegationState]):
@@ -32,10 +43,20 @@ class Delegation(Check[DelegationSettings, DelegationState]):
     State = DelegationState
 
     def applies(self, turn: Turn) -> bool:
-        return turn.step.delegates
+        return turn.step.delegates or any(reply.worker for reply in turn.replies)
+
+    def record(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> None:
+        for reply in turn.replies:
+            if reply.worker and reply.number and reply.result.text:
+                last = state.replies.pop(reply.worker, None)
+                if len(state.replies) >= _REPLIES_KEPT:
+                    del state.replies[next(iter(state.replies))]
+                state.replies[reply.worker] = _after(last, read_result(reply.result), reply.number)
 
     def judge(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> Verdict:
         step = turn.step
+        if not step.delegates:
+            return _stale_replies(turn, state, None) or SKIP
         reported = step.delegations_per_worker or {}
         if (worker := step.worker) is not None:
             count = max(state.per_worker.get(label(worker), 0) + 1, reported.get(worker, 0))
@@ -59,7 +80,7 @@ class Delegation(Check[DelegationSettings, DelegationState]):
             warning = warning or Verdict(
                 "warn", f"{seen} Check that delegating still helps.", evidence, figures
             )
-        return warning or Verdict("pass", figures=figures)
+        return warning or _stale_replies(turn, state, figures) or Verdict("pass", figures=figures)
 
     def admit(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> None:
         if not turn.step.delegates:
@@ -76,6 +97,30 @@ class Delegation(Check[DelegationSettings, DelegationState]):
 
     def describe(self, state: DelegationState, settings: DelegationSettings, now: float) -> dict[str, Any]:
         return {"total": state.total, "per_worker": state.per_worker}
+
+
+def _after(last: LastReply | None, outcome: Outcome, number: int) -> LastReply:
+    if last is not None:
+        score = 1.0 if outcome.says_the_same(last.outcome) else outcome.overlap(last.outcome)
+        if score >= _SAME_REPLY:
+            return LastReply(
+                outcome, [*last.alike[1 - _REPLIES_NAMED :], (number, round(score, 2))], last.count + 1
+            )
+    return LastReply(outcome, [(number, 1.0)])
+
+
+def _stale_replies(turn: Turn, state: DelegationState, figures: dict[str, Any] | None) -> Verdict | None:
+    """A warning if the worker about to be asked, or one that has just replied, keeps saying the same."""
+    for worker in (label(turn.step.worker or ""), *(reply.worker for reply in turn.replies)):
+        if worker and (last := state.replies.get(worker)) and last.count > 1:
+            calls = [{"number": number, "tool": worker, "similarity": score} for number, score in last.alike]
+            message = (
+                f'The replies of "{worker}" have stopped changing: its last {last.count} say the same (similarity '
+                f"{last.alike[-1][1]:.2f}). Use the reply you have, or give the task to another worker."
+            )
+            evidence = {"pattern": "unchanged_replies", "worker": worker, "calls": calls, "count": last.count}
+            return Verdict("warn", message, evidence, figures, worker=worker)
+    return None
 
 
 def _exceeded(

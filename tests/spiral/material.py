@@ -4,103 +4,26 @@ import hashlib
 import random
 import uuid
 
-COMPANIES = [
-    "Acme Corp",
-    "Globex",
-    "Initech Systems",
-    "Umbrella",
-    "Hooli",
-    "Stark Industries",
-    "Wayne Enterprises",
-    "Wonka",
-    "Tyrell Corp",
-    "Cyberdyne Systems",
-    "Soylent",
-    "Aperture Science",
-    "Black Mesa",
-    "Vandelay",
-    "Pied Piper",
-    "Oscorp",
-]
-MODULES = [
-    "auth",
-    "billing",
-    "cart",
-    "catalog",
-    "checkout",
-    "config",
-    "coupons",
-    "emails",
-    "export",
-    "feeds",
-    "health",
-    "images",
-    "invoices",
-    "jobs",
-    "ledger",
-    "locale",
-    "login",
-    "metrics",
-    "orders",
-    "payments",
-    "pricing",
-    "refunds",
-    "reports",
-    "reviews",
-    "routes",
-    "search",
-    "session",
-    "shipping",
-    "stock",
-    "tax",
-]
-_WORDS = [
-    "river",
-    "stone",
-    "market",
-    "winter",
-    "engine",
-    "garden",
-    "signal",
-    "copper",
-    "harbour",
-    "violin",
-    "meadow",
-    "lantern",
-    "orbit",
-    "pepper",
-    "canvas",
-    "thunder",
-    "saddle",
-    "mirror",
-    "anchor",
-    "forest",
-    "bridge",
-    "candle",
-    "desert",
-    "falcon",
-    "glacier",
-    "hammer",
-    "island",
-    "jungle",
-    "kettle",
-    "ladder",
-    "magnet",
-    "needle",
-    "oyster",
-    "pillow",
-    "quartz",
-    "ribbon",
-    "silver",
-    "temple",
-    "valley",
-    "walnut",
-    "yellow",
-    "zipper",
-    "basket",
-    "cotton",
-    "dragon",
-]
+
+def listed(text):
+    return [item.strip() for item in text.split("," if "," in text else None) if item.strip()]
+
+
+COMPANIES = listed("""
+    Acme Corp, Globex, Initech Systems, Umbrella, Hooli, Stark Industries, Wayne Enterprises, Wonka,
+    Tyrell Corp, Cyberdyne Systems, Soylent, Aperture Science, Black Mesa, Vandelay, Pied Piper, Oscorp,
+""")
+MODULES = listed("""
+    auth billing cart catalog checkout config coupons emails export feeds health images invoices jobs
+    ledger locale login metrics orders payments pricing refunds reports reviews routes search session
+    shipping stock tax
+""")
+_WORDS = listed("""
+    river stone market winter engine garden signal copper harbour violin meadow lantern orbit pepper
+    canvas thunder saddle mirror anchor forest bridge candle desert falcon glacier hammer island jungle
+    kettle ladder magnet needle oyster pillow quartz ribbon silver temple valley walnut yellow zipper
+    basket cotton dragon
+""")
 
 
 def prose(seed, words=30):

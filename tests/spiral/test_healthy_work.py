@@ -7,7 +7,18 @@ import pytest
 
 from tests.acceptance_cases import calls, run
 from tests.spiral.agent import Agent
-from tests.spiral.material import COMPANIES, MODULES, batches, blind, clock, guid, prose, rounds, token
+from tests.spiral.material import (
+    COMPANIES,
+    MODULES,
+    batches,
+    blind,
+    clock,
+    guid,
+    listed,
+    prose,
+    rounds,
+    token,
+)
 
 CITIES = ["Paris", "London", "New York", "Rome"]
 ASPECTS = ["pricing", "customer reviews", "revenue growth", "founders"]
@@ -54,29 +65,22 @@ SERIES = {
         "charging speed for a tesla model 3 at home",
     ],
     "Chinese cities": [
-        f"{city}今天的天气怎么样" for city in ["北京", "南京", "上海", "海口", "广州", "杭州", "苏州", "福州"]
+        f"{city}今天的天气怎么样" for city in listed("北京 南京 上海 海口 广州 杭州 苏州 福州")
     ],
     "Chinese chapters": [
-        f"总结这本书第{n}章的主要内容"
-        for n in ["八", "九", "十", "十一", "十二", "十三", "十四", "二十", "二十一", "二十二"]
+        f"总结这本书第{n}章的主要内容" for n in listed("八 九 十 十一 十二 十三 十四 二十 二十一 二十二")
     ],
     "Japanese cities": [
-        f"{city}の明日の天気を教えてください"
-        for city in ["東京", "京都", "大阪", "さいたま", "つくば", "札幌"]
+        f"{city}の明日の天気を教えてください" for city in listed("東京 京都 大阪 さいたま つくば 札幌")
     ],
-    "Thai cities": [
-        f"พยากรณ์อากาศวันพรุ่งนี้ที่{city}" for city in ["กรุงเทพ", "เชียงใหม่", "เชียงราย", "ภูเก็ต", "ขอนแก่น"]
-    ],
+    "Thai cities": [f"พยากรณ์อากาศวันพรุ่งนี้ที่{city}" for city in listed("กรุงเทพ เชียงใหม่ เชียงราย ภูเก็ต ขอนแก่น")],
     "Russian cities": [
-        f"прогноз погоды на завтра в городе {c}" for c in ["Москва", "Казань", "Омск", "Томск", "Сочи"]
+        f"прогноз погоды на завтра в городе {c}" for c in listed("Москва Казань Омск Томск Сочи")
     ],
     "Russian look-alikes": [
-        f"прогноз погоды на завтра {city}"
-        for city in ["Красноярск", "Краснодар", "Красногорск", "Краснокамск"]
+        f"прогноз погоды на завтра {city}" for city in listed("Красноярск Краснодар Красногорск Краснокамск")
     ],
-    "Arabic cities": [
-        f"حالة الطقس غدا في مدينة {city}" for city in ["دبي", "القاهرة", "الرياض", "جدة", "عمان"]
-    ],
+    "Arabic cities": [f"حالة الطقس غدا في مدينة {city}" for city in listed("دبي القاهرة الرياض جدة عمان")],
     "long documents": [{"text": f"{prose('intro', 60)} Dear {name}, {prose('end', 60)}"} for name in MODULES],
     "huge documents": [{"text": f"{prose('intro', 600)} {name} {prose('end', 600)}"} for name in MODULES],
     "lists of ids": [{"ids": list(range(n, n + 20))} for n in range(30)],

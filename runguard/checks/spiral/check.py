@@ -21,7 +21,7 @@ class Spiral(Check[SpiralSettings, History]):
     State = History
 
     def __init__(self) -> None:
-        # `admit` follows `judge` at once, and reading the arguments twice would double the cost.
+        # `record`, `judge` and `admit` follow each other at once, and share one reading of the arguments.
         self._last_read: tuple[Turn | None, list[Call]] = (None, [])
 
     def applies(self, turn: Turn) -> bool:
@@ -42,6 +42,8 @@ class Spiral(Check[SpiralSettings, History]):
             state.last_result = state.attempts
         if context := turn.step.context:
             _note_context(context, state)
+        if calls := self._proposed(turn, state, settings):
+            state.proposals = [*state.proposals[-2:], calls[0].key]
 
     def judge(self, turn: Turn, state: History, settings: SpiralSettings) -> Verdict:
         calls = self._proposed(turn, state, settings)
@@ -61,7 +63,7 @@ class Spiral(Check[SpiralSettings, History]):
     def admit(self, turn: Turn, state: History, settings: SpiralSettings) -> None:
         if calls := self._proposed(turn, state, settings):
             state.add(calls)
-            state.next_number = turn.first_number + len(turn.step.calls)
+            state.proposals = []
 
     def describe(self, state: History, settings: SpiralSettings, now: float) -> dict[str, Any]:
         return {
@@ -138,5 +140,4 @@ def _finding(call: Call, turn: Turn, state: History, settings: SpiralSettings) -
         return polling.judge(call, state, turn.now, settings.max_polling_minutes)
     if not state.has_results():
         return repetition.judge(call, state, settings.limits)
-    # Refused calls use up numbers too.
-    return progress.judge(call, state, settings.limits, just_refused=turn.first_number > state.next_number)
+    return progress.judge(call, state, settings.limits)

@@ -62,7 +62,9 @@ class History(msgspec.Struct, array_like=True):
     calls: list[Call] = []
     attempts: int = 0
     last_result: int | None = None  # the count of attempts when a result last came in
-    next_number: int = 1
+    proposals: list[
+        int
+    ] = []  # the keys proposed since an action was last allowed; all but the last were refused
     context_peaks: dict[int, int] = {}  # by agent
     compacted: int = 0  # the count of attempts at the last compaction
 

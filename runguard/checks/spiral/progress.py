@@ -34,14 +34,14 @@ _PATTERNS = {
 _RELATED = 0.3
 
 
-def judge(call: Call, history: History, limits: Limits, just_refused: bool) -> Finding | None:
+def judge(call: Call, history: History, limits: Limits) -> Finding | None:
     twin = history.latest(call.key) if call.closest == 1 else None
     if twin and history.forgotten(twin):
         return None
     repeated = _unchanged(call, history, limits) if twin else None
     if repeated and repeated.refuse:
         return repeated
-    stalled = _stalled(call, history, limits, just_refused)
+    stalled = _stalled(call, history, limits)
     return stalled if stalled and (stalled.refuse or not repeated) else repeated
 
 
@@ -58,9 +58,9 @@ def _unchanged(call: Call, history: History, limits: Limits) -> Finding | None:
     return Finding("unchanged_result", last.unchanged >= limits.max_repeats, shown, last.unchanged)
 
 
-def _stalled(call: Call, history: History, limits: Limits, just_refused: bool) -> Finding | None:
+def _stalled(call: Call, history: History, limits: Limits) -> Finding | None:
     score, stale = stall_score(history)
-    if score < limits.stall * _WARN_AT or not _continues(call, stale, history, just_refused):
+    if score < limits.stall * _WARN_AT or not _continues(call, stale, history):
         return None
     if all(other.key == call.key and other.yielded in (Yield.REPEAT, Yield.RETRY) for other in stale):
         return None  # plain repeats are counted exactly, by the rule above
@@ -87,15 +87,17 @@ def stall_score(history: History) -> tuple[float, list[Call]]:
     return round(score, 6), stale[::-1]
 
 
-def _continues(call: Call, stale: list[Call], history: History, just_refused: bool) -> bool:
+def _continues(call: Call, stale: list[Call], history: History) -> bool:
     """Whether a proposed call is more of the same, rather than a change of course."""
+    refused = history.proposals[:-1]
+    is_second_thought = bool(refused) and call.key not in refused
     if history.latest(call.key):
-        return not just_refused or any(other.key == call.key or _related(call, other) for other in stale)
+        return not is_second_thought or any(other.key == call.key or _related(call, other) for other in stale)
     tries = [other for other in stale if _PATTERNS.get(other.yielded) != "cycle"]
     if any(_related(call, other) for other in tries):
         return True
     # Attempts with nothing in common leave no pattern to stay out of. Once told, the agent gets its chance.
-    if just_refused or len(tries) < 2 or _related(tries[-1], tries[-2]):
+    if is_second_thought or len(tries) < 2 or _related(tries[-1], tries[-2]):
         return False
     tools = {other.tool for other in tries}
     return call.tool in tools or len(tools) == len(tries)

@@ -14,6 +14,7 @@ _SHORT = 512  # bytes; a longer result is read closely only when there is cause
 _SPLIT_UP_TO = 2048
 _MASKED_UP_TO = 16384
 _SKETCH_SIZE = 24
+_SHORTEST_SKETCHED = 8
 
 _TIMES = r"""
     (?=\d)(?:
@@ -91,7 +92,7 @@ def read_result(result: Result, echo: bytes = b"", skim_unless: Container[int] |
     if quoted := set(unpack(echo)):
         words = [word for word in words if crc32(word) & 0xFFFF not in quoted]
     gist = digest(b" ".join(words) + text[_SPLIT_UP_TO:]) ^ failed
-    codes = {crc32(word) & 0xFFFF for word in words} if tone is Tone.CONTENT else ()
+    codes = {crc32(word) & 0xFFFF for word in words} if len(words) >= _SHORTEST_SKETCHED else ()
     sketch = pack(sorted(codes)[:_SKETCH_SIZE])
     return Outcome(exact, digest(text) ^ failed, gist, tone, len(data) > _SHORT // 2, sketch)
 
