@@ -1,0 +1,1 @@
+"""Runs the engine over recorded runs, with no server. See docs/replay.md."""

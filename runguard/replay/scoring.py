@@ -1,0 +1,75 @@
+"""Playing a recording against a policy, and the four scores."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from runguard.engine import MemorySession
+from runguard.policy import Policy
+from runguard.replay.recording import Outcome, Recording
+
+LONG_RUN = 15  # calls
+
+
+@dataclass(frozen=True)
+class Stop:
+    call: int  # counted from the start of the recording
+    tool: str
+    reason: str
+    detail: str
+    evidence: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Played:
+    id: str
+    source: str
+    outcome: Outcome | None
+    calls: int
+    stop: Stop | None
+    warnings: int  # before any stop
+
+
+def play(recording: Recording, policy: Policy, *, results: bool = True) -> Played:
+    """Send each step to the engine, up to the first refusal."""
+    session = MemorySession(policy)
+    made, warnings, stop = 0, 0, None
+    for now, step in recording.steps:
+        decision = session.decide(step if results else replace(step, results=()), now).decision
+        if not decision.allowed:
+            why = decision.reason or "", decision.detail or "", decision.evidence or {}
+            stop = Stop(made + 1, step.calls[0].tool, *why)
+            break
+        made += len(step.calls)
+        warnings += len(decision.warnings)
+    return Played(recording.id, recording.source, recording.outcome, recording.calls, stop, warnings)
+
+
+def scores(runs: Sequence[Played]) -> dict[str, float | None]:
+    """Percentages, each None where there are no runs of the outcome that it needs."""
+    good = [run for run in runs if run.outcome == "success"]
+    capped = [run for run in runs if run.outcome == "limit"]
+    saved = sum(run.calls - run.stop.call + 1 for run in capped if run.stop)
+    return {
+        "false_stops": _stopped(good),
+        "long_false_stops": _stopped([run for run in good if run.calls >= LONG_RUN]),
+        "caught": _stopped(capped),
+        "calls_saved": _percent(saved, sum(run.calls for run in capped)),
+    }
+
+
+def by_source(runs: Iterable[Played]) -> dict[str, list[Played]]:
+    sources: dict[str, list[Played]] = {}
+    for run in runs:
+        sources.setdefault(run.source, []).append(run)
+    return dict(sorted(sources.items()))
+
+
+def _stopped(runs: list[Played]) -> float | None:
+    return _percent(sum(run.stop is not None for run in runs), len(runs))
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return round(100 * part / whole, 2) if whole else None
