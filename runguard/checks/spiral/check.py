@@ -30,7 +30,7 @@ class Spiral(Check[SpiralSettings, History]):
     def record(self, turn: Turn, state: History, settings: SpiralSettings) -> None:
         answered: dict[int, Call] = {}
         for reply in turn.replies:
-            call = state.numbered(reply.number)
+            call = reply.number and state.reopen(reply.number)
             if call and not names_tool(settings.ignore_tools, reply.tool or ""):
                 _note_result(call, reply, state)
                 answered[call.number] = call
@@ -40,6 +40,8 @@ class Spiral(Check[SpiralSettings, History]):
             else:
                 polling.assess(call, state, turn.now)
             state.last_result = state.attempts
+            if progress.EFFECT[call.yielded][1]:
+                state.last_stale = state.attempts
         if context := turn.step.context:
             _note_context(context, state)
         if calls := self._proposed(turn, state, settings):
@@ -62,7 +64,7 @@ class Spiral(Check[SpiralSettings, History]):
 
     def admit(self, turn: Turn, state: History, settings: SpiralSettings) -> None:
         if calls := self._proposed(turn, state, settings):
-            state.add(calls)
+            state.add(calls, settings.limits.worded_calls)
             state.proposals = []
 
     def describe(self, state: History, settings: SpiralSettings, now: float) -> dict[str, Any]:
@@ -120,10 +122,12 @@ def _as_one(calls: list[Call]) -> Call:
 
 def _note_result(call: Call, reply: Reply, state: History) -> None:
     echo = call.wording.echo if call.wording else b""
-    known = None
-    if not call.closest or call.size > 1:  # nothing hints at a loop yet, so spare the cost of a close reading
-        known = [other.outcome.exact for other in state.calls if other.outcome and call.size == 1]
-    outcome = read_result(reply.result, echo, known)
+
+    def matters(exact: int) -> bool:
+        """Until something hints at a loop, a long result is not worth a close reading."""
+        return call.size == 1 and (call.closest > 0 or any(state.with_result(exact, exact)))
+
+    outcome = read_result(reply.result, echo, matters)
     call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
 
 

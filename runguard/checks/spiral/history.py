@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import groupby
+from itertools import chain, groupby, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from runguard.checks.spiral.results import Outcome
 MAX_CALLS = 36
 _RESULTS_LAG = 3  # attempts
 _UNRELATED = 0.2
-WORDED_CALLS = 10  # only the latest calls keep their words
+_attempt_of = attrgetter("attempt")
 
 
 class Yield(IntEnum):
@@ -58,13 +58,19 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     polling_since: float | None = None
 
 
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Call).decode
+
+
 class History(msgspec.Struct, array_like=True):
-    calls: list[Call] = []
+    """The state is decoded for every request, so older calls stay packed until a rule reaches them."""
+
+    recent: list[Call] = []
+    packed: list[bytes] = []
     attempts: int = 0
     last_result: int | None = None  # the count of attempts when a result last came in
-    proposals: list[
-        int
-    ] = []  # the keys proposed since an action was last allowed; all but the last were refused
+    last_stale: int | None = None  # and when one last added to the stall score
+    proposals: list[int] = []  # keys proposed since the last allowed action; all but the last were refused
     context_peaks: dict[int, int] = {}  # by agent
     compacted: int = 0  # the count of attempts at the last compaction
 
@@ -72,33 +78,64 @@ class History(msgspec.Struct, array_like=True):
         """Whether results are coming in. If they dry up, arguments decide again."""
         return self.last_result is not None and self.attempts - self.last_result < _RESULTS_LAG
 
-    def numbered(self, number: int | None) -> Call | None:
-        for call in reversed(self.calls):
-            if number is not None and call.number <= number:
-                return call if number < call.number + call.size else None
-        return None
-
-    def latest(self, key: int) -> Call | None:
-        for call in reversed(self.calls):
-            if call.key == key:
-                return call
-        return None
-
-    def attempts_backwards(self) -> Iterator[list[Call]]:
-        return (list(calls) for _, calls in groupby(reversed(self.calls), attrgetter("attempt")))
-
     def forgotten(self, call: Call) -> bool:
         """Whether a compaction may have taken this call's result out of the agent's context."""
         return call.attempt <= self.compacted
 
-    def add(self, calls: list[Call]) -> None:
+    def backwards(self) -> Iterator[Call]:
+        return chain(reversed(self.recent), map(_decode, reversed(self.packed)))
+
+    def attempts_backwards(self) -> Iterator[list[Call]]:
+        return (list(calls) for _, calls in groupby(self.backwards(), _attempt_of))
+
+    def after(self, attempt: int) -> list[Call]:
+        """The calls of later attempts, latest first."""
+        return list(takewhile(lambda call: call.attempt > attempt, self.backwards()))
+
+    def with_key(self, key: int) -> Iterator[Call]:
+        """Identical calls, latest first."""
+        return (call for call in self._holding(key, key) if call.key == key)
+
+    def latest(self, key: int) -> Call | None:
+        for call in self._holding(key, key):
+            if call.key == key:
+                return call
+        return None
+
+    def with_result(self, exact: int, loose: int) -> Iterator[Call]:
+        """Calls whose result has this exact hash, or this steady hash or gist, latest first."""
+        for call in self._holding(exact, loose):
+            if (seen := call.outcome) and (seen.exact == exact or seen.gist == loose or seen.steady == loose):
+                yield call
+
+    def _holding(self, one: int, other: int) -> Iterator[Call]:
+        # A hash has its top bit set, so it is packed as these four bytes and can be looked for undecoded.
+        first, second, everything = one.to_bytes(4), other.to_bytes(4), b"".join(self.packed)
+        if everything.find(first) < 0 and (one == other or everything.find(second) < 0):
+            return reversed(self.recent)
+        found = (call for call in reversed(self.packed) if call.find(first) >= 0 or call.find(second) >= 0)
+        return chain(reversed(self.recent), map(_decode, found))
+
+    def reopen(self, number: int) -> Call | None:
+        """The call of that number, unpacked together with all later calls so that they can be changed."""
+        while self.packed and self.recent[0].number > number:
+            self.recent.insert(0, _decode(self.packed.pop()))
+        for call in reversed(self.recent):
+            if call.number <= number:
+                return call if number < call.number + call.size else None
+        return None
+
+    def add(self, calls: list[Call], keep_open: int) -> None:
+        """Calls before the latest `keep_open`, and before the last two attempts, lose their words."""
         self.attempts += 1
-        self.calls += calls
-        del self.calls[:-MAX_CALLS]
-        for old in self.calls[-WORDED_CALLS - len(calls) : -WORDED_CALLS]:
+        self.recent += calls
+        while len(self.recent) > keep_open and self.recent[0].attempt < self.attempts - 1:
+            old = self.recent.pop(0)
             old.wording = None
             if old.outcome:
                 old.outcome.sketch = b""
+            self.packed.append(_encode(old))
+        del self.packed[: len(self.recent) - MAX_CALLS]
 
 
 class Finding(NamedTuple):

@@ -1,7 +1,9 @@
 """What a result added to the run, going by the calls and results before it."""
 
+from collections.abc import Iterator
+
 from runguard.checks.spiral.arguments import moves_on, similarity
-from runguard.checks.spiral.history import PROGRESS, WORDED_CALLS, Call, History, Yield, likeness
+from runguard.checks.spiral.history import PROGRESS, Call, History, Yield, likeness
 from runguard.checks.spiral.results import Outcome
 from runguard.checks.spiral.tone import Tone
 
@@ -14,31 +16,34 @@ def assess(call: Call, history: History, threshold: float) -> None:
     """Set what the call yielded, and extend its count of unchanged results."""
     outcome = call.outcome
     assert outcome is not None
-    twins, alike = [], []
-    for other in history.calls:
-        if (known := other.outcome) and other.attempt != call.attempt:
-            if other.key == call.key:
-                twins.append((other, outcome.repeats(known)))
-            elif known.gist == outcome.gist or known.exact == outcome.exact:
-                alike.append(other)
-
-    if same := [twin for twin, repeats in twins if repeats]:
-        call.yielded = _repeat(call, outcome, same[-1], history, is_latest=twins[-1][1])
-    elif outcome.is_bad and alike:
-        call.yielded = _setback(call, outcome, alike, history)
-    elif twins:
+    twin = _first(history.with_key(call.key), call)
+    if twin:
+        same_result = history.with_result(outcome.exact, outcome.steady)
+        if same := _first((other for other in same_result if other.key == call.key), call):
+            call.yielded = _repeat(call, outcome, same, history, is_latest=same.number == twin.number)
+            return
+    alike = (other for other in history.with_result(outcome.exact, outcome.gist) if other.key != call.key)
+    if outcome.is_bad and (heard := [other for other in alike if other.attempt != call.attempt]):
+        call.yielded = _setback(call, outcome, heard, history)
+    elif twin:
         call.yielded = Yield.CHANGED
     elif outcome.is_bad:
         call.yielded = Yield.FAILED_AGAIN if call.closest else Yield.NEW
     else:
-        call.yielded = _answer(call, outcome, alike, history, threshold)
+        call.yielded = _answer(call, outcome, _first(alike, call), history, threshold)
+
+
+def _first(others: Iterator[Call], call: Call) -> Call | None:
+    """The first that has been answered and is not of the call's own batch."""
+    for other in others:
+        if other.outcome and other.attempt != call.attempt:
+            return other
+    return None
 
 
 def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_latest: bool) -> Yield:
     first, last = sorted((twin.attempt, call.attempt))
-    progress = [
-        other for other in history.calls if first < other.attempt < last and other.yielded in PROGRESS
-    ]
+    progress = [other for other in history.after(first) if other.attempt < last and other.yielded in PROGRESS]
     is_reread = first <= history.compacted < last
     if is_latest and not progress:
         call.unchanged = twin.unchanged = twin.unchanged + (not is_reread)
@@ -61,7 +66,7 @@ def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_lates
 
 def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) -> Yield:
     """Bad news heard before. Misses are to be expected in a list, so they count for less than failed attempts."""
-    before = next((other for other in reversed(alike) if other.tool == call.tool), alike[-1])
+    before = next((other for other in alike if other.tool == call.tool), alike[0])
     across_tools = any(other.tool != call.tool for other in alike)
     if not _in_one_list(call, before):
         return Yield.WALL if across_tools else Yield.DEAD_END
@@ -73,7 +78,7 @@ def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) 
         return Yield.DEAD_END  # guessing at names
     if not call.wording or not before.wording or call.wording.target != before.wording.target:
         return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
-    return Yield.WALL_AGAIN if across_tools and before is alike[-1] else Yield.MISS
+    return Yield.WALL_AGAIN if across_tools and before is alike[0] else Yield.MISS
 
 
 def _in_one_list(call: Call, other: Call) -> bool:
@@ -92,7 +97,7 @@ def _in_one_list(call: Call, other: Call) -> bool:
 def _list_has_hits(call: Call, last_miss: Call, history: History) -> bool:
     """Whether something has worked since the last miss, or this list has had a hit after a miss."""
     missed = False
-    for other in history.calls:
+    for other in reversed(history.after(0)):
         if other.outcome is None:
             continue
         if other.outcome.is_bad:
@@ -104,16 +109,16 @@ def _list_has_hits(call: Call, last_miss: Call, history: History) -> bool:
     return False
 
 
-def _answer(call: Call, outcome: Outcome, alike: list[Call], history: History, threshold: float) -> Yield:
-    if _is_reworded(call, outcome, history, threshold):
+def _answer(call: Call, outcome: Outcome, alike: Call | None, history: History, threshold: float) -> Yield:
+    if (alike or call.closest) and _is_reworded(call, outcome, history, threshold):
         return Yield.REWORDED
-    if not alike:
+    if not alike or not alike.outcome:
         return Yield.NEW
     wording = call.wording
-    if outcome.tone is Tone.CONTENT and wording and (wording.is_paged or (wording.is_prose and outcome.long)):
-        before = alike[-1]
-        if before.tool == call.tool and before.outcome and before.outcome.exact == outcome.exact:
-            return Yield.DEAD_END  # the arguments make no difference
+    wants_other_content = wording and (wording.is_paged or (wording.is_prose and outcome.long))
+    is_same_content = outcome.tone is Tone.CONTENT and alike.outcome.exact == outcome.exact
+    if wants_other_content and is_same_content and alike.tool == call.tool:
+        return Yield.DEAD_END  # the arguments make no difference
     return Yield.ACKNOWLEDGED
 
 
@@ -124,7 +129,7 @@ def _is_reworded(call: Call, outcome: Outcome, history: History, threshold: floa
     is_question = outcome.tone is Tone.CONTENT and call.wording.is_prose
     if not is_question and call.closest < threshold:
         return False
-    for other in history.calls[-WORDED_CALLS:]:
+    for other in history.recent:
         if other.outcome and other.attempt != call.attempt:
             agrees = outcome.says_the_same(other.outcome)
             if not agrees and is_question and call.closest and outcome.sketch and other.outcome.sketch:

@@ -11,9 +11,9 @@ def resume(call: Call, history: History) -> None:
     if twin is None or twin.polling_since is None:
         return
     call.closest = 1.0
-    for other in history.calls:
+    for other in history.after(twin.attempt):
         is_new = other.yielded is Yield.NEW if other.outcome else other.fresh
-        if is_new and other.attempt > twin.attempt and other.polling_since is None:
+        if is_new and other.polling_since is None:
             return
     call.polling_since = twin.polling_since
 
@@ -21,15 +21,15 @@ def resume(call: Call, history: History) -> None:
 def assess(call: Call, history: History, now: float) -> None:
     """A changed result starts the wait afresh."""
     call.yielded = Yield.ACKNOWLEDGED
-    twins = [other for other in history.calls if other.key == call.key]
-    earlier = [other.outcome for other in twins if other.outcome and other is not call]
+    twins = list(history.with_key(call.key))
+    earlier = [other.outcome for other in twins if other.outcome and other.number != call.number]
     if call.outcome and earlier and not any(map(call.outcome.repeats, earlier)):
-        twins[-1].polling_since = now
+        twins[0].polling_since = now
 
 
 def judge(call: Call, history: History, now: float, max_minutes: float) -> Finding | None:
     minutes = 0 if call.polling_since is None else (now - call.polling_since) / 60
     if minutes < max_minutes * _WARN_AT:
         return None
-    twins = [(other, 1.0) for other in history.calls if other.key == call.key]
-    return Finding("polling", minutes > max_minutes, twins[-3:], round(minutes), minutes, max_minutes)
+    twins = [(other, 1.0) for other in history.with_key(call.key)]
+    return Finding("polling", minutes > max_minutes, twins[2::-1], round(minutes), minutes, max_minutes)

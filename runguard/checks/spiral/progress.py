@@ -1,8 +1,9 @@
 """The rules that use results: has the run stopped learning anything?"""
 
 from collections import Counter
+from itertools import islice
 
-from runguard.checks.spiral.history import PROGRESS, Call, Finding, History, Yield, likeness
+from runguard.checks.spiral.history import MAX_CALLS, PROGRESS, Call, Finding, History, Yield, likeness
 from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.text import unpack
 
@@ -47,14 +48,15 @@ def judge(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def _unchanged(call: Call, history: History, limits: Limits) -> Finding | None:
     """The same call, with the same result each time and no progress since."""
-    twins = [other for other in history.calls if other.key == call.key and other.outcome]
-    if not twins or (last := twins[-1]).unchanged + 1 < limits.max_repeats:
+    twins = (other for other in history.with_key(call.key) if other.outcome)
+    last = next(twins, None)
+    if last is None or last.unchanged + 1 < limits.max_repeats:
         return None
-    if any(other.yielded in PROGRESS and other.attempt > last.attempt for other in history.calls):
+    if any(other.yielded in PROGRESS for other in history.after(last.attempt)):
         return None
     if last.unchanged == 1 and last.yielded is Yield.CHANGED and limits.max_repeats > 1:
         return None
-    shown = [(twin, 1.0) for twin in twins[-last.unchanged :]]
+    shown = [(twin, 1.0) for twin in reversed([last, *islice(twins, last.unchanged - 1)])]
     return Finding("unchanged_result", last.unchanged >= limits.max_repeats, shown, last.unchanged)
 
 
@@ -73,6 +75,8 @@ def _stalled(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def stall_score(history: History) -> tuple[float, list[Call]]:
     """The score, and the calls that make it up. A parallel batch counts once, as its most useful call."""
+    if history.last_stale is None or history.attempts - history.last_stale >= MAX_CALLS:
+        return 0, []
     score, weight, stale = 0.0, 1.0, []
     for attempt in history.attempts_backwards():
         if answered := [call for call in attempt if call.yielded]:

@@ -15,13 +15,15 @@ def compare(call: Call, history: History, limits: Limits) -> None:
     """Fill in how a proposed call stands to those before it."""
     twin = history.latest(call.key)
     if twin is None:
-        previous = next((other for other in reversed(history.calls) if other.tool == call.tool), None)
-        call.closest = likeness(call, previous) if previous else 0
+        for previous in reversed(history.recent):
+            if previous.tool == call.tool:
+                call.closest = likeness(call, previous)
+                break
         call.fresh = call.closest < limits.threshold
         return
     call.closest = 1
     call.fresh = history.forgotten(twin)
-    if not any(other.fresh and other.attempt > twin.attempt for other in history.calls):
+    if not any(other.fresh for other in history.after(twin.attempt)):
         call.asked = twin.asked + (not call.fresh)
 
 
@@ -40,8 +42,8 @@ def _repeated(call: Call, history: History, limits: Limits) -> Finding | None:
     if call.asked < max(2, limits.identical_calls - 1):
         return None
     refuse = call.asked >= limits.identical_calls
-    twins = [other for other in history.calls if other.key == call.key][1 - call.asked :]
-    since = [other for other in history.calls if other.number >= twins[0].number]
+    twins = list(history.with_key(call.key))[call.asked - 2 :: -1]
+    since = history.after(twins[0].attempt - 1)[::-1]
     if {other.attempt for other in since} == {twin.attempt for twin in twins}:
         return Finding("identical_calls", refuse, [(twin, 1.0) for twin in twins], call.asked)
     return Finding("cycle", refuse, [(other, likeness(call, other)) for other in since], call.asked)
@@ -68,6 +70,10 @@ def _similar(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def _rephrased(call: Call, history: History, limits: Limits) -> Finding | None:
     """Questions that share a topic, and for the rest shuffle words that were used before."""
+    if not call.wording or not history.recent or not (last := history.recent[-1].wording):
+        return None
+    if len(set(unpack(call.wording.words)).intersection(unpack(last.words))) < 2:
+        return None
     questions = _questions(call, history)
     if len(questions) < _TOPIC_CALLS - 1:
         return None
@@ -95,7 +101,7 @@ def _rephrased(call: Call, history: History, limits: Limits) -> Finding | None:
 def _questions(call: Call, history: History) -> list[tuple[Call, Wording]]:
     """The call and the unbroken series of short questions before it, latest first."""
     questions: list[tuple[Call, Wording]] = []
-    for other in (call, *reversed(history.calls)):
+    for other in (call, *reversed(history.recent)):
         wording = other.wording
         if not wording or not wording.is_prose or not wording.words:
             break

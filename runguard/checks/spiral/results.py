@@ -1,12 +1,12 @@
 """What a result says, reduced to hashes that ignore ids, times and quoted arguments."""
 
 import re
-from collections.abc import Container
-from zlib import crc32
+from collections.abc import Callable
+from itertools import filterfalse
 
 from msgspec import Struct
 
-from runguard.checks.spiral.text import atoms, digest, fold, pack, unpack
+from runguard.checks.spiral.text import TOP_BIT, atoms, codes, digest, fold, pack, unpack
 from runguard.checks.spiral.tone import Tone, tone_of
 from runguard.wire import Result
 
@@ -35,8 +35,10 @@ _IDS = r"""
   | req[-_]\w+
   | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]*\d[\w.:-]*
 """
-_TIME = re.compile(rf"(?<![a-z0-9])(?:{_TIMES})".encode(), re.VERBOSE)
-_TIME_OR_ID = re.compile(rf"(?<![a-z0-9])(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
+# A stamp starts a word, and a digit soon follows. Testing that first makes the scan several times faster.
+_START = r"""[^a-z0-9](?=[a-z_]*+["':=\ \#-]*+[a-z_-]*+\d)"""
+_TIME = re.compile(rf"{_START}(?:{_TIMES})".encode(), re.VERBOSE)
+_TIME_OR_ID = re.compile(rf"{_START}(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
 _MOST_IDS = 3  # in a result with more, the ids are the content
 _COUNTDOWN = re.compile(rb"\b(?:eta|remaining)\W{1,4}([\d:.]+)")
 
@@ -70,30 +72,28 @@ class Outcome(Struct, array_like=True, gc=False):
     def joined(self, other: "Outcome") -> "Outcome":
         """Two results of one batch as one, whatever their order."""
         sums = (self.exact + other.exact, self.steady + other.steady, self.gist + other.gist)
-        exact, steady, gist = (total & 0xFFFFFFFF for total in sums)
+        exact, steady, gist = (total % TOP_BIT | TOP_BIT for total in sums)
         return Outcome(exact, steady, gist, min(self.tone, other.tone), False)
 
 
-def read_result(result: Result, echo: bytes = b"", skim_unless: Container[int] | None = None) -> Outcome:
+def read_result(result: Result, echo: bytes = b"", matters: Callable[[int], bool] | None = None) -> Outcome:
     """`echo` holds the codes of the call's own words.
 
-    Given `skim_unless`, a long result that is no error is only hashed, unless its hash is among those.
+    A long result that is no error is only hashed, if `matters` is given and says no to that hash.
     """
     status = result.status_code
     failed = result.error or result.http_error or (status or 0) >= 400
     data = (f"{status} {result.text}" if status else result.text).encode()
     exact = digest(data) ^ failed
-    if len(data) > _SHORT and not failed and skim_unless is not None and exact not in skim_unless:
+    if len(data) > _SHORT and not failed and matters is not None and not matters(exact):
         return Outcome(exact, exact, exact, Tone.CONTENT, True)
 
     text = _without_stamps(data)
     words = atoms(text[:_SPLIT_UP_TO])
     tone = tone_of(text, words, failed)
-    if quoted := set(unpack(echo)):
-        words = [word for word in words if crc32(word) & 0xFFFF not in quoted]
-    gist = digest(b" ".join(words) + text[_SPLIT_UP_TO:]) ^ failed
-    codes = {crc32(word) & 0xFFFF for word in words} if len(words) >= _SHORTEST_SKETCHED else ()
-    sketch = pack(sorted(codes)[:_SKETCH_SIZE])
+    own = list(filterfalse(set(unpack(echo)).__contains__, codes(words)))
+    gist = digest(pack(own) + text[_SPLIT_UP_TO:]) ^ failed
+    sketch = pack(sorted(set(own))[:_SKETCH_SIZE]) if len(own) >= _SHORTEST_SKETCHED else b""
     return Outcome(exact, digest(text) ^ failed, gist, tone, len(data) > _SHORT // 2, sketch)
 
 
@@ -110,9 +110,9 @@ def _without_stamps(data: bytes) -> bytes:
     text = fold(data)
     if len(text.translate(None, b"0123456789")) == len(text):
         return text
-    countdowns = _COUNTDOWN.findall(text) if b"eta" in text or b"remaining" in text else []
-    bare, stamps = _TIME_OR_ID.subn(b" ", text)
+    countdowns = _COUNTDOWN.findall(text) if text.find(b"eta") >= 0 or text.find(b"remain") >= 0 else []
+    bare, stamps = _TIME_OR_ID.subn(b" ", b" " + text)
     if stamps > _MOST_IDS:
-        timeless, times = _TIME.subn(b" ", text)
+        timeless, times = _TIME.subn(b" ", b" " + text)
         bare = timeless if stamps - times > _MOST_IDS else bare
-    return b" ".join([bare, *countdowns])
+    return b" ".join([bare[1:], *countdowns])

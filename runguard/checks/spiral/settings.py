@@ -21,6 +21,7 @@ ToolNames = Annotated[
 
 class Limits(NamedTuple):
     window: int
+    worded_calls: int  # how many calls keep their words
     threshold: float
     min_pairs: int
     identical_calls: int  # without results, this one is refused
@@ -73,7 +74,16 @@ class SpiralSettings(CheckSettings):
         # Whoever allows more repeats must not be stopped sooner by a score that adds them up.
         stall = preset.stall + max(0, repeats - preset.max_repeats)
         retraced = preset.retraced + max(0, identical - 3)
-        return Limits(self.window, self.threshold, self.min_pairs, identical, repeats, stall, retraced)
+        return Limits(
+            self.window,
+            min(self.window + 2, 16),
+            self.threshold,
+            self.min_pairs,
+            identical,
+            repeats,
+            stall,
+            retraced,
+        )
 
 
 def names_tool(names: list[str], tool: str) -> bool:

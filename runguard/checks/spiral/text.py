@@ -1,19 +1,21 @@
 """Folding, splitting and hashing text in any script. Hashes are the same in every process."""
 
 import re
-import struct
 import unicodedata
+from array import array
+from binascii import crc_hqx
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from zlib import crc32
+from itertools import repeat
 
 from xxhash import xxh3_64_intdigest
 
+TOP_BIT = 1 << 31
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u30a0-\u30ff"  # Thai, Lao, Burmese, Khmer, katakana
 _HAN = "\u3400-\u9fff"
 _HIRAGANA = "\u3040-\u309f"
-_PIECE = re.compile(
-    f"[〇一二三四五六七八九十百千万]+|[{_HAN}]|([{_UNSPACED}]+|[{_HIRAGANA}]+)|[^\\s{_HAN}{_UNSPACED}{_HIRAGANA}、。「」『』【】《》«»“”‘’¿¡،؟।…]+"
-)
+_PAIRED = re.compile(f"[{_UNSPACED}]+|[{_HIRAGANA}]+")
+_PIECE = re.compile(f"[〇一二三四五六七八九十百千万]+|[{_HAN}]|[^\\s{_HAN}、。「」『』【】《》«»“”‘’¿¡،؟।…]+")
 _SENTENCE_MARKS = bytes.maketrans(b",;?!\"'`()[]{}", b" " * 13)
 _ALL_MARKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _SUFFIX = re.compile(rb"(?<=...)(?:ations?|ments?|ing|ed|es|e|s)$")
@@ -30,8 +32,8 @@ _FILLER = frozenset(
 
 
 def digest(data: bytes) -> int:
-    """A 32-bit hash that is never 0, so that 0 can mean "none"."""
-    return xxh3_64_intdigest(data) >> 32 or 1
+    """A 32-bit hash with its top bit set: never 0, and always four bytes when packed."""
+    return xxh3_64_intdigest(data) >> 32 | TOP_BIT
 
 
 def fold(data: bytes) -> bytes:
@@ -59,11 +61,10 @@ def _split(data: bytes) -> list[bytes]:
     if data.isascii():
         return data.split()
     # Scripts without spaces have no word boundaries: take each Han character, and pairs of other letters.
-    pieces = []
-    for match in _PIECE.finditer(data.decode(errors="ignore")):
-        run = match[1]
-        pieces += [run[i : i + 2] for i in range(len(run) - 1 or 1)] if run else [match[0]]
-    return " ".join(pieces).encode().split()
+    text = data.decode(errors="ignore")
+    if _PAIRED.search(text):
+        text = _PAIRED.sub(lambda run: f" {' '.join(map(str.__add__, run[0], run[0][1:])) or run[0]} ", text)
+    return " ".join(_PIECE.findall(text)).encode().split()
 
 
 @lru_cache(maxsize=8192)
@@ -75,12 +76,17 @@ def stem_code(word: bytes) -> int:
         word = _SUFFIX.sub(b"", word)
     elif not word.isascii():
         word = _AFFIX.sub("", word.decode(errors="ignore")).encode()
-    return crc32(word) & 0xFFFF or 1
+    return crc_hqx(word, 1) or 1
 
 
-def pack(codes: list[int]) -> bytes:
-    return struct.pack(f"<{len(codes)}H", *codes)
+def codes(parts: Iterable[bytes]) -> Iterator[int]:
+    """A 16-bit code for each part, as it stands."""
+    return map(crc_hqx, parts, repeat(1))
 
 
-def unpack(packed: bytes) -> tuple[int, ...]:
-    return struct.unpack(f"<{len(packed) // 2}H", packed)
+def pack(numbers: Iterable[int]) -> bytes:
+    return array("H", list(numbers)).tobytes()
+
+
+def unpack(packed: bytes) -> list[int]:
+    return array("H", packed).tolist()
