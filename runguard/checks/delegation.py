@@ -11,7 +11,7 @@ from runguard.checks.spiral.results import Outcome, read_result
 from runguard.wire import label
 
 _WORKERS_KEPT = 32
-_REPLIES_KEPT = 12
+_REPLIES_KEPT = 8
 _REPLIES_NAMED = 4
 _SAME_REPLY = 0.7
 

@@ -6,6 +6,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from runguard.policy import Policy, PolicyError
 from tests.acceptance_cases import REPHRASED, calls, run
@@ -238,16 +239,19 @@ def test_rereading_many_files_after_a_compaction():
     assert Agent().first_refusal(bodies) is None
 
 
-@pytest.mark.parametrize("size", [1, 8, 128])
+@pytest.mark.parametrize("size", [1, 4, 128])
 def test_state_stays_small(size):
     agent = Agent()
     attempts = [
-        [(token((n, i), 64) * 4, {"text": prose((n, i), 60)}, prose((i, n), 25)) for i in range(size)]
+        [(token((n, i), 64) * 4, {"text": prose((n, i), 130)}, prose((i, n), 25)) for i in range(size)]
         for n in range(3 + 60 // size)
     ]
     for body in batches(*attempts):
         assert agent.send(body).allowed
-        assert len(state_of(agent)) < 7 * 1024
+        assert len(state_of(agent)) < 8 * 1024
+    for body in batches(*attempts * (1 + 200 // (size * len(attempts))), results=False):
+        agent.send(body)
+        assert len(msgpack.encode(agent.session.runs)) < 16 * 1024
 
 
 def test_state_does_not_grow_with_the_run():

@@ -196,7 +196,7 @@ def test_twenty_missing_ids_in_a_row():
 
 def test_lookups_by_name_of_which_most_are_not_found():
     steps = (
-        ("user", {"name": name}, "No such user", True) if n % 4 != 3 else ("user", {"name": name}, prose(n))
+        ("user", {"name": name}, "No such user", True) if n % 12 != 3 else ("user", {"name": name}, prose(n))
         for n, name in enumerate(MODULES)
     )
     assert_left_alone(run(*steps))
@@ -206,6 +206,16 @@ def test_lookups_by_name_of_which_most_are_not_found():
 def test_a_scan_that_finds_nothing(nothing):
     files = [f"{folder}/{name}.py" for folder in ("src", "lib") for name in MODULES]
     assert_left_alone(run(*(("scan", {"path": path, "for": "api key"}, nothing) for path in files)))
+
+
+@pytest.mark.parametrize("size", [2, 4, 5, 20])
+def test_a_scan_in_batches_that_finds_nothing(size):
+    attempts = [[("scan", {"path": f"{a}/{b}.py"}, "No matches") for b in MODULES[:size]] for a in MODULES]
+    assert_left_alone(batches(*attempts))
+
+
+def test_making_sure_that_old_names_are_gone():
+    assert_left_alone(run(*(("shell", f"grep -rn old_{name} src tests", "", True) for name in MODULES[:12])))
 
 
 def test_creating_what_two_systems_do_not_have():

@@ -128,6 +128,7 @@ DISGUISED_ARGUMENTS = {
     "a shell comment": lambda n: {"command": f"npm run build # try {MODULES[n]} this time"},
     "a leading comment": lambda n: f"# attempt {n}\nnpm run build",
     "a comment with an apostrophe": lambda n: f"npm run build # let's check {MODULES[n]}",
+    "a count in brackets": lambda n: f"refund policy (attempt {n})",
     "a SQL comment": lambda n: {"sql": f"SELECT * FROM orders WHERE id = 7 -- retry {n}"},
     "a block comment": lambda n: f"/* take {n} */ SELECT * FROM orders",
     "a description": lambda n: {"command": "npm run build", "description": prose(n, 6)},
@@ -187,6 +188,12 @@ def test_rewording_that_finds_mostly_the_same_hits_in_another_order():
     shuffled = (random.Random(n).sample(HITS, 7) for n in range(12))
     steps = zip(REWORDINGS["English"] * 2, shuffled, strict=True)
     assert_stopped(run(*(("search", query, hits) for query, hits in steps)), 4, 8, "same_answer")
+
+
+def test_a_long_message_sent_again_with_a_word_added():
+    assert_stopped(
+        calls("send", *(prose("letter", 90) + " thanks" * n for n in range(5))), 3, 3, "similar_calls"
+    )
 
 
 @each(STAMPED_RESULTS)
@@ -255,6 +262,14 @@ def test_a_flagged_error_needs_no_known_language():
 def test_one_wall_across_tools():
     steps = ((name, {"about": prose(name, 3)}, "Error: session expired", True) for name in MODULES)
     assert_stopped(run(*steps), 4, 9, "dead_end")
+
+
+@pytest.mark.parametrize("size", [3, 8, 20])
+def test_new_batches_that_all_fail_alike(size):
+    attempts = [
+        [("search", prose((n, i), 4), "Error: quota exceeded") for i in range(size)] for n in range(15)
+    ]
+    assert_stopped(batches(*attempts), 5, 9, "dead_end")
 
 
 def test_every_id_is_refused():

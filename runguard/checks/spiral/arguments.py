@@ -10,6 +10,7 @@ from runguard.checks.spiral.fields import MAX_TEXT, read_fields
 from runguard.checks.spiral.text import atoms, codes, digest, pack, stem_code, unpack, words
 
 _MAX_WORDS = 40
+_MAX_PROSE_WORDS = 120
 _CODE_MARKS = re.compile(rb"[_=<>*|{$(](?<! \()")
 _QUESTION_FIELDS = frozenset({"query", "q"})
 _PAGE_FIELDS = frozenset({"page", "offset", "cursor", "skip", "page_token", "pageToken", "page_number"})
@@ -47,12 +48,13 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
             fixed.append(field)
     free_text = b" ".join(free)[:MAX_TEXT]
     text = words(free_text)
-    if len(text) > _MAX_WORDS:  # a document: the opening is compared by words, and the rest must be equal
-        fixed += text[_MAX_WORDS:] + free[1:]
-        del text[_MAX_WORDS:]
     symbolic = list(filter(bytes.isascii, filterfalse(bytes.isalpha, text)))
     numbers = b" ".join(filter(_DIGIT.search, symbolic))
     is_prose = 3 * len(symbolic) <= len(text) > 0 and not _CODE_MARKS.search(free_text)
+    kept = _MAX_PROSE_WORDS if is_prose else _MAX_WORDS
+    if len(text) > kept or len(free_text) == MAX_TEXT:  # a document: after its opening, it must be equal
+        fixed += text[kept:] + free[1:]
+        del text[kept:]
     parts = atoms(b" ".join(values)[:512])[:_MAX_WORDS]
     wording = Wording(
         target=digest(b"\0".join(fixed)),

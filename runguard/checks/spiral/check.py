@@ -12,7 +12,8 @@ from runguard.checks.spiral.results import read_result
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.checks.spiral.text import digest
 
-_LARGEST_BATCH = 8  # a larger one is remembered as a single call
+_LARGEST_BATCH = 4  # a larger one is remembered as a single call, so that history spans enough attempts
+_LARGEST_READ_CLOSELY = 16
 
 
 class Spiral(Check[SpiralSettings, History]):
@@ -125,7 +126,9 @@ def _note_result(call: Call, reply: Reply, state: History) -> None:
 
     def matters(exact: int) -> bool:
         """Until something hints at a loop, a long result is not worth a close reading."""
-        return call.size == 1 and (call.closest > 0 or any(state.with_result(exact, exact)))
+        return call.size <= _LARGEST_READ_CLOSELY and (
+            call.closest > 0 or any(state.with_result(exact, exact))
+        )
 
     outcome = read_result(reply.result, echo, matters)
     call.outcome = call.outcome.joined(outcome) if call.outcome else outcome

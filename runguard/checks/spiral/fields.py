@@ -16,7 +16,7 @@ _LONGEST_COMMAND = 512  # in a longer script, a change to a comment may be the w
 # Fields that say something about the call and nothing about what it asks for.
 _NONCE = re.compile(
     r"(?:x_?)?(?:(request|req|trace|correlation|span|call|idempotency)_?(?:id|key|token)"
-    r"|(nonce|attempt|retry|retries|cache_?bust|thought|reason|rationale|explanation|justification)"
+    r"|(nonce|attempt|retry|retries|tries|cache_?bust|thought|reason|rationale|explanation|justification)"
     r"(?:s|ing|er|_?(?:count|number|num|no))?|_)"
 )
 _CLOCK_FIELDS = frozenset({"timestamp", "ts", "t", "_t", "now", "sent_at", "requested_at", "current_time"})
@@ -28,9 +28,10 @@ _URL_NONCE = re.compile(
 )
 _COMMENT = re.compile(rb"(?:^|\s)(?:#|//) \D.*|/\* .*? \*/")
 _SQL_COMMENT = re.compile(rb"-- .*")
+_TRY_COUNT = re.compile(rb"\((?:attempt|retry|try) #?\d+\)|^(?:attempt|retry|try) #?\d+:")
 _SQL = re.compile(rb"\b(?:select|insert|update|delete) ")
 
-_DISTRACTIONS = re.compile(rb"[?#/]|--")
+_DISTRACTIONS = re.compile(rb"[?#/(:]|--")
 
 
 class _Role(Enum):
@@ -87,6 +88,7 @@ def _is_nonce(role: _Role, key: str, fields: dict[str, Any]) -> bool:
 
 def _without_comments(code: bytes) -> bytes:
     bare = _COMMENT.sub(_unless_quoted, code) if b"# " in code or b"/ " in code or b"/*" in code else code
+    bare = _TRY_COUNT.sub(b" ", bare)
     if b"-- " in bare and _SQL.search(bare):
         bare = _SQL_COMMENT.sub(_unless_quoted, bare)
     return bare if bare.strip() else code

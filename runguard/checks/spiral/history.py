@@ -126,10 +126,11 @@ class History(msgspec.Struct, array_like=True):
         return None
 
     def add(self, calls: list[Call], keep_open: int) -> None:
-        """Calls before the latest `keep_open`, and before the last two attempts, lose their words."""
+        """Older calls are packed and lose their words. A batch stays open together with the one before it."""
+        keep_open = max(keep_open, 2 * len(calls))
         self.attempts += 1
         self.recent += calls
-        while len(self.recent) > keep_open and self.recent[0].attempt < self.attempts - 1:
+        while len(self.recent) > keep_open:
             old = self.recent.pop(0)
             old.wording = None
             if old.outcome:

@@ -55,7 +55,10 @@ def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_lates
         return Yield.EXCUSED  # a pause between two polls
     work = [other for other in progress if other.yielded is Yield.ACKNOWLEDGED]
     if outcome.is_bad:
-        return Yield.NO_EFFECT if len(work) == len(progress) else Yield.DEAD_END
+        if len(work) == len(progress):
+            return Yield.NO_EFFECT
+        tools = {other.tool for other in history.with_result(outcome.exact, outcome.gist)}
+        return Yield.WALL if len(tools) > 1 else Yield.DEAD_END
     if not work:
         return Yield.REVISIT
     # Checking again after a change is healthy. A remark, such as a thought or a note, changes nothing.
@@ -74,7 +77,7 @@ def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) 
         return Yield.GAP
     if outcome.tone is Tone.FAILED:
         return Yield.DEAD_END
-    if call.form != before.form and outcome.tone is Tone.MISSING:
+    if call.wording and before.wording and call.form != before.form and outcome.tone is Tone.MISSING:
         return Yield.DEAD_END  # guessing at names
     if not call.wording or not before.wording or call.wording.target != before.wording.target:
         return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
@@ -86,7 +89,7 @@ def _in_one_list(call: Call, other: Call) -> bool:
     if call.tool != other.tool:
         return False
     if not call.wording or not other.wording:
-        return call.form == other.form
+        return call.size > 1 or call.form == other.form
     if call.wording.is_paged or not moves_on(call.wording, other.wording):
         return False
     if call.form == other.form or call.wording.words == other.wording.words:
@@ -96,16 +99,18 @@ def _in_one_list(call: Call, other: Call) -> bool:
 
 def _list_has_hits(call: Call, last_miss: Call, history: History) -> bool:
     """Whether something has worked since the last miss, or this list has had a hit after a miss."""
-    missed = False
-    for other in reversed(history.after(0)):
+    by_id, later_hit = call.form == last_miss.form, False
+    for other in history.backwards():
         if other.outcome is None:
             continue
+        in_list = other.form == call.form if by_id else other.tool == call.tool
         if other.outcome.is_bad:
-            missed = missed or other.form == call.form
-        elif (missed and other.form == call.form) or (
-            other.number > last_miss.number and other.yielded in PROGRESS
-        ):
+            if later_hit and in_list:
+                return True
+        elif other.number > last_miss.number and other.yielded in PROGRESS:
             return True
+        else:
+            later_hit = later_hit or in_list
     return False
 
 

@@ -18,12 +18,12 @@ EFFECT = {
     Yield.REVISIT: (1.0, 0.15),
     Yield.MISS: (1.0, 0.25),
     Yield.DEAD_END: (1.0, 0.45),
-    Yield.NO_EFFECT: (1.0, 0.75),
+    Yield.NO_EFFECT: (1.0, 0.85),
     Yield.REWORDED: (1.0, 1.0),
     Yield.REPEAT: (1.0, 1.0),
     Yield.WALL: (1.0, 0.95),
     Yield.RETRY: (1.0, 1.25),
-    Yield.WALL_AGAIN: (1.0, 1.5),
+    Yield.WALL_AGAIN: (1.0, 1.8),
 }
 _WARN_AT = 0.6
 _PATTERNS = {

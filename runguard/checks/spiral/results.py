@@ -40,7 +40,7 @@ _START = r"""[^a-z0-9](?=[a-z_]*+["':=\ \#-]*+[a-z_-]*+\d)"""
 _TIME = re.compile(rf"{_START}(?:{_TIMES})".encode(), re.VERBOSE)
 _TIME_OR_ID = re.compile(rf"{_START}(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
 _MOST_IDS = 3  # in a result with more, the ids are the content
-_COUNTDOWN = re.compile(rb"\b(?:eta|remaining)\W{1,4}([\d:.]+)")
+_COUNTDOWN = re.compile(rb"\b(?:eta|remaining|left)\W{1,4}([\d:.]+)")
 
 
 class Outcome(Struct, array_like=True, gc=False):
@@ -110,7 +110,7 @@ def _without_stamps(data: bytes) -> bytes:
     text = fold(data)
     if len(text.translate(None, b"0123456789")) == len(text):
         return text
-    countdowns = _COUNTDOWN.findall(text) if text.find(b"eta") >= 0 or text.find(b"remain") >= 0 else []
+    countdowns = _COUNTDOWN.findall(text) if max(map(text.find, (b"eta", b"remaining", b"left"))) >= 0 else []
     bare, stamps = _TIME_OR_ID.subn(b" ", b" " + text)
     if stamps > _MOST_IDS:
         timeless, times = _TIME.subn(b" ", b" " + text)

@@ -37,8 +37,8 @@ class _Preset(NamedTuple):
 
 
 _PRESETS = {
-    "cautious": _Preset(8, 4.4, 6),
-    "balanced": _Preset(3, 2.8, 3),
+    "cautious": _Preset(8, 4.5, 6),
+    "balanced": _Preset(3, 2.9, 3),
     "eager": _Preset(3, 1.5, 2),
 }
 
@@ -76,7 +76,7 @@ class SpiralSettings(CheckSettings):
         retraced = preset.retraced + max(0, identical - 3)
         return Limits(
             self.window,
-            min(self.window + 2, 16),
+            min(self.window + 2, 10),
             self.threshold,
             self.min_pairs,
             identical,

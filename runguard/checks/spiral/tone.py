@@ -95,7 +95,7 @@ def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     if (failed or is_notice) and (news := _bad_news(text[:_OPENING_BYTES])):
         return news if not failed or news is Tone.FAILED else Tone.MISSING
     if failed:
-        return Tone.FAILED
+        return Tone.FAILED if words else Tone.EMPTY  # failing in silence is how a search says "no match"
     is_receipt = len(words) < _SHORTEST_CONTENT or (is_notice and not _SUCCESS.isdisjoint(words))
     return Tone.RECEIPT if is_receipt and not text.startswith(b"[{") else Tone.CONTENT
 
