@@ -3,6 +3,7 @@
 import gzip
 import json
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -85,9 +86,9 @@ def _recording(record: Any, place: str, source: str) -> Recording:
 def _values(stream: BufferedReader) -> Iterator[tuple[int, Any]]:
     """Each JSON value with its line number, or the exception that says why there is none."""
     file = gzip.open(stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream  # noqa: SIM115
-    lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
     number = 0
     try:
+        lines = ((number, line) for number, line in enumerate(_in_utf8(file), 1) if line.strip())
         for count, (number, line) in enumerate(lines):
             value = _parsed(line)
             if count == 0 and isinstance(value, Exception):
@@ -96,6 +97,12 @@ def _values(stream: BufferedReader) -> Iterator[tuple[int, Any]]:
                 yield number, value
     except (OSError, EOFError, zlib.error) as error:
         yield number + 1, RecordError(f"the rest of the file cannot be read: {error}")
+
+
+def _in_utf8(file: BufferedReader | gzip.GzipFile) -> Iterable[bytes]:
+    if file.peek(2)[:2] in (BOM_UTF16_LE, BOM_UTF16_BE):  # as Windows PowerShell writes files
+        return file.read().decode("utf-16", "replace").encode().splitlines(keepends=True)
+    return file
 
 
 def _document_or_lines(lines: list[tuple[int, bytes]]) -> list[tuple[int, Any]]:

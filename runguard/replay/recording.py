@@ -1,13 +1,14 @@
 """A recorded run as steps for the engine, and the reader of RunGuard's own format."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import groupby
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from runguard.wire import Call, Result, Step
+from runguard.wire import Call, ContextReport, Result, Step, Usage
 
 Outcome = Literal["success", "failure", "limit"]
 
@@ -41,24 +42,40 @@ class Labels(Struct):
         )
 
 
-class _Call(Struct):
+class _Reports(Struct, kw_only=True):
+    cost_usd: Decimal | None = None
+    context_tokens: Annotated[int, Meta(ge=0, le=10**12)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.cost_usd is not None and not (self.cost_usd.is_finite() and 0 <= self.cost_usd <= 10**9):
+            raise ValueError("cost_usd must be an amount of 0 or more")
+
+    def step(self, calls: list[Call], results: list[Result], worker: str | None = None) -> Step:
+        usage = None if self.cost_usd is None else Usage(self.cost_usd)
+        context = None if self.context_tokens is None else ContextReport(self.context_tokens)
+        return Step("replay", calls, worker=worker, results=results, usage=usage, context=context)
+
+
+class _Call(_Reports):
     tool: Annotated[str, Meta(min_length=1)]
     args: Any = None
     args_hash: str | None = None
     result: Any = None
     error: Any = None
     status_code: int | None = None
+    http_error: Any = None
     worker: str | None = None
     at: Annotated[float, Meta(ge=0, le=1e11)] | None = None
     batch: int | str | None = None
 
     @property
     def is_answered(self) -> bool:
-        return self.result is not None or bool(self.error) or self.status_code is not None
+        return self.result is not None or bool(self.error or self.http_error) or self.status_code is not None
 
 
 class _Trace(Struct):
     calls: list[_Call]
+    after: _Reports | None = None
 
 
 def read_labels(record: dict[str, Any]) -> Labels:
@@ -71,10 +88,10 @@ def read_labels(record: dict[str, Any]) -> Labels:
 
 def trace_steps(record: dict[str, Any]) -> list[tuple[float, Step]]:
     try:
-        calls = msgspec.convert(record, _Trace, strict=False).calls
+        trace = msgspec.convert(record, _Trace, strict=False)
     except msgspec.ValidationError as error:
         raise RecordError(str(error)) from None
-    steps = []
+    calls, steps = trace.calls, []
     results: list[Result] = []
     now = next((call.at for call in calls if call.at is not None), 0)
     for _, group in groupby(
@@ -84,10 +101,14 @@ def trace_steps(record: dict[str, Any]) -> list[tuple[float, Step]]:
         first = next(iter(batch.values()))
         now = max(now, first.at or 0)
         proposed = [Call.of(call.tool, call.args, call_id, call.args_hash) for call_id, call in batch.items()]
-        steps.append((now, Step(run_id="replay", calls=proposed, worker=first.worker, results=results)))
+        steps.append((now, first.step(proposed, results, first.worker)))
         results = [
-            Result.of(call.result, call.error, call_id, status_code=call.status_code)
+            Result.of(
+                call.result, call.error, call_id, status_code=call.status_code, http_error=call.http_error
+            )
             for call_id, call in batch.items()
             if call.is_answered
         ]
+    if trace.after is not None:
+        steps.append((now, trace.after.step([], results)))
     return steps

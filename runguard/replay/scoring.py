@@ -16,7 +16,7 @@ LONG_RUN = 15  # calls
 @dataclass(frozen=True)
 class Stop:
     call: int  # counted from the start of the recording
-    tool: str
+    tool: str | None  # None where a report after the last call tripped
     reason: str
     detail: str
     evidence: dict[str, Any]
@@ -40,7 +40,7 @@ def play(recording: Recording, policy: Policy, *, results: bool = True) -> Playe
         decision = session.decide(step if results else replace(step, results=()), now).decision
         if not decision.allowed:
             why = decision.reason or "", decision.detail or "", decision.evidence or {}
-            stop = Stop(made + 1, step.calls[0].tool, *why)
+            stop = Stop(made + 1, step.calls[0].tool if step.calls else None, *why)
             break
         made += len(step.calls)
         warnings += len(decision.warnings)

@@ -1,0 +1,83 @@
+"""Playing files with a progress bar, and reporting what happened."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from runguard.policy import Policy
+from runguard.replay.files import Problem, read_runs
+from runguard.replay.scoring import Played, by_source, play, scores
+
+
+def play_files(files: list[Path], policy: Policy, *, results: bool) -> tuple[list[Played], list[Problem]]:
+    runs, problems = [], []
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Replaying", total=sum(file.stat().st_size for file in files))
+        for file in files:
+            try:
+                with file.open("rb") as stream:
+                    done = 0
+                    for found in read_runs(file, stream):
+                        if isinstance(found, Problem):
+                            problems.append(found)
+                        else:
+                            runs.append(play(found, policy, results=results))
+                        if stream.seekable():
+                            progress.advance(task, stream.tell() - done)
+                            done = stream.tell()
+            except OSError as error:
+                problems.append(Problem(str(file), 1, f"cannot be read: {error.strerror}"))
+    return runs, problems
+
+
+def as_report(runs: list[Played], problems: list[Problem]) -> dict[str, Any]:
+    return {
+        **_summary(runs),
+        "sources": {source: _summary(group) for source, group in by_source(runs).items()},
+        "stops": [
+            {
+                "id": run.id,
+                "source": run.source,
+                "outcome": run.outcome,
+                "calls": run.calls,
+                **asdict(run.stop),
+            }
+            for run in runs
+            if run.stop
+        ],
+        "problems": [asdict(problem) for problem in problems],
+    }
+
+
+def _summary(runs: list[Played]) -> dict[str, float | None]:
+    return {"runs": len(runs), "stopped": sum(run.stop is not None for run in runs), **scores(runs)}
+
+
+def print_report(runs: list[Played]) -> None:
+    for run in runs:
+        if stop := run.stop:
+            name = f"{run.id} ({run.outcome})" if run.outcome else run.id
+            where = f"at call {stop.call} of {run.calls}" if stop.tool else "after its last call"
+            why = "/".join(filter(None, [stop.reason, stop.evidence.get("pattern")]))
+            print(printable(f"{name}: stopped {where} by {why}. {stop.detail}"))
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("source", overflow="fold")
+    for heading in ("runs", "stopped", "false\nstops", "long false\nstops", "caught", "calls\nsaved"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for source, group in [*by_source(runs).items(), ("all", runs)]:
+        count, stopped, *shares = _summary(group).values()
+        cells = ["-" if share is None else f"{share:.2f}%" for share in shares]
+        table.add_row(Text(printable(source)), str(count), str(stopped), *cells)
+    Console().print("", table)
+
+
+def printable(text: str) -> str:
+    """Recorded names must not be able to steer the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
