@@ -9,6 +9,9 @@ from runguard.store.database import Database
 from runguard.times import utc
 from runguard.wire import Decision
 
+# Noted like a check: the budget check runs on every call, yet guards no money until usage is reported.
+USAGE = "usage"
+
 
 class Activity:
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
@@ -21,6 +24,8 @@ class Activity:
 
     def decided(self, app_uid: str, decision: Decision) -> None:
         self._statuses[app_uid].update(decision.checks.items())
+        if decision.budget is not None and decision.budget["spent_usd"] != "0":
+            self._statuses[app_uid].add((USAGE, "passed"))
 
     def rejected(self, app_uid: str, path: str, status: int, code: str, detail: str) -> None:
         self._statuses.setdefault(app_uid, set())

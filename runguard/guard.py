@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from runguard.transaction import RunNotLoadedError, Transaction
 from runguard.wire import AppSpend, Decision, Step
 
 CONTENTION_SECONDS = 5
+_CLAIM = re.compile(r"(\w+):([0-9a-f]{24})")
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +113,7 @@ class Guard:
             else:
                 decision = await self._in_turn(key, lambda: self._run(attempt, run_key(main_step.run_id)))
         except StoreUnavailableError as error:
-            return self._degrade(error, policy, step_id)
+            return self._degrade(error, app, policy, step_id)
         finally:
             if (
                 spend is not None
@@ -130,13 +132,14 @@ class Guard:
     ) -> tuple[str, Decision | None]:
         """The id of the key's first use, and its answer if it got one."""
         earlier = await self._store.claim(receipt_key, f"{digest}:{step_id}".encode())
-        if earlier is None:
+        claim = _CLAIM.fullmatch(earlier.decode(errors="replace")) if earlier else None
+        if claim is None:
             return step_id, None
-        earlier_digest, _, earlier_id = earlier.decode(errors="replace").rpartition(":")
+        earlier_digest, earlier_id = claim.groups()
         if earlier_digest != digest:
             raise IdempotencyConflictError
         receipt = await self._store.receipt(key, receipt_key)
-        return earlier_id, None if receipt is None else _decode(receipt)
+        return earlier_id, None if receipt is None else _read_receipt(receipt)
 
     async def _in_turn(self, key: str, run: Callable[[], Awaitable[Decision]]) -> Decision:
         queue = self._queues.get(key)
@@ -184,7 +187,7 @@ class Guard:
                 change.receipt_key, change.receipt = attempt.receipt_key, _encode(decision)
             committed = await store.commit(key, change)
             if isinstance(committed, bytes):
-                return _decode(committed)
+                return _read_receipt(committed)
             if committed:
                 if cached is not None:
                     cache.learn(cached.version == change.expected)
@@ -208,11 +211,14 @@ class Guard:
             self.tripped.set()
         return decision
 
-    def _degrade(self, error: StoreUnavailableError, policy: Policy, step_id: str) -> Decision:
+    def _degrade(self, error: StoreUnavailableError, app: App, policy: Policy, step_id: str) -> Decision:
         self.outage.failed(error)
         metrics.DEGRADED.labels(policy.general.on_store_failure).inc()
         if policy.general.on_store_failure == "deny":
             raise error
+        log.debug(
+            "Allowed unchecked.", extra={"decision_id": step_id, "app_id": app.app_id, "degraded": True}
+        )
         return Decision(True, step_id, dict.fromkeys(policy.settings, "skipped"), [], degraded=True)
 
 
@@ -225,6 +231,14 @@ class _Attempt(msgspec.Struct):
     work: Work
     spend: AppSpend | None
     receipt_key: str | None
+
+
+def _read_receipt(receipt: bytes) -> Decision:
+    try:
+        return _decode(receipt)
+    except (msgspec.DecodeError, UnicodeError):
+        metrics.UNREADABLE_STATE.inc()
+        raise StoreUnavailableError("The stored answer for an Idempotency-Key is unreadable.") from None
 
 
 def _log(app: App, decision: Decision) -> None:

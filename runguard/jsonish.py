@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 
 MAX_DEPTH = 128
+MAX_CONTAINERS = 500_000  # each takes far more memory than its two brackets
+_CHUNK = 1 << 16
 
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
@@ -17,12 +19,16 @@ class JsonError(ValueError):
 
 
 class TooDeepError(JsonError):
-    def __init__(self) -> None:
-        super().__init__(f"it is nested more than {MAX_DEPTH} levels deep")
+    def __init__(self, problem: str = f"it is nested more than {MAX_DEPTH} levels deep") -> None:
+        super().__init__(problem)
 
 
 def parse_json(data: bytes | str) -> Any:
     """Parse JSON. Lone surrogates become escapes; NaN and unrepresentable numbers become strings."""
+    raw = data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")
+    brackets = _count_brackets(raw)
+    if brackets > MAX_CONTAINERS and _count_containers(raw) > MAX_CONTAINERS:
+        raise TooDeepError(f"it holds more than {MAX_CONTAINERS:,} objects and lists")
     try:
         try:
             value = _decode(data)
@@ -30,7 +36,6 @@ def parse_json(data: bytes | str) -> Any:
             value = _parse_leniently(data)
     except RecursionError:
         raise TooDeepError from None
-    brackets = data.count(b"[") + data.count(b"{") if isinstance(data, bytes) else len(data)
     if brackets > MAX_DEPTH:
         _check_depth(value)
     return value
@@ -55,6 +60,21 @@ def as_text(value: Any) -> str:
 
 def without_surrogates(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def _count_brackets(data: bytes) -> int:
+    return data.count(b"[") + data.count(b"{")
+
+
+def _count_containers(data: bytes) -> int:
+    """The brackets outside strings."""
+    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    count = in_string = 0
+    for start in range(0, len(data), _CHUNK):
+        parts = data[start : start + _CHUNK].split(b'"')
+        count += _count_brackets(b"".join(parts[in_string::2]))
+        in_string = (in_string + len(parts) - 1) % 2
+    return count
 
 
 def _parse_leniently(data: bytes | str) -> Any:

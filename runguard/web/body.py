@@ -90,6 +90,8 @@ async def _multipart(body: bytes, content_type: str) -> dict[str, Any]:
     async def stream() -> AsyncGenerator[bytes, None]:
         yield body
 
+    if not body.rstrip().endswith(b"--"):
+        raise _unreadable_form("it is cut short")
     if "boundary=" not in content_type.lower():  # a content type set by hand hides the real one
         boundary = body[2:200].splitlines()[:1] or [b""]
         content_type = f'multipart/form-data; boundary="{boundary[0].decode("latin-1")}"'

@@ -57,15 +57,7 @@ class RedisStore:
 
     async def load(self, key: str, run: int) -> Snapshot:
         shard, prefix = _place(key)
-        try:
-            version, head, stored = await self._router.call(
-                shard, ("HMGET", f"{prefix}s:{key}", "v", "h", run)
-            )
-        except WrongTypeError as error:
-            log.error("%s The session starts afresh.", error)
-            metrics.UNREADABLE_STATE.inc()
-            await self.delete(key)
-            version = head = stored = None
+        version, head, stored = await self._call(shard, ("HMGET", f"{prefix}s:{key}", "v", "h", run))
         return Snapshot(version or b"", head, {run: stored})
 
     async def commit(self, key: str, change: Change) -> bool | bytes:
@@ -90,10 +82,7 @@ class RedisStore:
 
     async def timeline(self, key: str) -> list[bytes]:
         shard, prefix = _place(key)
-        try:
-            return list(await self._router.call(shard, ("LRANGE", f"{prefix}t:{key}", 0, -1)))
-        except WrongTypeError:
-            return []
+        return list(await self._call(shard, ("LRANGE", f"{prefix}t:{key}", 0, -1)))
 
     async def delete(self, key: str) -> bool:
         shard, prefix = _place(key)
@@ -118,16 +107,14 @@ class RedisStore:
             *(posting.hold_id, _amount(posting.hold), posting.hold_until),
             *(_amount(posting.daily_cap), _amount(posting.monthly_cap), CHARGE_MARK_SECONDS),
         )
-        amounts = await self._router.call(shard, command, _LEDGER.source)
+        amounts = await self._call(shard, command, _LEDGER.source)
         return AppSpend(*(Decimal(amount.decode()) for amount in amounts))
 
     async def enqueue(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
         shard, prefix = _place(key)
         timeline = json_array(entries[-TIMELINE_ENTRIES:])
         for event in events:
-            await self._router.call(
-                shard, ("XADD", f"{prefix}events", "*", "event", event, "timeline", timeline)
-            )
+            await self._call(shard, ("XADD", f"{prefix}events", "*", "event", event, "timeline", timeline))
 
     async def queued(self, limit: int) -> list[Queued]:
         count = max(limit // SHARDS, 1)
@@ -183,5 +170,16 @@ class RedisStore:
         return [Queued((shard, entry_id), fields[1], fields[-1]) for entry_id, fields in entries]
 
     async def _bytes(self, shard: int, *command: Argument) -> bytes | None:
-        reply: Any = await self._router.call(shard, command)
+        reply = await self._call(shard, command)
         return reply if isinstance(reply, bytes) else None
+
+    async def _call(self, shard: int, command: tuple[Any, ...], script: bytes | None = None) -> Any:
+        """Clears a foreign value out of the command's way, which would otherwise block its key for ever."""
+        try:
+            return await self._router.call(shard, command, script)
+        except WrongTypeError as error:
+            log.error("%s It is deleted, so that state starts afresh.", error)
+            metrics.UNREADABLE_STATE.inc()
+        keys = command[1:2] if script is None else command[3 : 3 + command[2]]
+        await self._router.call(shard, ("DEL", *keys))
+        return await self._router.call(shard, command, script)

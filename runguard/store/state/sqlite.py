@@ -1,12 +1,14 @@
 """State in one SQLite file, which several worker processes may share."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
+from runguard import metrics
 from runguard.money import ZERO
 from runguard.session import SESSION_IDLE_SECONDS
 from runguard.settings import SettingsError
@@ -24,6 +26,8 @@ from runguard.store.state.base import (
 )
 from runguard.store.state.sqlite_writer import Writer
 from runguard.wire import AppSpend
+
+log = logging.getLogger(__name__)
 
 _SCHEMA_VERSION = 1
 _SCHEMA = f"""
@@ -208,7 +212,7 @@ class SqliteStore:
     def _post(self, app: str, posting: Posting) -> AppSpend:
         rows = self._read("SELECT day, day_usd, month_usd, held_usd FROM ledgers WHERE app = ?", app)
         day, *amounts = rows[0] if rows else ("", ZERO, ZERO, ZERO)
-        day_usd, month_usd, held = map(Decimal, amounts)
+        day_usd, month_usd, held = map(_amount, amounts)
         if posting.day > day:
             month_usd = month_usd if posting.day[:7] == day[:7] else ZERO
             day, day_usd = posting.day, ZERO
@@ -219,7 +223,7 @@ class SqliteStore:
             ("id IN (?, ?)", posting.release, posting.hold_id),
         ):
             where = f"FROM holds WHERE app = ? AND {condition}"
-            held -= sum(Decimal(usd) for (usd,) in self._read(f"SELECT usd {where}", app, *parameters))
+            held -= sum(_amount(usd) for (usd,) in self._read(f"SELECT usd {where}", app, *parameters))
             self._db.execute(f"DELETE {where}", (app, *parameters))
 
         if not posting.charge_id or not self._claim(
@@ -246,6 +250,15 @@ class SqliteStore:
     def _sweep_marks(self) -> int:
         query = "DELETE FROM marks WHERE rowid IN (SELECT rowid FROM marks WHERE expires <= ? LIMIT ?)"
         return self._db.execute(query, (self._clock(), _SWEEP_BATCH)).rowcount
+
+
+def _amount(stored: Any) -> Decimal:
+    try:
+        return Decimal(stored)
+    except (InvalidOperation, TypeError):
+        log.error("An amount in an app's ledger is unreadable, and counts as zero.")
+        metrics.UNREADABLE_STATE.inc()
+        return ZERO
 
 
 def _timeline_range(session: int) -> tuple[int, int]:

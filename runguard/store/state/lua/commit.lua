@@ -7,8 +7,8 @@
 local session, timeline, stream, receipt = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 
 if receipt then
-  local earlier = redis.call('GET', receipt)
-  if earlier then return earlier end
+  local earlier = redis.pcall('GET', receipt)
+  if type(earlier) == 'string' then return earlier end
 end
 local version = redis.pcall('HGET', session, 'v')
 if (version or '') ~= ARGV[1] then return 0 end

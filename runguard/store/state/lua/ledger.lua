@@ -20,7 +20,8 @@ end
 local function exceeds(amount, cap) return cap ~= '' and add(read(cap), amount, -1)[1] < 0 end
 
 local stored = redis.call('HMGET', ledger, 'day', 'day_usd', 'month_usd', 'held_usd')
-local day, day_usd, month_usd, held = stored[1] or '', read(stored[2]), read(stored[3]), read(stored[4])
+local day = string.match(stored[1] or '', '^%d+%-%d%d%-%d%d$') or ''
+local day_usd, month_usd, held = read(stored[2]), read(stored[3]), read(stored[4])
 if today > day then -- never backwards, since servers' clocks differ
   if string.sub(today, 1, 7) ~= string.sub(day, 1, 7) then month_usd = read() end
   day, day_usd = today, read()
@@ -28,6 +29,7 @@ end
 
 local function let_go(id)
   held = add(held, read(redis.call('HGET', ledger, 'hold:' .. id)), -1)
+  if held[1] < 0 then held = read() end
   redis.call('HDEL', ledger, 'hold:' .. id)
   redis.call('ZREM', expiry, id)
 end
