@@ -1,0 +1,55 @@
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+HOST ?= 127.0.0.1
+PORT ?= 8000
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint deploy/constraints.txt
+
+.PHONY: run test lint test-flowise test-litellm test-n8n bench pins servers
+
+run: .venv/.runtime
+	@exec $(BIN)/runguard serve --host $(HOST) --port $(PORT)
+
+test: .venv/.dev servers
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-flowise: .venv/.dev servers
+	$(BIN)/pytest -m flowise tests/flowise -s $(ARGS)
+
+test-litellm: .venv/.dev
+	$(BIN)/pytest -m litellm tests/hooks -s $(ARGS)
+
+test-n8n: .venv/.dev
+	$(BIN)/pytest -m n8n tests -s $(ARGS)
+
+bench: .venv/.dev servers
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# Rewrites the tested versions. The file names no download address.
+pins: .venv/.dev
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --upgrade --quiet \
+		--no-header --no-annotate --output-file deploy/constraints.txt
+
+servers:
+	@sh tests/support/install-servers.sh
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "RunGuard needs Python 3.11 or later. Name yours: make PYTHON=..." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml deploy/constraints.txt | $(BIN)/pip
+	@echo "Installing RunGuard into .venv ..."
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml deploy/constraints.txt | $(BIN)/pip
+	@echo "Installing RunGuard and its test tools into .venv ..."
+	@$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.runtime
