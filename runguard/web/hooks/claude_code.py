@@ -1,5 +1,197 @@
 """Claude Code's HTTP hooks."""
 
-from runguard.web.endpoint import Endpoint
+import contextlib
+from functools import lru_cache
+from typing import Any
 
-ENDPOINTS: list[Endpoint] = []
+import msgspec
+from pydantic import BaseModel
+
+from runguard.checks.spiral.settings import SpiralSettings
+from runguard.jsonish import as_text
+from runguard.policy import Policy
+from runguard.session import RUN_IDLE_SECONDS
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.tokens import estimate_text
+from runguard.transaction import Transaction
+from runguard.web.auth import guarded_app
+from runguard.web.body import parse_body, read_body
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import as_api_error
+from runguard.web.hooks import claude_code_tools as tools
+from runguard.web.lenient import Id, validate
+from runguard.wire import ContextReport, Decision, Notice, Step, digest
+
+_MAX_BODY_BYTES = 32 << 20
+_MEMO = "claude-code"
+_AGENTS_KEPT = 16
+_WARNINGS_KEPT = 16
+_ADVISORY = frozenset({"delegation", "context"})
+_TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+_EVENTS = (*_TOOL_EVENTS, "UserPromptSubmit", "PostCompact")
+# A coding session lasts hours, and should not lose a site for good over two bad answers.
+_DEFAULTS = {"http_failure": {"cooldown_seconds": 60}}
+
+
+class HookEvent(BaseModel):
+    """The fields of a hook's input that RunGuard reads."""
+
+    hook_event_name: str
+    session_id: Id
+    prompt_id: Id | None = None
+    agent_id: Id | None = None
+    prompt: Any = None
+    compact_summary: Any = None
+    tool_name: str = ""
+    tool_input: Any = None
+    tool_use_id: str | None = None
+    tool_response: Any = None
+    error: Any = None
+    is_interrupt: bool | None = None
+
+
+class _Memo(msgspec.Struct):
+    prompt_id: str = ""
+    is_guessed: bool = True  # no prompt has been seen, so runs are told apart by pauses
+    last_at: float = 0
+    tokens: dict[int, int] = {}  # the estimated context, by agent
+    warned: list[int] = []
+
+
+async def _hook(call: ApiCall) -> dict[str, Any]:
+    request = call.request
+    body = await read_body(request.receive, request.headers.get("content-length"), _MAX_BODY_BYTES)
+    data = await parse_body(body)
+    if isinstance(name := data.get("hook_event_name"), str) and name not in _EVENTS:
+        return {}
+    event = validate(HookEvent, {field: value for field, value in data.items() if value != ""})
+    app = guarded_app(call.caller)
+    step, tokens = _read(event)
+    try:
+        decision = await call.services.guard.transact(
+            app, event.session_id, step, lambda tx: _decide(tx, event, step, tokens), _for_coding(app.policy)
+        )
+    except (StoreUnavailableError, StoreBusyError) as error:
+        if event.hook_event_name != "PreToolUse":
+            raise
+        return _deny(as_api_error(error).detail)  # an error status would let the tool run
+    return _answer(event.hook_event_name, decision)
+
+
+def _read(event: HookEvent) -> tuple[Step, int]:
+    """The step, and the tokens that the event adds to its agent's context."""
+    step = Step(_run_id(event, event.prompt_id or ""), advisory=_ADVISORY)
+    if event.hook_event_name not in _TOOL_EVENTS:
+        return step, estimate_text(as_text(event.prompt or event.compact_summary))
+    call = tools.read_call(event.tool_name[:256] or "unknown", event.tool_input, event.tool_use_id)
+    if event.hook_event_name == "PreToolUse":
+        step.calls, step.worker = [call], tools.worker_of(call)
+        return step, estimate_text(call.text)
+    if event.is_interrupt:  # the user's doing, which says nothing about the call
+        return step, 0
+    if event.hook_event_name == "PostToolUse":
+        result = tools.read_response(call, event.tool_response)
+    else:
+        result = tools.read_failure(call, event.error)
+    # With a count it is a question, so a circuit that it opens is a warning and not yet a refusal.
+    step.results, step.call_count = [result], 0
+    return step, estimate_text(result.text)
+
+
+def _decide(tx: Transaction, event: HookEvent, step: Step, tokens: int) -> Decision:
+    memo = _Memo()
+    with contextlib.suppress(KeyError, msgspec.DecodeError):
+        memo = msgspec.msgpack.decode(tx.memos[_MEMO], type=_Memo)
+    _follow_prompts(memo, event, tx.now)
+
+    agent = digest(event.agent_id or "")
+    earlier = memo.tokens.pop(agent, 0)
+    size = tokens if event.hook_event_name == "PostCompact" else earlier + tokens
+    memo.tokens = dict([*memo.tokens.items()][1 - _AGENTS_KEPT :]) | {agent: size}
+
+    run_id = _run_id(event, memo.prompt_id)
+    context = ContextReport(size) if step.calls else None
+    decision = tx.decide(msgspec.structs.replace(step, run_id=run_id, context=context))
+    decision.warnings = [w for w in decision.warnings if _is_worth_saying(w, run_id, memo, tx.policy)]
+    tx.memos[_MEMO] = msgspec.msgpack.encode(memo)
+    return decision
+
+
+def _follow_prompts(memo: _Memo, event: HookEvent, now: float) -> None:
+    """Older versions send no prompt_id."""
+    is_prompt = event.hook_event_name == "UserPromptSubmit"
+    if event.prompt_id or is_prompt or (memo.is_guessed and now - memo.last_at >= RUN_IDLE_SECONDS):
+        memo.prompt_id = event.prompt_id or f"prompt-{digest(f'{memo.prompt_id}{now}'):016x}"
+        memo.is_guessed = not (event.prompt_id or is_prompt)
+    memo.last_at = now
+
+
+def _run_id(event: HookEvent, prompt_id: str) -> str:
+    return f"{prompt_id[:127]}/{event.agent_id[:128]}" if event.agent_id else prompt_id
+
+
+def _is_worth_saying(warning: Notice, run_id: str, memo: _Memo, policy: Policy) -> bool:
+    """A warning stays in Claude's context, so one that would come with every call is given once a run."""
+    if warning.check == "context" and "max_tokens" not in policy.settings["context"].model_fields_set:
+        return False  # Claude Code manages its own window, which is far larger than the default ceiling
+    if warning.check not in ("budget", "context", "delegation"):
+        return True
+    if (mark := digest(f"{run_id}:{warning.check}")) in memo.warned:
+        return False
+    memo.warned = [*memo.warned[1 - _WARNINGS_KEPT :], mark]
+    return True
+
+
+@lru_cache(maxsize=256)
+def _for_coding(policy: Policy) -> Policy:
+    coding = policy.with_defaults(_DEFAULTS)
+    spiral = coding.settings["spiral"]
+    assert isinstance(spiral, SpiralSettings)
+    polled = [*tools.POLLING_TOOLS, *spiral.polling_tools][-256:]
+    return Policy(coding.document | {"spiral": coding.document.get("spiral", {}) | {"polling_tools": polled}})
+
+
+def _answer(event_name: str, decision: Decision) -> dict[str, Any]:
+    """Never "allow", which would skip the user's permission prompt."""
+    if decision.degraded and event_name == "UserPromptSubmit":
+        return {"systemMessage": "RunGuard's state store is down, so this prompt runs unguarded."}
+    if event_name not in _TOOL_EVENTS:
+        return {}
+    message = decision.message or " ".join(warning.message for warning in decision.warnings)
+    if not decision.allowed and event_name == "PreToolUse":
+        answer = _deny(message)
+    elif message:
+        answer = {
+            "hookSpecificOutput": {"hookEventName": event_name, "additionalContext": f"RunGuard: {message}"}
+        }
+    else:
+        return {}
+    if decision.halt:
+        answer |= {"continue": False, "stopReason": f"RunGuard stopped this run. {message}"}
+    return answer
+
+
+def _deny(message: str) -> dict[str, Any]:
+    return {
+        "hookSpecificOutput": {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": "deny",
+            "permissionDecisionReason": f"RunGuard: {message}",
+        }
+    }
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        "/api/hooks/claude-code",
+        _hook,
+        "guard",
+        "Receive a Claude Code hook, and answer in its protocol",
+        body=HookEvent,
+        response={
+            "type": "object",
+            "description": "A hook's JSON output. An empty object lets the call pass.",
+        },
+    )
+]

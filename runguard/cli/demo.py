@@ -1,0 +1,146 @@
+"""`runguard demo`."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+if TYPE_CHECKING:
+    from runguard.client import Decision, Run
+
+_MOST_STEPS = 15
+
+# What to show for a step, and the fields of its request.
+_Steps = Iterator[tuple[str, dict[str, Any]]]
+
+
+def _healthy() -> _Steps:
+    work = [
+        ("find_order", "A-1042", "Order A-1042: one desk lamp, $49, delivered on 3 March"),
+        ("search", "refund policy", "Damaged goods are refunded in full within 30 days of delivery"),
+        ("issue_refund", "A-1042, $49", "Refund R-77 was sent to the original card"),
+        ("send_email", "Your refund is on its way", None),
+    ]
+    results = None
+    for number, (tool, argument, output) in enumerate(work, 1):
+        fields = {"usage": {"cost_usd": "0.01"}, "context": {"tokens": 900 * number}, "results": results}
+        yield f'{tool}("{argument}")', {"tool_name": tool, "tool_args": argument, **fields}
+        results = {"output": output}
+
+
+def _spiral() -> _Steps:
+    call = {"tool_name": "search", "tool_args": "refund policy"}
+    yield 'search("refund policy")', call
+    while True:
+        yield 'no results; search("refund policy")', {**call, "results": {"output": "No results."}}
+
+
+def _delegation() -> _Steps:
+    for draft in count(1):
+        yield f"ask the writer for draft {draft}", {"worker": "writer", "tool_args": f"Write draft {draft}"}
+
+
+def _budget() -> _Steps:
+    for chapter in count(1):
+        fields = {"tool_name": "translate", "tool_args": {"chapter": chapter}, "usage": {"cost_usd": "2.80"}}
+        yield f"$2.80 more spent; translate(chapter={chapter})", fields
+
+
+def _context() -> _Steps:
+    for part in count(1):
+        fields = {"tool_name": "read_log", "tool_args": {"part": part}, "context": {"tokens": 21_000 * part}}
+        yield f"{21_000 * part:,} tokens; read_log(part={part})", fields
+
+
+def _http_failure() -> _Steps:
+    yield "get_stock(item=1)", {"tool_name": "get_stock", "tool_args": {"item": 1}}
+    for item in count(2):
+        fields = {"tool_name": "get_stock", "tool_args": {"item": item}, "results": {"status_code": 503}}
+        yield f"HTTP 503; get_stock(item={item})", fields
+
+
+class _Scene(NamedTuple):
+    check: str | None  # the one that should stop it
+    title: str
+    steps: Callable[[], _Steps]
+
+
+_SCENES = [
+    _Scene(None, "A healthy run", _healthy),
+    _Scene("spiral", "An agent that repeats itself", _spiral),
+    _Scene("delegation", "A supervisor that is never satisfied", _delegation),
+    _Scene("budget", "A run that keeps spending", _budget),
+    _Scene("context", "A context that keeps growing", _context),
+    _Scene("http_failure", "An API that is down", _http_failure),
+]
+
+
+def demo(
+    url: Annotated[str, typer.Option(envvar="RUNGUARD_URL", help="The server.")] = "http://127.0.0.1:8000",
+    key: Annotated[str, typer.Option(envvar="RUNGUARD_KEY", help="A guard key.", show_default=False)] = "",
+) -> None:
+    """Play a healthy run and one runaway of each kind against a server, and show each decision.
+
+    No model is called, but the trips, alerts and spend are real to the key's app: use one made for trying.
+    """
+    from runguard.client import RunGuard, RunGuardError, Unavailable
+
+    if not key:
+        raise typer.BadParameter(
+            "give a guard key, as in: runguard demo --key $(runguard keys create --app demo)",
+            param_hint="--key",
+        )
+    batch = uuid.uuid4().hex[:6]
+    try:
+        guard = RunGuard(url, key, deadline=10, fail_open=False)
+        outcomes = [_play(scene, guard.run(f"demo-{batch}-{scene.check or 'healthy'}")) for scene in _SCENES]
+    except RunGuardError as error:
+        hint = " Start it with `runguard serve`, or name another with --url." * isinstance(error, Unavailable)
+        typer.echo(f"{error}{hint}", err=True)
+        raise typer.Exit(1) from None
+    healthy, *runaways = outcomes
+    typer.echo(
+        f"The healthy run {'finished' if healthy else 'was stopped'}, and {sum(runaways)} of {len(runaways)} "
+        f"runaways were stopped by their checks. See the trips at {url.rstrip('/')}/"
+    )
+    if not all(outcomes):
+        typer.echo("The demo expects the default policy. Check this app's modes and limits.", err=True)
+        raise typer.Exit(1)
+
+
+def _play(scene: _Scene, run: "Run") -> bool:
+    """Whether it ended as it should."""
+    from runguard.client import Tripped
+
+    for number, (action, fields) in enumerate(islice(scene.steps(), _MOST_STEPS), 1):
+        try:
+            decision = run.check(**fields)
+        except Tripped as trip:
+            decision = trip.decision
+        if number == 1:  # not before the server has answered
+            typer.secho(scene.title, bold=True)
+        _show(number, action, decision)
+        if not decision.allowed:
+            break
+    typer.echo()
+    return decision.reason == scene.check
+
+
+def _show(number: int, action: str, decision: "Decision") -> None:
+    import shutil
+    import textwrap
+
+    if not decision.allowed:
+        verdict, colour = f"{'HALTED' if decision.halt else 'REFUSED'} by {decision.reason}", "red"
+    elif "shadow" in decision.checks.values():
+        verdict, colour = "allowed in shadow mode", "yellow"
+    else:
+        verdict, colour = ("warned", "yellow") if decision.warnings else ("allowed", "green")
+    typer.echo(f"{number:3}. {action:<44} {typer.style(verdict, fg=colour)}")
+    width = max(min(shutil.get_terminal_size().columns, 110), 40)
+    for message in [decision.message] if decision.message else [w.message for w in decision.warnings]:
+        typer.secho(
+            textwrap.fill(message, width, initial_indent=" " * 7, subsequent_indent=" " * 7), dim=True
+        )

@@ -1,0 +1,62 @@
+"""The fields of POST /api/guard, for type checkers."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Required, TypedDict
+
+Money = Decimal | float | str
+
+
+class ToolCall(TypedDict, total=False):
+    tool_name: Required[str]
+    tool_args: Any
+    tool_args_hash: str
+    call_id: str | None
+
+
+class Result(TypedDict, total=False):
+    call_id: str | None
+    tool_name: str
+    output: Any
+    error: bool | str | BaseException | None
+    status_code: int | None
+    http_error: bool | str | BaseException | None
+
+
+class Usage(TypedDict, total=False):
+    cost_usd: Money
+    model: str | None
+    input_tokens: int
+    output_tokens: int
+    cached_input_tokens: int
+    cache_write_tokens: int
+    hold_id: str | None
+
+
+class Context(TypedDict, total=False):
+    tokens: int
+    messages: Any
+    model: str | None
+    agent: str | None
+    automatic: bool
+
+
+class DelegationData(TypedDict, total=False):
+    total: int
+    per_worker: Mapping[str, int]
+
+
+class Report(TypedDict, total=False):
+    results: Result | Sequence[Result] | None
+    usage: Usage | None
+    context: Context | None
+
+
+class Question(Report, total=False):
+    call_id: str | None
+    tool_args_hash: str | None
+    tool_calls: Sequence[ToolCall] | None
+    call_count: int | None
+    worker: str | None
+    delegation_data: DelegationData | None
+    reserve_usd: Money | None

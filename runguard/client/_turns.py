@@ -1,0 +1,48 @@
+"""What the framework adapters share: judging one reply of a model."""
+
+from collections.abc import Collection, Sequence
+
+from runguard.client._decision import Decision
+from runguard.client._fields import Context, ToolCall, Usage
+from runguard.client._guard import Run, RunGuard
+from runguard.client._transport import log
+
+_LARGEST_BATCH = 128
+
+
+def new_run(guard: RunGuard, session_id: object) -> Run:
+    """A run for one invocation, in the named session, or else that of an enclosing `with guard.run():`."""
+    if session_id is None and (outer := guard._current_run()):
+        session_id = outer.session_id
+    return guard.run(None if session_id is None else str(session_id))
+
+
+def names(workers: Collection[str]) -> frozenset[str]:
+    return frozenset([workers] if isinstance(workers, str) else workers)
+
+
+async def refusals(
+    run: Run,
+    blocking: bool,
+    calls: Sequence[ToolCall],
+    usage: Usage | None,
+    context: Context | None,
+    workers: Collection[str],
+) -> dict[str, Decision]:
+    """The refused calls by id. An answer with no calls is already paid for, so it is never refused."""
+    decision = await run._ask(blocking, tool_calls=calls[:_LARGEST_BATCH], usage=usage, context=context)
+    if not decision.allowed:
+        return {str(call.get("call_id")): decision for call in calls}
+    refused = {}
+    for call in calls:
+        if call["tool_name"] in workers and not decision.degraded:
+            decision = await run._ask(blocking, worker=call["tool_name"])
+            if not decision.allowed:
+                refused[str(call.get("call_id"))] = decision
+    return refused
+
+
+def log_stop(decision: Decision) -> None:
+    log.warning(
+        "RunGuard stopped a run (%s, event %s). %s", decision.reason, decision.event_id, decision.message
+    )

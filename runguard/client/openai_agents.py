@@ -1,0 +1,211 @@
+"""Hooks and a tool guardrail for the OpenAI Agents SDK. Needs the `openai-agents` extra."""
+
+import weakref
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents import (
+    Agent,
+    AgentsException,
+    Handoff,
+    ModelResponse,
+    RunContextWrapper,
+    RunHooks,
+    Tool,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+    TResponseInputItem,
+)
+from agents.models import get_default_model
+from agents.run_config import ToolErrorFormatterArgs
+
+from runguard.client import Decision, Run, RunGuard, Tripped, _outcomes, _turns
+from runguard.client._fields import Context, Result, ToolCall, Usage
+from runguard.client._payload import as_name, as_text
+
+__all__ = ["RunGuardHooks", "report_tool_error", "tool_guardrail"]
+
+_SDK_ERROR_TEXT = "An error occurred while running the tool"
+_CHARACTERS_PER_TOKEN = 4
+# The calls other than functions that run on this machine, and the field that holds their arguments.
+_LOCAL_CALLS = {
+    "custom_tool_call": "input",
+    "shell_call": "action",
+    "local_shell_call": "action",
+    "apply_patch_call": "operation",
+}
+
+
+class _Stopped(Tripped, AgentsException):
+    """The SDK lets its own exceptions through unchanged, and attaches the run so far as `run_data`."""
+
+
+@dataclass
+class _Call:
+    run: Run
+    refusal: Decision | None
+    failure: Result | None = None
+
+
+@dataclass
+class _Invocation:
+    """One call of the Runner, with the agents that it runs as tools. Each of those has a run of its own."""
+
+    session_id: str | None
+    runs: weakref.WeakKeyDictionary[RunContextWrapper[Any], Run] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+    input_characters: dict[str, int] = field(default_factory=dict)
+    calls: dict[str, _Call] = field(default_factory=dict)
+
+
+# By the id of the `usage` object: the one public thing that all contexts of an invocation share.
+_invocations: dict[int, _Invocation] = {}
+
+
+class RunGuardHooks(RunHooks[Any]):
+    """Pass it to the Runner as `hooks`. Each invocation is a run, and a stop raises Tripped."""
+
+    def __init__(
+        self,
+        guard: RunGuard | None = None,
+        *,
+        session_id: str | None = None,
+        workers: Collection[str] = (),
+        model: str | None = None,
+    ) -> None:
+        """`workers` names the tools whose calls are delegations, as handoffs always are.
+
+        `model` is the name to price usage by, where the agent's own is not the one in use.
+        """
+        self._guard = guard or RunGuard()
+        self._session_id = session_id
+        self._workers = _turns.names(workers)
+        self._model = model
+
+    async def on_llm_start(
+        self,
+        context: RunContextWrapper[Any],
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[TResponseInputItem],
+    ) -> None:
+        invocation, run = self._find(context)
+        _stop_if_refused(await run._ask(False))
+        if not context.usage.input_tokens:  # the model may be one that reports no usage
+            invocation.input_characters[run.run_id] = len(as_text([system_prompt, input_items]))
+
+    async def on_llm_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        invocation, run = self._find(context)
+        estimate = invocation.input_characters.pop(run.run_id, 0) // _CHARACTERS_PER_TOKEN
+        tokens = response.usage.input_tokens or estimate
+        size: Context = {"tokens": tokens, "agent": as_name(agent.name), "automatic": True}
+        functions, others = _calls(response, agent)
+        calls = [*functions, *others]
+        usage = _usage(response, self._model or _model_name(agent))
+        refused = await _turns.refusals(run, False, calls, usage, size if tokens else None, self._workers)
+        for refusal in refused.values():
+            if refusal.halt or others:  # only a function can be given a refusal as its result
+                _stop_if_refused(refusal)
+        for call in calls:
+            call_id = str(call["call_id"])
+            invocation.calls[call_id] = _Call(run, refused.get(call_id))
+
+    async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
+        # A tool that has the guardrail never gets this far with a refusal.
+        if (call := _call_of(context)) and call.refusal:
+            _stop_if_refused(call.refusal)
+
+    async def on_tool_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object
+    ) -> None:
+        if call := _call_of(context):
+            if isinstance(result, str) and result.startswith(_SDK_ERROR_TEXT):
+                outcome = _outcomes.of_error_text(result)
+            else:
+                outcome = _outcomes.of_value(result)
+            call_id = getattr(context, "tool_call_id", None)
+            await call.run._note(False, {**(call.failure or outcome), "call_id": call_id})
+
+    async def on_handoff(
+        self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]
+    ) -> None:
+        _stop_if_refused(await self._find(context)[1]._ask(False, worker=to_agent.name))
+
+    def _find(self, context: RunContextWrapper[Any]) -> tuple[_Invocation, Run]:
+        key = id(context.usage)
+        if key not in _invocations:
+            _invocations[key] = _Invocation(self._session_id)
+            weakref.finalize(context.usage, _invocations.pop, key, None)
+        invocation = _invocations[key]
+        if context not in invocation.runs:
+            run = invocation.runs[context] = _turns.new_run(self._guard, invocation.session_id)
+            invocation.session_id = run.session_id
+        return invocation, invocation.runs[context]
+
+
+def _steer(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+    if (call := _call_of(data.context)) and call.refusal:
+        return ToolGuardrailFunctionOutput.reject_content(call.refusal.message, call.refusal)
+    return ToolGuardrailFunctionOutput.allow()
+
+
+# On a tool, it gives the model a refusal as that tool's result, so that it may change course.
+tool_guardrail: ToolInputGuardrail[Any] = ToolInputGuardrail(_steer, "runguard")
+
+
+def report_tool_error(args: ToolErrorFormatterArgs[Any]) -> None:
+    """A `tool_error_formatter` that shows RunGuard the exceptions which the SDK hides. It changes no message."""
+    if args.error is not None and (call := _call_of(args.run_context)):
+        call.failure = _outcomes.of_exception(args.error)
+
+
+def _call_of(context: RunContextWrapper[Any]) -> _Call | None:
+    invocation = _invocations.get(id(context.usage))
+    return invocation.calls.get(getattr(context, "tool_call_id", "")) if invocation else None
+
+
+def _stop_if_refused(decision: Decision) -> None:
+    if not decision.allowed:
+        raise _Stopped(decision)
+
+
+def _calls(response: ModelResponse, agent: Agent[Any]) -> tuple[list[ToolCall], list[ToolCall]]:
+    """The function calls, handoffs aside, and the other calls that the SDK will run."""
+    handoffs = {
+        h.tool_name if isinstance(h, Handoff) else Handoff.default_tool_name(h) for h in agent.handoffs
+    }
+    functions: list[ToolCall] = []
+    others: list[ToolCall] = []
+    for item in response.output:
+        fields = item if isinstance(item, dict) else vars(item)
+        kind, call_id = fields.get("type", ""), fields.get("call_id")
+        name = ".".join(filter(None, (fields.get("namespace"), fields.get("name")))) or kind
+        if kind == "function_call" and name not in handoffs:
+            functions.append({"tool_name": name, "tool_args": fields["arguments"] or {}, "call_id": call_id})
+        elif kind in _LOCAL_CALLS:
+            others.append(
+                {"tool_name": name, "tool_args": fields.get(_LOCAL_CALLS[kind]), "call_id": call_id}
+            )
+    return functions, others
+
+
+def _model_name(agent: Agent[Any]) -> str | None:
+    name = getattr(agent.model, "model", agent.model) if agent.model else get_default_model()
+    return name if isinstance(name, str) else None
+
+
+def _usage(response: ModelResponse, model: str | None) -> Usage | None:
+    tokens = response.usage
+    if not tokens.input_tokens and not tokens.output_tokens:
+        return None
+    return {
+        "model": model and as_name(model),
+        "input_tokens": tokens.input_tokens,
+        "output_tokens": tokens.output_tokens,
+        "cached_input_tokens": tokens.input_tokens_details.cached_tokens or 0,
+    }
