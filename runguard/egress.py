@@ -31,6 +31,14 @@ def is_public(address: str) -> bool:
     return ip.is_global and not (ip.is_multicast or ip.is_reserved or is_site_local)
 
 
+def is_plainly_private(host: str) -> bool:
+    """For an early warning only. What a name stands for is judged when connecting."""
+    try:
+        return not is_public(str(ipaddress.ip_address(host)))
+    except ValueError:
+        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
+
+
 def refused_as_private(error: BaseException) -> bool:
     """Whether a failed request was stopped by the address guard, which no retry will change."""
     return PRIVATE_ADDRESS_MESSAGE in str(error)

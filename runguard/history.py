@@ -9,6 +9,7 @@ import msgspec
 
 from runguard import metrics
 from runguard.store.database import Connection, Database
+from runguard.store.deliveries import queue_alerts
 from runguard.store.events import Timeline, store_trips
 from runguard.store.state.base import Queued, StateStore, StoreBusyError, StoreUnavailableError
 from runguard.wire import Trip
@@ -20,10 +21,13 @@ log = logging.getLogger(__name__)
 
 
 class History:
-    def __init__(self, database: Database, store: StateStore, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, database: Database, store: StateStore, clock: Callable[[], float], on_alerts: Callable[[], None]
+    ) -> None:
         self._database = database
         self._store = store
         self._clock = clock
+        self._on_alerts = on_alerts
         self._draining = asyncio.Lock()
 
     async def drain(self) -> None:
@@ -43,16 +47,19 @@ class History:
             trips = [(trip, item) for item in queued if (trip := _read_trip(item)) is not None]
             now = self._clock()
             metrics.EVENT_BACKLOG_AGE.set(max((now - trip.event.at for trip, _ in trips), default=0))
-            refused = await self._database.write(_store, trips, now) if trips else 0
+            alerts, refused = await self._database.write(_store, trips, now) if trips else (0, 0)
+            if alerts:
+                self._on_alerts()
             if queued:
                 await self._store.dequeue(queued)
             metrics.DROPPED_EVENTS.inc(len(queued) - len(trips) + refused)
             return bool(queued)
 
 
-def _store(connection: Connection, trips: Sequence[tuple[Trip, Queued]], now: float) -> int:
-    _new, refused = store_trips(connection, [(trip, _read_timeline(item)) for trip, item in trips])
-    return refused
+def _store(connection: Connection, trips: Sequence[tuple[Trip, Queued]], now: float) -> tuple[int, int]:
+    """How many alerts were queued, and how many trips the database refused."""
+    new, refused = store_trips(connection, [(trip, _read_timeline(item)) for trip, item in trips])
+    return queue_alerts(connection, new, now), refused
 
 
 def _read_trip(item: Queued) -> Trip | None:

@@ -4,6 +4,9 @@ import time
 from collections.abc import Callable
 
 from runguard.activity import Activity
+from runguard.alerts.channels import Channels
+from runguard.alerts.keyring import Keyring
+from runguard.alerts.sender import Sender
 from runguard.directory import Directory
 from runguard.egress import Egress
 from runguard.guard import Guard
@@ -23,9 +26,12 @@ class Services:
         self.directory = Directory(self.database, self.state)
         self.activity = Activity(self.database, clock)
         self.guard = Guard(self.state, self.activity, clock)
-        self.history = History(self.database, self.state, clock)
         self.rate_limiter = RateLimiter(clock)
         self.egress = Egress(settings.allow_private_urls)
+        keyring = Keyring(settings)
+        self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
+        self.channels = Channels(settings, self.database, keyring, self.sender, clock)
+        self.history = History(self.database, self.state, clock, self.sender.wake)
 
     async def close(self) -> None:
         await self.egress.close()

@@ -11,6 +11,7 @@ from runguard.services import Services
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_rejections
 from runguard.store.database import DatabaseUnavailableError
+from runguard.store.deliveries import prune_tests
 from runguard.store.events import prune_events
 from runguard.store.schema import migrate
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
@@ -34,6 +35,11 @@ class Worker:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         services = self._services
+        if services.settings.database_url is not None and services.settings.secret_key is None:
+            log.warning(
+                "RUNGUARD_SECRET_KEY is not set, so alert channels are encrypted with a key in this machine's data "
+                "folder, and no other machine can send their alerts. A deployment must set it."
+            )
         await self._attempt(services.state.ping)
         await services.directory.start()
         tasks = [
@@ -41,6 +47,8 @@ class Worker:
             for job in (
                 self._every(1, self._follow_database),
                 self._every(1, services.history.drain, wake=services.guard.tripped),
+                self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
+                self._every(600, services.channels.reseal),
                 self._every(2, services.activity.flush),
                 self._every(600, self.prune),
             )
@@ -55,11 +63,13 @@ class Worker:
             await asyncio.wait(tasks)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._attempt(services.activity.flush), _SHUTDOWN_SECONDS)
+            await services.sender.stop(_SHUTDOWN_SECONDS)
 
     async def prune(self) -> None:
         services = self._services
         await services.state.sweep()
         await services.database.write(prune_rejections, services.clock())
+        await services.database.write(prune_tests, services.clock())
         while await services.database.write(prune_events, services.clock()):
             pass
 
@@ -81,7 +91,10 @@ class Worker:
             self._welcome(*keys)
 
     async def _every(
-        self, seconds: float, job: Callable[[], Awaitable[object]], wake: asyncio.Event | None = None
+        self,
+        seconds: float | Callable[[], float],
+        job: Callable[[], Awaitable[object]],
+        wake: asyncio.Event | None = None,
     ) -> None:
         wake = wake or asyncio.Event()
         if job != self._follow_database:
@@ -92,7 +105,9 @@ class Worker:
             # The pause lets a storm of trips be stored in batches, and spares a database that is down.
             await asyncio.sleep(0.05 if succeeded else 1)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(wake.wait(), seconds)
+                # Not wait_for, which on Python 3.11 swallows a cancellation that coincides with a wake.
+                async with asyncio.timeout(seconds() if callable(seconds) else seconds):
+                    await wake.wait()
 
     async def _attempt(self, job: Callable[[], Awaitable[object]]) -> bool:
         try:

@@ -1,5 +1,177 @@
 """An app's alert channels."""
 
-from runguard.web.endpoint import Endpoint
+import re
+from datetime import datetime
+from typing import Any, ClassVar, Literal
 
-ENDPOINTS: list[Endpoint] = []
+import msgspec
+from pydantic import BaseModel, Field, ValidationInfo, field_validator
+
+from runguard.alerts.channels import ChannelError
+from runguard.alerts.transport import parse_url
+from runguard.directory import App
+from runguard.services import Services
+from runguard.store.channels import Channel
+from runguard.store.deliveries import Delivery, Status
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import ApiError, not_found
+from runguard.web.lenient import Lenient, validate
+
+KindName = Literal["slack", "pagerduty", "webhook"]
+
+_NO_CHANNEL = "This app has no channel with that id. Use the id from the list of its channels."
+_HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[\da-fA-F.]*:[\da-fA-F:.]+", re.ASCII)
+
+
+class NewChannel(Lenient):
+    """No error quotes the URL or the routing key, since both are secrets."""
+
+    synonyms: ClassVar = {"type": "kind", "webhook_url": "url", "integration_key": "routing_key"}
+
+    kind: KindName
+    url: str | None = Field(
+        None, max_length=4000, validate_default=True, description="Optional for PagerDuty."
+    )
+    routing_key: str | None = Field(None, max_length=255, validate_default=True, description="For PagerDuty.")
+    name: str = Field("", max_length=100, description="Tells channels apart, since only their host is shown.")
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _any_case(cls, kind: Any) -> Any:
+        return kind.strip().lower() if isinstance(kind, str) else kind
+
+    @field_validator("url")
+    @classmethod
+    def _usable_url(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if not (url := (url or "").strip()):
+            if info.data.get("kind") != "pagerduty":
+                raise ValueError("it is required for a Slack or webhook channel")
+            return None
+        try:
+            is_valid = url.isprintable() and " " not in url and _HOST.fullmatch(parse_url(url).raw_host or "")
+        except ValueError:
+            is_valid = False
+        if not is_valid:
+            raise ValueError("give a full URL with no spaces, such as https://example.com/hook")
+        return url
+
+    @field_validator("routing_key")
+    @classmethod
+    def _usable_key(cls, key: str | None, info: ValidationInfo) -> str | None:
+        if info.data.get("kind") != "pagerduty":
+            return None
+        if not re.fullmatch(r"[\w-]+", key := (key or "").strip(), re.ASCII):
+            raise ValueError(
+                "give the integration key of an Events API v2 integration: 32 letters and digits"
+            )
+        return key
+
+
+class ChannelInfo(BaseModel):
+    id: str
+    kind: KindName
+    name: str
+    host: str
+    created_at: datetime
+    disabled_at: datetime | None
+    problem: str | None = Field(description="Why nothing can be sent, where that is known.")
+
+
+class CreatedChannel(ChannelInfo):
+    secret: str | None = Field(None, description="A webhook's signing secret. Shown only here.")
+
+
+class ChannelList(BaseModel):
+    channels: list[ChannelInfo]
+
+
+class DeliveryInfo(BaseModel):
+    id: str = Field(description="For a webhook, also its webhook-id.")
+    channel_id: str
+    kind: KindName
+    name: str
+    host: str
+    event_id: str | None = Field(description="Null for a test.")
+    status: Status
+    attempts: int
+    created_at: datetime
+    last_attempt_at: datetime | None
+    next_attempt_at: datetime | None
+    status_code: int | None
+    detail: str | None = Field(description="What went wrong.")
+
+
+class DeliveryList(BaseModel):
+    deliveries: list[DeliveryInfo]
+
+
+class DeliveryQuery(BaseModel):
+    status: Status | None = None
+    limit: int = Field(50, ge=1, le=500)
+
+
+async def add_channel(services: Services, app: App, fields: dict[str, Any]) -> tuple[Channel, str | None]:
+    """Validate and create. Raises ApiError."""
+    new = validate(NewChannel, fields)
+    try:
+        return await services.channels.create(app, new.kind, new.url, new.routing_key, new.name)
+    except ChannelError as error:
+        raise ApiError(422 if error.code == "too_many_channels" else 503, error.code, str(error)) from None
+
+
+async def list_channels(call: ApiCall) -> dict[str, Any]:
+    return {"channels": await call.services.channels.of_app(call.app(call.path["app_id"]))}
+
+
+async def create_channel(call: ApiCall) -> dict[str, Any]:
+    channel, secret = await add_channel(call.services, call.app(call.path["app_id"]), await call.json())
+    return msgspec.structs.asdict(channel) | ({"secret": secret} if secret else {})
+
+
+async def delete_channel(call: ApiCall) -> None:
+    if not await call.services.channels.delete(call.app(call.path["app_id"]), call.path["id"]):
+        raise not_found(_NO_CHANNEL)
+
+
+async def send_test(call: ApiCall) -> Delivery:
+    delivery = await call.services.channels.test(call.app(call.path["app_id"]), call.path["id"])
+    if delivery is None:
+        raise not_found(_NO_CHANNEL)
+    return delivery
+
+
+async def list_deliveries(call: ApiCall) -> dict[str, Any]:
+    app, wanted = call.app(call.path["app_id"]), call.query(DeliveryQuery)
+    await call.services.history.catch_up()
+    found = await call.services.channels.deliveries(app, call.path["id"], wanted.limit, wanted.status)
+    if found is None:
+        raise not_found(_NO_CHANNEL)
+    return {"deliveries": found}
+
+
+_CHANNELS = "/api/apps/{app_id}/channels"
+_CHANNEL = _CHANNELS + "/{id}"
+ENDPOINTS = [
+    Endpoint("GET", _CHANNELS, list_channels, "admin", "List an app's alert channels", response=ChannelList),
+    Endpoint(
+        "POST",
+        _CHANNELS,
+        create_channel,
+        "admin",
+        "Create an alert channel",
+        body=NewChannel,
+        status=201,
+        response=CreatedChannel,
+    ),
+    Endpoint("DELETE", _CHANNEL, delete_channel, "admin", "Delete a channel and its deliveries", status=204),
+    Endpoint("POST", _CHANNEL + "/test", send_test, "admin", "Send a test alert", response=DeliveryInfo),
+    Endpoint(
+        "GET",
+        _CHANNEL + "/deliveries",
+        list_deliveries,
+        "admin",
+        "A channel's deliveries, newest first",
+        DeliveryQuery,
+        response=DeliveryList,
+    ),
+]

@@ -1,0 +1,1 @@
+"""Alerts to Slack, PagerDuty and webhooks. See docs/alerts.md."""

@@ -1,0 +1,49 @@
+"""What follows from an attempt: whether and when to try again, and how long the channel rests."""
+
+import random
+
+from runguard.alerts.base import Kind
+from runguard.alerts.transport import Answer, NoAnswerError
+from runguard.store.deliveries import Claim, Outcome
+
+_FIRST_WAIT_SECONDS = 5
+_LONGEST_WAIT_SECONDS = 3600
+_GIVE_UP_HOURS = 24
+_PAUSE_AFTER_FAILURE_SECONDS = 1  # so that a storm does not hammer a receiver that is down
+_TOO_MANY_REQUESTS = 429
+
+
+def outcome_of(result: Answer | NoAnswerError, claim: Claim, kind: Kind, now: float) -> Outcome:
+    outcome = Outcome("failed", now + max(kind.pause_seconds, _PAUSE_AFTER_FAILURE_SECONDS))
+    if isinstance(result, NoAnswerError):
+        outcome.detail, may_retry = str(result), not result.is_permanent
+    elif 200 <= result.status < 300:
+        return Outcome("delivered", now + kind.pause_seconds, status_code=result.status)
+    else:
+        outcome.status_code, outcome.detail = result.status, _describe(result.status, kind)
+        outcome.disables, may_retry = result.status == kind.disabled_by, kind.retries(result.status)
+        # A request to slow down is about the whole channel, not one alert.
+        asked = result.retry_after
+        if asked is None and result.status == _TOO_MANY_REQUESTS:
+            asked = _FIRST_WAIT_SECONDS
+        if may_retry and asked:
+            outcome.free_at = max(outcome.free_at, now + min(asked, _LONGEST_WAIT_SECONDS))
+    if not may_retry or claim.event is None:  # whoever sent a test wants its result now
+        return outcome
+    if now - claim.created_at.timestamp() >= _GIVE_UP_HOURS * 3600:
+        outcome.detail += f" Given up after {_GIVE_UP_HOURS} hours."
+        return outcome
+    outcome.status, outcome.retry_at = "pending", max(outcome.free_at, now + _backoff(claim.attempt))
+    return outcome
+
+
+def _backoff(attempt: int) -> float:
+    doubled = _FIRST_WAIT_SECONDS << min(attempt - 1, 20)
+    return min(doubled, _LONGEST_WAIT_SECONDS) * random.uniform(0.9, 1.1)
+
+
+def _describe(status: int, kind: Kind) -> str:
+    advice = (
+        "Redirects are not followed: give the final URL." if 300 <= status < 400 else kind.advice.get(status)
+    )
+    return f"The answer was HTTP {status}. {advice or ''}".rstrip()

@@ -1,0 +1,39 @@
+"""Webhooks, signed as Standard Webhooks specifies."""
+
+import base64
+import secrets
+
+import msgspec
+from standardwebhooks import Webhook
+
+from runguard.alerts.base import Alert, Kind, Message, Target
+from runguard.times import utc
+
+_GONE = 410
+
+
+def new_secret() -> str:
+    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def _compose(alert: Alert, target: Target, now: float) -> Message:
+    data = {**(alert.event or {}), "app_id": alert.app_id, "detail": alert.detail, "url": alert.link}
+    kind = "trip.created" if alert.event else "channel.test"
+    body = msgspec.json.encode({"type": kind, "timestamp": alert.at, "data": data})
+    seconds = int(now)
+    headers = {
+        "webhook-id": alert.id,
+        "webhook-timestamp": str(seconds),
+        "webhook-signature": Webhook(target.secret).sign(alert.id, utc(seconds), body),
+    }
+    return Message(body, headers)
+
+
+WEBHOOK = Kind(
+    _compose,
+    pause_seconds=0,
+    advice={_GONE: "The channel is now disabled. A test that succeeds enables it again."},
+    # A receiver that is being deployed or mended answers 404 or 401 for a while.
+    retries=lambda status: status != _GONE,
+    disabled_by=_GONE,
+)

@@ -1,0 +1,245 @@
+"""The queue of alerts, and the record of what became of each.
+
+The lease is on the channel, not on the delivery. A channel thus has one send in flight across all servers,
+and the pause after that send holds its service's rate. Writers lock the channel before its deliveries.
+"""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from runguard.store.alert_tables import channels, deliveries
+from runguard.store.channels import Sealed
+from runguard.store.events import RETENTION
+from runguard.store.tables import apps, events
+from runguard.times import utc
+from runguard.wire import Trip
+
+Status = Literal["pending", "delivered", "failed"]
+
+_IS_PENDING = deliveries.c.next_attempt_at.is_not(None)
+_ALERTED = [column for column in events.c if column.name not in ("account_id", "search", "shadow")]
+
+
+class Delivery(Struct):
+    id: str
+    channel_id: str
+    kind: str
+    name: str
+    host: str
+    event_id: str | None  # None: a test
+    status: Status
+    attempts: int
+    created_at: datetime
+    last_attempt_at: datetime | None
+    next_attempt_at: datetime | None
+    status_code: int | None
+    detail: str | None
+
+
+class Waiting(NamedTuple):
+    """A channel with pending deliveries."""
+
+    channel_id: str
+    kind: str
+    key_id: str
+    ready_at: datetime
+
+
+class Claim(Struct):
+    """The right to send one delivery until the lease ends."""
+
+    lease: str
+    channel_id: str
+    kind: str
+    sealed: Sealed
+    app_id: str
+    delivery_id: str
+    attempt: int  # from 1
+    created_at: datetime
+    event: dict[str, Any] | None  # None: a test
+
+
+class Outcome(Struct):
+    status: Status
+    free_at: float  # when the channel may send again
+    retry_at: float | None = None
+    status_code: int | None = None
+    detail: str | None = None
+    disables: bool = False
+
+
+def queue_alerts(connection: Connection, trips: Sequence[Trip], now: float) -> int:
+    """One delivery for each enforced trip and working channel of its app. Returns how many."""
+    enforced = [trip for trip in trips if not trip.event.shadow]
+    if not enforced:
+        return 0
+    working = _undeletable_channels(
+        connection,
+        channels.c.app_uid.in_({trip.app_uid for trip in enforced}),
+        channels.c.disabled_at.is_(None),
+    )
+    rows = [
+        # Due since the trip, so that a batch goes out in the order in which it happened.
+        _new_row(channel_id, trip.event.id, now, due=min(trip.event.at, now))
+        for trip in enforced
+        for channel_id in working.get(trip.app_uid, ())
+    ]
+    if rows:
+        connection.execute(insert(deliveries), rows)
+    return len(rows)
+
+
+def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> str | None:
+    """The id of the channel's pending test, or None if the app has no such channel."""
+    if not _undeletable_channels(connection, channels.c.app_uid == app_uid, channels.c.id == channel_id):
+        return None
+    tests = select(deliveries.c.id).where(
+        deliveries.c.channel_id == channel_id, deliveries.c.event_id.is_(None)
+    )
+    if (pending := connection.scalar(tests.where(_IS_PENDING))) is not None:
+        return str(pending)
+    row = _new_row(channel_id, None, now, due=now)
+    connection.execute(insert(deliveries), row)
+    return str(row["id"])
+
+
+def waiting_channels(connection: Connection) -> list[Waiting]:
+    due = (
+        select(deliveries.c.channel_id, func.min(deliveries.c.next_attempt_at).label("at"))
+        .where(_IS_PENDING)
+        .group_by(deliveries.c.channel_id)
+        .subquery()
+    )
+    query = select(channels.c.id, channels.c.kind, channels.c.key_id, channels.c.free_at, due.c.at).join(
+        due, due.c.channel_id == channels.c.id
+    )
+    return [
+        Waiting(row.id, row.kind, row.key_id, max(row.free_at, row.at)) for row in connection.execute(query)
+    ]
+
+
+def claim_delivery(
+    connection: Connection, channel_id: str, key_ids: list[str], now: float, lease_seconds: float
+) -> Claim | None:
+    """None if the channel is leased, pausing or sealed with another key, or has nothing that is due."""
+    is_free = (channels.c.id == channel_id, channels.c.free_at <= utc(now), channels.c.key_id.in_(key_ids))
+    channel = connection.execute(select(channels).where(*is_free).with_for_update(key_share=True)).first()
+    if channel is None:
+        return None
+    due = (
+        select(deliveries)
+        .where(deliveries.c.channel_id == channel_id, _IS_PENDING, deliveries.c.next_attempt_at <= utc(now))
+        .order_by(deliveries.c.next_attempt_at)
+        .limit(1)
+    )
+    # Someone is waiting for a test, so it goes first.
+    delivery = (
+        connection.execute(due.where(deliveries.c.event_id.is_(None))).first()
+        or connection.execute(due).first()
+    )
+    if delivery is None:
+        return None
+    lease, attempt = secrets.token_hex(8), delivery.attempts + 1
+    connection.execute(
+        update(channels)
+        .where(channels.c.id == channel_id)
+        .values(lease=lease, free_at=utc(now + lease_seconds))
+    )
+    connection.execute(
+        update(deliveries)
+        .where(deliveries.c.id == delivery.id)
+        .values(attempts=attempt, last_attempt_at=utc(now))
+    )
+    event = connection.execute(select(*_ALERTED).where(events.c.id == delivery.event_id)).mappings().first()
+    if event is None and delivery.event_id is not None:  # pruned just now
+        return None
+    return Claim(
+        lease,
+        channel_id,
+        channel.kind,
+        Sealed(channel.key_id, channel.sealed),
+        connection.execute(select(apps.c.app_id).where(apps.c.uid == channel.app_uid)).scalar_one(),
+        delivery.id,
+        attempt,
+        delivery.created_at,
+        None if event is None else dict(event),
+    )
+
+
+def record_outcome(connection: Connection, claim: Claim, outcome: Outcome, now: float) -> None:
+    """Ends the lease. If it has passed to another server, only a success is still worth recording."""
+    change: dict[str, Any] = {"lease": None, "free_at": utc(outcome.free_at)}
+    if outcome.disables or outcome.status == "delivered":
+        change["disabled_at"] = utc(now) if outcome.disables else None
+    leased = update(channels).where(channels.c.id == claim.channel_id, channels.c.lease == claim.lease)
+    if not connection.execute(leased.values(change)).rowcount and outcome.status != "delivered":
+        return
+    connection.execute(
+        update(deliveries)
+        .where(deliveries.c.id == claim.delivery_id, deliveries.c.status != "delivered")
+        .values(
+            status=outcome.status,
+            next_attempt_at=None if outcome.retry_at is None else utc(outcome.retry_at),
+            status_code=outcome.status_code,
+            detail=outcome.detail,
+        )
+    )
+    if outcome.disables:
+        connection.execute(
+            update(deliveries)
+            .where(deliveries.c.channel_id == claim.channel_id, _IS_PENDING)
+            .values(
+                status="failed", next_attempt_at=None, detail="The channel was disabled before this was sent."
+            )
+        )
+
+
+def find_deliveries(
+    connection: Connection, app_uid: str, limit: int, **wanted: str
+) -> list[tuple[Delivery, str]]:
+    """Newest first, each with the id of the key that opens its channel. `wanted` holds values of columns."""
+    query = (
+        select(deliveries, channels.c.kind, channels.c.name, channels.c.host, channels.c.key_id)
+        .join(channels)
+        .where(
+            channels.c.app_uid == app_uid, *(deliveries.c[name] == value for name, value in wanted.items())
+        )
+        .order_by(deliveries.c.created_at.desc(), deliveries.c.id.desc())
+        .limit(limit)
+    )
+    return [
+        (Delivery(*(row[name] for name in Delivery.__struct_fields__)), row["key_id"])
+        for row in connection.execute(query).mappings()
+    ]
+
+
+def prune_tests(connection: Connection, now: float) -> None:
+    """The other deliveries are deleted with their events."""
+    expired = deliveries.c.created_at < utc(now) - RETENTION
+    connection.execute(delete(deliveries).where(deliveries.c.event_id.is_(None), expired))
+
+
+def _undeletable_channels(connection: Connection, *conditions: ColumnElement[bool]) -> dict[str, list[str]]:
+    """Channel ids by app. None of them can be deleted before this transaction ends."""
+    query = select(channels.c.app_uid, channels.c.id).where(*conditions)
+    by_app: dict[str, list[str]] = {}
+    for app_uid, channel_id in connection.execute(query.with_for_update(read=True, key_share=True)):
+        by_app.setdefault(app_uid, []).append(channel_id)
+    return by_app
+
+
+def _new_row(channel_id: str, event_id: str | None, now: float, due: float) -> dict[str, Any]:
+    return {
+        "id": f"msg_{secrets.token_hex(16)}",
+        "channel_id": channel_id,
+        "event_id": event_id,
+        "status": "pending",
+        "attempts": 0,
+        "created_at": utc(now),
+        "next_attempt_at": utc(due),
+    }
