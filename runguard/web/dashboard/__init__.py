@@ -1,9 +1,23 @@
-"""The dashboard."""
+"""The dashboard: server-rendered pages for the people who run agents. See docs/dashboard.md."""
 
-from starlette.routing import BaseRoute
+from functools import partial
+
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from runguard.services import Services
+from runguard.web.dashboard import apps, channels, overview, policies, search, sessions, setup, sign_in, trip
+from runguard.web.dashboard.rendering import STATIC
+
+PAGES = [
+    page
+    for module in (sign_in, overview, search, trip, sessions, apps, policies, channels, setup)
+    for page in module.PAGES
+]
 
 
 def routes(services: Services) -> list[BaseRoute]:
-    return []
+    pages = [
+        Route(page.path, partial(page.serve, services=services), methods=[page.method]) for page in PAGES
+    ]
+    return [*pages, Mount("/static", StaticFiles(directory=STATIC))]

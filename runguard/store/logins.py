@@ -1,0 +1,30 @@
+"""Sign-ins to the dashboard. They are kept in the database, so that every server knows them."""
+
+import secrets
+
+from sqlalchemy import Connection, delete, insert, select
+
+from runguard.store.accounts import hash_key
+from runguard.store.login_tables import logins
+from runguard.times import utc
+
+LOGIN_SECONDS = 14 * 86_400
+
+
+def create_login(connection: Connection, key_id: str, now: float) -> str:
+    """A new token for the cookie. Only its hash is kept."""
+    token = secrets.token_urlsafe(32)
+    connection.execute(delete(logins).where(logins.c.expires_at <= utc(now)))
+    connection.execute(
+        insert(logins).values(token_hash=hash_key(token), key_id=key_id, expires_at=utc(now + LOGIN_SECONDS))
+    )
+    return token
+
+
+def key_of_login(connection: Connection, token: str, now: float) -> str | None:
+    live = (logins.c.token_hash == hash_key(token), logins.c.expires_at > utc(now))
+    return connection.execute(select(logins.c.key_id).where(*live)).scalar()
+
+
+def end_login(connection: Connection, token: str) -> None:
+    connection.execute(delete(logins).where(logins.c.token_hash == hash_key(token)))

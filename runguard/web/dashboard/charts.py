@@ -1,0 +1,78 @@
+"""The geometry of the charts, in percent of the plot, so that they fit any width without scaling their text."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Segment:
+    check: str
+    y: float
+    height: float
+
+
+@dataclass(frozen=True)
+class Column:
+    day: date
+    checks: Mapping[str, int]
+    x: float
+    width: float
+    segments: list[Segment]
+
+
+@dataclass(frozen=True)
+class Columns:
+    ticks: list[str]  # from the top
+    columns: list[Column]
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    ticks: list[str]
+    points: list[tuple[float, float, str]]  # x, y and the value in words
+    limit: tuple[float, str] | None  # y and the value in words
+
+
+def stacked_columns(by_day: Sequence[Mapping[str, Any]], checks: Sequence[str]) -> Columns:
+    top = 2 * math.ceil(_round_top(max(day["trips"] for day in by_day)) / 2)
+    width = 100 / len(by_day)
+    columns = []
+    for index, day in enumerate(by_day):
+        segments, y = [], 100.0
+        for check in checks:
+            if height := day["checks"].get(check, 0) / top * 100:
+                y -= height
+                segments.append(Segment(check, round(y, 2), round(height, 2)))
+        columns.append(Column(day["day"], day["checks"], round(index * width, 2), round(width, 2), segments))
+    return Columns([f"{top:,}", f"{top // 2:,}", "0"], columns)
+
+
+def line(
+    title: str, values: Sequence[float | None], words: Callable[[float], str], limit: float | None = None
+) -> Line | None:
+    """`values` has one for each step; None where it was not reported. A far-off limit is left out."""
+    known = [(index, value) for index, value in enumerate(values) if value is not None]
+    if not known:
+        return None
+    peak = max(value for _, value in known)
+    limit = limit if limit is not None and limit <= 3 * peak else None
+    top = _round_top(max(peak, limit or 0))
+    last = len(values) - 1
+
+    def height(value: float) -> float:
+        return round(100 - value / top * 100, 2)
+
+    points = [(round(index / last * 100, 2) if last else 100, height(v), words(v)) for index, v in known]
+    ticks = [words(top), words(top / 2), words(0)]
+    return Line(title, ticks, points, None if limit is None else (height(limit), words(limit)))
+
+
+def _round_top(peak: float) -> float:
+    if peak <= 0:
+        return 1
+    power = 10.0 ** math.floor(math.log10(peak))
+    return next(step * power for step in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10, 12) if step * power >= peak)

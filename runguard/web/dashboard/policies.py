@@ -1,0 +1,66 @@
+"""An app's policy page."""
+
+from starlette.responses import Response
+
+from runguard.directory import App
+from runguard.jsonish import as_text
+from runguard.policy import Policy
+from runguard.store.accounts import save_policy
+from runguard.web.dashboard.policy_form import from_form, sections, to_form
+from runguard.web.dashboard.visit import Page, Visit, redirect
+from runguard.web.dashboard.wording import about
+from runguard.wire import digest
+
+
+async def show_policy(visit: Visit) -> Response:
+    app = visit.app()
+    return await _form(visit, app, 200, to_form(app.policy.document), {})
+
+
+async def change_policy(visit: Visit) -> Response:
+    app = visit.app()
+    policy, problems = from_form(visit.form, app.policy.document)
+    if visit.form.get("version") != _version(app) and policy.document != app.policy.document:
+        return await _form(visit, app, 409, visit.form, problems, conflict=True)
+    if problems:
+        return await _form(visit, app, 422, visit.form, problems)
+    await store_policy(visit, app, policy)
+    return redirect(f"/apps/{app.app_id}/policy", done="policy")
+
+
+async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
+    """The settings of a plug-in that this server lacks are kept: another server may have it."""
+    foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
+    await visit.services.directory.change(save_policy, app.uid, foreign | policy.document)
+
+
+async def _form(
+    visit: Visit,
+    app: App,
+    status: int,
+    values: dict[str, str],
+    problems: dict[str, str],
+    conflict: bool = False,
+) -> Response:
+    return await visit.page(
+        "policy",
+        status,
+        app=app,
+        apps=visit.apps,
+        sections=sections(),
+        about=about,
+        values=values,
+        problems=problems,
+        conflict=conflict,
+        version=_version(app),
+    )
+
+
+def _version(app: App) -> str:
+    return f"{digest(as_text(app.policy.document)):x}"
+
+
+PAGES = [
+    Page("GET", "/apps/{app_id}/policy", show_policy),
+    Page("POST", "/apps/{app_id}/policy", change_policy),
+]

@@ -1,0 +1,99 @@
+"""The changes of policy that would let through what a trip stopped."""
+
+import glob
+import math
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from runguard.checks.base import CheckSettings
+from runguard.checks.http_failure import HttpFailureSettings
+from runguard.checks.spiral.settings import SpiralSettings, names_tool
+from runguard.money import plain
+from runguard.policy import Policy
+from runguard.web.dashboard.rendering import money
+from runguard.web.dashboard.wording import check_title
+
+_COOLDOWN_SECONDS = 60
+# For each limit: the figures of the evidence that count against it.
+_MEASURES = {
+    "max_usd": ("spent_usd", "held_usd", "reserve_usd"),
+    "app_daily_usd": ("spent_usd", "held_usd", "reserve_usd"),
+    "app_monthly_usd": ("spent_usd", "held_usd", "reserve_usd"),
+    "max_tokens": ("tokens",),
+    "max_calls": ("call_count",),
+    "max_compactions": ("compactions",),
+    "max_total": ("total",),
+    "max_per_worker": ("worker_total",),
+    "max_minutes": ("minutes",),
+}
+
+
+class Remedy(NamedTuple):
+    setting: str  # of the check that tripped
+    value: Any
+    label: str
+    effect: str
+
+
+def remedies(trip: Mapping[str, Any], policy: Policy) -> list[Remedy]:
+    """The narrowest first. One that is in force already is left out."""
+    settings = policy.settings.get(trip["reason"])
+    if settings is None:
+        return []
+    if isinstance(settings, SpiralSettings):
+        found = list(_for_loop(trip["tool_name"], trip["evidence"], settings))
+    elif isinstance(settings, HttpFailureSettings):
+        found = list(_for_circuit(trip["evidence"], settings))
+    else:
+        found = list(_for_limit(trip["evidence"], settings))
+    if settings.mode == "enforce":
+        effect = f"The {check_title(trip['reason'])} check will record trips and refuse nothing."
+        found.append(Remedy("mode", "shadow", "Switch to shadow mode", effect))
+    return found
+
+
+def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSettings) -> Iterator[Remedy]:
+    if tool is None or names_tool(settings.ignore_tools, tool):
+        return
+    name = glob.escape(tool) if "*" in tool else tool  # a star in its name must not exempt other tools
+    minutes = settings.max_polling_minutes
+    if not names_tool(settings.polling_tools, tool):
+        effect = f"“{tool}” may repeat while it waits, for up to {minutes:g} minutes with no change."
+        yield Remedy("polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
+    elif evidence.get("pattern") == "polling" and minutes < evidence["count"] + 1:
+        longer = 2 * max(evidence["count"], 1)
+        effect = f"Polling tools may wait {longer:,} minutes in place of {minutes:g}."
+        yield Remedy("max_polling_minutes", longer, "Allow longer polling", effect)
+    effect = f"The Loop check will no longer see “{tool}”. Budgets still apply."
+    yield Remedy("ignore_tools", [*settings.ignore_tools, name], "Exempt this tool", effect)
+
+
+def _for_circuit(evidence: Mapping[str, Any], settings: HttpFailureSettings) -> Iterator[Remedy]:
+    if settings.cooldown_seconds is None:
+        effect = f"A failing service gets one more try every {_COOLDOWN_SECONDS} seconds."
+        yield Remedy("cooldown_seconds", _COOLDOWN_SECONDS, "Retry after a minute", effect)
+    if (status := evidence.get("last_status")) and status not in settings.ignore_statuses:
+        effect = f"Status {status} will no longer count as a failure, for any tool."
+        yield Remedy(
+            "ignore_statuses", [*settings.ignore_statuses, status], f"Ignore status {status}", effect
+        )
+
+
+def _for_limit(evidence: Mapping[str, Any], settings: CheckSettings) -> Iterator[Remedy]:
+    setting = str(evidence.get("limit"))
+    is_money = setting.endswith("_usd")
+    current, tripped_at = getattr(settings, setting, None), evidence.get("max_usd" if is_money else setting)
+    # Where the two differ, the policy has changed since or the request set a limit of its own.
+    if setting not in _MEASURES or None in (current, tripped_at) or _amount(current) != _amount(tripped_at):
+        return
+    needed = sum(_amount(evidence.get(name, 0)) for name in _MEASURES[setting])
+    step = _amount(current) or Decimal(1)
+    raised = step * max(2, math.floor(needed / step) + 1)
+    shown = money(raised) if is_money else f"{raised.normalize():,f}"
+    effect = f"{setting} becomes {shown} for every session of this app."
+    yield Remedy(setting, plain(raised), f"Raise the limit to {shown}", effect)
+
+
+def _amount(value: Any) -> Decimal:
+    return Decimal(str(value))

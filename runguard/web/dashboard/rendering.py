@@ -1,0 +1,110 @@
+"""The templates, and how they write times, money and links."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from runguard.jsonish import without_surrogates
+from runguard.money import dollars
+from runguard.times import utc
+from runguard.web.dashboard.wording import check_title, headline, setting_title
+from runguard.wire import digest
+
+STATIC = Path(__file__).parent / "static"
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+When = datetime | float | str
+
+
+def render(template: str, context: Mapping[str, Any]) -> str:
+    return without_surrogates(_environment().get_template(template).render(context))
+
+
+def link(path: str, **query: Any) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def money(amount: Decimal | str | float) -> str:
+    amount = Decimal(str(amount))
+    return dollars(round(amount, 2) if amount >= 1 else round(amount, 4) if amount >= 0.001 else amount)
+
+
+def duration(seconds: float) -> str:
+    """In its two largest units: 42 s, 3 min 5 s, 2 h."""
+    parts: list[tuple[int, str]] = []
+    left = round(max(seconds, 0))
+    for unit, size in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append((count, unit))
+    return " ".join(f"{count} {unit}" for count, unit in parts[:2] if count) or "0 s"
+
+
+def _moment(when: When) -> datetime:
+    if isinstance(when, str):
+        return datetime.fromisoformat(when)
+    return when if isinstance(when, datetime) else utc(when)
+
+
+def _time(when: When, text: str | None = None) -> Markup:
+    moment = _moment(when)
+    full = f"{moment.day} {moment:%b %Y, %H:%M:%S} UTC"
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(
+        moment.isoformat(timespec="seconds"), full, text or full
+    )
+
+
+def _formatted(when: When, pattern: str) -> Markup:
+    return _time(when, _moment(when).strftime(pattern))
+
+
+@jinja2.pass_context
+def _ago(context: jinja2.runtime.Context, when: When) -> Markup:
+    seconds = context["now"] - _moment(when).timestamp()
+    rough = " ".join(duration(abs(seconds)).split()[:2])
+    return _time(when, f"in {rough}" if seconds <= -1 else "just now" if seconds < 5 else f"{rough} ago")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@cache
+def _asset(name: str) -> str:
+    return f"/static/{name}?v={digest((STATIC / name).read_text('utf-8')) >> 32:x}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(link=link, asset=_asset)
+    environment.filters.update(
+        money=money,
+        duration=duration,
+        time=_time,
+        formatted=_formatted,
+        ago=_ago,
+        counted=_counted,
+        number="{:,}".format,
+        json=lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False),
+        check_title=check_title,
+        setting_title=setting_title,
+        headline=headline,
+    )
+    return environment

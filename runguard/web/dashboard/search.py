@@ -1,0 +1,117 @@
+"""The history of trips: search, filters, paging and exports."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from starlette.responses import Response, StreamingResponse
+
+from runguard.checks import installed_checks
+from runguard.store.events import EventFilter, find_events
+from runguard.web.api.events import Event
+from runguard.web.dashboard.visit import Page, Visit, attachment
+from runguard.web.errors import ApiError, encode_json, invalid
+from runguard.web.lenient import validate
+
+_FILTERS = ("q", "app_id", "reason", "tool_name", "session_id", "shadow", "from", "to")
+_EXPORT_PAGE = 500
+_COLUMNS = list(Event.model_fields)
+
+Events = list[dict[str, Any]]
+
+
+async def show_history(visit: Visit) -> Response:
+    events: Events = []
+    cursor = problem = None
+    try:
+        wanted = _wanted(visit, cursor=visit.query.get("cursor"))
+    except ApiError as error:
+        problem = error.detail
+    else:
+        await visit.services.history.catch_up()
+        events, cursor = await _find(visit, wanted)
+    return await visit.page(
+        "history",
+        422 if problem else 200,
+        apps=visit.apps,
+        checks=list(installed_checks()),
+        filters={name: visit.query[name] for name in _FILTERS if name in visit.query},
+        events=events,
+        cursor=cursor,
+        problem=problem,
+    )
+
+
+async def export_csv(visit: Visit) -> Response:
+    def encode(events: Events) -> bytes:
+        return _csv([_cell(event[name]) for name in _COLUMNS] for event in events)
+
+    # The byte-order mark is how Excel knows that the file is UTF-8.
+    return await _export(visit, "csv", "text/csv", encode, "\ufeff".encode() + _csv([_COLUMNS]))
+
+
+async def export_json_lines(visit: Visit) -> Response:
+    def encode(events: Events) -> bytes:
+        return b"".join(encode_json(event) + b"\n" for event in events)
+
+    return await _export(visit, "jsonl", "application/x-ndjson", encode)
+
+
+async def _export(
+    visit: Visit, suffix: str, media_type: str, encode: Callable[[Events], bytes], head: bytes = b""
+) -> Response:
+    wanted = _wanted(visit, limit=_EXPORT_PAGE)
+    await visit.services.history.catch_up()
+    first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
+
+    async def pages() -> AsyncIterator[bytes]:
+        yield head + encode(first)
+        wanted.cursor = second
+        while wanted.cursor is not None:
+            events, wanted.cursor = await _find(visit, wanted)
+            yield encode(events)
+
+    return StreamingResponse(pages(), headers=attachment(f"runguard-trips.{suffix}"), media_type=media_type)
+
+
+async def _find(visit: Visit, wanted: EventFilter) -> tuple[Events, str | None]:
+    return await visit.services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+
+
+def _wanted(visit: Visit, **paging: Any) -> EventFilter:
+    given: dict[str, Any] = {name: visit.query.get(name) for name in _FILTERS}
+    for name, bound, days_after in (("from", "since", 0), ("to", "until", 1)):
+        if (day := given.pop(name)) is not None:
+            try:
+                given[bound] = datetime.combine(date.fromisoformat(day), time()) + timedelta(days_after)
+            except (ValueError, OverflowError):
+                raise invalid(name, "give a date such as 2030-01-31") from None
+    return validate(EventFilter, given | paging)
+
+
+def _csv(rows: Iterable[list[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else encode_json(value).decode().strip('"')
+    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+    start = unicodedata.normalize("NFKC", value.lstrip()[:1])
+    return (
+        f"'{value}"
+        if start.startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r", "\n"))
+        else value
+    )
+
+
+PAGES = [
+    Page("GET", "/trips", show_history),
+    Page("GET", "/trips.csv", export_csv),
+    Page("GET", "/trips.jsonl", export_json_lines),
+]

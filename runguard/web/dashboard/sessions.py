@@ -1,0 +1,40 @@
+"""A live session, found by its id."""
+
+from starlette.responses import Response
+
+from runguard.inspection import inspect_session, reset_session
+from runguard.store.events import EventFilter, find_events
+from runguard.web.dashboard.plots import plots
+from runguard.web.dashboard.story import read_story
+from runguard.web.dashboard.visit import Page, Visit, redirect
+
+_TRIPS_SHOWN = 10
+
+
+async def show_session(visit: Visit) -> Response:
+    services, app_id = visit.services, visit.query.get("app_id")
+    session_id = visit.query.get("id", "").strip()
+    found = [
+        session
+        for app in ([visit.app(app_id)] if app_id else visit.apps)
+        if session_id and (session := await inspect_session(services.state, app, session_id, visit.now))
+    ]
+    await services.history.catch_up()
+    wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
+    trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+    if len(found) != 1:
+        return await visit.page("find_session", session_id=session_id, found=found, trips=trips)
+    session = found[0]
+    story = read_story(session["timeline"])
+    charts = plots(story, visit.app(session["app_id"]).policy)
+    return await visit.page("session", session=session, story=story, charts=charts, trips=trips)
+
+
+async def reset(visit: Visit) -> Response:
+    # The id travels in the URL, because a form field would change its line breaks.
+    app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
+    await reset_session(visit.services.state, app, session_id)
+    return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset")
+
+
+PAGES = [Page("GET", "/sessions", show_session), Page("POST", "/sessions/reset", reset)]
