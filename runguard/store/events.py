@@ -34,6 +34,10 @@ def _as_utc(moment: datetime) -> datetime:
         raise ValueError("give a time in this era") from None
 
 
+def cursor_after(at: datetime, event_id: str) -> str:
+    return base64.urlsafe_b64encode(f"{at.isoformat()}|{event_id}".encode()).decode().rstrip("=")
+
+
 def _position(cursor: str) -> tuple[datetime, str]:
     try:
         at, event_id = base64.urlsafe_b64decode(cursor + "==").decode().split("|")
@@ -97,8 +101,7 @@ def find_events(
     if len(rows) <= wanted.limit:
         return rows, None
     last = rows[wanted.limit - 1]
-    cursor = base64.urlsafe_b64encode(f"{last['at'].isoformat()}|{last['id']}".encode())
-    return rows[: wanted.limit], cursor.decode().rstrip("=")
+    return rows[: wanted.limit], cursor_after(last["at"], last["id"])
 
 
 def get_event(connection: Connection, account_id: int, event_id: str, now: float) -> dict[str, Any] | None:

@@ -1,0 +1,1 @@
+"""The speed benchmark: `make bench`. docs/performance.md has the method and the figures."""
