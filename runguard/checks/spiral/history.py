@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from enum import IntEnum
 from itertools import chain, groupby, takewhile
 from operator import attrgetter
-from typing import NamedTuple
 
 import msgspec
 
@@ -139,7 +138,7 @@ class History(msgspec.Struct, array_like=True):
         del self.packed[: len(self.recent) - MAX_CALLS]
 
 
-class Finding(NamedTuple):
+class Finding(msgspec.Struct, frozen=True):
     pattern: str
     refuse: bool
     calls: list[tuple[Call, float]]  # each with its similarity to the proposed call
