@@ -200,7 +200,7 @@ def record_outcome(connection: Connection, claim: Claim, outcome: Outcome, now: 
 
 
 def find_deliveries(
-    connection: Connection, app_uid: str, limit: int, **wanted: str
+    connection: Connection, /, app_uid: str, limit: int, **wanted: str
 ) -> list[tuple[Delivery, str]]:
     """Newest first, each with the id of the key that opens its channel. `wanted` holds values of columns."""
     query = (
