@@ -13,6 +13,7 @@ _LIST_CHARACTERS = 300_000  # shared by a batch's values, so that the body stays
 _MESSAGES_BYTES = 3_000_000
 _BYTES_PER_TOKEN = 4
 _DEEPEST = 32
+_INTEGER_BITS = 4096  # Python refuses to write far longer ones in decimal
 _NAME_CHARACTERS = 200
 
 # The server takes such a text for a workflow's wiring mistake. Here it is only what a tool returned.
@@ -50,7 +51,7 @@ def as_text(value: object) -> str:
         return value
     for rewritten in (False, True):
         try:
-            data = _rewritten(value, ()) if rewritten else value
+            data = _rewritten(value, {}) if rewritten else value
             text = json.dumps(data, ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=_plain)
         except Exception:  # odd keys, a cycle, or an object that fails when it is read
             continue
@@ -112,19 +113,21 @@ def _plain(value: Any) -> Any:
     return _describe(value)
 
 
-def _rewritten(value: Any, parents: tuple[int, ...]) -> Any:
-    """The slow way, for values that the JSON encoder refuses."""
+def _rewritten(value: Any, seen: dict[int, object], depth: int = 0) -> Any:
+    """The slow way, for values that the JSON encoder refuses. Each object is visited once."""
+    if isinstance(value, int) and value.bit_length() > _INTEGER_BITS:
+        return hex(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    if id(value) in parents or len(parents) >= _DEEPEST:
+    if id(value) in seen or depth >= _DEEPEST:
         return "…"
-    parents = (*parents, id(value))
+    seen[id(value)] = value  # kept, so that no other object takes its id
     if isinstance(value, dict):
-        return {_describe(key): _rewritten(item, parents) for key, item in value.items()}
+        return {_describe(key): _rewritten(item, seen, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_rewritten(item, parents) for item in value]
+        return [_rewritten(item, seen, depth + 1) for item in value]
     try:
-        return _rewritten(_plain(value), parents)
+        return _rewritten(_plain(value), seen, depth + 1)
     except Exception:
         return _describe(value)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from pydantic import BaseModel
@@ -26,6 +26,8 @@ _MAX_BODY_BYTES = 32 << 20
 _MEMO = "claude-code"
 _AGENTS_KEPT = 16
 _WARNINGS_KEPT = 16
+_BATCH_SECONDS = 10
+_LARGEST_BATCH = 10
 _ADVISORY = frozenset({"delegation", "context"})
 _TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _EVENTS = (*_TOOL_EVENTS, "UserPromptSubmit", "PostCompact")
@@ -50,11 +52,23 @@ class HookEvent(BaseModel):
     is_interrupt: bool | None = None
 
 
+class _Reading(NamedTuple):
+    step: Step
+    tokens: int  # what the event adds to its agent's context
+    call_mark: int = 0  # the same for identical calls
+
+
+class _Agent(msgspec.Struct, array_like=True):
+    tokens: int = 0  # its estimated context
+    running: list[int] = []  # its latest calls that have no result yet
+    running_since: float = 0
+
+
 class _Memo(msgspec.Struct):
     prompt_id: str = ""
     is_guessed: bool = True  # no prompt has been seen, so runs are told apart by pauses
     last_at: float = 0
-    tokens: dict[int, int] = {}  # the estimated context, by agent
+    agents: dict[int, _Agent] = {}
     warned: list[int] = []
 
 
@@ -66,10 +80,14 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
         return {}
     event = validate(HookEvent, {field: value for field, value in data.items() if value != ""})
     app = guarded_app(call.caller)
-    step, tokens = _read(event)
+    reading = _read(event)
     try:
         decision = await call.services.guard.transact(
-            app, event.session_id, step, lambda tx: _decide(tx, event, step, tokens), _for_coding(app.policy)
+            app,
+            event.session_id,
+            reading.step,
+            lambda tx: _decide(tx, event, reading),
+            _for_coding(app.policy),
         )
     except (StoreUnavailableError, StoreBusyError) as error:
         if event.hook_event_name != "PreToolUse":
@@ -78,40 +96,52 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
     return _answer(event.hook_event_name, decision)
 
 
-def _read(event: HookEvent) -> tuple[Step, int]:
-    """The step, and the tokens that the event adds to its agent's context."""
+def _read(event: HookEvent) -> _Reading:
     step = Step(_run_id(event, event.prompt_id or ""), advisory=_ADVISORY)
     if event.hook_event_name not in _TOOL_EVENTS:
-        return step, estimate_text(as_text(event.prompt or event.compact_summary))
+        return _Reading(step, estimate_text(as_text(event.prompt or event.compact_summary)))
     call = tools.read_call(event.tool_name[:256] or "unknown", event.tool_input, event.tool_use_id)
+    mark = digest(f"{call.tool}:{call.text}") >> 32
     if event.hook_event_name == "PreToolUse":
         step.calls, step.worker = [call], tools.worker_of(call)
-        return step, estimate_text(call.text)
+        return _Reading(step, estimate_text(call.text), mark)
     if event.is_interrupt:  # the user's doing, which says nothing about the call
-        return step, 0
+        return _Reading(step, 0, mark)
     if event.hook_event_name == "PostToolUse":
         result = tools.read_response(call, event.tool_response)
     else:
         result = tools.read_failure(call, event.error)
     # With a count it is a question, so a circuit that it opens is a warning and not yet a refusal.
     step.results, step.call_count = [result], 0
-    return step, estimate_text(result.text)
+    return _Reading(step, estimate_text(result.text), mark)
 
 
-def _decide(tx: Transaction, event: HookEvent, step: Step, tokens: int) -> Decision:
+def _decide(tx: Transaction, event: HookEvent, reading: _Reading) -> Decision:
     memo = _Memo()
     with contextlib.suppress(KeyError, msgspec.DecodeError):
         memo = msgspec.msgpack.decode(tx.memos[_MEMO], type=_Memo)
     _follow_prompts(memo, event, tx.now)
 
-    agent = digest(event.agent_id or "")
-    earlier = memo.tokens.pop(agent, 0)
-    size = tokens if event.hook_event_name == "PostCompact" else earlier + tokens
-    memo.tokens = dict([*memo.tokens.items()][1 - _AGENTS_KEPT :]) | {agent: size}
+    key = digest(event.agent_id or "")
+    agent = memo.agents.pop(key, None) or _Agent()
+    memo.agents = dict([*memo.agents.items()][1 - _AGENTS_KEPT :]) | {key: agent}
+    agent.tokens = reading.tokens + (0 if event.hook_event_name == "PostCompact" else agent.tokens)
+    if tx.now - agent.running_since > _BATCH_SECONDS or len(agent.running) >= _LARGEST_BATCH:
+        agent.running = []
 
     run_id = _run_id(event, memo.prompt_id)
-    context = ContextReport(size) if step.calls else None
-    decision = tx.decide(msgspec.structs.replace(step, run_id=run_id, context=context))
+    step = msgspec.structs.replace(reading.step, run_id=run_id)
+    if step.calls:
+        step.context = ContextReport(agent.tokens)
+        # Parallel calls arrive one by one. They are one attempt, which was judged at its first call.
+        if agent.running and reading.call_mark not in agent.running:
+            step.only = frozenset(tx.policy.settings) - {"spiral"}
+    decision = tx.decide(step)
+    if not step.calls:
+        agent.running = [mark for mark in agent.running if mark != reading.call_mark]
+    elif decision.allowed:
+        agent.running_since = agent.running_since if agent.running else tx.now
+        agent.running.append(reading.call_mark)
     decision.warnings = [w for w in decision.warnings if _is_worth_saying(w, run_id, memo, tx.policy)]
     tx.memos[_MEMO] = msgspec.msgpack.encode(memo)
     return decision
