@@ -18,6 +18,11 @@ __all__ = ["Connection", "Database", "DatabaseUnavailableError", "QueryTooSlowEr
 
 _WAIT_SECONDS = 15  # a frozen server never answers, and its sockets never time out
 _STATEMENT_SECONDS = 10
+# The second limit frees the locks of a RunGuard server that hangs, or is cut off, in a transaction.
+_LIMITS = (
+    f"SET LOCAL statement_timeout = '{_STATEMENT_SECONDS}s'; "
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+)
 _QUERY_CANCELED = "57014"
 _UNDEFINED_TABLE = "42P01"
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "10000"}
@@ -52,7 +57,7 @@ class Database:
                 if connection.dialect.name == "sqlite":
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 else:
-                    connection.exec_driver_sql(f"SET LOCAL statement_timeout = '{_STATEMENT_SECONDS}s'")
+                    connection.exec_driver_sql(_LIMITS)
                 yield connection
         except exc.TimeoutError:
             raise DatabaseUnavailableError(f"{self.name} has no free connection.") from None
@@ -91,7 +96,9 @@ class Database:
             return QueryTooSlowError(f"{self.name} needed more than {_STATEMENT_SECONDS} s for a query.")
         if state == _UNDEFINED_TABLE:
             return DatabaseUnavailableError(f"{self.name} is not migrated yet.")
-        reason = str(error.orig).partition("\n")[0].rpartition("failed: ")[2].rstrip(".")
+        reason = (
+            str(error.orig).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
+        )
         return DatabaseUnavailableError(f"{self.name} cannot be used: {reason}.")
 
 
@@ -103,6 +110,8 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 def _postgres_engine(address: str) -> Engine:
     try:
         url = sqlalchemy.make_url(address).set(drivername="postgresql+psycopg")
+        if "@" in (url.host or ""):  # the rest of a password, which messages would show as the host
+            raise ValueError
         options: dict[str, Any] = {
             key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in url.query
         }
@@ -118,7 +127,8 @@ def _postgres_engine(address: str) -> Engine:
         )
     except (exc.ArgumentError, ValueError):
         raise SettingsError(
-            "RUNGUARD_DATABASE_URL is wrong: write postgresql://user:password@host/name."
+            "RUNGUARD_DATABASE_URL is wrong: write postgresql://user:password@host/name, "
+            "with special characters percent-encoded."
         ) from None
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import glob
+import itertools
 import os
 import pwd
 import shutil
@@ -96,6 +97,10 @@ class LocalServer:
             self.process.send_signal(self.stop_signal)
             self.process.wait(60)
 
+    def kill(self):
+        self._signal_all(signal.SIGKILL)
+        self.process.wait(60)
+
     def freeze(self):
         self._signal_all(signal.SIGSTOP)
 
@@ -104,10 +109,10 @@ class LocalServer:
 
     def _signal_all(self, number):
         parent = psutil.Process(self.process.pid)
-        parent.send_signal(number)
-        for child in parent.children(recursive=True):
+        parent.suspend()  # so that it starts no child meanwhile
+        for process in (*parent.children(recursive=True), parent):
             with contextlib.suppress(psutil.NoSuchProcess):
-                child.send_signal(number)
+                process.send_signal(number)
 
 
 class LocalRedis(LocalServer):
@@ -126,6 +131,10 @@ class LocalRedis(LocalServer):
     def client(self):
         return redis.Redis(port=self.port, host="127.0.0.1", protocol=2, retry=None)
 
+    def run(self, *command):
+        with self.client() as client:
+            return client.execute_command(*command)
+
     def answers(self):
         with contextlib.suppress(redis.RedisError), self.client() as client:
             return client.ping()
@@ -133,17 +142,27 @@ class LocalRedis(LocalServer):
 
 
 @contextlib.contextmanager
-def redis_cluster(size=3):
-    """The nodes of a real cluster, with the slots shared evenly."""
+def redis_cluster(*options, size=3, spares=0):
+    """The nodes of a real cluster. The first `size` share the slots evenly, and the spares hold none."""
     with contextlib.ExitStack() as stack:
-        nodes = [stack.enter_context(LocalRedis("--cluster-enabled", "yes")) for _ in range(size)]
-        clients = [stack.enter_context(node.client()) for node in nodes]
-        for n, client in enumerate(clients):
-            client.execute_command("CLUSTER", "ADDSLOTSRANGE", 16384 * n // size, 16384 * (n + 1) // size - 1)
-            client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
-        for node in nodes[1:]:
-            clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", node.port)
-        wait_until(lambda: all(b"cluster_state:ok" in c.execute_command("CLUSTER", "INFO") for c in clients))
+        nodes = [
+            stack.enter_context(LocalRedis("--cluster-enabled", "yes", *options))
+            for _ in range(size + spares)
+        ]
+        for n, node in enumerate(nodes):
+            node.run("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
+            if n < size:
+                node.run("CLUSTER", "ADDSLOTSRANGE", 16384 * n // size, 16384 * (n + 1) // size - 1)
+        for node, other in itertools.combinations(nodes, 2):
+            node.run("CLUSTER", "MEET", "127.0.0.1", other.port)
+
+        def has_joined(node):
+            info = node.run("CLUSTER", "INFO").decode().split()
+            return {"cluster_state:ok", "cluster_slots_ok:16384", f"cluster_known_nodes:{len(nodes)}"} <= {
+                *info
+            }
+
+        wait_until(lambda: all(map(has_joined, nodes)), what="the cluster")
         yield nodes
 
 

@@ -10,14 +10,12 @@ from collections import deque
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
 from runguard.store.state.base import DEADLINE_SECONDS, StoreUnavailableError
+from runguard.store.state.silence import TICK_SECONDS, Silence
 
-# The deadline is counted in ticks of the event loop, so that an overloaded process, whose ticks come
-# late, does not mistake its own delay for a silent Redis.
-_TICKS = 10
-_PROBE_SECONDS = 1
+_PROBE_SECONDS = 2
 
 
 class Lane:
@@ -28,33 +26,34 @@ class Lane:
         self._awaited: deque[asyncio.Future[Any]] = deque()  # one for each command, sent or not
         self._task: asyncio.Task[None] | None = None
         self._idle: asyncio.Future[None] | None = None
-        self._watchdog: asyncio.TimerHandle | None = None
-        self._silent_ticks = 0
-        self._frozen = False
+        self._is_watched = False
+        self._has_heard = False  # since the last tick
+        self._silence = Silence()
+        self._is_frozen = False
 
     def send(self, command: bytes) -> asyncio.Future[Any]:
         """The reply. An error reply is returned as a ResponseError, not raised."""
-        if self._frozen:
-            raise self._timeout()
+        if self._is_frozen:
+            raise StoreUnavailableError(self._timeout_message())
         loop = asyncio.get_running_loop()
         reply = loop.create_future()
-        if not self._awaited:
-            self._silent_ticks = 0
         self._unsent.append(command)
         self._awaited.append(reply)
-        if self._task is None:
-            self._task = loop.create_task(self._pump())
-        elif self._idle is not None:
+        if self._idle is not None:
             self._idle.set_result(None)
             self._idle = None
-        if self._watchdog is None:
-            self._watchdog = loop.call_later(DEADLINE_SECONDS / _TICKS, self._tick)
+        elif self._task is None:
+            self._task = loop.create_task(self._pump())
+        if not self._is_watched:
+            self._is_watched, self._has_heard = True, False
+            self._silence.restart(loop.time())
+            loop.call_later(TICK_SECONDS, self._tick)
         return reply
 
     async def close(self) -> None:
-        self._fail(StoreUnavailableError(f"The connection to {self.name} is closed."))
-        await _cancel(self._task)
-        self._task = self._idle = None
+        task, self._task, self._idle = self._task, None, None
+        self._fail(f"The connection to {self.name} is closed.")
+        await _cancel(task)
         await self._disconnect()
 
     async def _pump(self) -> None:
@@ -64,8 +63,8 @@ class Lane:
                 await self._idle
             try:
                 await self._exchange()
-            except (RedisError, OSError, ValueError) as error:
-                self._fail(StoreUnavailableError(f"{self.name} cannot be reached: {error}"))
+            except Exception as error:  # whatever went wrong, replies no longer line up with commands
+                self._fail(f"{self.name} cannot be used: {str(error).rstrip('.')}.")
                 await self._disconnect()
 
     async def _exchange(self) -> None:
@@ -77,59 +76,73 @@ class Lane:
                 is_stale = True
             if is_stale:  # closed while idle, as by a restart
                 await self._disconnect()
+        if not connection.is_connected:
+            await connection.connect()  # type: ignore[no-untyped-call]
         batch, self._unsent = self._unsent, []
         await connection.send_packed_command(b"".join(batch), check_health=False)
         for _ in batch:
             try:
                 value = await connection.read_response()
+            except ReadOnlyError:
+                raise  # after a failover, only a new connection finds the new primary behind the same name
             except ResponseError as error:
                 value = error
-            self._silent_ticks = 0
+            self._has_heard = True
             reply = self._awaited.popleft()
             if not reply.done():
                 reply.set_result(value)
 
     def _tick(self) -> None:
-        self._watchdog = None
-        if not self._awaited:
-            return
         loop = asyncio.get_running_loop()
-        self._silent_ticks += 1
-        if self._silent_ticks < _TICKS:
-            self._watchdog = loop.call_later(DEADLINE_SECONDS / _TICKS, self._tick)
+        if not self._awaited:
+            self._is_watched = False
             return
-        self._frozen = True
-        pump, self._task = self._task, None
-        if pump is not None:
+        if self._has_heard:
+            self._has_heard = False
+            self._silence.restart(loop.time())
+        if self._silence.tick(loop.time()) < DEADLINE_SECONDS - TICK_SECONDS:
+            loop.call_later(TICK_SECONDS, self._tick)
+            return
+        self._is_watched, self._is_frozen = False, True
+        if (pump := self._task) is not None:
             pump.cancel()
-        self._fail(self._timeout())
+        self._fail(self._timeout_message())
         self._task = loop.create_task(self._recover(pump))
 
     async def _recover(self, pump: asyncio.Task[None] | None) -> None:
-        """While Redis is silent, commands fail at once and only this probe waits for it."""
+        """While Redis is silent, commands fail at once and only a probe waits for it."""
         await _cancel(pump)
-        while self._frozen:
+        loop = asyncio.get_running_loop()
+        while self._is_frozen:
             await self._disconnect()
+            probe = loop.create_task(self._probe())
+            self._silence.restart(loop.time())
             try:
-                async with asyncio.timeout(_PROBE_SECONDS):
-                    await self._connection.send_command("PING", check_health=False)
-                    await self._connection.read_response()
-            except TimeoutError:
-                continue
-            except (RedisError, OSError):
-                await self._disconnect()  # a refusal is quick, so commands may try for themselves
-            self._frozen = False
+                while not probe.done() and self._silence.tick(loop.time()) < _PROBE_SECONDS:
+                    await asyncio.wait([probe], timeout=TICK_SECONDS)
+                self._is_frozen = not probe.done()
+            finally:
+                if not probe.done():
+                    await _cancel(probe)
         self._task = self._idle = None
 
-    def _timeout(self) -> StoreUnavailableError:
-        return StoreUnavailableError(f"{self.name} does not answer within {DEADLINE_SECONDS * 1000:.0f} ms.")
+    async def _probe(self) -> None:
+        try:
+            await self._connection.send_command("PING", check_health=False)
+            await self._connection.read_response()
+        except Exception:  # a refusal is quick, so commands may try for themselves
+            await self._disconnect()
 
-    def _fail(self, error: StoreUnavailableError) -> None:
+    def _timeout_message(self) -> str:
+        return f"{self.name} does not answer within {DEADLINE_SECONDS * 1000:.0f} ms."
+
+    def _fail(self, message: str) -> None:
         self._unsent = []
+        self._has_heard = True
         while self._awaited:
             reply = self._awaited.popleft()
             if not reply.done():
-                reply.set_exception(StoreUnavailableError(*error.args))
+                reply.set_exception(StoreUnavailableError(message))
 
     async def _disconnect(self) -> None:
         with contextlib.suppress(RedisError, OSError):

@@ -13,6 +13,7 @@ from redis.exceptions import (
     MovedError,
     NoScriptError,
     OutOfMemoryError,
+    RedisError,
     ResponseError,
     TryAgainError,
 )
@@ -22,7 +23,8 @@ from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.state.redis_lane import Lane
 
 SHARDS = 64
-_MAX_REDIRECTIONS = 5
+_MAX_ATTEMPTS = 100
+_MIGRATION_PAUSE_SECONDS = 0.03
 
 Argument = str | bytes | int | float
 _pack: Callable[[Any], bytes] = hiredis.pack_command
@@ -39,7 +41,7 @@ class Router:
             self._options: dict[str, Any] = dict(parse_url(url))
             self._address = (self._options.get("host", ""), self._options.get("port", 6379))
             seed = self._lane(*self._address)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RedisError) as error:
             raise SettingsError(f"RUNGUARD_REDIS_URL is wrong: {error}") from None
         self.name = seed.name
         self._owners = [seed] * SHARDS
@@ -48,7 +50,7 @@ class Router:
         """Run a command. It is sent again only after a reply which proves that it did not run."""
         lane = self._owners[shard]
         asking = False
-        for _ in range(_MAX_REDIRECTIONS):
+        for _ in range(_MAX_ATTEMPTS):
             try:
                 if asking:
                     lane.send(_pack(("ASKING",))).cancel()
@@ -65,6 +67,9 @@ class Router:
                 asking = not isinstance(reply, MovedError)
                 if not asking:
                     self._owners[shard] = lane
+            elif isinstance(reply, TryAgainError):  # the keys lie on two nodes until their slot has moved
+                await asyncio.sleep(_MIGRATION_PAUSE_SECONDS)
+                lane, asking = self._owners[shard], False
             else:
                 raise _translate(reply, lane)
         raise StoreBusyError
@@ -83,7 +88,9 @@ class Router:
             # The lane keeps the deadline, and a retry by the library could apply a step twice.
             options |= {
                 "protocol": 2,
+                "decode_responses": False,
                 "socket_timeout": None,
+                "socket_connect_timeout": None,
                 "retry": Retry(NoBackoff(), 0),
                 "driver_info": None,
             }
@@ -93,13 +100,13 @@ class Router:
         return self._lanes[host, port]
 
 
-def _translate(error: ResponseError, lane: Lane) -> Exception:
-    if isinstance(error, TryAgainError):
-        return StoreBusyError()
+def _translate(error: ResponseError, lane: Lane) -> StoreUnavailableError:
     if isinstance(error, OutOfMemoryError):
         return StoreUnavailableError(f"{lane.name} is full: raise its maxmemory.")
     if "WRONGTYPE" in str(error):
         return WrongTypeError(f"{lane.name} holds a foreign value under one of RunGuard's keys.")
     # An unknown command's error quotes its arguments.
-    reason = str(error).partition(", with args")[0]
-    return StoreUnavailableError(f"{lane.name} refused a command (version 7 or later is needed): {reason}")
+    reason = str(error).partition(", with args")[0].rstrip(".")
+    if "compiling script" in reason or "syntax error" in reason:
+        return StoreUnavailableError(f"{lane.name} is too old: version 7 or later is needed.")
+    return StoreUnavailableError(f"{lane.name} refused a command: {reason}.")
