@@ -6,6 +6,7 @@ The database is the truth and is polled. A copy in the state store serves while 
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
+from runguard import metrics
 from runguard.outages import Outage
 from runguard.policy import Policy
 from runguard.store.accounts import AppRow, Listing, hash_key, listing_unless
@@ -20,6 +22,8 @@ from runguard.store.database import Connection, Database, DatabaseUnavailableErr
 from runguard.store.state.base import StateStore, StoreBusyError, StoreUnavailableError
 
 _UNKNOWN_KEY_WAIT_SECONDS = 2
+_POLL_WAIT_SECONDS = 5
+_REPUBLISH_SECONDS = 60  # mends a copy that was damaged while its revision was not
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +68,8 @@ class Directory:
         self._callers: dict[str, Caller] = {}
         self._callers_by_id: dict[str, Caller] = {}
         self._reading = asyncio.Lock()
-        self._reads_started = 0
-        self._last_good_read = 0
+        self._next_read: asyncio.Task[Exception | None] | None = None
+        self._published_at = float("-inf")
 
     @property
     def is_loaded(self) -> bool:
@@ -79,14 +83,11 @@ class Directory:
         if (caller := self.known(key)) is not None:
             return caller
         try:
-            async with asyncio.timeout(_UNKNOWN_KEY_WAIT_SECONDS):
-                await self.reload()
-        except (DatabaseUnavailableError, TimeoutError) as error:
+            await self._reload(_UNKNOWN_KEY_WAIT_SECONDS if self.outage.is_ongoing else _POLL_WAIT_SECONDS)
+        except DatabaseUnavailableError:
             await self._adopt_copy()
             if self.known(key) is None:
-                raise DatabaseUnavailableError(
-                    str(error) or f"{self._database.name} does not answer."
-                ) from None
+                raise
         return self.known(key)
 
     def caller(self, key_id: str) -> Caller | None:
@@ -107,30 +108,43 @@ class Directory:
         await self.poll()
         return result
 
-    async def reload(self) -> None:
-        """Read what has changed. All who wait meanwhile share the next read."""
-        needed = self._reads_started + 1
-        async with self._reading:
-            if self._last_good_read >= needed:
-                return
-            self._reads_started += 1
-            if (listing := await self._database.read(listing_unless, self._listing.revision)) is not None:
-                self._adopt(listing)
-            self._last_good_read = self._reads_started
-
     async def poll(self) -> None:
         try:
-            await self.reload()
+            await self._reload(_POLL_WAIT_SECONDS)
         except DatabaseUnavailableError as error:
             self.outage.failed(error)
+            metrics.DATABASE_UP.set(0)
             await self._adopt_copy()
         else:
             self.outage.recovered()
+            metrics.DATABASE_UP.set(1)
             await self._publish_copy()
 
     async def start(self) -> None:
         """Take up the state store's copy, in case the database cannot be reached."""
         await self._adopt_copy()
+
+    async def _reload(self, seconds: float) -> None:
+        """All who wait share the next read, so a flood of unknown keys costs one query and thread at a time."""
+        if self._next_read is None:
+            self._next_read = asyncio.create_task(self._read())
+        read = self._next_read
+        await asyncio.wait([read], timeout=seconds)
+        if not read.done():
+            raise DatabaseUnavailableError(f"{self._database.name} does not answer.")
+        if (error := read.result()) is not None:
+            raise DatabaseUnavailableError(*error.args)
+
+    async def _read(self) -> Exception | None:
+        async with self._reading:
+            self._next_read = None
+            try:
+                listing = await self._database.read(listing_unless, self._listing.revision)
+            except DatabaseUnavailableError as error:
+                return error  # not raised, since nobody may be waiting any more
+            if listing is not None:
+                self._adopt(listing)
+            return None
 
     def _adopt(self, listing: Listing) -> None:
         # An app that has not changed keeps its object, and with it its compiled policy.
@@ -155,8 +169,10 @@ class Directory:
     async def _publish_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):
             stored = await self._store.directory_revision()
-            if self.is_loaded and stored != self._listing.revision:
+            is_due = time.monotonic() - self._published_at > _REPUBLISH_SECONDS
+            if self.is_loaded and (is_due or stored != self._listing.revision):
                 await self._store.save_directory(self._listing.revision, msgspec.json.encode(self._listing))
+                self._published_at = time.monotonic()
 
     async def _adopt_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):

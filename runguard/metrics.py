@@ -1,10 +1,29 @@
 """Prometheus metrics. No label names an account, an app or a session."""
 
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from functools import cache
 
-from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    REGISTRY,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from runguard.wire import Decision
+
+_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 DECISIONS = Counter("runguard_decisions", "Decisions made.", ["outcome", "reason"])
 DECISION_SECONDS = Histogram(
@@ -24,7 +43,17 @@ EVENT_BACKLOG_AGE = Gauge(
     "Age of the oldest trip that is not yet in the database.",
     multiprocess_mode="livemostrecent",
 )
+DATABASE_UP = Gauge(
+    "runguard_database_up", "1 if the database answered the latest poll.", multiprocess_mode="livemostrecent"
+)
 ALERT_FAILURES = Counter("runguard_alert_failures", "Failed attempts to deliver an alert.", ["kind", "final"])
+
+# Prometheus sees no increase in a series' first sample, so those that alerts watch start at zero.
+for _policy in ("allow", "deny"):
+    DEGRADED.labels(_policy)
+for _code in ("busy", "internal_error", "rate_limited"):
+    REJECTED.labels(_code)
+DECISIONS.labels("allowed", "")
 
 
 def count_decision(decision: Decision, seconds: float) -> None:
@@ -38,7 +67,25 @@ def count_decision(decision: Decision, seconds: float) -> None:
 
 def exposition() -> tuple[bytes, str]:
     """The metrics as text, and its content type."""
-    return generate_latest(), CONTENT_TYPE_LATEST
+    registry = REGISTRY
+    if _FOLDER_VARIABLE in os.environ:
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4
+
+
+@contextlib.contextmanager
+def shared_by_workers() -> Iterator[None]:
+    """Processes started meanwhile count in files, which outlast a dead one and are summed at each scrape."""
+    os.environ[_FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="runguard-metrics-")
+    try:
+        yield
+    finally:
+        remove_shared_files()
+
+
+def remove_shared_files() -> None:
+    shutil.rmtree(os.environ[_FOLDER_VARIABLE], ignore_errors=True)
 
 
 @cache

@@ -1,21 +1,29 @@
 """Runs the application under uvicorn, in one process or several."""
 
+import contextlib
 import gc
 import json
+import os
+import signal
 import socket
+import sys
 from dataclasses import dataclass
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
 
 from runguard.checks import installed_checks
 from runguard.logs import configure_logging
 from runguard.services import Services
 from runguard.settings import Settings, SettingsError
+from runguard.web.connection import LimitedConnection
+from runguard.web.supervisor import follow_parent, supervise
 
 _BACKLOG = 2048
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and balancers keep theirs, so that they close first
+# After SIGTERM, answers tell clients to reconnect for this long, so that no request on its way is cut off.
+_LAME_DUCK_SECONDS = 1
+_OPEN_FILES = 65_536
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class _AppFactory:
         from runguard.web.app import create_app
 
         configure_logging(self.settings)
+        follow_parent()
         app = create_app(Services(self.settings), self._welcome)
         gc.freeze()  # what start-up has built never needs to be scanned again
         return app
@@ -57,6 +66,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     configure_logging(settings)
     installed_checks()
     Services(settings)
+    _allow_many_connections()
     listener = _listen(host, port)
     shown_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     url = f"http://{shown_host}:{listener.getsockname()[1]}"
@@ -67,19 +77,37 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         factory=True,
         workers=workers,
         lifespan="on",
+        http=LimitedConnection,
         ws="none",
         log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_lame_duck=_LAME_DUCK_SECONDS,
         timeout_graceful_shutdown=settings.shutdown_seconds,
         timeout_worker_healthcheck=30,
     )
     if workers > 1:
-        Multiprocess(config, sockets=[listener]).run()
+        supervise(config, listener)
     else:
+        # Uvicorn raises the signal again after its orderly stop. That is no failure, and an ordinary exit
+        # would wait for any thread that is stuck on a frozen database.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: os._exit(0))
         uvicorn.Server(config).run(sockets=[listener])
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 open files would be reached by 500 proxied streams."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -33,10 +33,13 @@ async def readiness(call: ApiCall) -> Response:
     state_is_up = True
     try:
         await services.state.ping()
-    except StoreUnavailableError:
+    except StoreUnavailableError as error:
+        services.guard.outage.failed(error)
         state_is_up = False
     except StoreBusyError:
         pass
+    else:
+        services.guard.outage.recovered()
     database_is_up = not services.directory.outage.is_ongoing
     can_answer = services.directory.is_loaded
     status = "unavailable" if not can_answer else "ok" if state_is_up and database_is_up else "degraded"
