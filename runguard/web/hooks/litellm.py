@@ -1,5 +1,93 @@
-"""LiteLLM's generic guardrail."""
+"""LiteLLM's generic guardrail. It shows each request's conversation before the model does, and no usage."""
 
-from runguard.web.endpoint import Endpoint
+import re
+from typing import Literal
 
-ENDPOINTS: list[Endpoint] = []
+from msgspec import Struct
+from starlette.responses import Response
+
+from runguard.directory import App
+from runguard.jsonish import JsonError
+from runguard.proxy import answers
+from runguard.proxy.formats import CHAT
+from runguard.proxy.formats.base import object_of
+from runguard.proxy.judging import Hearing, policy_for
+from runguard.proxy.request import ModelRequest
+from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key
+from runguard.web.body import read_body
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import json_response, reject
+from runguard.web.proxy import MARKER_FIELD, MAX_BODY_BYTES, checked_id, unreadable
+
+_SESSION_HEADERS = ("x-session-id", "x-litellm-session-id", "x-litellm-trace-id")
+_MASKED = "[present]"
+# Unless the caller names a trace, LiteLLM makes one up for each request.
+_MADE_UP = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+
+
+class GuardrailAnswer(Struct, omit_defaults=True):
+    action: Literal["NONE", "BLOCKED"]
+    blocked_reason: str | None = None
+
+
+async def _guardrail(call: ApiCall) -> Response:
+    request, services = call.request, call.services
+    headers, app = request.headers, None
+    try:
+        key = presented_key(
+            headers.get("x-runguard-key") or headers.get("x-api-key"), headers.get("authorization")
+        )
+        app = guarded_app(await authenticate(services, key))
+        limit_rate(services, app)
+        body = await read_body(request.receive, headers.get("content-length"), MAX_BODY_BYTES)
+        return await _judge(call, app, ModelRequest(CHAT, body, "structured_messages"))
+    except Exception as error:
+        failure = reject(
+            services, app, request.url.path, unreadable(error) if isinstance(error, JsonError) else error
+        )
+        if failure.code in ("unresolved_template", "invalid_field"):  # LiteLLM would hide an error's body
+            return json_response(GuardrailAnswer("BLOCKED", f"RunGuard: {failure.detail}"))
+        return failure.response()
+
+
+async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
+    if request.get("input_type") == "response" or not request.messages:
+        return json_response(GuardrailAnswer("NONE"))  # a response's calls come back in the next request
+    sent = {
+        name.lower(): value
+        for name, value in object_of(request.get("request_headers")).items()
+        if isinstance(value, str) and value != _MASKED
+    }
+    session_id = _session_id(request, sent)
+    policy = policy_for(app, call.services.settings, session_id is not None)
+    run_id = checked_id("x-run-id", sent.get("x-run-id"))
+    decision = await Hearing(call.services.guard, app, policy, request, session_id, run_id).decide()
+    answer = GuardrailAnswer("NONE")
+    if not decision.allowed:
+        answer = GuardrailAnswer("BLOCKED", f"{answers.STOPPED} {decision.message}")
+    return json_response(answer, headers=answers.decision_headers(decision, session_id is not None))
+
+
+def _session_id(request: ModelRequest, sent: dict[str, str]) -> str | None:
+    for name in _SESSION_HEADERS:
+        if session_id := checked_id(name, sent.get(name)):
+            return session_id
+    if marked := checked_id(MARKER_FIELD, request.take_session_marker()):
+        return marked
+    trace = request.get("litellm_trace_id")
+    is_named = isinstance(trace, str) and not _MADE_UP.fullmatch(trace)
+    return checked_id("litellm_trace_id", trace) if is_named else None
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        "/api/hooks/litellm/beta/litellm_basic_guardrail_api",
+        _guardrail,
+        "own",
+        "Judge a conversation for LiteLLM's generic guardrail",
+        body={"type": "object"},
+        response=GuardrailAnswer,
+        headers={"x-api-key": "The guard key, as LiteLLM sends it."},
+    )
+]

@@ -1,0 +1,135 @@
+"""Responses conversations that the provider keeps, whose requests hold results but not the calls.
+
+The calls are taken from the response, and wait in the session for the next request. They are encrypted under
+the response's id, which is not stored, because arguments may hold secrets.
+"""
+
+import base64
+import binascii
+import hashlib
+import os
+from typing import Any
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from runguard.jsonish import as_text, parse_embedded, parse_json
+from runguard.proxy.cursors import Cursor, Cursors, new_cursor
+from runguard.proxy.formats import RESPONSES
+from runguard.proxy.formats.base import Answer, ToolCall, encode, name_of, object_of
+from runguard.proxy.history import Round
+from runguard.proxy.request import ModelRequest
+from runguard.wire import digest
+
+REPLY_PREFIX = "runguard"
+_ARGUMENT_CHARACTERS = 4096  # of one response's calls together
+_CALLS_KEPT = 128
+_NONCE_BYTES = 12
+
+_decode_calls = msgspec.json.Decoder(list[ToolCall]).decode
+_decode_unanswered = msgspec.json.Decoder(tuple[str | None, list[tuple[str, str]]]).decode
+
+
+def is_chained(request: ModelRequest) -> bool:
+    return request.shape is RESPONSES and bool(request.get("previous_response_id") or _conversation(request))
+
+
+def may_be_continued(request: ModelRequest, answer: Answer) -> bool:
+    """Whether the next request might refer to this answer, and leave out the history."""
+    if not answer.id or not answer.is_complete:
+        return False
+    is_opening = next(request.history.rounds(), None) is None
+    return is_chained(request) or (is_opening and bool(answer.calls) and request.get("store") is not False)
+
+
+def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tuple[Cursor, list[Round]]:
+    """Like `Cursors.locate`, for a chained request."""
+    history = request.history
+    has_rounds = bool(list(history.rounds()))
+    results = history.loose_results
+    key = _key(request, name_of(request.get("previous_response_id")), [result.id for result in results])
+    link = next((cursor for cursor in cursors.all if cursor.link == _link(key)), None)
+    if link is None or has_rounds or history.task or not results:
+        cursor, rounds = cursors.locate(history, request.agent, given_run)
+        cursor.carried_tokens = link.carried_tokens if link else 0
+        return cursor, rounds
+    cursors.all = [cursor for cursor in cursors.all if cursor.name != link.name or not cursor.marks]
+    if link.marks and not link.is_pending:
+        return link, []
+    nonce, sealed = link.sealed_calls[:_NONCE_BYTES], link.sealed_calls[_NONCE_BYTES:]
+    try:
+        calls = _decode_calls(AESGCM(key).decrypt(nonce, sealed, None))
+    except (InvalidTag, ValueError):
+        calls = []
+    return link, [Round(0, calls, results)] if calls else []
+
+
+def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, tokens: int) -> Cursor:
+    """The cursor at which the request that follows `answer` will find its calls."""
+    calls = answer.calls[:_CALLS_KEPT]
+    key = _key(request, answer.id, [call.id for call in answer.calls])
+    clipped = [
+        ToolCall(call.id, call.name, _clip(call.args, _ARGUMENT_CHARACTERS // len(calls))) for call in calls
+    ]
+    nonce = os.urandom(_NONCE_BYTES)
+    link = new_cursor(cursor.given_run, cursor.agent)
+    link.name, link.link, link.carried_tokens = cursor.name, _link(key), tokens
+    link.sealed_calls = nonce + AESGCM(key).encrypt(nonce, encode(clipped), None)
+    return link
+
+
+def reply_id_for(request: ModelRequest, decision_id: str) -> str:
+    """The id of a response that RunGuard writes itself. It holds what `resume` needs."""
+    items = (object_of(parse_json(bytes(raw))) for raw in request.messages) if is_chained(request) else ()
+    outputs = [
+        (item["type"], name_of(item.get("call_id")))
+        for item in items
+        if item.get("type") in ("function_call_output", "custom_tool_call_output")
+    ]
+    unanswered = encode((name_of(request.get("previous_response_id")) or None, outputs))
+    return f"resp_{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
+
+
+def resume(request: ModelRequest) -> None:
+    """Take out references to RunGuard's own replies, which the provider has never seen."""
+    if request.mentions(b'"msg_' + REPLY_PREFIX.encode()):
+        request.set_messages([_without_own_id(parse_json(bytes(raw))) for raw in request.messages])
+    previous = request.get("previous_response_id")
+    if not isinstance(previous, str) or not previous.startswith(f"resp_{REPLY_PREFIX}"):
+        return
+    try:
+        earlier, outputs = _decode_unanswered(base64.urlsafe_b64decode(previous.split("_", 2)[-1] + "=="))
+    except (binascii.Error, ValueError):
+        return
+    request.set("previous_response_id", earlier)
+    stopped = [{"type": kind, "call_id": call, "output": "Stopped by RunGuard."} for kind, call in outputs]
+    request.set_messages([*stopped, *request.messages])
+
+
+def _without_own_id(item: Any) -> Any:
+    if name_of(object_of(item).get("id")).startswith(f"msg_{REPLY_PREFIX}"):
+        del item["id"]
+    return item
+
+
+def _conversation(request: ModelRequest) -> str:
+    conversation = request.get("conversation")
+    return name_of(conversation) or name_of(object_of(conversation).get("id"))
+
+
+def _key(request: ModelRequest, response_id: str, call_ids: list[str]) -> bytes:
+    """A conversation keeps one id throughout, so there the calls' ids tell its responses apart."""
+    conversation = _conversation(request)
+    secret = f"{conversation}:{min(call_ids, default='')}" if conversation else response_id
+    return hashlib.sha256(secret.encode()).digest()
+
+
+def _link(key: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(key).digest()[:8])
+
+
+def _clip(args: Any, limit: int) -> Any:
+    """Arguments that are too long to keep can still be matched exactly."""
+    text = as_text(parse_embedded(args))
+    return args if len(text) <= limit else {"id": digest(text)}

@@ -1,0 +1,101 @@
+"""The current run of a conversation, read from its end and only as far back as someone asks."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from msgspec import Raw, Struct
+
+from runguard.jsonish import as_text, parse_embedded, parse_json
+from runguard.proxy.formats.base import Format, ToolCall, ToolResult, object_of
+from runguard.wire import Call, Result, digest
+
+_LARGEST_BATCH = 128
+
+
+class Round(Struct, dict=True):
+    """The calls of one assistant turn, with their results."""
+
+    position: int  # of its first message
+    calls: list[ToolCall]
+    results: list[ToolResult]
+
+    @cached_property
+    def mark(self) -> int:
+        """Stays the same when the history around it is trimmed, or its results are cleared."""
+        return digest(as_text([(call.id, call.name, parse_embedded(call.args)) for call in self.calls]))
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Stays the same only while nothing about it has changed."""
+        return digest(f"{self.position}:{self.mark}:{''.join([result.text for result in self.results])}")
+
+    def proposed(self) -> list[Call]:
+        """Calls are named by their place in the batch, since providers' ids repeat or are missing."""
+        return [
+            Call.of(call.name or "tool", call.args or {}, str(place))
+            for place, call in enumerate(self.calls[:_LARGEST_BATCH])
+        ]
+
+    def reported(self) -> list[Result]:
+        unanswered = dict(enumerate(self.calls[:_LARGEST_BATCH]))
+        reported = []
+        for result in self.results[:_LARGEST_BATCH]:
+            places = (place for place, call in unanswered.items() if call.id == result.id or not result.id)
+            if (place := next(places, None)) is not None:
+                del unanswered[place]
+                reported.append(Result(result.text, result.is_error, str(place)))
+        return reported
+
+
+class Task(Struct, frozen=True):
+    """The user's message that began the run."""
+
+    position: int
+    mark: int
+
+
+class History:
+    """`task` and `loose_results` are known once `rounds` has been read to its end."""
+
+    def __init__(self, shape: Format, messages: Sequence[Raw]) -> None:
+        self.task: Task | None = None
+        self.loose_results: list[ToolResult] = []  # their calls are not in the request
+        self._read: list[Round] = []
+        self._unread = self._backwards(shape, messages)
+
+    def rounds(self) -> Iterator[Round]:
+        """The rounds since the user last spoke, latest first."""
+        yield from self._read
+        for found in self._unread:
+            self._read.append(found)
+            yield found
+
+    def _backwards(self, shape: Format, messages: Sequence[Raw]) -> Iterator[Round]:
+        current = Round(0, [], [])
+        remarks, remarked_at = 0, 0
+        for position in reversed(range(len(messages))):
+            message = shape.read_message(object_of(parse_json(bytes(messages[position]))))
+            if message is None:
+                continue
+            if message.said is not None:
+                self.task = Task(position, digest(message.said))
+                break
+            if message.calls:
+                if current.results:
+                    current.position = position
+                    current.calls[:0] = message.calls
+                continue
+            if current.calls:
+                if remarks > message.remarks:
+                    # Text beside results, where the round before had none: the user has cut in.
+                    self.task = Task(remarked_at, current.mark)
+                    return
+                yield current
+                current, remarks = Round(0, [], []), 0
+            current.results[:0] = message.results
+            if message.remarks:
+                remarks, remarked_at = remarks + message.remarks, position
+        if current.calls:
+            yield current
+        else:
+            self.loose_results = current.results

@@ -1,0 +1,103 @@
+"""Reads a response as it passes through, to learn what it cost."""
+
+import re
+
+from runguard.jsonish import JsonError, parse_json
+from runguard.proxy.formats.base import Answer, Format, Json, object_of
+
+_BYTES_PER_TOKEN = 4
+_MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
+_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+_NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
+
+
+class Meter:
+    """Lets a response through unread."""
+
+    def __init__(self) -> None:
+        self.answer = Answer()
+        self.output_estimate = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns what to relay now."""
+        return chunk
+
+    def finish(self) -> bytes:
+        """The response has ended properly. Returns what is left to relay."""
+        return b""
+
+
+class BodyMeter(Meter):
+    def __init__(self, shape: Format) -> None:
+        super().__init__()
+        self._shape = shape
+        self._chunks: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._size += len(chunk)
+        self.output_estimate = min(self._size, _MOST_KEPT) // _BYTES_PER_TOKEN
+        if self._size <= _MOST_KEPT:
+            self._chunks.append(chunk)
+        return chunk
+
+    def finish(self) -> bytes:
+        self._shape.read_response(_parse(b"".join(self._chunks)), self.answer)
+        self.answer.is_complete = True
+        return b""
+
+
+class StreamMeter(Meter):
+    """Relays server-sent events as each one ends, and parses only the few that matter."""
+
+    def __init__(self, shape: Format, hides_usage: bool) -> None:
+        super().__init__()
+        self._shape = shape
+        self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
+        self._unfinished = bytearray()
+        self._pieces = self._bytes = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        unfinished = self._unfinished
+        if not unfinished and chunk.endswith((b"\n\n", b"\n\r\n")):
+            return self._read(chunk)
+        searched = max(len(unfinished) - 2, 0)
+        unfinished += chunk
+        end = max(
+            (at + len(gap) for gap in (b"\n\n", b"\n\r\n") if (at := unfinished.rfind(gap, searched)) >= 0),
+            default=len(unfinished) if len(unfinished) > _MOST_KEPT else 0,
+        )
+        events = bytes(unfinished[:end])
+        del unfinished[:end]
+        return self._read(events)
+
+    def finish(self) -> bytes:
+        return self._read(bytes(self._unfinished))
+
+    def _read(self, events: bytes) -> bytes:
+        if pieces := self._shape.generated.findall(events):
+            self._pieces += len(pieces)
+            self._bytes += sum(map(len, pieces))
+            self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
+        if self._shape.notable.search(events):
+            events = b"".join(filter(self._note, _EVENT.split(events)))
+        return _NO_USAGE.sub(b"", events) if self._hides_usage else events
+
+    def _note(self, event: bytes) -> bool:
+        """Whether the client should see the event."""
+        if not self._shape.notable.search(event):
+            return True
+        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        if data == b"[DONE]":
+            self.answer.is_complete = self.answer.usage_is_final = True
+            return True
+        parsed = _parse(data)
+        self._shape.read_event(parsed, self.answer)
+        return not (self._hides_usage and parsed.get("usage") and not parsed.get("choices"))
+
+
+def _parse(data: bytes) -> Json:
+    try:
+        return object_of(parse_json(data))
+    except JsonError:
+        return {}

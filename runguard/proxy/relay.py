@@ -1,0 +1,135 @@
+"""Carries a provider's response to the client as it arrives, for as long as the client stays."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+
+import aiohttp
+from starlette.types import Receive, Send
+
+from runguard.proxy.charging import Bill
+from runguard.proxy.formats import CHAT
+from runguard.proxy.formats.base import object_of
+from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
+from runguard.proxy.request import ModelRequest
+from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, returned_headers
+
+_ERROR_BYTES_READ = 16_384
+
+log = logging.getLogger(__name__)
+
+
+async def relay(upstream: Upstream, body: bytes, receive: Receive, send: Send) -> None:
+    """For a request that is not guarded. Raises UpstreamError before anything has been sent."""
+    async with _while_connected(receive):
+        await _carry(await upstream.send(body), Meter(), None, [], send)
+
+
+async def relay_guarded(
+    upstream: Upstream, request: ModelRequest, bill: Bill, headers: RawHeaders, receive: Receive, send: Send
+) -> None:
+    """The bill is settled however this ends. Raises UpstreamError before anything has been sent."""
+    meter, is_owed = Meter(), True  # a provider bills the input of a request whose client has left
+    try:
+        async with _while_connected(receive):
+            response, hides_usage, start = await _ask(upstream, request)
+            is_owed = response.status < 300
+            if not is_owed:
+                await bill.waive()
+            elif "event-stream" in (kind := response.content_type) or (
+                request.streams and "json" not in kind
+            ):
+                meter = StreamMeter(request.shape, hides_usage)
+                headers = [*headers, (b"x-accel-buffering", b"no")]
+            else:
+                meter = BodyMeter(request.shape)
+            await _carry(response, meter, bill if is_owed else None, headers, send, start)
+    except UpstreamError:
+        is_owed = False
+        raise
+    finally:
+        await (bill.charge(meter.answer, meter.output_estimate) if is_owed else bill.waive())
+
+
+async def _ask(upstream: Upstream, request: ModelRequest) -> tuple[aiohttp.ClientResponse, bool, bytes]:
+    """The response, whether its usage was asked for by the proxy alone, and what has been read of it."""
+    is_chat_stream = request.shape is CHAT and request.streams
+    options = request.get("stream_options") if is_chat_stream else None
+    if not is_chat_stream or object_of(options).get("include_usage"):
+        return await upstream.send(request.body()), False, b""
+    request.set("stream_options", object_of(options) | {"include_usage": True})
+    response = await upstream.send(request.body())
+    if response.status not in (400, 422):
+        return response, True, b""
+    start = b""
+    with contextlib.suppress(aiohttp.ClientError):
+        while len(start) < _ERROR_BYTES_READ and (chunk := await response.content.readany()):
+            start += chunk
+    if b"stream_options" not in start and b"include_usage" not in start:
+        return response, False, start
+    response.close()  # this provider does not know the option, so its streams are charged an estimate
+    request.set("stream_options", options)
+    return await upstream.send(request.body()), False, b""
+
+
+async def _carry(
+    response: aiohttp.ClientResponse,
+    meter: Meter,
+    bill: Bill | None,
+    own_headers: RawHeaders,
+    send: Send,
+    start: bytes = b"",
+) -> None:
+    """The bill is charged before the client gets the end, so its next request finds the money spent."""
+    content = response.content
+    headers = returned_headers(response) + own_headers
+    head = {"type": "http.response.start", "status": response.status, "headers": headers}
+    is_started = not content.is_eof()
+    try:
+        if is_started:
+            await send(head)
+        while True:
+            data = meter.feed(start or await content.readany())
+            start, is_last = b"", content.at_eof()
+            if is_last:
+                data += meter.finish()
+            if bill and (is_last or meter.answer.is_complete):
+                await bill.charge(meter.answer, meter.output_estimate)
+            if not is_started:
+                if is_last and response.status not in (204, 304):
+                    headers.append((b"content-length", b"%d" % len(data)))
+                await send(head)
+                is_started = True
+            if data or is_last:
+                await send({"type": "http.response.body", "body": data, "more_body": not is_last})
+            if is_last:
+                return
+    except (aiohttp.ClientError, OSError) as error:
+        problem = f"The provider's response broke off ({type(error).__name__})."
+        if not is_started:
+            raise UpstreamError(problem) from None
+        # With its response left unfinished, the server cuts the connection, and the client sees that too.
+        log.warning(problem)
+    finally:
+        response.release() if content.is_eof() else response.close()
+
+
+@contextlib.asynccontextmanager
+async def _while_connected(receive: Receive) -> AsyncIterator[None]:
+    """Cancels its block when the client disconnects. The request's body must have been read."""
+
+    async def watch() -> None:
+        await receive()
+        scope.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as scope:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if not scope.expired():
+            raise

@@ -1,0 +1,115 @@
+"""The way to the provider: its URL, and the headers that travel in each direction."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import aiohttp
+from yarl import URL
+
+from runguard.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
+from runguard.policy import Policy
+from runguard.proxy.formats.base import Provider
+from runguard.services import Services
+
+RawHeaders = list[tuple[bytes, bytes]]
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    b"transfer-encoding upgrade content-length".split()
+)
+# Cookies belong to the dashboard, which shares the proxy's origin.
+_NOT_SENT = _HOP_BY_HOP | frozenset(
+    b"host expect accept-encoding cookie forwarded x-real-ip x-session-id x-run-id".split()
+)
+_NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
+_DECODED = ("gzip", "deflate", "br", "zstd")
+_HAS_VERSION = re.compile(r"/v\d\w*(?:/openai)?$")
+# A model may think for a long time. A client that gives up disconnects, and that ends the wait.
+_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
+
+
+class UpstreamError(Exception):
+    """The provider gave no usable answer. The message is for the caller, and holds no URL or header."""
+
+    def __init__(self, message: str, is_permanent: bool = False) -> None:
+        super().__init__(message)
+        self.is_permanent = is_permanent
+
+
+@dataclass(slots=True)
+class Upstream:
+    """One request's destination."""
+
+    session: aiohttp.ClientSession
+    setting: str  # where its URL comes from
+    method: str
+    url: URL
+    headers: list[tuple[str, str]]
+
+    async def send(self, body: bytes) -> aiohttp.ClientResponse:
+        try:
+            response = await self.session.request(
+                self.method,
+                self.url,
+                headers=self.headers,
+                data=body or None,
+                allow_redirects=False,
+                timeout=_TIMEOUT,
+            )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if refused_as_private(error):
+                raise UpstreamError(f"Change {self.setting}: {PRIVATE_ADDRESS_MESSAGE}.", True) from None
+            raise UpstreamError(
+                f"RunGuard got no answer from the provider ({type(error).__name__}). If this lasts, check "
+                f"{self.setting}."
+            ) from None
+        if 300 <= response.status < 400 and "location" in response.headers:
+            response.close()  # a client would follow it, and take its RunGuard key along
+            raise UpstreamError(
+                f"The provider answered with a redirect. Put its final URL in {self.setting}.", True
+            )
+        return response
+
+
+def upstream_for(
+    services: Services, policy: Policy, provider: Provider, method: str, target: str, headers: RawHeaders
+) -> Upstream:
+    """`target` is the encoded path below /v1, with its query."""
+    name = f"{provider}_upstream"
+    own = getattr(policy.general, name)
+    return Upstream(
+        services.egress.session(trusted=own is None),
+        f"the policy's {name}" if own else f"RUNGUARD_{name.upper()}",
+        method,
+        _url(own or getattr(services.settings, name), target),
+        [
+            # Compression would hold back a stream's chunks.
+            ("accept-encoding", "identity"),
+            *((name.decode(), value.decode(errors="replace")) for name, value in _passed(headers, _NOT_SENT)),
+        ],
+    )
+
+
+def returned_headers(response: aiohttp.ClientResponse) -> RawHeaders:
+    is_decoded = response.headers.get("content-encoding", "").lower() in _DECODED
+    headers = [(name.lower(), value) for name, value in response.raw_headers]
+    return list(_passed(headers, _NOT_RETURNED | {b"content-encoding"} if is_decoded else _NOT_RETURNED))
+
+
+def _passed(headers: RawHeaders, dropped: frozenset[bytes]) -> Iterable[tuple[bytes, bytes]]:
+    for name, value in headers:
+        if name == b"connection" and value != b"keep-alive":
+            dropped |= {option.strip() for option in value.lower().split(b",")}
+    return (
+        header
+        for header in headers
+        if header[0] not in dropped and not header[0].startswith((b"x-runguard-", b"x-forwarded-"))
+    )
+
+
+@lru_cache(maxsize=256)
+def _url(base: str, target: str) -> URL:
+    root = str(URL(base)).rstrip("/")
+    return URL(f"{root}{'' if _HAS_VERSION.search(URL(root).path) else '/v1'}/{target}", encoded=True)
