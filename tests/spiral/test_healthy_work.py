@@ -83,6 +83,18 @@ SERIES = {
     "Arabic cities": [f"حالة الطقس غدا في مدينة {city}" for city in listed("دبي القاهرة الرياض جدة عمان")],
     "long documents": [{"text": f"{prose('intro', 60)} Dear {name}, {prose('end', 60)}"} for name in MODULES],
     "huge documents": [{"text": f"{prose('intro', 600)} {name} {prose('end', 600)}"} for name in MODULES],
+    "a growing draft": [
+        {"path": "a.md", "text": " ".join(prose(i, 8) for i in range(n))} for n in range(3, 15)
+    ],
+    "a task list": [
+        {
+            "tasks": [
+                {"do": f"fix the {m}", "state": "done" if i < n else "open"}
+                for i, m in enumerate(MODULES[:8])
+            ]
+        }
+        for n in range(9)
+    ],
     "lists of ids": [{"ids": list(range(n, n + 20))} for n in range(30)],
     "wide records": [{**dict.fromkeys(MODULES, "same"), "zone": n} for n in range(30)],
 }
@@ -91,6 +103,7 @@ RECEIPTS = {
     "null": lambda n: None,
     "Python's None": lambda n: "None",
     "an empty object": lambda n: {},
+    "no rows": lambda n: "Query OK, 0 rows affected",
     "true": lambda n: True,
     "no error": lambda n: {"ok": True, "error": None, "errors": [], "warnings": []},
     "no issues": lambda n: "Success: no issues found in 1 source file",
@@ -117,6 +130,7 @@ PROGRESS = {
     "the middle of a huge page": lambda n: (
         f"{prose('top')}\n" * 99 + f"{n} rows\n" + f"{prose('end')}\n" * 99
     ),
+    "a dump": lambda n: token(n, 64) * 4,
     "every other time": lambda n: f"stage {n // 2} of 30",
     "Chinese": lambda n: f"处理中，已完成{n}%",
 }
@@ -212,6 +226,24 @@ def test_a_scan_that_finds_nothing(nothing):
 def test_a_scan_in_batches_that_finds_nothing(size):
     attempts = [[("scan", {"path": f"{a}/{b}.py"}, "No matches") for b in MODULES[:size]] for a in MODULES]
     assert_left_alone(batches(*attempts))
+
+
+def test_writes_that_return_an_empty_list():
+    assert_left_alone(
+        run(*(("sql", f"INSERT INTO {name} VALUES ('{prose(name, 3)}')", []) for name in MODULES))
+    )
+    assert_left_alone(run(*(("addNote", prose(n, 5), []) for n in range(30))))
+
+
+def test_first_pages_that_are_all_empty():
+    assert_left_alone(run(*(("orders", {"customer": n, "page": 1}, []) for n in range(40))))
+
+
+@pytest.mark.parametrize("clean", [[], "No matches found", "nothing to commit, working tree clean"])
+def test_a_check_that_finds_nothing_after_each_edit(clean):
+    assert_left_alone(
+        run(*rounds(30, lambda n: [("edit", {"file": MODULES[n]}, "ok"), ("check", {}, clean)]))
+    )
 
 
 def test_making_sure_that_old_names_are_gone():

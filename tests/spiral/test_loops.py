@@ -132,6 +132,7 @@ DISGUISED_ARGUMENTS = {
     "a SQL comment": lambda n: {"sql": f"SELECT * FROM orders WHERE id = 7 -- retry {n}"},
     "a block comment": lambda n: f"/* take {n} */ SELECT * FROM orders",
     "a description": lambda n: {"command": "npm run build", "description": prose(n, 6)},
+    "a timeout": lambda n: {"command": "npm run build", "timeout": 30 + n},
     "a reason": lambda n: {"path": "a.py", "reason": prose(n, 6)},
     "filler": lambda n: (
         ["", "please ", "just ", "ok now ", "kindly "][n % 5] + "list open invoices" + " again" * n
@@ -175,8 +176,9 @@ def test_rewording_from_arguments_alone(case):
 
 
 @each(REWORDINGS)
-def test_rewording_that_finds_the_same_hits(case):
-    assert_stopped(run(*(("search", query, "\n".join(HITS[:3])) for query in case * 2)), 4, 6)
+@pytest.mark.parametrize("hits", ["\n".join(HITS[:3]), ["a.html", "b.html"]], ids=["long", "brief"])
+def test_rewording_that_finds_the_same_hits(case, hits):
+    assert_stopped(run(*(("search", query, hits) for query in case * 2)), 4, 6)
 
 
 @each(REWORDINGS)
@@ -235,10 +237,20 @@ def test_an_edit_made_and_undone():
     assert_stopped(run(*steps * 6), 7, 13)
 
 
-@pytest.mark.parametrize("answer", ["No results.", prose("manual")])
+@pytest.mark.parametrize("answer", ["No results.", "See page 4", prose("manual")])
 def test_a_repeat_with_only_thoughts_in_between(answer):
     steps = rounds(12, lambda n: [("search", "refund policy", answer), ("think", prose(n, 9), "ok")])
     assert_stopped(run(*steps), 7, 17)
+
+
+def test_undeclared_polling_with_longer_and_longer_pauses():
+    steps = rounds(12, lambda n: [("status", {}, "pending"), ("sleep", {"seconds": 2**n}, "")])
+    assert_stopped(run(*steps), 7, 17)
+
+
+def test_guessing_at_names_with_no_error_flag():
+    steps = (("click", {"selector": f"#{name}"}, f"Element #{name} not found") for name in MODULES)
+    assert_stopped(run(*steps), 5, 11, "dead_end")
 
 
 def test_edits_that_never_change_the_failure():

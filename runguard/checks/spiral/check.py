@@ -11,6 +11,7 @@ from runguard.checks.spiral.history import Call, Finding, History
 from runguard.checks.spiral.results import read_result
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.checks.spiral.text import digest
+from runguard.checks.spiral.tone import Tone
 
 _LARGEST_BATCH = 4  # a larger one is remembered as a single call, so that history spans enough attempts
 _LARGEST_READ_CLOSELY = 16
@@ -131,6 +132,8 @@ def _note_result(call: Call, reply: Reply, state: History) -> None:
         )
 
     outcome = read_result(reply.result, echo, matters)
+    if outcome.tone is Tone.EMPTY and call.wording and call.wording.is_write and not reply.result.error:
+        outcome.tone = Tone.RECEIPT  # a write has nothing to return
     call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
 
 

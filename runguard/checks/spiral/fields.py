@@ -16,8 +16,8 @@ _LONGEST_COMMAND = 512  # in a longer script, a change to a comment may be the w
 # Fields that say something about the call and nothing about what it asks for.
 _NONCE = re.compile(
     r"(?:x_?)?(?:(request|req|trace|correlation|span|call|idempotency)_?(?:id|key|token)"
-    r"|(nonce|attempt|retry|retries|tries|cache_?bust|thought|reason|rationale|explanation|justification)"
-    r"(?:s|ing|er|_?(?:count|number|num|no))?|_)"
+    r"|(nonce|attempt|retry|retries|tries|timeout|cache_?bust|thought|reason|rationale|explanation|justification)"
+    r"(?:s|ing|er|_?(?:count|number|num|no|ms|s|seconds))?|_)"
 )
 _CLOCK_FIELDS = frozenset({"timestamp", "ts", "t", "_t", "now", "sent_at", "requested_at", "current_time"})
 _CLOCK_VALUE = re.compile(r"1\d{9}|.*\d\d:\d\d:\d\d")

@@ -54,23 +54,23 @@ def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_lates
     if any(other.polling_since is not None for other in progress):
         return Yield.EXCUSED  # a pause between two polls
     work = [other for other in progress if other.yielded is Yield.ACKNOWLEDGED]
+    if len(work) == len(progress):
+        # Checking again after a change is healthy, unless the check fails or there were only remarks and pauses.
+        only_remarks = all(other.wording and other.wording.is_remark for other in work)
+        is_idle = outcome.tone > Tone.EMPTY or (only_remarks and outcome.tone is not Tone.RECEIPT)
+        return Yield.NO_EFFECT if is_idle else Yield.EXCUSED
     if outcome.is_bad:
-        if len(work) == len(progress):
-            return Yield.NO_EFFECT
         tools = {other.tool for other in history.with_result(outcome.exact, outcome.gist)}
         return Yield.WALL if len(tools) > 1 else Yield.DEAD_END
-    if not work:
-        return Yield.REVISIT
-    # Checking again after a change is healthy. A remark, such as a thought or a note, changes nothing.
-    only_remarks = all(other.wording and other.wording.is_remark for other in progress)
-    is_idle = only_remarks and len(work) == len(progress) and outcome.tone is Tone.CONTENT
-    return Yield.NO_EFFECT if is_idle else Yield.EXCUSED
+    return Yield.EXCUSED if work else Yield.REVISIT
 
 
 def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) -> Yield:
     """Bad news heard before. Misses are to be expected in a list, so they count for less than failed attempts."""
     before = next((other for other in alike if other.tool == call.tool), alike[0])
     across_tools = any(other.tool != call.tool for other in alike)
+    if call.wording and call.wording.is_prose and any(likeness(call, other) >= _RELATED for other in alike):
+        return Yield.REWORDED
     if not _in_one_list(call, before):
         return Yield.WALL if across_tools else Yield.DEAD_END
     if _list_has_hits(call, before, history):
@@ -90,7 +90,7 @@ def _in_one_list(call: Call, other: Call) -> bool:
         return False
     if not call.wording or not other.wording:
         return call.size > 1 or call.form == other.form
-    if call.wording.is_paged or not moves_on(call.wording, other.wording):
+    if call.wording.page != other.wording.page or not moves_on(call.wording, other.wording):
         return False
     if call.form == other.form or call.wording.words == other.wording.words:
         return True
@@ -119,8 +119,8 @@ def _answer(call: Call, outcome: Outcome, alike: Call | None, history: History, 
         return Yield.REWORDED
     if not alike or not alike.outcome:
         return Yield.NEW
-    wording = call.wording
-    wants_other_content = wording and (wording.is_paged or (wording.is_prose and outcome.long))
+    now, then = call.wording, alike.wording
+    wants_other_content = now and ((then and then.page != now.page) or (now.is_prose and outcome.long))
     is_same_content = outcome.tone is Tone.CONTENT and alike.outcome.exact == outcome.exact
     if wants_other_content and is_same_content and alike.tool == call.tool:
         return Yield.DEAD_END  # the arguments make no difference
@@ -131,7 +131,7 @@ def _is_reworded(call: Call, outcome: Outcome, history: History, threshold: floa
     if not call.wording or not call.wording.words:
         return False
     # A receipt says little, so there the calls themselves must be nearly the same.
-    is_question = outcome.tone is Tone.CONTENT and call.wording.is_prose
+    is_question = outcome.tone is not Tone.RECEIPT and call.wording.is_prose
     if not is_question and call.closest < threshold:
         return False
     for other in history.recent:

@@ -8,6 +8,7 @@ from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.text import unpack
 
 _TOPIC_CALLS = 4
+_VARIANT = 0.5  # a call this alike is no progress, even where it does not count as a pair
 _KNOWN_SHARE = 0.6
 
 
@@ -29,7 +30,8 @@ def compare(call: Call, history: History, limits: Limits) -> None:
 
 def judge(call: Call, history: History, limits: Limits) -> Finding | None:
     warning = None
-    for rule in (_rephrased,) if call.fresh else (_repeated, _similar, _rephrased, _retraced):
+    is_variant = not call.fresh or call.closest >= _VARIANT
+    for rule in (_repeated, _similar, _rephrased, _retraced) if is_variant else (_rephrased,):
         finding = rule(call, history, limits)
         if finding and finding.refuse:
             return finding
@@ -39,7 +41,7 @@ def judge(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def _repeated(call: Call, history: History, limits: Limits) -> Finding | None:
     """The same call again and again, directly or as part of a cycle."""
-    if call.asked < max(2, limits.identical_calls - 1):
+    if call.fresh or call.asked < max(2, limits.identical_calls - 1):
         return None
     refuse = call.asked >= limits.identical_calls
     twins = list(history.with_key(call.key))[call.asked - 2 :: -1]
@@ -51,10 +53,13 @@ def _repeated(call: Call, history: History, limits: Limits) -> Finding | None:
 
 def _similar(call: Call, history: History, limits: Limits) -> Finding | None:
     """The Jaccard window, over the tool's calls since the run last did something new."""
+    if (twin := history.latest(call.key)) and history.forgotten(twin):
+        return None
     window: list[tuple[Call, float]] = []
+    variant = min(limits.threshold, _VARIANT)
     for attempt in history.attempts_backwards():
         scored = [(other, likeness(call, other)) for other in attempt]
-        if any(other.fresh for other in attempt) and all(score < limits.threshold for _, score in scored):
+        if any(other.fresh for other in attempt) and all(score < variant for _, score in scored):
             break
         if same_tool := [pair for pair in scored if pair[0].tool == call.tool]:
             window.insert(0, max(same_tool, key=lambda pair: pair[1]))
@@ -121,7 +126,12 @@ def _retraced(call: Call, history: History, limits: Limits) -> Finding | None:
             break
         if attempt[0].asked > 1:
             repeats.append(attempt[0])
-    if call.asked == 1 or len(repeats) < limits.retraced - 1 or len({other.key for other in repeats}) < 2:
+    if (
+        call.fresh
+        or call.asked == 1
+        or len(repeats) < limits.retraced - 1
+        or len({other.key for other in repeats}) < 2
+    ):
         return None
     calls = [(other, likeness(call, other)) for other in reversed(repeats)]
     return Finding("cycle", len(repeats) >= limits.retraced, calls, len(repeats))

@@ -30,7 +30,7 @@ _TIMES = r"""
 """
 _IDS = r"""
     [0-9a-f]{8}-[0-9a-f-]{27}
-  | (?=[a-z]*+\d++[a-z]++\d|\d*+[a-f]++\d++[a-f])[a-z0-9]{8,}       # a random token
+  | (?=[a-z]*+\d++[a-z]++\d|\d*+[a-f]++\d++[a-f])[a-z0-9]{8,64}\b    # a random token
   | 0x[0-9a-f]{6,}
   | req[-_]\w+
   | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]*\d[\w.:-]*
@@ -53,7 +53,7 @@ class Outcome(Struct, array_like=True, gc=False):
 
     @property
     def is_bad(self) -> bool:
-        return self.tone > Tone.RECEIPT
+        return self.tone >= Tone.EMPTY
 
     def repeats(self, other: "Outcome") -> bool:
         """For two results of the same call."""

@@ -13,10 +13,11 @@ from runguard.checks.spiral.text import without_marks
 
 class Tone(IntEnum):
     CONTENT = 0  # enough text to be an answer in itself
-    RECEIPT = 1  # silence, a few words, or word of success
-    EMPTY = 2  # the call worked and found nothing
-    MISSING = 3  # the call failed because what it asked for is not there
-    FAILED = 4
+    BRIEF = 1  # a few words, which may be an answer or a receipt
+    RECEIPT = 2  # silence, or word of success
+    EMPTY = 3  # the call worked and found nothing
+    MISSING = 4  # what the call named is not there
+    FAILED = 5
 
 
 class _Phrases:
@@ -35,6 +36,7 @@ _NO_PROBLEM = _Phrases(
         r"(?:no|0|zero|without|sin|keine?|sans|aucune?) (?:\w+ )?"
         r"(?:error|fail|issue|problem|warning|conflict|fehler|erreur)\w*(?: (?:\w+ )?found)?",
         r"(?:error|fail)\w* (?:null|none|false|0)\b",
+        r"(?:no|0) \w+ (?:affected|changed)|nothing to",
     ],
     [
         r"(?:без|нет) ошибок|ошибок не\w*(?: найдено)?",
@@ -44,19 +46,25 @@ _NO_PROBLEM = _Phrases(
         r"ไม่(?:มี|พบ)(?:ข้อผิดพลาด|ปัญหา)",
     ],
 )
-_ABSENT = _Phrases(
+_MISSING = _Phrases(
     [
-        r"(?:no|0|zero) (?:\w+ ){0,3}(?:result|match|such|found|more|data|row|record|hit|item|entr|available)",
-        r"(?:not|t|cannot|unable to) ?(?:be )?(?:found|find|exist|locate)",
-        r"nothing|(?:found|exists) false|404 (?!\d)",
-        r"no (?:se )?(?:encontr|exist|hay)|sin resultados|não (?:foi )?encontr|nenhum|nessun|non trovat",
-        r"nicht gefunden|keine |aucun|introuvable",
+        r"(?:not|t|cannot|unable to) ?(?:be )?(?:found|find|exist|locate)|no such|404 (?!\d)",
+        r"no existe|no encontrad|não (?:foi )?encontrad|non trovat|nicht gefunden|niet gevonden|introuvable",
+    ],
+    [r"(?<!ничего) не (?:найд|сущест)", r"غير موجود", r"不存在"],
+)
+_EMPTY = _Phrases(
+    [
+        r"(?:no|0|zero) (?:\w+ ){0,3}(?:result|match|found|more|data|row|record|hit|item|entr|available)",
+        r"nothing|(?:found|exists) false|no (?:se encontr|hay)|sin resultados|nenhum|nessun|keine |geen |aucun",
+        r"brak |nie znalez|bulunamad|không (?:tìm thấy|có)|tidak (?:ada|ditemukan)",
     ],
     [
-        r"не (?:найд|сущест)|ничего|нет (?:результ|данных)",
-        r"لا توجد|لا يوجد|لم يتم العثور|غير موجود",
+        r"ничего|нет (?:результ|данных)",
+        r"لا توجد|لا يوجد|لم يتم العثور",
+        r"לא נמצא",
         r"नहीं मिल",
-        r"[未没沒]有?(?:找到|结果|結果|相关|匹配|数据)|找不到|不存在|[无無][结結]果",
+        r"[未没沒]有?(?:找到|结果|結果|相关|匹配|数据)|找不到|[无無][结結]果",
         r"見つかりません|ありません|該当なし",
         r"없",
         r"ไม่พบ|ไม่มี",
@@ -79,7 +87,18 @@ _FAILED = _Phrases(
     ],
 )
 _SUCCESS = frozenset(
-    b"ok success successful successfully succeeded passed done saved sent created updated deleted queued".split()
+    b"ok true success successful successfully succeeded passed done saved sent created updated deleted queued".split()
+)
+_DONE = _Phrases(
+    [r"\w+(?:ed|ado|ada|iert|é) |written|complete|listo|fertig|erfolgreich"],
+    [
+        r"успешно|готово|[её]н[ао]? ",
+        r"بنجاح| تم ",
+        r"成功|完成|已",
+        r"ました|完了",
+        r"완료|성공",
+        r"สำเร็จ|แล้ว",
+    ],
 )
 _EMPTY_LIST = re.compile(rb'\[\]\s*$|\{.{0,40}"(?:results?|items|data|hits|rows|matches)": ?\[\]')
 _EMPTY_VALUE = re.compile(rb'"\w+": ?(?:""|\[\]|\{\})')
@@ -87,26 +106,37 @@ _EMPTY_VALUE = re.compile(rb'"\w+": ?(?:""|\[\]|\{\})')
 _OPENING_BYTES = 128  # bad news comes in the first words
 _LONGEST_NOTICE = 100  # words; a longer text that mentions an error is a document
 _SHORTEST_CONTENT = 8
+_LONGEST_RECEIPT = 100  # bytes, for one that is known only by its past tense
 
 
 def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     """`text` is folded, and `words` are its atoms."""
-    is_notice = len(words) <= _LONGEST_NOTICE
-    if (failed or is_notice) and (news := _bad_news(text[:_OPENING_BYTES])):
-        return news if not failed or news is Tone.FAILED else Tone.MISSING
+    if len(words) > _LONGEST_NOTICE and not failed:
+        return Tone.CONTENT
+    news = _news(text[:_OPENING_BYTES])
     if failed:
-        return Tone.FAILED if words else Tone.EMPTY  # failing in silence is how a search says "no match"
-    is_receipt = len(words) < _SHORTEST_CONTENT or (is_notice and not _SUCCESS.isdisjoint(words))
-    return Tone.RECEIPT if is_receipt and not text.startswith(b"[{") else Tone.CONTENT
+        if not words:
+            return Tone.EMPTY  # failing in silence is how a search says "no match"
+        return Tone.MISSING if news in (Tone.EMPTY, Tone.MISSING) else Tone.FAILED
+    if news is not None:
+        return news
+    if text.startswith(b"[{"):
+        return Tone.CONTENT
+    if not words or not _SUCCESS.isdisjoint(words):
+        return Tone.RECEIPT
+    return Tone.BRIEF if len(words) < _SHORTEST_CONTENT else Tone.CONTENT
 
 
 @lru_cache(maxsize=1024)
-def _bad_news(opening: bytes) -> Tone | None:
+def _news(opening: bytes) -> Tone | None:
     if _EMPTY_LIST.match(opening):
         return Tone.EMPTY
     text = b" %s " % b" ".join(without_marks(_EMPTY_VALUE.sub(b"", opening)).split())
     words = text.decode(errors="ignore")
-    words = _NO_PROBLEM.pattern_for(words).sub(" ", words)
-    if _ABSENT.pattern_for(words).search(words):
-        return Tone.EMPTY
-    return Tone.FAILED if _FAILED.pattern_for(words).search(words) else None
+    words, reassurances = _NO_PROBLEM.pattern_for(words).subn(" ", words)
+    for tone, phrases in ((Tone.MISSING, _MISSING), (Tone.EMPTY, _EMPTY), (Tone.FAILED, _FAILED)):
+        if phrases.pattern_for(words).search(words):
+            return tone
+    if len(opening) <= _LONGEST_RECEIPT and (reassurances or _DONE.pattern_for(words).search(words)):
+        return Tone.RECEIPT
+    return None
