@@ -131,7 +131,7 @@ def test_folders_are_searched_and_missing_paths_named(tmp_path):
         ('{"calls": [{"tool": "t", "cost_usd": -1}]}', "cost_usd"),
         ('{"calls": [], "outcome": "won"}', "use success, failure, limit"),
         ('{"messages": [{"role": "user"}, 7]}', "message 2"),
-        ('{"messages": [{"role": "assistant", "tool_calls": [7]}]}', "message 1"),
+        ('{"messages": [{"role": "assistant", "tool_calls": [{}]}]}', "message 1"),
     ],
     ids=lambda value: value[:30],
 )
