@@ -66,6 +66,7 @@ def _listed_cost(usage: Usage, model: str, now: float) -> Decimal | None:
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_input_tokens or None,
         cache_write_tokens=usage.cache_write_tokens or None,
+        **(usage.details or {}),
     )
     try:
         price = info.calc_price(tokens, provider, genai_request_timestamp=datetime.fromtimestamp(now, UTC))

@@ -1,6 +1,7 @@
 """One attempt to run steps on a snapshot of a session. Nothing is stored until the guard commits it."""
 
 import logging
+from collections.abc import Callable
 
 import msgspec
 
@@ -69,6 +70,18 @@ class Transaction:
         )
         self.outcomes.append(outcome)
         return outcome.decision
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns a function that takes back every step decided from now on."""
+        session, runs = _pack(self._session), {key: _pack(run) for key, run in self._runs.items()}
+        outcomes = len(self.outcomes)
+
+        def roll_back() -> None:
+            self._session = _unpack_session(session)
+            self._runs = {key: _unpack_run(run) for key, run in runs.items()}
+            del self.outcomes[outcomes:]
+
+        return roll_back
 
     def entries(self) -> list[bytes]:
         previews = self.policy.general.store_previews

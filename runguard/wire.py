@@ -80,6 +80,7 @@ class Usage(Struct, frozen=True):
     cache_write_tokens: int = 0
     hold_id: str | None = None
     price_is_fallback: bool = False
+    details: Mapping[str, int] | None = None  # further genai-prices units, such as cache_write_1h_tokens
 
 
 class ContextReport(Struct, frozen=True):
@@ -106,9 +107,10 @@ class Step(Struct):
     # How to judge it.
     only: frozenset[str] | None = None  # None: every check
     advisory: frozenset[str] = frozenset()  # checks whose limits only warn unless someone has set them
+    judged: bool = True  # False: it has already happened, and is only recorded
 
     def asks_for(self, check: str, is_required: bool) -> bool:
-        return self.only is None or is_required or check in self.only
+        return self.judged and (self.only is None or is_required or check in self.only)
 
     @property
     def delegates(self) -> bool:
