@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import os
 import random
 import re
 import time
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,6 +20,7 @@ from runguard.session import run_key
 from runguard.snapshot_cache import SnapshotCache
 from runguard.store.state.base import Snapshot, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
 from runguard.transaction import RunNotLoadedError, Transaction
+from runguard.turns import Turns
 from runguard.wire import AppSpend, Decision, Step
 
 CONTENTION_SECONDS = 5
@@ -45,16 +45,6 @@ class IdempotencyConflictError(Exception):
     """The key was used before, with another body."""
 
 
-class _Queue:
-    """This process's requests for one session take turns, so that they do not conflict with each other."""
-
-    __slots__ = ("length", "lock")
-
-    def __init__(self) -> None:
-        self.lock = asyncio.Lock()
-        self.length = 0
-
-
 class Guard:
     """Its methods raise StoreBusyError, and StoreUnavailableError where the policy says `deny`."""
 
@@ -66,17 +56,17 @@ class Guard:
         self._activity = activity
         self._clock = clock
         self._cache = SnapshotCache()
-        self._queues: dict[str, _Queue] = {}
+        self._turns = Turns()  # so that this process's requests for a session do not conflict with each other
 
-    async def decide(
+    def decide(
         self,
         app: App,
         session_id: str,
         step: Step,
         policy: Policy | None = None,
         idempotency: Idempotency | None = None,
-    ) -> Decision:
-        return await self.transact(app, session_id, step, lambda tx: tx.decide(step), policy, idempotency)
+    ) -> Coroutine[Any, Any, Decision]:
+        return self.transact(app, session_id, step, lambda tx: tx.decide(step), policy, idempotency)
 
     async def transact(
         self,
@@ -96,7 +86,7 @@ class Guard:
         """
         started = time.perf_counter()
         policy = policy or app.policy
-        step_id = os.urandom(12).hex()
+        step_id = f"{random.getrandbits(96):024x}"
         key = scoped_key(app.uid, session_id)
         receipt_key = decision = spend = None
         try:
@@ -110,8 +100,15 @@ class Guard:
             attempt = _Attempt(app.uid, session_id, key, step_id, policy, work, spend, receipt_key)
             if detached:
                 decision = await self._run_detached(attempt)
+            elif self._turns.try_take(key) or await self._turns.wait(key, CONTENTION_SECONDS):
+                try:
+                    decision = await self._run(
+                        attempt, run_key(main_step.run_id), started + CONTENTION_SECONDS
+                    )
+                finally:
+                    self._turns.give_back(key)
             else:
-                decision = await self._in_turn(key, lambda: self._run(attempt, run_key(main_step.run_id)))
+                raise StoreBusyError
         except StoreUnavailableError as error:
             return self._degrade(error, app, policy, step_id)
         finally:
@@ -141,36 +138,12 @@ class Guard:
         receipt = await self._store.receipt(key, receipt_key)
         return earlier_id, None if receipt is None else _read_receipt(receipt)
 
-    async def _in_turn(self, key: str, run: Callable[[], Awaitable[Decision]]) -> Decision:
-        queue = self._queues.get(key)
-        if queue is None:
-            queue = self._queues[key] = _Queue()
-        queue.length += 1
-        try:
-            if queue.length == 1:
-                await queue.lock.acquire()
-            else:
-                try:
-                    async with asyncio.timeout(CONTENTION_SECONDS):
-                        await queue.lock.acquire()
-                except TimeoutError:
-                    raise StoreBusyError from None
-            try:
-                return await run()
-            finally:
-                queue.lock.release()
-        finally:
-            queue.length -= 1
-            if not queue.length:
-                del self._queues[key]
-
-    async def _run(self, attempt: "_Attempt", run: int) -> Decision:
+    async def _run(self, attempt: "_Attempt", run: int, deadline: float) -> Decision:
         store, cache, key = self._store, self._cache, attempt.key
-        deadline = time.monotonic() + CONTENTION_SECONDS
         cached = cache.take(key)
         snapshot = cached if cache.is_trusted else None
         conflicts = 0
-        while time.monotonic() < deadline:
+        while not conflicts or time.perf_counter() < deadline:
             snapshot = snapshot or await store.load(key, run)
             transaction = Transaction(snapshot, attempt.policy, self._clock(), attempt.step_id, attempt.spend)
             try:
@@ -180,6 +153,8 @@ class Guard:
                 loaded = await store.load(key, run)
                 if loaded.version == snapshot.version:
                     loaded.runs |= snapshot.runs
+                else:
+                    conflicts += 1
                 snapshot = loaded
                 continue
             change = transaction.change(attempt.step_id.encode(), attempt.app_uid, attempt.session_id)

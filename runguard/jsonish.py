@@ -26,7 +26,7 @@ class TooDeepError(JsonError):
 def parse_json(data: bytes | str) -> Any:
     """Parse JSON. Lone surrogates become escapes; NaN and unrepresentable numbers become strings."""
     raw = data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")
-    brackets = _count_brackets(raw)
+    brackets = count_brackets(raw)
     if brackets > MAX_CONTAINERS and _count_containers(raw) > MAX_CONTAINERS:
         raise TooDeepError(f"it holds more than {MAX_CONTAINERS:,} objects and lists")
     try:
@@ -62,7 +62,7 @@ def without_surrogates(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
-def _count_brackets(data: bytes) -> int:
+def count_brackets(data: bytes) -> int:
     return data.count(b"[") + data.count(b"{")
 
 
@@ -72,7 +72,7 @@ def _count_containers(data: bytes) -> int:
     count = in_string = 0
     for start in range(0, len(data), _CHUNK):
         parts = data[start : start + _CHUNK].split(b'"')
-        count += _count_brackets(b"".join(parts[in_string::2]))
+        count += count_brackets(b"".join(parts[in_string::2]))
         in_string = (in_string + len(parts) - 1) % 2
     return count
 

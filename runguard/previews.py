@@ -13,24 +13,32 @@ _SECRET_NAME = (
 )
 _QUOTED_OR_BARE = r"""\\"[^"]*?(?:\\"|$)|"(?:[^"\\]|\\.)*"?|'[^']*'?|(?:(?:bearer|basic) )?[^\s"'&,;}\\]+"""
 
+
+def _after(separator: str, prefixes: str) -> str:
+    """The separator that follows a well-known key prefix at the start of a word or an escaped line."""
+    starts = [rf"(?<={edge}{prefix}{separator})" for prefix in prefixes.split() for edge in (r"\b", r"\\n")]
+    return rf"({separator})(?=[\w+/=-]{{10}})(?:{'|'.join(starts)})"
+
+
 # Each rule is tried only if one of its hints is in the lower-cased text: most texts need no regex at all.
+# A pattern's first group is kept. Those with a common hint begin with it, which makes them quick.
 _RULES = [
-    (("private key-",), r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*"),
+    (("key",), r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*"),
     (
-        ("passw", "passp", "pwd", "secret", "token", "credential", "authoriz", "cookie", "signature", "key"),
+        ("pass", "pwd", "secret", "token", "credential", "authoriz", "cookie", "signature", "key"),
         rf"(?i)({_SECRET_NAME}\\?[\"']?\s*[:=]\s*|--{_SECRET_NAME}\s+)(?:{_QUOTED_OR_BARE})",
     ),
     (("bearer ",), r"(?i)(\bbearer )[\w.~+/=-]{8,}"),
     (("@",), r"(://[^\s/:@\"]*:)[^\s/@\"]+(?=@)"),
-    (("?key=", "&key=", "sig="), r"([?&](?:key|sig)=)[^\s&\"']+"),
+    (("=",), r"(=)(?<=[?&]key=|[?&]sig=)[^\s&\"']+"),
     (("hooks.slack",), r"(hooks\.slack\.com/\w+/)[\w/]+"),
     (
         ("_",),
-        r"(\b|(?<=\\n))(?:rg[a]?|gh[pousr]|github_pat|[sr]k_(?:live|test)|whsec|hf|gsk|npm)_[\w+/=-]{16,}",
+        _after("_", "rg rga gh[pousr] github_pat [sr]k_live [sr]k_test whsec hf gsk npm") + r"[\w+/=-]{16,}",
     ),
-    (("sk-", "xox", "glpat-"), r"(\b|(?<=\\n))(?:sk|xox[a-z]|glpat)-[\w-]{10,}"),
-    (("akia", "asia", "aiza"), r"(\b|(?<=\\n))(?:A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30,})"),
-    (("eyj",), r"(\b|(?<=\\n))eyJ[\w-]{8,}\.[\w.-]{8,}"),
+    (("-",), _after("-", "sk xox[a-z] glpat") + r"[\w-]{10,}"),
+    (("a",), r"(A)(?:[KS]IA[0-9A-Z]{16}|Iza[\w-]{30,})"),
+    (("j",), r"(eyJ)[\w-]{8,}\.[\w.-]{8,}"),
 ]
 _PATTERN_BY_HINT = [(hint, re.compile(pattern)) for hints, pattern in _RULES for hint in hints]
 
@@ -44,8 +52,9 @@ def preview(text: str) -> str:
 
 def mask(text: str) -> str:
     lowered = text.lower()
-    for pattern in dict.fromkeys([pattern for hint, pattern in _PATTERN_BY_HINT if hint in lowered]):
-        text = pattern.sub(_masked, text)
+    for hint, pattern in _PATTERN_BY_HINT:
+        if hint in lowered:
+            text = pattern.sub(_masked, text)
     return text
 
 

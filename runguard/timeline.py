@@ -79,11 +79,10 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
         entry.cost_usd = plain(step.usage.cost_usd)
     if step.reserve_usd is not None:
         entry.reserve_usd = plain(step.reserve_usd)
-    for name, status in decision.checks.items():
-        if status == "warned":
-            entry.warned.append(name)
-        elif status == "shadow":
-            entry.shadow.append(name)
+    statuses = decision.checks
+    if "warned" in statuses.values() or "shadow" in statuses.values():
+        entry.warned = [name for name in statuses if statuses[name] == "warned"]
+        entry.shadow = [name for name in statuses if statuses[name] == "shadow"]
     return _encode(entry)
 
 

@@ -1,7 +1,9 @@
 """Money and tokens per session, calls per run, and the app's daily and monthly caps."""
 
+import math
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -31,7 +33,12 @@ class BudgetSettings(CheckSettings):
         description="Charged for a model with no known price.",
     )
 
-    @property
+    @cached_property
+    def quiet_below(self) -> tuple[Decimal, int]:
+        """The spend and the calls at which warnings begin."""
+        return self.max_usd * WARN_AT, math.ceil(self.max_calls * WARN_AT)
+
+    @cached_property
     def caps_app(self) -> bool:
         return self.mode != "off" and (self.app_daily_usd is not None or self.app_monthly_usd is not None)
 
@@ -57,6 +64,8 @@ class BudgetState(Struct, omit_defaults=True):
     settled: list[int] = field(default_factory=list)
 
     def held(self, now: float) -> Decimal:
+        if not self.holds:
+            return ZERO
         return sum((hold.usd for hold in self.holds.values() if hold.expires_at > now), ZERO)
 
 
@@ -99,17 +108,16 @@ class Budget(Check[BudgetSettings, BudgetState]):
 
     def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
         step = turn.step
-        purses = _purses(turn, state, settings)
         calls = max(turn.calls_made + len(step.calls), step.call_count or 0)
         figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if step.usage else None
-        trip = _exhausted(purses, calls, state, settings) or (
-            _no_room(purses, turn) if step.is_action else None
-        )
-        if trip is not None:
-            message, evidence, halt, retryable = trip
-            return Verdict("trip", message, evidence, figures, halt=halt, retryable=retryable)
-        if warning := " ".join(_warnings(purses, calls, step.usage, state, settings)):
-            return Verdict("warn", warning, figures=figures)
+        if not _is_far_from_every_cap(turn, calls, state, settings):
+            purses = _purses(turn, state, settings)
+            if trip := _exhausted(purses, calls, state, settings) or _no_room(purses, turn):
+                return Verdict(
+                    "trip", trip.message, trip.evidence, figures, halt=trip.halt, retryable=trip.retryable
+                )
+            if warning := " ".join(_warnings(purses, calls, step.usage, state, settings)):
+                return Verdict("warn", warning, figures=figures)
         return Verdict("pass", figures=figures) if figures else PASS
 
     def admit(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
@@ -129,25 +137,32 @@ class Budget(Check[BudgetSettings, BudgetState]):
         reserved = turn.step.reserve_usd if decision.allowed else None
         if reserved is not None:
             decision.hold_id = turn.id
-        session, *app = _purses(turn, state, settings)
-        decision.budget = _balance(session)
-        if app:
+        decision.budget = dict(_balance(settings.max_usd, state.spent, state.held(turn.now)))
+        if turn.app_spend is not None and (app := _purses(turn, state, settings)[1:]):
             left = min(purse.cap - purse.spent - purse.held for purse in app) - (reserved or ZERO)
             decision.budget["app_remaining_usd"] = plain(max(left, ZERO))
 
     def describe(self, state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, Any]:
         holds = sum(hold.expires_at > now for hold in state.holds.values())
-        return {**_balance(_session_purse(state, settings, now)), "tokens": state.tokens, "holds": holds}
+        balance = _balance(settings.max_usd, state.spent, state.held(now))
+        return {**balance, "tokens": state.tokens, "holds": holds}
 
 
-def _session_purse(state: BudgetState, settings: BudgetSettings, now: float) -> Purse:
-    return Purse(
-        "max_usd", "This session", settings.max_usd, state.spent, state.held(now) if state.holds else ZERO
+def _is_far_from_every_cap(turn: Turn, calls: int, state: BudgetState, settings: BudgetSettings) -> bool:
+    """The usual case, which needs no closer look."""
+    usd, call_count = settings.quiet_below
+    usage = turn.step.usage
+    return (
+        state.spent + state.held(turn.now) + (turn.step.reserve_usd or ZERO) < usd
+        and calls < call_count
+        and settings.max_tokens is None
+        and turn.app_spend is None
+        and not (usage is not None and usage.price_is_fallback)
     )
 
 
 def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Purse]:
-    purses = [_session_purse(state, settings, turn.now)]
+    purses = [Purse("max_usd", "This session", settings.max_usd, state.spent, state.held(turn.now))]
     if (app := turn.app_spend) is not None:
         if (cap := settings.app_daily_usd) is not None:
             purses.append(Purse("app_daily_usd", "Today this app", cap, app.day_usd, app.held_usd))
@@ -156,12 +171,13 @@ def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Pu
     return purses
 
 
-def _balance(purse: Purse) -> dict[str, str]:
+@lru_cache(maxsize=1024)
+def _balance(cap: Decimal, spent: Decimal, held: Decimal) -> dict[str, str]:
     return {
-        "max_usd": plain(purse.cap),
-        "spent_usd": plain(purse.spent),
-        "held_usd": plain(purse.held),
-        "remaining_usd": plain(max(purse.cap - purse.spent - purse.held, ZERO)),
+        "max_usd": plain(cap),
+        "spent_usd": plain(spent),
+        "held_usd": plain(held),
+        "remaining_usd": plain(max(cap - spent - held, ZERO)),
     }
 
 
@@ -199,6 +215,8 @@ def _exhausted(purses: list[Purse], calls: int, state: BudgetState, settings: Bu
 
 
 def _no_room(purses: list[Purse], turn: Turn) -> _Trip | None:
+    if not turn.step.is_action:
+        return None
     wanted = turn.step.reserve_usd or ZERO
     for purse in purses:
         if purse.spent + wanted > purse.cap:

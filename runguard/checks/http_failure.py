@@ -45,6 +45,7 @@ class HttpFailureState(Struct):
     circuits: list[Circuit] = field(default_factory=list)  # least recently used first
     tried: list[int] = field(default_factory=list)
     saw_http: bool = False
+    saw_failure: bool = False
 
     def find(self, tool: str | None, host: str) -> Circuit | None:
         name = label(tool or "")
@@ -70,14 +71,15 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
             if result.error and not is_http:
                 continue  # it says nothing about the service
             state.saw_http |= is_http
-            circuit = _touch(state, reply)
-            _count(circuit, is_http and _is_failure(reply, state, settings), reply, turn, settings)
+            failed = is_http and _is_failure(reply, state, settings)
+            state.saw_failure |= failed
+            _count(_touch(state, reply), failed, reply, turn, settings)
             if is_http and reply.target is not None and reply.target not in state.tried:
                 state.tried = [*state.tried[1 - _TARGETS_KEPT :], reply.target]
 
     def judge(self, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings) -> Verdict:
-        if not state.saw_http:
-            return SKIP
+        if not state.saw_failure:
+            return PASS if state.saw_http else SKIP
         probed = []
         for circuit, tool in _proposed(turn, state):
             if circuit.opened_at is not None:
@@ -95,7 +97,7 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
         return PASS
 
     def admit(self, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings) -> None:
-        if state.saw_http:
+        if state.saw_failure:
             for circuit, _ in _proposed(turn, state):
                 if circuit.opened_at is not None:
                     circuit.opened_at, circuit.probing = turn.now, True
@@ -103,7 +105,7 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
     def annotate(
         self, decision: Decision, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings
     ) -> None:
-        if state.saw_http and settings.mode == "enforce":
+        if state.saw_failure and settings.mode == "enforce":
             involved = _proposed(turn, state) + _reported(turn, state)
             if failures := max((circuit.in_a_row for circuit, _ in involved), default=0):
                 decision.backoff_ms = min(1000 << min(failures, 5), _MAX_BACKOFF_MS)
@@ -143,6 +145,9 @@ def _count(circuit: Circuit, failed: bool, reply: Reply, turn: Turn, settings: H
         circuit.calls = circuit.failures = 0
         circuit.opened_at = None
     circuit.calls += 1
+    if not (failed or circuit.failures):
+        circuit.in_a_row, circuit.probing = 0, False
+        return
     circuit.failures += failed
     circuit.in_a_row = circuit.in_a_row + 1 if failed else 0
     if failed:

@@ -34,8 +34,10 @@ _ADVICE = {
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
-def is_template(value: str) -> bool:
-    return len(value) < 2000 and _TEMPLATE.fullmatch(value) is not None
+def is_template(value: Any) -> bool:
+    if type(value) is not str or value[:1] not in "{[= \n" or len(value) > 2000:
+        return False
+    return _TEMPLATE.fullmatch(value) is not None
 
 
 def is_unresolved_id(value: str) -> bool:
@@ -117,7 +119,7 @@ class Lenient(BaseModel):
                     tidy[name] = None
                     continue
                 name = meant
-            if type(value) is str and value[0] in "{[= \n" and is_template(value):
+            if is_template(value):
                 raise PydanticCustomError(
                     "template", "{problem}", {"problem": unresolved(value), "field": name}
                 )
@@ -154,6 +156,6 @@ def tidy_policy(document: dict[str, Any], field: str = "") -> dict[str, Any]:
 def _tidy_settings(settings: dict[str, Any], field: str) -> dict[str, Any]:
     tidy = {snake_case(name): value for name, value in settings.items() if value is not None and value != ""}
     for name, value in tidy.items():
-        if isinstance(value, str) and is_template(value):
+        if is_template(value):
             raise invalid(f"{field}{name[:80]}", unresolved(value))
     return tidy

@@ -13,12 +13,14 @@ from runguard.guard import Idempotency
 from runguard.jsonish import as_text
 from runguard.policy import PolicyError
 from runguard.services import Services
+from runguard.web.api.clean_request import read_clean
 from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import encode_json, invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
+from runguard.web.shortcuts import sent_at_once
 from runguard.wire import Decision, Notice, digest
 
 PATH = "/api/guard"
@@ -46,17 +48,18 @@ class GuardRoute(Response):
             app = guarded_app(services.directory.known(key) or await authenticate(services, key))
             limit_rate(services, app)
             always_200 = bool(scope["query_string"]) and _query(scope["query_string"]).always_200
-            decision = await self._decide(
-                app, headers, await read_body(receive, headers.get(b"content-length"))
-            )
+            body = await read_body(receive, headers.get(b"content-length"))
+            if b"idempotency-key" not in headers and (clean := read_clean(body)) is not None:
+                decision = await services.guard.decide(app, *clean)
+            else:
+                decision = await self._decide(app, headers, body)
             body = encode_json(decision)
         except Exception as error:
             await reject(services, app, PATH, error).response()(scope, receive, send)
             return
         status = 200 if decision.allowed or always_200 else 409
-        answer_headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": status, "headers": answer_headers})
-        await send({"type": "http.response.body", "body": body})
+        if not sent_at_once(send, status, body):
+            await Response(body, status, media_type="application/json")(scope, receive, send)
 
     async def _decide(self, app: App, headers: dict[bytes, bytes], body: bytes) -> Decision:
         data = await parse_body(body, _text(headers.get(b"content-type")))
