@@ -25,18 +25,19 @@ _TIMES = r"""
         (?:(?:[mn]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b|毫秒|秒|ミリ秒|초|мс|сек|วินาที|ثانية)
         (?!\ (?:left|remaining))
     )
-  | (?:ts|ms|(?:created|updated|checked)?at(?=["':=])|time|timestamp|took|(?:elapsed|duration|latency)[a-z_]*
-      |attempts?|retry|retries)["']?[:=\ ]\ ?["'\#]?\d[\w.:-]*+(?!%)  # a number labelled as a time or a try
+  | (?:ts|ms|(?:created|updated|checked)?at(?=["':=])|time|timestamp|took|(?:elapsed|duration|latency)[a-z_]{0,16}
+      |attempts?|retry|retries)["']?[:=\ ]\ ?["'\#]?\d[\w.:-]{0,40}+(?!%)  # a number labelled as a time or a try
 """
 _IDS = r"""
     [0-9a-f]{8}-[0-9a-f-]{27}
   | (?=[a-z]*+\d++[a-z]++\d|\d*+[a-f]++\d++[a-f])[a-z0-9]{8,64}\b    # a random token
   | 0x[0-9a-f]{6,}
   | req[-_]\w+
-  | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]*\d[\w.:-]*
+  | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]{0,12}\d[\w.:-]*
 """
 # A stamp starts a word, and a digit soon follows. Testing that first makes the scan several times faster.
-_START = r"""[^a-z0-9](?=[a-z_]*+["':=\ \#-]*+[a-z_-]*+\d)"""
+# Repeats that can fail are bounded, or a long run of spaces would take quadratic time.
+_START = r"""[^a-z0-9](?=[a-z_]{0,24}+["':=\ \#-]{0,4}+[a-z_-]{0,12}+\d)"""
 _TIME = re.compile(rf"{_START}(?:{_TIMES})".encode(), re.VERBOSE)
 _TIME_OR_ID = re.compile(rf"{_START}(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
 _MOST_IDS = 3  # in a result with more, the ids are the content

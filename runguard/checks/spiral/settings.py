@@ -36,6 +36,7 @@ class _Preset(NamedTuple):
     retraced: int
 
 
+_MOST_WORDED_CALLS = 10
 _PRESETS = {
     "cautious": _Preset(8, 4.5, 6),
     "balanced": _Preset(3, 2.9, 3),
@@ -53,7 +54,7 @@ class SpiralSettings(CheckSettings):
         3,
         ge=1,
         le=MAX_COUNT,
-        description="Identical calls with an unchanged result before the next is refused.",
+        description="Identical calls with an unchanged result before one is refused. If unset, `cautious` allows 8.",
     )
     sensitivity: Literal["cautious", "balanced", "eager"] = Field(
         "balanced", description="How long a run may go without anything new."
@@ -74,15 +75,9 @@ class SpiralSettings(CheckSettings):
         # Whoever allows more repeats must not be stopped sooner by a score that adds them up.
         stall = preset.stall + max(0, repeats - preset.max_repeats)
         retraced = preset.retraced + max(0, identical - 3)
+        worded = min(self.window + 2, _MOST_WORDED_CALLS)
         return Limits(
-            self.window,
-            min(self.window + 2, 10),
-            self.threshold,
-            self.min_pairs,
-            identical,
-            repeats,
-            stall,
-            retraced,
+            self.window, worded, self.threshold, self.min_pairs, identical, repeats, stall, retraced
         )
 
 
