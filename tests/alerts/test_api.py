@@ -8,8 +8,8 @@ from standardwebhooks import Webhook
 
 from runguard.store.channels import MAX_CHANNELS
 from tests.alerts.receiver import HANG
-from tests.support.backends import wait_until
-from tests.support.servers import DEAD_URL, ProcessServer
+from tests.support.backends import LocalPostgres, wait_until
+from tests.support.servers import DEAD_URL, ProcessServer, ThreadServer
 
 CHANNELS = "/api/apps/shop/channels"
 
@@ -191,6 +191,24 @@ def test_the_number_of_channels_is_limited(app):
         create(app, DEAD_URL)
     answer = app.admin.post(CHANNELS, json={"kind": "slack", "url": DEAD_URL})
     assert (answer.status_code, answer.json()["code"]) == (422, "too_many_channels")
+
+
+def test_alerts_from_before_and_during_a_postgres_outage_arrive_once(tmp_path, receivers):
+    receiver = receivers(HANG)
+    with (
+        LocalPostgres() as postgres,
+        ThreadServer(data_dir=tmp_path, database_url=postgres.url, allow_private_urls=True) as server,
+    ):
+        app = server.new_app()
+        channel = create(app, receiver.url)
+        event_ids = [app.trip("before")["event_id"]]
+        receiver.wait_for(1)
+        postgres.stop()
+        receiver.release.set()
+        event_ids.append(app.trip("during")["event_id"])
+        postgres.start()
+        wait_until(lambda: len(deliveries(app, channel, status="delivered")) == 2)
+    assert [request.json["data"]["id"] for request in receiver.requests] == event_ids
 
 
 def test_a_pending_alert_survives_a_killed_server(tmp_path, receivers):

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import ssl
+import subprocess
 from email.utils import formatdate
 
 import pytest
@@ -14,6 +16,7 @@ from runguard.store import deliveries
 from runguard.store.database import DatabaseUnavailableError
 from runguard.worker import Worker
 from tests.alerts.receiver import HANG
+from tests.support.backends import require_program
 from tests.support.servers import DEAD_URL
 
 DAY = 86400
@@ -247,6 +250,21 @@ async def test_failures_are_explained_without_the_url(rig, receivers, caplog):
         assert "s3cr3t" not in repr(delivery)
     assert caplog.text.count("An alert failed") == len(channels)
     assert "s3cr3t" not in repr([vars(record) for record in caplog.records])
+
+
+async def test_nothing_is_sent_to_a_host_whose_certificate_is_not_trusted(rig, receivers, tmp_path):
+    options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout key -out cert"
+    subprocess.run(
+        [require_program("openssl"), *options.split()], cwd=tmp_path, check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    receiver = receivers(tls=tls)
+    channel = await rig.channel(receiver.url)
+    await rig.trip()
+    await rig.send()
+    assert "certificate" in (await rig.delivery(channel)).detail
+    assert receiver.requests == []
 
 
 async def test_a_silent_receiver_times_out(rig, receivers, monkeypatch):
