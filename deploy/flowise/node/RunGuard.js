@@ -6,6 +6,7 @@ const { getCredentialData } = require('../../../src/utils')
 const { guardModel } = require('./breaker')
 const { createClient } = require('./client')
 const { DEFAULT_DEADLINE_MS, FIELDS, THRESHOLDS } = require('./fields')
+const { asId } = require('./messages')
 
 const NAME = 'runGuardCircuitBreaker'
 const LABEL = 'RunGuard Circuit Breaker'
@@ -46,7 +47,7 @@ function commonFields(inputs, options) {
     }
     const checks = String(inputs.checks ?? '').match(/\w+/g)
     return {
-        session_id: options.sessionId || options.chatId,
+        session_id: asId(String(options.sessionId || options.chatId || randomUUID())),
         // A Chatflow has no id for the turn, but builds its nodes afresh for each one.
         run_id: options.apiMessageId || randomUUID(),
         app_id: inputs.appId?.trim() || undefined,
@@ -64,11 +65,17 @@ async function buildModel(nodeData, input, options) {
     const { modelProvider, modelCredential, modelName, modelSettings, streaming, allowImageUploads } =
         nodeData.inputs
     const provider = providers(options).find((node) => node.name === modelProvider)
-    if (!provider) throw invalid('Chat Model', 'must be wired in or, in an Agentflow, "Model Provider" chosen')
+    if (!provider)
+        throw invalid('Chat Model', 'must be wired in or, in an Agentflow, "Model Provider" chosen')
 
     const defaults = provider.inputs.map((field) => [field.name, field.default])
-    const chosen = Object.entries({ modelName, streaming, allowImageUploads }).filter(([, value]) => isSet(value))
-    const inputs = { ...Object.fromEntries([...defaults, ...chosen]), ...jsonObject(modelSettings, 'Model Settings') }
+    const chosen = Object.entries({ modelName, streaming, allowImageUploads }).filter(([, value]) =>
+        isSet(value)
+    )
+    const inputs = {
+        ...Object.fromEntries([...defaults, ...chosen]),
+        ...jsonObject(modelSettings, 'Model Settings')
+    }
     const { nodeClass } = require(provider.filePath)
     return new nodeClass().init({ ...nodeData, credential: modelCredential, inputs }, input, options)
 }
@@ -80,7 +87,8 @@ class RunGuardCircuitBreaker {
     type = 'RunGuard'
     icon = 'runguard.svg'
     category = 'Chat Models'
-    description = 'Wraps a chat model and stops its agent when it loops, overspends or keeps calling a failing API'
+    description =
+        'Wraps a chat model and stops its agent when it loops, overspends or keeps calling a failing API'
     baseClasses = ['RunGuard', 'BaseChatModel', 'BaseLanguageModel', 'Runnable']
     credential = {
         label: 'RunGuard Credential',
@@ -98,7 +106,9 @@ class RunGuardCircuitBreaker {
         async listModelCredentials(_, options) {
             // Without the workspace filter this would list other workspaces' credentials.
             if (!options.searchOptions?.workspaceId) return []
-            const kinds = new Set(providers(options).flatMap((node) => node.credential?.credentialNames ?? []))
+            const kinds = new Set(
+                providers(options).flatMap((node) => node.credential?.credentialNames ?? [])
+            )
             const repository = options.appDataSource.getRepository(options.databaseEntities.Credential)
             return (await repository.findBy(options.searchOptions))
                 .filter((row) => kinds.has(row.credentialName))
@@ -112,7 +122,8 @@ class RunGuardCircuitBreaker {
         if (!runGuardKey) throw invalid('RunGuard Credential', 'must be chosen, and hold a guard key')
 
         const common = commonFields(inputs, options)
-        const log = (level, text) => options.logger[level](`[RunGuard] session ${common.session_id}: ${text}`)
+        const log = (level, text) =>
+            (options.logger ?? console)[level](`[RunGuard] session ${common.session_id}: ${text}`)
         const ask = createClient({
             url: guardUrl(inputs.runGuardUrl),
             key: runGuardKey.trim(),

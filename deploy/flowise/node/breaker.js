@@ -3,7 +3,7 @@
 // one thing that stops every kind of Flowise agent, and it comes before the tools run.
 
 const { randomUUID } = require('node:crypto')
-const { contextOf, newToolMessages, resultOf, toolCallsOf, usageOf } = require('./messages')
+const { asId, contextOf, newToolMessages, resultOf, toolCallsOf, usageOf } = require('./messages')
 
 const HANDLER_NAME = 'runguard'
 const MAX_BATCH = 128
@@ -29,8 +29,8 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
         return decision?.allowed === false ? decision : null
     }
 
-    function stop({ reason, message, event_id: event }) {
-        log('warn', `Stopped by the ${reason} check (event ${event}). ${message}`)
+    function stop({ reason, message, event_id: event = 'none' }) {
+        log('warn', `Stopped the run (${reason}, event ${event}). ${message}`)
         // Some agents catch an error and try again; they are then refused without a model call.
         stopped = new RunStopped(`RunGuard stopped this run. ${message}`)
         throw stopped
@@ -72,7 +72,12 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
         const calls = toolCallsOf(reply)
             .filter(({ name }) => name && !answerFormats.has(name))
             .slice(0, MAX_BATCH)
-            .map(({ id, name, args }) => ({ id, call_id: randomUUID(), tool_name: name, tool_args: args }))
+            .map(({ id, name, args }) => ({
+                id,
+                call_id: randomUUID(),
+                tool_name: asId(name),
+                tool_args: args
+            }))
         if (!usage && !calls.length) return
         awaitingResult.push(...calls)
         callCount += calls.length
@@ -86,17 +91,23 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
     }
 
     // A fault in this node must not be what stops an agent.
-    const failOpen = (callback) => (...args) =>
-        callback(...args).catch((error) => {
-            if (error instanceof RunStopped) throw error
-            log('error', `NOT GUARDED, the agent carries on. The node failed: ${error.stack}`)
-        })
+    const failOpen =
+        (callback) =>
+        (...args) =>
+            callback(...args).catch((error) => {
+                if (error instanceof RunStopped) throw error
+                log('error', `NOT GUARDED, the agent carries on. The node failed: ${error.stack}`)
+            })
 
     return {
         name: HANDLER_NAME,
         raiseError: true,
         awaitHandlers: true,
         handleChatModelStart: failOpen(beforeModel),
+        // A few of Flowise's "chat models" are text models underneath.
+        handleLLMStart: failOpen((llm, [content], ...rest) =>
+            beforeModel(llm, [[{ type: 'human', content }]], ...rest)
+        ),
         handleLLMEnd: failOpen(afterModel)
     }
 }
@@ -106,12 +117,14 @@ function guardModel(model, settings) {
     // Structured output arrives as a tool call, but it is an answer, and equal answers are no loop.
     const answerFormats = new Set()
     const withStructuredOutput = model.withStructuredOutput
-    model.withStructuredOutput = function (schema, config) {
+    model.withStructuredOutput &&= function (schema, config) {
         answerFormats.add(config?.name ?? schema?.name ?? 'extract')
         return withStructuredOutput.call(this, schema, config)
     }
 
-    const others = (model.callbacks?.handlers ?? model.callbacks ?? []).filter(({ name }) => name !== HANDLER_NAME)
+    const others = (model.callbacks?.handlers ?? model.callbacks ?? []).filter(
+        ({ name }) => name !== HANDLER_NAME
+    )
     model.callbacks = [...others, createHandler(settings, answerFormats)]
     // The OpenAI family's bindTools builds a new model from these.
     if (model.fields) model.fields = { ...model.fields, callbacks: model.callbacks }

@@ -21,6 +21,7 @@ const isTransient = (status) => status === 429 || status >= 500
 function createClient({ url, key, deadlineMs, common, log }) {
     let timeouts = 0
     let restUntil = 0
+    let { overrides } = common
 
     async function post(body, signal) {
         const headers = { 'X-RunGuard-Key': key, 'Idempotency-Key': randomUUID() }
@@ -36,6 +37,20 @@ function createClient({ url, key, deadlineMs, common, log }) {
         return send()
     }
 
+    /** A mistake in an override must not cost the agent its whole guard. */
+    async function decide(step, signal) {
+        const body = { ...common, overrides, ...step }
+        const response = await post(body, signal)
+        if (!body.overrides || response.status !== 422 || !/^overrides\b/.test(response.data?.detail))
+            return response
+        log(
+            'error',
+            `The node's overrides are ignored, and the app's policy applies. ${response.data.detail}`
+        )
+        overrides = undefined
+        return post({ ...body, overrides }, signal)
+    }
+
     function unguarded(level, why) {
         log(level, `NOT GUARDED, the agent carries on. ${why}`.replaceAll(key, '[key]'))
         return null
@@ -48,12 +63,14 @@ function createClient({ url, key, deadlineMs, common, log }) {
         // The signal alone would not end a slow name lookup.
         const expired = new Promise((_, reject) => deadline.signal.addEventListener('abort', reject))
         try {
-            const { status, data } = await Promise.race([post({ ...common, ...step }, deadline.signal), expired])
+            const { status, data } = await Promise.race([decide(step, deadline.signal), expired])
             timeouts = 0
             if (data?.degraded) return unguarded('warn', 'RunGuard cannot reach its state store.')
             if ((status === 200 && data?.allowed === true) || (status === 409 && data?.allowed === false)) {
                 return data
             }
+            // Sent only when the policy says `on_store_failure: deny`.
+            if (data?.code === 'store_unavailable') return { ...data, reason: data.code }
             const why = `RunGuard answered ${status}: ${data?.detail ?? 'no decision. Check the RunGuard URL.'}`
             return unguarded(isTransient(status) ? 'warn' : 'error', why)
         } catch (error) {

@@ -34,7 +34,12 @@ const agentflowModel = [
         type: 'json',
         description: `Agentflow only: other inputs of the provider's node, such as {"temperature": 0.2}.`
     },
-    { label: 'Allow Image Uploads', name: 'allowImageUploads', type: 'boolean', description: 'Agentflow only.' }
+    {
+        label: 'Allow Image Uploads',
+        name: 'allowImageUploads',
+        type: 'boolean',
+        description: 'Agentflow only.'
+    }
 ]
 
 const THRESHOLDS = [

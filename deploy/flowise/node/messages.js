@@ -8,7 +8,10 @@ const { createHash } = require('node:crypto')
 const REQUESTS_TOOL_FAILURE = /^Failed to make [A-Z]+ request: (?:HTTP Error (\d{3}))?/
 const CUSTOM_TOOL_FAILURE = /^(?:[\w ]*Error: )+Request failed with status code (\d{3})/
 
-const roleOf = (message) => message.getType?.() ?? message._getType()
+const PLAIN_ID = /^[\p{L}\p{N}_+][\p{L}\p{N} _+.:@/|=-]{0,199}$/u
+const UNFILLED_ID = /^undefined\s*$|\.[a-z]+_id\s*$/
+
+const roleOf = (message) => message.type ?? message._getType()
 
 /** The text of a message, without images and other binary parts. */
 function textOf({ content }) {
@@ -22,8 +25,12 @@ function newToolMessages(messages) {
     return messages.slice(lastReply + 1).filter((message) => roleOf(message) === 'tool')
 }
 
+/** RunGuard rejects a value that looks like an unfilled template, but a tool may really return one. */
+const verbatim = (value) =>
+    typeof value === 'string' && /^\s*(\S?\{\{|\[object )/.test(value) ? JSON.stringify(value) : value
+
 function resultOf(message) {
-    const text = textOf(message)
+    const text = verbatim(textOf(message))
     const failure = REQUESTS_TOOL_FAILURE.exec(text) ?? CUSTOM_TOOL_FAILURE.exec(text)
     if (failure) return failure[1] ? { error: text, status_code: Number(failure[1]) } : { http_error: text }
     if (message.status === 'error') return { error: text }
@@ -34,6 +41,9 @@ function resultOf(message) {
 
 const digest = (value) => createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 16)
 
+/** Chat users and models choose some ids. One that RunGuard would reject must not switch the guard off. */
+const asId = (name) => (PLAIN_ID.test(name) && !UNFILLED_ID.test(name) ? name : digest(name))
+
 /**
  * One model may serve several agents, summaries and chains in a turn. Each prompt, up to its last user
  * message, counts as an agent of its own, so that a short one after a long one is no "compaction".
@@ -41,14 +51,19 @@ const digest = (value) => createHash('sha256').update(JSON.stringify(value)).dig
 function contextOf(messages, nodeId, model) {
     const plain = messages.map((message) => ({
         role: roleOf(message),
-        content: textOf(message) + (message.tool_calls ?? []).map((call) => JSON.stringify(call.args)).join(' ')
+        content:
+            textOf(message) + (message.tool_calls ?? []).map((call) => JSON.stringify(call.args)).join(' ')
     }))
     const prompt = plain.slice(0, plain.findLastIndex(({ role }) => role === 'human') + 1)
     return { messages: plain, model, agent: `${nodeId}:${digest(prompt)}`, automatic: true }
 }
 
 /** Calls whose arguments are not valid JSON count too: a model can loop on those as well. */
-const toolCallsOf = (reply) => [...(reply?.tool_calls ?? []), ...(reply?.invalid_tool_calls ?? [])]
+const toolCallsOf = (reply) =>
+    [...(reply?.tool_calls ?? []), ...(reply?.invalid_tool_calls ?? [])].map((call) => ({
+        ...call,
+        args: verbatim(call.args)
+    }))
 
 function usageOf({ generations, llmOutput }, model) {
     const metered = generations[0]?.[0]?.message?.usage_metadata
@@ -58,8 +73,9 @@ function usageOf({ generations, llmOutput }, model) {
         model,
         input_tokens: input,
         output_tokens: metered?.output_tokens ?? llmOutput?.tokenUsage?.completionTokens ?? 0,
-        cached_input_tokens: metered?.input_token_details?.cache_read
+        cached_input_tokens: metered?.input_token_details?.cache_read,
+        cache_write_tokens: metered?.input_token_details?.cache_creation
     }
 }
 
-module.exports = { contextOf, newToolMessages, resultOf, toolCallsOf, usageOf }
+module.exports = { asId, contextOf, newToolMessages, resultOf, toolCallsOf, usageOf }

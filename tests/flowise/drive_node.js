@@ -1,0 +1,83 @@
+'use strict'
+// Plays a scripted agent through the installed node, with stand-ins for the little of Flowise and LangChain
+// that it touches. Usage: drive_node.js FLOWISE_COMPONENTS_DIST < SCENARIO
+
+const { readFileSync } = require('node:fs')
+
+const dist = process.argv[2]
+const scenario = JSON.parse(readFileSync(0, 'utf8'))
+const report = { modelCalls: 0, toolCalls: 0, answers: [], errors: [], logs: [], requests: [] }
+
+require(`${dist}/src/utils`).getCredentialData = async () => ({ runGuardKey: scenario.key })
+require(`${dist}/src/httpSecurity`).secureAxiosRequest = async ({ url, method, headers, data, signal }) => {
+    report.requests.push({ ...data, idempotencyKey: headers['Idempotency-Key'] })
+    if (scenario.hung) return new Promise(() => {})
+    if (scenario.denied) throw new Error('isDeniedIP: Error: Access to this host is denied by policy.')
+    const response = await fetch(url, { method, headers, body: JSON.stringify(data), signal })
+    const answer = { status: response.status, data: await response.json().catch(() => '') }
+    if (scenario.lostAnswers?.includes(report.requests.length)) throw new Error('socket hang up')
+    return answer
+}
+
+const message = (type, content, rest) => ({ type, content, ...rest })
+
+class Model {
+    constructor(fields) {
+        this.fields = fields
+        this.callbacks = fields.callbacks
+    }
+
+    // As LangChain's OpenAI models do, this builds a new model from the fields.
+    bindTools() {
+        return new Model(this.fields)
+    }
+
+    withStructuredOutput() {
+        return this.bindTools()
+    }
+
+    async invoke(messages, { text = '', calls = [] }) {
+        const id = `model-call-${report.modelCalls}`
+        const [handler] = this.callbacks
+        await handler.handleChatModelStart({}, [messages], id, undefined, {}, [], {
+            ls_model_name: 'gpt-4o-mini'
+        })
+        report.modelCalls++
+        const reply = message('ai', text, {
+            tool_calls: calls.map(({ name, args }) => ({ id: 'always-the-same', name, args })),
+            usage_metadata: scenario.usage
+        })
+        await handler.handleLLMEnd({ generations: [[{ message: reply }]] }, id)
+        return reply
+    }
+}
+
+async function playTurn(steps) {
+    const { nodeClass } = require(`${dist}/nodes/chatmodels/RunGuard/RunGuard.js`)
+    const write = (level) => (text) => report.logs.push(`${level}: ${text}`)
+    const options = { logger: { warn: write('warn'), error: write('error') }, ...scenario.options }
+    const inputs = { chatModel: new Model({}), ...scenario.inputs }
+    const model = await new nodeClass().init({ id: 'node', credential: 'id', inputs }, '', options)
+    const agent = scenario.structured ? model.withStructuredOutput({}) : model.bindTools()
+
+    let messages = [message('human', 'Go.')]
+    for (const step of steps) {
+        if (step.prompt) messages = [message('human', step.prompt)]
+        const reply = await agent.invoke(messages, step)
+        if (step.text) report.answers.push(reply.content)
+        if (scenario.structured) continue
+        messages.push(reply)
+        for (const { output } of step.calls ?? []) {
+            report.toolCalls++
+            messages.push(message('tool', output, { tool_call_id: 'always-the-same' }))
+        }
+    }
+}
+
+async function main() {
+    for (const steps of scenario.turns)
+        await playTurn(steps).catch((error) => report.errors.push(error.message))
+    console.log(JSON.stringify(report))
+}
+
+main()
