@@ -39,7 +39,7 @@ async def open_app(visit: Visit) -> Response:
 async def list_keys(visit: Visit, new_key: str | None = None, problem: str | None = None) -> Response:
     app = visit.app()
     keys = await visit.services.database.read(accounts.list_keys, app.account_id, app.app_id)
-    keys = sorted(reversed(keys), key=lambda key: key.revoked_at is not None)
+    keys.sort(key=lambda key: (key.revoked_at is None, key.created_at), reverse=True)
     status = 422 if problem else 200
     return await visit.page(
         "keys", status, app=app, apps=visit.apps, keys=keys, new_key=new_key, problem=problem

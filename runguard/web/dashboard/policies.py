@@ -7,8 +7,9 @@ from runguard.jsonish import as_text
 from runguard.policy import Policy
 from runguard.store.accounts import save_policy
 from runguard.web.dashboard.policy_form import from_form, sections, to_form
-from runguard.web.dashboard.visit import Page, Visit, redirect
+from runguard.web.dashboard.visit import Page, Visit, attachment, redirect
 from runguard.web.dashboard.wording import about
+from runguard.web.errors import json_response
 from runguard.wire import digest
 
 
@@ -26,6 +27,10 @@ async def change_policy(visit: Visit) -> Response:
         return await _form(visit, app, 422, visit.form, problems)
     await store_policy(visit, app, policy)
     return redirect(f"/apps/{app.app_id}/policy", done="policy")
+
+
+async def export_policy(visit: Visit) -> Response:
+    return json_response(visit.app().policy.document, headers=attachment("policy.json"))
 
 
 async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
@@ -63,4 +68,5 @@ def _version(app: App) -> str:
 PAGES = [
     Page("GET", "/apps/{app_id}/policy", show_policy),
     Page("POST", "/apps/{app_id}/policy", change_policy),
+    Page("GET", "/apps/{app_id}/policy.json", export_policy),
 ]

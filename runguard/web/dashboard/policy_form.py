@@ -19,7 +19,7 @@ Kind = Literal["choice", "switch", "number", "text", "names", "numbers", "json"]
 _UNSET: Any = object()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setting:
     section: str
     name: str

@@ -12,7 +12,7 @@ from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.money import plain
 from runguard.policy import Policy
 from runguard.web.dashboard.rendering import money
-from runguard.web.dashboard.wording import check_title
+from runguard.web.dashboard.wording import check_title, quoted, setting_title
 
 _COOLDOWN_SECONDS = 60
 # For each limit: the figures of the evidence that count against it.
@@ -59,13 +59,13 @@ def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSet
     name = glob.escape(tool) if "*" in tool else tool  # a star in its name must not exempt other tools
     minutes = settings.max_polling_minutes
     if not names_tool(settings.polling_tools, tool):
-        effect = f"“{tool}” may repeat while it waits, for up to {minutes:g} minutes with no change."
+        effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
         yield Remedy("polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
     elif evidence.get("pattern") == "polling" and minutes < evidence["count"] + 1:
         longer = 2 * max(evidence["count"], 1)
         effect = f"Polling tools may wait {longer:,} minutes in place of {minutes:g}."
         yield Remedy("max_polling_minutes", longer, "Allow longer polling", effect)
-    effect = f"The Loop check will no longer see “{tool}”. Budgets still apply."
+    effect = f"The Spiral check will no longer see {quoted(tool)}. Budgets still apply."
     yield Remedy("ignore_tools", [*settings.ignore_tools, name], "Exempt this tool", effect)
 
 
@@ -91,7 +91,7 @@ def _for_limit(evidence: Mapping[str, Any], settings: CheckSettings) -> Iterator
     step = _amount(current) or Decimal(1)
     raised = step * max(2, math.floor(needed / step) + 1)
     shown = money(raised) if is_money else f"{raised.normalize():,f}"
-    effect = f"{setting} becomes {shown} for every session of this app."
+    effect = f"{setting_title(setting)} becomes {shown}, for the whole app."
     yield Remedy(setting, plain(raised), f"Raise the limit to {shown}", effect)
 
 

@@ -38,7 +38,7 @@ def replay_record(trip: Mapping[str, Any], story: Story) -> dict[str, Any]:
         calls.append(call | reported | {"at": row.entry.at})
         reported = {}
     labels = {"id": trip["id"], "source": trip["app_id"], "task": None, "model": None, "outcome": None}
-    return labels | {"calls": calls} | ({"after": reported} if reported else {})
+    return labels | {"calls": calls, "after": reported}
 
 
 def _lossy(lines: Iterable[CallLine | ResultLine]) -> set[str | None]:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from runguard.checks import installed_checks
@@ -68,11 +69,11 @@ async def _export(
     first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
 
     async def pages() -> AsyncIterator[bytes]:
-        yield head + encode(first)
+        yield head + await run_in_threadpool(encode, first)
         wanted.cursor = second
         while wanted.cursor is not None:
             events, wanted.cursor = await _find(visit, wanted)
-            yield encode(events)
+            yield await run_in_threadpool(encode, events)
 
     return StreamingResponse(pages(), headers=attachment(f"runguard-trips.{suffix}"), media_type=media_type)
 

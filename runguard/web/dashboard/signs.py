@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from runguard.web.dashboard.rendering import money
-from runguard.web.dashboard.story import Row, Story
+from runguard.web.dashboard.story import Row, Story, read_story
+from runguard.web.dashboard.wording import quoted
 
 
 class Sign(NamedTuple):
@@ -16,24 +17,22 @@ class Sign(NamedTuple):
 def signs(trip: Mapping[str, Any], story: Story) -> list[Sign]:
     if trip["reason"] == "spiral" and len(story.marked) > 1:
         return list(_of_loop(story.marked))
-    found = []
     if trip["reason"] == "http_failure":
         evidence = trip["evidence"]
-        found.append(Sign("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed."))
-    return [*found, *_of_run(story)]
+        return [Sign("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed.")]
+    return list(_of_run(story))
 
 
 def sequel(trip: Mapping[str, Any], session: Mapping[str, Any] | None) -> str:
     """What the run did after the trip, as far as the live session shows."""
     if session is None:
         return "The session has ended or was reset."
-    entries = session["timeline"]
-    places = [index for index, entry in enumerate(entries) if entry["decision_id"] == trip["decision_id"]]
+    rows = read_story(session["timeline"], trip).run
+    places = [index for index, row in enumerate(rows) if row.is_trip]
     if not places:
         return "The session has moved on since."
-    later = [entry for entry in entries[places[-1] + 1 :] if entry.get("run_id") == trip["run_id"]]
-    allowed = sum(len(entry.get("calls", ())) for entry in later if entry["allowed"])
-    refused = sum(not entry["allowed"] for entry in later)
+    later = [row.entry.allowed for row in rows[places[-1] + 1 :] if row.call]
+    allowed, refused = later.count(True), later.count(False)
     is_halted = any(run["halt"] and run["run_id"] == trip["run_id"] for run in session["runs"])
     counts = [f"{count} {word}" for count, word in ((allowed, "allowed"), (refused, "refused")) if count]
     since = f"Calls in this run since: {', '.join(counts)}." if counts else "The run has made no call since."
@@ -76,9 +75,9 @@ def _of_run(story: Story) -> Iterator[Sign]:
                 "against", f"None of its {len(calls)} calls repeated another. It may be one long task."
             )
     if stale := sum(row.same_result_as is not None for row in calls):
-        yield Sign("for", f"Results that were seen before: {stale}.")
+        yield Sign("for", f"{stale} of {len(calls)} calls returned a result seen before.")
     if workers := Counter(row.entry.worker for row in calls if row.entry.worker and row.leads):
-        shares = ", ".join(f"{count} to “{worker}”" for worker, count in workers.most_common(4))
+        shares = ", ".join(f"{count} to {quoted(worker)}" for worker, count in workers.most_common(4))
         yield Sign("note", f"Delegations: {shares}.")
     if len(costs := [row.cost for row in story.run if row.cost]) > 1:
         yield Sign("note", f"Its {len(costs)} model calls cost up to {money(max(costs))} each.")

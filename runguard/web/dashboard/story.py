@@ -143,9 +143,9 @@ def _mark(calls: list[Row], trip: Mapping[str, Any]) -> None:
     check, evidence = trip["reason"], trip["evidence"]
     cited = evidence.get("calls")
     scores = {
-        call.get("number"): call.get("similarity")
+        call["number"]: call.get("similarity")
         for call in (cited if isinstance(cited, list) else ())
-        if isinstance(call, dict)
+        if isinstance(call, dict) and isinstance(call.get("number"), int)
     }
     for row in calls:
         assert row.call is not None

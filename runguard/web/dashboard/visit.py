@@ -142,8 +142,8 @@ class Page:
 
 async def _signed_in(visit: Visit) -> Caller | None:
     services = visit.services
-    key_id = visit.secret and await services.database.read(key_of_login, visit.secret, visit.now)
-    if not key_id:
+    key_id = await services.database.read(key_of_login, visit.secret, visit.now) if visit.secret else None
+    if key_id is None:
         return None
     await services.directory.poll()  # another server may have revoked the key a moment ago
     return services.directory.caller(key_id)

@@ -8,22 +8,27 @@ class About(NamedTuple):
     title: str
     purpose: str
     needs: str  # the input without which it is skipped
+    caveat: str = ""
 
 
 _CHECKS = {
     "spiral": About(
-        "Loop",
-        "Stops calls that repeat and bring nothing new.",
+        "Spiral",
+        "Stops loops: calls that repeat and bring nothing new.",
         "Send `tool_name` and `tool_args`, and `results` if you can.",
     ),
     "delegation": About(
-        "Delegation", "Stops a supervisor that keeps handing out work.", "Send `worker` with each delegation."
+        "Delegation",
+        "Stops a supervisor that keeps handing out work.",
+        "Send `worker` with each delegation.",
+        "Where an integration finds delegations by itself, a limit only warns until you fill it in.",
     ),
     "budget": About("Budget", "Caps money, tokens and calls.", "Send `usage` after each model call."),
     "context": About(
         "Context",
         "Stops a context that outgrows its ceiling or is compacted again and again.",
         "Send `context` with its `tokens` or `messages`.",
+        "The proxy, the hooks and the adapters only warn at Max tokens until you fill it in.",
     ),
     "http_failure": About(
         "HTTP failure",
@@ -53,6 +58,7 @@ _LIMITS = {
     ("delegation", "max_per_worker"): "One worker was asked too often",
     ("delegation", "max_minutes"): "The run delegated for too long",
 }
+_NAME_CHARACTERS = 60
 _SPELLINGS = {"usd": "USD", "openai": "OpenAI", "anthropic": "Anthropic", "url": "URL", "http": "HTTP"}
 
 
@@ -69,10 +75,14 @@ def setting_title(name: str) -> str:
     return title[:1].upper() + title[1:]
 
 
+def quoted(name: str) -> str:
+    return f"“{name if len(name) <= _NAME_CHARACTERS else name[:_NAME_CHARACTERS] + '…'}”"
+
+
 def headline(event: Mapping[str, Any]) -> str:
     """Why a trip happened, in a line."""
     check, evidence = event["reason"], event["evidence"]
-    tool = f"“{event['tool_name']}”" if event["tool_name"] else "A tool"
+    tool = quoted(event["tool_name"]) if event["tool_name"] else "A tool"
     if check == "spiral":
         return f"{tool} {_PATTERNS.get(evidence.get('pattern'), 'was called in a loop')}"
     if check == "http_failure":

@@ -1,0 +1,144 @@
+"""The dashboard in real Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.dashboard import stories
+from tests.dashboard.visitor import policy_of
+from tests.support.backends import require_program
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = require_program("chromium")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program, args=["--disable-gpu", *OFFLINE])
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def page(browser, app):
+    """Signed in. The test fails on a script error, a breach of the CSP or a request to another host."""
+    context = browser.new_context(base_url=app.url, permissions=["clipboard-read", "clipboard-write"])
+    context.set_default_timeout(60_000)
+    page, complaints = context.new_page(), []
+    page.on("console", lambda message: "status of 422" in message.text or complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda request: request.url.startswith(app.url) or complaints.append(request.url))
+    page.goto("/")
+    page.get_by_label("Admin key").fill(app.admin_key)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+    yield page
+    context.close()
+    assert complaints == []
+
+
+def click(page, role, name):
+    page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def tab_to(page, text):
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.textContent.trim()") == text:
+            assert page.evaluate("getComputedStyle(document.activeElement).outlineStyle") == "solid"
+            return
+    raise AssertionError(f"Tab never reached {text}")
+
+
+def test_find_a_trip_reset_its_session_change_the_policy_and_manage_a_key(page, app):
+    page.on("dialog", lambda dialog: dialog.accept())
+    app.trip("chat-1", "search", "refund policy")
+    app.trip("chat-2", "weather", "Oslo")
+    assert page.evaluate("document.cookie") == ""
+
+    click(page, "link", "History")
+    page.get_by_role("searchbox").fill("efun")
+    click(page, "button", "Search")
+    expect(page).to_have_url("/trips?q=efun")
+    expect(page.locator(".cover")).to_have_text(["search"])
+    click(page, "link", "search")
+    expect(page.locator(".step.marked")).to_have_count(3)
+
+    click(page, "button", "Reset session")
+    expect(page.get_by_role("status")).to_contain_text("The session is reset")
+    assert app.guard("chat-1", tool_name="search", tool_args="refund policy").status_code == 200
+
+    click(page, "link", "Edit the policy")
+    page.get_by_role("radiogroup", name="Spiral").get_by_label("Shadow").check()
+    page.get_by_label("Max USD").fill("lots")
+    click(page, "button", "Save policy")
+    expect(page.locator("[aria-invalid]")).to_be_focused()
+    page.get_by_label("Max USD").fill("2.50")
+    click(page, "button", "Save policy")
+    expect(page.get_by_role("status")).to_contain_text("The policy is saved")
+    assert policy_of(app) == {"spiral": {"mode": "shadow"}, "budget": {"max_usd": "2.5"}}
+
+    click(page, "link", "Keys")
+    page.get_by_label("Name").fill("staging")
+    click(page, "button", "Create key")
+    click(page, "button", "Copy the key")
+    expect(page.get_by_text("Copied")).to_be_visible()
+    app.http.headers["X-RunGuard-Key"] = page.evaluate("navigator.clipboard.readText()")
+    assert app.guard(tool_name="search").status_code == 200
+    page.reload()
+    expect(page.get_by_role("row", name="staging")).to_have_count(1)
+    click(page, "button", "Revoke staging")
+    expect(page.get_by_role("status")).to_contain_text("The key is revoked")
+    assert app.guard(tool_name="search").status_code == 401
+
+    click(page, "button", "Sign out")
+    expect(page).to_have_url(re.compile("/sign-in"))
+
+
+def test_a_trip_is_handled_by_keyboard_alone(page, app):
+    app.trip()
+    tab_to(page, "History")
+    page.keyboard.press("Enter")
+    page.wait_for_url("/trips")
+    tab_to(page, "Skip to content")
+    page.keyboard.press("Enter")
+    tab_to(page, "search")
+    page.keyboard.press("Enter")
+    page.wait_for_url("/trips/*")
+    tab_to(page, "Exempt this tool")
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.keyboard.press("Enter")
+    assert policy_of(app) == {}
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("The policy is changed")
+    assert policy_of(app) == {"spiral": {"ignore_tools": ["search"]}}
+
+
+def test_every_page_fits_a_phone_and_names_its_fields(page, app):
+    long = "<img src=x onerror=alert(1)>" + "W" * 200
+    trips = [
+        stories.unchanged_result(app),
+        stories.delegations(app, "d"),
+        app.trip(long, long, long, run_id=long),
+    ]
+    app.guard("{{" + long + "}}")
+    paths = ["/", "/trips", "/sessions", f"/sessions?id={long}", "/apps"]
+    paths += [f"/trips/{trip['event_id']}" for trip in trips]
+    paths += [f"/apps/shop/{tab}" for tab in ("setup", "policy", "keys", "alerts")]
+    unnamed = "fields => fields.filter(field => !field.labels.length && !field.ariaLabel).length"
+    for path in paths:
+        assert page.goto(path).status == 200
+        page.evaluate("document.querySelectorAll('details').forEach(d => { d.name = ''; d.open = true })")
+        for width in (340, 800):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") == width, path
+        assert page.locator("input:visible, select, textarea").evaluate_all(unnamed) == 0, path
