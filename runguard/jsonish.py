@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 MAX_DEPTH = 128
-MAX_CONTAINERS = 500_000  # each takes far more memory than its two brackets
+MAX_VALUES = 1_000_000  # each takes far more memory than its text
 _CHUNK = 1 << 16
 
 _decode = msgspec.json.Decoder().decode
@@ -26,9 +26,8 @@ class TooDeepError(JsonError):
 def parse_json(data: bytes | str) -> Any:
     """Parse JSON. Lone surrogates become escapes; NaN and unrepresentable numbers become strings."""
     raw = data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")
-    brackets = count_brackets(raw)
-    if brackets > MAX_CONTAINERS and _count_containers(raw) > MAX_CONTAINERS:
-        raise TooDeepError(f"it holds more than {MAX_CONTAINERS:,} objects and lists")
+    if len(raw) > MAX_VALUES and _count_values(raw) > MAX_VALUES:
+        raise TooDeepError(f"it holds more than {MAX_VALUES:,} values")
     try:
         try:
             value = _decode(data)
@@ -36,7 +35,7 @@ def parse_json(data: bytes | str) -> Any:
             value = _parse_leniently(data)
     except RecursionError:
         raise TooDeepError from None
-    if brackets > MAX_DEPTH:
+    if count_brackets(raw) > MAX_DEPTH:
         _check_depth(value)
     return value
 
@@ -66,13 +65,14 @@ def count_brackets(data: bytes) -> int:
     return data.count(b"[") + data.count(b"{")
 
 
-def _count_containers(data: bytes) -> int:
-    """The brackets outside strings."""
+def _count_values(data: bytes) -> int:
+    """The brackets and commas outside strings."""
     data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     count = in_string = 0
     for start in range(0, len(data), _CHUNK):
         parts = data[start : start + _CHUNK].split(b'"')
-        count += count_brackets(b"".join(parts[in_string::2]))
+        structure = b"".join(parts[in_string::2])
+        count += count_brackets(structure) + structure.count(b",")
         in_string = (in_string + len(parts) - 1) % 2
     return count
 

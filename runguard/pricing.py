@@ -1,17 +1,19 @@
 """What tokens cost: the policy's prices, then genai-prices, then a fallback. Nothing is free by accident."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import genai_prices
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, Provider
+from genai_prices.types import ModelInfo, Provider, TieredPrices
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
 from runguard.money import Money, exact
+from runguard.times import utc
 from runguard.wire import Usage
 
 
@@ -56,11 +58,59 @@ def load_prices() -> None:
     _listed_cost(Usage(input_tokens=1), "gpt-4o", 0)
 
 
+class _Rates(NamedTuple):
+    """A price as a straight line: what a request costs, and what each token of a kind adds."""
+
+    request: Decimal
+    input: Decimal
+    output: Decimal
+    cached: Decimal
+    cache_write: Decimal
+
+
 def _listed_cost(usage: Usage, model: str, now: float) -> Decimal | None:
-    found = _find(model)
-    if found is None:
+    """genai-prices takes longer than a whole decision, so it is asked once a minute for its rates."""
+    minute = int(now // 60)
+    try:
+        if usage.details:
+            return _calculate(usage, model, minute)
+        starts = _tier_starts(model, minute)
+        rates = _rates(model, minute, starts[max(bisect_left(starts, usage.input_tokens) - 1, 0)])
+    except (LookupError, ValueError):
         return None
-    provider, info = found
+    return (
+        rates.request
+        + rates.input * usage.input_tokens
+        + rates.output * usage.output_tokens
+        + rates.cached * usage.cached_input_tokens
+        + rates.cache_write * usage.cache_write_tokens
+    )
+
+
+@lru_cache(maxsize=256)
+def _tier_starts(model: str, minute: int) -> list[int]:
+    """The input sizes above which other rates apply."""
+    prices = vars(_listed(model)[1].get_prices(utc(minute * 60))).values()
+    return sorted(
+        {0} | {tier.start for price in prices if isinstance(price, TieredPrices) for tier in price.tiers}
+    )
+
+
+@lru_cache(maxsize=256)
+def _rates(model: str, minute: int, tier_start: int) -> _Rates:
+    size = tier_start + 1
+    base = _calculate(Usage(input_tokens=size), model, minute)
+
+    def added(**tokens: Any) -> Decimal:
+        return _calculate(Usage(**{"input_tokens": size} | tokens), model, minute) - base
+
+    per_input = added(input_tokens=size + 1)
+    others = (added(**{kind: 1}) for kind in ("output_tokens", "cached_input_tokens", "cache_write_tokens"))
+    return _Rates(base - per_input * size, per_input, *others)
+
+
+def _calculate(usage: Usage, model: str, minute: int) -> Decimal:
+    provider, info = _listed(model)
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
@@ -68,11 +118,13 @@ def _listed_cost(usage: Usage, model: str, now: float) -> Decimal | None:
         cache_write_tokens=usage.cache_write_tokens or None,
         **(usage.details or {}),
     )
-    try:
-        price = info.calc_price(tokens, provider, genai_request_timestamp=datetime.fromtimestamp(now, UTC))
-    except ValueError:
-        return None
-    return price.total_price
+    return info.calc_price(tokens, provider, genai_request_timestamp=utc(minute * 60)).total_price
+
+
+def _listed(model: str) -> tuple[Provider, ModelInfo]:
+    if (found := _find(model)) is None:
+        raise LookupError(model)
+    return found
 
 
 @lru_cache(maxsize=1024)

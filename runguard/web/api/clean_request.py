@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runguard.checks.base import MAX_COUNT
-from runguard.jsonish import MAX_DEPTH, count_brackets
+from runguard.jsonish import MAX_DEPTH, MAX_VALUES, count_brackets
 from runguard.money import MAX_USD, exact
 from runguard.web.lenient import is_template
 from runguard.wire import Call, ContextReport, Result, Step, Usage
@@ -55,7 +55,7 @@ _decode = msgspec.json.Decoder(_Request).decode
 
 def read_clean(body: bytes) -> tuple[str, Step] | None:
     """The session id and the step, or None if the body needs a closer look."""
-    if count_brackets(body) > MAX_DEPTH:
+    if len(body) > MAX_VALUES or count_brackets(body) > MAX_DEPTH:
         return None
     try:
         request = _decode(body)
