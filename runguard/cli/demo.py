@@ -97,8 +97,9 @@ def demo(
         guard = RunGuard(url, key, deadline=10, fail_open=False)
         outcomes = [_play(scene, guard.run(f"demo-{batch}-{scene.check or 'healthy'}")) for scene in _SCENES]
     except RunGuardError as error:
-        hint = " Start it with `runguard serve`, or name another with --url." * isinstance(error, Unavailable)
-        typer.echo(f"{error}{hint}", err=True)
+        typer.echo(error, err=True)
+        if isinstance(error, Unavailable):
+            typer.echo("Start it with `runguard serve`, or name another server with --url.", err=True)
         raise typer.Exit(1) from None
     healthy, *runaways = outcomes
     typer.echo(

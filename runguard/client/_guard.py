@@ -16,10 +16,11 @@ from runguard.client._tool import guard_tool
 from runguard.client._transport import Transport, log
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_WARNINGS_KEPT = 100
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_entered: ContextVar[tuple["Run", ...]] = ContextVar("runguard_runs", default=())
+entered_runs: ContextVar[tuple["Run", ...]] = ContextVar("runguard_runs", default=())
 
 
 class RunGuard:
@@ -40,7 +41,7 @@ class RunGuard:
         key = key or os.environ.get("RUNGUARD_KEY", "")
         self._transport = Transport(url.strip(), key.strip(), deadline, fail_open)
         self._settings = {"guard_types": guard_types, "overrides": overrides}
-        self._request_warning = ""
+        self._warned: set[str] = set()
 
     def run(self, session_id: str | None = None, run_id: str | None = None) -> "Run":
         """One task in a conversation. An id that is left out is made up."""
@@ -58,11 +59,14 @@ class RunGuard:
         decorate = functools.partial(guard_tool, find_run=self._required_run, name=name, omit=omit)
         return decorate if function is None else decorate(function)
 
-    def _current_run(self) -> "Run | None":
-        return next((run for run in reversed(_entered.get()) if run._guard is self), None)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < _WARNINGS_KEPT:
+            self._warned.add(message)
+            log.warning("%s", message)
 
     def _required_run(self) -> "Run":
-        if (run := self._current_run()) is None:
+        run = next((run for run in reversed(entered_runs.get()) if run._guard is self), None)
+        if run is None:
             raise ConfigurationError(
                 "A guarded tool was called outside a run. Call it inside `with guard.run(session_id) as run:`; "
                 "in a thread of your own, enter `with run:` again."
@@ -83,11 +87,11 @@ class Run:
         self._warnings: dict[str, str] = {}
 
     def __enter__(self) -> Self:
-        _entered.set((*_entered.get(), self))
+        entered_runs.set((*entered_runs.get(), self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        entered_runs.set(entered_runs.get()[:-1])
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -137,9 +141,8 @@ class Run:
             if check != "request":
                 log.info("%s", message)
                 self._warnings[check] = message
-            elif message != guard._request_warning:
-                log.warning("%s", message)
-                guard._request_warning = message
+            else:
+                guard._warn_once(message)
         return decision
 
 

@@ -151,7 +151,8 @@ def _checked_url(url: str) -> str:
         raise ConfigurationError(
             "url: it must be like http://127.0.0.1:8000, with no password or query. Pass it, or set RUNGUARD_URL."
         )
-    return url.rstrip("/").removesuffix("/api/guard")
+    # The proxy's base URL is easily pasted here, and requests below it would be relayed to a model provider.
+    return url.rstrip("/").removesuffix("/api/guard").removesuffix("/v1")
 
 
 def _proxy_for(url: str) -> str | None:

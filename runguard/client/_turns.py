@@ -1,19 +1,29 @@
 """What the framework adapters share: judging one reply of a model."""
 
+import os
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from runguard.client._decision import Decision
 from runguard.client._fields import Context, ToolCall, Usage
-from runguard.client._guard import Run, RunGuard
+from runguard.client._guard import Run, RunGuard, entered_runs
 from runguard.client._transport import log
 
 _LARGEST_BATCH = 128
 
 
+_shared_guard = lru_cache(maxsize=8)(RunGuard)
+
+
+def default_guard() -> RunGuard:
+    """Shared, so that an adapter made for each request does not discover and log an outage anew."""
+    return _shared_guard(os.environ.get("RUNGUARD_URL"), os.environ.get("RUNGUARD_KEY"))
+
+
 def new_run(guard: RunGuard, session_id: object) -> Run:
     """A run for one invocation, in the named session, or else that of an enclosing `with guard.run():`."""
-    if session_id is None and (outer := guard._current_run()):
-        session_id = outer.session_id
+    if session_id is None and (outer := entered_runs.get()):
+        session_id = outer[-1].session_id
     return guard.run(None if session_id is None else str(session_id))
 
 
@@ -30,6 +40,8 @@ async def refusals(
     workers: Collection[str],
 ) -> dict[str, Decision]:
     """The refused calls by id. An answer with no calls is already paid for, so it is never refused."""
+    if usage is None:
+        run._guard._warn_once("A model reports no token usage, so RunGuard cannot count its cost.")
     decision = await run._ask(blocking, tool_calls=calls[:_LARGEST_BATCH], usage=usage, context=context)
     if not decision.allowed:
         return {str(call.get("call_id")): decision for call in calls}

@@ -56,7 +56,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         """
         if on_stop not in ("end", "raise"):
             raise ConfigurationError('on_stop: it must be "end" or "raise".')
-        self._guard = guard or RunGuard()
+        self._guard = guard or _turns.default_guard()
         self._session_id = session_id
         self._workers = _turns.names(workers)
         self._steer = steer

@@ -80,7 +80,7 @@ class RunGuardHooks(RunHooks[Any]):
 
         `model` is the name to price usage by, where the agent's own is not the one in use.
         """
-        self._guard = guard or RunGuard()
+        self._guard = guard or _turns.default_guard()
         self._session_id = session_id
         self._workers = _turns.names(workers)
         self._model = model

@@ -4,8 +4,10 @@ import asyncio
 import json
 import logging
 import pickle
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -120,6 +122,24 @@ def test_the_deadline_ends_a_request_that_would_never_end(relay, app, caplog, fa
     assert "no answer within 0.3 s" in warnings(caplog)[0]
 
 
+def test_the_deadline_covers_the_name_lookup(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: released.wait() and [])
+    try:
+        guard = RunGuard(DEAD_URL.replace("127.0.0.1", "localhost"), "key", deadline=0.1)
+        assert "no answer within" in guard.run().check().message
+    finally:
+        released.set()
+
+
+def test_a_proxy_is_used_except_for_loopback(relay, app, monkeypatch):
+    monkeypatch.setenv("http_proxy", relay.url)
+    monkeypatch.setenv("no_proxy", "")
+    relay.faults.append((200, b'{"allowed": true, "decision_id": "proxied", "added_later": 1}'))
+    assert RunGuard(app.url, app.key, deadline=60).run().check().decision_id != "proxied"
+    assert RunGuard("http://runguard.invalid", "key", deadline=60).run().check().decision_id == "proxied"
+
+
 @pytest.mark.parametrize("fault", [(500, b"<html>"), error(429, "rate_limited"), error(503, "busy")])
 def test_server_trouble_fails_open_or_closed(relay, app, guard, fault):
     relay.faults += [fault] * 6
@@ -174,11 +194,12 @@ def test_wiring_mistakes_are_loud_even_when_failing_open(app):
         ({"session_id": ""}, "session_id"),
         ({"guard_types": ["spirl"]}, "spirl"),
         ({"overrides": {"spiral": {"window": -1}}}, "overrides.spiral.window"),
-        ({"url": f"{app.url}/v1"}, "url:"),
+        ({"url": f"{app.url}/elsewhere"}, "url:"),
     ]:
         with pytest.raises(ConfigurationError, match=named):
             check(**mistake)
-    check(url=f"{app.url}/api/guard/", key=f"{app.key}\n")
+    for pasted in ("/api/guard/", "/v1"):
+        check(url=app.url + pasted, key=f"{app.key}\n", fail_open=False)
 
 
 @pytest.mark.parametrize("fault", [(200, b"<html>"), (200, b"[]"), (200, b"{}"), (307, b""), (403, b"No")])

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, after_model
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
@@ -156,6 +156,24 @@ async def test_concurrent_invocations_do_not_mix(build, relay, guard):
     assert len(set(relay.sent("run_id"))) == 5 and set(relay.sent("session_id")) == {"outer"}
 
 
+def test_a_subagent_has_its_own_run_in_the_same_session(build, relay):
+    @tool
+    def research(topic: str) -> str:
+        """Ask the researcher."""
+        return build(looping()).invoke(QUESTION)["messages"][-1].content
+
+    messages = build(saying([("research", {"topic": "tax"})], "Sorry."), [research]).invoke(QUESTION, THREAD)[
+        "messages"
+    ]
+    assert messages[-2].content.startswith(STOPPED) and messages[-1].content == "Sorry."
+    assert len(set(relay.sent("run_id"))) == 2 and set(relay.sent("session_id")) == {"chat-1"}
+
+
+def test_a_model_without_usage_is_named_once(build, caplog):
+    build(saying(REFUND, "Done.", tokens=0)).invoke(QUESTION)
+    assert caplog.text.count("no token usage") == 1
+
+
 def test_a_run_outlives_an_interrupt(build, relay):
     approval = HumanInTheLoopMiddleware({"search": True})
     agent = build(looping(), middleware=[approval], agent={"checkpointer": InMemorySaver()})
@@ -214,7 +232,8 @@ class Answer(BaseModel):
 def test_structured_output_is_no_tool_call_and_cannot_keep_a_stopped_agent_going(guard, relay, app):
     app.set_policy(budget={"max_usd": "0.001"})
     model = looping([("Answer", {"days": 30})])
-    agent = create_agent(model, response_format=ToolStrategy(Answer), middleware=[RunGuardMiddleware(guard)])
+    middleware = [RunGuardMiddleware(guard), after_model(lambda state, runtime: None)]
+    agent = create_agent(model, response_format=ToolStrategy(Answer), middleware=middleware)
     assert agent.invoke(QUESTION, THREAD)["structured_response"] == Answer(days=30)
     assert relay.sent("tool_calls") == []
     assert agent.invoke(QUESTION, THREAD | {"recursion_limit": 9})["messages"][-1].content.startswith(STOPPED)

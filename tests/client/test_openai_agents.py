@@ -156,6 +156,23 @@ async def test_tool_errors_are_reported(hooks, relay, http_error, formatter, sta
     assert all(result["error"] and result.get("status_code") == status for result in relay.results())
 
 
+async def test_an_approved_call_runs_when_the_run_is_resumed(build, hooks, ran):
+    agent = build(saying(REFUND, "Done."))
+    agent.tools[0].needs_approval = True
+    paused = await run(agent, hooks)
+    state = paused.to_state()
+    state.approve(paused.interruptions[0])
+    assert (await Runner.run(agent, state, hooks=hooks)).final_output == "Done." and len(ran) == 1
+
+
+async def test_adapters_made_for_each_request_log_an_outage_once(build, monkeypatch, caplog):
+    monkeypatch.setenv("RUNGUARD_URL", DEAD_URL)
+    monkeypatch.setenv("RUNGUARD_KEY", uuid.uuid4().hex)
+    for user in ("ann", "bo"):
+        await run(build(saying("Done.")), RunGuardHooks(session_id=user))
+    assert caplog.text.count("UNGUARDED") == 1
+
+
 async def test_a_shell_loop_is_stopped(hooks, ran):
     def call(number):
         action = {"commands": ["make test"]}
