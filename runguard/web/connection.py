@@ -1,8 +1,10 @@
 """Limits for the parts of a request that the application never sees: its headers, and a body left unread."""
 
 import asyncio
+from types import SimpleNamespace
 from typing import cast
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from runguard import metrics
@@ -11,6 +13,7 @@ from runguard.web.errors import ApiError
 _PATIENCE_SECONDS = 5
 _MAX_HEADER_BYTES = 64 << 10
 _MAX_DISCARDED_BYTES = 64 << 20
+_FRAMING_HEADERS = (b"content-length", b"transfer-encoding")
 
 
 class LimitedConnection(HttpToolsProtocol):
@@ -35,7 +38,15 @@ class LimitedConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._is_lingering:
-            super().data_received(data)
+            self._unset_keepalive_if_required()
+            try:
+                try:
+                    self.parser.feed_data(data)
+                except HttpParserUpgrade as upgrade:
+                    self._decline_upgrade(data[upgrade.args[0] :])
+            except HttpParserError:
+                self.send_400_response("This is not a valid HTTP/1.1 request.")
+                return
         cycle = self.cycle
         if cycle is None or cycle.more_body or cycle.response_complete or cycle.scope is not self.scope:
             self._watch(len(data))
@@ -48,6 +59,20 @@ class LimitedConnection(HttpToolsProtocol):
         self._is_lingering = True
         self.transport.write_eof()
         self._watch(0)
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 by default. The parser then skips the body, so another one reads it."""
+        own_parser = self.parser
+
+        def finish() -> None:
+            self.parser = own_parser
+            self.on_message_complete()
+
+        self.cycle.more_body = True
+        self.cycle.message_event.clear()
+        self.parser = HttpRequestParser(SimpleNamespace(on_body=self.on_body, on_message_complete=finish))
+        framing = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] in _FRAMING_HEADERS)
+        self.parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n%b" % (framing, rest))
 
     def _watch(self, size: int) -> None:
         cycle = self.cycle
