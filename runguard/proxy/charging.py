@@ -25,6 +25,7 @@ _MOST_OUTPUT_HELD = 4096
 _USUAL_OUTPUT = 1024
 _SAMPLE_TOKENS = 10_000
 _RETRY_SECONDS = (0.25, 0.5, 1, 2, 4, *[8] * 75)
+_SHUTDOWN_SECONDS = 2
 _MOST_SETTLING = 10_000
 
 log = logging.getLogger(__name__)
@@ -104,6 +105,13 @@ class Bill:
                 output_tokens=max(usage.output_tokens, output_estimate),
             )
         return _price(self._hearing.policy.budget, usage, request.model, answer.model, self._clock())
+
+
+async def finish_settling() -> None:
+    """Give the requests that a shutdown has cut off a moment to be charged, before the store is closed."""
+    await asyncio.sleep(0)
+    if pending := [task for task in _settling if task.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(pending, timeout=_SHUTDOWN_SECONDS)
 
 
 def _poster(hearing: Hearing, step: Step, link: Cursor | None) -> Callable[[], Awaitable[Decision]]:

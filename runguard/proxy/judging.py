@@ -68,7 +68,7 @@ class Hearing:
 
         is_detached = self.session_id is None
         hint = digest(f"{self.app.uid}{self.session_id}")
-        main_step = Step(self.given_run or _latest_runs.get(hint), reserve_usd=reserve_usd)
+        main_step = Step(self.given_run or _latest_runs.get(hint), call_count=0, reserve_usd=reserve_usd)
         decision = await self.guard.transact(
             self.app, self.stored_under(), main_step, work, self.policy, detached=is_detached
         )

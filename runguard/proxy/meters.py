@@ -81,7 +81,11 @@ class StreamMeter(Meter):
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if self._shape.notable.search(events):
             events = b"".join(filter(self._note, _EVENT.split(events)))
-        return _NO_USAGE.sub(b"", events) if self._hides_usage else events
+        if self._hides_usage:
+            events = events.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
+            if b'"usage"' in events:
+                events = _NO_USAGE.sub(b"", events)
+        return events
 
     def _note(self, event: bytes) -> bool:
         """Whether the client should see the event."""

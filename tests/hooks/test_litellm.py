@@ -1,0 +1,81 @@
+"""LiteLLM's generic guardrail protocol. test_litellm_real.py runs LiteLLM itself."""
+
+import uuid
+
+import pytest
+
+from tests.proxy.agents import turn, user
+from tests.support.backends import wait_until
+
+PATH = "/api/hooks/litellm/beta/litellm_basic_guardrail_api"
+STOPPED = ["NONE"] * 4 + ["BLOCKED"]
+
+
+def post(app, messages, key=None, **more):
+    body = {"input_type": "request", "litellm_trace_id": str(uuid.uuid4()), "structured_messages": messages}
+    headers = {"X-RunGuard-Key": "", "x-api-key": app.key if key is None else key}
+    return app.http.post(PATH, json=body | more, headers=headers)
+
+
+def play(app, rounds, opening=(), **more):
+    histories = [
+        [*opening, user(), *(m for found in rounds[:n] for m in found)] for n in range(len(rounds) + 1)
+    ]
+    return [post(app, history, **more).json()["action"] for history in histories]
+
+
+def loop():
+    return [turn("chat", uuid.uuid4()) for _ in range(4)]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"request_headers": {"x-litellm-session-id": "s", "X-Session-ID": "[present]"}},
+        {"request_headers": {"X-Session-ID": "s"}},
+        {"litellm_trace_id": "s"},
+        {"opening": [{"role": "system", "content": "Be brief. [runguard-session: s]"}]},
+    ],
+)
+def test_a_loop_is_blocked_in_its_session(app, more):
+    assert play(app, loop(), **more) == STOPPED
+    assert [(event["session_id"], event["reason"]) for event in wait_until(app.events)] == [("s", "spiral")]
+    assert app.session()["checks"]["budget"]["holds"] == 0
+
+
+def test_with_no_session_the_history_decides_and_retries_share_an_event(app):
+    rounds = loop()
+    for _ in range(2):
+        assert play(app, rounds, request_headers={"x-session-id": "[present]"}) == STOPPED
+    assert len(wait_until(app.events)) == 1
+    answer = post(app, [user(), *(message for found in rounds for message in found)]).json()
+    assert answer["blocked_reason"].startswith('RunGuard stopped this run. "search" has returned the same')
+
+
+def test_paging_passes(app):
+    rounds = [turn("chat", n, f"Order {n}: item {n * 7}", "orders", page=n) for n in range(12)]
+    assert play(app, rounds, litellm_trace_id="s") == ["NONE"] * 13
+
+
+def test_a_spent_app_budget_blocks(server):
+    app = server.new_app(budget={"app_daily_usd": 1})
+    app.guard(usage={"cost_usd": 1})
+    assert "spent $1.00" in post(app, [user()]).json()["blocked_reason"]
+
+
+def test_responses_and_requests_with_no_conversation_pass(app):
+    looped = [user(), *(message for found in loop() for message in found)]
+    assert post(app, looped, input_type="response").json() == {"action": "NONE"}
+    assert post(app, None, texts=["to embed"], request_headers=None).json() == {"action": "NONE"}
+
+
+def test_mistakes_in_the_set_up_are_reported(app):
+    assert [post(app, [user()], key).status_code for key in ("", "rg_wrong", app.admin_key)] == [
+        401,
+        401,
+        403,
+    ]
+    assert app.http.post(PATH, content=b"{").status_code == 400
+    answer = post(app, [user()], request_headers={"x-litellm-session-id": "{{id}}"}).json()
+    assert answer["action"] == "BLOCKED"
+    assert "x-litellm-session-id: {{id}} is a template" in answer["blocked_reason"]

@@ -1,0 +1,29 @@
+"""However the network cuts a stream, the client gets the same bytes and the same usage is read."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runguard.proxy.formats import CHAT
+from runguard.proxy.meters import StreamMeter
+
+TEXT = b'data: {"choices":[{"delta":{"content":"say \\"usage\\":null"}}]%b}\n\n'
+USAGE = b'data: {"choices": [],\ndata: "usage": {"prompt_tokens": 7, "completion_tokens": 3}}\n\n'
+END = b": a comment\n\ndata: [DONE]"
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("last_gap", [b"\n\n", b""])
+@given(cuts=st.lists(st.integers(0, 330)).map(sorted))
+def test_chunk_boundaries_change_nothing(newline, last_gap, cuts):
+    stream = (TEXT % b',"usage":null' + TEXT % b', "usage": null' + USAGE + END + last_gap).replace(
+        b"\n", newline
+    )
+    meter = StreamMeter(CHAT, hides_usage=True)
+
+    chunks = [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    relayed = b"".join(map(meter.feed, chunks)) + meter.finish()
+
+    assert relayed == (TEXT % b"" * 2 + END + last_gap).replace(b"\n", newline)
+    assert meter.answer.usage == {"prompt_tokens": 7, "completion_tokens": 3}
+    assert meter.answer.is_complete
