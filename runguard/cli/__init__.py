@@ -1,11 +1,10 @@
 """The `runguard` command. Each command imports the server's parts only when it runs."""
 
-import contextlib
 import sys
 
 import typer
 
-from runguard.cli import keys, server
+from runguard.cli import demo, flowise, keys, replay, server
 
 app = typer.Typer(
     help="Stops runaway AI agents.",
@@ -16,18 +15,9 @@ app = typer.Typer(
 app.command()(server.serve)
 app.command()(server.migrate)
 app.add_typer(keys.app, name="keys")
-with contextlib.suppress(ImportError):  # TEMPORARY
-    from runguard.cli import replay
-
-    app.command()(replay.replay)
-with contextlib.suppress(ImportError):  # TEMPORARY
-    from runguard.cli import demo
-
-    app.command()(demo.demo)
-with contextlib.suppress(ImportError):  # TEMPORARY
-    from runguard.cli import flowise
-
-    app.add_typer(flowise.app, name="flowise")
+app.command()(replay.replay)
+app.command()(demo.demo)
+app.add_typer(flowise.app, name="flowise")
 
 
 def main() -> None:

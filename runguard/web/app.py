@@ -64,11 +64,13 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
         lifespan=lifespan,
         exception_handlers={404: _no_route, 405: _no_route},
     )
-    guard_route = guard.GuardRoute(services)
+    guard_route, proxy_route = guard.GuardRoute(services), proxy.ProxyRoute(services)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        is_guard = scope.get("path") == guard.PATH and scope.get("method") == "POST"
-        await (guard_route if is_guard else router)(scope, receive, send)
+        """What agents wait for skips the router and its middleware."""
+        path = scope["path"] if scope.get("method") == "POST" else ""
+        route = guard_route if path == guard.PATH else proxy_route if path.startswith("/v1/") else router
+        await route(scope, receive, send)
 
     return app
 
