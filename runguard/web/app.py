@@ -14,6 +14,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runguard.pricing import load_prices
+from runguard.proxy.charging import finish_settling
 from runguard.services import Services
 from runguard.web import dashboard, proxy
 from runguard.web.api import apps, channels, events, guard, health, sessions
@@ -56,6 +57,7 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
         try:
             async with Worker(services, welcome).running():
                 yield
+                await finish_settling()
         finally:
             await services.close()
 
