@@ -44,7 +44,7 @@ WORKLOADS: dict[str, Workload] = {
 
 
 def measure(workload: Workload) -> tuple[list[float], int]:
-    """The microseconds that each call of one run took, and the largest state in bytes."""
+    """The CPU microseconds that each call of one run took, and the largest state in bytes."""
     check, settings = Spiral(), Spiral.Settings()
     decode, encode = msgspec.msgpack.Decoder(Spiral.State).decode, msgspec.msgpack.Encoder().encode
     stored, times, largest = encode(Spiral.State()), [], 0
@@ -52,13 +52,13 @@ def measure(workload: Workload) -> tuple[list[float], int]:
     for number in range(1, CALLS + 1):
         arguments, output = workload(number)
         turn = Turn(Step(calls=[Call.of("tool", arguments)]), number, replies, number)
-        start = time.perf_counter()
+        start = time.thread_time()
         state = decode(stored)
         check.record(turn, state, settings)
         check.judge(turn, state, settings)
         check.admit(turn, state, settings)
         stored = encode(state)
-        times.append((time.perf_counter() - start) * 1e6)
+        times.append((time.thread_time() - start) * 1e6)
         replies = [] if output is None else [Reply(Result.of(output), number, "tool")]
         largest = max(largest, len(stored))
     return times, largest
