@@ -20,7 +20,7 @@ from runguard.proxy.formats import RESPONSES
 from runguard.proxy.formats.base import Answer, ToolCall, encode, name_of, object_of
 from runguard.proxy.history import Round
 from runguard.proxy.request import ModelRequest
-from runguard.wire import digest
+from runguard.wire import Usage, digest
 
 REPLY_PREFIX = "runguard"
 _ARGUMENT_CHARACTERS = 4096  # of one response's calls together
@@ -33,14 +33,6 @@ _decode_unanswered = msgspec.json.Decoder(tuple[str | None, list[tuple[str, str]
 
 def is_chained(request: ModelRequest) -> bool:
     return request.shape is RESPONSES and bool(request.get("previous_response_id") or _conversation(request))
-
-
-def may_be_continued(request: ModelRequest, answer: Answer) -> bool:
-    """Whether the next request might refer to this answer, and leave out the history."""
-    if not answer.id or not answer.is_complete:
-        return False
-    is_opening = next(request.history.rounds(), None) is None
-    return is_chained(request) or (is_opening and bool(answer.calls) and request.get("store") is not False)
 
 
 def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tuple[Cursor, list[Round]]:
@@ -65,8 +57,13 @@ def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tu
     return link, [Round(0, calls, results)] if calls else []
 
 
-def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, tokens: int) -> Cursor:
-    """The cursor at which the request that follows `answer` will find its calls."""
+def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage) -> Cursor | None:
+    """Where the next request will find the answer's calls, if it might leave out the history."""
+    if not answer.id or not answer.is_complete:
+        return None
+    is_opening = next(request.history.rounds(), None) is None
+    if not (is_chained(request) or (is_opening and answer.calls and request.get("store") is not False)):
+        return None
     calls = answer.calls[:_CALLS_KEPT]
     key = _key(request, answer.id, [call.id for call in answer.calls])
     clipped = [
@@ -74,7 +71,8 @@ def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, tokens: int) 
     ]
     nonce = os.urandom(_NONCE_BYTES)
     link = new_cursor(cursor.given_run, cursor.agent)
-    link.name, link.link, link.carried_tokens = cursor.name, _link(key), tokens
+    link.name, link.link = cursor.name, _link(key)
+    link.carried_tokens = usage.input_tokens + usage.output_tokens
     link.sealed_calls = nonce + AESGCM(key).encrypt(nonce, encode(clipped), None)
     return link
 

@@ -5,13 +5,12 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import partial
 
 from msgspec.structs import replace
 
 from runguard.checks.budget import BudgetSettings
 from runguard.money import ZERO, exact
-from runguard.policy import Policy
 from runguard.proxy import chains
 from runguard.proxy.cursors import Cursor, Cursors
 from runguard.proxy.formats.base import Answer, count_of
@@ -23,7 +22,6 @@ from runguard.wire import Decision, Step, Usage
 # Clients set max_tokens far above what they get, and holding all of it would lock out an unspent budget.
 _MOST_OUTPUT_HELD = 4096
 _USUAL_OUTPUT = 1024
-_SAMPLE_TOKENS = 10_000
 _RETRY_SECONDS = (0.25, 0.5, 1, 2, 4, *[8] * 75)
 _SHUTDOWN_SECONDS = 2
 _MOST_SETTLING = 10_000
@@ -34,29 +32,32 @@ _settling: set[asyncio.Task[None]] = set()
 
 
 class _OverestimateError(Exception):
-    def __init__(self, left_usd: Decimal) -> None:
-        self.left_usd = left_usd
+    def __init__(self, smaller_usd: Decimal) -> None:
+        self.smaller_usd = smaller_usd
 
 
 async def admit(hearing: Hearing, now: float) -> Decision:
     """Decide, holding the request's likely cost, or else all that is left if that covers its input."""
     request = hearing.request
-    input_rate, output_rate = _rates(hearing.policy, request.model, int(now // 3600))
     output = min(request.output_limit or _USUAL_OUTPUT, _MOST_OUTPUT_HELD) * (count_of(request.get("n")) or 1)
-    certain = exact(request.tokens * input_rate)
+
+    def cost(output_tokens: int) -> Decimal:
+        usage = Usage(model=request.model, input_tokens=request.tokens, output_tokens=output_tokens)
+        return hearing.policy.budget.price(usage, now).cost_usd or ZERO
 
     def review(decision: Decision) -> None:
         evidence = decision.evidence or {}
         if decision.reason == "budget" and "reserve_usd" in evidence and not decision.retryable:
-            raise _OverestimateError(Decimal(evidence["max_usd"]) - Decimal(evidence["spent_usd"]))
+            smaller = max(exact(Decimal(evidence["max_usd"]) - Decimal(evidence["spent_usd"])), cost(0))
+            if smaller < wanted:
+                raise _OverestimateError(smaller)
 
-    wanted = exact(certain + output * output_rate)
-    while wanted > certain:
+    wanted = cost(output)
+    while True:
         try:
             return await hearing.decide(wanted, review)
         except _OverestimateError as error:
-            wanted = exact(error.left_usd)
-    return await hearing.decide(certain)
+            wanted = error.smaller_usd
 
 
 class Bill:
@@ -69,31 +70,33 @@ class Bill:
         self._attempt: asyncio.Future[None] | None = None
 
     async def waive(self) -> None:
-        await self._settle(lambda: Usage(ZERO, hold_id=self._hold_id), Answer())
+        await self.charge(None, 0)
 
-    async def charge(self, answer: Answer, output_estimate: int) -> None:
-        """What the provider has not reported is estimated."""
-        await self._settle(lambda: self._priced(answer, output_estimate), answer)
-
-    async def _settle(self, find_usage: Callable[[], Usage], answer: Answer) -> None:
-        """Waits for one attempt. It runs in a task, so that no cancellation leaves a hold behind."""
+    async def charge(self, answer: Answer | None, output_estimate: int) -> None:
+        """Waits for one attempt. That runs in a task, so that no cancellation leaves a hold behind."""
         if self._attempt is None:
-            usage, link = find_usage(), None
-            hearing = self._hearing
-            if hearing.session_id and hearing.cursor and chains.may_be_continued(hearing.request, answer):
-                tokens = usage.input_tokens + usage.output_tokens
-                link = chains.link_to(hearing.request, answer, hearing.cursor, tokens)
-            budget = hearing.policy.budget
-            if not (link or budget.caps_app or (hearing.session_id and budget.mode != "off")):
-                return
             self._attempt = asyncio.get_running_loop().create_future()
-            run_id = hearing.cursor.run_id if hearing.cursor else hearing.given_run
-            step = Step(run_id, usage=usage, judged=False)
-            task = asyncio.create_task(_record(_poster(hearing, step, link), self._attempt))
-            _settling.add(task)
-            task.add_done_callback(_settling.discard)
+            try:
+                self._start(answer, output_estimate, self._attempt)
+            except Exception:
+                log.exception("A model call could not be charged.")  # which must not cut its answer off
+                self._attempt.set_result(None)
         if not self._attempt.done():
             await asyncio.shield(self._attempt)
+
+    def _start(self, answer: Answer | None, output_estimate: int, attempt: asyncio.Future[None]) -> None:
+        hearing, link = self._hearing, None
+        usage = self._priced(answer, output_estimate) if answer else Usage(ZERO, hold_id=self._hold_id)
+        if answer and hearing.session_id and hearing.cursor:
+            link = chains.link_to(hearing.request, answer, hearing.cursor, usage)
+        budget = hearing.policy.budget
+        if not (link or budget.caps_app or (hearing.session_id and budget.mode != "off")):
+            attempt.set_result(None)
+            return
+        step = Step(hearing.cursor.run_id if hearing.cursor else hearing.given_run, usage=usage, judged=False)
+        task = asyncio.create_task(_record(_poster(hearing, step, link), attempt))
+        _settling.add(task)
+        task.add_done_callback(_settling.discard)
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
         request, cursor = self._hearing.request, self._hearing.cursor
@@ -151,21 +154,10 @@ async def _record(post: Callable[[], Awaitable[Decision]], attempted: asyncio.Fu
 
 def _price(budget: BudgetSettings, usage: Usage, asked_for: str, answered_by: str, now: float) -> Usage:
     """The model that answered is the more exact name, but users set their prices by the name they ask for."""
-    if answered_by and asked_for not in budget.prices and asked_for.lower() not in budget.prices:
-        priced = budget.price(replace(usage, model=answered_by), now)
-        if not priced.price_is_fallback:
-            return priced
-    return budget.price(replace(usage, model=asked_for), now)
-
-
-@lru_cache(maxsize=1024)
-def _rates(policy: Policy, model: str, hour: int) -> tuple[Decimal, Decimal]:
-    """Dollars for a token in and a token out. Looking up a price is too slow to do twice a request."""
-
-    def rate(usage: Usage) -> Decimal:
-        return (policy.budget.price(usage, hour * 3600).cost_usd or ZERO) / _SAMPLE_TOKENS
-
-    return (
-        rate(Usage(model=model, input_tokens=_SAMPLE_TOKENS)),
-        rate(Usage(model=model, output_tokens=_SAMPLE_TOKENS)),
-    )
+    has_own_price = asked_for in budget.prices or asked_for.lower() in budget.prices
+    for model in (asked_for,) if has_own_price else (answered_by or asked_for, asked_for):
+        for details in (usage.details, None):  # genai-prices refuses details that do not add up
+            priced = budget.price(replace(usage, model=model, details=details), now)
+            if not priced.price_is_fallback:
+                return priced
+    return priced

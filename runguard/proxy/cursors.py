@@ -127,7 +127,8 @@ class Cursors:
 
 
 def new_cursor(given_run: str | None, agent: int, task: Task | None = None) -> Cursor:
-    return Cursor(os.urandom(6).hex(), given_run, agent, task and task.mark, task.position if task else 0)
+    mark, position = (task.mark, task.position) if task else (None, 0)
+    return Cursor(os.urandom(6).hex(), given_run, agent, mark, position)
 
 
 def _uncounted(cursor: Cursor, rounds: list[Round], task: Task | None) -> int | None:

@@ -80,7 +80,7 @@ class StreamMeter(Meter):
             self._bytes += sum(map(len, pieces))
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if self._shape.notable.search(events):
-            events = b"".join(filter(self._note, _EVENT.split(events)))
+            events = b"".join([event for event in _EVENT.split(events) if self._note(event)])
         if self._hides_usage:
             events = events.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
             if b'"usage"' in events:

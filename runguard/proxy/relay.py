@@ -105,14 +105,14 @@ async def _carry(
                 await send({"type": "http.response.body", "body": data, "more_body": not is_last})
             if is_last:
                 return
-    except (aiohttp.ClientError, OSError) as error:
+    except Exception as error:
         problem = f"The provider's response broke off ({type(error).__name__})."
         if not is_started:
             raise UpstreamError(problem) from None
         # With its response left unfinished, the server cuts the connection, and the client sees that too.
-        log.warning(problem)
+        log.warning(problem, exc_info=not isinstance(error, aiohttp.ClientError | OSError))
     finally:
-        response.release() if content.is_eof() else response.close()
+        response.release()  # which closes the connection if the response has not ended
 
 
 @contextlib.asynccontextmanager

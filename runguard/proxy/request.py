@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
-from runguard.jsonish import JsonError, TooDeepError, parse_json
+from runguard.jsonish import MAX_VALUES, JsonError, TooDeepError, parse_json
 from runguard.proxy.formats.base import WARNING_PREFIX, Format, count_of, encode, name_of, object_of
 from runguard.proxy.history import History
 from runguard.tokens import estimate_messages
@@ -16,6 +16,7 @@ from runguard.tokens import estimate_messages
 _MARKER_NAME = b"runguard-session"
 _MARKER = re.compile(r"[ \t]?\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]){0,2000}+)\]")
 _SYSTEM_ROLES = ("system", "developer")
+_MOST_MESSAGES = 100_000
 _SIZES_KEPT = 32_768
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -31,6 +32,8 @@ class ModelRequest:
         self._history_field = history_field or shape.history_field
         self._body = body
         self._is_changed = False
+        if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
+            parse_json(body)  # it refuses more values than memory can hold
         try:
             self._fields = _decode_fields(body)
         except (msgspec.DecodeError, UnicodeError):
@@ -40,6 +43,8 @@ class ModelRequest:
         except RecursionError:
             raise TooDeepError from None
         self.messages = self._read_messages()
+        if len(self.messages) > _MOST_MESSAGES:
+            raise TooDeepError(f"it holds more than {_MOST_MESSAGES:,} messages")
         self.model = name_of(self.get("model"))
         self.streams = self.get("stream") is True
 

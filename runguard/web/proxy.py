@@ -51,6 +51,9 @@ class ProxyRoute(Response):
         provider = shape.provider if shape else _provider(route, headers)
         app = None
         try:
+            if route.startswith(("api/", "v1/")):
+                detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."
+                raise ApiError(404, "not_found", detail)
             app = guarded_app(services.directory.known(key) or await authenticate(services, _required(key)))
             limit_rate(services, app)
             target = shape.route if shape else _relayed_path(scope)
