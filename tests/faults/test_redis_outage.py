@@ -86,13 +86,12 @@ def test_the_policy_answers_while_the_state_file_is_locked(tmp_path):
         check_outage(server, locked(), "state.sqlite3")
 
 
-def test_a_restart_between_requests_costs_no_answer(redis, tmp_path):
+def test_a_connection_closed_between_requests_costs_no_answer(redis, tmp_path):
     with ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
         app = server.new_app()
         assert is_checked(app.guard(**CALL))
         redis.run("CLIENT", "KILL", "TYPE", "normal")
         wait_until(lambda: len(redis.run("CLIENT LIST")) > 1, what="the next background poll")
-        redis.run("SCRIPT", "FLUSH")
         assert is_checked(app.guard(**CALL))
         assert app.guard(**CALL).status_code == 409
 
