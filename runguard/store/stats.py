@@ -1,5 +1,6 @@
 """Counts of trips, from the daily rollup."""
 
+from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -34,20 +35,22 @@ def trip_stats(connection: Connection, account_id: int, wanted: StatsFilter, now
         return [{name: value, "trips": int(total)} for value, total in connection.execute(query.limit(limit))]
 
     by_day: dict[Any, dict[str, int]] = {day: {} for day in days}
+    by_check: Counter[str] = Counter()
     shadow = 0
     groups = (counts.day, counts.reason, counts.shadow)
     for day, reason, is_shadow, total in connection.execute(
         select(*groups, trips).where(*chosen).group_by(*groups)
     ):
         by_day[day][reason] = by_day[day].get(reason, 0) + int(total)
+        by_check[reason] += int(total)
         shadow += int(total) * is_shadow
     return {
-        "total": sum(sum(checks.values()) for checks in by_day.values()),
+        "total": by_check.total(),
         "shadow": shadow,
         "by_day": [
             {"day": day, "trips": sum(checks.values()), "checks": checks} for day, checks in by_day.items()
         ],
-        "by_check": ranking(counts.reason, "check"),
+        "by_check": [{"check": check, "trips": total} for check, total in by_check.most_common()],
         "by_app": ranking(counts.app_id, "app_id"),
         "by_tool": ranking(counts.tool_name, "tool_name", _TOP_TOOLS),
     }
