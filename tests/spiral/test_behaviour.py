@@ -149,6 +149,12 @@ def test_a_change_of_course_is_allowed_after_a_refusal(loop, tool):
     assert agent.send({"tool_name": tool, "tool_args": "df -h /var"}).allowed
 
 
+def test_rereading_a_file_to_explain_a_dead_end_is_not_part_of_it():
+    read = ("read", "app.py", prose("app"))
+    misses = [("edit", {"old": prose(n, 3)}, "Error: no match", True) for n in range(8)]
+    assert statuses(run(read, *misses, read))[-2:] == ["warned", "passed"]
+
+
 def test_progress_after_a_refusal_lets_the_call_through_again():
     agent = Agent()
     assert agent.first_refusal(run(*[SEARCH] * 4)) == 4

@@ -95,8 +95,12 @@ def _continues(call: Call, stale: list[Call], history: History) -> bool:
     """Whether a proposed call is more of the same, rather than a change of course."""
     refused = history.proposals[:-1]
     is_second_thought = bool(refused) and call.key not in refused
-    if history.latest(call.key):
-        return not is_second_thought or any(other.key == call.key or _related(call, other) for other in stale)
+    if twin := history.latest(call.key):
+        if any(other.key == call.key or _related(call, other) for other in stale):
+            return True
+        # Looking again at something that worked is how the cause of a dead end is found.
+        is_circling = _PATTERNS.get(stale[-1].yielded) == "cycle"
+        return not is_second_thought and (is_circling or bool(twin.outcome and twin.outcome.is_bad))
     tries = [other for other in stale if _PATTERNS.get(other.yielded) != "cycle"]
     if any(_related(call, other) for other in tries):
         return True
