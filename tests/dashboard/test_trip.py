@@ -57,6 +57,15 @@ def test_a_trip_by_a_report_alone_shows_its_limit(app, admin):
     assert page.texts(".refused")[0].startswith("Model call Tripped +$3.00")
 
 
+def test_uneventful_reports_join_the_call_that_follows_them(app, admin):
+    for turn in (1, 2, 3):
+        hold_id = app.guard(reserve_usd=1, context={"tokens": 1000 * turn}).json()["hold_id"]
+        app.guard(usage={"cost_usd": turn, "hold_id": hold_id})
+        refusal = app.guard(tool_name="search", tool_args="refunds").json()
+    figures = [found.texts("span") for found in page_of(admin, refusal).all(".figures")]
+    assert figures == [[f"+${turn}.00", f"{turn},000 tokens"] for turn in (1, 2, 3)]
+
+
 def test_a_shadow_trip_says_that_nothing_was_refused(app, admin):
     app.set_policy(spiral={"mode": "shadow"})
     for _ in range(5):

@@ -20,7 +20,7 @@ def plots(story: Story, policy: Policy | None, trip: Mapping[str, Any] | None = 
 
     steps = [row for row in story.run if row.leads]
     spent = [None if row.spent is None else float(row.spent) for row in steps]
-    used = [row.entry.figures.get("budget", {}).get("tokens") or None for row in steps]
+    used = [row.tokens_used for row in steps]
     charts = [
         line("Session spend", spent, money, limit("budget", "max_usd")),
         line(

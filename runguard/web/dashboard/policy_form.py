@@ -109,10 +109,17 @@ def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Polic
             ]
             wrong = wrong or list(values)
             inner = error.field.removeprefix(wrong[0].path).lstrip(".") if wrong[0].kind == "json" else ""
-            problem = re.sub(r"^(?:Decimal input|Input|String|List) should", "It must", error.problem)
-            problem = problem.partition(", unable to parse")[0]
+            problem = _in_plain_words(error.problem)
             problems[wrong[0].path] = f"{inner}: {problem}" if inner else problem[:1].upper() + problem[1:]
             values = {setting: value for setting, value in values.items() if setting not in wrong}
+
+
+def _in_plain_words(problem: str) -> str:
+    if "valid integer" in problem:
+        return "It must be a whole number, with no separators"
+    if re.search("valid (number|decimal)", problem):
+        return "It must be a number such as 0.25, with no unit or currency sign"
+    return re.sub(r"^(?:Input|String|List) should", "It must", problem)
 
 
 def _document(values: Mapping[Setting, Any]) -> dict[str, Any]:

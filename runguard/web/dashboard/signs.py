@@ -26,7 +26,7 @@ def signs(trip: Mapping[str, Any], story: Story) -> list[Sign]:
 def sequel(trip: Mapping[str, Any], session: Mapping[str, Any] | None) -> str:
     """What the run did after the trip, as far as the live session shows."""
     if session is None:
-        return "The session has ended or was reset."
+        return "The session is not live: it has ended or was reset, or the request named none."
     rows = read_story(session["timeline"], trip).run
     places = [index for index, row in enumerate(rows) if row.is_trip]
     if not places:

@@ -25,19 +25,14 @@ class Row:
     call: CallLine | None = None
     result: ResultLine | None = None
     leads: bool = False  # the first row of its step, which shows the step's figures
+    cost: Decimal | None = None
+    context_tokens: int | None = None
+    tokens_used: int | None = None  # by the session so far
     similarity: float | None = None
     is_marked: bool = False
     is_trip: bool = False
     same_call_as: int | None = None
     same_result_as: int | None = None
-
-    @property
-    def context_tokens(self) -> int | None:
-        return self.entry.figures.get("context", {}).get("tokens") if self.leads else None
-
-    @property
-    def cost(self) -> Decimal | None:
-        return Decimal(self.entry.cost_usd) if self.leads and self.entry.cost_usd else None
 
     @property
     def failed(self) -> bool:
@@ -67,9 +62,15 @@ class Story:
         start = max(start, len(self.rows) - _MOST_ROWS_IN_VIEW)
         return start if start > 2 else 0
 
-    def latest(self, check: str, figure: str) -> Any:
-        values = (row.entry.figures.get(check, {}).get(figure) for row in reversed(self.run))
-        return next((value for value in values if value is not None), None)
+    @property
+    def context_tokens(self) -> int | None:
+        return next(
+            (row.context_tokens for row in reversed(self.run) if row.context_tokens is not None), None
+        )
+
+    @property
+    def delegations(self) -> int:
+        return max((row.entry.figures.get("delegation", {}).get("total", 0) for row in self.run), default=0)
 
 
 def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -> Story:
@@ -119,10 +120,34 @@ def _rows(entries: list[Entry]) -> list[Row]:
         if not own and (is_news or not entry.allowed):
             own = [Row(entry, run, spent)]
         if own:
-            own[0].leads = True
-            own[0].similarity = entry.figures.get("spiral", {}).get("similarity")
+            _lead(own[0])
+            if rows and _absorbs(own[0], rows[-1]):
+                rows.pop()
         rows += own
     return rows
+
+
+def _lead(row: Row) -> None:
+    entry = row.entry
+    row.leads = True
+    row.cost = Decimal(entry.cost_usd) if entry.cost_usd else None
+    row.context_tokens = entry.figures.get("context", {}).get("tokens")
+    row.tokens_used = entry.figures.get("budget", {}).get("tokens") or None
+    row.similarity = entry.figures.get("spiral", {}).get("similarity")
+
+
+def _absorbs(row: Row, before: Row) -> bool:
+    """Take over the figures of an uneventful report: the proxy makes two for every call."""
+    entry = before.entry
+    is_eventful = not entry.allowed or entry.warned or entry.shadow or "delegation" in entry.figures
+    if before.call or before.result or before.run != row.run or is_eventful:
+        return False
+    if (row.cost and before.cost) or (row.context_tokens and before.context_tokens):
+        return False
+    row.cost = row.cost or before.cost
+    row.context_tokens = row.context_tokens or before.context_tokens
+    row.tokens_used = row.tokens_used or before.tokens_used
+    return True
 
 
 def _note_repeats(rows: list[Row]) -> None:
