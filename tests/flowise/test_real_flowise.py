@@ -11,9 +11,9 @@ import pytest
 
 from tests.flowise import flows
 from tests.flowise.real_flowise import FLOWISE, running_flowise
-from tests.flowise.scripted_model import HEALTHY_ANSWER, ScriptedModel, healthy, looping, looping_in_parallel
+from tests.flowise.scripted_model import HEALTHY_ANSWER, healthy, looping, looping_in_parallel
 from tests.support.backends import new_database
-from tests.support.servers import DEAD_URL, ThreadServer, run_cli
+from tests.support.servers import DEAD_URL, run_cli
 
 pytestmark = [pytest.mark.flowise, pytest.mark.timeout(3600)]
 
@@ -33,18 +33,6 @@ def installed():
 def flowise(installed, postgres_url, tmp_path_factory):
     with running_flowise(new_database(postgres_url), tmp_path_factory.mktemp("flowise")) as flowise:
         yield flowise
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture(scope="module")
-def server(model, tmp_path_factory):
-    with ThreadServer(data_dir=tmp_path_factory.mktemp("data"), openai_upstream=model.url) as server:
-        yield server
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.flowise.scripted_model import HEALTHY_ANSWER, ScriptedModel, healthy, looping
+from tests.flowise.scripted_model import HEALTHY_ANSWER, healthy, looping
 from tests.recipes.real_n8n import N8N, running_n8n
-from tests.support.servers import DEAD_URL, ThreadServer
+from tests.support.servers import DEAD_URL
 
 pytestmark = [pytest.mark.n8n, pytest.mark.timeout(3600)]
 
@@ -16,18 +16,6 @@ def n8n(tmp_path_factory):
     N8N.install()
     with running_n8n(tmp_path_factory.mktemp("n8n")) as n8n:
         yield n8n
-
-
-@pytest.fixture(scope="module")
-def model():
-    with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture(scope="module")
-def server(model, tmp_path_factory):
-    with ThreadServer(data_dir=tmp_path_factory.mktemp("data"), openai_upstream=model.url) as server:
-        yield server
 
 
 @pytest.fixture
