@@ -14,10 +14,10 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from runguard.jsonish import as_text, parse_embedded, parse_json
-from runguard.proxy.cursors import Cursor, Cursors, new_cursor
+from runguard.jsonish import as_text, parse_embedded
+from runguard.proxy.cursors import Cursor, Cursors
 from runguard.proxy.formats import RESPONSES
-from runguard.proxy.formats.base import Answer, ToolCall, encode, name_of, object_of
+from runguard.proxy.formats.base import Answer, ToolCall, decode, encode, name_of, object_of
 from runguard.proxy.history import Round
 from runguard.proxy.request import ModelRequest
 from runguard.wire import Usage, digest
@@ -53,8 +53,10 @@ def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tu
     try:
         calls = _decode_calls(AESGCM(key).decrypt(nonce, sealed, None))
     except (InvalidTag, ValueError):
-        calls = []
-    return link, [Round(0, calls, results)] if calls else []
+        return link, []
+    rounds = [Round(0, calls, results)]
+    link.advance(rounds)
+    return link, rounds if calls else []
 
 
 def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage) -> Cursor | None:
@@ -70,8 +72,7 @@ def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage)
         ToolCall(call.id, call.name, _clip(call.args, _ARGUMENT_CHARACTERS // len(calls))) for call in calls
     ]
     nonce = os.urandom(_NONCE_BYTES)
-    link = new_cursor(cursor.given_run, cursor.agent)
-    link.name, link.link = cursor.name, _link(key)
+    link = Cursor(cursor.name, cursor.given_run, cursor.agent, link=_link(key))
     link.carried_tokens = usage.input_tokens + usage.output_tokens
     link.sealed_calls = nonce + AESGCM(key).encrypt(nonce, encode(clipped), None)
     return link
@@ -79,7 +80,7 @@ def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage)
 
 def reply_id_for(request: ModelRequest, decision_id: str) -> str:
     """The id of a response that RunGuard writes itself. It holds what `resume` needs."""
-    items = (object_of(parse_json(bytes(raw))) for raw in request.messages) if is_chained(request) else ()
+    items = (object_of(decode(raw)) for raw in request.messages) if is_chained(request) else ()
     outputs = [
         (item["type"], name_of(item.get("call_id")))
         for item in items
@@ -92,7 +93,7 @@ def reply_id_for(request: ModelRequest, decision_id: str) -> str:
 def resume(request: ModelRequest) -> None:
     """Take out references to RunGuard's own replies, which the provider has never seen."""
     if request.mentions(b'"msg_' + REPLY_PREFIX.encode()):
-        request.set_messages([_without_own_id(parse_json(bytes(raw))) for raw in request.messages])
+        request.set_messages([_without_own_id(decode(raw)) for raw in request.messages])
     previous = request.get("previous_response_id")
     if not isinstance(previous, str) or not previous.startswith(f"resp_{REPLY_PREFIX}"):
         return

@@ -6,6 +6,7 @@ loop, but never counts a call twice.
 """
 
 import os
+from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -20,12 +21,11 @@ _SEALED_BYTES_KEPT = 16_384
 
 
 class Refusal(Struct, array_like=True):
-    request: int  # a digest of the conversation and the policy
+    request: int  # a digest, by which a retry is known
     decision_id: str
     reason: str
     message: str
     event_id: str | None
-    halt: bool
 
 
 class Cursor(Struct, array_like=True, gc=False):
@@ -34,8 +34,8 @@ class Cursor(Struct, array_like=True, gc=False):
     name: str
     given_run: str | None  # the caller's own run id
     agent: int
-    task: int | None
-    position: int  # of the latest round, or else of the task
+    task: int | None = None
+    position: int = 0  # of the latest round, or else of the task
     marks: list[int] = []  # of the latest rounds, oldest first
     fingerprint: int = 0
     is_pending: bool = False  # the latest round was refused, so it has not been counted
@@ -77,8 +77,18 @@ class Cursors:
         memos[_MEMO] = _pack(kept[:_CURSORS_KEPT])
 
     def locate(self, history: History, agent: int, given_run: str | None) -> tuple[Cursor, list[Round]]:
-        """The conversation's cursor, and the rounds that it has not counted, latest first."""
+        """The conversation's cursor, moved to its end, and the rounds to count, latest first."""
         known = [cursor for cursor in self.all if cursor.given_run == given_run and not cursor.link]
+        cursor, rounds = self._find(history, agent, given_run, known)
+        # The conversations of a run that the caller names may share their past, which counts once.
+        shared = {mark for other in known for mark in other.marks} - set(cursor.marks) if given_run else ()
+        if rounds:
+            cursor.advance(rounds)
+        return cursor, list(takewhile(lambda found: found.mark not in shared, rounds))
+
+    def _find(
+        self, history: History, agent: int, given_run: str | None, known: list[Cursor]
+    ) -> tuple[Cursor, list[Round]]:
         by_fingerprint = {cursor.fingerprint: cursor for cursor in reversed(known)}
         rounds: list[Round] = []
         for found in history.rounds():
@@ -87,19 +97,21 @@ class Cursors:
                 return cursor, rounds[: len(rounds) - 1 + cursor.is_pending]
 
         task = history.task
-        fresh = new_cursor(given_run, agent, task)
+        fresh = Cursor(new_name(), given_run, agent)
+        if task is not None:
+            fresh.task, fresh.position = task.mark, task.position
         same_task = [cursor for cursor in known if task is None or cursor.task == task.mark]
         if not rounds:
             return self._opening(fresh, [cursor for cursor in same_task if cursor.agent == agent]), []
         same_task.sort(key=lambda cursor: not cursor.marks and cursor.agent != agent)
-        for cursor in (*same_task, *(cursor for cursor in known if cursor not in same_task)):
+        for cursor in (*same_task, *(cursor for cursor in known if task and cursor.task != task.mark)):
             if (uncounted := _uncounted(cursor, rounds, task)) is not None:
                 if uncounted < len(rounds) and cursor.marks[-1] == rounds[uncounted].mark:
                     cursor.position = rounds[uncounted].position
                     cursor.fingerprint = rounds[uncounted].fingerprint
                 cursor.task = fresh.task
                 return cursor, rounds[: uncounted + cursor.is_pending]
-        return self._stray(fresh, rounds, same_task)
+        return _without_overlap(rounds, agent, same_task) or fresh, rounds
 
     def _opening(self, fresh: Cursor, same_task: list[Cursor]) -> Cursor:
         """The user has spoken. That starts a run, unless it is a retry of a request that was refused."""
@@ -110,25 +122,9 @@ class Cursors:
                 self.all.remove(cursor)
         return fresh
 
-    def _stray(
-        self, fresh: Cursor, rounds: list[Round], same_task: list[Cursor]
-    ) -> tuple[Cursor, list[Round]]:
-        """Rounds that continue no conversation where it was left."""
-        counted = {mark for cursor in same_task for mark in cursor.marks}
-        overlap = next((depth for depth, found in enumerate(rounds) if found.mark in counted), None)
-        if overlap is None and len(rounds) == 1 and len(same_task) < _CROWD:
-            # An agent that shows the model only its latest round.
-            for cursor in same_task:
-                if cursor.agent == fresh.agent and cursor.position == rounds[0].position:
-                    cursor.is_pending = False
-                    return cursor, rounds
-        # A late retry or a branch. Within a run that the caller names, what they share is already counted.
-        return fresh, rounds[:overlap] if fresh.given_run else rounds
 
-
-def new_cursor(given_run: str | None, agent: int, task: Task | None = None) -> Cursor:
-    mark, position = (task.mark, task.position) if task else (None, 0)
-    return Cursor(os.urandom(6).hex(), given_run, agent, mark, position)
+def new_name() -> str:
+    return os.urandom(6).hex()
 
 
 def _uncounted(cursor: Cursor, rounds: list[Round], task: Task | None) -> int | None:
@@ -147,3 +143,18 @@ def _uncounted(cursor: Cursor, rounds: list[Round], task: Task | None) -> int | 
     if not is_same_task:  # a summary may have replaced the task, and all but the latest rounds
         depths = [depth for depth in depths if depth and rounds[depth].position <= cursor.position]
     return max(depths, key=fit, default=None)
+
+
+def _without_overlap(rounds: list[Round], agent: int, same_task: list[Cursor]) -> Cursor | None:
+    """The cursor of an agent that shows the model only its latest round."""
+    if (
+        len(rounds) > 1
+        or len(same_task) >= _CROWD
+        or any(rounds[0].mark in cursor.marks for cursor in same_task)
+    ):
+        return None
+    for cursor in same_task:
+        if cursor.agent == agent and cursor.position == rounds[0].position:
+            cursor.is_pending = False
+            return cursor
+    return None

@@ -1,33 +1,28 @@
 """The current run of a conversation, read from its end and only as far back as someone asks."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from msgspec import Raw, Struct
 
-from runguard.jsonish import as_text, parse_embedded, parse_json
-from runguard.proxy.formats.base import Format, ToolCall, ToolResult, object_of
+from runguard.jsonish import as_text
+from runguard.proxy.formats.base import Format, ToolCall, ToolResult, decode, object_of
 from runguard.wire import Call, Result, digest
 
 _LARGEST_BATCH = 128
 
 
-class Round(Struct, dict=True):
+class Round:
     """The calls of one assistant turn, with their results."""
 
-    position: int  # of its first message
-    calls: list[ToolCall]
-    results: list[ToolResult]
+    __slots__ = ("calls", "fingerprint", "mark", "position", "results")
 
-    @cached_property
-    def mark(self) -> int:
-        """Stays the same when the history around it is trimmed, or its results are cleared."""
-        return digest(as_text([(call.id, call.name, parse_embedded(call.args)) for call in self.calls]))
-
-    @cached_property
-    def fingerprint(self) -> int:
-        """Stays the same only while nothing about it has changed."""
-        return digest(f"{self.position}:{self.mark}:{''.join([result.text for result in self.results])}")
+    def __init__(self, position: int, calls: list[ToolCall], results: list[ToolResult]) -> None:
+        self.position = position  # of its first message
+        self.calls = calls
+        self.results = results
+        # The mark stays the same when the history around it is trimmed, or its results are cleared.
+        self.mark = digest(as_text(calls))
+        self.fingerprint = digest(f"{position}:{self.mark}:{''.join([result.text for result in results])}")
 
     def proposed(self) -> list[Call]:
         """Calls are named by their place in the batch, since providers' ids repeat or are missing."""
@@ -71,31 +66,33 @@ class History:
             yield found
 
     def _backwards(self, shape: Format, messages: Sequence[Raw]) -> Iterator[Round]:
-        current = Round(0, [], [])
-        remarks, remarked_at = 0, 0
+        calls: list[ToolCall] = []
+        results: list[ToolResult] = []
+        start = remarks = remarked_at = 0
         for position in reversed(range(len(messages))):
-            message = shape.read_message(object_of(parse_json(bytes(messages[position]))))
+            message = shape.read_message(object_of(decode(messages[position])))
             if message is None:
                 continue
             if message.said is not None:
                 self.task = Task(position, digest(message.said))
                 break
             if message.calls:
-                if current.results:
-                    current.position = position
-                    current.calls[:0] = message.calls
+                if results:
+                    start = position
+                    calls += reversed(message.calls)
                 continue
-            if current.calls:
+            if calls:
+                found = Round(start, calls[::-1], results[::-1])
                 if remarks > message.remarks:
                     # Text beside results, where the round before had none: the user has cut in.
-                    self.task = Task(remarked_at, current.mark)
+                    self.task = Task(remarked_at, found.mark)
                     return
-                yield current
-                current, remarks = Round(0, [], []), 0
-            current.results[:0] = message.results
+                yield found
+                calls, results, remarks = [], [], 0
+            results += reversed(message.results)
             if message.remarks:
                 remarks, remarked_at = remarks + message.remarks, position
-        if current.calls:
-            yield current
+        if calls:
+            yield Round(start, calls[::-1], results[::-1])
         else:
-            self.loose_results = current.results
+            self.loose_results = results[::-1]

@@ -11,7 +11,7 @@ from runguard.jsonish import as_text
 from runguard.money import MAX_USD
 from runguard.policy import Policy
 from runguard.proxy import chains
-from runguard.proxy.cursors import Cursor, Cursors, Refusal, new_cursor
+from runguard.proxy.cursors import Cursor, Cursors, Refusal, new_name
 from runguard.proxy.history import Round
 from runguard.proxy.request import ModelRequest
 from runguard.settings import Settings
@@ -59,9 +59,11 @@ class Hearing:
         self, reserve_usd: Decimal | None = None, review: Callable[[Decision], None] | None = None
     ) -> Decision:
         """`review` sees the decision before it is committed, and may raise to abandon it."""
+        # The estimate comes first, because it refuses messages that are nested too deeply to compare.
+        tokens = self.request.tokens
 
         def work(transaction: Transaction) -> Decision:
-            decision = self._work(transaction, reserve_usd)
+            decision = self._work(transaction, tokens, reserve_usd)
             if review:
                 review(decision)
             return decision
@@ -86,57 +88,58 @@ class Hearing:
         first = [found.mark for found in list(history.rounds())[-1:]]
         return f"history-{digest(f'{self.request.agent}:{history.task}:{first}'):016x}"
 
-    def _work(self, transaction: Transaction, reserve_usd: Decimal | None) -> Decision:
-        request, cursors = self.request, Cursors(transaction.memos)
-        if self.session_id is None:
-            cursor, rounds = new_cursor(self.given_run, request.agent), list(request.history.rounds())
-            cursor.name = "history"
-        elif chains.is_chained(request):
-            cursor, rounds = chains.locate(cursors, request, self.given_run)
-        else:
-            cursor, rounds = cursors.locate(request.history, request.agent, self.given_run)
+    def _work(self, transaction: Transaction, tokens: int, reserve_usd: Decimal | None) -> Decision:
+        cursors = Cursors(transaction.memos)
+        cursor, rounds = self._locate(cursors)
         self.cursor = cursor
+        if (earlier := cursor.refusal) is not None:
+            is_retry = earlier.request == self._digest(transaction.now)
+            if is_retry and earlier.reason != "budget":  # money may have come free since
+                return _repeat(earlier)
+            if not is_retry and not cursor.marks and not rounds:
+                cursor.name = new_name()  # the same words under a raised budget deserve a new run
 
-        if (earlier := cursor.refusal) and earlier.reason != "budget" and earlier.request == self._digest():
-            return _repeat(earlier)
-        decision = self._judge(transaction, cursor, rounds, reserve_usd)
+        step = Step(
+            cursor.run_id,
+            call_count=sum(len(found.calls) for found in rounds),  # the engine may not be shown them all
+            reserve_usd=reserve_usd,
+            context=ContextReport(
+                tokens + cursor.carried_tokens, f"{cursor.name}-{self.request.agent >> 48:x}"
+            ),
+            advisory=_ADVISORY,
+        )
+        decision = _judge(transaction, step, cursor, rounds) if rounds else transaction.decide(step)
         cursor.refusal = None
         if decision.reason and decision.message:
+            request = self._digest(transaction.now)
             cursor.refusal = Refusal(
-                self._digest(),
-                decision.decision_id,
-                decision.reason,
-                decision.message,
-                decision.event_id,
-                bool(decision.halt),
+                request, decision.decision_id, decision.reason, decision.message, decision.event_id
             )
         cursors.save(transaction.memos, cursor)
         return decision
 
-    def _judge(
-        self, transaction: Transaction, cursor: Cursor, rounds: list[Round], reserve_usd: Decimal | None
-    ) -> Decision:
-        context = ContextReport(
-            self.request.tokens + cursor.carried_tokens, f"{cursor.name}-{self.request.agent >> 48:04x}"
-        )
-        calls = sum(len(found.calls) for found in rounds)  # the engine may not be shown them all
-        step = Step(
-            cursor.run_id, call_count=calls, reserve_usd=reserve_usd, context=context, advisory=_ADVISORY
-        )
-        if not rounds:
-            return transaction.decide(step)
+    def _locate(self, cursors: Cursors) -> tuple[Cursor, list[Round]]:
+        request = self.request
+        if self.session_id is None:
+            return Cursor("history", self.given_run, request.agent), list(request.history.rounds())
+        if chains.is_chained(request):
+            return chains.locate(cursors, request, self.given_run)
+        return cursors.locate(request.history, request.agent, self.given_run)
 
-        cursor.advance(rounds)
-        on_calls, step.results = _judge_rounds(transaction, cursor.run_id, rounds)
-        if not on_calls.allowed:
-            cursor.is_pending = True
-            return on_calls
-        decision = transaction.decide(step)
-        decision.warnings[:0] = [notice for notice in on_calls.warnings if notice.check != "budget"]
-        return decision
+    def _digest(self, now: float) -> int:
+        """Of all that a refusal rests on. An app's budget begins anew with the day."""
+        return digest(f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}")
 
-    def _digest(self) -> int:
-        return digest(f"{self.request.conversation_digest()}{as_text(self.policy.document)}")
+
+def _judge(transaction: Transaction, step: Step, cursor: Cursor, rounds: list[Round]) -> Decision:
+    """First the calls that the request carries, and then the request itself."""
+    on_calls, step.results = _judge_rounds(transaction, cursor.run_id, rounds)
+    if not on_calls.allowed:
+        cursor.is_pending = True
+        return on_calls
+    decision = transaction.decide(step)
+    decision.warnings[:0] = [notice for notice in on_calls.warnings if notice.check != "budget"]
+    return decision
 
 
 def _judge_rounds(
@@ -180,6 +183,5 @@ def _repeat(refusal: Refusal) -> Decision:
         refusal.reason,
         refusal.message,
         refusal.message,
-        refusal.halt,
         event_id=refusal.event_id,
     )

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 import aiohttp
 from starlette.types import Receive, Send
@@ -20,19 +21,27 @@ _ERROR_BYTES_READ = 16_384
 log = logging.getLogger(__name__)
 
 
-async def relay(upstream: Upstream, body: bytes, receive: Receive, send: Send) -> None:
+class Client(NamedTuple):
+    """The connection of a request whose body has been read."""
+
+    receive: Receive
+    send: Send
+    sent_at_once: Callable[[int, bytes, RawHeaders], bool]  # a quicker way for a whole response; may decline
+
+
+async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
     """For a request that is not guarded. Raises UpstreamError before anything has been sent."""
-    async with _while_connected(receive):
-        await _carry(await upstream.send(body), Meter(), None, [], send)
+    async with _while_connected(client.receive):
+        await _carry(await upstream.send(body), Meter(), None, [], client)
 
 
 async def relay_guarded(
-    upstream: Upstream, request: ModelRequest, bill: Bill, headers: RawHeaders, receive: Receive, send: Send
+    upstream: Upstream, request: ModelRequest, bill: Bill, headers: RawHeaders, client: Client
 ) -> None:
     """The bill is settled however this ends. Raises UpstreamError before anything has been sent."""
     meter, is_owed = Meter(), True  # a provider bills the input of a request whose client has left
     try:
-        async with _while_connected(receive):
+        async with _while_connected(client.receive):
             response, hides_usage, start = await _ask(upstream, request)
             is_owed = response.status < 300
             if not is_owed:
@@ -44,7 +53,7 @@ async def relay_guarded(
                 headers = [*headers, (b"x-accel-buffering", b"no")]
             else:
                 meter = BodyMeter(request.shape)
-            await _carry(response, meter, bill if is_owed else None, headers, send, start)
+            await _carry(response, meter, bill if is_owed else None, headers, client, start)
     except UpstreamError:
         is_owed = False
         raise
@@ -78,11 +87,11 @@ async def _carry(
     meter: Meter,
     bill: Bill | None,
     own_headers: RawHeaders,
-    send: Send,
+    client: Client,
     start: bytes = b"",
 ) -> None:
     """The bill is charged before the client gets the end, so its next request finds the money spent."""
-    content = response.content
+    content, send = response.content, client.send
     headers = returned_headers(response) + own_headers
     head = {"type": "http.response.start", "status": response.status, "headers": headers}
     is_started = not content.is_eof()
@@ -97,7 +106,9 @@ async def _carry(
             if bill and (is_last or meter.answer.is_complete):
                 await bill.charge(meter.answer, meter.output_estimate)
             if not is_started:
-                if is_last and response.status not in (204, 304):
+                if is_last and data:
+                    if client.sent_at_once(response.status, data, headers):
+                        return
                     headers.append((b"content-length", b"%d" % len(data)))
                 await send(head)
                 is_started = True
@@ -117,7 +128,7 @@ async def _carry(
 
 @contextlib.asynccontextmanager
 async def _while_connected(receive: Receive) -> AsyncIterator[None]:
-    """Cancels its block when the client disconnects. The request's body must have been read."""
+    """Cancels its block when the client disconnects."""
 
     async def watch() -> None:
         await receive()

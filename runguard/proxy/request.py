@@ -9,7 +9,7 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from runguard.jsonish import MAX_VALUES, JsonError, TooDeepError, parse_json
-from runguard.proxy.formats.base import WARNING_PREFIX, Format, count_of, encode, name_of, object_of
+from runguard.proxy.formats.base import WARNING_PREFIX, Format, count_of, decode, encode, name_of, object_of
 from runguard.proxy.history import History
 from runguard.tokens import estimate_messages
 
@@ -50,7 +50,7 @@ class ModelRequest:
 
     def get(self, field: str) -> Any:
         raw = self._fields.get(field)
-        return None if raw is None else parse_json(bytes(raw))
+        return None if raw is None else decode(raw)
 
     def set(self, field: str, value: Any) -> None:
         """None removes the field."""

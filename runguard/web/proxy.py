@@ -12,7 +12,7 @@ from runguard.proxy import answers, chains, charging
 from runguard.proxy.formats import FORMATS, RESPONSES
 from runguard.proxy.formats.base import Format, Provider
 from runguard.proxy.judging import Hearing, policy_for
-from runguard.proxy.relay import relay, relay_guarded
+from runguard.proxy.relay import Client, relay, relay_guarded
 from runguard.proxy.request import ModelRequest
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, upstream_for
 from runguard.services import Services
@@ -22,6 +22,7 @@ from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
+from runguard.web.shortcuts import arrived_body
 
 MAX_BODY_BYTES = 32 << 20
 
@@ -59,15 +60,17 @@ class ProxyRoute(Response):
             target = shape.route if shape else _relayed_path(scope)
             if scope["query_string"]:
                 target += "?" + quote(scope["query_string"], safe="%&=+,:/[]@")
-            body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
+            if (body := arrived_body(receive)) is None:
+                body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
+            client = Client(receive, send, lambda *_: False)
             if shape is None:
                 upstream = upstream_for(services, app.policy, provider, method, target, passed_on)
-                await relay(upstream, body, receive, send)
+                await relay(upstream, body, client)
                 return
             passed_on = [header for header in passed_on if header[0] != b"content-type"]
             passed_on.append((b"content-type", b"application/json"))
             upstream = upstream_for(services, app.policy, provider, method, target, passed_on)
-            response = await self._guard(app, shape, headers, body, upstream, receive, send)
+            response = await self._guard(app, shape, headers, body, upstream, client)
         except Exception as error:
             failure = reject(services, app, scope["path"], _explained(error))
             response = answers.error(provider, failure.status, failure.code, failure.detail, failure.headers)
@@ -81,8 +84,7 @@ class ProxyRoute(Response):
         headers: dict[bytes, bytes],
         body: bytes,
         upstream: Upstream,
-        receive: Receive,
-        send: Send,
+        client: Client,
     ) -> Response | None:
         """Relays the request, or returns its refusal."""
         services = self._services
@@ -106,7 +108,7 @@ class ProxyRoute(Response):
             for name, text in answers.decision_headers(decision, has_session).items()
         ]
         bill = charging.Bill(hearing, decision, services.clock)
-        await relay_guarded(upstream, request, bill, told, receive, send)
+        await relay_guarded(upstream, request, bill, told, client)
         return None
 
 

@@ -195,3 +195,27 @@ def test_a_hundred_sessions_on_two_servers_stay_within_the_daily_cap(stores, ups
         wait_until(lambda: all(request.is_abandoned for request in upstream.requests))
         assert 0 < ledger(second, app).day_usd < 1
         wait_until(lambda: all(purse(app, f"s{number}")[1] == 0 for number in range(100)))
+
+
+def test_the_same_message_passes_once_the_budget_is_raised(proxied, upstream):
+    app = proxied(budget={"max_usd": 0})
+    assert len({ask(app, "chat").json()["event_id"] for _ in range(3)}) == 1
+    app.set_policy(openai_upstream=upstream.url)
+    assert ask(app, "chat").is_success
+
+
+@pytest.mark.parametrize(
+    ("usage", "dollars"),
+    [
+        ({"total_tokens": 1120}, "0.01045"),
+        ({"prompt_tokens_details": {"audio_tokens": 5000}}, "0.00045"),
+        ({"prompt_tokens": "many", "completion_tokens": None, "total_tokens": -1}, None),
+    ],
+    ids=["reasoning only in the total", "details that do not add up", "nonsense"],
+)
+def test_odd_usage_is_neither_free_nor_an_error(app, upstream, usage, dollars):
+    upstream.script = lambda request: Say(usage=usage)
+    assert ask(app, "chat").is_success
+    spent, held = purse(app)
+    assert spent == Decimal(dollars) if dollars else spent > 0
+    assert held == 0

@@ -235,3 +235,10 @@ def test_a_body_may_hold_32_mib(app):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * (12 << 20)}}
     assert ask(app, "chat", [user([image])]).is_success
     assert send_raw(app, "POST", "/v1/responses", length=33 << 20) == 413
+
+
+def test_a_base_url_with_one_v1_too_many_is_named_and_not_relayed(app, upstream):
+    for path in ("/v1/api/guard", "/v1/v1/messages"):
+        response = app.http.post(path, json=body("messages"))
+        assert (response.status_code, "base URL" in response.json()["message"]) == (404, True)
+    assert upstream.requests == []

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from runguard.checks.base import MAX_COUNT
-from runguard.jsonish import as_text
+from runguard.jsonish import as_text, parse_json
 from runguard.wire import Usage, digest
 
 Json = dict[str, Any]
@@ -19,6 +19,7 @@ WARNING_PREFIX = "[RunGuard]"
 _LONGEST_NAME = 256
 
 encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 class ToolCall(Struct, array_like=True):
@@ -87,6 +88,14 @@ class Format(ABC):
     @abstractmethod
     def stream(self, reply: Json, with_usage: bool) -> bytes:
         """The same reply as server-sent events."""
+
+
+def decode(part: Raw) -> Any:
+    """Quicker than `parse_json`, but it does not limit nesting."""
+    try:
+        return _decode(part)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return parse_json(bytes(part))
 
 
 def object_of(value: Any) -> Json:

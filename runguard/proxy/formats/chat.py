@@ -52,15 +52,18 @@ class Chat(Format):
     def usage(self, reported: Json) -> Usage:
         read = object_of(reported.get("prompt_tokens_details"))
         written = object_of(reported.get("completion_tokens_details"))
+        prompt, total = count_of(reported.get("prompt_tokens")), count_of(reported.get("total_tokens"))
         return Usage(
-            input_tokens=count_of(reported.get("prompt_tokens")),
-            output_tokens=count_of(reported.get("completion_tokens")),
-            cached_input_tokens=count_of(read.get("cached_tokens")),
+            input_tokens=prompt,
+            # Some providers count reasoning only in the total.
+            output_tokens=max(count_of(reported.get("completion_tokens")), total - prompt if prompt else 0),
+            cached_input_tokens=count_of(
+                read.get("cached_tokens") or reported.get("prompt_cache_hit_tokens")
+            ),
             cache_write_tokens=count_of(read.get("cache_write_tokens")),
             details=usage_details(
                 input_audio_tokens=read.get("audio_tokens"),
                 output_audio_tokens=written.get("audio_tokens"),
-                output_reasoning_tokens=written.get("reasoning_tokens"),
             ),
         )
 

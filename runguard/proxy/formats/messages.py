@@ -73,7 +73,6 @@ class Messages(Format):
             cached_input_tokens=read,
             cache_write_tokens=written,
             details=usage_details(
-                cache_write_5m_tokens=lifetimes.get("ephemeral_5m_input_tokens"),
                 cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
                 web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
             ),

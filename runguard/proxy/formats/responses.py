@@ -16,7 +16,6 @@ from runguard.proxy.formats.base import (
     object_of,
     objects_of,
     text_of,
-    usage_details,
     user_message,
 )
 from runguard.wire import Usage
@@ -56,13 +55,11 @@ class Responses(Format):
 
     def usage(self, reported: Json) -> Usage:
         read = object_of(reported.get("input_tokens_details"))
-        written = object_of(reported.get("output_tokens_details"))
         return Usage(
             input_tokens=count_of(reported.get("input_tokens")),
             output_tokens=count_of(reported.get("output_tokens")),
             cached_input_tokens=count_of(read.get("cached_tokens")),
             cache_write_tokens=count_of(read.get("cache_write_tokens")),
-            details=usage_details(output_reasoning_tokens=written.get("reasoning_tokens")),
         )
 
     def with_warning(self, last: Json, text: str) -> list[Json]:
