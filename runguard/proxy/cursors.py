@@ -103,7 +103,7 @@ class Cursors:
         same_task = [cursor for cursor in known if task is None or cursor.task == task.mark]
         if not rounds:
             return self._opening(fresh, [cursor for cursor in same_task if cursor.agent == agent]), []
-        same_task.sort(key=lambda cursor: not cursor.marks and cursor.agent != agent)
+        same_task.sort(key=lambda cursor: cursor.agent != agent)
         for cursor in (*same_task, *(cursor for cursor in known if task and cursor.task != task.mark)):
             if (uncounted := _uncounted(cursor, rounds, task)) is not None:
                 if uncounted < len(rounds) and cursor.marks[-1] == rounds[uncounted].mark:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
 
 from runguard.jsonish import as_text
 from runguard.proxy.formats.base import Format, ToolCall, ToolResult, decode, object_of
@@ -16,13 +17,16 @@ class Round:
 
     __slots__ = ("calls", "fingerprint", "mark", "position", "results")
 
-    def __init__(self, position: int, calls: list[ToolCall], results: list[ToolResult]) -> None:
+    def __init__(
+        self, position: int, calls: list[ToolCall], results: list[ToolResult], origin: int = 0
+    ) -> None:
         self.position = position  # of its first message
         self.calls = calls
         self.results = results
         # The mark stays the same when the history around it is trimmed, or its results are cleared.
         self.mark = digest(as_text(calls))
-        self.fingerprint = digest(f"{position}:{self.mark}:{''.join([result.text for result in results])}")
+        outputs = "".join([result.text for result in results])
+        self.fingerprint = digest(f"{origin}:{position}:{self.mark}:{outputs}")
 
     def proposed(self) -> list[Call]:
         """Calls are named by their place in the batch, since providers' ids repeat or are missing."""
@@ -52,10 +56,12 @@ class Task(Struct, frozen=True):
 class History:
     """`task` and `loose_results` are known once `rounds` has been read to its end."""
 
-    def __init__(self, shape: Format, messages: Sequence[Raw]) -> None:
+    def __init__(self, shape: Format, messages: Sequence[Raw], agent: int) -> None:
         self.task: Task | None = None
         self.loose_results: list[ToolResult] = []  # their calls are not in the request
         self._read: list[Round] = []
+        # Conversations that began differently stay apart, even where a round and its ids are the same.
+        self._origin = xxh3_64_intdigest(b"".join(messages[:2]), agent)
         self._unread = self._backwards(shape, messages)
 
     def rounds(self) -> Iterator[Round]:
@@ -82,7 +88,7 @@ class History:
                     calls += reversed(message.calls)
                 continue
             if calls:
-                found = Round(start, calls[::-1], results[::-1])
+                found = Round(start, calls[::-1], results[::-1], self._origin)
                 if remarks > message.remarks:
                     # Text beside results, where the round before had none: the user has cut in.
                     self.task = Task(remarked_at, found.mark)
@@ -93,6 +99,6 @@ class History:
             if message.remarks:
                 remarks, remarked_at = remarks + message.remarks, position
         if calls:
-            yield Round(start, calls[::-1], results[::-1])
+            yield Round(start, calls[::-1], results[::-1], self._origin)
         else:
             self.loose_results = results[::-1]

@@ -46,9 +46,7 @@ async def relay_guarded(
             is_owed = response.status < 300
             if not is_owed:
                 await bill.waive()
-            elif "event-stream" in (kind := response.content_type) or (
-                request.streams and "json" not in kind
-            ):
+            elif _is_stream(request, response):
                 meter = StreamMeter(request.shape, hides_usage)
                 headers = [*headers, (b"x-accel-buffering", b"no")]
             else:
@@ -59,6 +57,11 @@ async def relay_guarded(
         raise
     finally:
         await (bill.charge(meter.answer, meter.output_estimate) if is_owed else bill.waive())
+
+
+def _is_stream(request: ModelRequest, response: aiohttp.ClientResponse) -> bool:
+    kind = response.headers.get("content-type", "").lower()
+    return "event-stream" in kind or (request.streams and "json" not in kind)
 
 
 async def _ask(upstream: Upstream, request: ModelRequest) -> tuple[aiohttp.ClientResponse, bool, bytes]:
@@ -94,7 +97,8 @@ async def _carry(
     content, send = response.content, client.send
     headers = returned_headers(response) + own_headers
     head = {"type": "http.response.start", "status": response.status, "headers": headers}
-    is_started = not content.is_eof()
+    # A response of known length can wait for its body, and then usually leaves in one packet.
+    is_started = response.content_length is None and not content.is_eof()
     try:
         if is_started:
             await send(head)

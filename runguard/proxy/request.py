@@ -72,7 +72,7 @@ class ModelRequest:
 
     @cached_property
     def history(self) -> History:
-        return History(self.shape, self.messages)
+        return History(self.shape, self.messages, self.agent)
 
     @cached_property
     def agent(self) -> int:

@@ -1,6 +1,7 @@
 """The model proxy's routes: who is calling, in which session, and for which provider."""
 
 import re
+from functools import partial
 from urllib.parse import quote, unquote
 
 from starlette.responses import Response
@@ -22,7 +23,7 @@ from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
-from runguard.web.shortcuts import arrived_body
+from runguard.web.shortcuts import arrived_body, sent_at_once
 
 MAX_BODY_BYTES = 32 << 20
 
@@ -62,7 +63,7 @@ class ProxyRoute(Response):
                 target += "?" + quote(scope["query_string"], safe="%&=+,:/[]@")
             if (body := arrived_body(receive)) is None:
                 body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
-            client = Client(receive, send, lambda *_: False)
+            client = Client(receive, send, partial(sent_at_once, send))
             if shape is None:
                 upstream = upstream_for(services, app.policy, provider, method, target, passed_on)
                 await relay(upstream, body, client)

@@ -292,3 +292,11 @@ def test_odd_messages_are_left_for_the_provider_to_judge(app, upstream, format):
             headers={"X-Session-ID": "s"},
         ).is_success
     assert len(upstream.requests) == 5
+
+
+@every_format
+def test_ids_made_from_positions_do_not_join_two_tasks(app, format):
+    assert play(app, format, growing([turn(format, n) for n in range(3)])) == [200] * 4
+    other = [*pages(format, 2), turn(format, 2), turn(format, 3)]
+    assert play(app, format, growing(other, [user("List my orders.")])) == [200] * 5
+    assert counted(app) == [4, 3]
