@@ -1,7 +1,6 @@
 """Money: hold an estimate before a request goes upstream, and settle it afterwards."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
@@ -28,6 +27,7 @@ _MOST_SETTLING = 10_000
 
 log = logging.getLogger(__name__)
 
+_Post = Callable[[], Awaitable[Decision]]
 _settling: set[asyncio.Task[None]] = set()
 
 
@@ -67,36 +67,43 @@ class Bill:
         self._hearing = hearing
         self._hold_id = decision.decision_id  # also after a degraded decision, which may have been committed
         self._clock = clock
-        self._attempt: asyncio.Future[None] | None = None
+        self._is_settled = False
 
-    async def waive(self) -> None:
-        await self.charge(None, 0)
+    async def settle(self, answer: Answer | None, output_estimate: int = 0) -> None:
+        """With no answer, nothing is owed. It tries once, and if that fails or is cancelled, goes on alone."""
+        if (post := self._take(answer, output_estimate)) is None:
+            return
+        is_stored = False
+        try:
+            is_stored = await _stored(post)
+        finally:
+            if not is_stored:
+                _keep_trying(post)
 
-    async def charge(self, answer: Answer | None, output_estimate: int) -> None:
-        """Waits for one attempt. That runs in a task, so that no cancellation leaves a hold behind."""
-        if self._attempt is None:
-            self._attempt = asyncio.get_running_loop().create_future()
-            try:
-                self._start(answer, output_estimate, self._attempt)
-            except Exception:
-                log.exception("A model call could not be charged.")  # which must not cut its answer off
-                self._attempt.set_result(None)
-        if not self._attempt.done():
-            await asyncio.shield(self._attempt)
+    def settle_later(self, answer: Answer, output_estimate: int) -> None:
+        """For a request that is being torn down, and can wait for nothing."""
+        if (post := self._take(answer, output_estimate)) is not None:
+            _keep_trying(post)
 
-    def _start(self, answer: Answer | None, output_estimate: int, attempt: asyncio.Future[None]) -> None:
+    def _take(self, answer: Answer | None, output_estimate: int) -> _Post | None:
+        """What stores the charge, unless there is nothing more to store."""
+        if self._is_settled:
+            return None
+        self._is_settled = True
         hearing, link = self._hearing, None
-        usage = self._priced(answer, output_estimate) if answer else Usage(ZERO, hold_id=self._hold_id)
-        if answer and hearing.session_id and hearing.cursor:
-            link = chains.link_to(hearing.request, answer, hearing.cursor, usage)
+        usage = Usage(ZERO, hold_id=self._hold_id)
+        try:
+            if answer:
+                usage = self._priced(answer, output_estimate)
+            if answer and hearing.session_id and hearing.cursor:
+                link = chains.link_to(hearing.request, answer, hearing.cursor, usage)
+        except Exception:
+            log.exception("A model's answer could not be metered.")  # which must not cut it off
         budget = hearing.policy.budget
         if not (link or budget.caps_app or (hearing.session_id and budget.mode != "off")):
-            attempt.set_result(None)
-            return
+            return None
         step = Step(hearing.cursor.run_id if hearing.cursor else hearing.given_run, usage=usage, judged=False)
-        task = asyncio.create_task(_record(_poster(hearing, step, link), attempt))
-        _settling.add(task)
-        task.add_done_callback(_settling.discard)
+        return _poster(hearing, step, link)
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
         request, cursor = self._hearing.request, self._hearing.cursor
@@ -117,7 +124,7 @@ async def finish_settling() -> None:
         await asyncio.wait(pending, timeout=_SHUTDOWN_SECONDS)
 
 
-def _poster(hearing: Hearing, step: Step, link: Cursor | None) -> Callable[[], Awaitable[Decision]]:
+def _poster(hearing: Hearing, step: Step, link: Cursor | None) -> _Post:
     """It keeps nothing of the request, which may be large, while it waits for the store."""
 
     def work(transaction: Transaction) -> Decision:
@@ -137,19 +144,28 @@ def _poster(hearing: Hearing, step: Step, link: Cursor | None) -> Callable[[], A
     )
 
 
-async def _record(post: Callable[[], Awaitable[Decision]], attempted: asyncio.Future[None]) -> None:
-    for pause in _RETRY_SECONDS:
-        try:
-            with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-                if not (await post()).degraded:
-                    return
-        finally:
-            if not attempted.done():
-                attempted.set_result(None)
-        if len(_settling) > _MOST_SETTLING:
-            break
-        await asyncio.sleep(pause)
-    log.error("A model call could not be charged, because the state store stayed unavailable.")
+async def _stored(post: _Post) -> bool:
+    try:
+        return not (await post()).degraded
+    except (StoreUnavailableError, StoreBusyError):
+        return False
+
+
+def _keep_trying(post: _Post) -> None:
+    """A charge names its hold, so it counts once however often it is posted."""
+
+    async def retry() -> None:
+        for pause in _RETRY_SECONDS:
+            if await _stored(post):
+                return
+            if len(_settling) > _MOST_SETTLING:
+                break
+            await asyncio.sleep(pause)
+        log.error("A model call could not be charged, because the state store stayed unavailable.")
+
+    task = asyncio.create_task(retry())
+    _settling.add(task)
+    task.add_done_callback(_settling.discard)
 
 
 def _price(budget: BudgetSettings, usage: Usage, asked_for: str, answered_by: str, now: float) -> Usage:

@@ -62,20 +62,24 @@ class History:
         self._read: list[Round] = []
         # Conversations that began differently stay apart, even where a round and its ids are the same.
         self._origin = xxh3_64_intdigest(b"".join(messages[:2]), agent)
-        self._unread = self._backwards(shape, messages)
+        self._shape = shape
+        self._messages = messages
+        self._unread = len(messages)
 
     def rounds(self) -> Iterator[Round]:
         """The rounds since the user last spoke, latest first."""
         yield from self._read
-        for found in self._unread:
+        while self._unread and (found := self._next_round()):
             self._read.append(found)
             yield found
 
-    def _backwards(self, shape: Format, messages: Sequence[Raw]) -> Iterator[Round]:
+    def _next_round(self) -> Round | None:
+        shape, messages = self._shape, self._messages
         calls: list[ToolCall] = []
         results: list[ToolResult] = []
         start = remarks = remarked_at = 0
-        for position in reversed(range(len(messages))):
+        unread, self._unread = self._unread, 0
+        for position in reversed(range(unread)):
             message = shape.read_message(object_of(decode(messages[position])))
             if message is None:
                 continue
@@ -92,13 +96,13 @@ class History:
                 if remarks > message.remarks:
                     # Text beside results, where the round before had none: the user has cut in.
                     self.task = Task(remarked_at, found.mark)
-                    return
-                yield found
-                calls, results, remarks = [], [], 0
+                    return None
+                self._unread = position + 1
+                return found
             results += reversed(message.results)
             if message.remarks:
                 remarks, remarked_at = remarks + message.remarks, position
         if calls:
-            yield Round(start, calls[::-1], results[::-1], self._origin)
-        else:
-            self.loose_results = results[::-1]
+            return Round(start, calls[::-1], results[::-1], self._origin)
+        self.loose_results = results[::-1]
+        return None

@@ -31,32 +31,32 @@ class Client(NamedTuple):
 
 async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
     """For a request that is not guarded. Raises UpstreamError before anything has been sent."""
-    async with _while_connected(client.receive):
-        await _carry(await upstream.send(body), Meter(), None, [], client)
+    async with _while_connected(client.receive), await upstream.send(body) as response:
+        await _carry(response, Meter(), None, [], client)
 
 
 async def relay_guarded(
     upstream: Upstream, request: ModelRequest, bill: Bill, headers: RawHeaders, client: Client
 ) -> None:
     """The bill is settled however this ends. Raises UpstreamError before anything has been sent."""
-    meter, is_owed = Meter(), True  # a provider bills the input of a request whose client has left
+    meter = Meter()  # a provider bills the input even of a request whose client has left
     try:
         async with _while_connected(client.receive):
             response, hides_usage, start = await _ask(upstream, request)
-            is_owed = response.status < 300
-            if not is_owed:
-                await bill.waive()
-            elif _is_stream(request, response):
-                meter = StreamMeter(request.shape, hides_usage)
-                headers = [*headers, (b"x-accel-buffering", b"no")]
-            else:
-                meter = BodyMeter(request.shape)
-            await _carry(response, meter, bill if is_owed else None, headers, client, start)
+            async with response:
+                if response.status >= 300:
+                    await bill.settle(None)
+                elif _is_stream(request, response):
+                    meter = StreamMeter(request.shape, hides_usage)
+                    headers = [*headers, (b"x-accel-buffering", b"no")]
+                else:
+                    meter = BodyMeter(request.shape)
+                await _carry(response, meter, bill, headers, client, start)
     except UpstreamError:
-        is_owed = False
+        await bill.settle(None)
         raise
     finally:
-        await (bill.charge(meter.answer, meter.output_estimate) if is_owed else bill.waive())
+        bill.settle_later(meter.answer, meter.output_estimate)
 
 
 def _is_stream(request: ModelRequest, response: aiohttp.ClientResponse) -> bool:
@@ -108,7 +108,7 @@ async def _carry(
             if is_last:
                 data += meter.finish()
             if bill and (is_last or meter.answer.is_complete):
-                await bill.charge(meter.answer, meter.output_estimate)
+                await bill.settle(meter.answer, meter.output_estimate)
             if not is_started:
                 if is_last and data:
                     if client.sent_at_once(response.status, data, headers):
@@ -126,8 +126,6 @@ async def _carry(
             raise UpstreamError(problem) from None
         # With its response left unfinished, the server cuts the connection, and the client sees that too.
         log.warning(problem, exc_info=not isinstance(error, aiohttp.ClientError | OSError))
-    finally:
-        response.release()  # which closes the connection if the response has not ended
 
 
 @contextlib.asynccontextmanager

@@ -219,3 +219,27 @@ def test_odd_usage_is_neither_free_nor_an_error(app, upstream, usage, dollars):
     spent, held = purse(app)
     assert spent == Decimal(dollars) if dollars else spent > 0
     assert held == 0
+
+
+def test_a_client_that_leaves_during_the_charge_is_charged_once(any_server, upstream, monkeypatch):
+    app = any_server.new_app(openai_upstream=upstream.url, budget=FLAT | {"app_daily_usd": 5})
+    store, commits = any_server.services.state, []
+    commit = store.commit
+
+    async def second_reply_never_comes(*arguments):
+        commits.append(await commit(*arguments))
+        if len(commits) == 2:
+            await asyncio.Event().wait()
+        return commits[-1]
+
+    monkeypatch.setattr(store, "commit", second_reply_never_comes)
+    asked = {"json": body("chat", stream=True), "headers": {"X-Session-ID": "s"}}
+    gate = threading.Event()
+    upstream.script = lambda request: Say(gate=gate)
+    with app.http.stream("POST", ROUTES["chat"], **asked):
+        gate.set()
+        wait_until(lambda: len(commits) == 2)
+
+    wait_until(lambda: len(commits) == 3)
+    assert purse(app) == (Decimal("0.02"), 0)
+    assert (ledger(any_server, app).day_usd, ledger(any_server, app).held_usd) == (Decimal("0.02"), 0)
