@@ -43,7 +43,10 @@ class Delegation(Check[DelegationSettings, DelegationState]):
     State = DelegationState
 
     def applies(self, turn: Turn) -> bool:
-        return turn.step.delegates or any(reply.worker for reply in turn.replies)
+        for reply in turn.replies:
+            if reply.worker:
+                return True
+        return turn.step.delegates
 
     def record(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> None:
         for reply in turn.replies:

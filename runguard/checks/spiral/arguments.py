@@ -8,27 +8,13 @@ from typing import Any
 import msgspec
 
 from runguard.checks.spiral.fields import MAX_TEXT, read_fields
-from runguard.checks.spiral.text import atoms, codes, digest, pack, stem_code, unpack, words
+from runguard.checks.spiral.text import SPACE, atoms, codes, digest, pack, stem_code, unpack, words
 
 _MAX_WORDS = 40
 _MAX_PROSE_WORDS = 120
 _CODE_MARKS = re.compile(rb"[_=<>*|{$(](?<! \()")
-_QUESTION_FIELDS = frozenset({"query", "q"})
-_PAGE_FIELDS = frozenset(
-    {
-        "page",
-        "page_number",
-        "page_token",
-        "pageToken",
-        "cursor",
-        "offset",
-        "skip",
-        "limit",
-        "max_results",
-        "top_k",
-    }
-)
 _PAUSE = re.compile(rb"(?:(?:s|secs?|seconds|ms|milliseconds|delay|duration)=|\w*=(?:sleep|wait) )[\d.]+s?")
+_LONGEST_PAUSE = 16
 _WRITE_VERBS = frozenset(
     b"add alter create delete drop insert remove save send set update upsert write".split()
 )
@@ -40,13 +26,13 @@ class Wording(msgspec.Struct, array_like=True, gc=False):
     """What is needed to compare a call with the few that follow it."""
 
     target: int  # the fields that are not free text: ids, paths, pages, options
-    numbers: int  # the numbers in the free text
-    words: bytes  # the free text, as packed word codes in order
-    is_prose: bool
-    is_remark: bool  # prose and nothing else, or a pause: a call that seems to change nothing
-    is_write: bool  # going by the verb in the tool's name or at the start of the text
     page: int  # the fields that choose a page or its size, or 0
     echo: bytes  # packed codes of everything that a result could quote back
+    is_write: bool  # going by the verb in the tool's name or at the start of the text
+    is_remark: bool = False  # prose and nothing else, or a pause: a call that seems to change nothing
+    is_prose: bool = False
+    words: bytes = b""  # the free text, as packed word codes in order
+    numbers: int = 0  # the numbers in the free text
 
 
 def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
@@ -57,39 +43,47 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
     label = tool.encode()
     named, fixed, free, values = [label], [], [], []
     paging = b""
-    for name, value in read_fields(tool, arguments):
-        field = b"%s=%s" % (name.encode(), value)
-        named.append(field)
+    for field, value in read_fields(tool, arguments):
+        whole = field.label + value
+        named.append(whole)
         values.append(value)
-        if name in _PAGE_FIELDS:
-            paging += field
-        if name in _QUESTION_FIELDS or value.find(32) >= 0 or not value.isascii():
+        if field.is_page:
+            paging += whole
+        if field.is_question or SPACE in value or not value.isascii():
             free.append(value)
         else:
-            fixed.append(field)
-    free_text = b" ".join(free)[:MAX_TEXT]
-    text = words(free_text)
-    symbolic = list(filter(bytes.isascii, filterfalse(bytes.isalpha, text)))
-    numbers = b" ".join(filter(_DIGIT.search, symbolic))
-    is_prose = 3 * len(symbolic) <= len(text) > 0 and not _CODE_MARKS.search(free_text)
-    kept = _MAX_PROSE_WORDS if is_prose else _MAX_WORDS
-    if len(text) > kept or len(free_text) == MAX_TEXT:  # a document: after its opening, it must be equal
-        fixed += text[kept:] + free[1:]
-        del text[kept:]
-    parts = atoms(b" ".join(values)[:512])[:_MAX_WORDS]
+            fixed.append(whole)
+    quotable = b" ".join(values)[:512]
+    parts = atoms(quotable)[:_MAX_WORDS]
+    form = [label, *filter(bytes.isalpha, parts)]
+    if not quotable.isascii():
+        form += filterfalse(bytes.isascii, parts)
     wording = Wording(
-        target=digest(b"\0".join(fixed)),
-        numbers=digest(numbers) if numbers else 0,
-        words=pack(filter(None, map(stem_code, text))),
-        is_prose=is_prose,
-        is_remark=(is_prose and len(text) > 1 and not fixed)
-        or (len(named) == 2 and bool(_PAUSE.fullmatch(named[1]))),
-        is_write=_writes(tool) or (bool(text) and text[0] in _WRITE_VERBS),
-        page=digest(paging) if paging else 0,
-        echo=pack(codes(parts)),
+        digest(b"\0".join(fixed)), digest(paging) if paging else 0, pack(codes(parts)), _writes(tool)
     )
-    form = b" ".join([label, *filter(bytes.isalpha, parts), *filterfalse(bytes.isascii, parts)])
-    return digest(b"\0".join(named)), digest(form), wording
+    if free:
+        _read_free_text(wording, free, fixed)
+    if len(values) == 1 and len(quotable) <= _LONGEST_PAUSE and _PAUSE.fullmatch(named[1]):
+        wording.is_remark = True
+    return digest(b"\0".join(named)), digest(b" ".join(form)), wording
+
+
+def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> None:
+    free_text = b" ".join(free)[:MAX_TEXT]
+    if not (text := words(free_text)):
+        return
+    symbolic = [*filter(bytes.isascii, filterfalse(bytes.isalpha, text))]
+    if symbolic and (numbers := b" ".join(filter(_DIGIT.search, symbolic))):
+        wording.numbers = digest(numbers)
+    wording.is_prose = 3 * len(symbolic) <= len(text) and not _CODE_MARKS.search(free_text)
+    kept = _MAX_PROSE_WORDS if wording.is_prose else _MAX_WORDS
+    if len(text) > kept or len(free_text) == MAX_TEXT:  # a document: after its opening, it must be equal
+        wording.target = digest(b"\0".join(fixed + text[kept:] + free[1:]))
+        del text[kept:]
+    else:
+        wording.is_remark = wording.is_prose and len(text) > 1 and not fixed
+    wording.is_write |= text[0] in _WRITE_VERBS
+    wording.words = b"".join(map(stem_code, text))
 
 
 @lru_cache(maxsize=256)
@@ -99,9 +93,10 @@ def _writes(tool: str) -> bool:
 
 def similarity(one: Wording, other: Wording) -> float:
     """The Jaccard similarity of two calls' free text."""
-    first, second = set(unpack(one.words)), set(unpack(other.words))
-    shared = len(first & second)
-    return shared / (len(first) + len(second) - shared) if shared else 0
+    first, second = set(unpack(one.words)), unpack(other.words)
+    if first.isdisjoint(second):
+        return 0
+    return len(first.intersection(second)) / len(first.union(second))
 
 
 def moves_on(one: Wording, other: Wording) -> bool:

@@ -3,18 +3,19 @@
 from typing import Any
 
 from runguard import wire
-from runguard.checks.base import PASS, SKIP, Check, Reply, Turn, Verdict
+from runguard.checks.base import PASS, SKIP, Check, Turn, Verdict
 from runguard.checks.context import is_compaction
 from runguard.checks.spiral import messages, novelty, polling, progress, repetition
 from runguard.checks.spiral.arguments import read_arguments
-from runguard.checks.spiral.history import Call, Finding, History
-from runguard.checks.spiral.results import read_result
+from runguard.checks.spiral.history import Call, History, Yield
+from runguard.checks.spiral.results import Outcome, read_result, skim_result
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.checks.spiral.text import digest
 from runguard.checks.spiral.tone import Tone
 
 _LARGEST_BATCH = 4  # a larger one is remembered as a single call, so that history spans enough attempts
 _LARGEST_READ_CLOSELY = 16
+_AGENTS_KEPT = 4
 
 
 class Spiral(Check[SpiralSettings, History]):
@@ -30,20 +31,8 @@ class Spiral(Check[SpiralSettings, History]):
         return bool(turn.step.calls or turn.replies or turn.step.context)
 
     def record(self, turn: Turn, state: History, settings: SpiralSettings) -> None:
-        answered: dict[int, Call] = {}
-        for reply in turn.replies:
-            call = reply.number and state.reopen(reply.number)
-            if call and not names_tool(settings.ignore_tools, reply.tool or ""):
-                _note_result(call, reply, state)
-                answered[call.number] = call
-        for _, call in sorted(answered.items()):
-            if call.polling_since is None:
-                novelty.assess(call, state, settings.threshold)
-            else:
-                polling.assess(call, state, turn.now)
-            state.last_result = state.attempts
-            if progress.EFFECT[call.yielded][1]:
-                state.last_stale = state.attempts
+        if turn.replies:
+            _note_replies(turn, state, settings)
         if context := turn.step.context:
             _note_context(context, state)
         if calls := self._proposed(turn, state, settings):
@@ -53,10 +42,15 @@ class Spiral(Check[SpiralSettings, History]):
         calls = self._proposed(turn, state, settings)
         if not calls:
             return SKIP
+        rules = progress.judge if state.has_results() else repetition.judge
         # A batch is one attempt, and it is as good as its best call.
         findings = []
         for call in calls:
-            if (finding := _finding(call, turn, state, settings)) is None:
+            if call.polling_since is None:
+                finding = rules(call, state, settings.limits)
+            else:
+                finding = polling.judge(call, state, turn.now, settings.max_polling_minutes)
+            if finding is None:
                 return (
                     Verdict("pass", figures={"similarity": round(call.closest, 2)}) if call.closest else PASS
                 )
@@ -80,11 +74,10 @@ class Spiral(Check[SpiralSettings, History]):
         read_for, calls = self._last_read
         if read_for is turn:
             return calls
-        calls = [
-            _read_call(call, number, turn, state, settings)
-            for number, call in enumerate(turn.step.calls, turn.first_number)
-            if not names_tool(settings.ignore_tools, call.tool)
-        ]
+        calls, ignored = [], settings.ignore_tools
+        for number, proposed in enumerate(turn.step.calls, turn.first_number):
+            if not (ignored and names_tool(ignored, proposed.tool)):
+                calls.append(_read_call(proposed, number, turn, state, settings))
         if len(calls) > _LARGEST_BATCH:
             calls = [_as_one(calls)]
         for call in calls:
@@ -98,16 +91,17 @@ class Spiral(Check[SpiralSettings, History]):
 
 def _read_call(call: wire.Call, number: int, turn: Turn, state: History, settings: SpiralSettings) -> Call:
     tool = wire.label(call.tool)
-    polled = names_tool(settings.polling_tools, call.tool)
+    polled = settings.polling_tools and names_tool(settings.polling_tools, call.tool)
     if call.args is not None:
         key, form, wording = read_arguments(tool, call.args)
     else:
         # Unknown arguments equal no others, except that waiting must still come to an end.
         identity = call.args_hash or ("" if polled else f"\0{number}")
         key, form, wording = digest(f"{tool}#{identity}".encode()), digest(tool.encode()), None
-    return Call(
-        number, state.attempts + 1, tool, key, form, wording, polling_since=turn.now if polled else None
-    )
+    read = Call(number, state.attempts + 1, tool, key, form, wording)
+    if polled:
+        read.polling_since = turn.now
+    return read
 
 
 def _as_one(calls: list[Call]) -> Call:
@@ -122,19 +116,42 @@ def _as_one(calls: list[Call]) -> Call:
     return whole
 
 
-def _note_result(call: Call, reply: Reply, state: History) -> None:
-    echo = call.wording.echo if call.wording else b""
+def _note_replies(turn: Turn, state: History, settings: SpiralSettings) -> None:
+    to_assess: dict[int, Call] = {}
+    ignored = settings.ignore_tools
+    for reply in turn.replies:
+        call = reply.number and state.reopen(reply.number)
+        if not call or (ignored and names_tool(ignored, reply.tool or "")):
+            continue
+        state.last_result = state.attempts
+        # Until something hints at a loop, a long result is not worth a close reading.
+        outcome = skim_result(reply.result) if not call.closest or call.size > _LARGEST_READ_CLOSELY else None
+        if outcome is None or (call.size <= _LARGEST_READ_CLOSELY and state.may_know(outcome.exact)):
+            outcome = _read_closely(reply.result, call)
+        elif call.size == 1 and call.polling_since is None:
+            call.outcome, call.yielded = outcome, Yield.NEW
+            continue
+        call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
+        to_assess[call.number] = call
+    if to_assess:
+        _assess(to_assess, turn, state, settings)
 
-    def matters(exact: int) -> bool:
-        """Until something hints at a loop, a long result is not worth a close reading."""
-        return call.size <= _LARGEST_READ_CLOSELY and (
-            call.closest > 0 or any(state.with_result(exact, exact))
-        )
 
-    outcome = read_result(reply.result, echo, matters)
-    if outcome.tone is Tone.EMPTY and call.wording and call.wording.is_write and not reply.result.error:
+def _assess(calls: dict[int, Call], turn: Turn, state: History, settings: SpiralSettings) -> None:
+    for _, call in sorted(calls.items()):
+        if call.polling_since is None:
+            novelty.assess(call, state, settings.threshold)
+        else:
+            polling.assess(call, state, turn.now)
+        if progress.EFFECT[call.yielded][1]:
+            state.last_stale = state.attempts
+
+
+def _read_closely(result: wire.Result, call: Call) -> Outcome:
+    outcome = read_result(result, call.wording.echo if call.wording else b"")
+    if outcome.tone is Tone.EMPTY and call.wording and call.wording.is_write and not result.error:
         outcome.tone = Tone.RECEIPT  # a write has nothing to return
-    call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
+    return outcome
 
 
 def _note_context(context: wire.ContextReport, state: History) -> None:
@@ -142,12 +159,6 @@ def _note_context(context: wire.ContextReport, state: History) -> None:
     peak = state.context_peaks.pop(agent, 0)
     if is_compaction(peak, context.tokens):
         state.compacted, peak = state.attempts, 0
-    state.context_peaks = dict([*state.context_peaks.items()][-3:]) | {agent: max(peak, context.tokens)}
-
-
-def _finding(call: Call, turn: Turn, state: History, settings: SpiralSettings) -> Finding | None:
-    if call.polling_since is not None:
-        return polling.judge(call, state, turn.now, settings.max_polling_minutes)
-    if not state.has_results():
-        return repetition.judge(call, state, settings.limits)
-    return progress.judge(call, state, settings.limits)
+    if len(state.context_peaks) >= _AGENTS_KEPT:
+        del state.context_peaks[next(iter(state.context_peaks))]
+    state.context_peaks[agent] = max(peak, context.tokens)

@@ -5,7 +5,9 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
-from runguard.checks.spiral.text import digest, fold
+from msgspec import Struct
+
+from runguard.checks.spiral.text import QUESTION_MARK, digest, fold
 from runguard.jsonish import as_text
 
 MAX_TEXT = 2048  # bytes; a longer value is only ever compared whole
@@ -22,6 +24,8 @@ _NONCE = re.compile(
 _CLOCK_FIELDS = frozenset({"timestamp", "ts", "t", "_t", "now", "sent_at", "requested_at", "current_time"})
 _CLOCK_VALUE = re.compile(r"1\d{9}|.*\d\d:\d\d:\d\d")
 _REMARK_FIELDS = frozenset({"description", "comment", "note"})
+_QUESTION_FIELDS = frozenset({"query", "q"})
+_PAGE_FIELD = re.compile(r"page(?:_?(?:number|token))?|cursor|offset|skip|limit|max_results|top_k")
 _CODE_FIELDS = frozenset({"", "command", "cmd", "code", "script", "sql", "query", "q", "input"})
 _URL_NONCE = re.compile(
     rb"(?<=[?&])(?:_|_t|cb|nonce|cache_?bust\w*|request_?id|(?:t|ts|timestamp)(?==1\d{9}))=[\w.-]*"
@@ -31,7 +35,7 @@ _SQL_COMMENT = re.compile(rb"-- .*")
 _TRY_COUNT = re.compile(rb"\((?:attempt|retry|try) #?\d+\)|^(?:attempt|retry|try) #?\d+:")
 _SQL = re.compile(rb"\b(?:select|insert|update|delete) ")
 
-_DISTRACTIONS = re.compile(rb"[?#/(:]|--")
+_COMMENT_MARKS = b"#(:/-"
 
 
 class _Role(Enum):
@@ -40,38 +44,63 @@ class _Role(Enum):
     REMARK = auto()  # a nonce if it stands beside code
 
 
-def read_fields(tool: str, arguments: Any) -> list[tuple[str, bytes]]:
-    """Each field's name and value, in a fixed order. Arguments that are no object are one field named ""."""
-    found: list[tuple[str, bytes]] = []
-    _collect(found, tool, "", arguments, 0)
-    return found
+class Field(Struct, frozen=True, gc=False):
+    """What a field's name says about it."""
+
+    label: bytes
+    role: _Role | None
+    is_code: bool
+    is_question: bool
+    is_page: bool
 
 
-def _collect(found: list[tuple[str, bytes]], tool: str, name: str, value: Any, depth: int) -> None:
-    if type(value) is int:
-        found.append((name, b"%d" % value))
-    elif type(value) is dict and len(value) <= _MAX_FIELDS and depth < _MAX_DEPTH:
-        keys = sorted(value)
-        kept = [
-            key for key in keys if (role := _role(tool, key[:64])) is None or not _is_nonce(role, key, value)
-        ]
-        for key in kept if kept or depth else keys:
-            _collect(found, tool, key[:64], value[key], depth + 1)
-    elif len(data := as_text(value).encode()) > MAX_TEXT:
-        found.append((name, b"%d" % digest(data)))
-    else:
-        data = fold(data)
-        if _DISTRACTIONS.search(data):
-            data = _URL_NONCE.sub(b"", data)
-            if name in _CODE_FIELDS and len(data) < _LONGEST_COMMAND:
-                data = _without_comments(data)
-        found.append((name, b" ".join(data.split())))
+def read_fields(tool: str, arguments: Any, depth: int = 0) -> list[tuple[Field, bytes]]:
+    """Each field and its value, in a fixed order. Arguments that are no object are one field named ""."""
+    if type(arguments) is not dict or len(arguments) > _MAX_FIELDS:
+        arguments = {"": as_text(arguments)}
+    found = []
+    for key in sorted(arguments):
+        field, value = _field(tool, key[:64]), arguments[key]
+        if field.role and _is_nonce(field.role, key, arguments):
+            continue
+        if type(value) is int:
+            found.append((field, b"%d" % value))
+        elif type(value) is dict and len(value) <= _MAX_FIELDS and depth + 1 < _MAX_DEPTH:
+            found += read_fields(tool, value, depth + 1)
+        else:
+            found.append((field, _plain(value, field.is_code)))
+    if found or depth:
+        return found
+    # With nothing beside them, fields named like nonces are what the call asks for.
+    return [(_field(tool, key[:64]), _plain(arguments[key], False)) for key in sorted(arguments)]
+
+
+def _plain(value: Any, is_code: bool) -> bytes:
+    data = (value if type(value) is str else as_text(value)).encode()
+    if len(data) > MAX_TEXT:
+        return b"%d" % digest(data)
+    data = data.lower() if data.isascii() else fold(data)
+    if QUESTION_MARK in data:
+        data = _URL_NONCE.sub(b"", data)
+    if is_code and len(data) < _LONGEST_COMMAND and data.translate(None, _COMMENT_MARKS) != data:
+        data = _without_comments(data)
+    return b" ".join(data.split())
 
 
 @lru_cache(maxsize=1024)
-def _role(tool: str, key: str) -> _Role | None:
+def _field(tool: str, key: str) -> Field:
+    name = key.lower().replace("-", "_")
+    return Field(
+        label=f"{key}=".encode(),
+        role=_role(tool.lower(), name),
+        is_code=name in _CODE_FIELDS,
+        is_question=name in _QUESTION_FIELDS,
+        is_page=bool(_PAGE_FIELD.fullmatch(name)),
+    )
+
+
+def _role(tool: str, name: str) -> _Role | None:
     """A request id is a nonce, except to a tool that is about requests. So it is with the others."""
-    tool, name = tool.lower(), key.lower().replace("-", "_")
     if match := _NONCE.fullmatch(name):
         subject = match[1] or match[2]
         return None if subject and subject in tool else _Role.NONCE
@@ -87,9 +116,9 @@ def _is_nonce(role: _Role, key: str, fields: dict[str, Any]) -> bool:
 
 
 def _without_comments(code: bytes) -> bytes:
-    bare = _COMMENT.sub(_unless_quoted, code) if b"# " in code or b"/ " in code or b"/*" in code else code
+    bare = _COMMENT.sub(_unless_quoted, code) if code.find(b"# ") >= 0 or code.find(b"/ ") >= 0 else code
     bare = _TRY_COUNT.sub(b" ", bare)
-    if b"-- " in bare and _SQL.search(bare):
+    if bare.find(b"-- ") >= 0 and _SQL.search(bare):
         bare = _SQL_COMMENT.sub(_unless_quoted, bare)
     return bare if bare.strip() else code
 

@@ -96,10 +96,7 @@ class History(msgspec.Struct, array_like=True):
         return (call for call in self._holding(key, key) if call.key == key)
 
     def latest(self, key: int) -> Call | None:
-        for call in self._holding(key, key):
-            if call.key == key:
-                return call
-        return None
+        return next(self.with_key(key), None)
 
     def with_result(self, exact: int, loose: int) -> Iterator[Call]:
         """Calls whose result has this exact hash, or this steady hash or gist, latest first."""
@@ -107,19 +104,30 @@ class History(msgspec.Struct, array_like=True):
             if (seen := call.outcome) and (seen.exact == exact or seen.gist == loose or seen.steady == loose):
                 yield call
 
+    def may_know(self, mark: int) -> bool:
+        """A quick test for a call's key or a result's exact hash. Only "no" is certain."""
+        for call in self.recent:
+            if call.key == mark or (call.outcome and call.outcome.exact == mark):
+                return True
+        return b"".join(self.packed).find(mark.to_bytes(4)) >= 0
+
     def _holding(self, one: int, other: int) -> Iterator[Call]:
         # A hash has its top bit set, so it is packed as these four bytes and can be looked for undecoded.
+        yield from reversed(self.recent)
         first, second, everything = one.to_bytes(4), other.to_bytes(4), b"".join(self.packed)
-        if everything.find(first) < 0 and (one == other or everything.find(second) < 0):
-            return reversed(self.recent)
-        found = (call for call in reversed(self.packed) if call.find(first) >= 0 or call.find(second) >= 0)
-        return chain(reversed(self.recent), map(_decode, found))
+        if everything.find(first) >= 0 or everything.find(second) >= 0:
+            for call in reversed(self.packed):
+                if call.find(first) >= 0 or call.find(second) >= 0:
+                    yield _decode(call)
 
     def reopen(self, number: int) -> Call | None:
         """The call of that number, unpacked together with all later calls so that they can be changed."""
-        while self.packed and self.recent[0].number > number:
-            self.recent.insert(0, _decode(self.packed.pop()))
-        for call in reversed(self.recent):
+        recent = self.recent
+        if recent and recent[-1].number == number:
+            return recent[-1]
+        while self.packed and recent[0].number > number:
+            recent.insert(0, _decode(self.packed.pop()))
+        for call in reversed(recent):
             if call.number <= number:
                 return call if number < call.number + call.size else None
         return None

@@ -36,6 +36,8 @@ _RELATED = 0.3
 
 
 def judge(call: Call, history: History, limits: Limits) -> Finding | None:
+    if call.closest < 1 and history.last_stale is None:
+        return None
     twin = history.latest(call.key) if call.closest == 1 else None
     if twin and history.forgotten(twin):
         return None

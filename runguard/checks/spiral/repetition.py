@@ -14,7 +14,7 @@ _KNOWN_SHARE = 0.6
 
 def compare(call: Call, history: History, limits: Limits) -> None:
     """Fill in how a proposed call stands to those before it."""
-    twin = history.latest(call.key)
+    twin = history.latest(call.key) if history.may_know(call.key) else None
     if twin is None:
         for previous in reversed(history.recent):
             if previous.tool == call.tool:

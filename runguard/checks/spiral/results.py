@@ -1,7 +1,6 @@
 """What a result says, reduced to hashes that ignore ids, times and quoted arguments."""
 
 import re
-from collections.abc import Callable
 from itertools import filterfalse
 
 from msgspec import Struct
@@ -77,25 +76,32 @@ class Outcome(Struct, array_like=True, gc=False):
         return Outcome(exact, steady, gist, min(self.tone, other.tone), False)
 
 
-def read_result(result: Result, echo: bytes = b"", matters: Callable[[int], bool] | None = None) -> Outcome:
-    """`echo` holds the codes of the call's own words.
+def skim_result(result: Result) -> Outcome | None:
+    """A long result that is no error, only hashed. None for any other."""
+    data, failed = _content(result)
+    if failed or len(data) <= _SHORT:
+        return None
+    exact = digest(data)
+    return Outcome(exact, exact, exact, Tone.CONTENT, True)
 
-    A long result that is no error is only hashed, if `matters` is given and says no to that hash.
-    """
-    status = result.status_code
-    failed = result.error or result.http_error or (status or 0) >= 400
-    data = (f"{status} {result.text}" if status else result.text).encode()
-    exact = digest(data) ^ failed
-    if len(data) > _SHORT and not failed and matters is not None and not matters(exact):
-        return Outcome(exact, exact, exact, Tone.CONTENT, True)
 
+def read_result(result: Result, echo: bytes = b"") -> Outcome:
+    """`echo` holds the codes of the call's own words."""
+    data, failed = _content(result)
     text = _without_stamps(data)
     words = atoms(text[:_SPLIT_UP_TO])
     tone = tone_of(text, words, failed)
-    own = list(filterfalse(set(unpack(echo)).__contains__, codes(words)))
+    own = [*filterfalse(set(unpack(echo)).__contains__, codes(words))]
     gist = digest(pack(own) + text[_SPLIT_UP_TO:]) ^ failed
     sketch = pack(sorted(set(own))[:_SKETCH_SIZE]) if len(own) >= _SHORTEST_SKETCHED else b""
-    return Outcome(exact, digest(text) ^ failed, gist, tone, len(data) > _SHORT // 2, sketch)
+    return Outcome(digest(data) ^ failed, digest(text) ^ failed, gist, tone, len(data) > _SHORT // 2, sketch)
+
+
+def _content(result: Result) -> tuple[bytes, bool]:
+    """The result's text, and whether it is flagged as a failure."""
+    if status := result.status_code:
+        return f"{status} {result.text}".encode(), result.error or result.http_error or status >= 400
+    return result.text.encode(), result.error or result.http_error
 
 
 def _without_stamps(data: bytes) -> bytes:

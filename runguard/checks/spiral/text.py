@@ -4,13 +4,14 @@ import re
 import unicodedata
 from array import array
 from binascii import crc_hqx
-from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import repeat
 
 from xxhash import xxh3_64_intdigest
 
 TOP_BIT = 1 << 31
+SPACE, QUESTION_MARK = b" ?"  # as numbers, which `in` finds in bytes several times faster
+_ONES = repeat(1)
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u30a0-\u30ff"  # Thai, Lao, Burmese, Khmer, katakana
 _HAN = "\u3400-\u9fff"
 _HIRAGANA = "\u3040-\u309f"
@@ -50,7 +51,8 @@ def words(folded: bytes) -> list[bytes]:
 
 def atoms(folded: bytes) -> list[bytes]:
     """Runs of letters and digits."""
-    return _split(without_marks(folded))
+    bare = folded.translate(_ALL_MARKS)
+    return bare.split() if bare.isascii() else _split(bare)
 
 
 def without_marks(folded: bytes) -> bytes:
@@ -68,24 +70,24 @@ def _split(data: bytes) -> list[bytes]:
 
 
 @lru_cache(maxsize=8192)
-def stem_code(word: bytes) -> int:
-    """A 16-bit code shared by the forms of one word, or 0 for filler."""
+def stem_code(word: bytes) -> bytes:
+    """A packed 16-bit code shared by the forms of one word, or nothing for filler."""
     if word in _FILLER:
-        return 0
+        return b""
     if word.isalpha():
         word = _SUFFIX.sub(b"", word)
     elif not word.isascii():
         word = _AFFIX.sub("", word.decode(errors="ignore")).encode()
-    return crc_hqx(word, 1) or 1
+    return pack([crc_hqx(word, 1) or 1])
 
 
-def codes(parts: Iterable[bytes]) -> Iterator[int]:
+def codes(parts: list[bytes]) -> list[int]:
     """A 16-bit code for each part, as it stands."""
-    return map(crc_hqx, parts, repeat(1))
+    return [*map(crc_hqx, parts, _ONES)]
 
 
-def pack(numbers: Iterable[int]) -> bytes:
-    return array("H", list(numbers)).tobytes()
+def pack(numbers: list[int]) -> bytes:
+    return array("H", numbers).tobytes()
 
 
 def unpack(packed: bytes) -> list[int]:
