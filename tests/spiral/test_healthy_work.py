@@ -64,6 +64,17 @@ SERIES = {
         "tesla model 3 battery warranty terms",
         "charging speed for a tesla model 3 at home",
     ],
+    "research around one word": [
+        "solar panel market size Europe",
+        "solar inverter market share",
+        "solar subsidies Germany 2025",
+        "solar panel prices Germany",
+        "Europe solar inverter manufacturers",
+        "solar panel manufacturers China market share",
+    ],
+    "identifiers": [f"where is {name}_handler defined" for name in MODULES],
+    "spans of time": [{"metric": "cpu", "span": f"{n}d"} for n in range(1, 9)],
+    "trace files": [{"app": 1, "trace_file": token(n)} for n in range(9)],
     "Chinese cities": [
         f"{city}今天的天气怎么样" for city in listed("北京 南京 上海 海口 广州 杭州 苏州 福州")
     ],
@@ -110,6 +121,7 @@ RECEIPTS = {
     "no content": lambda n: "204 No Content",
     "no output": lambda n: "(no output)",
     "a verdict": lambda n: "not spam",
+    "a long verdict": lambda n: {"flagged": False, "categories": dict.fromkeys(MODULES, False)},
     "an id and a time": lambda n: {"status": "queued", "id": guid(n), "at": clock(n)},
     "a sentence": lambda n: "The record has been moved to the spring campaign and its owner has been told.",
     "a long receipt": lambda n: f"Saved successfully. {prose('terms', 50)}",
@@ -206,6 +218,51 @@ def test_lookups_of_which_many_are_not_found(ask, share_missing, flagged):
 
 def test_twenty_missing_ids_in_a_row():
     assert_left_alone(run(*(("get", {"id": n}, f"User {n} not found", True) for n in range(20))))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda n: {"x": guid(n)},
+        lambda n: {"tenant": 7, "user_id": guid(n)},
+        lambda n: {"project": 7, "file": guid(n)},
+        lambda n: {"query": "api key", "commit": token(n, 40)},
+        lambda n: {"store": 12, "sku": f"AB{1000 + n}XL"},
+        lambda n: {"q": "timeouts", "host": f"web-{n:02}-prod"},
+    ],
+)
+def test_a_scan_of_missing_ids_is_no_nonce(ask):
+    assert_left_alone(run(*(("get", ask(n), "Not found", True) for n in range(15))))
+
+
+def test_a_random_value_that_the_results_depend_on():
+    asks = [{"tenant": 7, "thing": guid(n)} for n in range(15)]
+    assert_left_alone(run(*(("get", ask, f"{ask['thing']} not found", True) for ask in asks)))
+    assert_left_alone(run(*(("get", ask, "Not found" if n % 4 else prose(n)) for n, ask in enumerate(asks))))
+
+
+def test_screening_names_of_any_length():
+    assert_left_alone(run(*(("screen", {"name": name}, "No matches found") for name in COMPANIES)))
+
+
+def test_searching_for_each_record_before_creating_it():
+    def add(n):
+        return [("find", {"query": f"{MODULES[n]} ltd"}, []), ("create", {"name": MODULES[n]}, {"id": n})]
+
+    assert_left_alone(run(*rounds(30, add)))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        lambda n: {"page": n, "items": [{"id": 2 * n}, {"id": 2 * n + 1}]},
+        lambda n: {"text": prose(n, 20), "authors": [{"name": "A"}]},
+        lambda n: {"results": [{"ok": True}]},
+    ],
+    ids=["only ids", "one list beside new text", "a receipt"],
+)
+def test_pages_that_look_alike(page):
+    assert_left_alone(run(*(("act", {"page": n}, page(n)) for n in range(30))))
 
 
 def test_lookups_by_name_of_which_most_are_not_found():

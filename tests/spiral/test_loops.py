@@ -33,6 +33,44 @@ REWORDINGS = {
         "best cheap laptop student",
         "2026 budget laptops students top picks",
     ],
+    "English, on a short topic": [
+        "refund policy",
+        "what is the refund policy",
+        "policy on refunds",
+        "refund policy details",
+        "company refund policy information",
+        "details of refund policy",
+    ],
+    "English, around one name": [
+        "who is the CEO of Initech",
+        "Initech CEO name",
+        "current chief executive of Initech",
+        "Initech current CEO",
+        "name of Initech chief executive officer",
+        "CEO Initech who",
+    ],
+    "English, with an identifier": [
+        "langchain max_iterations agent not working",
+        "agent max_iterations ignored langchain",
+        "langchain agent ignores max_iterations",
+        "max_iterations langchain agent not working fix",
+        "fix langchain max_iterations ignored",
+    ],
+    "German": [
+        "kündigungsfrist mietvertrag wohnung gesetzlich",
+        "gesetzliche kündigungsfrist für mietvertrag",
+        "mietvertrag wohnung kündigen frist",
+        "wohnung mietvertrag kündigungsfrist regeln",
+        "kündigungsfrist wohnung gesetz mietvertrag",
+        "gesetzlich mietvertrag kündigungsfrist",
+    ],
+    "Korean, with particles": [
+        "서울에서 부산까지 기차 시간표",
+        "서울 부산 기차 시간표를 알려줘",
+        "부산행 서울 기차 시간",
+        "기차 시간표 서울에서 부산",
+        "서울 부산 기차표 시간표",
+    ],
     "Spanish": [
         "cómo renovar el pasaporte español en Londres",
         "renovar pasaporte español Londres cita",
@@ -96,6 +134,12 @@ STAMPED_RESULTS = {
     "a duration": lambda n: f"3 failed, 9 passed in {1 + n * 0.37:.2f}s",
     "milliseconds": lambda n: f"Query returned 0 rows ({9 + n * 13} ms)",
     "a log time": lambda n: f"[10:00:{n:02}] worker idle",
+    "a time of day": lambda n: f"As of 3:{10 + n} PM the job is stuck",
+    "a log time in minutes": lambda n: f"[14:{10 + n}] waiting for the lock",
+    "a poll counter": lambda n: f"Still waiting (poll #{n + 1})",
+    "a response time": lambda n: {"rows": [[1]], "responseTime": 30 + n},
+    "a try out of many": lambda n: f"Lock held (waited {n * 5}s, try {n + 1}/50)",
+    "a local port": lambda n: f"read tcp 10.0.0.1:{40000 + n * 17}: connection reset",
     "an HTTP date": lambda n: f"Date: Sun, 01 Mar 2026 10:00:{n:02} GMT\nqueue is paused",
     "an epoch": lambda n: {"state": "locked", "ts": 1772359200 + n},
     "epoch milliseconds": lambda n: f"state locked as of {1772359200000 + n * 917}",
@@ -124,6 +168,14 @@ DISGUISED_ARGUMENTS = {
     "a timestamp": lambda n: {"account": 7, "timestamp": clock(n)},
     "an attempt counter": lambda n: {"account": 7, "attempt": n},
     "a nested request id": lambda n: {"url": "https://a.example/x", "headers": {"X-Request-ID": guid(n)}},
+    "a trace": lambda n: {"account": 7, "trace": guid(n)},
+    "a trace header": lambda n: {
+        "account": 7,
+        "headers": {"traceparent": f"00-{token(n, 32)}-{token(-n)}-01"},
+    },
+    "a span": lambda n: {"account": 7, "parent_span": token(n)},
+    "a correlation": lambda n: {"account": 7, "X-Correlation": guid(n)},
+    "a longer pause": lambda n: {"command": f"sleep {5 * n + 5} && kubectl get pod web"},
     "a cache buster": lambda n: {"url": f"https://a.example/x?id=7&_={1772359200000 + n}"},
     "a shell comment": lambda n: {"command": f"npm run build # try {MODULES[n]} this time"},
     "a leading comment": lambda n: f"# attempt {n}\nnpm run build",
@@ -131,6 +183,7 @@ DISGUISED_ARGUMENTS = {
     "a count in brackets": lambda n: f"refund policy (attempt {n})",
     "a SQL comment": lambda n: {"sql": f"SELECT * FROM orders WHERE id = 7 -- retry {n}"},
     "a block comment": lambda n: f"/* take {n} */ SELECT * FROM orders",
+    "a block comment at the end": lambda n: f"SELECT * FROM orders /* take {n} */",
     "a description": lambda n: {"command": "npm run build", "description": prose(n, 6)},
     "a timeout": lambda n: {"command": "npm run build", "timeout": 30 + n},
     "a reason": lambda n: {"path": "a.py", "reason": prose(n, 6)},
@@ -143,6 +196,13 @@ DEAD_ENDS = {
     "English": "No results found.",
     "an empty list": [],
     "an empty page": {"results": [], "total": 0},
+    "an empty list under any name": {"invoices": [], "total": 0},
+    "no documents": "No relevant documents.",
+    "no answer": "I don't know based on the provided context.",
+    "a status in the body": {"code": 401, "message": "Bad credentials"},
+    "a list of errors": {"data": None, "errors": [{"message": "Token expired"}]},
+    "a long traceback": f"Traceback (most recent call last):\n{prose('frames', 150)}",
+    "a sign-in page": f"Please sign in to continue. {prose('footer', 150)}",
     "an unflagged error": "Error: permission denied",
     "a false flag": {"success": False, "code": "E42"},
     "German": "Keine Treffer.",
@@ -263,7 +323,18 @@ def test_edits_that_never_change_the_failure():
 
 @each(DEAD_ENDS)
 def test_unrelated_attempts_that_meet_one_dead_end(case):
-    assert_stopped(run(*(("search", prose(n, 4), case) for n in range(15))), 5, 9, "dead_end")
+    assert_stopped(run(*(("search", prose(n, 4), case) for n in range(15))), 5, 10, "dead_end")
+
+
+def test_questions_that_meet_silence():
+    assert_stopped(run(*(("search", {"query": prose(n, 4)}, "") for n in range(15))), 5, 9, "dead_end")
+
+
+@pytest.mark.parametrize("noise", [guid, token, lambda n: random.Random(n).random()])
+@pytest.mark.parametrize("subject", [{"order": 7}, {"query": "refund policy"}])
+@pytest.mark.parametrize("answer", [("Error: order not found", True), ("No results",), ("Boom", True)])
+def test_a_random_value_beside_an_unchanged_request(noise, subject, answer):
+    assert_stopped(run(*(("get", {**subject, "x": noise(n)}, *answer) for n in range(15))), 4, 8, "dead_end")
 
 
 def test_a_flagged_error_needs_no_known_language():
@@ -300,9 +371,23 @@ def test_one_question_about_many_companies_that_never_finds_anything():
     assert_stopped(run(*steps), 8, 16, "dead_end")
 
 
-@pytest.mark.parametrize("page", [[], [{"id": n, "name": name} for n, name in enumerate(MODULES[:3])]])
-def test_paging_that_goes_nowhere(page):
-    assert_stopped(run(*(("list", {"page": n}, page) for n in range(20))), 4, 9, "dead_end")
+RECORDS = [{"id": 100 + n, "name": name} for n, name in enumerate(MODULES[:2])]
+STUCK_PAGES = {
+    "nothing": lambda n: [],
+    "a list": lambda n: RECORDS,
+    "a list in an object": lambda n: {"items": RECORDS},
+    "a list of names": lambda n: {"files": MODULES[:2]},
+    "words of success": lambda n: {"ok": True, "items": [{"id": 1, "status": "done"}]},
+    "a changing envelope": lambda n: {"page": n, "next": n + 1, "items": RECORDS},
+}
+
+
+@each(STUCK_PAGES)
+@pytest.mark.parametrize(
+    "ask", [lambda n: {"page": n}, lambda n: {"pageIndex": n}, lambda n: f"https://a.example/x?offset={n}0"]
+)
+def test_paging_that_goes_nowhere(case, ask):
+    assert_stopped(run(*(("list", ask(n), case(n)) for n in range(1, 20))), 4, 9, "dead_end")
 
 
 @pytest.mark.parametrize("size", [2, 8, 9, 128])

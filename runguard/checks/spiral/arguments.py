@@ -7,14 +7,25 @@ from typing import Any
 
 import msgspec
 
-from runguard.checks.spiral.fields import MAX_TEXT, read_fields
-from runguard.checks.spiral.text import SPACE, atoms, codes, digest, pack, stem_code, unpack, words
+from runguard.checks.spiral.fields import MAX_TEXT, RANDOM, URL_PAGE, read_fields
+from runguard.checks.spiral.text import (
+    QUESTION_MARK,
+    SPACE,
+    atoms,
+    codes,
+    digest,
+    pack,
+    stem_code,
+    unpack,
+    words,
+)
 
 _MAX_WORDS = 40
 _MAX_PROSE_WORDS = 120
-_CODE_MARKS = re.compile(rb"[_=<>*|{$(](?<! \()")
+_CODE_MARKS = re.compile(rb"[=<>*|{$(](?<! \()|_[^_ ]*+ [^_]*+_")  # a question may name one identifier
 _PAUSE = re.compile(rb"(?:(?:s|secs?|seconds|ms|milliseconds|delay|duration)=|\w*=(?:sleep|wait) )[\d.]+s?")
 _LONGEST_PAUSE = 16
+_SHORTEST_RANDOM = 8
 _WRITE_VERBS = frozenset(
     b"add alter create delete drop insert remove save send set update upsert write".split()
 )
@@ -32,7 +43,9 @@ class Wording(msgspec.Struct, array_like=True, gc=False):
     is_remark: bool = False  # prose and nothing else, or a pause: a call that seems to change nothing
     is_prose: bool = False
     words: bytes = b""  # the free text, as packed word codes in order
+    is_question: bool = False  # it has a field named as a query
     numbers: int = 0  # the numbers in the free text
+    core: int = 0  # the call without its random values, if it has some beside an id or a query
 
 
 def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
@@ -42,17 +55,24 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
     """
     label = tool.encode()
     named, fixed, free, values = [label], [], [], []
-    paging = b""
+    paging, random, is_question = b"", [], False
     for field, value in read_fields(tool, arguments):
         whole = field.label + value
         named.append(whole)
         values.append(value)
+        # A name may have two words, or be in any script.
+        is_phrase = value.count(SPACE) > 1 if field.is_subject else SPACE in value or not value.isascii()
+        if is_phrase or field.is_question:
+            is_question |= field.is_question
+            free.append(value)
+            continue
+        fixed.append(whole)
         if field.is_page:
             paging += whole
-        if field.is_question or SPACE in value or not value.isascii():
-            free.append(value)
-        else:
-            fixed.append(whole)
+        elif QUESTION_MARK in value:
+            paging += b"".join(URL_PAGE.findall(value))
+        elif not field.is_subject and len(value) >= _SHORTEST_RANDOM and RANDOM.fullmatch(value):
+            random.append(whole)
     quotable = b" ".join(values)[:512]
     parts = atoms(quotable)[:_MAX_WORDS]
     form = [label, *filter(bytes.isalpha, parts)]
@@ -62,7 +82,12 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
         digest(b"\0".join(fixed)), digest(paging) if paging else 0, pack(codes(parts)), _writes(tool)
     )
     if free:
+        wording.is_question = is_question
         _read_free_text(wording, free, fixed)
+    if random:
+        rest = [whole for whole in named if whole not in random]
+        if is_question or any(whole not in paging and _DIGIT.search(whole) for whole in rest[1:]):
+            wording.core = digest(b"\0".join(rest))
     if len(values) == 1 and len(quotable) <= _LONGEST_PAUSE and _PAUSE.fullmatch(named[1]):
         wording.is_remark = True
     return digest(b"\0".join(named)), digest(b" ".join(form)), wording

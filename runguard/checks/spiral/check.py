@@ -108,9 +108,8 @@ def _as_one(calls: list[Call]) -> Call:
     first = calls[0]
     key = digest(b"%a" % sorted({call.key for call in calls}))
     form = digest(b"%a" % sorted({call.form for call in calls}))
-    whole = Call(
-        first.number, first.attempt, first.tool, key, form, None, calls[-1].number - first.number + 1
-    )
+    whole = Call(first.number, first.attempt, first.tool, key, form, None)
+    whole.size = calls[-1].number - first.number + 1
     if all(call.polling_since is not None for call in calls):
         whole.polling_since = first.polling_since
     return whole
@@ -125,8 +124,9 @@ def _note_replies(turn: Turn, state: History, settings: SpiralSettings) -> None:
             continue
         state.last_result = state.attempts
         # Until something hints at a loop, a long result is not worth a close reading.
-        outcome = skim_result(reply.result) if not call.closest or call.size > _LARGEST_READ_CLOSELY else None
-        if outcome is None or (call.size <= _LARGEST_READ_CLOSELY and state.may_know(outcome.exact)):
+        is_bulk = call.size > _LARGEST_READ_CLOSELY
+        outcome = skim_result(reply.result) if is_bulk or not call.closest else None
+        if outcome is None or (not is_bulk and state.may_know(outcome.exact)):
             outcome = _read_closely(reply.result, call)
         elif call.size == 1 and call.polling_since is None:
             call.outcome, call.yielded = outcome, Yield.NEW
@@ -148,9 +148,14 @@ def _assess(calls: dict[int, Call], turn: Turn, state: History, settings: Spiral
 
 
 def _read_closely(result: wire.Result, call: Call) -> Outcome:
-    outcome = read_result(result, call.wording.echo if call.wording else b"")
-    if outcome.tone is Tone.EMPTY and call.wording and call.wording.is_write and not result.error:
-        outcome.tone = Tone.RECEIPT  # a write has nothing to return
+    if not (wording := call.wording):
+        return read_result(result)
+    outcome = read_result(result, wording.echo)
+    if wording.is_write:
+        if outcome.tone is Tone.EMPTY and not result.error:
+            outcome.tone = Tone.RECEIPT  # a write has nothing to return
+    elif wording.is_question and wording.is_prose and not result.text and not outcome.is_bad:
+        outcome.tone = Tone.EMPTY  # but a question does
     return outcome
 
 

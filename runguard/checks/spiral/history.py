@@ -47,13 +47,13 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     key: int
     form: int
     wording: Wording | None
-    size: int = 1  # above 1, this entry stands for a whole large batch
-    fresh: bool = True  # going by its arguments
-    closest: float = 0  # its similarity to the latest call like it
-    asked: int = 1  # identical calls so far with nothing fresh in between
     outcome: Outcome | None = None
     yielded: Yield = Yield.PENDING
+    closest: float = 0.0  # its similarity to the latest call like it
+    fresh: bool = True  # going by its arguments
+    asked: int = 1  # identical calls so far with nothing fresh in between
     unchanged: int = 1  # identical calls and results so far with no progress in between
+    size: int = 1  # above 1, this entry stands for a whole large batch
     polling_since: float | None = None
 
 

@@ -23,7 +23,9 @@ def assess(call: Call, history: History, threshold: float) -> None:
             call.yielded = _repeat(call, outcome, same, history, is_latest=same.number == twin.number)
             return
     alike = (other for other in history.with_result(outcome.exact, outcome.gist) if other.key != call.key)
-    if outcome.is_bad and (heard := [other for other in alike if other.attempt != call.attempt]):
+    if outcome.is_bad and (
+        heard := [other for other in alike if other.attempt != call.attempt and _is_bad(other)]
+    ):
         call.yielded = _setback(call, outcome, heard, history)
     elif twin:
         call.yielded = Yield.CHANGED
@@ -39,6 +41,17 @@ def _first(others: Iterator[Call], call: Call) -> Call | None:
         if other.outcome and other.attempt != call.attempt:
             return other
     return None
+
+
+def _is_bad(call: Call) -> bool:
+    return call.outcome is not None and call.outcome.is_bad
+
+
+def _only_noise_changed(call: Call, other: Call) -> bool:
+    """Whether two calls differ only in a random value, which their results do not even mention."""
+    if not (call.wording and other.wording and call.outcome and other.outcome):
+        return False
+    return 0 != call.wording.core == other.wording.core and call.outcome.exact == other.outcome.exact
 
 
 def _repeat(call: Call, outcome: Outcome, twin: Call, history: History, is_latest: bool) -> Yield:
@@ -71,10 +84,14 @@ def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) 
     across_tools = any(other.tool != call.tool for other in alike)
     if call.wording and call.wording.is_prose and any(likeness(call, other) >= _RELATED for other in alike):
         return Yield.REWORDED
+    if outcome.tone is not Tone.FAILED and _wrote_since(before, history):
+        return Yield.GAP  # making sure that something is not there before adding it
     if not _in_one_list(call, before):
         return Yield.WALL if across_tools else Yield.DEAD_END
     if _list_has_hits(call, before, history):
         return Yield.GAP
+    if _only_noise_changed(call, before):
+        return Yield.NO_EFFECT
     if outcome.tone is Tone.FAILED:
         return Yield.DEAD_END
     if call.wording and before.wording and call.form != before.form and outcome.tone is Tone.MISSING:
@@ -82,6 +99,13 @@ def _setback(call: Call, outcome: Outcome, alike: list[Call], history: History) 
     if not call.wording or not before.wording or call.wording.target != before.wording.target:
         return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
     return Yield.WALL_AGAIN if across_tools and before is alike[0] else Yield.MISS
+
+
+def _wrote_since(miss: Call, history: History) -> bool:
+    return any(
+        other.wording and other.wording.is_write and other.yielded in PROGRESS and not _is_bad(other)
+        for other in history.after(miss.attempt)
+    )
 
 
 def _in_one_list(call: Call, other: Call) -> bool:
@@ -117,14 +141,26 @@ def _list_has_hits(call: Call, last_miss: Call, history: History) -> bool:
 def _answer(call: Call, outcome: Outcome, alike: Call | None, history: History, threshold: float) -> Yield:
     if (alike or call.closest) and _is_reworded(call, outcome, history, threshold):
         return Yield.REWORDED
+    if outcome.records and outcome.tone is Tone.CONTENT and _page_stands_still(call, outcome, history):
+        return Yield.DEAD_END
     if not alike or not alike.outcome:
         return Yield.NEW
-    now, then = call.wording, alike.wording
-    wants_other_content = now and ((then and then.page != now.page) or (now.is_prose and outcome.long))
     is_same_content = outcome.tone is Tone.CONTENT and alike.outcome.exact == outcome.exact
-    if wants_other_content and is_same_content and alike.tool == call.tool:
-        return Yield.DEAD_END  # the arguments make no difference
+    if is_same_content and alike.tool == call.tool and (now := call.wording) and not now.is_write:
+        turns_page = alike.wording and alike.wording.page != now.page
+        if turns_page or (outcome.long and (now.is_prose or _only_noise_changed(call, alike))):
+            return Yield.DEAD_END  # the arguments make no difference
     return Yield.ACKNOWLEDGED
+
+
+def _page_stands_still(call: Call, outcome: Outcome, history: History) -> bool:
+    """Whether another page held the same records, whatever page number or cursor came with them."""
+    page = call.wording.page if call.wording else 0
+    for other in history.recent:
+        is_other_page = other.tool == call.tool and other.wording and other.wording.page != page
+        if is_other_page and other.outcome and other.outcome.records == outcome.records:
+            return True
+    return False
 
 
 def _is_reworded(call: Call, outcome: Outcome, history: History, threshold: float) -> bool:

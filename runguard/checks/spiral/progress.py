@@ -116,5 +116,7 @@ def _continues(call: Call, stale: list[Call], history: History) -> bool:
 def _related(one: Call, other: Call) -> bool:
     if one.tool != other.tool or not one.wording or not other.wording:
         return one.form == other.form
+    if 0 != one.wording.core == other.wording.core or likeness(one, other) >= _RELATED:
+        return True
     first, second = set(unpack(one.wording.echo)), set(unpack(other.wording.echo))
     return one.form == other.form or len(first & second) >= _RELATED * len(first | second)

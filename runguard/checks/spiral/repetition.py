@@ -77,22 +77,25 @@ def _rephrased(call: Call, history: History, limits: Limits) -> Finding | None:
     """Questions that share a topic, and for the rest shuffle words that were used before."""
     if not call.wording or not history.recent or not (last := history.recent[-1].wording):
         return None
-    if len(set(unpack(call.wording.words)).intersection(unpack(last.words))) < 2:
+    if set(unpack(call.wording.words)).isdisjoint(unpack(last.words)):
         return None
     questions = _questions(call, history)
     if len(questions) < _TOPIC_CALLS - 1:
         return None
     texts = [set(unpack(wording.words)) for _, wording in questions]
     topic = set.intersection(*texts[:_TOPIC_CALLS])
-    if len(topic) < 2:
+    # One word in common is weaker evidence of a topic, so it takes one more question.
+    needed = _TOPIC_CALLS + (len(topic) < 2)
+    if not topic or len(questions) < needed - 1:
         return None
-    refuse = len(questions) >= _TOPIC_CALLS
-    recycled: set[int] = set()
-    for i in range(1 + refuse):
-        known = texts[i] & set().union(*texts[i + 1 :])
-        if len(known) < _KNOWN_SHARE * len(texts[i]):
-            return None
-        recycled |= known - topic
+    refuse = len(questions) >= needed
+    newest = texts[: 1 + refuse]
+    known = [text & set().union(*texts[i + 1 :]) for i, text in enumerate(newest)]
+    if len(known[0]) < _KNOWN_SHARE * len(texts[0]) or sum(map(len, known)) < _KNOWN_SHARE * sum(
+        map(len, newest)
+    ):
+        return None
+    recycled = set().union(*known) - topic
     latest = [other for other, _ in questions[:_TOPIC_CALLS]]
     if len(recycled) < 2 * refuse or len({other.key for other in latest}) < 3:
         return None

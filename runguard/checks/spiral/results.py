@@ -18,20 +18,23 @@ _SHORTEST_SKETCHED = 8
 _TIMES = r"""
     (?=\d)(?:
         (?:\d{4}[-/]\d\d[-/]\d\d[t\ ])?\d\d?:\d\d:\d\d[.,\d]*z?
-      | \d{4}-\d\d-\d\d[t\ ]\d\d:\d\d
+      | \d{4}-\d\d-\d\d[t\ ]\d\d:\d\d | \d\d?:\d\d\ ?(?:[ap]m|utc|gmt|\])
       | 1\d{9}(?:\.\d+|\d{3}\b)                                     # the epoch
       | (?:\d+[hm]\ ?){0,2}\d+(?:\.\d+)?\ ?                         # a duration, but no countdown
         (?:(?:[mn]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b|毫秒|秒|ミリ秒|초|мс|сек|วินาที|ثانية)
         (?!\ (?:left|remaining))
     )
-  | (?:ts|ms|(?:created|updated|checked)?at(?=["':=])|time|timestamp|took|(?:elapsed|duration|latency)[a-z_]{0,16}
-      |attempts?|retry|retries)["']?[:=\ ]\ ?["'\#]?\d[\w.:-]{0,40}+(?!%)  # a number labelled as a time or a try
+  | (?:ts|ms|(?:created|updated|checked)?at(?=["':=])               # a number labelled as a time or a try
+      |(?:response|execution|processing|server|up)?time|timestamp|took
+      |(?:elapsed|duration|latency)[a-z_]{0,16}|attempts?|(?:re)?try|retries|poll
+    )["']?[:=\ ]\ ?["'\#]?\d[\w.:-]{0,40}+(?!%)
 """
 _IDS = r"""
     [0-9a-f]{8}-[0-9a-f-]{27}
   | (?=[a-z]*+\d++[a-z]++\d|\d*+[a-f]++\d++[a-f])[a-z0-9]{8,64}\b    # a random token
   | 0x[0-9a-f]{6,}
   | req[-_]\w+
+  | (?:\d{1,3}\.){3}\d{1,3}:[3-6]\d{4}\b                             # a port chosen by the system
   | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]{0,12}\d[\w.:-]*
 """
 # A stamp starts a word, and a digit soon follows. Testing that first makes the scan several times faster.
@@ -50,6 +53,7 @@ class Outcome(Struct, array_like=True, gc=False):
     tone: Tone
     long: bool
     sketch: bytes = b""  # a sample of the words, to see that two results mostly agree
+    records: int = 0  # the list of records that makes up most of it, without the envelope, or 0
 
     @property
     def is_bad(self) -> bool:
@@ -94,7 +98,15 @@ def read_result(result: Result, echo: bytes = b"") -> Outcome:
     own = [*filterfalse(set(unpack(echo)).__contains__, codes(words))]
     gist = digest(pack(own) + text[_SPLIT_UP_TO:]) ^ failed
     sketch = pack(sorted(set(own))[:_SKETCH_SIZE]) if len(own) >= _SHORTEST_SKETCHED else b""
-    return Outcome(digest(data) ^ failed, digest(text) ^ failed, gist, tone, len(data) > _SHORT // 2, sketch)
+    return Outcome(
+        digest(data) ^ failed,
+        digest(text) ^ failed,
+        gist,
+        tone,
+        len(data) > _SHORT // 2,
+        sketch,
+        _records(data),
+    )
 
 
 def _content(result: Result) -> tuple[bytes, bool]:
@@ -102,6 +114,11 @@ def _content(result: Result) -> tuple[bytes, bool]:
     if status := result.status_code:
         return f"{status} {result.text}".encode(), result.error or result.http_error or status >= 400
     return result.text.encode(), result.error or result.http_error
+
+
+def _records(data: bytes) -> int:
+    start, end = data.find(b"[{", 0, _SHORT), data.rfind(b"}]", -_SHORT)
+    return digest(data[start:end]) if start >= 0 and 2 * (end - start) >= len(data) else 0
 
 
 def _without_stamps(data: bytes) -> bytes:

@@ -19,13 +19,15 @@ _PAIRED = re.compile(f"[{_UNSPACED}]+|[{_HIRAGANA}]+")
 _PIECE = re.compile(f"[〇一二三四五六七八九十百千万]+|[{_HAN}]|[^\\s{_HAN}、。「」『』【】《》«»“”‘’¿¡،؟।…]+")
 _SENTENCE_MARKS = bytes.maketrans(b",;?!\"'`()[]{}", b" " * 13)
 _ALL_MARKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
-_SUFFIX = re.compile(rb"(?<=...)(?:ations?|ments?|ing|ed|es|e|s)$")
+_SUFFIX = re.compile(rb"(?<=...)(?:ations?|ments?|ing|ed|i?es|e|s|y)$")
 _AFFIX = re.compile(
     r"^(?:ال|لل)(?=...)|(?<=...)(?:[ое]го|[ое]му?|[ая]ми?|[ая]х|ов|[иа]ть|й?к?[аеиоуыэюяйь]+)$"
+    r"|(?<=..)(?:에서|까지|부터|으로|[은는을를의에])$"
 )
 _FILLER = frozenset(
     """a an the of in for to and or with about at by is are was be do does can could should i me my we you it
     this that how what which please kindly just now again really actually also some any ok okay try
+    on info information details
     el la los las de del en para por un una que cómo le les des du pour et comment der die das ein für und wie
     в на для и о по с как что пожалуйста في من على عن ما هي هو كيف
     的 了 呢 吗 啊 吧 呀 请 问 の は を が に で と か""".encode().split()

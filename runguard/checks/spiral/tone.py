@@ -56,6 +56,7 @@ _MISSING = _Phrases(
 _EMPTY = _Phrases(
     [
         r"(?:no|0|zero) (?:\w+ ){0,3}(?:result|match|found|more|data|row|record|hit|item|entr|available)",
+        r"no (?:relevant|matching) |(?:don t|do not) (?:know|have (?:\w+ )?information)",
         r"nothing|(?:found|exists) false|no (?:se encontr|hay)|sin resultados|nenhum|nessun|keine |geen |aucun",
         r"brak |nie znalez|bulunamad|không (?:tìm thấy|có)|tidak (?:ada|ditemukan)",
     ],
@@ -74,6 +75,7 @@ _FAILED = _Phrases(
     [
         r"error |fail(?:ed|ure)|fatal|exception|traceback|invalid|denied|forbidden|unauthori|refused|rejected",
         r"unable|cannot|could not|unavailable|exceeded|timed out|too many|rate limit|not (?:a )?valid",
+        r"errors (?:message|code)|(?:code|status) (?:40\d|429|50[0-4]) |please (?:sign|log) ?in",
         r"(?:ok|success) false|fehler|erreur|erro |errore",
     ],
     [
@@ -100,11 +102,18 @@ _DONE = _Phrases(
         r"สำเร็จ|แล้ว",
     ],
 )
-_EMPTY_LIST = re.compile(rb'\[\]\s*$|\{.{0,40}"(?:results?|items|data|hits|rows|matches)": ?\[\]')
+_EMPTY_LIST = re.compile(
+    rb'\[\]\s*$|\{.{0,40}"(?:results?|items|data|hits|rows|matches)": ?\[\]'
+    rb'|(?=.*\[\])\{(?:"(?!error|warning)\w+": ?(?:\[\]|0|null|false),? ?)+\}'  # whatever the list is called
+)
+_LIST = re.compile(rb"""(?:^|": ?)\[\s*[{"']""")
+_SEVERAL_RECORDS = re.compile(rb"\},\s*\{")
+_PHRASE = re.compile(rb"\w \w|[\x80-\xff]")
 _EMPTY_VALUE = re.compile(rb'"\w+": ?(?:""|\[\]|\{\})')
 
 _OPENING_BYTES = 128  # bad news comes in the first words
 _LONGEST_NOTICE = 100  # words; a longer text that mentions an error is a document
+_HEADLINE_WORDS = 3  # unless it does so at once
 _SHORTEST_CONTENT = 8
 _LONGEST_RECEIPT = 100  # bytes, for one that is known only by its past tense
 
@@ -112,19 +121,35 @@ _LONGEST_RECEIPT = 100  # bytes, for one that is known only by its past tense
 def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     """`text` is folded, and `words` are its atoms."""
     if len(words) > _LONGEST_NOTICE and not failed:
-        return Tone.CONTENT
+        return (
+            Tone.FAILED
+            if _news(b" ".join(words[:_HEADLINE_WORDS])[:_OPENING_BYTES]) is Tone.FAILED
+            else _kind_of_answer(text)
+        )
     news = _news(text[:_OPENING_BYTES])
     if failed:
         if not words:
             return Tone.EMPTY  # failing in silence is how a search says "no match"
         return Tone.MISSING if news in (Tone.EMPTY, Tone.MISSING) else Tone.FAILED
-    if news is not None:
+    if news is not None and news is not Tone.RECEIPT:
         return news
-    if text.startswith(b"[{"):
+    if _SEVERAL_RECORDS.search(text) or (news is None and _holds_content(text)):
         return Tone.CONTENT
-    if not words or not _SUCCESS.isdisjoint(words):
+    if news is not None or not words or not _SUCCESS.isdisjoint(words):
         return Tone.RECEIPT
-    return Tone.BRIEF if len(words) < _SHORTEST_CONTENT else Tone.CONTENT
+    return Tone.BRIEF if len(words) < _SHORTEST_CONTENT else _kind_of_answer(text)
+
+
+def _holds_content(text: bytes) -> bool:
+    """Whether there is a list with more in it than word of success."""
+    found = _LIST.search(text)
+    return found is not None and not _SUCCESS.issuperset(without_marks(text[found.end() :]).split())
+
+
+def _kind_of_answer(text: bytes) -> Tone:
+    """An object of flags and numbers is a verdict, however long. Different inputs may well share one."""
+    is_verdict = text.startswith(b"{") and not _PHRASE.search(text) and not _LIST.search(text)
+    return Tone.BRIEF if is_verdict else Tone.CONTENT
 
 
 @lru_cache(maxsize=1024)
