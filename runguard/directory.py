@@ -66,6 +66,7 @@ class Directory:
         self._listing = Listing()
         self._apps: dict[tuple[int, str], App] = {}
         self._callers: dict[str, Caller] = {}
+        self._callers_by_key: dict[str, Caller] = {}  # saves hashing a key on every request
         self._callers_by_id: dict[str, Caller] = {}
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[Exception | None] | None = None
@@ -76,7 +77,10 @@ class Directory:
         return bool(self._listing.revision)
 
     def known(self, key: str) -> Caller | None:
-        return self._callers.get(hash_key(key))
+        caller = self._callers_by_key.get(key)
+        if caller is None and (caller := self._callers.get(hash_key(key))) is not None:
+            self._callers_by_key[key] = caller
+        return caller
 
     async def resolve(self, key: str) -> Caller | None:
         """Also finds a key made a moment ago. Raises DatabaseUnavailableError if that cannot be known."""
@@ -164,6 +168,7 @@ class Directory:
             )
             for key_hash, grant in listing.grants.items()
         }
+        self._callers_by_key = {}
         self._callers_by_id = {caller.key_id: caller for caller in self._callers.values()}
 
     async def _publish_copy(self) -> None:

@@ -13,7 +13,6 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runguard.pricing import load_prices
 from runguard.proxy.charging import finish_settling
 from runguard.services import Services
 from runguard.web import dashboard, proxy
@@ -53,7 +52,6 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        load_prices()
         try:
             async with Worker(services, welcome).running():
                 yield

@@ -14,11 +14,13 @@ from starlette.types import ASGIApp
 
 from runguard.checks import installed_checks
 from runguard.logs import configure_logging
+from runguard.pricing import load_prices
 from runguard.services import Services
 from runguard.settings import Settings, SettingsError
 from runguard.web.connection import LimitedConnection
 from runguard.web.supervisor import follow_parent, supervise
 
+_YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that they cause no collections
 _BACKLOG = 2048
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and balancers keep theirs, so that they close first
 # After SIGTERM, answers tell clients to reconnect for this long, so that no request on its way is cut off.
@@ -39,7 +41,9 @@ class _AppFactory:
         configure_logging(self.settings)
         follow_parent()
         app = create_app(Services(self.settings), self._welcome)
+        load_prices()
         gc.freeze()  # what start-up has built never needs to be scanned again
+        gc.set_threshold(_YOUNG_OBJECTS)
         return app
 
     def _welcome(self, guard_key: str, admin_key: str) -> None:

@@ -4,10 +4,12 @@ They rely on uvicorn's request object, so pyproject.toml pins its minor version.
 and in any unusual case, they decline and the caller uses ASGI.
 """
 
+from collections.abc import Sequence
+
 from starlette.types import Receive, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
-_JSON_ANSWER = b"%b%bcontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
+_JSON = ((b"content-type", b"application/json"),)
 
 
 def arrived_body(receive: Receive) -> bytes | None:
@@ -21,15 +23,19 @@ def arrived_body(receive: Receive) -> bytes | None:
     return body
 
 
-def sent_at_once(send: Send, status: int, json: bytes) -> bool:
-    """Send the head and the body in one packet, where ASGI would send two."""
+def sent_at_once(
+    send: Send, status: int, body: bytes, headers: Sequence[tuple[bytes, bytes]] = _JSON
+) -> bool:
+    """Send the head and the body in one packet, where ASGI would send two. Headers are not checked."""
     cycle = getattr(send, "__self__", None)
     if type(cycle) is not RequestResponseCycle or not cycle.keep_alive:
         return False
     if cycle.disconnected or cycle.flow.write_paused or cycle.transport.is_closing():
         return False
-    headers = b"".join([b"%b: %b\r\n" % header for header in cycle.default_headers])
-    cycle.transport.write(_JSON_ANSWER % (STATUS_LINE[status], headers, len(json), json))
+    lines = b"\r\n".join(map(b": ".join, (*cycle.default_headers, *headers)))
+    cycle.transport.write(
+        b"%b%b\r\ncontent-length: %d\r\n\r\n%b" % (STATUS_LINE[status], lines, len(body), body)
+    )
     cycle.response_started = cycle.response_complete = True
     cycle.message_event.set()
     cycle.on_response()
