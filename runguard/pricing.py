@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import genai_prices
 from genai_prices.data_snapshot import get_snapshot
@@ -99,10 +99,11 @@ def _tier_starts(model: str, minute: int) -> list[int]:
 @lru_cache(maxsize=256)
 def _rates(model: str, minute: int, tier_start: int) -> _Rates:
     size = tier_start + 1
-    base = _calculate(Usage(input_tokens=size), model, minute)
+    smallest = Usage(input_tokens=size)
+    base = _calculate(smallest, model, minute)
 
-    def added(**tokens: Any) -> Decimal:
-        return _calculate(Usage(**{"input_tokens": size} | tokens), model, minute) - base
+    def added(**tokens: int) -> Decimal:
+        return _calculate(replace(smallest, **tokens), model, minute) - base
 
     per_input = added(input_tokens=size + 1)
     others = (added(**{kind: 1}) for kind in ("output_tokens", "cached_input_tokens", "cache_write_tokens"))

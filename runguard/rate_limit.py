@@ -12,7 +12,10 @@ class RateLimiter:
         """A bucket holds one second's worth of requests."""
         now = self._clock()
         tokens, last = self._buckets.get(name) or (per_second, now)
-        tokens = min(tokens + max(now - last, 0) * per_second, per_second)
+        if now > last:
+            tokens += (now - last) * per_second
+        if tokens > per_second:
+            tokens = per_second
         allowed = tokens >= 1
         self._buckets[name] = tokens - allowed, now
         return allowed

@@ -119,7 +119,7 @@ def run_key(run_id: str | None) -> int:
 def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) -> Run:
     """The stored run, or a new one. A run with no id ends after five idle minutes."""
     if stored is None:
-        return Run(run_id, epoch, now, now)
+        return Run(run_id, f"{epoch}:{run_key(run_id)}", now, now)
     if run_id is None and now - stored.last_at >= RUN_IDLE_SECONDS:
         # A slow call's result still belongs to its tool and host.
         return Run(None, epoch, now, now, numbered=stored.numbered, waiting=stored.waiting[-1:])

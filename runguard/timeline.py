@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
 
 from runguard.engine import Outcome
 from runguard.money import plain
 from runguard.previews import preview
-from runguard.wire import digest
 
 _ITEMS_WITH_PREVIEWS = 16  # of one batch, so that a line stays small
 
@@ -53,7 +53,10 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
     turn, decision = outcome.turn, outcome.decision
     step = turn.step
     shown = _ITEMS_WITH_PREVIEWS if previews else 0
-    entry = Entry(round(turn.now, 3), decision.decision_id, decision.allowed, step.run_id, decision.reason)
+    now = int(turn.now * 1000) / 1000
+    entry = Entry(
+        now, decision.decision_id, decision.allowed, step.run_id, decision.reason, figures=outcome.figures
+    )
     for index, reply in enumerate(turn.replies):
         result = reply.result
         text = preview(result.text) if index < shown else None
@@ -74,7 +77,6 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
         hashed = _short_digest(identity) if identity else None
         entry.calls.append(CallLine(turn.first_number + index, call.tool, hashed, text))
     entry.worker = step.worker
-    entry.figures = outcome.figures
     if step.usage is not None and step.usage.cost_usd is not None:
         entry.cost_usd = plain(step.usage.cost_usd)
     if step.reserve_usd is not None:
@@ -87,4 +89,4 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
 
 
 def _short_digest(text: str) -> str:
-    return f"{digest(text) >> 24:010x}"
+    return xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))[:10]

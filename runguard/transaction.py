@@ -45,6 +45,7 @@ class Transaction:
         self._app_spend = app_spend
         self._epoch = epoch or step_id
         self._runs: dict[int, Run] = {}
+        self._has_events = False
         stored = read_session(snapshot, now)
         self._is_fresh = stored is None
         self._session = stored or Session(started_at=now, last_at=now)
@@ -64,11 +65,12 @@ class Transaction:
             run = read_run(self._snapshot.runs[key])
         if not order or order[-1] != key:
             self._session.runs = [*(other for other in order if other != key), key]
-        run = self._runs[key] = current_run(run, step.run_id, f"{self._epoch}:{key}", self.now)
+        run = self._runs[key] = current_run(run, step.run_id, self._epoch, self.now)
         outcome = engine.decide(
             step, self._session, run, self.policy, self.now, self._step_id, self._app_spend
         )
         self.outcomes.append(outcome)
+        self._has_events = self._has_events or bool(outcome.events)
         return outcome.decision
 
     def checkpoint(self) -> Callable[[], None]:
@@ -95,16 +97,20 @@ class Transaction:
         ]
 
     def change(self, version: bytes, app_uid: str, session_id: str) -> Change:
-        dropped = self._session.runs[:-RUNS_KEPT]
-        del self._session.runs[:-RUNS_KEPT]
+        session = self._session
+        dropped = session.runs[:-RUNS_KEPT]
+        if dropped:
+            del session.runs[:-RUNS_KEPT]
+        runs = {key: _pack(run) for key, run in self._runs.items() if key not in dropped}
+        events = self.events(app_uid, session_id) if self._has_events else ()
         return Change(
             self._snapshot.version,
             version,
-            _pack(self._session),
-            {key: _pack(run) for key, run in self._runs.items() if key not in dropped},
+            _pack(session),
+            runs,
             dropped,
             self.entries(),
-            self.events(app_uid, session_id),
+            events,
             self._is_fresh,
         )
 

@@ -16,7 +16,8 @@ _FILL = """
 INSERT INTO events (id, at, account_id, app_id, session_id, run_id, decision_id, reason, tool_name,
                     shadow, halt, retryable, detail, search)
 SELECT id, now() - (%(size)s - n) * interval '29 days' / %(size)s, %(account)s, app, session, 'run', decision, reason,
-       tool, false, false, false, detail, lower(concat_ws(E'\\n', id, decision, app, session, reason, tool, detail, quoted))
+       tool, false, false, false, detail,
+       lower(concat_ws(E'\\n', id, decision, app, session, reason, tool, detail, quoted))
 FROM (
     SELECT n, md5(n::text) AS id, left(md5('d' || n), 24) AS decision, 'app-' || n %% 5 AS app,
            left(md5('s' || n), 16) AS session, 'tool_' || n %% 37 AS tool,

@@ -17,7 +17,7 @@ from runguard.logs import configure_logging
 from runguard.pricing import load_prices
 from runguard.services import Services
 from runguard.settings import Settings, SettingsError
-from runguard.web.connection import LimitedConnection
+from runguard.web.repeats import RepeatingConnection
 from runguard.web.supervisor import follow_parent, supervise
 
 _YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that they cause no collections
@@ -81,7 +81,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         factory=True,
         workers=workers,
         lifespan="on",
-        http=LimitedConnection,
+        http=RepeatingConnection,
         ws="none",
         log_config=None,
         access_log=False,

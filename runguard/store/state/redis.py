@@ -32,12 +32,15 @@ _DIRECTORY = f"{_PREFIXES[0]}directory"
 
 
 class _Script:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, **constants: int) -> None:
         self.source = files(__package__).joinpath("lua", name).read_bytes()
+        for constant, value in constants.items():
+            self.source = self.source.replace(constant.encode(), b"%d" % value)
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
 
 
 _COMMIT = _Script("commit.lua")
+_STEP = _Script("step.lua", IDLE_SECONDS=SESSION_IDLE_SECONDS, TIMELINE_ENTRIES=TIMELINE_ENTRIES)
 _LEDGER = _Script("ledger.lua")
 
 
@@ -62,7 +65,17 @@ class RedisStore:
 
     async def commit(self, key: str, change: Change) -> bool | bytes:
         shard, prefix = _place(key)
-        keys = [f"{prefix}s:{key}", f"{prefix}t:{key}", f"{prefix}events"]
+        session, timeline = f"{prefix}s:{key}", f"{prefix}t:{key}"
+        is_plain = not (change.fresh or change.events or change.dropped_runs or change.receipt_key)
+        if is_plain and len(change.runs) == len(change.entries) == 1:
+            ((run_key, stored),) = change.runs.items()
+            step = (change.expected, change.version, change.head, run_key, stored, change.entries[0])
+            return bool(
+                await self._router.call(
+                    shard, (b"EVALSHA", _STEP.sha, b"2", session, timeline, *step), _STEP.source
+                )
+            )
+        keys = [session, timeline, f"{prefix}events"]
         fields: list[Argument] = ["v", change.version, "h", change.head]
         for run in change.runs.items():
             fields += run

@@ -274,4 +274,6 @@ def _connect(path: Path) -> sqlite3.Connection:
     if version == 0:
         db.executescript(_SCHEMA)
     db.execute("PRAGMA busy_timeout = 0")
+    db.execute("PRAGMA cache_size = -8000")  # KiB
+    db.execute("PRAGMA wal_autocheckpoint = 4000")  # pages; a busy session's page is then copied less often
     return db

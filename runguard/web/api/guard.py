@@ -1,6 +1,7 @@
 """POST /api/guard. It is on every agent's critical path, so it speaks ASGI directly."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from urllib.parse import parse_qsl
 
@@ -20,6 +21,7 @@ from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import encode_json, invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
+from runguard.web.repeats import ON_REPEAT
 from runguard.web.shortcuts import sent_at_once
 from runguard.wire import Decision, Notice, digest
 
@@ -40,26 +42,37 @@ class GuardRoute(Response):
         self._services = services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        services = self._services
         headers: dict[bytes, bytes] = dict(scope["headers"])
+        key = presented_key(_text(headers.get(b"x-runguard-key")), _text(headers.get(b"authorization")))
+        answer = scope[ON_REPEAT] = partial(self._answer, key, headers, scope["query_string"])
+        await answer(receive, send)
+
+    async def _answer(
+        self, key: str, headers: dict[bytes, bytes], query: bytes, source: bytes | Receive, send: Send
+    ) -> None:
+        """`source` is the body, or where to read it once the caller is known."""
+        services = self._services
         app = None
         try:
-            key = presented_key(_text(headers.get(b"x-runguard-key")), _text(headers.get(b"authorization")))
             app = guarded_app(services.directory.known(key) or await authenticate(services, key))
             limit_rate(services, app)
-            always_200 = bool(scope["query_string"]) and _query(scope["query_string"]).always_200
-            body = await read_body(receive, headers.get(b"content-length"))
+            always_200 = bool(query) and _query(query).always_200
+            body = (
+                source
+                if isinstance(source, bytes)
+                else await read_body(source, headers.get(b"content-length"))
+            )
             if b"idempotency-key" not in headers and (clean := read_clean(body)) is not None:
                 decision = await services.guard.decide(app, *clean)
             else:
                 decision = await self._decide(app, headers, body)
             body = encode_json(decision)
         except Exception as error:
-            await reject(services, app, PATH, error).response()(scope, receive, send)
+            await _send(reject(services, app, PATH, error).response(), send)
             return
         status = 200 if decision.allowed or always_200 else 409
         if not sent_at_once(send, status, body):
-            await Response(body, status, media_type="application/json")(scope, receive, send)
+            await _send(Response(body, status, media_type="application/json"), send)
 
     async def _decide(self, app: App, headers: dict[bytes, bytes], body: bytes) -> Decision:
         data = await parse_body(body, _text(headers.get(b"content-type")))
@@ -88,6 +101,13 @@ class GuardRoute(Response):
             )
             decision.warnings.append(Notice("request", message))
         return decision
+
+
+async def _send(response: Response, send: Send) -> None:
+    await send(
+        {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
+    )
+    await send({"type": "http.response.body", "body": response.body})
 
 
 def _text(header: bytes | None) -> str:
