@@ -169,7 +169,7 @@ def test_accounts_and_apps_are_kept_apart(any_server, receivers):
             ]
         ],
     ],
-    ids=lambda value: str(value)[-30:],
+    ids=lambda value: str(value).replace(DEAD_URL, "url")[-30:],
 )
 def test_bad_input_names_its_field_and_quotes_no_secret(app, body, field):
     answer = app.admin.post(CHANNELS, json=body)
