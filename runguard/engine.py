@@ -38,6 +38,7 @@ class _Opinion(Struct):
     settings: CheckSettings
     state: Any
     verdict: Verdict
+    home: dict[str, bytes]  # the run's states or the session's
 
 
 def decide(
@@ -64,14 +65,16 @@ def decide(
     is_action = step.is_action
     halt = run.halt if is_action else None
     opinions = []
+    asks_for_all = step.judged and step.only is None
     for check, settings in policy.active:
         try:
             if check.applies(turn):
-                state = read_state(check, (run if check.scope == "run" else session).states)
+                states = run.states if check.scope == "run" else session.states
+                state = read_state(check, states)
                 check.record(turn, state, settings)
-                is_asked = halt is None and step.asks_for(check.name, settings.required)
+                is_asked = halt is None and (asks_for_all or step.asks_for(check.name, settings.required))
                 verdict = check.judge(turn, state, settings) if is_asked else SKIP
-                opinions.append(_Opinion(check, settings, state, verdict))
+                opinions.append(_Opinion(check, settings, state, verdict, states))
         except Exception:
             _crashed(check, decision)
 
@@ -91,7 +94,7 @@ def decide(
             if admitted:
                 check.admit(turn, opinion.state, opinion.settings)
             check.annotate(decision, turn, opinion.state, opinion.settings)
-            (run if check.scope == "run" else session).states[check.name] = _encode(opinion.state)
+            opinion.home[check.name] = _encode(opinion.state)
         except Exception:
             _crashed(check, decision)
     return outcome
@@ -146,6 +149,8 @@ def _weigh(opinions: list[_Opinion], outcome: Outcome, run: Run) -> list[_Opinio
         decision.checks[name] = _STATUS[verdict.outcome]
         if verdict.figures:
             outcome.figures[name] = verdict.figures
+        if verdict.outcome == "pass":
+            continue
         if verdict.outcome == "warn" and opinion.settings.mode == "enforce":
             decision.warnings.append(Notice(name, verdict.message, verdict.evidence or None))
         elif verdict.outcome == "trip" and opinion.settings.mode == "enforce":

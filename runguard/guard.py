@@ -86,7 +86,7 @@ class Guard:
         """
         started = time.perf_counter()
         policy = policy or app.policy
-        step_id = f"{random.getrandbits(96):024x}"
+        step_id = random.getrandbits(96).to_bytes(12).hex()
         key = scoped_key(app.uid, session_id)
         receipt_key = decision = spend = None
         try:
@@ -121,7 +121,8 @@ class Guard:
         self.outage.recovered()
         self._activity.decided(app.uid, decision)
         metrics.count_decision(decision, time.perf_counter() - started)
-        _log(app, decision)
+        if not decision.allowed or log.isEnabledFor(logging.DEBUG):
+            _log(app, decision)
         return decision
 
     async def _claim(
@@ -152,7 +153,7 @@ class Guard:
                 run = missing.key
                 loaded = await store.load(key, run)
                 if loaded.version == snapshot.version:
-                    loaded.runs |= snapshot.runs
+                    loaded.runs = {**snapshot.runs, **loaded.runs}
                 else:
                     conflicts += 1
                 snapshot = loaded
@@ -166,7 +167,7 @@ class Guard:
             if committed:
                 if cached is not None:
                     cache.learn(cached.version == change.expected)
-                cache.put(key, Snapshot(change.version, change.head, dict(change.runs)))
+                cache.put(key, Snapshot(change.version, change.head, change.runs))
                 if change.events:
                     self.tripped.set()
                 return decision
@@ -217,9 +218,8 @@ def _read_receipt(receipt: bytes) -> Decision:
 
 
 def _log(app: App, decision: Decision) -> None:
-    level = logging.DEBUG if decision.allowed else logging.INFO
-    if log.isEnabledFor(level):
-        fields = {"decision_id": decision.decision_id, "app_id": app.app_id}
-        if not decision.allowed:
-            fields |= {"reason": decision.reason or "", "event_id": decision.event_id or ""}
-        log.log(level, "Allowed." if decision.allowed else "Refused.", extra=fields)
+    fields = {"decision_id": decision.decision_id, "app_id": app.app_id}
+    if decision.allowed:
+        log.debug("Allowed.", extra=fields)
+    else:
+        log.info("Refused.", extra=fields | {"reason": decision.reason, "event_id": decision.event_id})

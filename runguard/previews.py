@@ -20,27 +20,23 @@ def _after(separator: str, prefixes: str) -> str:
     return rf"({separator})(?=[\w+/=-]{{10}})(?:{'|'.join(starts)})"
 
 
-# Each rule is tried only if one of its hints is in the lower-cased text: most texts need no regex at all.
-# A pattern's first group is kept. Those with a common hint begin with it, which makes them quick.
-_RULES = [
-    (("key",), r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*"),
-    (
-        ("pass", "pwd", "secret", "token", "credential", "authoriz", "cookie", "signature", "key"),
-        rf"(?i)({_SECRET_NAME}\\?[\"']?\s*[:=]\s*|--{_SECRET_NAME}\s+)(?:{_QUOTED_OR_BARE})",
-    ),
-    (("bearer ",), r"(?i)(\bbearer )[\w.~+/=-]{8,}"),
-    (("@",), r"(://[^\s/:@\"]*:)[^\s/@\"]+(?=@)"),
-    (("=",), r"(=)(?<=[?&]key=|[?&]sig=)[^\s&\"']+"),
-    (("hooks.slack",), r"(hooks\.slack\.com/\w+/)[\w/]+"),
-    (
-        ("_",),
-        _after("_", "rg rga gh[pousr] github_pat [sr]k_live [sr]k_test whsec hf gsk npm") + r"[\w+/=-]{16,}",
-    ),
-    (("-",), _after("-", "sk xox[a-z] glpat") + r"[\w-]{10,}"),
-    (("a",), r"(A)(?:[KS]IA[0-9A-Z]{16}|Iza[\w-]{30,})"),
-    (("j",), r"(eyJ)[\w-]{8,}\.[\w.-]{8,}"),
-]
-_PATTERN_BY_HINT = [(hint, re.compile(pattern)) for hints, pattern in _RULES for hint in hints]
+# A pattern is tried only if a hint of it is in the text, so most texts need none. Its first group is kept.
+_NAME_HINTS = ("pass", "pwd", "secret", "token", "credential", "authoriz", "cookie", "signature", "key")
+_NAMED_VALUE = re.compile(
+    rf"(?i)({_SECRET_NAME}\\?[\"']?\s*[:=]\s*|--{_SECRET_NAME}\s+)(?:{_QUOTED_OR_BARE})"
+)
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*")
+_PATTERN_BY_HINT = {
+    "earer ": r"(\b[Bb]earer )[\w.~+/=-]{8,}",
+    "@": r"(://[^\s/:@\"]*:)[^\s/@\"]+(?=@)",
+    "=": r"(=)(?<=[?&]key=|[?&]sig=)[^\s&\"']+",
+    "/": r"(hooks\.slack\.com/\w+/)[\w/]+",
+    "_": _after("_", "rg rga gh[pousr] github_pat [sr]k_live [sr]k_test whsec hf gsk npm") + r"[\w+/=-]{16,}",
+    "-": _after("-", "sk xox[a-z] glpat") + r"[\w-]{10,}",
+    "I": r"(A)(?:[KS]IA[0-9A-Z]{16}|Iza[\w-]{30,})",
+    "J": r"(eyJ)[\w-]{8,}\.[\w.-]{8,}",
+}
+_RULES = [(hint, re.compile(pattern)) for hint, pattern in _PATTERN_BY_HINT.items()]
 
 
 def preview(text: str) -> str:
@@ -51,9 +47,15 @@ def preview(text: str) -> str:
 
 
 def mask(text: str) -> str:
-    lowered = text.lower()
-    for hint, pattern in _PATTERN_BY_HINT:
-        if hint in lowered:
+    if ":" in text or "=" in text or ("-" in text and "--" in text):
+        text = _PRIVATE_KEY.sub(_masked, text)
+        lowered = text.lower()
+        for hint in _NAME_HINTS:
+            if hint in lowered:
+                text = _NAMED_VALUE.sub(_masked, text)
+                break
+    for hint, pattern in _RULES:
+        if hint in text:
             text = pattern.sub(_masked, text)
     return text
 

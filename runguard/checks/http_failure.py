@@ -129,6 +129,8 @@ def _is_failure(reply: Reply, state: HttpFailureState, settings: HttpFailureSett
 def _touch(state: HttpFailureState, reply: Reply) -> Circuit:
     circuit = state.find(reply.tool, reply.host)
     if circuit is not None:
+        if not state.saw_failure and len(state.circuits) < _CIRCUITS_KEPT:
+            return circuit  # the order matters only once one has to go
         state.circuits.remove(circuit)
     else:
         circuit = Circuit(label(reply.tool or ""), reply.host)

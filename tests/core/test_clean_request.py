@@ -25,6 +25,7 @@ BODIES = st.fixed_dictionaries(
     {"session_id": IDS, "tool_name": IDS},
     optional={
         "run_id": IDS,
+        "worker": IDS,
         "tool_args": VALUES,
         "results": RESULT | st.lists(RESULT, max_size=2),
         "usage": st.fixed_dictionaries({"cost_usd": COSTS}),

@@ -1,6 +1,6 @@
 """What both state stores offer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Protocol
 
@@ -34,7 +34,7 @@ class Snapshot(Struct):
 
     version: bytes = b""
     head: bytes | None = None
-    runs: dict[int, bytes | None] = {}
+    runs: Mapping[int, bytes | None] = {}
 
 
 class Change(Struct):
