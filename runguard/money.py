@@ -12,12 +12,16 @@ _SMALLEST = Decimal("1e-12")
 
 def exact(amount: Decimal) -> Decimal:
     """Round up to twelve decimals, so that sums are exact and nothing is free."""
-    return abs(min(amount, Decimal(MAX_USD))).quantize(_SMALLEST, ROUND_CEILING).normalize()
+    # Adding zero turns the 1E+1 that `normalize` makes back into 10.
+    return abs(min(amount, Decimal(MAX_USD))).quantize(_SMALLEST, ROUND_CEILING).normalize() + ZERO
 
 
 def plain(amount: Decimal) -> str:
     """An amount with no exponent and no trailing zeros: 10, 0.0025."""
-    return f"{amount.normalize():f}"
+    text = str(amount)  # several times quicker than formatting
+    if "E" in text:
+        text = f"{amount:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def dollars(amount: Decimal) -> str:

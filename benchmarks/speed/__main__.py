@@ -12,7 +12,7 @@ PARTS = {"guard": guard, "proxy": proxy, "sessions": sessions, "history": histor
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
-    parser.add_argument("--rounds", type=int, default=9, help="slices for each contestant (default 9)")
+    parser.add_argument("--rounds", type=int, default=15, help="slices for each contestant (default 15)")
     options = parser.parse_args()
     traffic.prepare()
     figures: Figures = {}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -137,14 +137,14 @@ class Budget(Check[BudgetSettings, BudgetState]):
         reserved = turn.step.reserve_usd if decision.allowed else None
         if reserved is not None:
             decision.hold_id = turn.id
-        decision.budget = dict(_balance(settings.max_usd, state.spent, state.held(turn.now)))
+        decision.budget = _balance(state, settings, turn.now)
         if turn.app_spend is not None and (app := _purses(turn, state, settings)[1:]):
             left = min(purse.cap - purse.spent - purse.held for purse in app) - (reserved or ZERO)
             decision.budget["app_remaining_usd"] = plain(max(left, ZERO))
 
     def describe(self, state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, Any]:
         holds = sum(hold.expires_at > now for hold in state.holds.values())
-        balance = _balance(settings.max_usd, state.spent, state.held(now))
+        balance = _balance(state, settings, now)
         return {**balance, "tokens": state.tokens, "holds": holds}
 
 
@@ -171,13 +171,14 @@ def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Pu
     return purses
 
 
-@lru_cache(maxsize=1024)
-def _balance(cap: Decimal, spent: Decimal, held: Decimal) -> dict[str, str]:
+def _balance(state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, str]:
+    held = state.held(now)
+    left = settings.max_usd - state.spent - held
     return {
-        "max_usd": plain(cap),
-        "spent_usd": plain(spent),
+        "max_usd": plain(settings.max_usd),
+        "spent_usd": plain(state.spent),
         "held_usd": plain(held),
-        "remaining_usd": plain(max(cap - spent - held, ZERO)),
+        "remaining_usd": plain(left) if left > 0 else "0",
     }
 
 

@@ -23,6 +23,7 @@ _CHANGES_FRAMING = (b"\ntransfer-encoding", b"\nexpect", b"\nupgrade")
 class RepeatingConnection(LimitedConnection):
     _previous = b""  # the latest read, if it began a request
     _head: tuple[bytes, bytes] | None = None  # what stands before and after the length
+    _has_repeated = False  # since the idle timer was set
 
     def data_received(self, data: bytes) -> None:
         cycle = self.cycle
@@ -40,15 +41,29 @@ class RepeatingConnection(LimitedConnection):
 
     def _repeat(self, body: bytes) -> None:
         """The finished request's cycle stands for this one, so pipelining and shutdown work as ever."""
-        self._unset_keepalive_if_required()
+        self._has_repeated = True
         cycle = self.cycle
         cycle.response_started = cycle.response_complete = False
         cycle.chunked_encoding = None
-        cycle.on_response = self.on_response_complete
+        cycle.on_response = self._on_repeat_answered
         handler: RepeatHandler = cycle.scope[ON_REPEAT]  # type: ignore[typeddict-item]
         task = self.loop.create_task(handler(body, cycle.send))  # type: ignore[arg-type]
         task.add_done_callback(self.tasks.discard)
         self.tasks.add(task)
+
+    def _on_repeat_answered(self) -> None:
+        if self.timeout_keep_alive_task is None:  # the parser has been fed meanwhile
+            self.on_response_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        """Repeats leave the idle timer running, which is cheaper than setting it anew for each."""
+        if self._has_repeated:
+            self._has_repeated = False
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
+        else:
+            super().timeout_keep_alive_handler()
 
 
 def _split_head(data: bytes) -> tuple[bytes, bytes] | None:

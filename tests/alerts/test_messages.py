@@ -72,5 +72,5 @@ def test_a_halted_run_is_more_severe():
 def test_no_kind_passes_on_a_key_that_a_detail_quotes():
     for kind in KINDS:
         message = json.dumps(compose(kind, "x", public_url=None, detail="401 with sk-abcdefghijklmnop"))
-        assert "401 with [masked]" in message
+        assert "401 with sk-[masked]" in message
         assert "sk-abc" not in message

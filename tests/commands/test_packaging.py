@@ -82,8 +82,8 @@ def test_a_wheel_serves_with_the_check_from_the_docs(repository, tmp_path):
         assert "<form" in app.http.get("/", follow_redirects=True).text
 
     nodes = tmp_path / "flowise/node_modules/flowise-components"
-    for folder in ("nodes", "credentials"):
+    for folder in ("nodes", "credentials", "src"):
         (nodes / "dist" / folder).mkdir(parents=True)
-    (nodes / "package.json").write_text('{"name": "flowise-components", "version": "3.1.4"}')
+    (nodes / "dist/src/httpSecurity.js").touch()
     run(program, "flowise", "install", tmp_path / "flowise", cwd=tmp_path)
     assert list(nodes.glob("dist/credentials/*.credential.js"))
