@@ -111,19 +111,17 @@ def read_state(check: AnyCheck, states: dict[str, bytes]) -> Any:
 
 
 class MemorySession:
-    """A session that lives in memory, for replays, tests and conversations that have no session id."""
+    """A session that lives in memory, for replays and tests."""
 
-    def __init__(self, policy: Policy | None = None, name: str = "") -> None:
-        """Sessions of one `name` give the same ids to the same episodes."""
+    def __init__(self, policy: Policy | None = None) -> None:
         self.policy = policy or Policy()
         self.session = Session()
         self.runs: dict[int, Run] = {}
-        self._name = name
         self._steps = 0
 
     def decide(self, step: Step, now: float = 0) -> Outcome:
         self._steps += 1
-        step_id = f"{self._name}:{self._steps}"
+        step_id = str(self._steps)
         key = run_key(step.run_id)
         run = self.runs[key] = current_run(self.runs.get(key), step.run_id, step_id, now)
         return decide(step, self.session, run, self.policy, now, step_id)
