@@ -13,6 +13,7 @@ import msgspec
 from runguard import metrics
 from runguard.activity import Activity
 from runguard.directory import App
+from runguard.jsonish import encode_json
 from runguard.ledger import Ledger
 from runguard.outages import Outage
 from runguard.policy import Policy
@@ -32,7 +33,6 @@ log = logging.getLogger(__name__)
 # so it must change nothing outside the transaction.
 Work = Callable[[Transaction], Decision]
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
 _decode = msgspec.json.Decoder(Decision).decode
 
 
@@ -160,7 +160,7 @@ class Guard:
                 continue
             change = transaction.change(attempt.step_id.encode(), attempt.app_uid, attempt.session_id)
             if attempt.receipt_key is not None:
-                change.receipt_key, change.receipt = attempt.receipt_key, _encode(decision)
+                change.receipt_key, change.receipt = attempt.receipt_key, encode_json(decision)
             committed = await store.commit(key, change)
             if isinstance(committed, bytes):
                 return _read_receipt(committed)

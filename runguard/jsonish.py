@@ -10,6 +10,7 @@ MAX_DEPTH = 128
 MAX_VALUES = 1_000_000  # each takes far more memory than its text
 _CHUNK = 1 << 16
 
+encode_json = msgspec.json.Encoder(enc_hook=str).encode
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 

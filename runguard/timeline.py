@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from runguard.engine import Outcome
+from runguard.jsonish import encode_json
 from runguard.money import plain
 from runguard.previews import preview
 
@@ -46,9 +46,6 @@ class Entry(Struct, omit_defaults=True):
     figures: dict[str, dict[str, Any]] = {}  # by check: similarity, delegation counts, tokens, spend
 
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
 def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
     turn, decision = outcome.turn, outcome.decision
     step = turn.step
@@ -85,7 +82,7 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
     if "warned" in statuses.values() or "shadow" in statuses.values():
         entry.warned = [name for name in statuses if statuses[name] == "warned"]
         entry.shadow = [name for name in statuses if statuses[name] == "shadow"]
-    return _encode(entry)
+    return encode_json(entry)
 
 
 def _short_digest(text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from runguard import engine, metrics
+from runguard.jsonish import encode_json
 from runguard.policy import Policy
 from runguard.session import FORMAT, RUNS_KEPT, SESSION_IDLE_SECONDS, Run, Session, current_run, run_key
 from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError
@@ -15,7 +16,6 @@ from runguard.wire import AppSpend, Decision, Step, Trip
 log = logging.getLogger(__name__)
 
 _pack = msgspec.msgpack.Encoder().encode
-_to_json = msgspec.json.Encoder(enc_hook=str).encode
 _unpack_session = msgspec.msgpack.Decoder(Session).decode
 _unpack_run = msgspec.msgpack.Decoder(Run).decode
 
@@ -45,7 +45,6 @@ class Transaction:
         self._app_spend = app_spend
         self._epoch = epoch or step_id
         self._runs: dict[int, Run] = {}
-        self._has_events = False
         stored = read_session(snapshot, now)
         self._is_fresh = stored is None
         self._session = stored or Session(started_at=now, last_at=now)
@@ -70,7 +69,6 @@ class Transaction:
             step, self._session, run, self.policy, self.now, self._step_id, self._app_spend
         )
         self.outcomes.append(outcome)
-        self._has_events = self._has_events or bool(outcome.events)
         return outcome.decision
 
     def checkpoint(self) -> Callable[[], None]:
@@ -91,7 +89,7 @@ class Transaction:
 
     def events(self, app_uid: str, session_id: str) -> list[bytes]:
         return [
-            _to_json(Trip(app_uid, session_id, event))
+            encode_json(Trip(app_uid, session_id, event))
             for outcome in self.outcomes
             for event in outcome.events
         ]
@@ -99,10 +97,8 @@ class Transaction:
     def change(self, version: bytes, app_uid: str, session_id: str) -> Change:
         session = self._session
         dropped = session.runs[:-RUNS_KEPT]
-        if dropped:
-            del session.runs[:-RUNS_KEPT]
+        del session.runs[:-RUNS_KEPT]
         runs = {key: _pack(run) for key, run in self._runs.items() if key not in dropped}
-        events = self.events(app_uid, session_id) if self._has_events else ()
         return Change(
             self._snapshot.version,
             version,
@@ -110,7 +106,7 @@ class Transaction:
             runs,
             dropped,
             self.entries(),
-            events,
+            self.events(app_uid, session_id),
             self._is_fresh,
         )
 

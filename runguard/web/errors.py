@@ -3,20 +3,17 @@
 import logging
 from typing import Any
 
-import msgspec
 from starlette.responses import Response
 
 from runguard import metrics
 from runguard.directory import App
 from runguard.guard import IdempotencyConflictError
-from runguard.jsonish import without_surrogates
+from runguard.jsonish import encode_json, without_surrogates
 from runguard.services import Services
 from runguard.store.database import DatabaseUnavailableError, QueryTooSlowError
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 
 log = logging.getLogger(__name__)
-
-encode_json = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

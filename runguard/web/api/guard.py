@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from runguard.directory import App
 from runguard.guard import Idempotency
-from runguard.jsonish import as_text
+from runguard.jsonish import as_text, encode_json
 from runguard.policy import PolicyError
 from runguard.services import Services
 from runguard.web.api.clean_request import read_clean
@@ -19,7 +19,7 @@ from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import encode_json, invalid, reject
+from runguard.web.errors import invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
 from runguard.web.repeats import ON_REPEAT
 from runguard.web.shortcuts import sent_at_once

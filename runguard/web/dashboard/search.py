@@ -11,10 +11,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from runguard.checks import installed_checks
+from runguard.jsonish import encode_json
 from runguard.store.events import EventFilter, find_events
 from runguard.web.api.events import Event
 from runguard.web.dashboard.visit import Page, Visit, attachment
-from runguard.web.errors import ApiError, encode_json, invalid
+from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import validate
 
 _FILTERS = ("q", "app_id", "reason", "tool_name", "session_id", "shadow", "from", "to")

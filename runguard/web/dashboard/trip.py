@@ -5,6 +5,7 @@ from typing import Any
 from starlette.responses import Response
 
 from runguard.inspection import inspect_session, reset_session
+from runguard.jsonish import encode_json
 from runguard.policy import Policy, PolicyError
 from runguard.store.events import EventFilter, find_events, get_event
 from runguard.store.state.base import StoreUnavailableError
@@ -15,7 +16,7 @@ from runguard.web.dashboard.replay_export import replay_record
 from runguard.web.dashboard.signs import sequel, signs
 from runguard.web.dashboard.story import read_story
 from runguard.web.dashboard.visit import Page, Visit, attachment, redirect
-from runguard.web.errors import encode_json, invalid, not_found
+from runguard.web.errors import invalid, not_found
 
 _ALIKE_COUNTED = 100
 
