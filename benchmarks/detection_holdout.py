@@ -13,9 +13,9 @@ from pathlib import Path
 
 from runguard.checks.base import Reply, Turn
 from runguard.checks.spiral import Spiral
-from runguard.checks.spiral.history import Yield
-from runguard.checks.spiral.progress import EFFECT
+from runguard.checks.spiral.rules.stall_score import EFFECT
 from runguard.checks.spiral.settings import Limits, SpiralSettings
+from runguard.checks.spiral.state import Yield
 from runguard.replay.files import files_in, read_runs
 from runguard.replay.recording import Recording
 from runguard.replay.scoring import Played, Stop, scores

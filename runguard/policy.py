@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from runguard.checks import installed_checks
 from runguard.checks.base import AnyCheck, CheckSettings
 from runguard.checks.budget import BudgetSettings
-from runguard.jsonish import as_text
+from runguard.lib.lenient_json import as_text
 
 _VARIANTS_KEPT = 64
 _ModelT = TypeVar("_ModelT", bound=BaseModel)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from runguard.jsonish import as_text, parse_embedded
+from runguard.lib.lenient_json import as_text, parse_embedded
 
 Status = Literal["passed", "warned", "tripped", "shadow", "skipped", "error"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from runguard.previews import mask
+from runguard.lib.redact import mask
 from runguard.store.deliveries import Claim
 
 _TEST_DETAIL = "This channel works. Alerts about this app's trips will arrive here."

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 from cryptography.fernet import InvalidToken
 
+from runguard.accounts.key_cache import App
 from runguard.alerts import pagerduty, webhook
 from runguard.alerts.base import Target
 from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
 from runguard.alerts.sender import Sender
 from runguard.alerts.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, parse_url
-from runguard.directory import App
-from runguard.egress import is_plainly_private
-from runguard.settings import Settings, SettingsError
+from runguard.infra.egress import is_plainly_private
+from runguard.infra.settings import Settings, SettingsError
 from runguard.store import channels, deliveries
 from runguard.store.channels import MAX_CHANNELS, Channel
 from runguard.store.database import Database

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from runguard.alerts.base import Target
-from runguard.settings import Settings
+from runguard.infra.settings import Settings
 from runguard.store.channels import Sealed
 
 KEY_FILE = "secret.key"

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from cryptography.fernet import InvalidToken
 
-from runguard import metrics
 from runguard.alerts.base import Alert
 from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
 from runguard.alerts.pagerduty import PAGERDUTY
@@ -17,7 +16,9 @@ from runguard.alerts.retries import outcome_of
 from runguard.alerts.slack import SLACK
 from runguard.alerts.transport import Answer, NoAnswerError, post
 from runguard.alerts.webhook import WEBHOOK
-from runguard.egress import Egress
+from runguard.infra import metrics
+from runguard.infra.egress import Egress
+from runguard.lib.times import utc
 from runguard.store.database import Database, DatabaseUnavailableError
 from runguard.store.deliveries import (
     Claim,
@@ -27,7 +28,6 @@ from runguard.store.deliveries import (
     record_outcome,
     waiting_channels,
 )
-from runguard.times import utc
 
 KINDS = {"slack": SLACK, "pagerduty": PAGERDUTY, "webhook": WEBHOOK}
 LEASE_SECONDS = 30  # longer than the slowest claim (15 s) and the slowest send (10 s) together

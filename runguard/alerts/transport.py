@@ -14,7 +14,7 @@ from yarl import URL
 
 from runguard import __version__
 from runguard.alerts.base import Message
-from runguard.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
 
 TIMEOUT_SECONDS = 10
 PRIVATE_MESSAGE = f"Nothing can be sent: {PRIVATE_ADDRESS_MESSAGE}."

@@ -7,7 +7,7 @@ import msgspec
 from standardwebhooks import Webhook
 
 from runguard.alerts.base import Alert, Kind, Message, Target
-from runguard.times import utc
+from runguard.lib.times import utc
 
 _GONE = 410
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Turn, Verdict
-from runguard.checks.spiral.results import Outcome, read_result
+from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result
 from runguard.wire import label
 
 _WORKERS_KEPT = 32
@@ -25,7 +25,7 @@ class DelegationSettings(CheckSettings):
 
 
 class LastReply(Struct, array_like=True):
-    outcome: Outcome
+    outcome: ResultFingerprint
     alike: list[tuple[int, float]]  # the latest replies that agree: each one's number and similarity
     count: int = 1
 
@@ -102,7 +102,7 @@ class Delegation(Check[DelegationSettings, DelegationState]):
         return {"total": state.total, "per_worker": state.per_worker}
 
 
-def _after(last: LastReply | None, outcome: Outcome, number: int) -> LastReply:
+def _after(last: LastReply | None, outcome: ResultFingerprint, number: int) -> LastReply:
     if last is not None:
         score = 1.0 if outcome.says_the_same(last.outcome) else outcome.overlap(last.outcome)
         if score >= _SAME_REPLY:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, PASS, SKIP, Check, CheckSettings, Reply, Turn, Verdict
-from runguard.targets import target_of
+from runguard.checks.call_target import target_of
 from runguard.wire import Decision, label
 
 _CIRCUITS_KEPT = 48

@@ -25,7 +25,7 @@ def main() -> None:
         app()
     except Exception as error:
         from runguard.checks import PluginError
-        from runguard.settings import SettingsError
+        from runguard.infra.settings import SettingsError
         from runguard.store.database import DatabaseUnavailableError
 
         if isinstance(error, SettingsError | PluginError | DatabaseUnavailableError):

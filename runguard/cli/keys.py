@@ -85,8 +85,8 @@ def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or 
 
 @contextmanager
 def _database() -> Iterator["Connection"]:
-    from runguard.directory import Directory
-    from runguard.settings import load_settings
+    from runguard.accounts.key_cache import KeyCache
+    from runguard.infra.settings import load_settings
     from runguard.store.database import Database
     from runguard.store.schema import migrate
     from runguard.store.state import open_state_store
@@ -99,7 +99,7 @@ def _database() -> Iterator["Connection"]:
 
     async def update_copy() -> None:
         """So that the change also holds for a server that starts while the database is down."""
-        await Directory(database, store).poll()
+        await KeyCache(database, store).poll()
         await store.close()
 
     asyncio.run(update_copy())

@@ -12,16 +12,16 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; one for each core is enough.")] = 1,
 ) -> None:
     """Migrate, then serve the API, the proxy and the dashboard."""
-    from runguard.settings import load_settings
-    from runguard.web import server
+    from runguard.infra.settings import load_settings
+    from runguard.web.server import run
 
     with contextlib.suppress(KeyboardInterrupt):
-        server.serve(load_settings(), host, port, workers)
+        run.serve(load_settings(), host, port, workers)
 
 
 def migrate() -> None:
     """Upgrade the database. Safe from several processes at once."""
-    from runguard.settings import load_settings
+    from runguard.infra.settings import load_settings
     from runguard.store import schema
     from runguard.store.database import Database
 

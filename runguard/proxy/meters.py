@@ -2,8 +2,8 @@
 
 import re
 
-from runguard.jsonish import JsonError, parse_json
-from runguard.proxy.formats.base import Answer, Format, Json, object_of
+from runguard.conversation.formats.base import Answer, Format, Json, object_of
+from runguard.lib.lenient_json import JsonError, parse_json
 
 _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated

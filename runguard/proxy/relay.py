@@ -9,11 +9,11 @@ from typing import NamedTuple
 import aiohttp
 from starlette.types import Receive, Send
 
-from runguard.proxy.charging import Bill
-from runguard.proxy.formats import CHAT
-from runguard.proxy.formats.base import object_of
+from runguard.conversation.formats import CHAT
+from runguard.conversation.formats.base import object_of
+from runguard.conversation.request import ModelRequest
+from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
-from runguard.proxy.request import ModelRequest
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, returned_headers
 
 _ERROR_BYTES_READ = 16_384

@@ -8,10 +8,10 @@ from functools import lru_cache
 import aiohttp
 from yarl import URL
 
-from runguard.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
+from runguard.conversation.formats.base import Provider
+from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+from runguard.infra.settings import Settings
 from runguard.policy import Policy
-from runguard.proxy.formats.base import Provider
-from runguard.services import Services
 
 RawHeaders = list[tuple[bytes, bytes]]
 
@@ -74,16 +74,22 @@ class Upstream:
 
 
 def upstream_for(
-    services: Services, policy: Policy, provider: Provider, method: str, target: str, headers: RawHeaders
+    egress: Egress,
+    settings: Settings,
+    policy: Policy,
+    provider: Provider,
+    method: str,
+    target: str,
+    headers: RawHeaders,
 ) -> Upstream:
     """`target` is the encoded path below /v1, with its query."""
     name = f"{provider}_upstream"
     own = getattr(policy.general, name)
     return Upstream(
-        services.egress.session(trusted=own is None),
+        egress.session(trusted=own is None),
         f"the policy's {name}" if own else f"RUNGUARD_{name.upper()}",
         method,
-        _url(own or getattr(services.settings, name), target),
+        _url(own or getattr(settings, name), target),
         [
             # Compression would hold back a stream's chunks.
             ("accept-encoding", "identity"),

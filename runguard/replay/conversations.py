@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from runguard.proxy.formats import CHAT, MESSAGES, RESPONSES
-from runguard.proxy.formats.base import Format, objects_of
+from runguard.conversation.formats import CHAT, MESSAGES, RESPONSES
+from runguard.conversation.formats.base import Format, objects_of
 from runguard.replay.recording import RecordError
 from runguard.wire import Call, Result, Step
 

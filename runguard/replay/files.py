@@ -11,7 +11,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
-from runguard.jsonish import JsonError, parse_json
+from runguard.lib.lenient_json import JsonError, parse_json
 from runguard.replay.conversations import conversation_steps, is_message
 from runguard.replay.recording import RecordError, Recording, read_labels, trace_steps
 

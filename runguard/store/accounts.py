@@ -10,9 +10,9 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, insert, select, update
 
+from runguard.lib.times import utc
 from runguard.store.database import upsert
 from runguard.store.tables import accounts, apps, directory_revision, keys
-from runguard.times import utc
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"

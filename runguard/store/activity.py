@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import Connection, delete, insert, select
 
+from runguard.lib.times import utc
 from runguard.store.database import upsert
 from runguard.store.events import RETENTION
 from runguard.store.tables import app_activity, apps, rejections
-from runguard.times import utc
 
 REJECTIONS_KEPT = 20
 ANY_CALL = ""

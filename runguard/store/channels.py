@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from sqlalchemy import Connection, delete, func, insert, select, update
 
+from runguard.lib.times import utc
 from runguard.store.alert_tables import channels
 from runguard.store.tables import apps
-from runguard.times import utc
 
 MAX_CHANNELS = 20
 

@@ -11,7 +11,7 @@ import sqlalchemy
 from sqlalchemy import Connection, Engine, Table, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
-from runguard.settings import Settings, SettingsError
+from runguard.infra.settings import Settings, SettingsError
 from runguard.store.sqlite_wal import use_write_ahead_log
 
 __all__ = ["Connection", "Database", "DatabaseUnavailableError", "QueryTooSlowError", "upsert"]

@@ -12,11 +12,11 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
+from runguard.lib.times import utc
 from runguard.store.alert_tables import channels, deliveries
 from runguard.store.channels import Sealed
 from runguard.store.events import RETENTION
 from runguard.store.tables import apps, events
-from runguard.times import utc
 from runguard.wire import Trip
 
 Status = Literal["pending", "delivered", "failed"]

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import Connection, Select, delete, exc, insert, select, tuple_
 
+from runguard.lib.times import utc
 from runguard.store.database import upsert
 from runguard.store.tables import apps, event_details, events, trip_counts
-from runguard.times import utc
 from runguard.wire import Trip
 
 RETENTION = timedelta(days=30)

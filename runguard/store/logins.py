@@ -4,9 +4,9 @@ import secrets
 
 from sqlalchemy import Connection, delete, insert, select
 
+from runguard.lib.times import utc
 from runguard.store.accounts import hash_key
 from runguard.store.login_tables import logins
-from runguard.times import utc
 
 LOGIN_SECONDS = 14 * 86_400
 

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
+from runguard.lib.times import utc
 from runguard.store.tables import trip_counts
-from runguard.times import utc
 
 _TOP_TOOLS = 50
 

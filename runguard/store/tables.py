@@ -20,7 +20,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from runguard.jsonish import without_surrogates
+from runguard.lib.lenient_json import without_surrogates
 
 metadata = MetaData()
 

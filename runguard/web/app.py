@@ -13,15 +13,15 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runguard.proxy.charging import finish_settling
-from runguard.services import Services
+from runguard.proxy.billing import finish_settling
+from runguard.runtime.jobs import Jobs, Welcome
+from runguard.runtime.services import Services
 from runguard.web import dashboard, proxy
 from runguard.web.api import apps, channels, events, guard, health, sessions
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError
 from runguard.web.hooks import claude_code, litellm
 from runguard.web.openapi import openapi_document
-from runguard.worker import Welcome, Worker
 
 
 @cache
@@ -53,7 +53,7 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         try:
-            async with Worker(services, welcome).running():
+            async with Jobs(services, welcome).running():
                 yield
                 await finish_settling()
         finally:

@@ -1,7 +1,7 @@
 """Who is calling, and whether they may."""
 
-from runguard.directory import App, Caller
-from runguard.services import Services
+from runguard.accounts.key_cache import App, Caller
+from runguard.runtime.services import Services
 from runguard.web.errors import ApiError
 
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
@@ -19,7 +19,7 @@ async def authenticate(services: Services, key: str) -> Caller:
     if not key:
         detail = "No key was sent. Put it in the X-RunGuard-Key header, or in Authorization: Bearer."
         raise ApiError(401, "missing_key", detail, _CHALLENGE)
-    caller = await services.directory.resolve(key)
+    caller = await services.keys.resolve(key)
     if caller is None:
         detail = "The RunGuard key is unknown or revoked. Create one with `runguard keys create` or in the dashboard."
         raise ApiError(401, "invalid_key", detail, _CHALLENGE)

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.types import Receive
 
-from runguard.jsonish import JsonError, TooDeepError, parse_embedded, parse_json
+from runguard.lib.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
 from runguard.web.errors import ApiError
 from runguard.web.shortcuts import arrived_body
 

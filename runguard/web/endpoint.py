@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runguard.directory import App, Caller
-from runguard.services import Services
+from runguard.accounts.key_cache import App, Caller
+from runguard.runtime.services import Services
 from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.errors import ApiError, json_response, not_found, reject
@@ -40,7 +40,7 @@ class ApiCall:
         own = self.caller.app
         if own is not None and own.app_id != app_id:
             raise wrong_app(own)
-        app = self.services.directory.app(self.caller.account_id, app_id)
+        app = self.services.keys.app(self.caller.account_id, app_id)
         if app is None:
             raise not_found(f'This account has no app "{app_id[:80]}". GET /api/apps lists its apps.')
         return app
@@ -80,7 +80,7 @@ class Endpoint:
                 if call.caller.app is not None:
                     detail = "This route needs an admin key: run `runguard keys create --admin`."
                     raise ApiError(403, "admin_key_required", detail)
-                await services.directory.poll()  # another server may have made the app a moment ago
+                await services.keys.poll()  # another server may have made the app a moment ago
             result = await self.handler(call)
         except Exception as error:
             return reject(services, app, request.url.path, error).response()

@@ -5,11 +5,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from runguard import metrics
-from runguard.directory import App
-from runguard.guard import IdempotencyConflictError
-from runguard.jsonish import encode_json, without_surrogates
-from runguard.services import Services
+from runguard.accounts.key_cache import App
+from runguard.guard.service import IdempotencyConflictError
+from runguard.infra import metrics
+from runguard.lib.lenient_json import encode_json, without_surrogates
+from runguard.runtime.services import Services
 from runguard.store.database import DatabaseUnavailableError, QueryTooSlowError
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 
@@ -78,5 +78,5 @@ def reject(services: Services, app: App | None, path: str, error: Exception) -> 
     failure = as_api_error(error)
     metrics.REJECTED.labels(failure.code).inc()
     if app is not None and failure.status < 500:
-        services.activity.rejected(app.uid, path, failure.status, failure.code, failure.detail)
+        services.setup_status.rejected(app.uid, path, failure.status, failure.code, failure.detail)
     return failure

@@ -9,7 +9,7 @@ from pydantic_core import PydanticCustomError
 
 from runguard.checks import installed_checks
 from runguard.checks.base import MAX_COUNT
-from runguard.jsonish import JsonError, parse_embedded, parse_json
+from runguard.lib.lenient_json import JsonError, parse_embedded, parse_json
 from runguard.web.errors import invalid
 
 MAX_ID_CHARACTERS = 256

@@ -7,16 +7,17 @@ from urllib.parse import quote, unquote
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from runguard.directory import App
-from runguard.jsonish import JsonError, TooDeepError
-from runguard.proxy import answers, chains, charging
-from runguard.proxy.formats import FORMATS, RESPONSES
-from runguard.proxy.formats.base import Format, Provider
-from runguard.proxy.judging import Hearing, policy_for
+from runguard.accounts.key_cache import App
+from runguard.conversation import stored_responses
+from runguard.conversation.formats import FORMATS, RESPONSES
+from runguard.conversation.formats.base import Format, Provider
+from runguard.conversation.request import ModelRequest
+from runguard.lib.lenient_json import JsonError, TooDeepError
+from runguard.proxy import billing, refusals
+from runguard.proxy.admission import Admission, policy_for
 from runguard.proxy.relay import Client, relay, relay_guarded
-from runguard.proxy.request import ModelRequest
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, upstream_for
-from runguard.services import Services
+from runguard.runtime.services import Services
 from runguard.store.accounts import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
 from runguard.web.auth import authenticate, guarded_app, limit_rate
 from runguard.web.body import read_body
@@ -56,7 +57,7 @@ class ProxyRoute(Response):
             if route.startswith(("api/", "v1/")):
                 detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."
                 raise ApiError(404, "not_found", detail)
-            app = guarded_app(services.directory.known(key) or await authenticate(services, _required(key)))
+            app = guarded_app(services.keys.known(key) or await authenticate(services, _required(key)))
             limit_rate(services, app)
             target = shape.route if shape else _relayed_path(scope)
             if scope["query_string"]:
@@ -65,16 +66,20 @@ class ProxyRoute(Response):
                 body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
             client = Client(receive, send, partial(sent_at_once, send))
             if shape is None:
-                upstream = upstream_for(services, app.policy, provider, method, target, passed_on)
+                upstream = upstream_for(
+                    services.egress, services.settings, app.policy, provider, method, target, passed_on
+                )
                 await relay(upstream, body, client)
                 return
             passed_on = [header for header in passed_on if header[0] != b"content-type"]
             passed_on.append((b"content-type", b"application/json"))
-            upstream = upstream_for(services, app.policy, provider, method, target, passed_on)
+            upstream = upstream_for(
+                services.egress, services.settings, app.policy, provider, method, target, passed_on
+            )
             response = await self._guard(app, shape, headers, body, upstream, client)
         except Exception as error:
             failure = reject(services, app, scope["path"], _explained(error))
-            response = answers.error(provider, failure.status, failure.code, failure.detail, failure.headers)
+            response = refusals.error(provider, failure.status, failure.code, failure.detail, failure.headers)
         if response is not None:
             await response(scope, receive, send)
 
@@ -93,22 +98,24 @@ class ProxyRoute(Response):
         marked = request.take_session_marker()
         session_id = _header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked)
         if shape is RESPONSES:
-            chains.resume(request)
+            stored_responses.resume(request)
         has_session = session_id is not None
         policy = policy_for(app, services.settings, has_session)
-        hearing = Hearing(services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID"))
+        admission = Admission(
+            services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID")
+        )
 
-        decision = await charging.admit(hearing, services.clock())
+        decision = await billing.admit(admission, services.clock())
         if not decision.allowed:
             as_reply = policy.general.proxy_on_trip == "reply"
-            return answers.refusal(request, decision, has_session, as_reply, services.clock())
+            return refusals.refusal(request, decision, has_session, as_reply, services.clock())
         if decision.warnings and policy.general.proxy_warnings:
             request.add_warning(" ".join(notice.message for notice in decision.warnings))
         told = [
             (name.encode(), text.encode())
-            for name, text in answers.decision_headers(decision, has_session).items()
+            for name, text in refusals.decision_headers(decision, has_session).items()
         ]
-        bill = charging.Bill(hearing, decision, services.clock)
+        bill = billing.Bill(admission, decision, services.clock)
         await relay_guarded(upstream, request, bill, told, client)
         return None
 

@@ -6,8 +6,8 @@ import uuid
 import msgspec
 import pytest
 
-from runguard.services import Services
-from runguard.settings import Settings
+from runguard.infra.settings import Settings
+from runguard.runtime.services import Services
 from runguard.store import accounts
 from runguard.store.schema import migrate
 from runguard.store.state.base import scoped_key
@@ -26,8 +26,8 @@ class Rig:
         self.main = self.server()
         await self.main.database.write(migrate)
         account_id = await self.main.database.write(accounts.ensure_account, "acme", self.now)
-        await self.main.directory.change(accounts.create_app, account_id, "shop", self.now)
-        self.app = self.main.directory.app(account_id, "shop")
+        await self.main.keys.change(accounts.create_app, account_id, "shop", self.now)
+        self.app = self.main.keys.app(account_id, "shop")
         return self
 
     def server(self, **settings):
@@ -51,7 +51,7 @@ class Rig:
     async def enqueue(self, events):
         encoded = [msgspec.json.encode(Trip(self.app.uid, "s", event)) for event in events]
         await self.main.state.enqueue(scoped_key(self.app.uid, "s"), encoded, [])
-        await self.main.history.drain()
+        await self.main.trip_writer.drain()
 
     async def start_sending(self, server=None):
         sender = (server or self.main).sender

@@ -135,7 +135,7 @@ def test_accounts_and_apps_are_kept_apart(any_server, receivers):
     event_id = owner.trip()["event_id"]
     wait_for_answer(owner, channel, 200)
     services = any_server.services
-    apps = [services.directory.known(app.key).app for app in (owner, stranger)]
+    apps = [services.keys.known(app.key).app for app in (owner, stranger)]
     assert [len(any_server.run(services.channels.deliveries_of_event(app, event_id))) for app in apps] == [
         1,
         0,

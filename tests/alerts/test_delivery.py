@@ -9,12 +9,12 @@ from email.utils import formatdate
 import pytest
 from prometheus_client import REGISTRY
 
-from runguard import history
 from runguard.alerts import transport
 from runguard.alerts.sender import LEASE_SECONDS
+from runguard.runtime import trip_writer
+from runguard.runtime.jobs import Jobs
 from runguard.store import deliveries
 from runguard.store.database import DatabaseUnavailableError
-from runguard.worker import Worker
 from tests.alerts.receiver import HANG
 from tests.support.backends import require_program
 from tests.support.servers import DEAD_URL
@@ -222,9 +222,9 @@ async def test_an_event_and_its_alerts_are_stored_together_and_once(any_rig, mon
     rig = any_rig
     channel = await rig.channel(DEAD_URL)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(history, "queue_alerts", lambda *_: 1 / 0)
+        patch.setattr(trip_writer, "queue_alerts", lambda *_: 1 / 0)
         await rig.trip()
-    await rig.main.history.drain()
+    await rig.main.trip_writer.drain()
     assert len(await rig.deliveries(channel)) == 1
     await rig.enqueue(await rig.trip())
     assert len(await rig.deliveries(channel)) == 2
@@ -310,5 +310,5 @@ async def test_deliveries_are_kept_as_long_as_events(any_rig, receivers):
     await rig.send()
     for days, kept in ((29, 2), (2, 0)):
         rig.now += days * DAY
-        await Worker(rig.main).prune()
+        await Jobs(rig.main).prune()
         assert len(await rig.deliveries(channel)) == kept

@@ -5,10 +5,10 @@ import socket
 import pytest
 from aiohttp.abc import AbstractResolver
 
-from runguard import egress
 from runguard.alerts.base import Message
 from runguard.alerts.transport import NoAnswerError, post
-from runguard.egress import Egress, is_plainly_private, is_public
+from runguard.infra import egress
+from runguard.infra.egress import Egress, is_plainly_private, is_public
 
 MESSAGE = Message(b"{}")
 

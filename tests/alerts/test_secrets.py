@@ -9,7 +9,7 @@ import pytest
 from runguard.alerts.base import Target
 from runguard.alerts.channels import ChannelError
 from runguard.alerts.keyring import KEY_FILE, Keyring
-from runguard.settings import Settings
+from runguard.infra.settings import Settings
 from runguard.store.channels import Sealed, list_channels, replace_sealed
 from tests.support.servers import DEAD_URL, ThreadServer
 

@@ -1,8 +1,8 @@
 import pytest
 
+from runguard.lib.times import iso
+from runguard.runtime.jobs import Jobs
 from runguard.store.events import EventFilter, find_events
-from runguard.times import iso
-from runguard.worker import Worker
 from tests.support.servers import ThreadServer
 
 
@@ -124,7 +124,7 @@ def test_events_are_kept_for_30_days(stores):
         server.clock.advance(2 * 86_400)
         assert sessions(app.events()) == ["new"]
 
-        server.run(Worker(server.services).prune())
-        account_id = server.services.directory.known(app.key).account_id
+        server.run(Jobs(server.services).prune())
+        account_id = server.services.keys.known(app.key).account_id
         stored, _ = server.run(server.services.database.read(find_events, account_id, EventFilter(), start))
         assert sessions(stored) == ["new"]

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from runguard.web import repeats
+from runguard.web.server import repeats
 from tests.support.servers import ProcessServer
 
 

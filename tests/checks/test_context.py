@@ -1,8 +1,8 @@
 import pytest
 
 from runguard.engine import MemorySession
+from runguard.lib.token_estimates import estimate_messages, estimate_text
 from runguard.policy import Policy
-from runguard.tokens import estimate_messages, estimate_text
 from runguard.wire import ContextReport, Step
 
 AUTOMATIC = frozenset({"context"})

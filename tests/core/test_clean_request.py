@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runguard.jsonish import parse_json
+from runguard.lib.lenient_json import parse_json
 from runguard.web.api.clean_request import read_clean
 from runguard.web.api.guard_request import GuardRequest
 

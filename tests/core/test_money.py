@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.money import dollars, exact, plain
+from runguard.lib.money import dollars, exact, plain
 
 
 @pytest.mark.parametrize(

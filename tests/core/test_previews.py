@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from runguard.previews import PREVIEW_CHARACTERS, preview
+from runguard.lib.redact import PREVIEW_CHARACTERS, preview
 
 SECRET = "Zq8vN3xKp0Lm7Rt2Yw5Bc9Df4Gh6Jk1s"
 

@@ -5,8 +5,8 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from runguard.checks.budget import BudgetSettings
-from runguard.money import exact
-from runguard.times import utc
+from runguard.lib.money import exact
+from runguard.lib.times import utc
 from runguard.wire import Usage
 
 NOW = 1_790_000_000

@@ -3,7 +3,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 import runguard.web.app  # noqa: F401  (it loads every table)
-from runguard.settings import Settings
+from runguard.infra.settings import Settings
 from runguard.store.database import Database
 from runguard.store.schema import is_modelled, migrate
 from runguard.store.tables import metadata

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from runguard.guard.transaction import Transaction
 from runguard.policy import Policy
 from runguard.store.state.base import Snapshot, scoped_key
-from runguard.transaction import Transaction
 from runguard.wire import Call, ContextReport, Result, Step, Usage
 
 STORED = sorted((Path(__file__).parent / "stored").glob("session-*.json"))

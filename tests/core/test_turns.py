@@ -1,10 +1,10 @@
 import asyncio
 
-from runguard.turns import Turns
+from runguard.guard.session_lock import SessionLocks
 
 
 async def test_turns_come_in_order_and_pass_over_those_who_left():
-    turns = Turns()
+    turns = SessionLocks()
     assert turns.try_take("a")
     assert turns.try_take("b")
     assert not turns.try_take("a")

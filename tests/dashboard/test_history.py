@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runguard.times import utc
+from runguard.lib.times import utc
 from runguard.web.dashboard import search
 from tests.dashboard import stories
 

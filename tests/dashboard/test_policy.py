@@ -99,7 +99,7 @@ def test_a_change_made_meanwhile_is_not_overwritten_unasked(app, admin):
 
 
 def test_the_settings_of_a_plug_in_that_this_server_lacks_are_kept(server, app, admin):
-    directory = server.services.directory
+    directory = server.services.keys
     server.run(directory.change(save_policy, directory.known(app.key).app.uid, {"elsewhere": {"limit": 1}}))
     save(admin, {"budget.max_calls": "9"})
     assert directory.known(app.key).app.row.policy == {"elsewhere": {"limit": 1}, "budget": {"max_calls": 9}}

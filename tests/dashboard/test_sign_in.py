@@ -91,8 +91,8 @@ def test_a_sign_in_holds_on_every_server_until_sign_out_or_revocation(stores, si
 
         elsewhere.http.cookies = stayer.http.cookies
         assert elsewhere.open("/").url.path == "/"
-        key_id = one.services.directory.known(app.admin_key).key_id
-        one.run(one.services.directory.change(accounts.revoke_key, key_id, one.clock()))
+        key_id = one.services.keys.known(app.admin_key).key_id
+        one.run(one.services.keys.change(accounts.revoke_key, key_id, one.clock()))
         assert elsewhere.open("/").url.path == "/sign-in"
 
 

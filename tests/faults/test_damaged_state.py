@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from runguard import metrics
+from runguard.infra import metrics
 from tests.faults.support import is_checked, is_degraded
 from tests.support.backends import LocalRedis, wait_until
 from tests.support.servers import ThreadServer

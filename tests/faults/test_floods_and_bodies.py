@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from runguard.rate_limit import RateLimiter
+from runguard.accounts.rate_limit import RateLimiter
 from tests.faults.support import (
     another_app,
     at_once,

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from runguard import outages
-from runguard.logs import configure_logging
-from runguard.settings import Settings
+from runguard.infra import outage_log
+from runguard.infra.logs import configure_logging
+from runguard.infra.settings import Settings
 from tests.faults.support import another_app, first_app, get, log_lines
 from tests.support.backends import LocalRedis, wait_until
 from tests.support.servers import DEAD_URL, ProcessServer
@@ -98,8 +98,8 @@ def test_users_text_cannot_forge_a_line(configure, capsys):
 
 def test_a_flapping_dependency_is_one_outage_with_a_reminder_each_minute(monkeypatch, caplog):
     now = 0
-    monkeypatch.setattr(outages, "time", SimpleNamespace(monotonic=lambda: now))
-    outage = outages.Outage("Redis", "Carrying on.")
+    monkeypatch.setattr(outage_log, "time", SimpleNamespace(monotonic=lambda: now))
+    outage = outage_log.OutageLog("Redis", "Carrying on.")
     while now < 100:
         outage.failed(OSError("It is down."))
         now += 0.5

@@ -3,10 +3,10 @@
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
-from runguard.proxy.cursors import Cursors
-from runguard.proxy.formats import FORMATS
-from runguard.proxy.formats.base import encode
-from runguard.proxy.request import ModelRequest
+from runguard.conversation.cursors import Cursors
+from runguard.conversation.formats import FORMATS
+from runguard.conversation.formats.base import encode
+from runguard.conversation.request import ModelRequest
 from tests.proxy.agents import body, turn, user
 from tests.support.upstream import ROUTES
 
@@ -39,7 +39,7 @@ def test_no_run_counts_a_call_twice(format, ids_repeat, given_run, requests):
         for page in range(made)[-request["window"] :]:
             output = "[cleared]" if request["clears"] and page < made - 1 else f"Page {page}"
             messages += turn(format, 0 if ids_repeat else page, output, page=page)
-        history = ModelRequest(FORMATS[ROUTES[format][4:]], encode(body(format, messages))).history
+        history = ModelRequest(FORMATS[ROUTES[format][4:]], encode(body(format, messages))).transcript
 
         cursors = Cursors(memos)
         cursor, rounds = cursors.locate(history, 0, given_run)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runguard.proxy.formats import CHAT
+from runguard.conversation.formats import CHAT
 from runguard.proxy.meters import StreamMeter
 
 TEXT = b'data: {"choices":[{"delta":{"content":"say \\"usage\\":null"}}]%b}\n\n'

@@ -40,7 +40,7 @@ def purse(app, session="s"):
 
 
 def ledger(server, app):
-    uid = server.services.directory.known(app.key).app.uid
+    uid = server.services.keys.known(app.key).app.uid
     return server.run(server.services.guard.ledger.spend(uid, server.clock()))
 
 

@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from runguard.store.state.redis import RedisStore
-from runguard.store.state.sqlite import SqliteStore
+from runguard.store.state.redis.store import RedisStore
+from runguard.store.state.sqlite.store import SqliteStore
 from tests.support.backends import LocalRedis, redis_cluster
 from tests.support.servers import Clock
 

@@ -6,8 +6,8 @@ import pytest
 from redis.crc import key_slot
 
 from runguard.store.state.base import StoreUnavailableError
-from runguard.store.state.redis import RedisStore
-from runguard.store.state.redis_router import SHARDS
+from runguard.store.state.redis.store import RedisStore
+from runguard.store.state.redis.topology import SHARDS
 from tests.store.steps import KEY, KEYS, change, count, take_one, until_available
 from tests.support.backends import redis_cluster, wait_until
 from tests.support.servers import ThreadServer

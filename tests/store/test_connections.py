@@ -9,11 +9,11 @@ from urllib.parse import quote
 import pytest
 from sqlalchemy import text
 
-from runguard.settings import Settings, SettingsError
+from runguard.infra.settings import Settings, SettingsError
 from runguard.store.database import Database, DatabaseUnavailableError
 from runguard.store.state.base import StoreUnavailableError
-from runguard.store.state.redis import RedisStore
-from runguard.store.state.sqlite_writer import Writer
+from runguard.store.state.redis.store import RedisStore
+from runguard.store.state.sqlite.writer import Writer
 from tests.store.certificates import write_certificates
 from tests.store.steps import count, take_one, until_available
 from tests.support.backends import LocalPostgres, LocalRedis, free_port

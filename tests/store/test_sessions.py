@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from runguard.session import SESSION_IDLE_SECONDS
+from runguard.engine.session import SESSION_IDLE_SECONDS
 from runguard.store.state.base import IDEMPOTENCY_SECONDS, TIMELINE_ENTRIES, Snapshot, scoped_key
 from tests.store.steps import APP, KEY, KEYS, change, count, take_one
 

@@ -13,8 +13,8 @@ import uuid
 import httpx
 import uvicorn
 
-from runguard.services import Services
-from runguard.settings import Settings
+from runguard.infra.settings import Settings
+from runguard.runtime.services import Services
 from runguard.store import accounts
 from runguard.web.app import create_app
 from tests.support.backends import free_port, wait_until
@@ -133,7 +133,7 @@ class ThreadServer:
             accounts.create_app(connection, account_id, app_id, now)
             return [accounts.create_key(connection, account_id, owner, now)[0] for owner in (app_id, None)]
 
-        app = TestApp(self.url, app_id, *self.run(self.services.directory.change(create)))
+        app = TestApp(self.url, app_id, *self.run(self.services.keys.change(create)))
         self._apps.append(app)
         if policy:
             app.set_policy(**policy)

@@ -5,23 +5,24 @@ from typing import Any
 from runguard import wire
 from runguard.checks.base import PASS, SKIP, Check, Turn, Verdict
 from runguard.checks.context import is_compaction
-from runguard.checks.spiral import messages, novelty, polling, progress, repetition
-from runguard.checks.spiral.arguments import read_arguments
-from runguard.checks.spiral.history import Call, History, Yield
-from runguard.checks.spiral.results import Outcome, read_result, skim_result
+from runguard.checks.spiral import messages
+from runguard.checks.spiral.fingerprint.calls import read_arguments
+from runguard.checks.spiral.fingerprint.failure_words import Tone
+from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result, skim_result
+from runguard.checks.spiral.fingerprint.text import digest
+from runguard.checks.spiral.rules import by_arguments, classify, polling, stall_score
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
-from runguard.checks.spiral.text import digest
-from runguard.checks.spiral.tone import Tone
+from runguard.checks.spiral.state import Call, SpiralState, Yield
 
 _LARGEST_BATCH = 4  # a larger one is remembered as a single call, so that history spans enough attempts
 _LARGEST_READ_CLOSELY = 16
 _AGENTS_KEPT = 4
 
 
-class Spiral(Check[SpiralSettings, History]):
+class Spiral(Check[SpiralSettings, SpiralState]):
     name = "spiral"
     Settings = SpiralSettings
-    State = History
+    State = SpiralState
 
     def __init__(self) -> None:
         # `record`, `judge` and `admit` follow each other at once, and share one reading of the arguments.
@@ -30,7 +31,7 @@ class Spiral(Check[SpiralSettings, History]):
     def applies(self, turn: Turn) -> bool:
         return bool(turn.step.calls or turn.replies or turn.step.context)
 
-    def record(self, turn: Turn, state: History, settings: SpiralSettings) -> None:
+    def record(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
         if turn.replies:
             _note_replies(turn, state, settings)
         if context := turn.step.context:
@@ -38,11 +39,11 @@ class Spiral(Check[SpiralSettings, History]):
         if calls := self._proposed(turn, state, settings):
             state.proposals = [*state.proposals[-2:], calls[0].key]
 
-    def judge(self, turn: Turn, state: History, settings: SpiralSettings) -> Verdict:
+    def judge(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> Verdict:
         calls = self._proposed(turn, state, settings)
         if not calls:
             return SKIP
-        rules = progress.judge if state.has_results() else repetition.judge
+        rules = stall_score.judge if state.has_results() else by_arguments.judge
         # A batch is one attempt, and it is as good as its best call.
         findings = []
         for call in calls:
@@ -58,19 +59,19 @@ class Spiral(Check[SpiralSettings, History]):
         finding, call = min(findings, key=lambda pair: pair[0].refuse)
         return messages.verdict(finding, turn.step.calls[call.number - turn.first_number].tool, call.number)
 
-    def admit(self, turn: Turn, state: History, settings: SpiralSettings) -> None:
+    def admit(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
         if calls := self._proposed(turn, state, settings):
             state.add(calls, settings.limits.worded_calls)
             state.proposals = []
 
-    def describe(self, state: History, settings: SpiralSettings, now: float) -> dict[str, Any]:
+    def describe(self, state: SpiralState, settings: SpiralSettings, now: float) -> dict[str, Any]:
         return {
             "judged_by": "results" if state.has_results() else "arguments",
-            "stall_score": round(progress.stall_score(state)[0], 2),
+            "stall_score": round(stall_score.stall_score(state)[0], 2),
             "stall_limit": settings.limits.stall,
         }
 
-    def _proposed(self, turn: Turn, state: History, settings: SpiralSettings) -> list[Call]:
+    def _proposed(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> list[Call]:
         read_for, calls = self._last_read
         if read_for is turn:
             return calls
@@ -82,14 +83,16 @@ class Spiral(Check[SpiralSettings, History]):
             calls = [_as_one(calls)]
         for call in calls:
             if call.polling_since is None:
-                repetition.compare(call, state, settings.limits)
+                by_arguments.compare(call, state, settings.limits)
             else:
                 polling.resume(call, state)
         self._last_read = turn, calls
         return calls
 
 
-def _read_call(call: wire.Call, number: int, turn: Turn, state: History, settings: SpiralSettings) -> Call:
+def _read_call(
+    call: wire.Call, number: int, turn: Turn, state: SpiralState, settings: SpiralSettings
+) -> Call:
     tool = wire.label(call.tool)
     polled = settings.polling_tools and names_tool(settings.polling_tools, call.tool)
     if call.args is not None:
@@ -115,7 +118,7 @@ def _as_one(calls: list[Call]) -> Call:
     return whole
 
 
-def _note_replies(turn: Turn, state: History, settings: SpiralSettings) -> None:
+def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
     to_assess: dict[int, Call] = {}
     ignored = settings.ignore_tools
     for reply in turn.replies:
@@ -137,17 +140,17 @@ def _note_replies(turn: Turn, state: History, settings: SpiralSettings) -> None:
         _assess(to_assess, turn, state, settings)
 
 
-def _assess(calls: dict[int, Call], turn: Turn, state: History, settings: SpiralSettings) -> None:
+def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
     for _, call in sorted(calls.items()):
         if call.polling_since is None:
-            novelty.assess(call, state, settings.threshold)
+            classify.assess(call, state, settings.threshold)
         else:
             polling.assess(call, state, turn.now)
-        if progress.EFFECT[call.yielded][1]:
+        if stall_score.EFFECT[call.yielded][1]:
             state.last_stale = state.attempts
 
 
-def _read_closely(result: wire.Result, call: Call) -> Outcome:
+def _read_closely(result: wire.Result, call: Call) -> ResultFingerprint:
     if not (wording := call.wording):
         return read_result(result)
     outcome = read_result(result, wording.echo)
@@ -159,7 +162,7 @@ def _read_closely(result: wire.Result, call: Call) -> Outcome:
     return outcome
 
 
-def _note_context(context: wire.ContextReport, state: History) -> None:
+def _note_context(context: wire.ContextReport, state: SpiralState) -> None:
     agent = digest(context.agent.encode())
     peak = state.context_peaks.pop(agent, 0)
     if is_compaction(peak, context.tokens):

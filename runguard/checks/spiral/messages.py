@@ -3,7 +3,7 @@
 from typing import Any
 
 from runguard.checks.base import Verdict
-from runguard.checks.spiral.history import Finding
+from runguard.checks.spiral.state import Finding
 
 _CALLS_SHOWN = 12
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from runguard.money import ZERO
+from runguard.lib.money import ZERO
 from runguard.wire import AppSpend
 
 DEADLINE_SECONDS = 0.25

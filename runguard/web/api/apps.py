@@ -7,8 +7,8 @@ import msgspec
 from pydantic import AfterValidator, BaseModel, Field, create_model
 from starlette.responses import Response
 
+from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
-from runguard.directory import App
 from runguard.policy import GeneralSettings, Policy, PolicyError
 from runguard.store import accounts
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -72,14 +72,12 @@ def policy_model() -> type[BaseModel]:
 
 
 async def list_apps(call: ApiCall) -> dict[str, Any]:
-    return {"apps": [_info(app) for app in call.services.directory.apps(call.caller.account_id)]}
+    return {"apps": [_info(app) for app in call.services.keys.apps(call.caller.account_id)]}
 
 
 async def create_app(call: ApiCall) -> Response:
     app_id, services = validate(NewApp, await call.json()).app_id, call.services
-    is_new = await services.directory.change(
-        accounts.create_app, call.caller.account_id, app_id, services.clock()
-    )
+    is_new = await services.keys.change(accounts.create_app, call.caller.account_id, app_id, services.clock())
     return json_response(_info(call.app(app_id)), 201 if is_new else 200)
 
 
@@ -91,7 +89,7 @@ async def list_keys(call: ApiCall) -> dict[str, Any]:
 async def create_key(call: ApiCall) -> dict[str, Any]:
     app, services = call.app(call.path["app_id"]), call.services
     name = validate(NewKey, await call.json()).name
-    key, row = await services.directory.change(
+    key, row = await services.keys.change(
         accounts.create_key, app.account_id, app.app_id, services.clock(), name
     )
     return {**msgspec.structs.asdict(row), "key": key}
@@ -99,7 +97,7 @@ async def create_key(call: ApiCall) -> dict[str, Any]:
 
 async def revoke_key(call: ApiCall) -> None:
     app, services = call.app(call.path["app_id"]), call.services
-    if not await services.directory.change(accounts.revoke_key, call.path["id"], services.clock(), app.uid):
+    if not await services.keys.change(accounts.revoke_key, call.path["id"], services.clock(), app.uid):
         raise not_found("This app has no key with that id. Use the id from the list of its keys.")
 
 
@@ -114,7 +112,7 @@ async def replace_policy(call: ApiCall) -> dict[str, Any]:
         policy = Policy(tidy_policy(await call.json(required=True)))
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
-    await call.services.directory.change(accounts.save_policy, app.uid, policy.document)
+    await call.services.keys.change(accounts.save_policy, app.uid, policy.document)
     return policy.document
 
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
+from runguard.accounts.key_cache import App
 from runguard.alerts.channels import ChannelError
 from runguard.alerts.transport import parse_url
-from runguard.directory import App
-from runguard.services import Services
+from runguard.runtime.services import Services
 from runguard.store.channels import Channel
 from runguard.store.deliveries import Delivery, Status
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -142,7 +142,7 @@ async def send_test(call: ApiCall) -> Delivery:
 
 async def list_deliveries(call: ApiCall) -> dict[str, Any]:
     app, wanted = call.app(call.path["app_id"]), call.query(DeliveryQuery)
-    await call.services.history.catch_up()
+    await call.services.trip_writer.catch_up()
     found = await call.services.channels.deliveries(app, call.path["id"], wanted.limit, wanted.status)
     if found is None:
         raise not_found(_NO_CHANNEL)

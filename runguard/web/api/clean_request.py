@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runguard.checks.base import MAX_COUNT
-from runguard.jsonish import MAX_DEPTH, MAX_VALUES, count_brackets
-from runguard.money import MAX_USD, exact
+from runguard.lib.lenient_json import MAX_DEPTH, MAX_VALUES, count_brackets
+from runguard.lib.money import MAX_USD, exact
 from runguard.web.lenient import is_template
 from runguard.wire import Call, ContextReport, Result, Step, Usage
 

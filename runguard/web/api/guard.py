@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from runguard.directory import App
-from runguard.guard import Idempotency
-from runguard.jsonish import as_text, encode_json
+from runguard.accounts.key_cache import App
+from runguard.guard.service import Idempotency
+from runguard.lib.lenient_json import as_text, encode_json
 from runguard.policy import PolicyError
-from runguard.services import Services
+from runguard.runtime.services import Services
 from runguard.web.api.clean_request import read_clean
 from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
@@ -21,7 +21,7 @@ from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
-from runguard.web.repeats import ON_REPEAT
+from runguard.web.server.repeats import ON_REPEAT
 from runguard.web.shortcuts import sent_at_once
 from runguard.wire import Decision, Notice, digest
 
@@ -54,7 +54,7 @@ class GuardRoute(Response):
         services = self._services
         app = None
         try:
-            app = guarded_app(services.directory.known(key) or await authenticate(services, key))
+            app = guarded_app(services.keys.known(key) or await authenticate(services, key))
             limit_rate(services, app)
             always_200 = bool(query) and _query(query).always_200
             body = (

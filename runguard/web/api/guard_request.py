@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from runguard.checks import installed_checks
-from runguard.jsonish import parse_embedded
-from runguard.money import Money
-from runguard.tokens import estimate_messages
+from runguard.lib.lenient_json import parse_embedded
+from runguard.lib.money import Money
+from runguard.lib.token_estimates import estimate_messages
 from runguard.web.errors import invalid
 from runguard.web.lenient import Count, Id, Lenient, Structured, as_list, is_template, snake_case, unresolved
 from runguard.wire import Call, ContextReport, Result, Step, Usage

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from runguard import metrics
+from runguard.infra import metrics
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response
@@ -40,8 +40,8 @@ async def readiness(call: ApiCall) -> Response:
         pass
     else:
         services.guard.outage.recovered()
-    database_is_up = not services.directory.outage.is_ongoing
-    can_answer = services.directory.is_loaded
+    database_is_up = not services.keys.outage.is_ongoing
+    can_answer = services.keys.is_loaded
     status = "unavailable" if not can_answer else "ok" if state_is_up and database_is_up else "degraded"
     body = {
         "status": status,

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from runguard.directory import App
-from runguard.inspection import inspect_session, reset_session
+from runguard.accounts.key_cache import App
+from runguard.guard.session_view import inspect_session, reset_session
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, not_found
 
@@ -49,7 +49,7 @@ async def delete_session(call: ApiCall) -> None:
 async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
     services, own = call.services, call.caller.app
     app_id = call.query(SessionQuery).app_id or (own.app_id if own else None)
-    apps = [call.app(app_id)] if app_id else services.directory.apps(call.caller.account_id)
+    apps = [call.app(app_id)] if app_id else services.keys.apps(call.caller.account_id)
     found = [
         (app, session)
         for app in apps

@@ -5,7 +5,7 @@ from functools import partial
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from runguard.services import Services
+from runguard.runtime.services import Services
 from runguard.web.dashboard import apps, channels, overview, policies, search, sessions, setup, sign_in, trip
 from runguard.web.dashboard.rendering import STATIC
 

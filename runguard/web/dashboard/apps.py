@@ -2,11 +2,11 @@
 
 from starlette.responses import Response
 
-from runguard.directory import App
+from runguard.accounts.key_cache import App
 from runguard.store import accounts
 from runguard.store.activity import AppActivity, get_activity
 from runguard.store.database import Connection
-from runguard.web.dashboard.visit import Page, Visit, redirect
+from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.errors import not_found
 
 _KEY_NAME_CHARACTERS = 100
@@ -14,7 +14,7 @@ _KEY_NAME_CHARACTERS = 100
 
 async def list_apps(visit: Visit, problem: str | None = None) -> Response:
     apps = visit.apps
-    await visit.services.activity.flush()
+    await visit.services.setup_status.flush()
     activities = await visit.services.database.read(_activities, apps)
     return await visit.page(
         "apps", 422 if problem else 200, apps=apps, activities=activities, problem=problem
@@ -25,9 +25,7 @@ async def create_app(visit: Visit) -> Response:
     app_id = visit.form.get("app_id", "").strip()
     if not accounts.is_name(app_id):
         return await list_apps(visit, f"{accounts.NAME_RULE.capitalize()}.")
-    if not await visit.services.directory.change(
-        accounts.create_app, visit.caller.account_id, app_id, visit.now
-    ):
+    if not await visit.services.keys.change(accounts.create_app, visit.caller.account_id, app_id, visit.now):
         return await list_apps(visit, "This account has an app of that name already.")
     return redirect(f"/apps/{app_id}/keys", done="app")
 
@@ -50,7 +48,7 @@ async def create_key(visit: Visit) -> Response:
     app, name = visit.app(), visit.form.get("name", "").strip()
     if len(name) > _KEY_NAME_CHARACTERS:
         return await list_keys(visit, problem=f"Use at most {_KEY_NAME_CHARACTERS} characters.")
-    key, _ = await visit.services.directory.change(
+    key, _ = await visit.services.keys.change(
         accounts.create_key, app.account_id, app.app_id, visit.now, name
     )
     # Shown in this answer, not after a redirect: the key must pass through no URL, cookie or table.
@@ -59,7 +57,7 @@ async def create_key(visit: Visit) -> Response:
 
 async def revoke_key(visit: Visit) -> Response:
     app = visit.app()
-    if not await visit.services.directory.change(accounts.revoke_key, visit.path["id"], visit.now, app.uid):
+    if not await visit.services.keys.change(accounts.revoke_key, visit.path["id"], visit.now, app.uid):
         raise not_found("This app has no such key.")
     return redirect(f"/apps/{app.app_id}/keys", done="revoked")
 

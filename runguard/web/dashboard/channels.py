@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from runguard.web.api.channels import add_channel
-from runguard.web.dashboard.visit import Page, Visit, redirect
+from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.errors import ApiError, not_found
 
 _DELIVERIES_SHOWN = 5
@@ -12,7 +12,7 @@ _NO_CHANNEL = "This app has no such channel."
 
 async def list_channels(visit: Visit, secret: str | None = None, problem: ApiError | None = None) -> Response:
     app, services = visit.app(), visit.services
-    await services.history.catch_up()
+    await services.trip_writer.catch_up()
     channels = [
         (channel, await services.channels.deliveries(app, channel.id, _DELIVERIES_SHOWN) or [])
         for channel in await services.channels.of_app(app)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from runguard.directory import App
+from runguard.accounts.key_cache import App
 from runguard.store.events import EventFilter, find_events
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.stats import StatsFilter, trip_stats
 from runguard.web.dashboard.charts import stacked_columns
-from runguard.web.dashboard.visit import Page, Visit
+from runguard.web.dashboard.page import Page, Visit
 
 _PERIODS = {"7": 7, "14": 14, "30": 30}
 _LATEST = 5
@@ -33,7 +33,7 @@ async def show_overview(visit: Visit) -> Response:
     app_id = visit.query.get("app_id")
     apps = [visit.app(app_id)] if app_id else visit.apps
     wanted = StatsFilter(app_id=app_id, days=_PERIODS.get(visit.query.get("days", ""), 30))
-    await services.history.catch_up()
+    await services.trip_writer.catch_up()
     stats = await services.database.read(trip_stats, account_id, wanted, visit.now)
     newest = EventFilter(app_id=app_id, limit=_LATEST)
     latest, _ = await services.database.read(find_events, account_id, newest, visit.now)

@@ -6,7 +6,7 @@ from typing import Any
 from runguard.policy import Policy
 from runguard.web.dashboard.charts import Line, line
 from runguard.web.dashboard.rendering import money
-from runguard.web.dashboard.story import Story
+from runguard.web.dashboard.timeline_rows import Story
 
 
 def plots(story: Story, policy: Policy | None, trip: Mapping[str, Any] | None = None) -> list[Line]:

@@ -2,12 +2,12 @@
 
 from starlette.responses import Response
 
-from runguard.directory import App
-from runguard.jsonish import as_text
+from runguard.accounts.key_cache import App
+from runguard.lib.lenient_json import as_text
 from runguard.policy import Policy
 from runguard.store.accounts import save_policy
+from runguard.web.dashboard.page import Page, Visit, attachment, redirect
 from runguard.web.dashboard.policy_form import from_form, sections, to_form
-from runguard.web.dashboard.visit import Page, Visit, attachment, redirect
 from runguard.web.dashboard.wording import about
 from runguard.web.errors import json_response
 from runguard.wire import digest
@@ -36,7 +36,7 @@ async def export_policy(visit: Visit) -> Response:
 async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
     """The settings of a plug-in that this server lacks are kept: another server may have it."""
     foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
-    await visit.services.directory.change(save_policy, app.uid, foreign | policy.document)
+    await visit.services.keys.change(save_policy, app.uid, foreign | policy.document)
 
 
 async def _form(

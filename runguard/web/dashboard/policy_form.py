@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from runguard.checks import installed_checks
-from runguard.jsonish import JsonError, parse_json
+from runguard.lib.lenient_json import JsonError, parse_json
 from runguard.policy import GeneralSettings, Policy, PolicyError
 
 GENERAL = ""  # the section of the top-level settings

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from runguard.checks.base import CheckSettings
 from runguard.checks.http_failure import HttpFailureSettings
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
-from runguard.money import plain
+from runguard.lib.money import plain
 from runguard.policy import Policy
 from runguard.web.dashboard.rendering import money
 from runguard.web.dashboard.wording import check_title, quoted, setting_title

@@ -12,9 +12,9 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from runguard.jsonish import without_surrogates
-from runguard.money import dollars
-from runguard.times import utc
+from runguard.lib.lenient_json import without_surrogates
+from runguard.lib.money import dollars
+from runguard.lib.times import utc
 from runguard.web.dashboard.wording import check_title, headline, setting_title
 from runguard.wire import digest
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from runguard.money import ZERO, plain
-from runguard.previews import MASK
-from runguard.timeline import CallLine, ResultLine
-from runguard.web.dashboard.story import Story
+from runguard.engine.timeline import CallLine, ResultLine
+from runguard.lib.money import ZERO, plain
+from runguard.lib.redact import MASK
+from runguard.web.dashboard.timeline_rows import Story
 
 # The spiral check overlooks what resembles a random id, so digests are written in letters alone.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")

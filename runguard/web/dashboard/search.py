@@ -11,10 +11,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from runguard.checks import installed_checks
-from runguard.jsonish import encode_json
+from runguard.lib.lenient_json import encode_json
 from runguard.store.events import EventFilter, find_events
 from runguard.web.api.events import Event
-from runguard.web.dashboard.visit import Page, Visit, attachment
+from runguard.web.dashboard.page import Page, Visit, attachment
 from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import validate
 
@@ -33,7 +33,7 @@ async def show_history(visit: Visit) -> Response:
     except ApiError as error:
         problem = error.detail
     else:
-        await visit.services.history.catch_up()
+        await visit.services.trip_writer.catch_up()
         events, cursor = await _find(visit, wanted)
     return await visit.page(
         "history",
@@ -66,7 +66,7 @@ async def _export(
     visit: Visit, suffix: str, media_type: str, encode: Callable[[Events], bytes], head: bytes = b""
 ) -> Response:
     wanted = _wanted(visit, limit=_EXPORT_PAGE)
-    await visit.services.history.catch_up()
+    await visit.services.trip_writer.catch_up()
     first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
 
     async def pages() -> AsyncIterator[bytes]:

@@ -2,11 +2,11 @@
 
 from starlette.responses import Response
 
-from runguard.inspection import inspect_session, reset_session
+from runguard.guard.session_view import inspect_session, reset_session
 from runguard.store.events import EventFilter, find_events
+from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.plots import plots
-from runguard.web.dashboard.story import read_story
-from runguard.web.dashboard.visit import Page, Visit, redirect
+from runguard.web.dashboard.timeline_rows import read_story
 
 _TRIPS_SHOWN = 10
 
@@ -19,7 +19,7 @@ async def show_session(visit: Visit) -> Response:
         for app in ([visit.app(app_id)] if app_id else visit.apps)
         if session_id and (session := await inspect_session(services.state, app, session_id, visit.now))
     ]
-    await services.history.catch_up()
+    await services.trip_writer.catch_up()
     wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
     trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
     if len(found) != 1:

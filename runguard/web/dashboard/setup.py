@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from starlette.responses import Response
 
 from runguard.store.activity import AppActivity, get_activity
-from runguard.web.dashboard.visit import Page, Visit, redirect
+from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.wording import about
 
 _LAPSE = timedelta(days=1)  # of calls that bring a check no input
@@ -27,7 +27,7 @@ async def open_setup(visit: Visit) -> Response:
 
 async def show_setup(visit: Visit) -> Response:
     app = visit.app()
-    await visit.services.activity.flush()
+    await visit.services.setup_status.flush()
     activity = await visit.services.database.read(get_activity, app.uid)
     wirings = [_wiring(name, settings.mode, activity) for name, settings in app.policy.settings.items()]
     return await visit.page(

@@ -6,7 +6,7 @@ import secrets
 from starlette.responses import Response
 
 from runguard.store.logins import LOGIN_SECONDS, create_login, end_login
-from runguard.web.dashboard.visit import LOGIN_COOKIE, SIGN_IN_COOKIE, Page, Visit, redirect
+from runguard.web.dashboard.page import LOGIN_COOKIE, SIGN_IN_COOKIE, Page, Visit, redirect
 
 # Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first.
 _LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
@@ -21,7 +21,7 @@ async def show_form(visit: Visit, problem: str | None = None) -> Response:
 
 async def sign_in(visit: Visit) -> Response:
     services = visit.services
-    caller = await services.directory.resolve(visit.form.get("key", "").strip())
+    caller = await services.keys.resolve(visit.form.get("key", "").strip())
     if caller is None:
         return await show_form(visit, "That key is unknown or revoked.")
     if caller.app is not None:

@@ -4,18 +4,18 @@ from typing import Any
 
 from starlette.responses import Response
 
-from runguard.inspection import inspect_session, reset_session
-from runguard.jsonish import encode_json
+from runguard.guard.session_view import inspect_session, reset_session
+from runguard.lib.lenient_json import encode_json
 from runguard.policy import Policy, PolicyError
 from runguard.store.events import EventFilter, find_events, get_event
 from runguard.store.state.base import StoreUnavailableError
+from runguard.web.dashboard.evidence import sequel, signs
+from runguard.web.dashboard.page import Page, Visit, attachment, redirect
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.policies import store_policy
 from runguard.web.dashboard.remedies import remedies
 from runguard.web.dashboard.replay_export import replay_record
-from runguard.web.dashboard.signs import sequel, signs
-from runguard.web.dashboard.story import read_story
-from runguard.web.dashboard.visit import Page, Visit, attachment, redirect
+from runguard.web.dashboard.timeline_rows import read_story
 from runguard.web.errors import invalid, not_found
 
 _ALIKE_COUNTED = 100
@@ -78,7 +78,7 @@ async def apply_remedy(visit: Visit) -> Response:
 
 async def _trip(visit: Visit) -> dict[str, Any]:
     services = visit.services
-    await services.history.catch_up()
+    await services.trip_writer.catch_up()
     trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
     if trip is None:
         raise not_found("This account has no such trip. Trips are kept for 30 days.")

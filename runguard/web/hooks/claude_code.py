@@ -8,12 +8,12 @@ import msgspec
 from pydantic import BaseModel
 
 from runguard.checks.spiral.settings import SpiralSettings
-from runguard.jsonish import as_text
+from runguard.engine.session import RUN_IDLE_SECONDS
+from runguard.guard.transaction import Transaction
+from runguard.lib.lenient_json import as_text
+from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
-from runguard.session import RUN_IDLE_SECONDS
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
-from runguard.tokens import estimate_text
-from runguard.transaction import Transaction
 from runguard.web.auth import guarded_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint

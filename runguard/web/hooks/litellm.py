@@ -6,13 +6,13 @@ from typing import Literal
 from msgspec import Struct
 from starlette.responses import Response
 
-from runguard.directory import App
-from runguard.jsonish import JsonError
-from runguard.proxy import answers
-from runguard.proxy.formats import CHAT
-from runguard.proxy.formats.base import object_of
-from runguard.proxy.judging import Hearing, policy_for
-from runguard.proxy.request import ModelRequest
+from runguard.accounts.key_cache import App
+from runguard.conversation.formats import CHAT
+from runguard.conversation.formats.base import object_of
+from runguard.conversation.request import ModelRequest
+from runguard.lib.lenient_json import JsonError
+from runguard.proxy import refusals
+from runguard.proxy.admission import Admission, policy_for
 from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -61,11 +61,11 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     session_id = _session_id(request, sent)
     policy = policy_for(app, call.services.settings, session_id is not None)
     run_id = checked_id("x-run-id", sent.get("x-run-id"))
-    decision = await Hearing(call.services.guard, app, policy, request, session_id, run_id).decide()
+    decision = await Admission(call.services.guard, app, policy, request, session_id, run_id).decide()
     answer = GuardrailAnswer("NONE")
     if not decision.allowed:
-        answer = GuardrailAnswer("BLOCKED", f"{answers.STOPPED} {decision.message}")
-    return json_response(answer, headers=answers.decision_headers(decision, session_id is not None))
+        answer = GuardrailAnswer("BLOCKED", f"{refusals.STOPPED} {decision.message}")
+    return json_response(answer, headers=refusals.decision_headers(decision, session_id is not None))
 
 
 def _session_id(request: ModelRequest, sent: dict[str, str]) -> str | None:

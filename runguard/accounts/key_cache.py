@@ -1,0 +1,190 @@
+"""Every key and policy, in memory, so that a decision never waits for the database.
+
+The database is the truth and is polled. A copy in the state store serves while it is down.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import cached_property
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+
+import msgspec
+
+from runguard.infra import metrics
+from runguard.infra.outage_log import OutageLog
+from runguard.policy import Policy
+from runguard.store.accounts import AppRow, Listing, hash_key, listing_unless
+from runguard.store.database import Connection, Database, DatabaseUnavailableError
+from runguard.store.state.base import StateStore, StoreBusyError, StoreUnavailableError
+
+_UNKNOWN_KEY_WAIT_SECONDS = 2
+_POLL_WAIT_SECONDS = 5
+_REPUBLISH_SECONDS = 60  # mends a copy that was damaged while its revision was not
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class App:
+    def __init__(self, row: AppRow) -> None:
+        self.row = row
+        self.uid: str = row.uid  # unique across accounts, unlike app_id
+        self.account_id: int = row.account_id
+        self.app_id: str = row.app_id
+        self.created_at: datetime = row.created_at
+
+    @cached_property
+    def policy(self) -> Policy:
+        policy, problems = Policy.from_stored(self.row.policy)
+        for problem in problems:
+            log.error("Part of a policy is ignored: %s", problem, extra={"app_id": self.app_id})
+        return policy
+
+
+class Caller(NamedTuple):
+    """Whom a key stands for."""
+
+    key_id: str
+    account_id: int
+    account: str
+    app: App | None  # None: an admin key
+
+
+class KeyCache:
+    def __init__(self, database: Database, store: StateStore) -> None:
+        self.outage = OutageLog(
+            database.name, "Decisions go on with the keys already known, and trips are queued."
+        )
+        self._database = database
+        self._store = store
+        self._listing = Listing()
+        self._apps: dict[tuple[int, str], App] = {}
+        self._callers: dict[str, Caller] = {}
+        self._callers_by_key: dict[str, Caller] = {}  # saves hashing a key on every request
+        self._callers_by_id: dict[str, Caller] = {}
+        self._reading = asyncio.Lock()
+        self._next_read: asyncio.Task[Exception | None] | None = None
+        self._published_at = float("-inf")
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self._listing.revision)
+
+    def known(self, key: str) -> Caller | None:
+        caller = self._callers_by_key.get(key)
+        if caller is None and (caller := self._callers.get(hash_key(key))) is not None:
+            self._callers_by_key[key] = caller
+        return caller
+
+    async def resolve(self, key: str) -> Caller | None:
+        """Also finds a key made a moment ago. Raises DatabaseUnavailableError if that cannot be known."""
+        if (caller := self.known(key)) is not None:
+            return caller
+        try:
+            await self._reload(_UNKNOWN_KEY_WAIT_SECONDS if self.outage.is_ongoing else _POLL_WAIT_SECONDS)
+        except DatabaseUnavailableError:
+            await self._adopt_copy()
+            if self.known(key) is None:
+                raise
+        return self.known(key)
+
+    def caller(self, key_id: str) -> Caller | None:
+        """None once the key is revoked."""
+        return self._callers_by_id.get(key_id)
+
+    def app(self, account_id: int, app_id: str) -> App | None:
+        return self._apps.get((account_id, app_id))
+
+    def apps(self, account_id: int) -> list[App]:
+        return [app for app in self._apps.values() if app.account_id == account_id]
+
+    async def change(
+        self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Write a change to keys, apps or policies. It holds here at once, and elsewhere at the next poll."""
+        result = await self._database.write(query, *args, **kwargs)
+        await self.poll()
+        return result
+
+    async def poll(self) -> None:
+        try:
+            await self._reload(_POLL_WAIT_SECONDS)
+        except DatabaseUnavailableError as error:
+            self.outage.failed(error)
+            metrics.DATABASE_UP.set(0)
+            await self._adopt_copy()
+        else:
+            self.outage.recovered()
+            metrics.DATABASE_UP.set(1)
+            await self._publish_copy()
+
+    async def start(self) -> None:
+        """Take up the state store's copy, in case the database cannot be reached."""
+        await self._adopt_copy()
+
+    async def _reload(self, seconds: float) -> None:
+        """All who wait share the next read, so a flood of unknown keys costs one query and thread at a time."""
+        if self._next_read is None:
+            self._next_read = asyncio.create_task(self._read())
+        read = self._next_read
+        await asyncio.wait([read], timeout=seconds)
+        if not read.done():
+            raise DatabaseUnavailableError(f"{self._database.name} does not answer.")
+        if (error := read.result()) is not None:
+            raise DatabaseUnavailableError(*error.args)
+
+    async def _read(self) -> Exception | None:
+        async with self._reading:
+            self._next_read = None
+            try:
+                listing = await self._database.read(listing_unless, self._listing.revision)
+            except DatabaseUnavailableError as error:
+                return error  # not raised, since nobody may be waiting any more
+            if listing is not None:
+                self._adopt(listing)
+            return None
+
+    def _adopt(self, listing: Listing) -> None:
+        # An app that has not changed keeps its object, and with it its compiled policy.
+        unchanged = {app.uid: app for app in self._apps.values()}
+        by_uid = {
+            row.uid: app if (app := unchanged.get(row.uid)) and app.row == row else App(row)
+            for row in listing.apps
+        }
+        self._listing = listing
+        self._apps = {(app.account_id, app.app_id): app for app in by_uid.values()}
+        self._callers = {
+            key_hash: Caller(
+                grant.key_id,
+                grant.account_id,
+                listing.accounts[grant.account_id],
+                None if grant.app_uid is None else by_uid[grant.app_uid],
+            )
+            for key_hash, grant in listing.grants.items()
+        }
+        self._callers_by_key = {}
+        self._callers_by_id = {caller.key_id: caller for caller in self._callers.values()}
+
+    async def _publish_copy(self) -> None:
+        with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+            stored = await self._store.directory_revision()
+            is_due = time.monotonic() - self._published_at > _REPUBLISH_SECONDS
+            if self.is_loaded and (is_due or stored != self._listing.revision):
+                await self._store.save_directory(self._listing.revision, msgspec.json.encode(self._listing))
+                self._published_at = time.monotonic()
+
+    async def _adopt_copy(self) -> None:
+        with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):
+            stored = await self._store.directory_revision() or ""
+            if stored > self._listing.revision and (copy := await self._store.directory()):
+                listing = msgspec.json.decode(copy, type=Listing)
+                if listing.revision > self._listing.revision:
+                    self._adopt(listing)
+            elif stored < self._listing.revision:
+                await self._publish_copy()

@@ -1,0 +1,254 @@
+"""Money and tokens per session, calls per run, and the app's daily and monthly caps."""
+
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec import Struct, field
+from pydantic import Field
+
+from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Turn, Verdict
+from runguard.checks.budget.prices import Price, priced
+from runguard.lib.money import ZERO, Money, dollars, plain
+from runguard.wire import Decision, Usage, digest
+
+WARN_AT = Decimal("0.8")
+_MAX_HOLDS = 1024
+_SETTLED_HOLDS_KEPT = 256
+_CAPS = ("max_usd", "max_calls", "max_tokens", "app_daily_usd", "app_monthly_usd")
+
+
+class BudgetSettings(CheckSettings):
+    max_usd: Money = Field(Decimal(10), description="Most that one session may spend.")
+    max_calls: int = Field(500, ge=0, le=MAX_COUNT, description="Most tool calls in one run.")
+    max_tokens: int | None = Field(None, ge=0, le=MAX_COUNT, description="Most tokens in one session.")
+    app_daily_usd: Money | None = Field(None, description="Most that the app may spend in a UTC day.")
+    app_monthly_usd: Money | None = Field(None, description="Most that the app may spend in a UTC month.")
+    hold_seconds: float = Field(600, gt=0, le=86_400, description="How long an unsettled hold lasts.")
+    prices: dict[str, Price] = Field({}, description="Your own prices by model name.")
+    fallback_price: Price = Field(
+        Price(input_mtok=Decimal(5), output_mtok=Decimal(25)),
+        description="Charged for a model with no known price.",
+    )
+
+    @cached_property
+    def quiet_below(self) -> tuple[Decimal, int]:
+        """The spend and the calls at which warnings begin."""
+        return self.max_usd * WARN_AT, math.ceil(self.max_calls * WARN_AT)
+
+    @cached_property
+    def caps_app(self) -> bool:
+        return self.mode != "off" and (self.app_daily_usd is not None or self.app_monthly_usd is not None)
+
+    def price(self, usage: Usage, now: float) -> Usage:
+        return priced(usage, self.prices, self.fallback_price, now)
+
+    def loosens(self, setting: str, value: Any) -> bool:
+        current = getattr(self, setting)
+        if setting in _CAPS:
+            return current is not None and (value is None or value > current)
+        return setting != "hold_seconds" and value != current
+
+
+class Hold(Struct, array_like=True):
+    usd: Decimal
+    expires_at: float
+
+
+class BudgetState(Struct, omit_defaults=True):
+    spent: Decimal = ZERO
+    tokens: int = 0
+    holds: dict[int, Hold] = field(default_factory=dict)
+    settled: list[int] = field(default_factory=list)
+
+    def held(self, now: float) -> Decimal:
+        if not self.holds:
+            return ZERO
+        return sum((hold.usd for hold in self.holds.values() if hold.expires_at > now), ZERO)
+
+
+class Purse(NamedTuple):
+    """One cap on money, with what counts against it."""
+
+    setting: str
+    owner: str
+    cap: Decimal
+    spent: Decimal
+    held: Decimal
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        amounts = {"max_usd": self.cap, "spent_usd": self.spent, "held_usd": self.held}
+        return {"limit": self.setting} | {name: plain(amount) for name, amount in amounts.items()}
+
+
+class Budget(Check[BudgetSettings, BudgetState]):
+    name = "budget"
+    scope = "session"
+    Settings = BudgetSettings
+    State = BudgetState
+
+    def applies(self, turn: Turn) -> bool:
+        return turn.step.usage is not None or turn.step.is_action
+
+    def record(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
+        usage = turn.step.usage
+        if usage is None:
+            return
+        if usage.hold_id is not None:
+            hold = digest(usage.hold_id)
+            if hold in state.settled:
+                return
+            state.holds.pop(hold, None)
+            state.settled = [*state.settled[1 - _SETTLED_HOLDS_KEPT :], hold]
+        state.spent += usage.cost_usd or ZERO
+        state.tokens = min(state.tokens + usage.input_tokens + usage.output_tokens, MAX_COUNT)
+
+    def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
+        step = turn.step
+        calls = max(turn.calls_made + len(step.calls), step.call_count or 0)
+        figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if step.usage else None
+        if not _is_far_from_every_cap(turn, calls, state, settings):
+            purses = _purses(turn, state, settings)
+            if trip := _exhausted(purses, calls, state, settings) or _no_room(purses, turn):
+                return Verdict(
+                    "trip", trip.message, trip.evidence, figures, halt=trip.halt, retryable=trip.retryable
+                )
+            if warning := " ".join(_warnings(purses, calls, step.usage, state, settings)):
+                return Verdict("warn", warning, figures=figures)
+        return Verdict("pass", figures=figures) if figures else PASS
+
+    def admit(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
+        if turn.step.reserve_usd is None:
+            return
+        holds = {key: hold for key, hold in state.holds.items() if hold.expires_at > turn.now}
+        if len(holds) >= _MAX_HOLDS:
+            # The two oldest become one: the state stays bounded, and no money is let go early.
+            oldest = holds.pop(next(iter(holds)))
+            merged = next(iter(holds.values()))
+            merged.usd += oldest.usd
+            merged.expires_at = max(merged.expires_at, oldest.expires_at)
+        holds[digest(turn.id)] = Hold(turn.step.reserve_usd, turn.now + settings.hold_seconds)
+        state.holds = holds
+
+    def annotate(self, decision: Decision, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
+        reserved = turn.step.reserve_usd if decision.allowed else None
+        if reserved is not None:
+            decision.hold_id = turn.id
+        decision.budget = _balance(state, settings, turn.now)
+        if turn.app_spend is not None and (app := _purses(turn, state, settings)[1:]):
+            left = min(purse.cap - purse.spent - purse.held for purse in app) - (reserved or ZERO)
+            decision.budget["app_remaining_usd"] = plain(max(left, ZERO))
+
+    def describe(self, state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, Any]:
+        holds = sum(hold.expires_at > now for hold in state.holds.values())
+        balance = _balance(state, settings, now)
+        return {**balance, "tokens": state.tokens, "holds": holds}
+
+
+def _is_far_from_every_cap(turn: Turn, calls: int, state: BudgetState, settings: BudgetSettings) -> bool:
+    """The usual case, which needs no closer look."""
+    usd, call_count = settings.quiet_below
+    usage = turn.step.usage
+    return (
+        state.spent + state.held(turn.now) + (turn.step.reserve_usd or ZERO) < usd
+        and calls < call_count
+        and settings.max_tokens is None
+        and turn.app_spend is None
+        and not (usage is not None and usage.price_is_fallback)
+    )
+
+
+def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Purse]:
+    purses = [Purse("max_usd", "This session", settings.max_usd, state.spent, state.held(turn.now))]
+    if (app := turn.app_spend) is not None:
+        if (cap := settings.app_daily_usd) is not None:
+            purses.append(Purse("app_daily_usd", "Today this app", cap, app.day_usd, app.held_usd))
+        if (cap := settings.app_monthly_usd) is not None:
+            purses.append(Purse("app_monthly_usd", "This month this app", cap, app.month_usd, app.held_usd))
+    return purses
+
+
+def _balance(state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, str]:
+    held = state.held(now)
+    left = settings.max_usd - state.spent - held
+    return {
+        "max_usd": plain(settings.max_usd),
+        "spent_usd": plain(state.spent),
+        "held_usd": plain(held),
+        "remaining_usd": plain(left) if left > 0 else "0",
+    }
+
+
+class _Trip(NamedTuple):
+    message: str
+    evidence: dict[str, Any]
+    halt: bool = False
+    retryable: bool = False
+
+
+_STOP = "Do not retry. Stop now and report what you have so far."
+
+
+def _spent(purse: Purse) -> str:
+    return f"{purse.owner} has spent {dollars(purse.spent)} of its {dollars(purse.cap)} budget"
+
+
+def _exhausted(purses: list[Purse], calls: int, state: BudgetState, settings: BudgetSettings) -> _Trip | None:
+    for purse in purses:
+        if purse.spent >= purse.cap:
+            return _Trip(f"{_spent(purse)}. {_STOP}", purse.evidence, halt=True)
+    if settings.max_tokens is not None and state.tokens >= settings.max_tokens:
+        return _Trip(
+            f"This session has used {state.tokens:,} tokens of its budget of {settings.max_tokens:,}. {_STOP}",
+            {"limit": "max_tokens", "max_tokens": settings.max_tokens, "tokens": state.tokens},
+            halt=True,
+        )
+    if calls > settings.max_calls:
+        return _Trip(
+            f"This would be tool call {calls:,} of a run that may make {settings.max_calls:,}. {_STOP}",
+            {"limit": "max_calls", "max_calls": settings.max_calls, "call_count": calls},
+            halt=True,
+        )
+    return None
+
+
+def _no_room(purses: list[Purse], turn: Turn) -> _Trip | None:
+    if not turn.step.is_action:
+        return None
+    wanted = turn.step.reserve_usd or ZERO
+    for purse in purses:
+        if purse.spent + wanted > purse.cap:
+            return _Trip(
+                f"{_spent(purse)}, and this step needs {dollars(wanted)}. "
+                "Do not retry it. Take a cheaper step, or finish with what you have.",
+                purse.evidence | {"reserve_usd": plain(wanted)},
+            )
+    for purse in purses:
+        if purse.spent + purse.held + wanted > purse.cap:
+            return _Trip(
+                f"{_spent(purse)}, and another {dollars(purse.held)} is only held for work in progress, which "
+                f"leaves no room for this step ({dollars(wanted)}). You may retry once that work has settled.",
+                purse.evidence | {"reserve_usd": plain(wanted)},
+                retryable=True,
+            )
+    return None
+
+
+def _warnings(
+    purses: list[Purse], calls: int, usage: Usage | None, state: BudgetState, settings: BudgetSettings
+) -> Iterator[str]:
+    for purse in purses:
+        if purse.spent >= purse.cap * WARN_AT:
+            yield f"{_spent(purse)}. Start wrapping up."
+    if calls and calls >= settings.max_calls * WARN_AT:
+        yield f"This run has made {calls:,} of its {settings.max_calls:,} tool calls. Start wrapping up."
+    if settings.max_tokens is not None and state.tokens >= settings.max_tokens * WARN_AT:
+        yield f"This session has used {state.tokens:,} of its {settings.max_tokens:,} tokens. Start wrapping up."
+    if usage is not None and usage.price_is_fallback:
+        yield (
+            f"The model {usage.model or '(not named)'} has no known price, so the fallback price was charged. "
+            "Its real price belongs in the policy's budget.prices."
+        )

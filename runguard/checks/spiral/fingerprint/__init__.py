@@ -1,0 +1,1 @@
+"""Calls and results reduced to hashes, so that no text is stored."""

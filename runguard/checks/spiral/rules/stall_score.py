@@ -1,0 +1,122 @@
+"""The rules that use results: has the run stopped learning anything?"""
+
+from collections import Counter
+from itertools import islice
+
+from runguard.checks.spiral.fingerprint.text import unpack
+from runguard.checks.spiral.settings import Limits
+from runguard.checks.spiral.state import MAX_CALLS, PROGRESS, Call, Finding, SpiralState, Yield, likeness
+
+# What each kind of result does to the stall score: the share of it that is kept, and the points added.
+EFFECT = {
+    Yield.CHANGED: (0.5, 0.0),
+    Yield.NEW: (0.6, 0.0),
+    Yield.FAILED_AGAIN: (0.6, 1.1),
+    Yield.ACKNOWLEDGED: (0.9, 0.0),
+    Yield.EXCUSED: (1.0, 0.0),
+    Yield.GAP: (1.0, 0.1),
+    Yield.REVISIT: (1.0, 0.15),
+    Yield.MISS: (1.0, 0.25),
+    Yield.DEAD_END: (1.0, 0.45),
+    Yield.NO_EFFECT: (1.0, 0.85),
+    Yield.REWORDED: (1.0, 1.0),
+    Yield.REPEAT: (1.0, 1.0),
+    Yield.WALL: (1.0, 0.95),
+    Yield.RETRY: (1.0, 1.25),
+    Yield.WALL_AGAIN: (1.0, 1.8),
+}
+_WARN_AT = 0.6
+_PATTERNS = {
+    Yield.REVISIT: "cycle",
+    Yield.REPEAT: "cycle",
+    Yield.RETRY: "cycle",
+    Yield.REWORDED: "same_answer",
+}
+_RELATED = 0.3
+
+
+def judge(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
+    if call.closest < 1 and state.last_stale is None:
+        return None
+    twin = state.latest(call.key) if call.closest == 1 else None
+    if twin and state.forgotten(twin):
+        return None
+    repeated = _unchanged(call, state, limits) if twin else None
+    if repeated and repeated.refuse:
+        return repeated
+    stalled = _stalled(call, state, limits)
+    return stalled if stalled and (stalled.refuse or not repeated) else repeated
+
+
+def _unchanged(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
+    """The same call, with the same result each time and no progress since."""
+    twins = (other for other in state.with_key(call.key) if other.outcome)
+    last = next(twins, None)
+    if last is None or last.unchanged + 1 < limits.max_repeats:
+        return None
+    if any(other.yielded in PROGRESS for other in state.after(last.attempt)):
+        return None
+    if last.unchanged == 1 and last.yielded is Yield.CHANGED and limits.max_repeats > 1:
+        return None
+    shown = [(twin, 1.0) for twin in reversed([last, *islice(twins, last.unchanged - 1)])]
+    return Finding("unchanged_result", last.unchanged >= limits.max_repeats, shown, last.unchanged)
+
+
+def _stalled(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
+    score, stale = stall_score(state)
+    if score < limits.stall * _WARN_AT or not _continues(call, stale, state):
+        return None
+    if all(other.key == call.key and other.yielded in (Yield.REPEAT, Yield.RETRY) for other in stale):
+        return None  # plain repeats are counted exactly, by the rule above
+    points: Counter[str] = Counter()
+    for other in stale:
+        points[_PATTERNS.get(other.yielded, "dead_end")] += round(100 * EFFECT[other.yielded][1])
+    calls = [(other, likeness(call, other)) for other in stale]
+    return Finding(points.most_common(1)[0][0], score >= limits.stall, calls, len(stale), score, limits.stall)
+
+
+def stall_score(state: SpiralState) -> tuple[float, list[Call]]:
+    """The score, and the calls that make it up. A parallel batch counts once, as its most useful call."""
+    if state.last_stale is None or state.attempts - state.last_stale >= MAX_CALLS:
+        return 0, []
+    score, weight, stale = 0.0, 1.0, []
+    for attempt in state.attempts_backwards():
+        if answered := [call for call in attempt if call.yielded]:
+            call = answered[0] if len(answered) == 1 else min(answered, key=lambda call: EFFECT[call.yielded])
+            kept, added = EFFECT[call.yielded]
+            if added:
+                score += weight * added
+                stale.append(call)
+            weight *= kept
+            if weight < 0.1:
+                break
+    return round(score, 6), stale[::-1]
+
+
+def _continues(call: Call, stale: list[Call], state: SpiralState) -> bool:
+    """Whether a proposed call is more of the same, rather than a change of course."""
+    refused = state.proposals[:-1]
+    is_second_thought = bool(refused) and call.key not in refused
+    if twin := state.latest(call.key):
+        if any(other.key == call.key or _related(call, other) for other in stale):
+            return True
+        # Looking again at something that worked is how the cause of a dead end is found.
+        is_circling = _PATTERNS.get(stale[-1].yielded) == "cycle"
+        return not is_second_thought and (is_circling or bool(twin.outcome and twin.outcome.is_bad))
+    tries = [other for other in stale if _PATTERNS.get(other.yielded) != "cycle"]
+    if any(_related(call, other) for other in tries):
+        return True
+    # Attempts with nothing in common leave no pattern to stay out of. Once told, the agent gets its chance.
+    if is_second_thought or len(tries) < 2 or _related(tries[-1], tries[-2]):
+        return False
+    tools = {other.tool for other in tries}
+    return call.tool in tools or len(tools) == len(tries)
+
+
+def _related(one: Call, other: Call) -> bool:
+    if one.tool != other.tool or not one.wording or not other.wording:
+        return one.form == other.form
+    if 0 != one.wording.core == other.wording.core or likeness(one, other) >= _RELATED:
+        return True
+    first, second = set(unpack(one.wording.echo)), set(unpack(other.wording.echo))
+    return one.form == other.form or len(first & second) >= _RELATED * len(first | second)

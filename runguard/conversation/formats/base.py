@@ -1,0 +1,156 @@
+"""What the proxy needs to know of a provider's format. Readers skip whatever they do not understand."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from runguard.checks.base import MAX_COUNT
+from runguard.lib.lenient_json import as_text, parse_json
+from runguard.wire import Usage, digest
+
+Json = dict[str, Any]
+Provider = Literal["openai", "anthropic"]
+
+WARNING_PREFIX = "[RunGuard]"
+_LONGEST_NAME = 256
+
+encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+
+
+class ToolCall(Struct, array_like=True):
+    id: str
+    name: str
+    args: Any
+
+
+class ToolResult(Struct):
+    id: str
+    text: str
+    is_error: bool = False
+
+
+class Message(Struct):
+    """One message of a conversation: the user's words, calls, or results."""
+
+    said: str | None = None
+    calls: Sequence[ToolCall] = ()
+    results: Sequence[ToolResult] = ()
+    remarks: int = 0  # texts beside the results that a person may have written
+
+
+class Answer(Struct):
+    """What is known so far of the provider's response."""
+
+    id: str = ""
+    model: str = ""
+    usage: Json = {}
+    usage_is_final: bool = False
+    calls: list[ToolCall] = []
+    is_complete: bool = False
+
+
+class Format(ABC):
+    route: ClassVar[str]  # below /v1
+    provider: ClassVar[Provider]
+    history_field: ClassVar[str] = "messages"
+    system_field: ClassVar[str | None] = None
+    limit_fields: ClassVar[tuple[str, ...]]
+    notable: ClassVar[re.Pattern[bytes]]  # finds the streamed events that are worth parsing
+    generated: ClassVar[re.Pattern[bytes]]  # captures streamed output, for an estimate
+
+    @abstractmethod
+    def read_message(self, message: Json) -> Message | None: ...
+
+    @abstractmethod
+    def read_event(self, event: Json, answer: Answer) -> None: ...
+
+    def read_response(self, response: Json, answer: Answer) -> None:
+        answer.model = name_of(response.get("model")) or answer.model
+        if usage := object_of(response.get("usage")):
+            answer.usage, answer.usage_is_final = usage, True
+
+    @abstractmethod
+    def usage(self, reported: Json) -> Usage: ...
+
+    @abstractmethod
+    def with_warning(self, last: Json, text: str) -> list[Json]:
+        """What replaces a conversation's last message, so that the model reads `text` next."""
+
+    @abstractmethod
+    def reply(self, text: str, model: str, reply_id: str, now: int) -> Json:
+        """An ordinary response in which the assistant says `text`."""
+
+    @abstractmethod
+    def stream(self, reply: Json, with_usage: bool) -> bytes:
+        """The same reply as server-sent events."""
+
+
+def decode(part: Raw) -> Any:
+    """Quicker than `parse_json`, but it does not limit nesting."""
+    try:
+        return _decode(part)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return parse_json(bytes(part))
+
+
+def object_of(value: Any) -> Json:
+    return value if type(value) is dict else {}
+
+
+def objects_of(value: Any) -> list[Json]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def name_of(value: Any) -> str:
+    return str(value)[:_LONGEST_NAME] if type(value) in (str, int) else ""
+
+
+def count_of(value: Any) -> int:
+    return int(min(value, MAX_COUNT)) if type(value) in (int, float) and value > 0 else 0
+
+
+def text_of(content: Any) -> str:
+    """Content as text. An attachment becomes its digest, so a changed screenshot is a changed result."""
+    if type(content) is not list:
+        return as_text(content)
+    return "\n".join(map(_part_text, content))
+
+
+def user_message(content: Any) -> Message | None:
+    said = text_of(content)
+    return None if said.startswith(WARNING_PREFIX) else Message(said)
+
+
+def usage_details(**counts: Any) -> dict[str, int] | None:
+    """The further units that genai-prices knows, as far as they were used."""
+    return {unit: count_of(count) for unit, count in counts.items() if count_of(count)} or None
+
+
+def generated_text(*fields: str) -> re.Pattern[bytes]:
+    return re.compile(rb'"(?:%b)": ?"((?:[^"\\]++|\\.)++)"' % "|".join(fields).encode())
+
+
+def named_events(events: list[Json]) -> bytes:
+    return b"".join(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event)) for event in events)
+
+
+def _part_text(part: Any) -> str:
+    if type(part) is not dict:
+        return as_text(part)
+    if type(text := part.get("text")) is str:
+        return text
+    # Clients move their cache breakpoints from one request to the next.
+    text = as_text({key: value for key, value in part.items() if key != "cache_control"})
+    is_attachment = not part.keys().isdisjoint(("source", "image_url", "file", "file_data", "input_audio"))
+    return f"attachment {_spelled(digest(text))}" if is_attachment else text
+
+
+def _spelled(number: int) -> str:
+    """In letters, because a result that differs only in an id or a number may count as unchanged."""
+    letters = f"{number:016x}".translate(str.maketrans("0123456789abcdef", "ghijklmnopqrstuv"))
+    return " ".join(letters[at : at + 4] for at in range(0, 16, 4))

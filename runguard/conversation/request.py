@@ -1,0 +1,161 @@
+"""A request to a model. Its parts stay undecoded until they are needed, and go upstream as they came."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+from xxhash import xxh3_64_intdigest
+
+from runguard.conversation.formats.base import (
+    WARNING_PREFIX,
+    Format,
+    count_of,
+    decode,
+    encode,
+    name_of,
+    object_of,
+)
+from runguard.conversation.rounds import Transcript
+from runguard.lib.lenient_json import MAX_VALUES, JsonError, TooDeepError, parse_json
+from runguard.lib.token_estimates import estimate_messages
+
+_MARKER_NAME = b"runguard-session"
+_MARKER = re.compile(r"[ \t]?\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]){0,2000}+)\]")
+_SYSTEM_ROLES = ("system", "developer")
+_MOST_MESSAGES = 100_000
+_SIZES_KEPT = 32_768
+
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+_sizes: dict[int, int] = {}  # tokens by digest, since each request repeats nearly all of the one before
+
+
+class ModelRequest:
+    """Its methods raise JsonError."""
+
+    def __init__(self, shape: Format, body: bytes, history_field: str | None = None) -> None:
+        self.shape = shape
+        self._history_field = history_field or shape.history_field
+        self._body = body
+        self._is_changed = False
+        if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
+            parse_json(body)  # it refuses more values than memory can hold
+        try:
+            self._fields = _decode_fields(body)
+        except (msgspec.DecodeError, UnicodeError):
+            if not isinstance(value := parse_json(body), dict):
+                raise JsonError("it is not an object") from None
+            self._fields = _decode_fields(encode(value))
+        except RecursionError:
+            raise TooDeepError from None
+        self.messages = self._read_messages()
+        if len(self.messages) > _MOST_MESSAGES:
+            raise TooDeepError(f"it holds more than {_MOST_MESSAGES:,} messages")
+        self.model = name_of(self.get("model"))
+        self.streams = self.get("stream") is True
+
+    def get(self, field: str) -> Any:
+        raw = self._fields.get(field)
+        return None if raw is None else decode(raw)
+
+    def set(self, field: str, value: Any) -> None:
+        """None removes the field."""
+        if value is None:
+            self._fields.pop(field, None)
+        else:
+            self._fields[field] = Raw(encode(value))
+        self._is_changed = True
+
+    def set_messages(self, messages: list[Any]) -> None:
+        self.messages = [Raw(encode(message)) for message in messages]
+        self.set(self._history_field, self.messages)
+
+    def body(self) -> bytes:
+        return encode(self._fields) if self._is_changed else self._body
+
+    def mentions(self, text: bytes) -> bool:
+        return text in self._body
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        return Transcript(self.shape, self.messages, self.agent)
+
+    @cached_property
+    def agent(self) -> int:
+        """A digest of the system prompt, which tells the agents of one session apart."""
+        prompt = self._fields.get(self.shape.system_field or "")
+        if prompt is None and self.messages:
+            first = bytes(self.messages[0])
+            prompt = self.messages[0] if b'"system"' in first or b'"developer"' in first else None
+        return 0 if prompt is None else xxh3_64_intdigest(prompt)
+
+    @cached_property
+    def tokens(self) -> int:
+        """An estimate of the input."""
+        preamble = (self._fields.get(field or "") for field in (self.shape.system_field, "tools"))
+        return sum(map(_size, self.messages)) + sum(_size(part) for part in preamble if part is not None)
+
+    @property
+    def output_limit(self) -> int:
+        """0 if the request sets none."""
+        return max(count_of(self.get(field)) for field in self.shape.limit_fields)
+
+    def conversation_digest(self) -> int:
+        return xxh3_64_intdigest(encode(self.messages), self.agent)
+
+    def take_session_marker(self) -> str | None:
+        """Remove every marker from the system prompt, and return the first one's id."""
+        if not self.mentions(_MARKER_NAME):
+            return None
+        found: list[str] = []
+        field = self.shape.system_field
+        if field in self._fields and _MARKER_NAME in bytes(self._fields[field]):
+            self.set(field, _without_markers(self.get(field), found) or None)
+        kept: list[Any] = []
+        for raw in self.messages:
+            message = object_of(parse_json(bytes(raw))) if _MARKER_NAME in bytes(raw) else {}
+            if message.get("role") not in _SYSTEM_ROLES:
+                kept.append(raw)
+            elif content := _without_markers(message.get("content"), found):
+                kept.append(message | {"content": content})
+        if kept != self.messages:
+            self.set_messages(kept)
+        return next(filter(None, found), None)
+
+    def add_warning(self, warning: str) -> None:
+        if self.messages and (last := object_of(parse_json(bytes(self.messages[-1])))):
+            ending = self.shape.with_warning(last, f"{WARNING_PREFIX} {warning}")
+            self.set_messages([*self.messages[:-1], *ending])
+
+    def _read_messages(self) -> list[Raw]:
+        raw = self._fields.get(self._history_field)
+        try:
+            return [] if raw is None else _decode_items(raw)
+        except msgspec.DecodeError:
+            text = self.get(self._history_field)
+            return [Raw(encode({"role": "user", "content": text}))] if isinstance(text, str) else []
+
+
+def _size(part: Raw) -> int:
+    key = xxh3_64_intdigest(part)
+    if (tokens := _sizes.get(key)) is None:
+        if len(_sizes) >= _SIZES_KEPT:
+            _sizes.clear()
+        tokens = _sizes[key] = estimate_messages(parse_json(bytes(part)))
+    return tokens
+
+
+def _without_markers(content: Any, found: list[str]) -> Any:
+    """A block that held nothing else is left out, because providers refuse empty ones."""
+    if isinstance(content, str):
+        ids = [marked.strip() for marked in _MARKER.findall(content)]
+        found += ids
+        return _MARKER.sub("", content).strip() if ids else content
+    if isinstance(content, list):
+        return [block for part in content if (block := _without_markers(part, found))]
+    if isinstance(content, dict) and isinstance(content.get("text"), str):
+        text = _without_markers(content["text"], found)
+        return content | {"text": text} if text else None
+    return content

@@ -1,0 +1,108 @@
+"""The current run of a conversation, read from its end and only as far back as someone asks."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from runguard.conversation.formats.base import Format, ToolCall, ToolResult, decode, object_of
+from runguard.lib.lenient_json import as_text
+from runguard.wire import Call, Result, digest
+
+_LARGEST_BATCH = 128
+
+
+class Round:
+    """The calls of one assistant turn, with their results."""
+
+    __slots__ = ("calls", "fingerprint", "mark", "position", "results")
+
+    def __init__(
+        self, position: int, calls: list[ToolCall], results: list[ToolResult], origin: int = 0
+    ) -> None:
+        self.position = position  # of its first message
+        self.calls = calls
+        self.results = results
+        # The mark stays the same when the history around it is trimmed, or its results are cleared.
+        self.mark = digest(as_text(calls))
+        outputs = "".join([result.text for result in results])
+        self.fingerprint = digest(f"{origin}:{position}:{self.mark}:{outputs}")
+
+    def proposed(self) -> list[Call]:
+        """Calls are named by their place in the batch, since providers' ids repeat or are missing."""
+        return [
+            Call.of(call.name or "tool", call.args or {}, str(place))
+            for place, call in enumerate(self.calls[:_LARGEST_BATCH])
+        ]
+
+    def reported(self) -> list[Result]:
+        unanswered = dict(enumerate(self.calls[:_LARGEST_BATCH]))
+        reported = []
+        for result in self.results[:_LARGEST_BATCH]:
+            places = (place for place, call in unanswered.items() if call.id == result.id or not result.id)
+            if (place := next(places, None)) is not None:
+                del unanswered[place]
+                reported.append(Result(result.text, result.is_error, str(place)))
+        return reported
+
+
+class Task(Struct, frozen=True):
+    """The user's message that began the run."""
+
+    position: int
+    mark: int
+
+
+class Transcript:
+    """`task` and `loose_results` are known once `rounds` has been read to its end."""
+
+    def __init__(self, shape: Format, messages: Sequence[Raw], agent: int) -> None:
+        self.task: Task | None = None
+        self.loose_results: list[ToolResult] = []  # their calls are not in the request
+        self._read: list[Round] = []
+        # Conversations that began differently stay apart, even where a round and its ids are the same.
+        self._origin = xxh3_64_intdigest(b"".join(messages[:2]), agent)
+        self._shape = shape
+        self._messages = messages
+        self._unread = len(messages)
+
+    def rounds(self) -> Iterator[Round]:
+        """The rounds since the user last spoke, latest first."""
+        yield from self._read
+        while self._unread and (found := self._next_round()):
+            self._read.append(found)
+            yield found
+
+    def _next_round(self) -> Round | None:
+        shape, messages = self._shape, self._messages
+        calls: list[ToolCall] = []
+        results: list[ToolResult] = []
+        start = remarks = remarked_at = 0
+        unread, self._unread = self._unread, 0
+        for position in reversed(range(unread)):
+            message = shape.read_message(object_of(decode(messages[position])))
+            if message is None:
+                continue
+            if message.said is not None:
+                self.task = Task(position, digest(message.said))
+                break
+            if message.calls:
+                if results:
+                    start = position
+                    calls += reversed(message.calls)
+                continue
+            if calls:
+                found = Round(start, calls[::-1], results[::-1], self._origin)
+                if remarks > message.remarks:
+                    # Text beside results, where the round before had none: the user has cut in.
+                    self.task = Task(remarked_at, found.mark)
+                    return None
+                self._unread = position + 1
+                return found
+            results += reversed(message.results)
+            if message.remarks:
+                remarks, remarked_at = remarks + message.remarks, position
+        if calls:
+            return Round(start, calls[::-1], results[::-1], self._origin)
+        self.loose_results = results[::-1]
+        return None

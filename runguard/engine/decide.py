@@ -1,0 +1,209 @@
+"""Runs the checks on one step, and turns their verdicts into a decision."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runguard.checks.base import SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
+from runguard.engine.session import Halt, Run, Session
+from runguard.policy import Policy
+from runguard.wire import AppSpend, Call, Decision, Notice, Status, Step, TripEvent
+
+REFUSALS_THAT_HALT = 3
+_EPISODES_KEPT = 32
+_HALT_DETAIL_CHARACTERS = 600
+_STATUS: dict[str, Status] = {"pass": "passed", "warn": "warned", "trip": "tripped", "skip": "skipped"}
+
+log = logging.getLogger(__name__)
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Outcome(Struct):
+    """A decision, with what the history needs to know about it."""
+
+    decision: Decision
+    turn: Turn
+    events: list[TripEvent]
+    figures: dict[str, dict[str, Any]]
+
+
+class _Opinion(Struct):
+    check: AnyCheck
+    settings: CheckSettings
+    state: Any
+    verdict: Verdict
+    home: dict[str, bytes]  # the run's states or the session's
+
+
+def decide(
+    step: Step,
+    session: Session,
+    run: Run,
+    policy: Policy,
+    now: float,
+    step_id: str,
+    app_spend: AppSpend | None = None,
+) -> Outcome:
+    """Record what has happened, judge the action, and bring `session` and `run` up to date."""
+    if step.usage is not None and step.usage.cost_usd is None:
+        step = replace(step, usage=policy.budget.price(step.usage, now))
+    if step.worker is not None and not step.calls and step.task is None:
+        step = replace(step, task=Call(step.worker))
+    replies: Sequence[Reply] = run.match(step.results) if step.results else ()
+    turn = Turn(step, now, replies, run.numbered + 1, run.calls_made, step_id, app_spend)
+    run.numbered += len(step.calls) or (step.task is not None)
+    run.last_at = session.last_at = now
+
+    decision = Decision(True, step_id, dict.fromkeys(policy.settings, "skipped"), [])
+    outcome = Outcome(decision, turn, [], {})
+    is_action = step.is_action
+    halt = run.halt if is_action else None
+    opinions = []
+    asks_for_all = step.judged and step.only is None
+    for check, settings in policy.active:
+        try:
+            if check.applies(turn):
+                states = run.states if check.scope == "run" else session.states
+                state = read_state(check, states)
+                check.record(turn, state, settings)
+                is_asked = halt is None and (asks_for_all or step.asks_for(check.name, settings.required))
+                verdict = check.judge(turn, state, settings) if is_asked else SKIP
+                opinions.append(_Opinion(check, settings, state, verdict, states))
+        except Exception:
+            _crashed(check, decision)
+
+    if halt is not None:
+        _refuse_halted(decision, halt)
+    elif trips := _weigh(opinions, outcome, run):
+        # What ends the run matters more than what may be retried.
+        _refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
+
+    admitted = is_action and decision.allowed
+    if admitted:
+        run.calls_made += len(step.calls)
+        run.await_results(step, turn.first_number)
+    for opinion in opinions:
+        check = opinion.check
+        try:
+            if admitted:
+                check.admit(turn, opinion.state, opinion.settings)
+            check.annotate(decision, turn, opinion.state, opinion.settings)
+            opinion.home[check.name] = _encode(opinion.state)
+        except Exception:
+            _crashed(check, decision)
+    return outcome
+
+
+def read_state(check: AnyCheck, states: dict[str, bytes]) -> Any:
+    stored = states.get(check.name)
+    if stored is not None:
+        try:
+            return _decoder(check).decode(stored)
+        except (msgspec.DecodeError, UnicodeError):
+            log.error("The stored state of the %s check is unreadable, so it starts afresh.", check.name)
+    return check.State()
+
+
+@cache
+def _decoder(check: AnyCheck) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(check.State)
+
+
+def _crashed(check: AnyCheck, decision: Decision) -> None:
+    """A broken check must not take the agent down with it."""
+    log.exception("The %s check crashed.", check.name, extra={"decision_id": decision.decision_id})
+    decision.checks[check.name] = "error"
+
+
+def _weigh(opinions: list[_Opinion], outcome: Outcome, run: Run) -> list[_Opinion]:
+    """Note each verdict in the outcome, and return the trips that are enforced."""
+    decision = outcome.decision
+    trips = []
+    for opinion in opinions:
+        name, verdict = opinion.check.name, opinion.verdict
+        decision.checks[name] = _STATUS[verdict.outcome]
+        if verdict.figures:
+            outcome.figures[name] = verdict.figures
+        if verdict.outcome == "pass":
+            continue
+        if verdict.outcome == "warn" and opinion.settings.mode == "enforce":
+            decision.warnings.append(Notice(name, verdict.message, verdict.evidence or None))
+        elif verdict.outcome == "trip" and opinion.settings.mode == "enforce":
+            trips.append(opinion)
+        elif verdict.outcome == "trip":
+            decision.checks[name] = "shadow"
+            _episode(opinion, outcome, run, verdict.message, halt=False)
+    return trips
+
+
+def _refuse(trip: _Opinion, outcome: Outcome, run: Run) -> None:
+    verdict, decision = trip.verdict, outcome.decision
+    counts = verdict.escalates and not verdict.retryable
+    run.refusals += counts
+    detail = verdict.message
+    halts = verdict.halt or run.halt is not None
+    if counts and not halts and run.refusals >= REFUSALS_THAT_HALT:
+        halts = True
+        detail += f" This is refusal {run.refusals} in this run, so the run is halted: end it now."
+    decision.allowed = False
+    decision.reason = trip.check.name
+    decision.detail = decision.message = detail
+    decision.halt = halts
+    decision.retryable = verdict.retryable
+    decision.evidence = verdict.evidence
+    if run.halt is not None:
+        _refuse_halted(decision, run.halt)
+        return
+    decision.event_id = _episode(trip, outcome, run, detail, halts)
+    if halts:
+        run.halt = Halt(trip.check.name, decision.event_id, verdict.message[:_HALT_DETAIL_CHARACTERS])
+
+
+def _refuse_halted(decision: Decision, halt: Halt) -> None:
+    decision.allowed = False
+    decision.reason = halt.reason
+    decision.detail = decision.message = (
+        "This run is halted, and every further action in it is refused. Do not retry: end the run and report "
+        f"what you have so far. The cause: {halt.detail}"
+    )
+    decision.halt = True
+    decision.retryable = False
+    decision.event_id = halt.event_id
+    decision.evidence = decision.evidence or {"halted": True}
+    decision.checks[halt.reason] = "tripped"
+
+
+def _episode(trip: _Opinion, outcome: Outcome, run: Run, detail: str, halt: bool) -> str:
+    """The id of the trip's episode. Its first trip also writes the event."""
+    verdict, turn = trip.verdict, outcome.turn
+    shadow = trip.settings.mode == "shadow"
+    # A wait for held money, or for a cheaper step, must not hide the later news that the budget is spent.
+    kind = (shadow, verdict.retryable, verdict.halt)
+    episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind))
+    event_id = hashlib.blake2b(episode, digest_size=16).hexdigest()
+    if (mark := int(event_id[:12], 16)) not in run.episodes:
+        run.episodes = [*run.episodes[1 - _EPISODES_KEPT :], mark]
+        step = turn.step
+        outcome.events.append(
+            TripEvent(
+                id=event_id,
+                at=turn.now,
+                decision_id=turn.id,
+                run_id=step.run_id,
+                reason=trip.check.name,
+                detail=detail,
+                evidence=verdict.evidence,
+                tool_name=verdict.tool or (step.calls[0].tool if step.calls else None),
+                worker=verdict.worker or step.worker,
+                shadow=shadow,
+                halt=halt,
+                retryable=verdict.retryable,
+            )
+        )
+    return event_id

@@ -1,0 +1,126 @@
+"""What is remembered of a session and its runs. Fields may be added, with defaults, and never reordered."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from runguard.checks.base import Reply
+from runguard.checks.call_target import target_of
+from runguard.wire import Result, Step, digest, label
+
+FORMAT = 1
+SESSION_IDLE_SECONDS = 2 * 3600
+RUN_IDLE_SECONDS = 5 * 60
+RUNS_KEPT = 64
+
+_WAITING_KEPT = 128
+_WAITING_KEPT_IF_NEVER_ANSWERED = 16
+_WAITING_NAME_BYTES = 3000
+
+
+class Waiting(Struct, array_like=True):
+    """An allowed call or delegation whose result has not been reported."""
+
+    number: int
+    batch: int  # the first number of the step that proposed it
+    call_id: int | None
+    tool: str | None
+    worker: str | None
+    host: str
+    target: int | None
+
+
+class Halt(Struct):
+    reason: str
+    event_id: str
+    detail: str
+
+
+class Run(Struct, omit_defaults=True):
+    id: str | None
+    epoch: str  # tells this run from an earlier one with the same id
+    started_at: float
+    last_at: float
+    numbered: int = 0
+    calls_made: int = 0
+    refusals: int = 0
+    halt: Halt | None = None
+    episodes: list[int] = field(default_factory=list)
+    waiting: list[Waiting] = field(default_factory=list)
+    reports_results: bool = False
+    states: dict[str, bytes] = field(default_factory=dict)
+
+    def match(self, results: Sequence[Result]) -> list[Reply]:
+        """Pair each result with the call that it answers, which then stops waiting."""
+        self.reports_results = True
+        replies = []
+        for result in results:
+            if (call := self._waiting_for(result)) is None:
+                replies.append(Reply(result, tool=result.tool))
+            else:
+                self.waiting.remove(call)
+                tool = result.tool or call.tool
+                replies.append(Reply(result, call.number, tool, call.worker, call.host, call.target))
+        return replies
+
+    def await_results(self, step: Step, first_number: int) -> None:
+        worker = step.worker and label(step.worker)
+        for number, call in enumerate(step.calls or ([step.task] if step.task else ()), first_number):
+            call_id = digest(call.call_id) if call.call_id else None
+            tool = label(call.tool) if step.calls else None
+            self.waiting.append(Waiting(number, first_number, call_id, tool, worker, *target_of(call)))
+        if len(self.waiting) > _WAITING_KEPT_IF_NEVER_ANSWERED:
+            self._forget_oldest(len(step.calls))
+
+    def _waiting_for(self, result: Result) -> Waiting | None:
+        if result.call_id is not None:
+            call_id = digest(result.call_id)
+            for call in reversed(self.waiting):
+                if call.call_id == call_id:
+                    return call
+        tool = result.tool and label(result.tool)
+        latest = None
+        for call in reversed(self.waiting):
+            # Parallel calls are equally late, so results without ids answer them in their order.
+            if latest is not None and call.batch != latest.batch:
+                break
+            ids_differ = result.call_id is not None and call.call_id is not None
+            if not ids_differ and (tool is None or tool in (call.tool, call.worker)):
+                latest = call
+        return latest
+
+    def _forget_oldest(self, batch_size: int) -> None:
+        expects_results = self.reports_results or self.waiting[-1].call_id is not None
+        keep = _WAITING_KEPT if expects_results else max(_WAITING_KEPT_IF_NEVER_ANSWERED, batch_size)
+        del self.waiting[:-keep]
+        if keep > _WAITING_KEPT_IF_NEVER_ANSWERED:
+            sizes = [
+                len(f"{call.tool or ''}{call.worker or ''}{call.host}".encode()) for call in self.waiting
+            ]
+            excess = sum(sizes) - _WAITING_NAME_BYTES
+            while excess > 0:
+                excess -= sizes.pop(0)
+                del self.waiting[0]
+
+
+class Session(Struct):
+    format: int = FORMAT
+    started_at: float = 0
+    last_at: float = 0
+    runs: list[int] = field(default_factory=list)  # their keys, least recently used first
+    states: dict[str, bytes] = field(default_factory=dict)
+    memos: dict[str, bytes] = field(default_factory=dict)  # what each door keeps for itself
+
+
+def run_key(run_id: str | None) -> int:
+    return 0 if run_id is None else digest(run_id)
+
+
+def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) -> Run:
+    """The stored run, or a new one. A run with no id ends after five idle minutes."""
+    if stored is None:
+        return Run(run_id, f"{epoch}:{run_key(run_id)}", now, now)
+    if run_id is None and now - stored.last_at >= RUN_IDLE_SECONDS:
+        # A slow call's result still belongs to its tool and host.
+        return Run(None, epoch, now, now, numbered=stored.numbered, waiting=stored.waiting[-1:])
+    return stored

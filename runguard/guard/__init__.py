@@ -1,0 +1,1 @@
+"""Load a session, decide, and commit."""

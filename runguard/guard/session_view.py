@@ -1,0 +1,67 @@
+"""A live session, as people see it."""
+
+from typing import Any
+
+import msgspec
+
+from runguard.accounts.key_cache import App
+from runguard.checks import installed_checks
+from runguard.engine.decide import read_state
+from runguard.engine.session import Run, Session
+from runguard.guard.transaction import read_run, read_session
+from runguard.lib.times import iso
+from runguard.store.state.base import StateStore, scoped_key
+
+_RUNS_SHOWN = 10
+
+
+async def inspect_session(store: StateStore, app: App, session_id: str, now: float) -> dict[str, Any] | None:
+    key = scoped_key(app.uid, session_id)
+    session = read_session(await store.load(key, 0), now)
+    if session is None:
+        return None
+    runs = []
+    for run_key in reversed(session.runs[-_RUNS_SHOWN:]):
+        if (run := read_run((await store.load(key, run_key)).runs[run_key])) is not None:
+            runs.append(
+                {
+                    "run_id": run.id,
+                    "started_at": iso(run.started_at),
+                    "last_at": iso(run.last_at),
+                    "calls": run.calls_made,
+                    "refusals": run.refusals,
+                    "halt": msgspec.to_builtins(run.halt),
+                    "checks": _describe(app, session, run, now),
+                }
+            )
+    return {
+        "app_id": app.app_id,
+        "session_id": session_id,
+        "started_at": iso(session.started_at),
+        "last_at": iso(session.last_at),
+        "checks": _describe(app, session, None, now),
+        "runs": runs,
+        "timeline": _readable(await store.timeline(key)),
+    }
+
+
+async def reset_session(store: StateStore, app: App, session_id: str) -> bool:
+    """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
+    return await store.delete(scoped_key(app.uid, session_id))
+
+
+def _describe(app: App, session: Session, run: Run | None, now: float) -> dict[str, Any]:
+    scope = "session" if run is None else "run"
+    states = (run or session).states
+    return {
+        name: check.describe(read_state(check, states), app.policy.settings[name], now)
+        for name, check in installed_checks().items()
+        if check.scope == scope
+    }
+
+
+def _readable(entries: list[bytes]) -> list[Any]:
+    try:
+        return [msgspec.json.decode(entry) for entry in entries]
+    except (msgspec.DecodeError, UnicodeError):
+        return []

@@ -1,0 +1,145 @@
+"""One attempt to run steps on a snapshot of a session. Nothing is stored until the guard commits it."""
+
+import logging
+from collections.abc import Callable
+
+import msgspec
+
+from runguard.engine.decide import Outcome, decide
+from runguard.engine.session import (
+    FORMAT,
+    RUNS_KEPT,
+    SESSION_IDLE_SECONDS,
+    Run,
+    Session,
+    current_run,
+    run_key,
+)
+from runguard.engine.timeline import timeline_entry
+from runguard.infra import metrics
+from runguard.lib.lenient_json import encode_json
+from runguard.policy import Policy
+from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError
+from runguard.wire import AppSpend, Decision, Step, Trip
+
+log = logging.getLogger(__name__)
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack_session = msgspec.msgpack.Decoder(Session).decode
+_unpack_run = msgspec.msgpack.Decoder(Run).decode
+
+
+class RunNotLoadedError(Exception):
+    """The guard loads the run and tries the work again."""
+
+    def __init__(self, key: int) -> None:
+        self.key = key
+
+
+class Transaction:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        policy: Policy,
+        now: float,
+        step_id: str,
+        app_spend: AppSpend | None = None,
+        epoch: str | None = None,
+    ) -> None:
+        self.policy = policy
+        self.now = now
+        self.outcomes: list[Outcome] = []
+        self._snapshot = snapshot
+        self._step_id = step_id
+        self._app_spend = app_spend
+        self._epoch = epoch or step_id
+        self._runs: dict[int, Run] = {}
+        stored = read_session(snapshot, now)
+        self._is_fresh = stored is None
+        self._session = stored or Session(started_at=now, last_at=now)
+
+    @property
+    def memos(self) -> dict[str, bytes]:
+        """Small notes that a door keeps with the session, under its own name."""
+        return self._session.memos
+
+    def decide(self, step: Step) -> Decision:
+        key = run_key(step.run_id)
+        order = self._session.runs
+        run = self._runs.get(key)
+        if run is None and key in order:
+            if key not in self._snapshot.runs:
+                raise RunNotLoadedError(key)
+            run = read_run(self._snapshot.runs[key])
+        if not order or order[-1] != key:
+            self._session.runs = [*(other for other in order if other != key), key]
+        run = self._runs[key] = current_run(run, step.run_id, self._epoch, self.now)
+        outcome = decide(step, self._session, run, self.policy, self.now, self._step_id, self._app_spend)
+        self.outcomes.append(outcome)
+        return outcome.decision
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns a function that takes back every step decided from now on."""
+        session, runs = _pack(self._session), {key: _pack(run) for key, run in self._runs.items()}
+        outcomes = len(self.outcomes)
+
+        def roll_back() -> None:
+            self._session = _unpack_session(session)
+            self._runs = {key: _unpack_run(run) for key, run in runs.items()}
+            del self.outcomes[outcomes:]
+
+        return roll_back
+
+    def entries(self) -> list[bytes]:
+        previews = self.policy.general.store_previews
+        return [timeline_entry(outcome, previews) for outcome in self.outcomes[-TIMELINE_ENTRIES:]]
+
+    def events(self, app_uid: str, session_id: str) -> list[bytes]:
+        return [
+            encode_json(Trip(app_uid, session_id, event))
+            for outcome in self.outcomes
+            for event in outcome.events
+        ]
+
+    def change(self, version: bytes, app_uid: str, session_id: str) -> Change:
+        session = self._session
+        dropped = session.runs[:-RUNS_KEPT]
+        del session.runs[:-RUNS_KEPT]
+        runs = {key: _pack(run) for key, run in self._runs.items() if key not in dropped}
+        return Change(
+            self._snapshot.version,
+            version,
+            _pack(session),
+            runs,
+            dropped,
+            self.entries(),
+            self.events(app_uid, session_id),
+            self._is_fresh,
+        )
+
+
+def read_session(snapshot: Snapshot, now: float) -> Session | None:
+    """None for a session that is new, forgotten or unreadable."""
+    if snapshot.head is None:
+        return None
+    try:
+        session = _unpack_session(snapshot.head)
+    except (msgspec.DecodeError, UnicodeError):
+        _report_unreadable("session")
+        return None
+    if session.format > FORMAT:
+        raise StoreUnavailableError("A later release of RunGuard wrote this session: upgrade this server.")
+    return session if now - session.last_at < SESSION_IDLE_SECONDS else None
+
+
+def read_run(stored: bytes | None) -> Run | None:
+    try:
+        return None if stored is None else _unpack_run(stored)
+    except (msgspec.DecodeError, UnicodeError):
+        _report_unreadable("run")
+        return None
+
+
+def _report_unreadable(what: str) -> None:
+    log.error("The stored state of a %s is unreadable, so it starts afresh.", what)
+    metrics.UNREADABLE_STATE.inc()

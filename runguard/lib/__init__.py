@@ -1,0 +1,1 @@
+"""JSON, money, times and redaction. It imports nothing else of RunGuard."""

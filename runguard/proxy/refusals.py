@@ -1,0 +1,82 @@
+"""The responses that the proxy writes itself, in shapes that the providers' SDKs understand."""
+
+from starlette.responses import Response
+
+from runguard.conversation import stored_responses
+from runguard.conversation.formats import RESPONSES
+from runguard.conversation.formats.base import Json, Provider, encode, object_of
+from runguard.conversation.request import ModelRequest
+from runguard.wire import Decision
+
+STOPPED = "RunGuard stopped this run."
+_WARNING_CHARACTERS = 1000
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    413: "request_too_large",
+    422: "invalid_request_error",
+    429: "rate_limit_error",
+}
+
+
+def error(
+    provider: Provider,
+    status: int,
+    code: str,
+    message: str,
+    headers: dict[str, str],
+    more: Json | None = None,
+) -> Response:
+    """The provider's error object, beside the fields that every RunGuard error has."""
+    problem = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message, "code": code, "param": None}
+    body = {"error": problem, "allowed": False, "code": code, "detail": message, "message": message}
+    kind = {"type": "error"} if provider == "anthropic" else {}
+    return Response(encode(kind | body | (more or {})), status, headers, "application/json")
+
+
+def decision_headers(decision: Decision, has_session: bool) -> dict[str, str]:
+    headers = {"x-runguard-decision-id": decision.decision_id}
+    if not has_session:
+        headers["x-runguard-session"] = "none; no session budget applies"
+    if decision.degraded:
+        headers["x-runguard-degraded"] = "true"
+    if decision.warnings:
+        text = " ".join(f"{notice.check}: {notice.message}" for notice in decision.warnings)
+        headers["x-runguard-warning"] = text.encode("unicode_escape").decode()[:_WARNING_CHARACTERS].strip()
+    return headers
+
+
+def refusal(
+    request: ModelRequest, decision: Decision, has_session: bool, as_reply: bool, now: float
+) -> Response:
+    headers = decision_headers(decision, has_session) | {
+        "x-shield-circuit-breaker": "TRIPPED",
+        "x-runguard-reason": decision.reason or "",
+        "x-runguard-event-id": decision.event_id or "",
+        "x-should-retry": "false",
+    }
+    facts = {"reason": decision.reason, "event_id": decision.event_id, "retryable": bool(decision.retryable)}
+    provider = request.shape.provider
+    if decision.retryable:  # money is only held, so the client's own retry is the right thing to happen
+        headers |= {"x-should-retry": "true", "retry-after": "1"}
+        message = f"RunGuard held this request back. {decision.message}"
+        return error(provider, 429, "budget_held", message, headers, facts)
+    message = f"{STOPPED} {decision.message}"
+    if as_reply:
+        return _reply(request, decision, message, headers, now)
+    # LangChain.js retries every other 429, whatever its headers say.
+    return error(provider, 429, "insufficient_quota", message, headers, facts)
+
+
+def _reply(
+    request: ModelRequest, decision: Decision, text: str, headers: dict[str, str], now: float
+) -> Response:
+    shape = request.shape
+    reply = shape.reply(text, request.model, stored_responses.REPLY_PREFIX + decision.decision_id, int(now))
+    if shape is RESPONSES:
+        reply["id"] = stored_responses.reply_id_for(request, decision.decision_id)
+    if not request.streams:
+        return Response(encode(reply), 200, headers, "application/json")
+    with_usage = bool(object_of(request.get("stream_options")).get("include_usage"))
+    return Response(shape.stream(reply, with_usage), 200, headers, "text/event-stream")

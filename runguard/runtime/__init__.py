@@ -1,0 +1,1 @@
+"""The wiring of one server process, and its background jobs."""

@@ -1,0 +1,125 @@
+"""The background work of every server process. All of it is safe to do from several at once."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import anyio.to_thread
+
+from runguard.runtime.services import Services
+from runguard.store.accounts import create_first_account
+from runguard.store.activity import prune_rejections
+from runguard.store.database import DatabaseUnavailableError
+from runguard.store.deliveries import prune_tests
+from runguard.store.events import prune_events
+from runguard.store.schema import migrate
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+
+_STARTUP_SECONDS = 10
+_SHUTDOWN_SECONDS = 3
+
+log = logging.getLogger(__name__)
+
+# Called with the guard key and the admin key of a new database's first account.
+Welcome = Callable[[str, str], None]
+
+
+class Jobs:
+    def __init__(self, services: Services, welcome: Welcome | None = None) -> None:
+        self._services = services
+        self._welcome = welcome
+        self._is_migrated = False
+        self._has_tried = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        services = self._services
+        if services.settings.database_url is not None and services.settings.secret_key is None:
+            log.warning(
+                "RUNGUARD_SECRET_KEY is not set, so alert channels are encrypted with a key in this machine's data "
+                "folder, and no other machine can send their alerts. A deployment must set it."
+            )
+        await self._attempt(services.state.ping)
+        await services.keys.start()
+        tasks = [
+            asyncio.create_task(job)
+            for job in (
+                self._every(1, self._follow_database),
+                self._every(1, services.trip_writer.drain, wake=services.guard.tripped),
+                self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
+                self._every(600, services.channels.reseal),
+                self._every(2, services.setup_status.flush),
+                self._every(600, self.prune),
+            )
+        ]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._has_tried.wait(), _STARTUP_SECONDS)
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._attempt(services.setup_status.flush), _SHUTDOWN_SECONDS)
+            await services.sender.stop(_SHUTDOWN_SECONDS)
+
+    async def prune(self) -> None:
+        services = self._services
+        await services.state.sweep()
+        await services.database.write(prune_rejections, services.clock())
+        await services.database.write(prune_tests, services.clock())
+        while await services.database.write(prune_events, services.clock()):
+            pass
+
+    async def _follow_database(self) -> None:
+        try:
+            if not self._is_migrated:
+                # With no deadline, unlike other queries: a migration takes as long as it takes.
+                await self._attempt(lambda: anyio.to_thread.run_sync(self._prepare, abandon_on_cancel=True))
+            await self._services.keys.poll()
+        finally:
+            self._has_tried.set()
+
+    def _prepare(self) -> None:
+        with self._services.database.transaction(write=True) as connection:
+            migrate(connection)
+            keys = self._welcome and create_first_account(connection, self._services.clock())
+        self._is_migrated = True
+        if self._welcome and keys:
+            self._welcome(*keys)
+
+    async def _every(
+        self,
+        seconds: float | Callable[[], float],
+        job: Callable[[], Awaitable[object]],
+        wake: asyncio.Event | None = None,
+    ) -> None:
+        wake = wake or asyncio.Event()
+        if job != self._follow_database:
+            await self._has_tried.wait()
+        while True:
+            wake.clear()
+            succeeded = await self._attempt(job)
+            # The pause lets a storm of trips be stored in batches, and spares a database that is down.
+            await asyncio.sleep(0.05 if succeeded else 1)
+            with contextlib.suppress(TimeoutError):
+                # Not wait_for, which on Python 3.11 swallows a cancellation that coincides with a wake.
+                async with asyncio.timeout(seconds() if callable(seconds) else seconds):
+                    await wake.wait()
+
+    async def _attempt(self, job: Callable[[], Awaitable[object]]) -> bool:
+        try:
+            await job()
+        except DatabaseUnavailableError as error:
+            self._services.keys.outage.failed(error)
+        except StoreUnavailableError as error:
+            self._services.guard.outage.failed(error)
+        except StoreBusyError:
+            pass
+        except Exception:
+            log.exception("A background job failed, and will be tried again.")
+        else:
+            return True
+        return False

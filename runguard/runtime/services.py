@@ -1,0 +1,39 @@
+"""The long-lived parts of one server process."""
+
+import time
+from collections.abc import Callable
+
+from runguard.accounts.key_cache import KeyCache
+from runguard.accounts.rate_limit import RateLimiter
+from runguard.accounts.setup_status import SetupStatus
+from runguard.alerts.channels import Channels
+from runguard.alerts.keyring import Keyring
+from runguard.alerts.sender import Sender
+from runguard.guard.service import Guard
+from runguard.infra.egress import Egress
+from runguard.infra.settings import Settings
+from runguard.runtime.trip_writer import TripWriter
+from runguard.store.database import Database
+from runguard.store.state import open_state_store
+
+
+class Services:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.database = Database(settings)
+        self.state = open_state_store(settings, clock)
+        self.keys = KeyCache(self.database, self.state)
+        self.setup_status = SetupStatus(self.database, clock)
+        self.guard = Guard(self.state, self.setup_status, clock)
+        self.rate_limiter = RateLimiter(clock)
+        self.egress = Egress(settings.allow_private_urls)
+        keyring = Keyring(settings)
+        self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
+        self.channels = Channels(settings, self.database, keyring, self.sender, clock)
+        self.trip_writer = TripWriter(self.database, self.state, clock, self.sender.wake)
+
+    async def close(self) -> None:
+        await self.egress.close()
+        await self.state.close()
+        self.database.close()

@@ -1,0 +1,78 @@
+"""Moves trips from the state store's queue into the database, each exactly once."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from runguard.infra import metrics
+from runguard.store.database import Connection, Database
+from runguard.store.deliveries import queue_alerts
+from runguard.store.events import Timeline, store_trips
+from runguard.store.state.base import Queued, StateStore, StoreBusyError, StoreUnavailableError
+from runguard.wire import Trip
+
+_BATCH = 256
+_CATCH_UP_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class TripWriter:
+    def __init__(
+        self, database: Database, store: StateStore, clock: Callable[[], float], on_alerts: Callable[[], None]
+    ) -> None:
+        self._database = database
+        self._store = store
+        self._clock = clock
+        self._on_alerts = on_alerts
+        self._draining = asyncio.Lock()
+
+    async def drain(self) -> None:
+        """Store all that is queued. An event leaves the queue only after its transaction has committed."""
+        while await self._drain_batch():
+            pass
+
+    async def catch_up(self) -> None:
+        """Call this before reading events, so that a trip can be found as soon as it was answered."""
+        with contextlib.suppress(StoreUnavailableError, StoreBusyError, TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await self.drain()
+
+    async def _drain_batch(self) -> bool:
+        async with self._draining:
+            queued = await self._store.queued(_BATCH)
+            trips = [(trip, item) for item in queued if (trip := _read_trip(item)) is not None]
+            now = self._clock()
+            metrics.EVENT_BACKLOG_AGE.set(max((now - trip.event.at for trip, _ in trips), default=0))
+            alerts, refused = await self._database.write(_store, trips, now) if trips else (0, 0)
+            if alerts:
+                self._on_alerts()
+            if queued:
+                await self._store.dequeue(queued)
+            metrics.DROPPED_EVENTS.inc(len(queued) - len(trips) + refused)
+            return bool(queued)
+
+
+def _store(connection: Connection, trips: Sequence[tuple[Trip, Queued]], now: float) -> tuple[int, int]:
+    """How many alerts were queued, and how many trips the database refused."""
+    new, refused = store_trips(connection, [(trip, _read_timeline(item)) for trip, item in trips])
+    return queue_alerts(connection, new, now), refused
+
+
+def _read_trip(item: Queued) -> Trip | None:
+    try:
+        return msgspec.json.decode(item.event, type=Trip)
+    except (msgspec.DecodeError, UnicodeError):
+        log.error("A queued event is unreadable and is dropped.")
+        return None
+
+
+def _read_timeline(item: Queued) -> Timeline:
+    try:
+        return msgspec.json.decode(item.timeline, type=Timeline)
+    except (msgspec.DecodeError, UnicodeError):
+        log.error("A trip's timeline is unreadable, so the trip is stored without it.")
+        return []

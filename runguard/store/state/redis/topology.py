@@ -1,0 +1,112 @@
+"""Sends each shard's commands to the server that holds it. A cluster is learned from its redirections."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+from redis.asyncio.connection import Connection, parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import (
+    AskError,
+    MovedError,
+    NoScriptError,
+    OutOfMemoryError,
+    RedisError,
+    ResponseError,
+    TryAgainError,
+)
+
+from runguard.infra.settings import SettingsError
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.store.state.redis.pipeline import PipelinedConnection
+
+SHARDS = 64
+_MAX_ATTEMPTS = 100
+_MIGRATION_PAUSE_SECONDS = 0.03
+
+Argument = str | bytes | int | float
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+
+
+class WrongTypeError(StoreUnavailableError):
+    """Something that RunGuard did not write lies under one of its keys."""
+
+
+class Router:
+    def __init__(self, url: str) -> None:
+        self._connections: dict[tuple[str, int], PipelinedConnection] = {}
+        try:
+            self._options: dict[str, Any] = dict(parse_url(url))
+            self._address = (self._options.get("host", ""), self._options.get("port", 6379))
+            seed = self._connection_to(*self._address)
+        except (TypeError, ValueError, RedisError) as error:
+            raise SettingsError(f"RUNGUARD_REDIS_URL is wrong: {error}") from None
+        self.name = seed.name
+        self._owners = [seed] * SHARDS
+
+    async def call(self, shard: int, command: tuple[Argument, ...], script: bytes | None = None) -> Any:
+        """Run a command. It is sent again only after a reply which proves that it did not run."""
+        connection = self._owners[shard]
+        asking = False
+        for _ in range(_MAX_ATTEMPTS):
+            try:
+                if asking:
+                    connection.send(_pack(("ASKING",))).cancel()
+                reply = await connection.send(_pack(command))
+            except StoreUnavailableError:
+                self._ask_elsewhere(shard, connection)
+                raise
+            if not isinstance(reply, ResponseError):
+                return reply
+            if isinstance(reply, NoScriptError) and script is not None:
+                command = ("EVAL", script, *command[2:])
+            elif isinstance(reply, AskError):
+                connection = self._connection_to(reply.host or self._address[0], reply.port)
+                asking = not isinstance(reply, MovedError)
+                if not asking:
+                    self._owners[shard] = connection
+            elif isinstance(reply, TryAgainError):  # the keys lie on two nodes until their slot has moved
+                await asyncio.sleep(_MIGRATION_PAUSE_SECONDS)
+                connection, asking = self._owners[shard], False
+            else:
+                raise _translate(reply, connection)
+        raise StoreBusyError
+
+    async def close(self) -> None:
+        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+
+    def _ask_elsewhere(self, shard: int, failed: PipelinedConnection) -> None:
+        """Any other node of a cluster can say where the shard has gone after a failover."""
+        connections = list(self._connections.values())
+        self._owners[shard] = connections[(connections.index(failed) + 1) % len(connections)]
+
+    def _connection_to(self, host: str, port: int) -> PipelinedConnection:
+        if (host, port) not in self._connections:
+            options: dict[str, Any] = self._options | ({"host": host, "port": port} if host else {})
+            # The pipeline keeps the deadline, and a retry by the library could apply a step twice.
+            options |= {
+                "protocol": 2,
+                "decode_responses": False,
+                "socket_timeout": None,
+                "socket_connect_timeout": None,
+                "retry": Retry(NoBackoff(), 0),
+                "driver_info": None,
+            }
+            socket = options.pop("connection_class", Connection)(**options)
+            place = f"{host}:{port}" if host else options.get("path")
+            self._connections[host, port] = PipelinedConnection(socket, f"Redis at {place}")
+        return self._connections[host, port]
+
+
+def _translate(error: ResponseError, connection: PipelinedConnection) -> StoreUnavailableError:
+    if isinstance(error, OutOfMemoryError):
+        return StoreUnavailableError(f"{connection.name} is full: raise its maxmemory.")
+    if "WRONGTYPE" in str(error):
+        return WrongTypeError(f"{connection.name} holds a foreign value under one of RunGuard's keys.")
+    # An unknown command's error quotes its arguments.
+    reason = str(error).partition(", with args")[0].rstrip(".")
+    if "compiling script" in reason or "syntax error" in reason:
+        return StoreUnavailableError(f"{connection.name} is too old: version 7 or later is needed.")
+    return StoreUnavailableError(f"{connection.name} refused a command: {reason}.")

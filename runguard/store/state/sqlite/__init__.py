@@ -1,0 +1,1 @@
+"""State in one SQLite file, which several worker processes may share."""

@@ -1,0 +1,184 @@
+"""A stored timeline as people read it: each call beside its result, with the calls behind a trip marked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from runguard.engine.session import RUN_IDLE_SECONDS
+from runguard.engine.timeline import CallLine, Entry, ResultLine
+from runguard.store.state.base import TIMELINE_ENTRIES
+
+_ROWS_IN_VIEW = 8
+_MOST_ROWS_IN_VIEW = 30
+
+
+@dataclass(eq=False)
+class Row:
+    """A call, a result whose call is unknown, or a step that only reported."""
+
+    entry: Entry
+    run: int  # counts the session's runs
+    spent: Decimal | None  # by the session so far
+    call: CallLine | None = None
+    result: ResultLine | None = None
+    leads: bool = False  # the first row of its step, which shows the step's figures
+    cost: Decimal | None = None
+    context_tokens: int | None = None
+    tokens_used: int | None = None  # by the session so far
+    similarity: float | None = None
+    is_marked: bool = False
+    is_trip: bool = False
+    same_call_as: int | None = None
+    same_result_as: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        result = self.result
+        return result is not None and (result.error or result.http_error or (result.status_code or 0) >= 400)
+
+
+@dataclass
+class Story:
+    rows: list[Row] = field(default_factory=list)
+    run: list[Row] = field(default_factory=list)  # the rows of the trip's run, or else of the latest
+    is_cut: bool = False  # older steps may have been dropped
+
+    @property
+    def calls(self) -> list[Row]:
+        return [row for row in self.run if row.call]
+
+    @property
+    def marked(self) -> list[Row]:
+        return [row for row in self.run if row.is_marked]
+
+    @property
+    def folded(self) -> int:
+        """How many of the first rows are out of view until asked for."""
+        marks = (index - 1 for index, row in enumerate(self.rows) if row.is_marked)
+        start = min(len(self.rows) - _ROWS_IN_VIEW, next(marks, len(self.rows)))
+        start = max(start, len(self.rows) - _MOST_ROWS_IN_VIEW)
+        return start if start > 2 else 0
+
+    @property
+    def context_tokens(self) -> int | None:
+        return next(
+            (row.context_tokens for row in reversed(self.run) if row.context_tokens is not None), None
+        )
+
+    @property
+    def delegations(self) -> int:
+        return max((row.entry.figures.get("delegation", {}).get("total", 0) for row in self.run), default=0)
+
+
+def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -> Story:
+    entries = msgspec.convert(timeline, list[Entry])
+    tripping = next((entry for entry in entries if trip and _tripped(entry, trip)), None)
+    rows = _rows(entries)
+    _note_repeats(rows)
+    for row in rows:
+        row.is_trip = row.entry is tripping
+    last = next((row for row in reversed(rows) if row.is_trip), rows[-1] if rows else None)
+    story = Story(
+        rows, [row for row in rows if last and row.run == last.run], len(entries) >= TIMELINE_ENTRIES
+    )
+    if trip is not None:
+        _mark(story.calls, trip)
+    return story
+
+
+def _tripped(entry: Entry, trip: Mapping[str, Any]) -> bool:
+    checks = entry.shadow if trip["shadow"] else [entry.reason]
+    return entry.decision_id == trip["decision_id"] and trip["reason"] in checks
+
+
+def _rows(entries: list[Entry]) -> list[Row]:
+    rows: list[Row] = []
+    runs: dict[str | None, tuple[int, float]] = {}  # by id: its count, and when it was last heard of
+    unanswered: dict[tuple[str | None, int | None], Row] = {}
+    spent = None
+    for index, entry in enumerate(entries):
+        run, last_at = runs.get(entry.run_id, (index, entry.at))
+        if entry.run_id is None and entry.at - last_at >= RUN_IDLE_SECONDS:
+            run = index
+        runs[entry.run_id] = run, entry.at
+        if (total := entry.figures.get("budget", {}).get("spent_usd")) is not None:
+            spent = Decimal(total)
+        elif entry.cost_usd is not None:
+            spent = Decimal(entry.cost_usd) + (spent or 0)
+
+        for result in entry.results:
+            if (asked := unanswered.pop((entry.run_id, result.number), None)) is not None:
+                asked.result = result
+            else:
+                rows.append(Row(entry, run, spent, result=result))
+        own = [Row(entry, run, spent, call) for call in entry.calls]
+        unanswered |= {(entry.run_id, row.call.number): row for row in own if row.call and entry.allowed}
+        is_news = entry.figures or entry.cost_usd or entry.reserve_usd or entry.warned or entry.shadow
+        if not own and (is_news or not entry.allowed):
+            own = [Row(entry, run, spent)]
+        if own:
+            _lead(own[0])
+            if rows and _absorbs(own[0], rows[-1]):
+                rows.pop()
+        rows += own
+    return rows
+
+
+def _lead(row: Row) -> None:
+    entry = row.entry
+    row.leads = True
+    row.cost = Decimal(entry.cost_usd) if entry.cost_usd else None
+    row.context_tokens = entry.figures.get("context", {}).get("tokens")
+    row.tokens_used = entry.figures.get("budget", {}).get("tokens") or None
+    row.similarity = entry.figures.get("spiral", {}).get("similarity")
+
+
+def _absorbs(row: Row, before: Row) -> bool:
+    """Take over the figures of an uneventful report: the proxy makes two for every call."""
+    entry = before.entry
+    is_eventful = not entry.allowed or entry.warned or entry.shadow or "delegation" in entry.figures
+    if before.call or before.result or before.run != row.run or is_eventful:
+        return False
+    if (row.cost and before.cost) or (row.context_tokens and before.context_tokens):
+        return False
+    row.cost = row.cost or before.cost
+    row.context_tokens = row.context_tokens or before.context_tokens
+    row.tokens_used = row.tokens_used or before.tokens_used
+    return True
+
+
+def _note_repeats(rows: list[Row]) -> None:
+    first: dict[tuple[str, int, str, str], int] = {}
+
+    def earlier(kind: str, row: Row, call: CallLine, digest: str) -> int | None:
+        number = first.setdefault((kind, row.run, call.tool, digest), call.number)
+        return None if number == call.number else number
+
+    for row in rows:
+        if row.call and row.call.digest:
+            row.same_call_as = earlier("call", row, row.call, row.call.digest)
+        if row.call and row.result:
+            row.same_result_as = earlier("result", row, row.call, row.result.digest)
+
+
+def _mark(calls: list[Row], trip: Mapping[str, Any]) -> None:
+    check, evidence = trip["reason"], trip["evidence"]
+    cited = evidence.get("calls")
+    scores = {
+        call["number"]: call.get("similarity")
+        for call in (cited if isinstance(cited, list) else ())
+        if isinstance(call, dict) and isinstance(call.get("number"), int)
+    }
+    for row in calls:
+        assert row.call is not None
+        if row.call.number in scores:
+            row.is_marked = True
+            if isinstance(score := scores[row.call.number], int | float):
+                row.similarity = score
+        elif check == "http_failure":
+            row.is_marked = row.failed and row.call.tool == trip["tool_name"]
+        elif check == "delegation" and row.entry.worker is not None:
+            row.is_marked = evidence.get("limit") != "max_per_worker" or row.entry.worker == trip["worker"]

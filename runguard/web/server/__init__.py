@@ -1,0 +1,1 @@
+"""The HTTP server. No other package knows uvicorn."""

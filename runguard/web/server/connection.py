@@ -1,0 +1,146 @@
+"""Limits for the parts of a request that the application never sees: its headers, and a body left unread."""
+
+import asyncio
+from types import SimpleNamespace
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from runguard.infra import metrics
+from runguard.web.errors import ApiError
+
+_PATIENCE_SECONDS = 5
+_MAX_HEADER_BYTES = 64 << 10
+_MAX_DISCARDED_BYTES = 64 << 20
+_FRAMING_HEADERS = (b"content-length", b"transfer-encoding")
+
+
+class LimitedConnection(HttpToolsProtocol):
+    """Uvicorn alone waits for headers for ever, and keeps as many as it is sent."""
+
+    # The count and the timer belong to one stage: the request last begun, and the last with whole headers.
+    _stage: tuple[object, object] = (None, None)
+    _stray_bytes = 0
+    _timer: asyncio.TimerHandle | None = None
+    _is_lingering = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        self._stop_timer()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._is_lingering:
+            self._unset_keepalive_if_required()
+            try:
+                try:
+                    self.parser.feed_data(data)
+                except HttpParserUpgrade as upgrade:
+                    self._decline_upgrade(data[upgrade.args[0] :])
+            except HttpParserError:
+                self.send_400_response("This is not a valid HTTP/1.1 request.")
+                return
+        cycle = self.cycle
+        if cycle is None or cycle.more_body or cycle.response_complete or cycle.scope is not self.scope:
+            self._watch(len(data))
+
+    def linger(self) -> None:
+        """Close once the client has stopped sending. Closing sooner would reset it before it reads the answer."""
+        if not (self.cycle.more_body and self.cycle.response_complete) or self.transport.is_closing():
+            self.transport.close()
+            return
+        self._is_lingering = True
+        self.transport.write_eof()
+        self._watch(0)
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 by default. The parser then skips the body, so another one reads it."""
+        own_parser = self.parser
+
+        def finish() -> None:
+            self.parser = own_parser
+            self.on_message_complete()
+
+        self.cycle.more_body = True
+        self.cycle.message_event.clear()
+        self.parser = HttpRequestParser(SimpleNamespace(on_body=self.on_body, on_message_complete=finish))
+        framing = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] in _FRAMING_HEADERS)
+        self.parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n%b" % (framing, rest))
+
+    def _watch(self, size: int) -> None:
+        cycle = self.cycle
+        if self._has_moved_on():
+            self._stage, self._stray_bytes = (self.scope, cycle), 0
+            self._stop_timer()
+        if self._expects_headers():
+            limit = _MAX_HEADER_BYTES
+        elif cycle.response_complete:
+            limit = _MAX_DISCARDED_BYTES
+            if not self._is_lingering and any(name == b"transfer-encoding" for name, _ in self.headers):
+                self.linger()  # the parser would keep its trailers
+        else:  # the application reads the body within its own limits, but trailers are headers
+            if cycle.transport is self.transport:
+                cycle.transport = cast(asyncio.Transport, _LingeringTransport(self))
+            self._stray_bytes = 0 if cycle.body else self._stray_bytes + size
+            if self._stray_bytes > _MAX_HEADER_BYTES:
+                self._refuse_size()
+            return
+        self._stray_bytes += size
+        if self._stray_bytes > limit:
+            self._refuse_size()
+        elif self._timer is None:
+            self._timer = self.loop.call_later(_PATIENCE_SECONDS, self._expire)
+
+    def _has_moved_on(self) -> bool:
+        return self._stage[0] is not self.scope or self._stage[1] is not self.cycle
+
+    def _expects_headers(self) -> bool:
+        return self.cycle is None or self.cycle.scope is not self.scope
+
+    def _expire(self) -> None:
+        self._timer = None
+        if self._has_moved_on():
+            return
+        if self.cycle is None or self.cycle.response_complete:
+            self._refuse(
+                "incomplete_headers", "The headers stopped arriving. Send them whole, without pauses."
+            )
+        else:  # an earlier request is still being answered
+            self._watch(0)
+
+    def _refuse_size(self) -> None:
+        self._refuse("headers_too_large", f"The headers are larger than {_MAX_HEADER_BYTES >> 10} KiB.")
+
+    def _refuse(self, code: str, detail: str) -> None:
+        is_free = self.cycle is None or self.cycle.response_complete
+        if is_free and self._expects_headers() and not self.transport.is_closing():
+            metrics.REJECTED.labels(code).inc()
+            body = bytes(ApiError(400, code, detail).response().body)
+            self.transport.write(
+                b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
+                b"content-length: %d\r\n\r\n%b" % (len(body), body)
+            )
+        self.transport.close()
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+
+class _LingeringTransport:
+    """What a request whose body is still arriving writes its answer to."""
+
+    __slots__ = ("close", "is_closing", "write")
+
+    def __init__(self, connection: LimitedConnection) -> None:
+        self.write = connection.transport.write
+        self.is_closing = connection.transport.is_closing
+        self.close = connection.linger
