@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from benchmarks.speed import guard, history, proxy, sessions, traffic
+from benchmarks.speed import guard, history, proxy, sessions
 from benchmarks.speed.rig import Figures, Rig, show
 
 PARTS = {"guard": guard, "proxy": proxy, "sessions": sessions, "history": history}
@@ -14,7 +14,6 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
     parser.add_argument("--rounds", type=int, default=15, help="slices for each contestant (default 15)")
     options = parser.parse_args()
-    traffic.prepare()
     figures: Figures = {}
     for name in options.only or PARTS:
         print(PARTS[name].__doc__, flush=True)

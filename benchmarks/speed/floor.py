@@ -18,6 +18,8 @@ class Body(BaseModel):
     run_id: str | None = None
     tool_name: str | None = None
     tool_args: Any = None
+    call_id: str | None = None
+    call_count: int | None = None
     worker: str | None = None
     results: list[dict[str, Any]] = []
     usage: dict[str, Any] | None = None

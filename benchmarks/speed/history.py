@@ -7,7 +7,8 @@ import psycopg
 
 from benchmarks.speed.load import Contestant, alternate, median, ratio
 from benchmarks.speed.rig import Figures, Rig, show
-from benchmarks.speed.traffic import http_request, vocabulary
+from benchmarks.speed.text import vocabulary
+from benchmarks.speed.traffic import http_request
 from runguard.store.events import cursor_after
 
 _SIZES = {"small": 100_000, "large": 1_000_000}

@@ -10,7 +10,8 @@ import psutil
 
 from benchmarks.speed.load import Contestant, Source, alternate, median, ratio
 from benchmarks.speed.rig import Figures, Rig, show
-from benchmarks.speed.traffic import call_and_result, http_request, prose
+from benchmarks.speed.text import prose, vocabulary
+from benchmarks.speed.traffic import http_request
 from tests.support.litellm_env import ensure_litellm, litellm_environment
 
 _MODEL = "gpt-4o-mini"
@@ -84,7 +85,7 @@ def _script(seed: int) -> list[bytes]:
     bodies = []
     for turn in range(_TURNS):
         bodies.append(json.dumps({"model": _MODEL, "messages": messages}).encode())
-        tool, args, result = call_and_result(rng)
+        tool, args, result = _call_and_result(rng)
         call = {
             "id": f"call_{turn}",
             "type": "function",
@@ -93,3 +94,22 @@ def _script(seed: int) -> list[bytes]:
         messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result["output"])})
     return bodies
+
+
+def _call_and_result(rng: random.Random) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    a, b, c, d = rng.sample(vocabulary(), 4)
+    match rng.randrange(4):
+        case 0:
+            return "web_search", {"query": f"{a} {b} for {c} {d}", "limit": 5}, {"output": prose(rng, 1000)}
+        case 1:
+            lines = "\n".join(f"{n:4}  {prose(rng, 45)}" for n in range(1, 20))
+            return "read_file", {"path": f"src/{a}/{b}_{c}.py"}, {"output": lines}
+        case 2:
+            url = f"https://api.example.com/v1/{a}/{rng.randrange(10**6)}"
+            return (
+                "http_request",
+                {"method": "GET", "url": url},
+                {"output": prose(rng, 1000), "status_code": 200},
+            )
+    rows = [{"id": rng.randrange(10**6), "name": prose(rng, 15), "note": prose(rng, 70)} for _ in range(8)]
+    return "sql", {"sql": f"select {a}, {b} from {c} where {d} > {rng.randrange(100)}"}, {"output": rows}

@@ -1,98 +1,90 @@
-"""Requests as a healthy agent sends them: a new call each time, with the 1 KB result of the one before."""
+"""Guard requests, byte for byte as the Python client sends them.
+
+Each one proposes a call and reports the result of the call before. Every second one also reports token usage.
+"""
 
 import itertools
-import json
 import random
-import uuid
+import re
+import socket
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-_SCRIPTS = 40
-_LONGEST_SESSION = 500
-_SESSION = b"@session@"
-_COMMON = [
-    "the",
-    "of",
-    "and",
-    "to",
-    "in",
-    "a",
-    "is",
-    "for",
-    "with",
-    "that",
-    "on",
-    "as",
-    "by",
-    "from",
-    "at",
-    "it",
-    "this",
-    "be",
-    "are",
-    "was",
-    "or",
-    "an",
-]
+from benchmarks.speed import agent
+from runguard.client import RunGuard
+from runguard.client._payload import encode
+
+# Bodies are encoded ahead of time, since the generator shares its cores with the servers.
+_PREPARED_BODIES = 20_000
+_MODEL = "gpt-4o-mini"
+_DELEGATING_CALL = 9
+# Stands for the first half of every id, which each session fills in with digits of its own.
+_ID_PREFIX = "@" * 16
+
+
+class Sessions:
+    """`live` sessions that take turns. One that has made `calls` calls gives its place to a new one."""
+
+    def __init__(self, key: str, live: int, calls: int, staggered: bool = False) -> None:
+        self._head = _client_head(key)
+        self._scripts = itertools.cycle(_scripts(calls))
+        self._calls = calls
+        # Staggered sessions end at different times, so that every age is present at every moment.
+        self._queue = deque(self._new(n % calls + 1 if staggered else calls) for n in range(live))
+
+    def __call__(self) -> bytes:
+        prefix, script, position, length = self._queue.popleft()
+        is_last = position + 1 == length
+        self._queue.append(self._new(self._calls) if is_last else (prefix, script, position + 1, length))
+        body = script[position].replace(_ID_PREFIX.encode(), prefix)
+        return self._head % {b"key": random.getrandbits(128), b"length": len(body)} + body
+
+    def _new(self, length: int) -> tuple[bytes, list[bytes], int, int]:
+        return b"%016x" % random.getrandbits(64), next(self._scripts), 0, length
 
 
 @cache
-def vocabulary() -> list[str]:
-    rng = random.Random(1)
-    syllables = [c + v + e for c in "bcdfghklmnprstvw" for v in "aeiou" for e in ("", "n", "r", "s", "t")]
-    return list(dict.fromkeys("".join(rng.choices(syllables, k=rng.randint(2, 3))) for _ in range(20_000)))
+def _scripts(calls: int) -> list[list[bytes]]:
+    return [_script(random.Random(seed), calls) for seed in range(_PREPARED_BODIES // calls)]
 
 
-def prose(rng: random.Random, characters: int) -> str:
-    words: list[str] = []
-    while characters > 0:
-        word = rng.choice(_COMMON if rng.random() < 0.4 else vocabulary())
-        words.append(word + ("." if rng.random() < 0.07 else ""))
-        characters -= len(words[-1]) + 1
-    return " ".join(words)
+def _script(rng: random.Random, calls: int) -> list[bytes]:
+    """The bodies of one session."""
 
+    def new_id() -> str:
+        return f"{_ID_PREFIX}{rng.getrandbits(64):016x}"
 
-def call_and_result(rng: random.Random) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    a, b, c, d = rng.sample(vocabulary(), 4)
-    match rng.randrange(4):
-        case 0:
-            return "web_search", {"query": f"{a} {b} for {c} {d}", "limit": 5}, {"output": prose(rng, 1000)}
-        case 1:
-            lines = "\n".join(f"{n:4}  {prose(rng, 45)}" for n in range(1, 20))
-            return "read_file", {"path": f"src/{a}/{b}_{c}.py"}, {"output": lines}
-        case 2:
-            url = f"https://api.example.com/v1/{a}/{rng.randrange(10**6)}"
-            return (
-                "http_request",
-                {"method": "GET", "url": url},
-                {"output": prose(rng, 1000), "status_code": 200},
-            )
-    rows = [{"id": rng.randrange(10**6), "name": prose(rng, 15), "note": prose(rng, 70)} for _ in range(8)]
-    return "sql", {"sql": f"select {a}, {b} from {c} where {d} > {rng.randrange(100)}"}, {"output": rows}
-
-
-@cache
-def _script(seed: int) -> list[bytes]:
-    rng = random.Random(seed)
-    bodies, result = [], None
-    for n in range(_LONGEST_SESSION):
-        tool, args, next_result = call_and_result(rng)
-        body: dict[str, Any] = {
-            "session_id": _SESSION.decode(),
-            "run_id": "run",
-            "tool_name": tool,
-            "tool_args": args,
-        }
-        if result is not None:
-            body["results"] = [result]
-        if n % 4 == 3:
-            body |= {"usage": {"cost_usd": "0.0042"}, "context": {"tokens": 2000 + 80 * n}}
-        if n == 9:
-            body["worker"] = "research"
-        bodies.append(json.dumps(body).encode())
-        result = next_result
+    ids = {"session_id": new_id(), "run_id": new_id()}
+    bodies, last_result = [], None
+    for n, (tool, args, result) in enumerate(itertools.islice(agent.steps(rng), calls)):
+        call_id = new_id()
+        fields: dict[str, Any] = {**ids, "tool_name": tool, "tool_args": args, "call_id": call_id}
+        fields["results"] = last_result
+        if n % 2:
+            tokens = 2000 + 80 * n + rng.randrange(80)
+            fields["usage"] = {"model": _MODEL, "input_tokens": tokens, "output_tokens": rng.randint(20, 400)}
+            fields["context"] = {"tokens": tokens}
+        if n == _DELEGATING_CALL:
+            fields["worker"] = "research"
+        bodies.append(encode({**fields, "call_count": 0}))
+        last_result = {**result, "call_id": call_id}
     return bodies
+
+
+def _client_head(key: str) -> bytes:
+    """The request line and headers of a real request by the client, with gaps for what changes each time."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(10)
+        guard = RunGuard(f"http://127.0.0.1:{listener.getsockname()[1]}", key, deadline=10, fail_open=False)
+        asking = pool.submit(guard.run().check)
+        with listener.accept()[0] as connection, connection.makefile("rb") as request:
+            head = b"".join(itertools.takewhile(bytes.strip, request)) + b"\r\n"
+            connection.sendall(b'HTTP/1.1 200 OK\r\nContent-Length: 16\r\n\r\n{"allowed":true}')
+            asking.result()
+    head = re.sub(rb"(?<=Idempotency-Key: )\w+", b"%(key)032x", head.replace(b"%", b"%%"))
+    return re.sub(rb"(?<=Content-Length: )\d+", b"%(length)d", head)
 
 
 def http_request(path: str, headers: dict[str, str], body: bytes | None = None) -> bytes:
@@ -101,30 +93,3 @@ def http_request(path: str, headers: dict[str, str], body: bytes | None = None) 
     if body is not None:
         lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
     return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
-
-
-class Sessions:
-    """`live` sessions that take turns. One that has made `calls` calls gives its place to a new one."""
-
-    def __init__(self, key: str, live: int, calls: int, staggered: bool = False) -> None:
-        self._head = http_request("/api/guard", {"X-RunGuard-Key": key}, b"").replace(b": 0\r\n", b": %d\r\n")
-        self._calls = calls
-        self._prefix = uuid.uuid4().hex[:8].encode()
-        self._numbers = itertools.count()
-        # Staggered sessions end at different times, so that every age is present at every moment.
-        self._queue = deque(
-            [next(self._numbers), 0, n % calls + 1 if staggered else calls] for n in range(live)
-        )
-
-    def __call__(self) -> bytes:
-        session = self._queue.popleft()
-        number, position, length = session
-        session[1] += 1
-        self._queue.append(session if position + 1 < length else [next(self._numbers), 0, self._calls])
-        body = _script(number % _SCRIPTS)[position].replace(_SESSION, b"%s-%d" % (self._prefix, number))
-        return self._head % len(body) + body
-
-
-def prepare() -> None:
-    for seed in range(_SCRIPTS):
-        _script(seed)
