@@ -8,7 +8,8 @@ from runguard.client._decision import (
     Tripped,
     Unavailable,
 )
-from runguard.client._guard import Run, RunGuard
+from runguard.client._guard import RunGuard
+from runguard.client._run import Run
 
 __all__ = [
     "ConfigurationError",

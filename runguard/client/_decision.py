@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 
 class Notice(NamedTuple):
@@ -29,12 +29,12 @@ class Decision:
     decision_id: str | None = None
     event_id: str | None = None
 
-    @classmethod
-    def _from_answer(cls, answer: Mapping[str, Any]) -> Self:
-        """Fields that a later server adds are left out."""
-        known = {f.name: answer[f.name] for f in fields(cls) if answer.get(f.name) is not None}
-        known["warnings"] = tuple(Notice(w["check"], w["message"]) for w in known.get("warnings", ()))
-        return cls(**known)
+
+def read_decision(answer: Mapping[str, Any]) -> Decision:
+    """Fields that a later server adds are left out."""
+    known = {f.name: answer[f.name] for f in fields(Decision) if answer.get(f.name) is not None}
+    known["warnings"] = tuple(Notice(w["check"], w["message"]) for w in known.get("warnings", ()))
+    return Decision(**known)
 
 
 class RunGuardError(Exception):

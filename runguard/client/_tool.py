@@ -4,17 +4,15 @@ import functools
 import inspect
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from runguard.client import _outcomes
+from runguard.client import _tool_results
 from runguard.client._background import finish
 from runguard.client._decision import ConfigurationError, Tripped
-
-if TYPE_CHECKING:
-    from runguard.client._guard import Run
+from runguard.client._run import Run, ask, report_result
 
 
-def guard_tool(function: Any, find_run: Callable[[], "Run"], name: str | None, omit: Collection[str]) -> Any:
+def guard_tool(function: Any, find_run: Callable[[], Run], name: str | None, omit: Collection[str]) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(guard_tool(function.__func__, find_run, name, omit))
     if not callable(function):
@@ -28,8 +26,8 @@ def guard_tool(function: Any, find_run: Callable[[], "Run"], name: str | None, o
 
     async def guarded(blocking: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         run, call_id = find_run(), uuid.uuid4().hex
-        decision = await run._ask(
-            blocking, tool_name=tool_name, tool_args=read_arguments(args, kwargs), call_id=call_id
+        decision = await ask(
+            run, blocking, tool_name=tool_name, tool_args=read_arguments(args, kwargs), call_id=call_id
         )
         if not decision.allowed:
             raise Tripped(decision)
@@ -38,14 +36,14 @@ def guard_tool(function: Any, find_run: Callable[[], "Run"], name: str | None, o
             try:
                 value = call() if blocking else await call()
             except Exception as error:
-                await run._note(blocking, {**_outcomes.of_exception(error), "call_id": call_id})
+                await report_result(run, blocking, {**_tool_results.of_exception(error), "call_id": call_id})
                 raise
             if blocking and inspect.iscoroutine(value):  # an async function behind a plain wrapper
                 return watch(False, lambda: value)
-            result = _outcomes.of_value(value)
+            result = _tool_results.of_value(value)
             # A stream's content is not known yet.
             if "status_code" in result or not isinstance(value, Iterator | AsyncIterator | Awaitable):
-                await run._note(blocking, {**result, "call_id": call_id})
+                await report_result(run, blocking, {**result, "call_id": call_id})
             return value
 
         if decision.degraded:  # the server knows of no call, so a result would only cost another wait

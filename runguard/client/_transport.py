@@ -6,14 +6,14 @@ import logging
 import math
 import random
 import uuid
-from time import monotonic
+from collections.abc import Callable
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
-from runguard import __version__
-from runguard.client._decision import ConfigurationError, Decision, Unavailable
+from runguard.client._decision import ConfigurationError, Decision, Unavailable, read_decision
+from runguard.client._version import __version__
 
 log = logging.getLogger("runguard.client")
 
@@ -35,7 +35,9 @@ class _StoreDownError(_NoAnswerError):
 class Transport:
     """`ask` runs on the background loop alone, so the outage's bookkeeping needs no lock."""
 
-    def __init__(self, url: str, key: str, deadline: float, fail_open: bool) -> None:
+    def __init__(
+        self, url: str, key: str, deadline: float, fail_open: bool, clock: Callable[[], float]
+    ) -> None:
         self._url = _checked_url(url)
         if not key or not (key.isascii() and key.isprintable()):
             raise ConfigurationError(
@@ -51,6 +53,7 @@ class Transport:
         }
         self._deadline = deadline
         self._fail_open = fail_open
+        self._clock = clock
         self._problem = ""
         self._failures = 0
         self._rests_until = 0.0
@@ -59,7 +62,7 @@ class Transport:
         self._owes_all_clear = False
 
     async def ask(self, http: aiohttp.ClientSession, body: bytes) -> Decision:
-        if monotonic() < self._rests_until:
+        if self._clock() < self._rests_until:
             return self._unguarded(self._problem)
         try:
             async with asyncio.timeout(self._deadline):
@@ -105,7 +108,7 @@ class Transport:
         try:
             answer = json.loads(content)
             if status in (200, 409) and isinstance(answer["allowed"], bool):
-                return Decision._from_answer(answer)
+                return read_decision(answer)
             code, detail = answer["code"], answer["detail"]
         except (ValueError, LookupError, TypeError):
             code, detail = None, None
@@ -124,7 +127,7 @@ class Transport:
         self._failures += 1
         # A server that hangs must not add the whole deadline to every step.
         if self._fail_open and self._failures >= _FAILURES_BEFORE_RESTING:
-            self._rests_until = monotonic() + _REST_SECONDS
+            self._rests_until = self._clock() + _REST_SECONDS
         return self._unguarded(problem)
 
     def _unguarded(self, problem: str) -> Decision:
@@ -133,8 +136,8 @@ class Transport:
         if not self._fail_open:
             raise Unavailable(message)
         self._unchecked += 1
-        if monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
-            self._warned_at, self._owes_all_clear = monotonic(), True
+        if self._clock() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at, self._owes_all_clear = self._clock(), True
             log.warning(
                 "%s The agent carries on UNGUARDED. Unchecked requests: %d.", message, self._unchecked
             )

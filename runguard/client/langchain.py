@@ -19,10 +19,11 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from runguard.client import ConfigurationError, Decision, Run, RunGuard, Tripped, _outcomes, _turns
+from runguard.client import ConfigurationError, Decision, Run, RunGuard, Tripped, _adapters, _tool_results
 from runguard.client._background import finish
 from runguard.client._fields import Context, Result, ToolCall, Usage
 from runguard.client._payload import as_name, as_text
+from runguard.client._run import ask, report_result
 
 __all__ = ["RunGuardMiddleware"]
 
@@ -56,9 +57,9 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         """
         if on_stop not in ("end", "raise"):
             raise ConfigurationError('on_stop: it must be "end" or "raise".')
-        self._guard = guard or _turns.default_guard()
+        self._guard = guard or _adapters.default_guard()
         self._session_id = session_id
-        self._workers = _turns.names(workers)
+        self._workers = _adapters.names(workers)
         self._steer = steer
         self._on_stop = on_stop
 
@@ -93,7 +94,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _new_run(self, runtime: Runtime[Any]) -> Run:
         thread_id = runtime.execution_info.thread_id if runtime.execution_info else None
-        return _turns.new_run(self._guard, self._session_id or thread_id)
+        return _adapters.new_run(self._guard, self._session_id or thread_id)
 
     async def _model_call(
         self, blocking: bool, request: ModelRequest[Any], handler: Callable[..., Any]
@@ -102,7 +103,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         # A thread that was interrupted before this middleware was added resumes without a run.
         ids = state.get("runguard_run")
         run = self._guard.run(*ids) if ids else self._new_run(request.runtime)
-        decision = await run._ask(blocking)
+        decision = await ask(run, blocking)
         if not decision.allowed:
             return self._stop(decision, [])
 
@@ -111,7 +112,9 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         if reply := next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None):
             calls = _open_calls(reply, response.result)
             usage, context = _usage(reply, request), _context(reply, request)
-            refused = await _turns.refusals(run, blocking, calls, usage, context, self._workers)
+            refused = await _adapters.refusals(
+                self._guard, run, blocking, calls, usage, context, self._workers
+            )
             if stop := next((d for d in refused.values() if d.halt or not self._steer), None):
                 # Providers refuse a history in which a call has no result.
                 unrun = [_refusal(call["tool_name"], call["call_id"], stop.message) for call in calls]
@@ -125,7 +128,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
     def _stop(self, decision: Decision, messages: list[BaseMessage]) -> ExtendedModelResponse[Any]:
         if self._on_stop == "raise":
             raise Tripped(decision)
-        _turns.log_stop(decision)
+        _adapters.log_stop(decision)
         details = asdict(decision) | {"warnings": [notice._asdict() for notice in decision.warnings]}
         last = AIMessage(
             f"RunGuard stopped this run. {decision.message}", response_metadata={"runguard": details}
@@ -141,14 +144,16 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
 
         async def note(result: Result) -> None:
             if ids := request.state.get("runguard_run"):
-                await self._guard.run(*ids)._note(blocking, {**result, "tool_name": name, "call_id": call_id})
+                await report_result(
+                    self._guard.run(*ids), blocking, {**result, "tool_name": name, "call_id": call_id}
+                )
 
         try:
             reply: _ToolReply = handler(request) if blocking else await handler(request)
         except GraphBubbleUp:  # an interrupt is no failure
             raise
         except Exception as error:
-            await note(_outcomes.of_exception(error))
+            await note(_tool_results.of_exception(error))
             raise
         await note(_result(reply))
         return reply
@@ -176,8 +181,8 @@ def _result(reply: _ToolReply) -> Result:
     if not isinstance(reply, ToolMessage):
         return {"output": reply}
     if reply.status == "error":
-        return _outcomes.of_error_text(as_text(reply.content))
-    return _outcomes.of_value(reply.content)
+        return _tool_results.of_error_text(as_text(reply.content))
+    return _tool_results.of_value(reply.content)
 
 
 def _usage(reply: AIMessage, request: ModelRequest[Any]) -> Usage | None:

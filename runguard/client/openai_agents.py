@@ -21,9 +21,10 @@ from agents import (
 from agents.models import get_default_model
 from agents.run_config import ToolErrorFormatterArgs
 
-from runguard.client import Decision, Run, RunGuard, Tripped, _outcomes, _turns
+from runguard.client import Decision, Run, RunGuard, Tripped, _adapters, _tool_results
 from runguard.client._fields import Context, Result, ToolCall, Usage
 from runguard.client._payload import as_name, as_text
+from runguard.client._run import ask, report_result
 
 __all__ = ["RunGuardHooks", "report_tool_error", "tool_guardrail"]
 
@@ -80,9 +81,9 @@ class RunGuardHooks(RunHooks[Any]):
 
         `model` is the name to price usage by, where the agent's own is not the one in use.
         """
-        self._guard = guard or _turns.default_guard()
+        self._guard = guard or _adapters.default_guard()
         self._session_id = session_id
-        self._workers = _turns.names(workers)
+        self._workers = _adapters.names(workers)
         self._model = model
 
     async def on_llm_start(
@@ -93,7 +94,7 @@ class RunGuardHooks(RunHooks[Any]):
         input_items: list[TResponseInputItem],
     ) -> None:
         invocation, run = self._find(context)
-        _stop_if_refused(await run._ask(False))
+        _stop_if_refused(await ask(run, False))
         if not context.usage.input_tokens:  # the model may be one that reports no usage
             invocation.input_characters[run.run_id] = len(as_text([system_prompt, input_items]))
 
@@ -107,7 +108,9 @@ class RunGuardHooks(RunHooks[Any]):
         functions, others = _calls(response, agent)
         calls = [*functions, *others]
         usage = _usage(response, self._model or _model_name(agent))
-        refused = await _turns.refusals(run, False, calls, usage, size if tokens else None, self._workers)
+        refused = await _adapters.refusals(
+            self._guard, run, False, calls, usage, size if tokens else None, self._workers
+        )
         for refusal in refused.values():
             if refusal.halt or others:  # only a function can be given a refusal as its result
                 _stop_if_refused(refusal)
@@ -125,16 +128,16 @@ class RunGuardHooks(RunHooks[Any]):
     ) -> None:
         if call := _call_of(context):
             if isinstance(result, str) and result.startswith(_SDK_ERROR_TEXT):
-                outcome = _outcomes.of_error_text(result)
+                returned = _tool_results.of_error_text(result)
             else:
-                outcome = _outcomes.of_value(result)
+                returned = _tool_results.of_value(result)
             call_id = getattr(context, "tool_call_id", None)
-            await call.run._note(False, {**(call.failure or outcome), "call_id": call_id})
+            await report_result(call.run, False, {**(call.failure or returned), "call_id": call_id})
 
     async def on_handoff(
         self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]
     ) -> None:
-        _stop_if_refused(await self._find(context)[1]._ask(False, worker=to_agent.name))
+        _stop_if_refused(await ask(self._find(context)[1], False, worker=to_agent.name))
 
     def _find(self, context: RunContextWrapper[Any]) -> tuple[_Invocation, Run]:
         key = id(context.usage)
@@ -143,7 +146,7 @@ class RunGuardHooks(RunHooks[Any]):
             weakref.finalize(context.usage, _invocations.pop, key, None)
         invocation = _invocations[key]
         if context not in invocation.runs:
-            run = invocation.runs[context] = _turns.new_run(self._guard, invocation.session_id)
+            run = invocation.runs[context] = _adapters.new_run(self._guard, invocation.session_id)
             invocation.session_id = run.session_id
         return invocation, invocation.runs[context]
 
@@ -161,7 +164,7 @@ tool_guardrail: ToolInputGuardrail[Any] = ToolInputGuardrail(_steer, "runguard")
 def report_tool_error(args: ToolErrorFormatterArgs[Any]) -> None:
     """A `tool_error_formatter` that shows RunGuard the exceptions which the SDK hides. It changes no message."""
     if args.error is not None and (call := _call_of(args.run_context)):
-        call.failure = _outcomes.of_exception(args.error)
+        call.failure = _tool_results.of_exception(args.error)
 
 
 def _call_of(context: RunContextWrapper[Any]) -> _Call | None:

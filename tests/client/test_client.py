@@ -13,7 +13,7 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.client import ConfigurationError, RunGuard, Tripped, Unavailable, _transport
+from runguard.client import ConfigurationError, RunGuard, Tripped, Unavailable
 from tests.support.servers import DEAD_URL
 
 
@@ -22,10 +22,8 @@ def error(status, code):
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    now = [1000.0]
-    monkeypatch.setattr(_transport, "monotonic", lambda: now[0])
-    return now
+def clock():
+    return [1000.0]
 
 
 def warnings(caplog):
@@ -164,7 +162,7 @@ def test_a_policy_that_fails_closed_outranks_the_client(relay, app):
 
 def test_an_outage_is_logged_once_a_minute_without_the_key(caplog, clock):
     caplog.set_level(logging.DEBUG)
-    run = RunGuard(DEAD_URL, "rg_secret").run()
+    run = RunGuard(DEAD_URL, "rg_secret", clock=lambda: clock[0]).run()
     assert all(run.check("search").degraded for _ in range(50))
     assert len(warnings(caplog)) == 1 and "UNGUARDED" in warnings(caplog)[0]
     clock[0] += 61
@@ -175,7 +173,7 @@ def test_an_outage_is_logged_once_a_minute_without_the_key(caplog, clock):
 
 def test_a_failing_server_is_left_alone_for_a_while_and_then_guards_again(relay, app, caplog, clock):
     relay.faults += [(502, b"")] * 9
-    run = RunGuard(relay.url, app.key, deadline=60).run()
+    run = RunGuard(relay.url, app.key, deadline=60, clock=lambda: clock[0]).run()
     assert all(run.check().degraded for _ in range(20))
     assert len(relay.bodies) == 9
     clock[0] += 5

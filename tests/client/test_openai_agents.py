@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import uuid
+import weakref
 from decimal import Decimal
 
 import pytest
@@ -10,7 +11,7 @@ from agents import Agent, RunConfig, Runner, ShellTool, Usage, function_tool, se
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseFunctionShellToolCall
 
-from runguard.client import ConfigurationError, RunGuard, Tripped, openai_agents
+from runguard.client import ConfigurationError, RunGuard, Tripped
 from runguard.client.openai_agents import RunGuardHooks, report_tool_error, tool_guardrail
 from tests.support.backends import wait_until
 from tests.support.servers import DEAD_URL
@@ -123,15 +124,20 @@ async def test_handoffs_are_delegations(hooks, relay, streamed):
     assert relay.sent("tool_calls") == []
 
 
-async def test_shared_hooks_keep_invocations_apart_and_keep_nothing(build, guard, relay):
-    hooks = RunGuardHooks(guard)
-    gc.collect()
-    before = set(openai_agents._invocations)
+async def test_shared_hooks_keep_invocations_apart_and_keep_nothing(build, app, relay):
+    runs = []
+
+    class WatchedGuard(RunGuard):
+        def run(self, *ids):
+            runs.append(weakref.ref(made := super().run(*ids)))
+            return made
+
+    hooks = RunGuardHooks(WatchedGuard(relay.url, app.key, deadline=60, fail_open=False))
     await asyncio.gather(*(run(build(saying(REFUND, REFUND, "Sorry.")), hooks) for _ in range(5)))
     assert len(set(relay.sent("run_id"))) == len(set(relay.sent("session_id"))) == 5
     await asyncio.sleep(0)
     gc.collect()
-    assert set(openai_agents._invocations) <= before
+    assert [alive() for alive in runs] == [None] * 5
 
 
 async def test_an_agent_used_as_a_tool_has_its_own_run_and_can_be_a_worker(build, guard, relay, ran):

@@ -1,18 +1,21 @@
 """What the framework adapters share: judging one reply of a model."""
 
 import os
+import weakref
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from runguard.client._decision import Decision
 from runguard.client._fields import Context, ToolCall, Usage
-from runguard.client._guard import Run, RunGuard, entered_runs
+from runguard.client._guard import RunGuard
+from runguard.client._run import Run, ask, enclosing_run
 from runguard.client._transport import log
 
 _LARGEST_BATCH = 128
 
 
 _shared_guard = lru_cache(maxsize=8)(RunGuard)
+_warned_of_missing_usage: weakref.WeakSet[RunGuard] = weakref.WeakSet()
 
 
 def default_guard() -> RunGuard:
@@ -22,8 +25,8 @@ def default_guard() -> RunGuard:
 
 def new_run(guard: RunGuard, session_id: object) -> Run:
     """A run for one invocation, in the named session, or else that of an enclosing `with guard.run():`."""
-    if session_id is None and (outer := entered_runs.get()):
-        session_id = outer[-1].session_id
+    if session_id is None and (outer := enclosing_run()):
+        session_id = outer.session_id
     return guard.run(None if session_id is None else str(session_id))
 
 
@@ -32,6 +35,7 @@ def names(workers: Collection[str]) -> frozenset[str]:
 
 
 async def refusals(
+    guard: RunGuard,
     run: Run,
     blocking: bool,
     calls: Sequence[ToolCall],
@@ -40,15 +44,16 @@ async def refusals(
     workers: Collection[str],
 ) -> dict[str, Decision]:
     """The refused calls by id. An answer with no calls is already paid for, so it is never refused."""
-    if usage is None:
-        run._guard._warn_once("A model reports no token usage, so RunGuard cannot count its cost.")
-    decision = await run._ask(blocking, tool_calls=calls[:_LARGEST_BATCH], usage=usage, context=context)
+    if usage is None and guard not in _warned_of_missing_usage:
+        _warned_of_missing_usage.add(guard)
+        log.warning("A model reports no token usage, so RunGuard cannot count its cost.")
+    decision = await ask(run, blocking, tool_calls=calls[:_LARGEST_BATCH], usage=usage, context=context)
     if not decision.allowed:
         return {str(call.get("call_id")): decision for call in calls}
     refused = {}
     for call in calls:
         if call["tool_name"] in workers and not decision.degraded:
-            decision = await run._ask(blocking, worker=call["tool_name"])
+            decision = await ask(run, blocking, worker=call["tool_name"])
             if not decision.allowed:
                 refused[str(call.get("call_id"))] = decision
     return refused

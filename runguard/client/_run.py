@@ -1,0 +1,101 @@
+"""One task of an agent: its questions, its reports, and the `with` block through which tools find it."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any, Self, Unpack
+
+from runguard.client._background import finish
+from runguard.client._decision import ConfigurationError, Decision, Tripped, Unavailable
+from runguard.client._fields import Question, Report, Result
+from runguard.client._sender import Sender
+from runguard.client._transport import log
+
+_entered_runs: ContextVar[tuple["Run", ...]] = ContextVar("runguard_runs", default=())
+
+
+class Run:
+    """Made by `RunGuard.run`. Inside `with run:`, guarded tools report to it."""
+
+    def __init__(self, sender: Sender, session_id: str, run_id: str) -> None:
+        self.session_id = session_id
+        self.run_id = run_id
+        self._sender = sender
+        self._warnings: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        _entered_runs.set((*_entered_runs.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered_runs.set(_entered_runs.get()[:-1])
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def check(
+        self, tool_name: str | None = None, tool_args: Any = None, **fields: Unpack[Question]
+    ) -> Decision:
+        """Ask whether the agent may act; with no action, whether it may go on at all. Raises Tripped."""
+        return _allowed(finish(self._ask(True, tool_name=tool_name, tool_args=tool_args, **fields)))
+
+    async def acheck(
+        self, tool_name: str | None = None, tool_args: Any = None, **fields: Unpack[Question]
+    ) -> Decision:
+        return _allowed(await self._ask(False, tool_name=tool_name, tool_args=tool_args, **fields))
+
+    def report(self, **fields: Unpack[Report]) -> Decision:
+        """Say what has happened. Raises Tripped if that trips a check; it is recorded all the same."""
+        return _allowed(finish(self._send(True, fields)))
+
+    async def areport(self, **fields: Unpack[Report]) -> Decision:
+        return _allowed(await self._send(False, fields))
+
+    def pop_warnings(self) -> list[str]:
+        """Each check's latest warning since the last call of this method, to put into the next prompt."""
+        return [message for check in list(self._warnings) if (message := self._warnings.pop(check, None))]
+
+    async def _ask(self, blocking: bool, **fields: Any) -> Decision:
+        # Sending `call_count`, even 0, marks this as an action, so a halted run gets 409.
+        # The server counts the calls itself.
+        return await self._send(blocking, {**fields, "call_count": fields.get("call_count") or 0})
+
+    async def _send(self, blocking: bool, fields: Mapping[str, Any]) -> Decision:
+        ids = {"session_id": self.session_id, "run_id": self.run_id}
+        decision = await self._sender.send(blocking, {**ids, **fields})
+        for check, message in decision.warnings:
+            if check == "request":  # meant for the programmer, not for the model
+                self._sender.warn_once(message)
+            else:
+                log.info("%s", message)
+                self._warnings[check] = message
+        return decision
+
+
+def enclosing_run(sender: Sender | None = None) -> Run | None:
+    """The run of the innermost `with` block. Given a sender, only the runs that use it count."""
+    return next((run for run in reversed(_entered_runs.get()) if sender in (None, run._sender)), None)
+
+
+async def ask(run: Run, blocking: bool, **fields: Any) -> Decision:
+    """`check` or `acheck`, for code that serves sync and async callers. A refusal is returned, not raised."""
+    try:
+        return run.check(**fields) if blocking else await run.acheck(**fields)
+    except Tripped as trip:
+        return trip.decision
+
+
+async def report_result(run: Run, blocking: bool, result: Result) -> None:
+    """Never raises, because the caller would lose the tool's result. After a trip, the next call is refused."""
+    try:
+        await ask(run, blocking, results=result)
+    except (ConfigurationError, Unavailable) as error:
+        log.warning("A tool's result was not reported. %s", error)
+
+
+def _allowed(decision: Decision) -> Decision:
+    if not decision.allowed:
+        raise Tripped(decision)
+    return decision
