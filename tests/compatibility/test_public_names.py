@@ -1,0 +1,122 @@
+"""Every name that docs/compatibility.md lists, or that a frozen release offered, is still there."""
+
+import functools
+import importlib
+import inspect
+import json
+import logging
+import re
+from pathlib import Path
+
+import pytest
+
+from runguard.client import RunGuard
+from tests.compatibility import surface
+from tests.support.servers import DEAD_URL, Settings
+
+PAGE = (Path(__file__).parents[2] / "docs/compatibility.md").read_text(encoding="utf-8")
+RELEASES = sorted((Path(__file__).parent / "stored").glob("*/names"))
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.parent.name)
+
+# A valid value that is not the default.
+SERVER_VARIABLES = {
+    "RUNGUARD_REDIS_URL": "redis://127.0.0.1/0",
+    "RUNGUARD_DATABASE_URL": "postgresql://127.0.0.1/runguard",
+    "RUNGUARD_DATA_DIR": "data",
+    "RUNGUARD_PUBLIC_URL": DEAD_URL,
+    "RUNGUARD_SECRET_KEY": "k" * 32,
+    "RUNGUARD_ALLOW_PRIVATE_URLS": "true",
+    "RUNGUARD_OPENAI_UPSTREAM": DEAD_URL,
+    "RUNGUARD_ANTHROPIC_UPSTREAM": DEAD_URL,
+    "ENABLE_AGENT_BREAKER": "false",
+    "AGENT_BREAKER_THRESHOLD": "5",
+    "RUNGUARD_LOG_FORMAT": "text",
+    "RUNGUARD_LOG_LEVEL": "debug",
+    "RUNGUARD_SHUTDOWN_SECONDS": "5",
+}
+
+
+def section(title):
+    return PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
+
+
+def python_names():
+    """(module, name, arguments) from rows such as | `module` | `Name(argument)`, `Name.method` | link |."""
+    rows = re.findall(r"^\| `(runguard[\w.]*)` \|(.*?)\|", section("Python"), re.MULTILINE)
+    assert len(rows) == section("Python").count("\n|") - 2, "a row of the table is not understood"
+    for module, cell in rows:
+        for entry in re.findall("`(.*?)`", cell):
+            name, *arguments = re.findall(r"[\w.]+", entry)
+            yield pytest.param(module, name, arguments, id=f"{module}.{name}")
+
+
+def frozen(release, kind):
+    return json.loads((release / f"{kind}.json").read_text())
+
+
+def missing(then, today):
+    lost_places = [place for place in then if place not in today]
+    return lost_places + [
+        f"{place}: {name}"
+        for place in then
+        if place in today
+        for name in then[place]
+        if name not in today[place]
+    ]
+
+
+@pytest.mark.parametrize(("module", "name", "arguments"), list(python_names()))
+def test_a_python_name_imports_and_takes_its_arguments(module, name, arguments):
+    found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    if arguments:
+        assert set(arguments) <= set(inspect.signature(found).parameters)
+
+
+@every_release
+def test_every_route_parameter_and_field_is_still_offered(release, app):
+    assert missing(frozen(release, "http"), surface.http_names(app.http)) == []
+
+
+@every_release
+def test_no_route_requires_more_than_it_did(release, app):
+    then = frozen(release, "required")
+    today = {route: names for route, names in surface.required_inputs(app.http).items() if route in then}
+    assert missing(today, then) == []
+
+
+@every_release
+def test_every_metric_is_still_offered(release, app):
+    assert missing(frozen(release, "metrics"), surface.metric_names(app.http)) == []
+
+
+@every_release
+def test_every_command_and_flag_is_still_offered(release):
+    assert missing(frozen(release, "commands"), surface.command_names()) == []
+
+
+def test_the_server_reads_every_listed_variable(monkeypatch):
+    listed = set(re.findall(r"`([A-Z_]+)`", section("Environment variables")))
+    assert listed == {*SERVER_VARIABLES, "RUNGUARD_URL", "RUNGUARD_KEY"}
+    for variable in SERVER_VARIABLES:
+        monkeypatch.delenv(variable, raising=False)
+    for variable, value in SERVER_VARIABLES.items():
+        before = Settings()
+        monkeypatch.setenv(variable, value)
+        assert Settings() != before, variable
+
+
+def test_the_client_reads_its_variables(app, monkeypatch):
+    monkeypatch.setenv("RUNGUARD_URL", app.url)
+    monkeypatch.setenv("RUNGUARD_KEY", app.key)
+    RunGuard(deadline=60).run("chat-42").check("search", "refund policy")
+    assert [run["calls"] for run in app.session("chat-42")["runs"]] == [1]
+
+
+def test_the_loggers_keep_their_names(app, caplog):
+    caplog.set_level(logging.INFO, "runguard")
+    app.trip()
+    assert "runguard.guard" in [record.name for record in caplog.records if record.message == "Refused."]
+    assert RunGuard(DEAD_URL, app.key).run().check().degraded
+    assert ("runguard.client", logging.WARNING) in [
+        (record.name, record.levelno) for record in caplog.records
+    ]
