@@ -99,7 +99,7 @@ class Step(Struct):
     task: Call | None = None  # a delegation's task, when no tool call carries it
     delegations: int | None = None
     delegations_per_worker: Mapping[str, int] | None = None
-    reserve_usd: Decimal | None = None
+    reserve_usd: Decimal | None = None  # the hold that it wants
     # Has happened.
     results: Sequence[Result] = ()
     usage: Usage | None = None
@@ -108,6 +108,9 @@ class Step(Struct):
     only: frozenset[str] | None = None  # None: every check
     advisory: frozenset[str] = frozenset()  # checks whose limits only warn unless someone has set them
     judged: bool = True  # False: it has already happened, and is only recorded
+    asks_to_continue: bool = False  # an action even if it proposes nothing, so a halted run refuses it
+    least_reserve_usd: Decimal | None = None  # where less than it wants is left, hold that if it is this much
+    own_results: Sequence[Result] = ()  # of `calls`, from a door that learns of calls after they have run
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)
@@ -119,7 +122,11 @@ class Step(Struct):
     @property
     def is_action(self) -> bool:
         return (
-            bool(self.calls) or self.reserve_usd is not None or self.call_count is not None or self.delegates
+            bool(self.calls)
+            or self.asks_to_continue
+            or self.reserve_usd is not None
+            or self.call_count is not None
+            or self.delegates
         )
 
 
@@ -157,6 +164,7 @@ class Decision(Struct, omit_defaults=True):
     budget: dict[str, str] | None = None
     backoff_ms: int | None = None
     degraded: bool = False
+    hold_usd: str | None = None
 
 
 class TripEvent(Struct):

@@ -19,7 +19,7 @@ from runguard.infra.outage_log import OutageLog
 from runguard.policy import Policy
 from runguard.store.accounts import AppRow, Listing, hash_key, listing_unless
 from runguard.store.database import Connection, Database, DatabaseUnavailableError
-from runguard.store.state.base import StateStore, StoreBusyError, StoreUnavailableError
+from runguard.store.state.base import KeyCopy, StoreBusyError, StoreUnavailableError
 
 _UNKNOWN_KEY_WAIT_SECONDS = 2
 _POLL_WAIT_SECONDS = 5
@@ -57,12 +57,12 @@ class Caller(NamedTuple):
 
 
 class KeyCache:
-    def __init__(self, database: Database, store: StateStore) -> None:
+    def __init__(self, database: Database, copy: KeyCopy) -> None:
         self.outage = OutageLog(
             database.name, "Decisions go on with the keys already known, and trips are queued."
         )
         self._database = database
-        self._store = store
+        self._copy = copy
         self._listing = Listing()
         self._apps: dict[tuple[int, str], App] = {}
         self._callers: dict[str, Caller] = {}
@@ -173,16 +173,16 @@ class KeyCache:
 
     async def _publish_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-            stored = await self._store.directory_revision()
+            stored = await self._copy.revision()
             is_due = time.monotonic() - self._published_at > _REPUBLISH_SECONDS
             if self.is_loaded and (is_due or stored != self._listing.revision):
-                await self._store.save_directory(self._listing.revision, msgspec.json.encode(self._listing))
+                await self._copy.save(self._listing.revision, msgspec.json.encode(self._listing))
                 self._published_at = time.monotonic()
 
     async def _adopt_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):
-            stored = await self._store.directory_revision() or ""
-            if stored > self._listing.revision and (copy := await self._store.directory()):
+            stored = await self._copy.revision() or ""
+            if stored > self._listing.revision and (copy := await self._copy.load()):
                 listing = msgspec.json.decode(copy, type=Listing)
                 if listing.revision > self._listing.revision:
                     self._adopt(listing)

@@ -99,7 +99,7 @@ def _database() -> Iterator["Connection"]:
 
     async def update_copy() -> None:
         """So that the change also holds for a server that starts while the database is down."""
-        await KeyCache(database, store).poll()
+        await KeyCache(database, store.key_copy).poll()
         await store.close()
 
     asyncio.run(update_copy())

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runguard.checks.base import SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
+from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
 from runguard.engine.session import Halt, Run, Session
 from runguard.policy import Policy
 from runguard.wire import AppSpend, Call, Decision, Notice, Status, Step, TripEvent
@@ -74,6 +74,12 @@ def decide(
                 check.record(turn, state, settings)
                 is_asked = halt is None and (asks_for_all or step.asks_for(check.name, settings.required))
                 verdict = check.judge(turn, state, settings) if is_asked else SKIP
+                if (
+                    step.own_results
+                    and verdict.outcome == "trip"
+                    and _passes_in_hindsight(check, settings, state, turn)
+                ):
+                    verdict = PASS
                 opinions.append(_Opinion(check, settings, state, verdict, states))
         except Exception:
             _crashed(check, decision)
@@ -113,6 +119,26 @@ def read_state(check: AnyCheck, states: dict[str, bytes]) -> Any:
 @cache
 def _decoder(check: AnyCheck) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(check.State)
+
+
+def _passes_in_hindsight(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn) -> bool:
+    """Whether the check would allow these calls again, now that their results are known.
+
+    A job that has finished at the fourth look was no loop. The check is asked on a copy of its state.
+    """
+    step, state = turn.step, _decoder(check).decode(_encode(state))
+    check.admit(turn, state, settings)
+    run = Run(step.run_id, turn.id, turn.now, turn.now)
+    run.await_results(step, turn.first_number)
+    again = replace(
+        turn,
+        step=replace(step, results=step.own_results),
+        replies=run.match(step.own_results),
+        first_number=turn.first_number + len(step.calls),
+        calls_made=turn.calls_made + len(step.calls),
+    )
+    check.record(again, state, settings)
+    return check.judge(again, state, settings).outcome != "trip"
 
 
 def _crashed(check: AnyCheck, decision: Decision) -> None:

@@ -77,7 +77,7 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
     if step.usage is not None and step.usage.cost_usd is not None:
         entry.cost_usd = plain(step.usage.cost_usd)
     if step.reserve_usd is not None:
-        entry.reserve_usd = plain(step.reserve_usd)
+        entry.reserve_usd = decision.hold_usd or plain(step.reserve_usd)
     statuses = decision.checks
     if "warned" in statuses.values() or "shadow" in statuses.values():
         entry.warned = [name for name in statuses if statuses[name] == "warned"]

@@ -2,44 +2,55 @@
 
 import contextlib
 import time
+from decimal import Decimal
 
+from runguard.guard.request import Request
 from runguard.lib.money import ZERO
-from runguard.policy import Policy
-from runguard.store.state.base import Posting, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
-from runguard.wire import AppSpend, Step
+from runguard.store.state.base import (
+    Ledgers,
+    Posting,
+    StoreBusyError,
+    StoreUnavailableError,
+    scoped_key,
+)
+from runguard.wire import AppSpend, Decision
 
 
 class Ledger:
-    def __init__(self, store: StateStore) -> None:
-        self._store = store
+    def __init__(self, ledgers: Ledgers) -> None:
+        self._ledgers = ledgers
 
     async def spend(self, app_uid: str, now: float) -> AppSpend:
-        return await self._store.post(app_uid, Posting(now, _day(now)))
+        return await self._ledgers.post(app_uid, Posting(now, _day(now)))
 
-    async def post(
-        self, app_uid: str, session_id: str, step: Step, step_id: str, policy: Policy, now: float
-    ) -> AppSpend:
+    async def post(self, request: Request, now: float) -> AppSpend:
         """Charge the step's usage once, and hold its reservation if the caps leave room."""
-        budget = policy.budget
+        step, budget = request.step, request.policy.budget
         posting = Posting(now, _day(now))
         if (usage := step.usage) is not None:
             posting.charge = budget.price(usage, now).cost_usd or ZERO
             if usage.hold_id is not None:
-                posting.charge_id = posting.release = _hold_key(session_id, usage.hold_id)
+                posting.charge_id = posting.release = _hold_key(request.session_id, usage.hold_id)
             else:
-                posting.charge_id = step_id
+                posting.charge_id = request.claim or request.id
         if step.reserve_usd:
-            posting.hold_id = _hold_key(session_id, step_id)
-            posting.hold = step.reserve_usd
+            posting.hold_id = _hold_key(request.session_id, request.id)
+            posting.hold, posting.least_hold = step.reserve_usd, step.least_reserve_usd
             posting.hold_until = now + budget.hold_seconds
             if budget.mode == "enforce" and step.asks_for("budget", budget.required):
                 posting.daily_cap, posting.monthly_cap = budget.app_daily_usd, budget.app_monthly_usd
-        return await self._store.post(app_uid, posting)
+        return await self._ledgers.post(request.app.uid, posting)
 
-    async def release(self, app_uid: str, session_id: str, hold_id: str, now: float) -> None:
-        """Let go of a hold whose step was refused. If that fails, it expires."""
-        with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-            await self._store.post(app_uid, Posting(now, _day(now), release=_hold_key(session_id, hold_id)))
+    async def match_hold(self, request: Request, decision: Decision | None, now: float) -> None:
+        """Cut the hold that `post` took down to what the decision granted. If that fails, it expires."""
+        hold_id = _hold_key(request.session_id, request.id)
+        posting = Posting(now, _day(now), release=hold_id)
+        if decision is not None and decision.hold_id == request.id:
+            posting.hold_id, posting.hold = hold_id, Decimal(decision.hold_usd or 0)
+            posting.hold_until = now + request.policy.budget.hold_seconds
+        if posting.hold != request.step.reserve_usd:
+            with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+                await self._ledgers.post(request.app.uid, posting)
 
 
 def _day(now: float) -> str:

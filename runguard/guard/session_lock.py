@@ -8,14 +8,14 @@ class SessionLocks:
     def __init__(self) -> None:
         self._waiting: dict[str, deque[asyncio.Future[None]] | None] = {}
 
-    def try_take(self, key: str) -> bool:
+    def try_acquire(self, key: str) -> bool:
         if key in self._waiting:
             return False
         self._waiting[key] = None
         return True
 
     async def wait(self, key: str, seconds: float) -> bool:
-        """After `try_take` has failed. False if the turn did not come in time."""
+        """After `try_acquire` has failed. False if the turn did not come in time."""
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         queue = self._waiting[key] = self._waiting[key] or deque()
         queue.append(turn)
@@ -24,13 +24,13 @@ class SessionLocks:
                 await turn
         except BaseException as error:
             if turn.done() and not turn.cancelled():  # it came just as the wait ended
-                self.give_back(key)
+                self.release(key)
             if isinstance(error, TimeoutError):
                 return False
             raise
         return True
 
-    def give_back(self, key: str) -> None:
+    def release(self, key: str) -> None:
         queue = self._waiting[key]
         while queue:
             if not (turn := queue.popleft()).done():

@@ -10,19 +10,19 @@ from runguard.engine.decide import read_state
 from runguard.engine.session import Run, Session
 from runguard.guard.transaction import read_run, read_session
 from runguard.lib.times import iso
-from runguard.store.state.base import StateStore, scoped_key
+from runguard.store.state.base import Sessions, scoped_key
 
 _RUNS_SHOWN = 10
 
 
-async def inspect_session(store: StateStore, app: App, session_id: str, now: float) -> dict[str, Any] | None:
+async def inspect_session(sessions: Sessions, app: App, session_id: str, now: float) -> dict[str, Any] | None:
     key = scoped_key(app.uid, session_id)
-    session = read_session(await store.load(key, 0), now)
+    session = read_session(await sessions.load(key, 0), now)
     if session is None:
         return None
     runs = []
     for run_key in reversed(session.runs[-_RUNS_SHOWN:]):
-        if (run := read_run((await store.load(key, run_key)).runs[run_key])) is not None:
+        if (run := read_run((await sessions.load(key, run_key)).runs[run_key])) is not None:
             runs.append(
                 {
                     "run_id": run.id,
@@ -41,13 +41,13 @@ async def inspect_session(store: StateStore, app: App, session_id: str, now: flo
         "last_at": iso(session.last_at),
         "checks": _describe(app, session, None, now),
         "runs": runs,
-        "timeline": _readable(await store.timeline(key)),
+        "timeline": _readable(await sessions.timeline(key)),
     }
 
 
-async def reset_session(store: StateStore, app: App, session_id: str) -> bool:
+async def reset_session(sessions: Sessions, app: App, session_id: str) -> bool:
     """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
-    return await store.delete(scoped_key(app.uid, session_id))
+    return await sessions.delete(scoped_key(app.uid, session_id))
 
 
 def _describe(app: App, session: Session, run: Run | None, now: float) -> dict[str, Any]:

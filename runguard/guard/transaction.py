@@ -1,7 +1,7 @@
 """One attempt to run steps on a snapshot of a session. Nothing is stored until the guard commits it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import msgspec
 
@@ -16,6 +16,7 @@ from runguard.engine.session import (
     run_key,
 )
 from runguard.engine.timeline import timeline_entry
+from runguard.guard.request import Request
 from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json
 from runguard.policy import Policy
@@ -27,13 +28,6 @@ log = logging.getLogger(__name__)
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_session = msgspec.msgpack.Decoder(Session).decode
 _unpack_run = msgspec.msgpack.Decoder(Run).decode
-
-
-class RunNotLoadedError(Exception):
-    """The guard loads the run and tries the work again."""
-
-    def __init__(self, key: int) -> None:
-        self.key = key
 
 
 class Transaction:
@@ -58,18 +52,31 @@ class Transaction:
         self._is_fresh = stored is None
         self._session = stored or Session(started_at=now, last_at=now)
 
-    @property
-    def memos(self) -> dict[str, bytes]:
-        """Small notes that a door keeps with the session, under its own name."""
-        return self._session.memos
+    def steps_of(self, request: Request) -> Sequence[Step]:
+        if request.tracker is None:
+            return (request.step,)
+        return request.tracker.steps(request.step, self._session.memos, self.now)
+
+    def lacks(self, run: int) -> bool:
+        """Whether the session has this run and the snapshot does not."""
+        return run not in self._snapshot.runs and run in self._session.runs
+
+    def answer(self, request: Request, steps: Sequence[Step]) -> Decision:
+        """Decide the steps in order, until one is refused."""
+        decisions = []
+        for step in steps:
+            decisions.append(self.decide(step))
+            if step.judged and not decisions[-1].allowed:
+                break
+        if request.tracker is None:
+            return decisions[-1]
+        return request.tracker.answer(decisions, self._session.memos, self.now)
 
     def decide(self, step: Step) -> Decision:
         key = run_key(step.run_id)
         order = self._session.runs
         run = self._runs.get(key)
         if run is None and key in order:
-            if key not in self._snapshot.runs:
-                raise RunNotLoadedError(key)
             run = read_run(self._snapshot.runs[key])
         if not order or order[-1] != key:
             self._session.runs = [*(other for other in order if other != key), key]
@@ -78,43 +85,33 @@ class Transaction:
         self.outcomes.append(outcome)
         return outcome.decision
 
-    def checkpoint(self) -> Callable[[], None]:
-        """Returns a function that takes back every step decided from now on."""
-        session, runs = _pack(self._session), {key: _pack(run) for key, run in self._runs.items()}
-        outcomes = len(self.outcomes)
-
-        def roll_back() -> None:
-            self._session = _unpack_session(session)
-            self._runs = {key: _unpack_run(run) for key, run in runs.items()}
-            del self.outcomes[outcomes:]
-
-        return roll_back
-
     def entries(self) -> list[bytes]:
         previews = self.policy.general.store_previews
         return [timeline_entry(outcome, previews) for outcome in self.outcomes[-TIMELINE_ENTRIES:]]
 
-    def events(self, app_uid: str, session_id: str) -> list[bytes]:
+    def events(self, request: Request) -> list[bytes]:
         return [
-            encode_json(Trip(app_uid, session_id, event))
+            encode_json(Trip(request.app.uid, request.session_id, event))
             for outcome in self.outcomes
             for event in outcome.events
         ]
 
-    def change(self, version: bytes, app_uid: str, session_id: str) -> Change:
+    def change(self, request: Request, decision: Decision) -> Change:
         session = self._session
         dropped = session.runs[:-RUNS_KEPT]
         del session.runs[:-RUNS_KEPT]
         runs = {key: _pack(run) for key, run in self._runs.items() if key not in dropped}
         return Change(
             self._snapshot.version,
-            version,
+            request.id.encode(),
             _pack(session),
             runs,
             dropped,
             self.entries(),
-            self.events(app_uid, session_id),
+            self.events(request),
             self._is_fresh,
+            request.claim,
+            b"" if request.claim is None else encode_json(decision),
         )
 
 

@@ -1,29 +1,29 @@
 """SessionLocks a model request into steps for the engine. All the detection is the engine's."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
 from runguard.conversation.cursors import Cursor, Cursors, Refusal, new_name
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import Round
+from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
-from runguard.guard.transaction import Transaction
 from runguard.infra.settings import Settings
 from runguard.lib.lenient_json import as_text
 from runguard.lib.money import MAX_USD
 from runguard.policy import Policy
-from runguard.wire import ContextReport, Decision, Result, Step, digest
+from runguard.wire import ContextReport, Decision, Step, digest
 
 _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no more calls than this
-_HINTS_KEPT = 16_384
 _ADVISORY = frozenset({"context"})
 
 _policies: WeakKeyDictionary[Policy, dict[tuple[bool, int | None, bool], Policy]] = WeakKeyDictionary()
-_latest_runs: dict[int, str] = {}  # by session, so that the right run is loaded in the first round trip
 
 
 def policy_for(app: App, settings: Settings, has_session: bool) -> Policy:
@@ -45,7 +45,7 @@ def policy_for(app: App, settings: Settings, has_session: bool) -> Policy:
 
 @dataclass(slots=True)
 class Admission:
-    """One request before the guard."""
+    """One model request before the guard. It is the guard's Tracker for the session's conversations."""
 
     guard: Guard
     app: App
@@ -53,125 +53,101 @@ class Admission:
     request: ModelRequest
     session_id: str | None
     given_run: str | None
-    cursor: Cursor | None = None  # known once it has been decided
+    cursor: Cursor = field(init=False)  # the conversation's place in its run
+    _cursors: Cursors = field(init=False)
+    _step_count: int = 0
 
-    async def decide(
-        self, reserve_usd: Decimal | None = None, review: Callable[[Decision], None] | None = None
-    ) -> Decision:
-        """`review` sees the decision before it is committed, and may raise to abandon it."""
-        # The estimate comes first, because it refuses messages that are nested too deeply to compare.
-        tokens = self.request.tokens
+    def __post_init__(self) -> None:
+        name = "history" if self.session_id is None else new_name()  # until `steps` finds the conversation
+        self.cursor = Cursor(name, self.given_run, self.request.agent)
 
-        def work(transaction: Transaction) -> Decision:
-            decision = self._work(transaction, tokens, reserve_usd)
-            if review:
-                review(decision)
-            return decision
-
-        is_detached = self.session_id is None
-        hint = digest(f"{self.app.uid}{self.session_id}")
-        main_step = Step(self.given_run or _latest_runs.get(hint), call_count=0, reserve_usd=reserve_usd)
-        decision = await self.guard.transact(
-            self.app, self.stored_under(), main_step, work, self.policy, detached=is_detached
+    async def decide(self, least_usd: Decimal | None = None, wanted_usd: Decimal | None = None) -> Decision:
+        step = Step(
+            self.given_run,
+            reserve_usd=wanted_usd,
+            least_reserve_usd=least_usd,
+            context=ContextReport(self.request.tokens),
+            advisory=_ADVISORY,
+            asks_to_continue=True,
         )
-        if self.cursor and not is_detached:
-            if len(_latest_runs) >= _HINTS_KEPT:
-                _latest_runs.clear()
-            _latest_runs[hint] = self.cursor.run_id
-        return decision
+        return await self.guard.decide(self.guard_request(step, self))
 
-    def stored_under(self) -> str:
-        """The session's id. A request with none gets a name that the rest of its run will get too."""
+    def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
         if self.session_id is not None:
-            return self.session_id
+            return Request(self.app, self.session_id, step, self.policy, tracker)
+        # Its trips are filed under a name that the later requests of its run will get too.
         transcript = self.request.transcript
         first = [found.mark for found in list(transcript.rounds())[-1:]]
-        return f"history-{digest(f'{self.request.agent}:{transcript.task}:{first}'):016x}"
+        name = f"history-{digest(f'{self.request.agent}:{transcript.task}:{first}'):016x}"
+        return Request(self.app, name, step, self.policy, tracker, is_detached=True)
 
-    def _work(self, transaction: Transaction, tokens: int, reserve_usd: Decimal | None) -> Decision:
-        cursors = Cursors(transaction.memos)
-        cursor, rounds = self._locate(cursors)
+    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> list[Step]:
+        """The tool rounds that have not been counted, and then the model request. None for a refused retry."""
+        self._cursors = Cursors(memos)
+        cursor, rounds = self._locate()
         self.cursor = cursor
         if (earlier := cursor.refusal) is not None:
-            is_retry = earlier.request == self._digest(transaction.now)
+            is_retry = earlier.request == self._digest(now)
             if is_retry and earlier.reason != "budget":  # money may have come free since
-                return _repeat(earlier)
+                return []
             if not is_retry and not cursor.marks and not rounds:
                 cursor.name = new_name()  # the same words under a raised budget deserve a new run
 
-        step = Step(
-            cursor.run_id,
-            call_count=sum(len(found.calls) for found in rounds),  # the engine may not be shown them all
-            reserve_usd=reserve_usd,
-            context=ContextReport(
-                tokens + cursor.carried_tokens, f"{cursor.name}-{self.request.agent >> 48:x}"
-            ),
-            advisory=_ADVISORY,
+        steps = _round_steps(cursor.run_id, rounds, self.policy) if rounds else []
+        agent = f"{cursor.name}-{self.request.agent >> 48:x}"
+        step = replace(
+            step,
+            run_id=cursor.run_id,
+            context=ContextReport(self.request.tokens + cursor.carried_tokens, agent),
         )
-        decision = _judge(transaction, step, cursor, rounds) if rounds else transaction.decide(step)
+        if steps:
+            step.results = steps[-1].own_results
+            step.call_count = sum(len(found.calls) for found in rounds)  # the oldest are not replayed
+        self._step_count = len(steps) + 1
+        return [*steps, step]
+
+    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        cursor = self.cursor
+        if not decisions and cursor.refusal is not None:
+            return _repeat(cursor.refusal)
+        *on_rounds, decision = decisions
+        if len(decisions) < self._step_count:
+            cursor.is_pending = True
+        elif on_rounds:
+            decision.warnings[:0] = [notice for notice in on_rounds[-1].warnings if notice.check != "budget"]
         cursor.refusal = None
         if decision.reason and decision.message:
-            request = self._digest(transaction.now)
             cursor.refusal = Refusal(
-                request, decision.decision_id, decision.reason, decision.message, decision.event_id
+                self._digest(now), decision.decision_id, decision.reason, decision.message, decision.event_id
             )
-        cursors.save(transaction.memos, cursor)
+        self._cursors.save(memos, cursor)
         return decision
 
-    def _locate(self, cursors: Cursors) -> tuple[Cursor, list[Round]]:
+    def _locate(self) -> tuple[Cursor, list[Round]]:
         request = self.request
         if self.session_id is None:
-            return Cursor("history", self.given_run, request.agent), list(request.transcript.rounds())
+            return self.cursor, list(request.transcript.rounds())
         if stored_responses.is_chained(request):
-            return stored_responses.locate(cursors, request, self.given_run)
-        return cursors.locate(request.transcript, request.agent, self.given_run)
+            return stored_responses.locate(self._cursors, request, self.given_run)
+        return self._cursors.locate(request.transcript, request.agent, self.given_run)
 
     def _digest(self, now: float) -> int:
         """Of all that a refusal rests on. An app's budget begins anew with the day."""
         return digest(f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}")
 
 
-def _judge(transaction: Transaction, step: Step, cursor: Cursor, rounds: list[Round]) -> Decision:
-    """First the calls that the request carries, and then the request itself."""
-    on_calls, step.results = _judge_rounds(transaction, cursor.run_id, rounds)
-    if not on_calls.allowed:
-        cursor.is_pending = True
-        return on_calls
-    decision = transaction.decide(step)
-    decision.warnings[:0] = [notice for notice in on_calls.warnings if notice.check != "budget"]
-    return decision
-
-
-def _judge_rounds(
-    transaction: Transaction, run_id: str, rounds: list[Round]
-) -> tuple[Decision, list[Result]]:
-    """Record the older rounds and judge the latest. Its results are returned, to be reported next."""
-    latest, *older = rounds
-    depth = _ROUNDS_REPLAYED + getattr(transaction.policy.settings.get("spiral"), "max_repeats", 0)
-    results: list[Result] = []
-    for found in reversed(older[:depth]):
-        transaction.decide(Step(run_id, calls=found.proposed(), results=results, judged=False))
-        results = found.reported()
-
-    calls, outcome = latest.proposed(), latest.reported()
-    checks = frozenset(transaction.policy.settings) - {"budget"}  # that one judges the model request
-    judged = Step(run_id, calls=calls, results=results, only=checks)
-    roll_back = transaction.checkpoint()
-    if not _objects(decision := transaction.decide(judged)):
-        return decision, outcome
-
-    # These calls have been made, and their results are here. If the engine would allow them again now that
-    # it knows those, as when a job has finished at the fourth look, they were no loop.
-    roll_back()
-    recorded = Step(run_id, calls=calls, results=results, judged=False)
-    transaction.decide(recorded)
-    is_excused = not _objects(transaction.decide(Step(run_id, calls=calls, results=outcome, only=checks)))
-    roll_back()
-    return transaction.decide(recorded if is_excused else judged), outcome
-
-
-def _objects(decision: Decision) -> bool:
-    return not decision.allowed or "shadow" in decision.checks.values()
+def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:
+    """One step for each round, oldest first. Only the latest is judged: the others were, or cannot be undone."""
+    depth = _ROUNDS_REPLAYED + getattr(policy.settings.get("spiral"), "max_repeats", 0)
+    steps: list[Step] = []
+    for found in reversed(rounds[: depth + 1]):
+        results = steps[-1].own_results if steps else ()
+        steps.append(
+            Step(run_id, found.proposed(), results=results, own_results=found.reported(), judged=False)
+        )
+    steps[-1].judged = True
+    steps[-1].only = frozenset(policy.settings) - {"budget"}  # that one judges the model request
+    return steps
 
 
 def _repeat(refusal: Refusal) -> Decision:

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,8 +13,7 @@ from runguard.checks.budget import BudgetSettings
 from runguard.conversation import stored_responses
 from runguard.conversation.cursors import Cursor, Cursors
 from runguard.conversation.formats.base import Answer, count_of
-from runguard.guard.transaction import Transaction
-from runguard.lib.money import ZERO, exact
+from runguard.lib.money import ZERO
 from runguard.proxy.admission import Admission
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step, Usage
@@ -31,11 +31,6 @@ _Post = Callable[[], Awaitable[Decision]]
 _settling: set[asyncio.Task[None]] = set()
 
 
-class _OverestimateError(Exception):
-    def __init__(self, smaller_usd: Decimal) -> None:
-        self.smaller_usd = smaller_usd
-
-
 async def admit(admission: Admission, now: float) -> Decision:
     """Decide, holding the request's likely cost, or else all that is left if that covers its input."""
     request = admission.request
@@ -45,19 +40,7 @@ async def admit(admission: Admission, now: float) -> Decision:
         usage = Usage(model=request.model, input_tokens=request.tokens, output_tokens=output_tokens)
         return admission.policy.budget.price(usage, now).cost_usd or ZERO
 
-    def review(decision: Decision) -> None:
-        evidence = decision.evidence or {}
-        if decision.reason == "budget" and "reserve_usd" in evidence and not decision.retryable:
-            smaller = max(exact(Decimal(evidence["max_usd"]) - Decimal(evidence["spent_usd"])), cost(0))
-            if smaller < wanted:
-                raise _OverestimateError(smaller)
-
-    wanted = cost(output)
-    while True:
-        try:
-            return await admission.decide(wanted, review)
-        except _OverestimateError as error:
-            wanted = error.smaller_usd
+    return await admission.decide(least_usd=cost(0), wanted_usd=cost(output))
 
 
 class Bill:
@@ -95,17 +78,18 @@ class Bill:
         try:
             if answer:
                 usage = self._priced(answer, output_estimate)
-            if answer and admission.session_id and admission.cursor:
+            if answer and admission.session_id:
                 link = stored_responses.link_to(admission.request, answer, admission.cursor, usage)
         except Exception:
             log.exception("A model's answer could not be metered.")  # which must not cut it off
         budget = admission.policy.budget
         if not (link or budget.caps_app or (admission.session_id and budget.mode != "off")):
             return None
-        step = Step(
-            admission.cursor.run_id if admission.cursor else admission.given_run, usage=usage, judged=False
+        step = Step(admission.cursor.run_id, usage=usage, judged=False)
+        # This keeps nothing of the model request, which may be large, while it waits for the store.
+        return partial(
+            admission.guard.decide, admission.guard_request(step, _LinkKeeper(link) if link else None)
         )
-        return _poster(admission, step, link)
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
         request, cursor = self._admission.request, self._admission.cursor
@@ -113,7 +97,7 @@ class Bill:
         if not answer.usage_is_final or not (usage.input_tokens or usage.output_tokens):
             usage = replace(
                 usage,
-                input_tokens=usage.input_tokens or request.tokens + (cursor.carried_tokens if cursor else 0),
+                input_tokens=usage.input_tokens or request.tokens + cursor.carried_tokens,
                 output_tokens=max(usage.output_tokens, output_estimate),
             )
         return _price(self._admission.policy.budget, usage, request.model, answer.model, self._clock())
@@ -126,24 +110,17 @@ async def finish_settling() -> None:
         await asyncio.wait(pending, timeout=_SHUTDOWN_SECONDS)
 
 
-def _poster(admission: Admission, step: Step, link: Cursor | None) -> _Post:
-    """It keeps nothing of the request, which may be large, while it waits for the store."""
+class _LinkKeeper(NamedTuple):
+    """Stores, together with the charge, where a chained request will find the answer's calls."""
 
-    def work(transaction: Transaction) -> Decision:
-        decision = transaction.decide(step)
-        if link:
-            Cursors(transaction.memos).save(transaction.memos, link)
-        return decision
+    link: Cursor
 
-    return partial(
-        admission.guard.transact,
-        admission.app,
-        admission.stored_under(),
-        step,
-        work,
-        admission.policy,
-        detached=admission.session_id is None,
-    )
+    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
+        return (step,)
+
+    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        Cursors(memos).save(memos, self.link)
+        return decisions[0]
 
 
 async def _stored(post: _Post) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import aiohttp
@@ -26,7 +26,6 @@ class Client(NamedTuple):
 
     receive: Receive
     send: Send
-    sent_at_once: Callable[[int, bytes, RawHeaders], bool]  # a quicker way for a whole response; may decline
 
 
 async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
@@ -111,8 +110,6 @@ async def _carry(
                 await bill.settle(meter.answer, meter.output_estimate)
             if not is_started:
                 if is_last and data:
-                    if client.sent_at_once(response.status, data, headers):
-                        return
                     headers.append((b"content-length", b"%d" % len(data)))
                 await send(head)
                 is_started = True

@@ -23,7 +23,7 @@ class Services:
         self.clock = clock
         self.database = Database(settings)
         self.state = open_state_store(settings, clock)
-        self.keys = KeyCache(self.database, self.state)
+        self.keys = KeyCache(self.database, self.state.key_copy)
         self.setup_status = SetupStatus(self.database, clock)
         self.guard = Guard(self.state, self.setup_status, clock)
         self.rate_limiter = RateLimiter(clock)
@@ -31,7 +31,7 @@ class Services:
         keyring = Keyring(settings)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)
-        self.trip_writer = TripWriter(self.database, self.state, clock, self.sender.wake)
+        self.trip_writer = TripWriter(self.database, self.state.trips, clock, self.sender.wake)
 
     async def close(self) -> None:
         await self.egress.close()

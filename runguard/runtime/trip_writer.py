@@ -11,7 +11,7 @@ from runguard.infra import metrics
 from runguard.store.database import Connection, Database
 from runguard.store.deliveries import queue_alerts
 from runguard.store.events import Timeline, store_trips
-from runguard.store.state.base import Queued, StateStore, StoreBusyError, StoreUnavailableError
+from runguard.store.state.base import Queued, StoreBusyError, StoreUnavailableError, TripQueue
 from runguard.wire import Trip
 
 _BATCH = 256
@@ -22,10 +22,10 @@ log = logging.getLogger(__name__)
 
 class TripWriter:
     def __init__(
-        self, database: Database, store: StateStore, clock: Callable[[], float], on_alerts: Callable[[], None]
+        self, database: Database, queue: TripQueue, clock: Callable[[], float], on_alerts: Callable[[], None]
     ) -> None:
         self._database = database
-        self._store = store
+        self._queue = queue
         self._clock = clock
         self._on_alerts = on_alerts
         self._draining = asyncio.Lock()
@@ -43,7 +43,7 @@ class TripWriter:
 
     async def _drain_batch(self) -> bool:
         async with self._draining:
-            queued = await self._store.queued(_BATCH)
+            queued = await self._queue.oldest(_BATCH)
             trips = [(trip, item) for item in queued if (trip := _read_trip(item)) is not None]
             now = self._clock()
             metrics.EVENT_BACKLOG_AGE.set(max((now - trip.event.at for trip, _ in trips), default=0))
@@ -51,7 +51,7 @@ class TripWriter:
             if alerts:
                 self._on_alerts()
             if queued:
-                await self._store.dequeue(queued)
+                await self._queue.remove(queued)
             metrics.DROPPED_EVENTS.inc(len(queued) - len(trips) + refused)
             return bool(queued)
 

@@ -26,21 +26,20 @@ async def authenticate(services: Services, key: str) -> Caller:
     return caller
 
 
-def guarded_app(caller: Caller) -> App:
-    if caller.app is None:
+async def authorize_agent(services: Services, key: str) -> App:
+    """What every door does first: the key must be an app's guard key, and the app within its rate."""
+    app = (services.keys.known(key) or await authenticate(services, key)).app
+    if app is None:
         detail = "This is an admin key, and only an app's guard key can guard: run `runguard keys create --app ID`."
         raise ApiError(403, "guard_key_required", detail)
-    return caller.app
-
-
-def limit_rate(services: Services, app: App) -> None:
     limit = app.policy.general.max_requests_per_second
     if not services.rate_limiter.allows(app.uid, limit):
         detail = (
             f"This app sent more than {limit:,} requests a second. Slow down, or raise the policy's "
             "max_requests_per_second."
         )
-        raise ApiError(429, "rate_limited", detail, {"Retry-After": "1"})
+        raise ApiError(429, "rate_limited", detail, {"Retry-After": "1"}, app)
+    return app
 
 
 def wrong_app(app: App) -> ApiError:

@@ -12,7 +12,6 @@ from starlette.types import Receive
 
 from runguard.lib.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
 from runguard.web.errors import ApiError
-from runguard.web.shortcuts import arrived_body
 
 MAX_BODY_BYTES = 8 << 20
 _PATIENCE_SECONDS = 5
@@ -27,10 +26,6 @@ async def read_body(
 ) -> bytes:
     if declared_length and declared_length.isdigit() and int(declared_length) > limit:
         raise _too_large(limit)
-    if (body := arrived_body(receive)) is not None:
-        if len(body) > limit:
-            raise _too_large(limit)
-        return body
     chunks: list[bytes] = []
     size = 0
     deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS

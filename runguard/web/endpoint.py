@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App, Caller
 from runguard.runtime.services import Services
-from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
+from runguard.web.auth import authenticate, authorize_agent, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.errors import ApiError, json_response, not_found, reject
 from runguard.web.lenient import ModelT, validate
@@ -19,7 +19,8 @@ from runguard.web.lenient import ModelT, validate
 class ApiCall:
     """A request, with its caller already checked."""
 
-    caller: Caller  # not set on a public route
+    caller: Caller  # on `read` and `admin` routes
+    guarded_app: App  # on `guard` routes
 
     def __init__(self, request: Request, services: Services) -> None:
         self.request = request
@@ -68,15 +69,12 @@ class Endpoint:
         call = ApiCall(request, services)
         app = None
         try:
-            if self.access not in ("public", "own"):
-                key = presented_key(
-                    request.headers.get("x-runguard-key"), request.headers.get("authorization")
-                )
-                call.caller = await authenticate(services, key)
+            key = presented_key(request.headers.get("x-runguard-key"), request.headers.get("authorization"))
             if self.access == "guard":
-                app = guarded_app(call.caller)
-                limit_rate(services, app)
-            elif self.access == "admin":
+                app = call.guarded_app = await authorize_agent(services, key)
+            elif self.access in ("read", "admin"):
+                call.caller = await authenticate(services, key)
+            if self.access == "admin":
                 if call.caller.app is not None:
                     detail = "This route needs an admin key: run `runguard keys create --admin`."
                     raise ApiError(403, "admin_key_required", detail)

@@ -6,12 +6,11 @@ from typing import Any
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
-from runguard.guard.service import IdempotencyConflictError
 from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json, without_surrogates
 from runguard.runtime.services import Services
 from runguard.store.database import DatabaseUnavailableError, QueryTooSlowError
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.store.state.base import IdempotencyConflictError, StoreBusyError, StoreUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +22,20 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
 class ApiError(Exception):
     """`detail` names the field and the fix."""
 
-    def __init__(self, status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        headers: dict[str, str] | None = None,
+        app: App | None = None,
+    ) -> None:
         super().__init__(detail)
         self.status = status
         self.code = code
         self.detail = without_surrogates(detail)
         self.headers = headers or {}
+        self.app = app  # if it is refused before the door has learned whose request it is
 
     def response(self) -> Response:
         body = {"allowed": False, "code": self.code, "detail": self.detail, "message": self.detail}
@@ -77,6 +84,6 @@ def reject(services: Services, app: App | None, path: str, error: Exception) -> 
     """Count a failed request, and keep it for the app's set-up page."""
     failure = as_api_error(error)
     metrics.REJECTED.labels(failure.code).inc()
-    if app is not None and failure.status < 500:
+    if (app := app or failure.app) is not None and failure.status < 500:
         services.setup_status.rejected(app.uid, path, failure.status, failure.code, failure.detail)
     return failure

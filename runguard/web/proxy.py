@@ -1,7 +1,6 @@
 """The model proxy's routes: who is calling, in which session, and for which provider."""
 
 import re
-from functools import partial
 from urllib.parse import quote, unquote
 
 from starlette.responses import Response
@@ -19,12 +18,11 @@ from runguard.proxy.relay import Client, relay, relay_guarded
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, upstream_for
 from runguard.runtime.services import Services
 from runguard.store.accounts import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
-from runguard.web.auth import authenticate, guarded_app, limit_rate
+from runguard.web.auth import authorize_agent
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
-from runguard.web.shortcuts import arrived_body, sent_at_once
 
 MAX_BODY_BYTES = 32 << 20
 
@@ -57,14 +55,12 @@ class ProxyRoute(Response):
             if route.startswith(("api/", "v1/")):
                 detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."
                 raise ApiError(404, "not_found", detail)
-            app = guarded_app(services.keys.known(key) or await authenticate(services, _required(key)))
-            limit_rate(services, app)
+            app = await authorize_agent(services, _required(key))
             target = shape.route if shape else _relayed_path(scope)
             if scope["query_string"]:
                 target += "?" + quote(scope["query_string"], safe="%&=+,:/[]@")
-            if (body := arrived_body(receive)) is None:
-                body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
-            client = Client(receive, send, partial(sent_at_once, send))
+            body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
+            client = Client(receive, send)
             if shape is None:
                 upstream = upstream_for(
                     services.egress, services.settings, app.policy, provider, method, target, passed_on

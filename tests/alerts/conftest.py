@@ -50,7 +50,7 @@ class Rig:
 
     async def enqueue(self, events):
         encoded = [msgspec.json.encode(Trip(self.app.uid, "s", event)) for event in events]
-        await self.main.state.enqueue(scoped_key(self.app.uid, "s"), encoded, [])
+        await self.main.state.trips.add(scoped_key(self.app.uid, "s"), encoded, [])
         await self.main.trip_writer.drain()
 
     async def start_sending(self, server=None):

@@ -57,6 +57,16 @@ def test_an_idempotent_repeat_reaches_the_ledger_once(next_month):
     assert app.guard("b", tool_name="search").json()["budget"]["app_remaining_usd"] == "3"
 
 
+def test_a_reused_idempotency_key_charges_and_holds_nothing(next_month):
+    app = next_month.new_app(budget={"app_daily_usd": 5})
+    for body, status in (({"tool_name": "a"}, 200), ({"usage": {"cost_usd": 1}, "reserve_usd": 1}, 422)):
+        answer = app.http.post(
+            "/api/guard", json={"session_id": "a", **body}, headers={"Idempotency-Key": "k"}
+        )
+        assert answer.status_code == status
+    assert app.guard("b", tool_name="search").json()["budget"]["app_remaining_usd"] == "5"
+
+
 def test_resetting_a_session_does_not_refund_the_app(next_month):
     app = next_month.new_app(budget={"app_daily_usd": 5})
     app.guard(usage={"cost_usd": 5})

@@ -146,3 +146,27 @@ def test_holds_never_pass_the_cap_and_add_up_exactly(amounts):
         assert decision.allowed == (held + amount <= 2)
         held += amount * decision.allowed
         assert Decimal(decision.budget["held_usd"]) == held
+
+
+@pytest.mark.parametrize(
+    ("spent", "held"),
+    [("0", "5"), ("7", "3"), ("8", "2"), ("8.01", None)],
+    ids=["all", "rest", "least", "none"],
+)
+def test_a_step_with_a_least_hold_takes_what_is_left(spent, held):
+    memory = session(max_usd=10)
+    spend(memory, cost_usd=Decimal(spent))
+    decision = memory.decide(Step(reserve_usd=Decimal(5), least_reserve_usd=Decimal(2)), NOW).decision
+    assert (decision.allowed, decision.hold_usd, decision.budget["held_usd"]) == (
+        bool(held),
+        held,
+        held or "0",
+    )
+
+
+def test_asking_to_continue_is_refused_in_a_halted_run():
+    memory = session(max_calls=0)
+    assert memory.decide(Step(asks_to_continue=True), NOW).decision.allowed
+    assert memory.decide(Step(calls=[Call.of("search")]), NOW).decision.halt
+    assert memory.decide(Step(), NOW).decision.allowed
+    assert not memory.decide(Step(asks_to_continue=True), NOW).decision.allowed

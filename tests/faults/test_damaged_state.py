@@ -88,7 +88,7 @@ def garbage(client, key):
 @pytest.mark.parametrize("damage", [foreign_type, garbage])
 @pytest.mark.parametrize("kind", KINDS)
 def test_damage_under_any_kind_of_redis_key(app, client, kind, damage):
-    app.trip(run_id="before")
+    app.trip(run_id="before", usage={"cost_usd": 1})
     assert is_checked(full_step(app))
     for key in wait_until(lambda: client.keys(KINDS[kind]), what=kind):
         damage(client, key)

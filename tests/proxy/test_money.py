@@ -223,7 +223,7 @@ def test_odd_usage_is_neither_free_nor_an_error(app, upstream, usage, dollars):
 
 def test_a_client_that_leaves_during_the_charge_is_charged_once(any_server, upstream, monkeypatch):
     app = any_server.new_app(openai_upstream=upstream.url, budget=FLAT | {"app_daily_usd": 5})
-    store, commits = any_server.services.state, []
+    store, commits = any_server.services.state.sessions, []
     commit = store.commit
 
     async def second_reply_never_comes(*arguments):

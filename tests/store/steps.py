@@ -17,16 +17,16 @@ def change(expected=b"", version=b"1", head=b"head", runs=None, **rest):
 async def take_one(store, key=KEY, limit=10**9):
     """Add one to the count in a session's head, as the guard does: load, decide, commit, and again."""
     while True:
-        snapshot = await store.load(key, 0)
+        snapshot = await store.sessions.load(key, 0)
         count = int(snapshot.head or 0)
         if count >= limit:
             return False
-        if await store.commit(key, change(snapshot.version, os.urandom(8), b"%d" % (count + 1))):
+        if await store.sessions.commit(key, change(snapshot.version, os.urandom(8), b"%d" % (count + 1))):
             return True
 
 
 async def count(store, key=KEY):
-    return int((await store.load(key, 0)).head or 0)
+    return int((await store.sessions.load(key, 0)).head or 0)
 
 
 async def until_available(store):

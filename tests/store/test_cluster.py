@@ -6,8 +6,8 @@ import pytest
 from redis.crc import key_slot
 
 from runguard.store.state.base import StoreUnavailableError
+from runguard.store.state.redis.shards import SHARDS
 from runguard.store.state.redis.store import RedisStore
-from runguard.store.state.redis.topology import SHARDS
 from tests.store.steps import KEY, KEYS, change, count, take_one, until_available
 from tests.support.backends import redis_cluster, wait_until
 from tests.support.servers import ThreadServer
@@ -43,7 +43,7 @@ def test_a_whole_server_decides_and_stores_trips_on_every_node(cluster, tmp_path
 async def test_no_step_is_lost_or_refused_while_its_slot_moves(closing):
     with redis_cluster() as nodes:
         store = closing(RedisStore(nodes[0].url))
-        await store.commit(KEY, change(head=b"1", entries=[b"1"], events=[b"trip"]))
+        await store.sessions.commit(KEY, change(head=b"1", entries=[b"1"], events=[b"trip"]))
         slot, source = slot_of(KEY), holder(nodes, KEY)
         target = next(node for node in nodes if node is not source)
 
@@ -67,7 +67,7 @@ async def test_no_step_is_lost_or_refused_while_its_slot_moves(closing):
             node.run("CLUSTER", "SETSLOT", slot, "NODE", node_id(target))
         assert await take_one(store)
         assert await count(store) == 4
-        assert [item.event for item in await store.queued(256)] == [b"trip"]
+        assert [item.event for item in await store.trips.oldest(256)] == [b"trip"]
         assert holder(nodes, KEY) is target
 
 
@@ -75,7 +75,9 @@ async def test_no_step_is_lost_or_refused_while_its_slot_moves(closing):
 async def test_a_dead_node_takes_only_its_own_shards_with_it(closing, fault):
     with redis_cluster("--cluster-require-full-coverage", "no") as nodes:
         store = closing(RedisStore(nodes[0].url))
-        await asyncio.gather(*(store.commit(key, change(head=b"1", events=[key.encode()])) for key in KEYS))
+        await asyncio.gather(
+            *(store.sessions.commit(key, change(head=b"1", events=[key.encode()])) for key in KEYS)
+        )
         lost = {key.decode().partition("}:s:")[2] for key in nodes[0].run("KEYS", "*}:s:*")}
         getattr(nodes[0], fault)()
 
@@ -83,7 +85,7 @@ async def test_a_dead_node_takes_only_its_own_shards_with_it(closing, fault):
             outcomes = await asyncio.gather(*(take_one(store, key) for key in KEYS), return_exceptions=True)
             assert {key for key, done in zip(KEYS, outcomes, strict=True) if done is not True} == lost
             assert {type(outcome) for outcome in outcomes} == {bool, StoreUnavailableError}
-        assert {item.event.decode() for item in await store.queued(6400)} == set(KEYS) - lost
+        assert {item.event.decode() for item in await store.trips.oldest(6400)} == set(KEYS) - lost
         with pytest.raises(StoreUnavailableError, match=str(nodes[0].port)):
             await store.ping()
 

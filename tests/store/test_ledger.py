@@ -6,16 +6,16 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.store.state.base import CHARGE_MARK_SECONDS, Posting
+from runguard.store.state.base import CHARGE_MARK_SECONDS, IDEMPOTENCY_SECONDS, Claim, Posting, scoped_key
 from tests.store.steps import APP
 
-AMOUNTS = ("charge", "hold", "daily_cap", "monthly_cap")
+AMOUNTS = ("charge", "hold", "least_hold", "daily_cap", "monthly_cap")
 
 
 async def post(store, now=1000.5, day="2026-03-30", app=APP, **fields):
     """The day's spend, the month's and the holds."""
     fields = {name: Decimal(value) if name in AMOUNTS else value for name, value in fields.items()}
-    spend = await store.post(app, Posting(now, day, **{"hold_until": 2000.5} | fields))
+    spend = await store.ledgers.post(app, Posting(now, day, **{"hold_until": 2000.5} | fields))
     return spend.day_usd, spend.month_usd, spend.held_usd
 
 
@@ -56,6 +56,20 @@ async def test_a_hold_may_fill_a_cap_but_not_pass_it(store, cap):
     await post(store, hold_id="b", hold="0.100000000001", **{cap: "0.3"})
     assert (await post(store, hold_id="c", hold="0.1", **{cap: "0.3"}))[2] == Decimal("0.1")
     assert (await post(store))[2] == Decimal("0.2")
+
+
+async def test_a_charge_under_an_idempotency_key_counts_once_while_the_key_lives(store, backend):
+    key = scoped_key(APP, "idempotency key")
+    for step_id in ("a1", "b2"):
+        assert await post(store, charge=3, charge_id=Claim(key, "body", step_id)) == (3, 3, 0)
+    backend.age(IDEMPOTENCY_SECONDS + 1)
+    assert await post(store, charge=3, charge_id=Claim(key, "body", "c3")) == (6, 6, 0)
+
+
+@pytest.mark.parametrize(("least", "held"), [("0.5", "1.25"), ("1.25", "1.25"), ("1.26", "0")])
+async def test_a_hold_takes_the_room_that_is_left_if_that_is_its_least(store, least, held):
+    await post(store, charge="0.75", hold_id="a", hold=5, least_hold=least, daily_cap=2, monthly_cap=3)
+    assert (await post(store))[2] == Decimal(held)
 
 
 async def test_a_cap_of_zero_is_a_cap(store):

@@ -112,7 +112,9 @@ class Budget(Check[BudgetSettings, BudgetState]):
         figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if step.usage else None
         if not _is_far_from_every_cap(turn, calls, state, settings):
             purses = _purses(turn, state, settings)
-            if trip := _exhausted(purses, calls, state, settings) or _no_room(purses, turn):
+            if trip := _exhausted(purses, calls, state, settings) or _no_room(
+                purses, turn, _hold_for(turn, state, settings)
+            ):
                 return Verdict(
                     "trip", trip.message, trip.evidence, figures, halt=trip.halt, retryable=trip.retryable
                 )
@@ -121,7 +123,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
         return Verdict("pass", figures=figures) if figures else PASS
 
     def admit(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
-        if turn.step.reserve_usd is None:
+        if (usd := _hold_for(turn, state, settings)) is None:
             return
         holds = {key: hold for key, hold in state.holds.items() if hold.expires_at > turn.now}
         if len(holds) >= _MAX_HOLDS:
@@ -130,13 +132,13 @@ class Budget(Check[BudgetSettings, BudgetState]):
             merged = next(iter(holds.values()))
             merged.usd += oldest.usd
             merged.expires_at = max(merged.expires_at, oldest.expires_at)
-        holds[digest(turn.id)] = Hold(turn.step.reserve_usd, turn.now + settings.hold_seconds)
+        holds[digest(turn.id)] = Hold(usd, turn.now + settings.hold_seconds)
         state.holds = holds
 
     def annotate(self, decision: Decision, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
-        reserved = turn.step.reserve_usd if decision.allowed else None
+        reserved = _hold_for(turn, state, settings) if decision.allowed else None
         if reserved is not None:
-            decision.hold_id = turn.id
+            decision.hold_id, decision.hold_usd = turn.id, plain(reserved)
         decision.budget = _balance(state, settings, turn.now)
         if turn.app_spend is not None and (app := _purses(turn, state, settings)[1:]):
             left = min(purse.cap - purse.spent - purse.held for purse in app) - (reserved or ZERO)
@@ -159,6 +161,15 @@ def _is_far_from_every_cap(turn: Turn, calls: int, state: BudgetState, settings:
         and turn.app_spend is None
         and not (usage is not None and usage.price_is_fallback)
     )
+
+
+def _hold_for(turn: Turn, state: BudgetState, settings: BudgetSettings) -> Decimal | None:
+    """What the step wants. A step that names a least hold takes what is left instead, down to that."""
+    wanted, least = turn.step.reserve_usd, turn.step.least_reserve_usd
+    if wanted is None or least is None or settings.mode != "enforce":
+        return wanted
+    left = min(purse.cap - purse.spent for purse in _purses(turn, state, settings))
+    return min(wanted, max(left, least))
 
 
 def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Purse]:
@@ -215,10 +226,10 @@ def _exhausted(purses: list[Purse], calls: int, state: BudgetState, settings: Bu
     return None
 
 
-def _no_room(purses: list[Purse], turn: Turn) -> _Trip | None:
+def _no_room(purses: list[Purse], turn: Turn, hold: Decimal | None) -> _Trip | None:
     if not turn.step.is_action:
         return None
-    wanted = turn.step.reserve_usd or ZERO
+    wanted = hold or ZERO
     for purse in purses:
         if purse.spent + wanted > purse.cap:
             return _Trip(

@@ -1,5 +1,7 @@
-"""What both state stores offer."""
+"""What both state stores offer: one small interface for each job."""
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Protocol
@@ -24,9 +26,30 @@ class StoreBusyError(Exception):
     """The store works, but others keep winning. Nothing was applied."""
 
 
+class IdempotencyConflictError(Exception):
+    """The idempotency key was used before, with another body. Nothing was applied."""
+
+
 def scoped_key(app_uid: str, name: str) -> str:
     """A key for an id that a user chose. It ends in hex digits, which also choose its shard."""
     return f"{app_uid}:{xxh3_128_hexdigest(name.encode('utf-8', 'surrogatepass'))}"
+
+
+class Claim(Struct):
+    """A request's use of an idempotency key. The first use is kept for IDEMPOTENCY_SECONDS."""
+
+    key: str
+    body_digest: str
+    step_id: str
+
+    @property
+    def value(self) -> bytes:
+        return f"{self.body_digest}:{self.step_id}".encode()
+
+    def conflicts_with(self, earlier: bytes | None) -> bool:
+        """A damaged value conflicts with nothing."""
+        first_use = earlier and re.fullmatch(rb"(\w+):[0-9a-f]+", earlier)
+        return bool(first_use and first_use[1].decode() != self.body_digest)
 
 
 class Snapshot(Struct):
@@ -48,8 +71,8 @@ class Change(Struct):
     entries: Sequence[bytes] = ()  # for the timeline, as JSON
     events: Sequence[bytes] = ()  # each is queued with a copy of the timeline
     fresh: bool = False  # forget whatever is stored first
-    receipt_key: str | None = None
-    receipt: bytes = b""
+    claim: Claim | None = None
+    receipt: bytes = b""  # the answer, kept for repeats of the claim
 
 
 class Posting(Struct):
@@ -59,9 +82,10 @@ class Posting(Struct):
     day: str
     release: str = ""
     charge: Decimal = ZERO
-    charge_id: str = ""  # a charge with an id counts once
+    charge_id: str | Claim = ""  # a charge with an id counts once
     hold_id: str = ""
     hold: Decimal = ZERO
+    least_hold: Decimal | None = None  # without room for `hold`, what room there is, if at least this
     hold_until: float = 0
     daily_cap: Decimal | None = None
     monthly_cap: Decimal | None = None
@@ -75,48 +99,64 @@ class Queued(Struct):
     timeline: bytes  # a JSON array
 
 
-class StateStore(Protocol):
-    """Every method may raise StoreUnavailableError, and every write StoreBusyError."""
-
-    name: str  # for messages; holds no password
-
+class Sessions(Protocol):
     async def load(self, key: str, run: int) -> Snapshot: ...
 
     async def commit(self, key: str, change: Change) -> bool | bytes:
-        """True if applied, False on a conflict, or else the receipt that an earlier commit left."""
+        """True if applied, False if the version has moved on, or else the receipt of the claim's first use.
+
+        Raises IdempotencyConflictError.
+        """
 
     async def timeline(self, key: str) -> list[bytes]: ...
 
     async def delete(self, key: str) -> bool: ...
 
-    async def claim(self, key: str, value: bytes) -> bytes | None:
-        """Keep `value` under an idempotency key, or return the value that is there already."""
 
-    async def receipt(self, key: str, receipt_key: str) -> bytes | None: ...
-
+class Ledgers(Protocol):
     async def post(self, app_uid: str, posting: Posting) -> AppSpend:
         """The ledger after the release and the charge, without the posting's own hold."""
 
-    async def enqueue(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
+
+class TripQueue(Protocol):
+    """Trips on their way to the database. Most get here through `Sessions.commit`."""
+
+    async def add(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
         """Queue events that belong to no stored session."""
 
-    async def queued(self, limit: int) -> list[Queued]:
-        """Some of the oldest events. They stay queued until they are dequeued."""
+    async def oldest(self, limit: int) -> list[Queued]:
+        """Some of the oldest events. They stay queued until they are removed."""
 
-    async def dequeue(self, events: Sequence[Queued]) -> None: ...
+    async def remove(self, events: Sequence[Queued]) -> None: ...
 
-    async def save_directory(self, revision: str, directory: bytes) -> None:
-        """Keep a copy of the keys and policies, for servers that start while the database is down."""
 
-    async def directory_revision(self) -> str | None: ...
+class KeyCopy(Protocol):
+    """A copy of the keys and policies, for servers that start while the database is down."""
 
-    async def directory(self) -> bytes | None: ...
+    async def save(self, revision: str, listing: bytes) -> None: ...
 
+    async def revision(self) -> str | None: ...
+
+    async def load(self) -> bytes | None: ...
+
+
+class StateStore(ABC):
+    """Every method of every part may raise StoreUnavailableError, and every write StoreBusyError."""
+
+    name: str  # for messages; holds no password
+    sessions: Sessions
+    ledgers: Ledgers
+    trips: TripQueue
+    key_copy: KeyCopy
+
+    @abstractmethod
     async def sweep(self) -> None:
         """Delete what has expired."""
 
+    @abstractmethod
     async def ping(self) -> None: ...
 
+    @abstractmethod
     async def close(self) -> None: ...
 
 

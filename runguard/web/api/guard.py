@@ -1,8 +1,8 @@
 """POST /api/guard. It is on every agent's critical path, so it speaks ASGI directly."""
 
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
+from typing import Any
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, Field
@@ -10,19 +10,16 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
-from runguard.guard.service import Idempotency
-from runguard.lib.lenient_json import as_text, encode_json
+from runguard.guard.request import Request
+from runguard.lib.lenient_json import as_text
 from runguard.policy import PolicyError
 from runguard.runtime.services import Services
-from runguard.web.api.clean_request import read_clean
 from runguard.web.api.guard_request import GuardRequest
-from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key, wrong_app
+from runguard.web.auth import authorize_agent, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import invalid, reject
+from runguard.web.errors import invalid, json_response, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
-from runguard.web.server.repeats import ON_REPEAT
-from runguard.web.shortcuts import sent_at_once
 from runguard.wire import Decision, Notice, digest
 
 PATH = "/api/guard"
@@ -42,72 +39,47 @@ class GuardRoute(Response):
         self._services = services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        services, query = self._services, scope["query_string"]
         headers: dict[bytes, bytes] = dict(scope["headers"])
         key = presented_key(_text(headers.get(b"x-runguard-key")), _text(headers.get(b"authorization")))
-        answer = scope[ON_REPEAT] = partial(self._answer, key, headers, scope["query_string"])
-        await answer(receive, send)
-
-    async def _answer(
-        self, key: str, headers: dict[bytes, bytes], query: bytes, source: bytes | Receive, send: Send
-    ) -> None:
-        """`source` is the body, or where to read it once the caller is known."""
-        services = self._services
         app = None
         try:
-            app = guarded_app(services.keys.known(key) or await authenticate(services, key))
-            limit_rate(services, app)
+            app = await authorize_agent(services, key)
             always_200 = bool(query) and _query(query).always_200
-            body = (
-                source
-                if isinstance(source, bytes)
-                else await read_body(source, headers.get(b"content-length"))
-            )
-            if b"idempotency-key" not in headers and (clean := read_clean(body)) is not None:
-                decision = await services.guard.decide(app, *clean)
-            else:
-                decision = await self._decide(app, headers, body)
-            body = encode_json(decision)
+            body = await read_body(receive, headers.get(b"content-length"))
+            data = await parse_body(body, _text(headers.get(b"content-type")))
+            request, notices = _read(app, data, _text(headers.get(b"idempotency-key")))
+            decision = await services.guard.decide(request)
+            decision.warnings += notices
+            status = 200 if decision.allowed or always_200 else 409
+            response = json_response(decision, status)
         except Exception as error:
-            await _send(reject(services, app, PATH, error).response(), send)
-            return
-        status = 200 if decision.allowed or always_200 else 409
-        if not sent_at_once(send, status, body):
-            await _send(Response(body, status, media_type="application/json"), send)
+            response = reject(services, app, PATH, error).response()
+        await response(scope, receive, send)
 
-    async def _decide(self, app: App, headers: dict[bytes, bytes], body: bytes) -> Decision:
-        data = await parse_body(body, _text(headers.get(b"content-type")))
-        request = validate(GuardRequest, data)
-        if request.app_id is not None and request.app_id != app.app_id:
-            raise wrong_app(app)
-        policy, ignored = app.policy, list[str]()
-        if request.overrides:
-            try:
-                policy, ignored = policy.with_overrides(tidy_policy(request.overrides, "overrides."))
-            except PolicyError as error:
-                raise invalid(f"overrides.{error.field}", error.problem) from None
-        idempotency = None
-        if key := _text(headers.get(b"idempotency-key")):
-            idempotency = Idempotency(_checked_key(key), f"{digest(as_text(data)):x}")
 
-        decision = await self._services.guard.decide(
-            app, request.session_id, request.to_step(), policy, idempotency
-        )
-        if unknown := list(request.unknown_fields()):
-            decision.warnings.append(Notice("request", f"Unknown fields were ignored: {_names(unknown)}."))
+def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request, list[Notice]]:
+    """The request for the guard, and warnings about the parts of the body that were ignored."""
+    body = validate(GuardRequest, data)
+    if body.app_id is not None and body.app_id != app.app_id:
+        raise wrong_app(app)
+    request, notices = Request(app, body.session_id, body.to_step(), app.policy), []
+    if idempotency_key:
+        request.count_once(_checked_key(idempotency_key), f"{digest(as_text(data)):x}")
+    if unknown := list(body.unknown_fields()):
+        notices.append(Notice("request", f"Unknown fields were ignored: {_names(unknown)}."))
+    if body.overrides:
+        try:
+            request.policy, ignored = app.policy.with_overrides(tidy_policy(body.overrides, "overrides."))
+        except PolicyError as error:
+            raise invalid(f"overrides.{error.field}", error.problem) from None
         if ignored:
             message = (
                 f"These overrides were ignored: {_names(ignored)}. A request cannot change a mode, raise a budget "
                 "or touch a required check; change the app's policy instead."
             )
-            decision.warnings.append(Notice("request", message))
-        return decision
-
-
-async def _send(response: Response, send: Send) -> None:
-    await send(
-        {"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers}
-    )
-    await send({"type": "http.response.body", "body": response.body})
+            notices.append(Notice("request", message))
+    return request, notices
 
 
 def _text(header: bytes | None) -> str:

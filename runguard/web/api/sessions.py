@@ -43,7 +43,7 @@ async def show_session(call: ApiCall) -> dict[str, Any]:
 
 async def delete_session(call: ApiCall) -> None:
     app, _ = await _find(call)
-    await reset_session(call.services.state, app, call.path["id"])
+    await reset_session(call.services.state.sessions, app, call.path["id"])
 
 
 async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
@@ -53,7 +53,7 @@ async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
     found = [
         (app, session)
         for app in apps
-        if (session := await inspect_session(services.state, app, call.path["id"], services.clock()))
+        if (session := await inspect_session(services.state.sessions, app, call.path["id"], services.clock()))
     ]
     if not found:
         raise not_found("There is no such session. A session is forgotten after two idle hours.")

@@ -17,7 +17,8 @@ async def show_session(visit: Visit) -> Response:
     found = [
         session
         for app in ([visit.app(app_id)] if app_id else visit.apps)
-        if session_id and (session := await inspect_session(services.state, app, session_id, visit.now))
+        if session_id
+        and (session := await inspect_session(services.state.sessions, app, session_id, visit.now))
     ]
     await services.trip_writer.catch_up()
     wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
@@ -33,7 +34,7 @@ async def show_session(visit: Visit) -> Response:
 async def reset(visit: Visit) -> Response:
     # The id travels in the URL, because a form field would change its line breaks.
     app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
-    await reset_session(visit.services.state, app, session_id)
+    await reset_session(visit.services.state.sessions, app, session_id)
     return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset")
 
 

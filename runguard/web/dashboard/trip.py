@@ -25,7 +25,7 @@ async def show_trip(visit: Visit) -> Response:
     services, trip = visit.services, await _trip(visit)
     app, story = visit.app(trip["app_id"]), read_story(trip["timeline"], trip)
     try:
-        session = await inspect_session(services.state, app, trip["session_id"], visit.now)
+        session = await inspect_session(services.state.sessions, app, trip["session_id"], visit.now)
         afterwards = sequel(trip, session)
     except StoreUnavailableError:
         session, afterwards = None, "The session store is not answering, so what came next is unknown."
@@ -57,7 +57,7 @@ async def export_run(visit: Visit) -> Response:
 
 async def reset(visit: Visit) -> Response:
     trip = await _trip(visit)
-    await reset_session(visit.services.state, visit.app(trip["app_id"]), trip["session_id"])
+    await reset_session(visit.services.state.sessions, visit.app(trip["app_id"]), trip["session_id"])
     return redirect(f"/trips/{trip['id']}", done="reset")
 
 

@@ -1,6 +1,7 @@
 """Claude Code's HTTP hooks."""
 
 import contextlib
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,12 +10,11 @@ from pydantic import BaseModel
 
 from runguard.checks.spiral.settings import SpiralSettings
 from runguard.engine.session import RUN_IDLE_SECONDS
-from runguard.guard.transaction import Transaction
+from runguard.guard.request import Request
 from runguard.lib.lenient_json import as_text
 from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
-from runguard.web.auth import guarded_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import as_api_error
@@ -79,15 +79,11 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
     if isinstance(name := data.get("hook_event_name"), str) and name not in _EVENTS:
         return {}
     event = validate(HookEvent, {field: value for field, value in data.items() if value != ""})
-    app = guarded_app(call.caller)
-    reading = _read(event)
+    app, reading = call.guarded_app, _read(event)
+    policy = _for_coding(app.policy)
     try:
-        decision = await call.services.guard.transact(
-            app,
-            event.session_id,
-            reading.step,
-            lambda tx: _decide(tx, event, reading),
-            _for_coding(app.policy),
+        decision = await call.services.guard.decide(
+            Request(app, event.session_id, reading.step, policy, _PromptTracker(event, reading, policy))
         )
     except (StoreUnavailableError, StoreBusyError) as error:
         if event.hook_event_name != "PreToolUse":
@@ -111,40 +107,52 @@ def _read(event: HookEvent) -> _Reading:
         result = tools.read_response(call, event.tool_response)
     else:
         result = tools.read_failure(call, event.error)
-    # With a count it is a question, so a circuit that it opens is a warning and not yet a refusal.
-    step.results, step.call_count = [result], 0
+    # Claude goes on after this result, so a circuit that it opens is a warning and not yet a refusal.
+    step.results, step.asks_to_continue = [result], True
     return _Reading(step, estimate_text(result.text), mark)
 
 
-def _decide(tx: Transaction, event: HookEvent, reading: _Reading) -> Decision:
-    memo = _Memo()
-    with contextlib.suppress(KeyError, msgspec.DecodeError):
-        memo = msgspec.msgpack.decode(tx.memos[_MEMO], type=_Memo)
-    _follow_prompts(memo, event, tx.now)
+class _PromptTracker:
+    """Follows a session's prompts and subagents, since each hook tells of one event alone."""
 
-    key = digest(event.agent_id or "")
-    agent = memo.agents.pop(key, None) or _Agent()
-    memo.agents = dict([*memo.agents.items()][1 - _AGENTS_KEPT :]) | {key: agent}
-    agent.tokens = reading.tokens + (0 if event.hook_event_name == "PostCompact" else agent.tokens)
-    if tx.now - agent.running_since > _BATCH_SECONDS or len(agent.running) >= _LARGEST_BATCH:
-        agent.running = []
+    def __init__(self, event: HookEvent, reading: _Reading, policy: Policy) -> None:
+        self._event, self._reading, self._policy = event, reading, policy
 
-    run_id = _run_id(event, memo.prompt_id)
-    step = msgspec.structs.replace(reading.step, run_id=run_id)
-    if step.calls:
-        step.context = ContextReport(agent.tokens)
-        # Parallel calls arrive one by one. They are one attempt, which was judged at its first call.
-        if agent.running and reading.call_mark not in agent.running:
-            step.only = frozenset(tx.policy.settings) - {"spiral"}
-    decision = tx.decide(step)
-    if not step.calls:
-        agent.running = [mark for mark in agent.running if mark != reading.call_mark]
-    elif decision.allowed:
-        agent.running_since = agent.running_since if agent.running else tx.now
-        agent.running.append(reading.call_mark)
-    decision.warnings = [w for w in decision.warnings if _is_worth_saying(w, run_id, memo, tx.policy)]
-    tx.memos[_MEMO] = msgspec.msgpack.encode(memo)
-    return decision
+    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
+        event, reading = self._event, self._reading
+        memo = _Memo()
+        with contextlib.suppress(KeyError, msgspec.DecodeError):
+            memo = msgspec.msgpack.decode(memos[_MEMO], type=_Memo)
+        _follow_prompts(memo, event, now)
+
+        key = digest(event.agent_id or "")
+        agent = memo.agents.pop(key, None) or _Agent()
+        memo.agents = dict([*memo.agents.items()][1 - _AGENTS_KEPT :]) | {key: agent}
+        agent.tokens = reading.tokens + (0 if event.hook_event_name == "PostCompact" else agent.tokens)
+        if now - agent.running_since > _BATCH_SECONDS or len(agent.running) >= _LARGEST_BATCH:
+            agent.running = []
+        self._memo, self._agent = memo, agent
+
+        step = msgspec.structs.replace(step, run_id=_run_id(event, memo.prompt_id))
+        if step.calls:
+            step.context = ContextReport(agent.tokens)
+            # Parallel calls arrive one by one. They are one attempt, which was judged at its first call.
+            if agent.running and reading.call_mark not in agent.running:
+                step.only = frozenset(self._policy.settings) - {"spiral"}
+        return (step,)
+
+    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        (decision,) = decisions
+        memo, agent, reading = self._memo, self._agent, self._reading
+        if not reading.step.calls:
+            agent.running = [mark for mark in agent.running if mark != reading.call_mark]
+        elif decision.allowed:
+            agent.running_since = agent.running_since if agent.running else now
+            agent.running.append(reading.call_mark)
+        run_id = _run_id(self._event, memo.prompt_id)
+        decision.warnings = [w for w in decision.warnings if _is_worth_saying(w, run_id, memo, self._policy)]
+        memos[_MEMO] = msgspec.msgpack.encode(memo)
+        return decision
 
 
 def _follow_prompts(memo: _Memo, event: HookEvent, now: float) -> None:

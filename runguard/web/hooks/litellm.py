@@ -13,7 +13,7 @@ from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError
 from runguard.proxy import refusals
 from runguard.proxy.admission import Admission, policy_for
-from runguard.web.auth import authenticate, guarded_app, limit_rate, presented_key
+from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response, reject
@@ -37,8 +37,7 @@ async def _guardrail(call: ApiCall) -> Response:
         key = presented_key(
             headers.get("x-runguard-key") or headers.get("x-api-key"), headers.get("authorization")
         )
-        app = guarded_app(await authenticate(services, key))
-        limit_rate(services, app)
+        app = await authorize_agent(services, key)
         body = await read_body(request.receive, headers.get("content-length"), MAX_BODY_BYTES)
         return await _judge(call, app, ModelRequest(CHAT, body, "structured_messages"))
     except Exception as error:

@@ -17,7 +17,7 @@ from runguard.checks.budget.prices import load_prices
 from runguard.infra.logs import configure_logging
 from runguard.infra.settings import Settings, SettingsError
 from runguard.runtime.services import Services
-from runguard.web.server.repeats import RepeatingConnection
+from runguard.web.server.connection import LimitedConnection
 from runguard.web.server.supervisor import follow_parent, supervise
 
 _YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that they cause no collections
@@ -81,7 +81,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         factory=True,
         workers=workers,
         lifespan="on",
-        http=RepeatingConnection,
+        http=LimitedConnection,
         ws="none",
         log_config=None,
         access_log=False,

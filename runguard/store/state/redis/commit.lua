@@ -1,22 +1,25 @@
 #!lua
 -- The first line makes a full Redis refuse the whole script, so that it never stops halfway.
--- KEYS: session, timeline, event stream, and perhaps a receipt.
+-- KEYS: session, timeline, event stream, and perhaps an idempotency key's claim and receipt.
 -- ARGV: expected version, seconds to live, timeline length, fresh (1 or 0), then the counts of
 --       field-and-value items, dropped fields, entries and events, then those lists, and perhaps
---       the receipt with its seconds to live.
-local session, timeline, stream, receipt = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-
-if receipt then
-  local earlier = redis.pcall('GET', receipt)
-  if type(earlier) == 'string' then return earlier end
-end
-local version = redis.pcall('HGET', session, 'v')
-if (version or '') ~= ARGV[1] then return 0 end
-
+--       the claim, the receipt and their seconds to live.
+local session, timeline, stream, claim, receipt = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local last_field = 8 + ARGV[5]
 local last_dropped = last_field + ARGV[6]
 local last_entry = last_dropped + ARGV[7]
 local last_event = last_entry + ARGV[8]
+
+if claim then
+  local this_use = ARGV[last_event + 1]
+  local first_use = redis.pcall('SET', claim, this_use, 'NX', 'GET', 'EX', ARGV[last_event + 3])
+  local first_body = type(first_use) == 'string' and string.match(first_use, '^(%w+):%x+$')
+  if first_body and first_body ~= string.match(this_use, '^%w+') then return -1 end
+  local answer = redis.pcall('GET', receipt)
+  if type(answer) == 'string' then return answer end
+end
+local version = redis.pcall('HGET', session, 'v')
+if (version or '') ~= ARGV[1] then return 0 end
 
 if ARGV[4] == '1' then redis.call('DEL', session, timeline) end
 redis.call('HSET', session, unpack(ARGV, 9, last_field))
@@ -41,5 +44,5 @@ if last_event > last_entry then
   end
 end
 
-if receipt then redis.call('SET', receipt, ARGV[last_event + 1], 'EX', ARGV[last_event + 2]) end
+if claim then redis.call('SET', receipt, ARGV[last_event + 2], 'EX', ARGV[last_event + 3]) end
 return 1

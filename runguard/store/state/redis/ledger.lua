@@ -1,9 +1,9 @@
 #!lua
 -- KEYS: totals and holds (hash), the holds' expiry (sorted set), the mark of this charge.
--- ARGV: the fields of a Posting in their order, then the seconds that a mark lives.
+-- ARGV: the fields of a Posting, with the mark's value and its seconds to live in place of the charge's id.
 local ledger, expiry, mark = KEYS[1], KEYS[2], KEYS[3]
-local now, today, release, charge, charge_id, hold_id, hold, hold_until, daily_cap, monthly_cap, mark_seconds =
-  unpack(ARGV)
+local now, today, release, charge, mark_value, mark_seconds, hold_id, hold, least_hold, hold_until, daily_cap,
+  monthly_cap = unpack(ARGV)
 
 -- Lua has only floats, so an amount is a pair: whole dollars, and twelve decimals.
 local UNIT = 1e12
@@ -17,7 +17,7 @@ local function add(a, b, sign)
   local carry = math.floor(decimals / UNIT)
   return {a[1] + (sign or 1) * b[1] + carry, decimals - carry * UNIT}
 end
-local function exceeds(amount, cap) return cap ~= '' and add(read(cap), amount, -1)[1] < 0 end
+local function is_below(a, b) return add(a, b, -1)[1] < 0 end
 
 local stored = redis.call('HMGET', ledger, 'day', 'day_usd', 'month_usd', 'held_usd')
 local day = string.match(stored[1] or '', '^%d+%-%d%d%-%d%d$') or ''
@@ -37,16 +37,22 @@ for _, id in ipairs(redis.call('ZRANGE', expiry, '-inf', now, 'BYSCORE')) do let
 if release ~= '' then let_go(release) end
 if hold_id ~= '' then let_go(hold_id) end -- a repeat replaces its own hold
 
-if charge_id == '' or redis.call('SET', mark, 1, 'NX', 'EX', mark_seconds) then
+if mark_value == '' or redis.call('SET', mark, mark_value, 'NX', 'EX', mark_seconds) then
   day_usd, month_usd = add(day_usd, read(charge)), add(month_usd, read(charge))
+end
+
+local function cut_to_room(amount, spent, cap)
+  if cap == '' then return amount end
+  local room = add(read(cap), add(spent, held), -1)
+  return is_below(room, amount) and room or amount
 end
 
 local held_before = held
 if hold_id ~= '' then
-  local wanted = add(held, read(hold))
-  if not exceeds(add(day_usd, wanted), daily_cap) and not exceeds(add(month_usd, wanted), monthly_cap) then
-    held = wanted
-    redis.call('HSET', ledger, 'hold:' .. hold_id, hold)
+  local granted = cut_to_room(cut_to_room(read(hold), day_usd, daily_cap), month_usd, monthly_cap)
+  if not is_below(granted, read(least_hold ~= '' and least_hold or hold)) then
+    held = add(held, granted)
+    redis.call('HSET', ledger, 'hold:' .. hold_id, write(granted))
     redis.call('ZADD', expiry, hold_until, hold_id)
   end
 end

@@ -1,7 +1,8 @@
 """Sends each shard's commands to the server that holds it. A cluster is learned from its redirections."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
@@ -10,6 +11,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import (
     AskError,
+    ClusterCrossSlotError,
     MovedError,
     NoScriptError,
     OutOfMemoryError,
@@ -18,11 +20,13 @@ from redis.exceptions import (
     TryAgainError,
 )
 
+from runguard.infra import metrics
 from runguard.infra.settings import SettingsError
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.state.redis.pipeline import PipelinedConnection
+from runguard.store.state.redis.script import Script
+from runguard.store.state.redis.shards import SHARDS
 
-SHARDS = 64
 _MAX_ATTEMPTS = 100
 _MIGRATION_PAUSE_SECONDS = 0.03
 
@@ -30,7 +34,14 @@ Argument = str | bytes | int | float
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
-class WrongTypeError(StoreUnavailableError):
+log = logging.getLogger(__name__)
+
+
+class CrossSlotError(Exception):
+    """The router has just learned that this is a cluster. The script did not run; place its keys anew."""
+
+
+class _WrongTypeError(StoreUnavailableError):
     """Something that RunGuard did not write lies under one of its keys."""
 
 
@@ -44,10 +55,40 @@ class Router:
         except (TypeError, ValueError, RedisError) as error:
             raise SettingsError(f"RUNGUARD_REDIS_URL is wrong: {error}") from None
         self.name = seed.name
+        self.is_cluster = False  # as far as is known
         self._owners = [seed] * SHARDS
 
-    async def call(self, shard: int, command: tuple[Argument, ...], script: bytes | None = None) -> Any:
-        """Run a command. It is sent again only after a reply which proves that it did not run."""
+    async def call(self, shard: int, command: tuple[Argument, ...]) -> Any:
+        """Run a command whose first argument is its key."""
+        try:
+            return await self._send(shard, command)
+        except _WrongTypeError as error:
+            await self._clear(shard, command[1:2], error)
+        return await self._send(shard, command)
+
+    async def run(
+        self, shard: int, script: Script, keys: Sequence[str], arguments: Sequence[Argument]
+    ) -> Any:
+        """Raises CrossSlotError only for keys that were placed before `is_cluster` was known."""
+        command = (b"EVALSHA", script.sha, len(keys), *keys, *arguments)
+        try:
+            return await self._send(shard, command, script)
+        except _WrongTypeError as error:
+            await self._clear(shard, keys, error)
+        return await self._send(shard, command, script)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+
+    async def _clear(self, shard: int, keys: Sequence[Argument], error: _WrongTypeError) -> None:
+        """A foreign value would otherwise block its key for ever."""
+        log.error("%s It is deleted, so that state starts afresh.", error)
+        metrics.UNREADABLE_STATE.inc()
+        await self._send(shard, ("DEL", *keys))
+
+    async def _send(self, shard: int, command: tuple[Argument, ...], script: Script | None = None) -> Any:
+        """A command is sent again only after a reply which proves that it did not run."""
+        knew_of_cluster = self.is_cluster
         connection = self._owners[shard]
         asking = False
         for _ in range(_MAX_ATTEMPTS):
@@ -61,7 +102,10 @@ class Router:
             if not isinstance(reply, ResponseError):
                 return reply
             if isinstance(reply, NoScriptError) and script is not None:
-                command = ("EVAL", script, *command[2:])
+                command = ("EVAL", script.source, *command[2:])
+            elif isinstance(reply, ClusterCrossSlotError) and not knew_of_cluster:
+                self.is_cluster = True
+                raise CrossSlotError
             elif isinstance(reply, AskError):
                 connection = self._connection_to(reply.host or self._address[0], reply.port)
                 asking = not isinstance(reply, MovedError)
@@ -73,9 +117,6 @@ class Router:
             else:
                 raise _translate(reply, connection)
         raise StoreBusyError
-
-    async def close(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
     def _ask_elsewhere(self, shard: int, failed: PipelinedConnection) -> None:
         """Any other node of a cluster can say where the shard has gone after a failover."""
@@ -104,7 +145,7 @@ def _translate(error: ResponseError, connection: PipelinedConnection) -> StoreUn
     if isinstance(error, OutOfMemoryError):
         return StoreUnavailableError(f"{connection.name} is full: raise its maxmemory.")
     if "WRONGTYPE" in str(error):
-        return WrongTypeError(f"{connection.name} holds a foreign value under one of RunGuard's keys.")
+        return _WrongTypeError(f"{connection.name} holds a foreign value under one of RunGuard's keys.")
     # An unknown command's error quotes its arguments.
     reason = str(error).partition(", with args")[0].rstrip(".")
     if "compiling script" in reason or "syntax error" in reason:

@@ -1,11 +1,10 @@
-"""Requests that repeat a connection's head skip the parser, and must behave like any other."""
+"""Many requests on one connection."""
 
 import json
 import socket
 
 import pytest
 
-from runguard.web.server import repeats
 from tests.support.servers import ProcessServer
 
 
@@ -78,14 +77,7 @@ def test_pipelined_and_split_requests_are_each_answered_once_in_order(served):
     assert spent == [f"{n / 10:g}" for n in range(1, 11)]
 
 
-def request(body, extra=b""):
-    return b"POST / HTTP/1.1\r\nContent-Length: %d\r\n%b\r\n%b" % (len(body), extra, body)
-
-
-def test_only_a_whole_request_with_the_same_head_is_a_repeat():
-    head = repeats._split_head(request(b"{}"))
-    assert repeats._body_after(*head, request(b"x" * 1234)) == b"x" * 1234
-    for other in (request(b"abc") + b"d", request(b"abc")[:-1], request(b"abc", b"A: b\r\n"), b""):
-        assert repeats._body_after(*head, other) is None
-    for unfit in (request(b"{}") * 2, request(b"{}", b"Expect: 100-continue\r\n"), request(b"{}")[:20]):
-        assert repeats._split_head(unfit) is None
+def test_a_limit_holds_for_every_request_on_a_connection(served):
+    connection = Connection(served, served.new_app().key)
+    flood = {"tool_name": "search", "results": [{"output": "x"}] * 20_000}
+    assert [connection.ask(**step)[0] for step in ({}, {}, flood, flood)] == [200, 200, 422, 422]

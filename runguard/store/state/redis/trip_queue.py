@@ -1,0 +1,46 @@
+"""Each shard has a stream of trips, so that a session's commit can add to it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+from runguard.store.state.base import TIMELINE_ENTRIES, Queued, json_array
+from runguard.store.state.redis.shards import PREFIXES, SHARDS, place
+from runguard.store.state.redis.topology import Router
+
+
+class RedisTripQueue:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    async def add(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
+        shard, prefix = place(key)
+        timeline = json_array(entries[-TIMELINE_ENTRIES:])
+        for event in events:
+            await self._router.call(
+                shard, ("XADD", f"{prefix}events", "*", "event", event, "timeline", timeline)
+            )
+
+    async def oldest(self, limit: int) -> list[Queued]:
+        count = max(limit // SHARDS, 1)
+        streams = await asyncio.gather(
+            *(self._read_stream(n, count) for n in range(SHARDS)), return_exceptions=True
+        )
+        failures = [stream for stream in streams if isinstance(stream, BaseException)]
+        if len(failures) == SHARDS:  # one node of a cluster must not hold up the events on the others
+            raise failures[0]
+        return [event for stream in streams if isinstance(stream, list) for event in stream]
+
+    async def remove(self, events: Sequence[Queued]) -> None:
+        by_shard = defaultdict(list)
+        for shard, entry_id in (event.ticket for event in events):
+            by_shard[shard].append(entry_id)
+        await asyncio.gather(
+            *(self._router.call(n, ("XDEL", f"{PREFIXES[n]}events", *ids)) for n, ids in by_shard.items())
+        )
+
+    async def _read_stream(self, shard: int, count: int) -> list[Queued]:
+        entries = await self._router.call(
+            shard, ("XRANGE", f"{PREFIXES[shard]}events", "-", "+", "COUNT", count)
+        )
+        return [Queued((shard, entry_id), fields[1], fields[-1]) for entry_id, fields in entries]
