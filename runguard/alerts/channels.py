@@ -107,7 +107,7 @@ class Channels:
         return await self._find(app, MAX_CHANNELS, event_id=event_id)
 
     async def reseal(self) -> None:
-        """Move channels from older keys to the first, after which the older ones can be dropped."""
+        """Encrypt every channel again with the newest secret key, so that the older keys can be dropped."""
         if not (older := self._keyring.key_ids()[1:]):
             return
         for channel_id, sealed in (await self._database.read(channels.sealed_with, older)).items():

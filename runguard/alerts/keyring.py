@@ -33,7 +33,7 @@ class Keyring:
         if settings.secret_key is not None:
             setting = settings.secret_key.get_secret_value().strip()
             keys = [key.strip() for key in setting.split(",")]
-            # A comma may also be just a character of one key.
+            # If a part is too short to be a key, the setting is one key that contains a comma.
             for key in keys if min(map(len, keys)) >= _SHORTEST_KEY else [setting]:
                 self._add(key)
 

@@ -1,10 +1,10 @@
-"""What follows from an attempt: whether and when to try again, and how long the channel rests."""
+"""After an attempt to send an alert: whether and when to retry it, and how long to pause its channel."""
 
 import random
 
 from runguard.alerts.base import Kind
 from runguard.alerts.transport import Answer, NoAnswerError
-from runguard.store.deliveries import Claim, Outcome
+from runguard.store.deliveries import AttemptOutcome, Claim
 
 _FIRST_WAIT_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 3600
@@ -13,12 +13,12 @@ _PAUSE_AFTER_FAILURE_SECONDS = 1  # so that a storm does not hammer a receiver t
 _TOO_MANY_REQUESTS = 429
 
 
-def outcome_of(result: Answer | NoAnswerError, claim: Claim, kind: Kind, now: float) -> Outcome:
-    outcome = Outcome("failed", now + max(kind.pause_seconds, _PAUSE_AFTER_FAILURE_SECONDS))
+def outcome_of(result: Answer | NoAnswerError, claim: Claim, kind: Kind, now: float) -> AttemptOutcome:
+    outcome = AttemptOutcome("failed", now + max(kind.pause_seconds, _PAUSE_AFTER_FAILURE_SECONDS))
     if isinstance(result, NoAnswerError):
         outcome.detail, may_retry = str(result), not result.is_permanent
     elif 200 <= result.status < 300:
-        return Outcome("delivered", now + kind.pause_seconds, status_code=result.status)
+        return AttemptOutcome("delivered", now + kind.pause_seconds, status_code=result.status)
     else:
         outcome.status_code, outcome.detail = result.status, _describe(result.status, kind)
         outcome.disables, may_retry = result.status == kind.disabled_by, kind.retries(result.status)

@@ -21,9 +21,9 @@ from runguard.infra.egress import Egress
 from runguard.lib.times import utc
 from runguard.store.database import Database, DatabaseUnavailableError
 from runguard.store.deliveries import (
+    AttemptOutcome,
     Claim,
-    Outcome,
-    Waiting,
+    PendingChannel,
     claim_delivery,
     record_outcome,
     waiting_channels,
@@ -31,7 +31,7 @@ from runguard.store.deliveries import (
 
 KINDS = {"slack": SLACK, "pagerduty": PAGERDUTY, "webhook": WEBHOOK}
 LEASE_SECONDS = 30  # longer than the slowest claim (15 s) and the slowest send (10 s) together
-_IDLE_SECONDS = 5  # between looks for work that another server has left
+_IDLE_SECONDS = 5  # how often to look for deliveries that another server has left
 _STRANDED_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -53,12 +53,12 @@ class Sender:
         self._public_url = public_url
         self._clock = clock
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._queries = asyncio.Semaphore(2)  # a storm leaves the other connections to requests
+        self._queries = asyncio.Semaphore(2)  # a burst of alerts must not take every database connection
         self._next_due = math.inf
         self._next_look = -math.inf  # monotonic
-        self._stranded_reported_at = -math.inf
+        self._undecryptable_reported_at = -math.inf
         self._is_stopping = False
-        for kind in KINDS:  # a rate needs the zero before the first failure
+        for kind in KINDS:  # start each counter at 0, or Prometheus's rate() misses the first failure
             metrics.ALERT_FAILURES.labels(kind, "true")
             metrics.ALERT_FAILURES.labels(kind, "false")
 
@@ -79,7 +79,7 @@ class Sender:
         waiting = await self._database.read(waiting_channels)
         now, key_ids = self._clock(), self._keyring.key_ids() if waiting else []
         self._next_due = math.inf
-        self._report_stranded([channel for channel in waiting if channel.key_id not in key_ids], now)
+        self._report_undecryptable([channel for channel in waiting if channel.key_id not in key_ids], now)
         for channel in waiting:
             # A kind that only a later release knows is left to that release's servers.
             if (
@@ -115,7 +115,9 @@ class Sender:
                 if outcome.free_at > self._clock():
                     break
         except Exception as error:
-            if not isinstance(error, DatabaseUnavailableError):  # the worker reports an outage
+            if not isinstance(
+                error, DatabaseUnavailableError
+            ):  # the background jobs already log a database outage
                 log.exception(
                     "Sending alerts failed, and will be tried again.", extra={"channel_id": channel_id}
                 )
@@ -144,26 +146,26 @@ class Sender:
             # It must back off like any failure, or it would block its channel. Its text may quote the URL.
             return NoAnswerError(f"RunGuard failed to send this alert ({type(error).__name__}).")
 
-    async def _record(self, claim: Claim, outcome: Outcome) -> None:
-        """Waits out an outage, since an alert whose success is forgotten would be sent twice."""
+    async def _record(self, claim: Claim, outcome: AttemptOutcome) -> None:
+        """Keeps trying while the database is down: a success that is not recorded would be sent again."""
         while True:
             with contextlib.suppress(DatabaseUnavailableError):
                 async with self._queries:
                     return await self._database.write(record_outcome, claim, outcome, self._clock())
             await asyncio.sleep(0.5)
 
-    def _report_stranded(self, locked: list[Waiting], now: float) -> None:
+    def _report_undecryptable(self, locked: list[PendingChannel], now: float) -> None:
         """Channels that this server cannot decrypt, and that no other server is serving."""
-        if now - self._stranded_reported_at < _STRANDED_SECONDS:
+        if now - self._undecryptable_reported_at < _STRANDED_SECONDS:
             return
         for channel in locked:
             if now - channel.ready_at.timestamp() >= _STRANDED_SECONDS:
-                self._stranded_reported_at = now
+                self._undecryptable_reported_at = now
                 metrics.ALERT_FAILURES.labels(channel.kind, "false").inc()
                 log.error(UNKNOWN_KEY_MESSAGE, extra={"channel_id": channel.channel_id})
 
 
-def _report(claim: Claim, outcome: Outcome) -> None:
+def _report(claim: Claim, outcome: AttemptOutcome) -> None:
     fields = {"app_id": claim.app_id, "channel_id": claim.channel_id, "delivery_id": claim.delivery_id}
     if claim.event is not None:
         fields |= {"event_id": claim.event["id"], "decision_id": claim.event["decision_id"]}

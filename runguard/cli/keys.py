@@ -97,9 +97,9 @@ def _database() -> Iterator["Connection"]:
         migrate(connection)
         yield connection
 
-    async def update_copy() -> None:
+    async def update_keys_in_state_store() -> None:
         """So that the change also holds for a server that starts while the database is down."""
         await KeyCache(database, store.key_copy).poll()
         await store.close()
 
-    asyncio.run(update_copy())
+    asyncio.run(update_keys_in_state_store())

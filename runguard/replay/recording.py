@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from runguard.wire import Call, ContextReport, Result, Step, Usage
 
-Outcome = Literal["success", "failure", "limit"]
+RunOutcome = Literal["success", "failure", "limit"]
 
 
 class RecordError(ValueError):
@@ -21,7 +21,7 @@ class RecordError(ValueError):
 class Recording:
     id: str
     source: str
-    outcome: Outcome | None
+    outcome: RunOutcome | None
     steps: list[tuple[float, Step]]  # each with its time; a step reports results and proposes the next calls
 
     @property
@@ -34,7 +34,7 @@ class Labels(Struct):
 
     id: str | int | None = None
     source: str | None = None
-    outcome: Outcome | None = None
+    outcome: RunOutcome | None = None
 
     def of(self, steps: list[tuple[float, Step]], place: str, source: str) -> Recording:
         return Recording(

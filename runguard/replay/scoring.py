@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runguard.engine import MemorySession
 from runguard.policy import Policy
-from runguard.replay.recording import Outcome, Recording
+from runguard.replay.recording import Recording, RunOutcome
 
 LONG_RUN = 15  # calls
 
@@ -26,7 +26,7 @@ class Stop:
 class Played:
     id: str
     source: str
-    outcome: Outcome | None
+    outcome: RunOutcome | None
     calls: int
     stop: Stop | None
     warnings: int  # before any stop

@@ -40,7 +40,7 @@ class KeyRow(Struct):
 
 
 class Grant(Struct):
-    """What a key that has not been revoked opens."""
+    """The account, and for a guard key the app, that a valid key gives access to."""
 
     key_id: str
     account_id: int
@@ -168,7 +168,7 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
 
 
 def _mark_changed(connection: Connection) -> None:
-    """Its row lock also puts all changes in one order."""
+    """Tell the servers to reload keys and policies. The row's lock also makes concurrent changes take turns."""
     connection.execute(
         update(directory_revision).values(revision=f"{time.time_ns():020}-{secrets.token_hex(4)}")
     )

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text, text
 
-from runguard.store.tables import Moment, UserText, metadata
+from runguard.store.tables import UserText, UtcDateTime, metadata
 
 _PENDING = text("next_attempt_at IS NOT NULL")
 
@@ -16,10 +16,10 @@ channels = Table(
     Column("host", UserText, nullable=False),
     Column("key_id", Text, nullable=False),  # which secret key opens `sealed`
     Column("sealed", Text, nullable=False),  # the URL and the secret, encrypted
-    Column("created_at", Moment, nullable=False),
-    Column("disabled_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("disabled_at", UtcDateTime),
     # No send starts before this: the end of a lease, or of the pause that follows a send.
-    Column("free_at", Moment, nullable=False),
+    Column("free_at", UtcDateTime, nullable=False),
     Column("lease", Text),
     Index("channels_by_app", "app_uid"),
 )
@@ -32,9 +32,9 @@ deliveries = Table(
     Column("event_id", ForeignKey("events.id", ondelete="CASCADE")),  # none for a test
     Column("status", Text, nullable=False),
     Column("attempts", Integer, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("last_attempt_at", Moment),
-    Column("next_attempt_at", Moment),  # set exactly while it is pending
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("last_attempt_at", UtcDateTime),
+    Column("next_attempt_at", UtcDateTime),  # set exactly while it is pending
     Column("status_code", Integer),
     Column("detail", Text),
     Index("deliveries_by_channel", "channel_id", "created_at", "id"),

@@ -110,7 +110,7 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 def _postgres_engine(address: str) -> Engine:
     try:
         url = sqlalchemy.make_url(address).set(drivername="postgresql+psycopg")
-        if "@" in (url.host or ""):  # the rest of a password, which messages would show as the host
+        if "@" in (url.host or ""):  # an unescaped @ in the password; errors would print the rest of it
             raise ValueError
         options: dict[str, Any] = {
             key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in url.query
@@ -139,7 +139,7 @@ def _sqlite_engine(path: str) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None  # `transaction` begins, so that it can take the write lock first
+        connection.isolation_level = None  # `transaction` sends BEGIN itself, to take the write lock first
         use_write_ahead_log(connection)
         connection.execute("PRAGMA foreign_keys = ON")
 

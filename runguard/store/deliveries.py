@@ -1,7 +1,7 @@
 """The queue of alerts, and the record of what became of each.
 
-The lease is on the channel, not on the delivery. A channel thus has one send in flight across all servers,
-and the pause after that send holds its service's rate. Writers lock the channel before its deliveries.
+A server leases a whole channel, not one delivery. So each channel has one send in flight across all servers,
+and a pause after each send keeps it under the receiver's rate limit. Writers lock the channel before its deliveries.
 """
 
 import secrets
@@ -41,7 +41,7 @@ class Delivery(Struct):
     detail: str | None
 
 
-class Waiting(NamedTuple):
+class PendingChannel(NamedTuple):
     """A channel with pending deliveries."""
 
     channel_id: str
@@ -64,7 +64,7 @@ class Claim(Struct):
     event: dict[str, Any] | None  # None: a test
 
 
-class Outcome(Struct):
+class AttemptOutcome(Struct):
     status: Status
     free_at: float  # when the channel may send again
     retry_at: float | None = None
@@ -78,7 +78,7 @@ def queue_alerts(connection: Connection, trips: Sequence[Trip], now: float) -> i
     enforced = [trip for trip in trips if not trip.event.shadow]
     if not enforced:
         return 0
-    working = _undeletable_channels(
+    working = _lock_channels_against_deletion(
         connection,
         channels.c.app_uid.in_({trip.app_uid for trip in enforced}),
         channels.c.disabled_at.is_(None),
@@ -96,7 +96,9 @@ def queue_alerts(connection: Connection, trips: Sequence[Trip], now: float) -> i
 
 def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> str | None:
     """The id of the channel's pending test, or None if the app has no such channel."""
-    if not _undeletable_channels(connection, channels.c.app_uid == app_uid, channels.c.id == channel_id):
+    if not _lock_channels_against_deletion(
+        connection, channels.c.app_uid == app_uid, channels.c.id == channel_id
+    ):
         return None
     tests = select(deliveries.c.id).where(
         deliveries.c.channel_id == channel_id, deliveries.c.event_id.is_(None)
@@ -108,7 +110,7 @@ def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float
     return str(row["id"])
 
 
-def waiting_channels(connection: Connection) -> list[Waiting]:
+def waiting_channels(connection: Connection) -> list[PendingChannel]:
     due = (
         select(deliveries.c.channel_id, func.min(deliveries.c.next_attempt_at).label("at"))
         .where(_IS_PENDING)
@@ -119,7 +121,8 @@ def waiting_channels(connection: Connection) -> list[Waiting]:
         due, due.c.channel_id == channels.c.id
     )
     return [
-        Waiting(row.id, row.kind, row.key_id, max(row.free_at, row.at)) for row in connection.execute(query)
+        PendingChannel(row.id, row.kind, row.key_id, max(row.free_at, row.at))
+        for row in connection.execute(query)
     ]
 
 
@@ -171,7 +174,7 @@ def claim_delivery(
     )
 
 
-def record_outcome(connection: Connection, claim: Claim, outcome: Outcome, now: float) -> None:
+def record_outcome(connection: Connection, claim: Claim, outcome: AttemptOutcome, now: float) -> None:
     """Ends the lease. If it has passed to another server, only a success is still worth recording."""
     change: dict[str, Any] = {"lease": None, "free_at": utc(outcome.free_at)}
     if outcome.disables or outcome.status == "delivered":
@@ -224,7 +227,9 @@ def prune_tests(connection: Connection, now: float) -> None:
     connection.execute(delete(deliveries).where(deliveries.c.event_id.is_(None), expired))
 
 
-def _undeletable_channels(connection: Connection, *conditions: ColumnElement[bool]) -> dict[str, list[str]]:
+def _lock_channels_against_deletion(
+    connection: Connection, *conditions: ColumnElement[bool]
+) -> dict[str, list[str]]:
     """Channel ids by app. None of them can be deleted before this transaction ends."""
     query = select(channels.c.app_uid, channels.c.id).where(*conditions)
     by_app: dict[str, list[str]] = {}

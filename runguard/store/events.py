@@ -129,7 +129,7 @@ def _insert(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> l
     owners = {app.uid: app for app in connection.execute(select(apps).where(apps.c.uid.in_(uids)))}
     if uids - owners.keys():
         raise ValueError("the app is not in this database")
-    # In one order everywhere, so that servers which drain the same events cannot deadlock.
+    # Sorted, so that two servers which store the same events lock rows in one order and cannot deadlock.
     by_id = dict(sorted({trip.event.id: (trip, timeline) for trip, timeline in reversed(trips)}.items()))
     rows = []
     for trip, timeline in by_id.values():

@@ -2,12 +2,12 @@
 
 from sqlalchemy import Column, ForeignKey, Table, Text
 
-from runguard.store.tables import Moment, metadata
+from runguard.store.tables import UtcDateTime, metadata
 
 logins = Table(
     "logins",
     metadata,
     Column("token_hash", Text, primary_key=True),
     Column("key_id", ForeignKey("keys.id"), nullable=False),
-    Column("expires_at", Moment, nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False),
 )

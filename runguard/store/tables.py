@@ -25,7 +25,7 @@ from runguard.lib.lenient_json import without_surrogates
 metadata = MetaData()
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """A time in UTC. SQLite forgets the zone."""
 
     impl = DateTime(timezone=True)
@@ -53,7 +53,7 @@ accounts = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("name", UserText, nullable=False, unique=True),
-    Column("created_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
 )
 
 apps = Table(
@@ -63,7 +63,7 @@ apps = Table(
     Column("account_id", ForeignKey("accounts.id"), nullable=False),
     Column("app_id", UserText, nullable=False),
     Column("policy", JSON, nullable=False),
-    Column("created_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
     UniqueConstraint("account_id", "app_id", name="apps_one_name"),
 )
 
@@ -76,8 +76,8 @@ keys = Table(
     Column("hash", Text, nullable=False, unique=True),
     Column("prefix", Text, nullable=False),
     Column("name", UserText, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("revoked_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("revoked_at", UtcDateTime),
 )
 
 # One row, rewritten with every change to keys, apps or policies.
@@ -87,7 +87,7 @@ events = Table(
     "events",
     metadata,
     Column("id", UserText, primary_key=True),
-    Column("at", Moment, nullable=False),
+    Column("at", UtcDateTime, nullable=False),
     Column("account_id", Integer, nullable=False),
     Column("app_id", UserText, nullable=False),
     Column("session_id", UserText, nullable=False),
@@ -136,7 +136,7 @@ app_activity = Table(
     metadata,
     Column("app_uid", ForeignKey("apps.uid"), primary_key=True),
     Column("subject", Text, primary_key=True),
-    Column("last_at", Moment, nullable=False),
+    Column("last_at", UtcDateTime, nullable=False),
 )
 
 rejections = Table(
@@ -144,7 +144,7 @@ rejections = Table(
     metadata,
     Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("app_uid", ForeignKey("apps.uid"), nullable=False),
-    Column("at", Moment, nullable=False),
+    Column("at", UtcDateTime, nullable=False),
     Column("path", UserText, nullable=False),
     Column("status", Integer, nullable=False),
     Column("code", Text, nullable=False),

@@ -182,7 +182,7 @@ async def test_a_late_failure_changes_nothing_once_the_lease_has_passed_on(any_r
     stale = await database.write(deliveries.claim_delivery, channel.id, [waiting.key_id], rig.now, 30)
     await rig.send(after=30)
     await database.write(
-        deliveries.record_outcome, stale, deliveries.Outcome("failed", 0, disables=True), rig.now
+        deliveries.record_outcome, stale, deliveries.AttemptOutcome("failed", 0, disables=True), rig.now
     )
     assert (await rig.delivery(channel)).status == "delivered"
     assert (await rig.main.channels.of_app(rig.app))[0].disabled_at is None

@@ -1,4 +1,4 @@
-"""Facts that help someone judge whether a trip was right. They are counted, and pass no verdict."""
+"""Facts that help someone judge whether a trip was right. They state counts, and leave the verdict to the reader."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -9,21 +9,21 @@ from runguard.web.dashboard.timeline_rows import Row, Story, read_story
 from runguard.web.dashboard.wording import quoted
 
 
-class Sign(NamedTuple):
-    kind: Literal["for", "against", "note"]  # the trip
+class Fact(NamedTuple):
+    kind: Literal["for", "against", "note"]  # whether it supports the trip
     text: str
 
 
-def signs(trip: Mapping[str, Any], story: Story) -> list[Sign]:
+def facts_about(trip: Mapping[str, Any], story: Story) -> list[Fact]:
     if trip["reason"] == "spiral" and len(story.marked) > 1:
         return list(_of_loop(story.marked))
     if trip["reason"] == "http_failure":
         evidence = trip["evidence"]
-        return [Sign("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed.")]
+        return [Fact("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed.")]
     return list(_of_run(story))
 
 
-def sequel(trip: Mapping[str, Any], session: Mapping[str, Any] | None) -> str:
+def what_happened_next(trip: Mapping[str, Any], session: Mapping[str, Any] | None) -> str:
     """What the run did after the trip, as far as the live session shows."""
     if session is None:
         return "The session is not live: it has ended or was reset, or the request named none."
@@ -39,45 +39,45 @@ def sequel(trip: Mapping[str, Any], session: Mapping[str, Any] | None) -> str:
     return f"{since} It is halted." if is_halted else since
 
 
-def _of_loop(marked: list[Row]) -> Iterator[Sign]:
+def _of_loop(marked: list[Row]) -> Iterator[Fact]:
     calls = {(row.call.tool, row.call.digest) for row in marked if row.call}
     scores = [row.similarity for row in marked if row.similarity]
     if len(calls) == 1:
-        yield Sign("for", f"All {len(marked)} marked calls have identical arguments.")
+        yield Fact("for", f"All {len(marked)} marked calls have identical arguments.")
     elif len(calls) < len(marked):
-        yield Sign("for", f"The {len(marked)} marked calls hold only {len(calls)} different requests.")
+        yield Fact("for", f"The {len(marked)} marked calls hold only {len(calls)} different requests.")
     else:
         alike = f", with similarity up to {max(scores):.2f}" if scores else ""
-        yield Sign("note", f"The {len(marked)} marked calls differ in their arguments{alike}.")
+        yield Fact("note", f"The {len(marked)} marked calls differ in their arguments{alike}.")
 
     results = [row.result.digest for row in marked if row.result]
     if not results:
-        yield Sign(
+        yield Fact(
             "against", "No results were reported, so only arguments were judged. Polling looks the same."
         )
     elif all(row.failed for row in marked if row.result):
-        yield Sign("for", "Every one that ran ended in an error.")
+        yield Fact("for", "Every one that ran ended in an error.")
     elif len(set(results)) < len(results):
         different = len(set(results))
         text = "are identical" if different == 1 else f"hold only {different} different answers"
-        yield Sign("for", f"Their {len(results)} results {text}.")
+        yield Fact("for", f"Their {len(results)} results {text}.")
     elif len(results) > 1:
-        yield Sign("against", "Their results are not identical. See whether more than ids and times changed.")
+        yield Fact("against", "Their results are not identical. See whether more than ids and times changed.")
 
 
-def _of_run(story: Story) -> Iterator[Sign]:
+def _of_run(story: Story) -> Iterator[Fact]:
     calls = story.calls
     if len(calls) > 1:
         if repeats := sum(row.same_call_as is not None for row in calls):
-            yield Sign("for", f"{repeats} of {len(calls)} calls repeated an earlier one exactly.")
+            yield Fact("for", f"{repeats} of {len(calls)} calls repeated an earlier one exactly.")
         elif all(row.call and row.call.digest for row in calls):
-            yield Sign(
+            yield Fact(
                 "against", f"None of its {len(calls)} calls repeated another. It may be one long task."
             )
     if stale := sum(row.same_result_as is not None for row in calls):
-        yield Sign("for", f"{stale} of {len(calls)} calls returned a result seen before.")
-    if workers := Counter(row.entry.worker for row in calls if row.entry.worker and row.leads):
+        yield Fact("for", f"{stale} of {len(calls)} calls returned a result seen before.")
+    if workers := Counter(row.entry.worker for row in calls if row.entry.worker and row.starts_step):
         shares = ", ".join(f"{count} to {quoted(worker)}" for worker, count in workers.most_common(4))
-        yield Sign("note", f"Delegations: {shares}.")
+        yield Fact("note", f"Delegations: {shares}.")
     if len(costs := [row.cost for row in story.run if row.cost]) > 1:
-        yield Sign("note", f"Its {len(costs)} model calls cost up to {money(max(costs))} each.")
+        yield Fact("note", f"Its {len(costs)} model calls cost up to {money(max(costs))} each.")

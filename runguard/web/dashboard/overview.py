@@ -17,7 +17,7 @@ _PERIODS = {"7": 7, "14": 14, "30": 30}
 _LATEST = 5
 
 
-class Allowance(NamedTuple):
+class CapUsage(NamedTuple):
     app_id: str
     period: str
     spent: Decimal
@@ -45,20 +45,20 @@ async def show_overview(visit: Visit) -> Response:
         stats=stats,
         chart=stacked_columns(stats["by_day"], [row["check"] for row in stats["by_check"]]),
         latest=latest,
-        allowances=await _allowances(visit, [app for app in apps if app.policy.budget.caps_app]),
+        cap_usages=await _cap_usages(visit, [app for app in apps if app.policy.budget.caps_app]),
     )
 
 
-async def _allowances(visit: Visit, apps: list[App]) -> list[Allowance] | None:
-    """The fullest first. None while the ledger cannot be read."""
+async def _cap_usages(visit: Visit, apps: list[App]) -> list[CapUsage] | None:
+    """Spend against each daily and monthly cap, nearest to its cap first. None if the state store is down."""
     try:
         spends = await asyncio.gather(
             *(visit.services.guard.ledger.spend(app.uid, visit.now) for app in apps)
         )
     except (StoreUnavailableError, StoreBusyError):
         return None
-    allowances = [
-        Allowance(app.app_id, period, spent, cap)
+    cap_usages = [
+        CapUsage(app.app_id, period, spent, cap)
         for app, spend in zip(apps, spends, strict=True)
         for period, spent, cap in (
             ("today", spend.day_usd, app.policy.budget.app_daily_usd),
@@ -66,7 +66,7 @@ async def _allowances(visit: Visit, apps: list[App]) -> list[Allowance] | None:
         )
         if cap is not None
     ]
-    return sorted(allowances, key=lambda allowance: -allowance.share)
+    return sorted(cap_usages, key=lambda usage: -usage.share)
 
 
 PAGES = [Page("GET", "/", show_overview)]

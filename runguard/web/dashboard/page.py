@@ -47,6 +47,8 @@ _TITLES = {403: "That form has expired", 404: "Nothing here"}
 
 
 class Visit:
+    """One request for a dashboard page, with the signed-in account and its apps."""
+
     caller: Caller  # not set on a public page
 
     def __init__(self, request: Request, services: Services) -> None:

@@ -18,7 +18,7 @@ def plots(story: Story, policy: Policy | None, trip: Mapping[str, Any] | None = 
         value = policy.effective[check][setting] if policy and policy.settings[check].mode != "off" else None
         return None if value is None else float(value)
 
-    steps = [row for row in story.run if row.leads]
+    steps = [row for row in story.run if row.starts_step]
     spent = [None if row.spent is None else float(row.spent) for row in steps]
     used = [row.tokens_used for row in steps]
     charts = [

@@ -33,8 +33,8 @@ class Setting:
         return f"{self.section}.{self.name}" if self.section else self.name
 
     @property
-    def is_typed(self) -> bool:
-        """A typed field is empty unless it is set, so a user can also pin the default."""
+    def is_text_field(self) -> bool:
+        """A text field is empty unless the policy sets it, so typing the default value stores that value."""
         return self.kind not in ("choice", "switch")
 
     def text(self, value: Any) -> str:
@@ -54,7 +54,7 @@ class Setting:
     def shown(self, document: Mapping[str, Any]) -> str:
         if (value := self.stored(document)) is not _UNSET:
             return self.text(value)
-        return "" if self.is_typed else self.text(self.default)
+        return "" if self.is_text_field else self.text(self.default)
 
     def parse(self, text: str, before: Any) -> Any:
         if self.kind == "switch":
@@ -103,7 +103,7 @@ def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Polic
         try:
             return Policy(_document(values)), problems
         except PolicyError as error:
-            # A model's own validator blames its whole section.
+            # An error from a validator that compares several settings names only their section.
             wrong = [
                 s for s in values if f"{error.field}.".startswith(f"{s.path}.") or s.section == error.field
             ]

@@ -15,7 +15,7 @@ from runguard.web.dashboard.rendering import money
 from runguard.web.dashboard.wording import check_title, quoted, setting_title
 
 _COOLDOWN_SECONDS = 60
-# For each limit: the figures of the evidence that count against it.
+# For each limit, the fields of a trip's evidence that add up to what the run needed.
 _MEASURES = {
     "max_usd": ("spent_usd", "held_usd", "reserve_usd"),
     "app_daily_usd": ("spent_usd", "held_usd", "reserve_usd"),
@@ -37,7 +37,7 @@ class Remedy(NamedTuple):
 
 
 def remedies(trip: Mapping[str, Any], policy: Policy) -> list[Remedy]:
-    """The narrowest first. One that is in force already is left out."""
+    """The smallest change first. A change that the policy already has is left out."""
     settings = policy.settings.get(trip["reason"])
     if settings is None:
         return []

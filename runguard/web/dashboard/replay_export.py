@@ -18,10 +18,10 @@ def replay_record(trip: Mapping[str, Any], story: Story) -> dict[str, Any]:
     lossy_calls = _lossy(row.call for row in story.calls if row.call)
     lossy_results = _lossy(row.result for row in story.calls if row.result)
     calls = []
-    reported: dict[str, Any] = {}  # since the call before
+    reported: dict[str, Any] = {}  # cost and context reported since the previous call
     charged: Decimal = ZERO
     for row in story.run:
-        if row.spent is not None and row.spent != charged:  # the first includes the session's earlier runs
+        if row.spent is not None and row.spent != charged:  # the first cost includes earlier runs' spend
             reported["cost_usd"] = plain(row.spent - charged + Decimal(reported.get("cost_usd", 0)))
             charged = row.spent
         if row.context_tokens is not None:

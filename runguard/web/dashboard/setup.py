@@ -9,10 +9,10 @@ from runguard.store.activity import AppActivity, get_activity
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.wording import about
 
-_LAPSE = timedelta(days=1)  # of calls that bring a check no input
+_LAPSE = timedelta(days=1)  # a check with no input for this long, while the app calls, has lapsed
 
 
-class Wiring(NamedTuple):
+class CheckStatus(NamedTuple):
     check: str
     mode: str
     state: Literal["off", "waiting", "skipped", "lapsed", "calls_only", "running"]
@@ -29,25 +29,27 @@ async def show_setup(visit: Visit) -> Response:
     app = visit.app()
     await visit.services.setup_status.flush()
     activity = await visit.services.database.read(get_activity, app.uid)
-    wirings = [_wiring(name, settings.mode, activity) for name, settings in app.policy.settings.items()]
+    statuses = [
+        _check_status(name, settings.mode, activity) for name, settings in app.policy.settings.items()
+    ]
     return await visit.page(
-        "setup", app=app, apps=visit.apps, activity=activity, wirings=wirings, url=visit.server_url
+        "setup", app=app, apps=visit.apps, activity=activity, statuses=statuses, url=visit.server_url
     )
 
 
-def _wiring(check: str, mode: str, activity: AppActivity) -> Wiring:
-    wiring = Wiring(check, mode, "running", activity.check_ran_at.get(check), about(check).needs)
+def _check_status(check: str, mode: str, activity: AppActivity) -> CheckStatus:
+    status = CheckStatus(check, mode, "running", activity.check_ran_at.get(check), about(check).needs)
     if mode == "off":
-        return wiring._replace(state="off")
+        return status._replace(state="off")
     if activity.last_call_at is None:
-        return wiring._replace(state="waiting")
-    if wiring.ran_at is None:
-        return wiring._replace(state="skipped")
-    if activity.last_call_at - wiring.ran_at > _LAPSE:
-        return wiring._replace(state="lapsed")
+        return status._replace(state="waiting")
+    if status.ran_at is None:
+        return status._replace(state="skipped")
+    if activity.last_call_at - status.ran_at > _LAPSE:
+        return status._replace(state="lapsed")
     if check == "budget" and "usage" not in activity.check_ran_at:
-        return wiring._replace(state="calls_only")
-    return wiring
+        return status._replace(state="calls_only")
+    return status
 
 
 PAGES = [Page("GET", "/setup", open_setup), Page("GET", "/apps/{app_id}/setup", show_setup)]

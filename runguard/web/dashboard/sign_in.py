@@ -29,7 +29,7 @@ async def sign_in(visit: Visit) -> Response:
     token = await services.database.write(create_login, caller.key_id, visit.now)
     wanted = visit.query.get("next", "/")
     response = redirect(wanted if _LOCAL_PATH.fullmatch(wanted) else "/")
-    # Behind a proxy that ends TLS, the browser's Origin is the best witness of the scheme.
+    # Behind a TLS proxy the request arrives as http, and only the Origin header shows that it was https.
     origin = visit.request.headers.get("origin", "")
     is_https = (origin if "://" in origin else visit.server_url).startswith("https:")
     # SameSite stays Lax, so that a link in an alert opens signed in.

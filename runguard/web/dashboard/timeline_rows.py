@@ -20,14 +20,14 @@ class Row:
     """A call, a result whose call is unknown, or a step that only reported."""
 
     entry: Entry
-    run: int  # counts the session's runs
-    spent: Decimal | None  # by the session so far
+    run: int  # the same for all the rows of one run
+    spent: Decimal | None  # the session's total up to this row
     call: CallLine | None = None
     result: ResultLine | None = None
-    leads: bool = False  # the first row of its step, which shows the step's figures
+    starts_step: bool = False  # the first row of its step, which shows the step's figures
     cost: Decimal | None = None
     context_tokens: int | None = None
-    tokens_used: int | None = None  # by the session so far
+    tokens_used: int | None = None  # the session's total up to this row
     similarity: float | None = None
     is_marked: bool = False
     is_trip: bool = False
@@ -42,9 +42,11 @@ class Row:
 
 @dataclass
 class Story:
+    """A session's timeline as table rows, with the one run that the page is about."""
+
     rows: list[Row] = field(default_factory=list)
     run: list[Row] = field(default_factory=list)  # the rows of the trip's run, or else of the latest
-    is_cut: bool = False  # older steps may have been dropped
+    is_truncated: bool = False  # older steps may have been dropped
 
     @property
     def calls(self) -> list[Row]:
@@ -55,7 +57,7 @@ class Story:
         return [row for row in self.run if row.is_marked]
 
     @property
-    def folded(self) -> int:
+    def collapsed_rows(self) -> int:
         """How many of the first rows are out of view until asked for."""
         marks = (index - 1 for index, row in enumerate(self.rows) if row.is_marked)
         start = min(len(self.rows) - _ROWS_IN_VIEW, next(marks, len(self.rows)))
@@ -96,7 +98,7 @@ def _tripped(entry: Entry, trip: Mapping[str, Any]) -> bool:
 
 def _rows(entries: list[Entry]) -> list[Row]:
     rows: list[Row] = []
-    runs: dict[str | None, tuple[int, float]] = {}  # by id: its count, and when it was last heard of
+    runs: dict[str | None, tuple[int, float]] = {}  # by run id: its `Row.run`, and its latest step's time
     unanswered: dict[tuple[str | None, int | None], Row] = {}
     spent = None
     for index, entry in enumerate(entries):
@@ -120,24 +122,27 @@ def _rows(entries: list[Entry]) -> list[Row]:
         if not own and (is_news or not entry.allowed):
             own = [Row(entry, run, spent)]
         if own:
-            _lead(own[0])
-            if rows and _absorbs(own[0], rows[-1]):
+            _add_step_figures(own[0])
+            if rows and _merge_report(own[0], rows[-1]):
                 rows.pop()
         rows += own
     return rows
 
 
-def _lead(row: Row) -> None:
+def _add_step_figures(row: Row) -> None:
     entry = row.entry
-    row.leads = True
+    row.starts_step = True
     row.cost = Decimal(entry.cost_usd) if entry.cost_usd else None
     row.context_tokens = entry.figures.get("context", {}).get("tokens")
     row.tokens_used = entry.figures.get("budget", {}).get("tokens") or None
     row.similarity = entry.figures.get("spiral", {}).get("similarity")
 
 
-def _absorbs(row: Row, before: Row) -> bool:
-    """Take over the figures of an uneventful report: the proxy makes two for every call."""
+def _merge_report(row: Row, before: Row) -> bool:
+    """Move the cost and tokens of `before` into `row`, if that is all it has to show. Returns whether it did.
+
+    The proxy reports twice for every call, which would otherwise fill the table with near-empty rows.
+    """
     entry = before.entry
     is_eventful = not entry.allowed or entry.warned or entry.shadow or "delegation" in entry.figures
     if before.call or before.result or before.run != row.run or is_eventful:

@@ -9,7 +9,7 @@ from runguard.lib.lenient_json import encode_json
 from runguard.policy import Policy, PolicyError
 from runguard.store.events import EventFilter, find_events, get_event
 from runguard.store.state.base import StoreUnavailableError
-from runguard.web.dashboard.evidence import sequel, signs
+from runguard.web.dashboard.evidence import facts_about, what_happened_next
 from runguard.web.dashboard.page import Page, Visit, attachment, redirect
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.policies import store_policy
@@ -26,7 +26,7 @@ async def show_trip(visit: Visit) -> Response:
     app, story = visit.app(trip["app_id"]), read_story(trip["timeline"], trip)
     try:
         session = await inspect_session(services.state.sessions, app, trip["session_id"], visit.now)
-        afterwards = sequel(trip, session)
+        afterwards = what_happened_next(trip, session)
     except StoreUnavailableError:
         session, afterwards = None, "The session store is not answering, so what came next is unknown."
     wanted = EventFilter(
@@ -38,7 +38,7 @@ async def show_trip(visit: Visit) -> Response:
         trip=trip,
         story=story,
         charts=plots(story, None, trip),
-        signs=signs(trip, story),
+        facts=facts_about(trip, story),
         afterwards=afterwards,
         is_live=session is not None,
         alike=len(alike) - 1,
