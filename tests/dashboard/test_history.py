@@ -5,7 +5,6 @@ import json
 import pytest
 
 from runguard.lib.times import utc
-from runguard.web.dashboard import search
 from tests.dashboard import stories
 
 
@@ -75,8 +74,11 @@ def test_a_wrong_filter_is_named_and_the_search_is_kept(admin, wrong):
     assert page.form("Search").values()["q"] == "refund"
 
 
-def test_paging_and_exports_keep_the_filter_and_miss_nothing(any_app, sign_in, monkeypatch):
-    ids = [any_app.guard(f"s{n}", context={"tokens": 90_000}).json()["event_id"] for n in range(53)][::-1]
+def test_paging_and_exports_keep_the_filter_and_miss_nothing(any_app, sign_in):
+    def newest_first(numbers):
+        return [any_app.guard(f"s{n}", context={"tokens": 90_000}).json()["event_id"] for n in numbers][::-1]
+
+    ids = newest_first(range(53))
     any_app.trip()
     admin = sign_in(any_app)
     first = admin.open("/trips", reason="context")
@@ -86,12 +88,12 @@ def test_paging_and_exports_keep_the_filter_and_miss_nothing(any_app, sign_in, m
     ]
     assert "Older" not in second.texts("a")
 
-    monkeypatch.setattr(search, "_EXPORT_PAGE", 20)
+    ids = newest_first(range(53, 503)) + ids  # an export reads 500 at a time
     as_csv, as_lines = (admin.http.get(second.link(f"Export {kind}")) for kind in ("CSV", "JSON Lines"))
     assert [row["id"] for row in rows_of(as_csv)] == ids
-    assert [json.loads(line) for line in as_lines.text.splitlines()] == any_app.events(
-        reason="context", limit=500
-    )
+    exported = [json.loads(line) for line in as_lines.text.splitlines()]
+    assert [event["id"] for event in exported] == ids
+    assert exported[:500] == any_app.events(reason="context", limit=500)
     assert as_csv.headers["transfer-encoding"] == "chunked"
 
 

@@ -1,13 +1,26 @@
 """Contention and overload are not store failures, so they never let an action through unchecked."""
 
+import contextlib
+import json
+import select
 import signal
+import sqlite3
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
-import psutil
+import pytest
 
-from tests.faults.support import another_app, at_once, calls_made, is_checked, metric
+from runguard.store.state.base import DEADLINE_SECONDS
+from tests.faults.support import (
+    another_app,
+    at_once,
+    calls_made,
+    connect,
+    is_checked,
+    metric,
+    read_answer,
+    request_head,
+)
 from tests.support.servers import ProcessServer
 
 
@@ -27,14 +40,58 @@ def test_servers_that_race_for_one_session_admit_exactly_its_room_and_remember_i
         assert len(doors[1].events()) == 1
 
 
-def test_a_server_that_keeps_stalling_does_not_blame_its_store(stores):
-    with ProcessServer(**stores) as server, ThreadPoolExecutor(1) as pool:
-        app, process = another_app(server), psutil.Process(server.process.pid)
-        answers = pool.submit(at_once, lambda n: app.guard(n % 20, tool_name=f"tool_{n}"), range(400))
-        for _ in range(8):
-            time.sleep(0.02)
-            process.suspend()
-            time.sleep(0.3)  # longer than the store's deadline
-            process.resume()
-        assert all(map(is_checked, answers.result()))
+@contextlib.contextmanager
+def suspended(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def locked(path):
+    with contextlib.closing(sqlite3.connect(path, timeout=60)) as other_program:
+        other_program.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@pytest.fixture(params=["sqlite", "redis+postgres"])
+def holdable_store(request, tmp_path):
+    """A server's settings, and a context manager inside which its state store completes no write."""
+    if request.param == "sqlite":
+        return {"data_dir": tmp_path}, lambda: locked(tmp_path / "state.sqlite3")
+    redis = request.getfixturevalue("redis")
+    return request.getfixturevalue("settings"), lambda: suspended(redis.process)
+
+
+def send_call(connection, app, session_id):
+    body = json.dumps({"session_id": session_id, "tool_name": "search"}).encode()
+    connection.sendall(request_head(app, f"Content-Length: {len(body)}") + body)
+
+
+def assert_waiting_for_the_store(callers, probe):
+    """The server has answered requests that were sent after the callers', and none of theirs."""
+    for _ in range(3):
+        probe.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert read_answer(probe)[0] == 200
+    assert select.select(callers, [], [], 0)[0] == []
+
+
+def test_a_server_that_keeps_stalling_does_not_blame_its_store(holdable_store):
+    settings, store_held = holdable_store
+    with ProcessServer(**settings) as server, contextlib.ExitStack() as stack:
+        app = another_app(server)
+        assert is_checked(app.guard("first", tool_name="search"))  # the server now knows the key
+        probe, *callers = (stack.enter_context(connect(server)) for _ in range(9))
+        with store_held():
+            for n, caller in enumerate(callers):
+                send_call(caller, app, f"s{n}")
+            assert_waiting_for_the_store(callers, probe)
+            for _ in range(2):  # a reply just before the first stall could excuse that one
+                with suspended(server.process):
+                    time.sleep(5 * DEADLINE_SECONDS)  # the stall itself: longer than either store may take
+                assert_waiting_for_the_store(callers, probe)
+        for status, answer in map(read_answer, callers):
+            assert status == 200 and not answer.get("degraded")
         assert metric(server, "runguard_degraded_total") == 0

@@ -8,10 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from runguard.store.state.base import StoreUnavailableError
-from tests.support.backends import wait_until
+from tests.support.backends import LocalRedis, wait_until
+from tests.support.servers import ThreadServer
 
 PATH = "/api/hooks/claude-code"
+PUBLISHED_EVENTS = [
+    *("SessionStart", "SessionEnd", "UserPromptSubmit", "Notification", "Stop"),
+    *("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"),
+    *("SubagentStart", "SubagentStop", "PreCompact", "PostCompact"),
+]
 _ids = itertools.count()
 
 
@@ -387,21 +392,22 @@ def test_shadow_mode_says_nothing(claude, app):
     wait_until(app.events)
 
 
-def test_a_store_outage_follows_the_policy(claude, app, server, monkeypatch):
-    async def fail(*_):
-        raise StoreUnavailableError("down")
+def test_a_store_outage_follows_the_policy(tmp_path):
+    with LocalRedis() as redis, ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
+        claude = Claude(app := server.new_app())
+        redis.kill()
+        assert "unguarded" in claude.post("UserPromptSubmit", prompt="Hello")["systemMessage"]
+        assert claude.loop(1) == [{}]
+        app.set_policy(on_store_failure="deny")
+        assert is_denied(claude.loop(1)[0])
 
-    monkeypatch.setattr(type(server.services.guard._store), "commit", fail)
-    assert "unguarded" in claude.post("UserPromptSubmit", prompt="Hello")["systemMessage"]
-    assert claude.loop(1) == [{}]
-    app.set_policy(on_store_failure="deny")
-    assert is_denied(claude.loop(1)[0])
 
-
-def test_the_documented_settings_name_every_event_that_is_read():
-    from runguard.web.hooks.claude_code import _EVENTS
+def test_the_documented_settings_name_every_event_that_is_read(app):
+    def is_read(event):
+        """An event that RunGuard reads must name its session. Any other is passed unseen."""
+        return app.http.post(PATH, json={"hook_event_name": event}).status_code == 422
 
     page = (Path(__file__).parents[2] / "docs/integrations/claude-code.md").read_text()
     hooks = json.loads(re.search(r"```json\n(.*?)```", page, re.S)[1])["hooks"]
-    assert set(hooks) == set(_EVENTS)
+    assert set(hooks) == set(filter(is_read, PUBLISHED_EVENTS))
     assert all(entry[0]["hooks"][0]["url"].endswith(PATH) for entry in hooks.values())

@@ -11,7 +11,7 @@ from sqlalchemy import text
 
 from runguard.infra.settings import Settings, SettingsError
 from runguard.store.database import Database, DatabaseUnavailableError
-from runguard.store.state.base import StoreUnavailableError
+from runguard.store.state.base import DEADLINE_SECONDS, StoreUnavailableError
 from runguard.store.state.redis.store import RedisStore
 from runguard.store.state.sqlite.writer import Writer
 from tests.store.certificates import write_certificates
@@ -68,20 +68,36 @@ async def test_a_refused_connection_says_why_without_the_password(
 
 
 async def test_an_overloaded_loop_is_not_mistaken_for_a_dead_redis(tls_redis, closing):
-    async def hog():
-        while True:
-            time.sleep(0.06)
+    store = closing(RedisStore(tls_redis[1]))
+    asked = asyncio.ensure_future(take_one(store))  # connects, shakes hands and signs in, all under the load
+    blocked_seconds = 0
+    while not asked.done():
+        time.sleep(DEADLINE_SECONDS / 4)  # the load: other work takes this long in every turn of the loop
+        blocked_seconds += DEADLINE_SECONDS / 4
+        await asyncio.sleep(0)
+    assert await asked
+    assert blocked_seconds > DEADLINE_SECONDS
+
+
+async def test_a_loop_that_stalls_during_a_write_does_not_blame_redis(closing):
+    with LocalRedis() as node, node.client() as operator:
+        store = closing(RedisStore(node.url))
+        await take_one(store)
+        operator.client_pause(60_000, all=False)  # Redis takes writes in, and holds them unanswered
+        asked = asyncio.ensure_future(take_one(store))
+        while not operator.info("clients")["blocked_clients"]:
+            assert not asked.done()
             await asyncio.sleep(0)
 
-    store = closing(RedisStore(tls_redis[1]))
-    hogging = asyncio.ensure_future(hog())
-    assert await take_one(store)  # connects, shakes hands and signs in, all under the load
-    hogging.cancel()
+        for _ in range(2):  # a reply just before the first stall could excuse that one
+            time.sleep(2 * DEADLINE_SECONDS)  # the stall itself
+            for _ in range(5):  # overdue timers fire while Redis still holds the write
+                await asyncio.sleep(0)
+            assert not asked.done()
 
-    asked = asyncio.ensure_future(count(store))
-    await asyncio.sleep(0)
-    time.sleep(0.4)
-    assert await asked
+        operator.client_unpause()
+        assert await asked
+        assert await count(store) == 2
 
 
 async def test_a_demoted_primary_is_left_for_a_new_connection(closing):
