@@ -5,14 +5,22 @@ PORT ?= 8000
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint deploy/constraints.txt
+PYTEST := pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run test lint test-flowise test-litellm test-n8n bench pins servers
+.PHONY: run test coverage lint test-flowise test-litellm test-n8n bench pins servers
 
 run: .venv/.runtime
 	@exec $(BIN)/runguard serve --host $(HOST) --port $(PORT)
 
 test: .venv/.dev servers
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
+
+# The same tests, and then the lines that none of them ran.
+coverage: .venv/.dev servers
+	rm -rf .cache/coverage
+	$(BIN)/coverage run -m $(PYTEST) $(ARGS)
+	$(BIN)/coverage combine --quiet
+	$(BIN)/coverage report
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
