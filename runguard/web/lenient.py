@@ -41,6 +41,8 @@ def is_template(value: Any) -> bool:
 
 
 def is_unresolved_id(value: str) -> bool:
+    if "{" not in value and "[" not in value and not value.endswith(("_id", "undefined", "\n")):
+        return False  # several times quicker than the pattern
     return _TEMPLATE_IN_ID.search(value, 0, MAX_ID_CHARACTERS + 1) is not None
 
 

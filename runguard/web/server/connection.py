@@ -1,11 +1,12 @@
 """Limits for the parts of a request that the application never sees: its headers, and a body left unread."""
 
+from collections.abc import Callable
 import asyncio
 from types import SimpleNamespace
-from typing import cast
+from typing import Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from runguard.infra import metrics
 from runguard.web.errors import ApiError
@@ -27,6 +28,7 @@ class LimitedConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._writer = _ResponseWriter(transport, self.linger)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
         )
@@ -35,6 +37,11 @@ class LimitedConnection(HttpToolsProtocol):
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
         self._stop_timer()
+        self._writer.forget()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._writer.begin(cycle)
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
         if not self._is_lingering:
@@ -86,8 +93,6 @@ class LimitedConnection(HttpToolsProtocol):
             if not self._is_lingering and any(name == b"transfer-encoding" for name, _ in self.headers):
                 self.linger()  # the parser would keep its trailers
         else:  # the application reads the body within its own limits, but trailers are headers
-            if cycle.transport is self.transport:
-                cycle.transport = cast(asyncio.Transport, _LingeringTransport(self))
             self._stray_bytes = 0 if cycle.body else self._stray_bytes + size
             if self._stray_bytes > _MAX_HEADER_BYTES:
                 self._refuse_size()
@@ -135,12 +140,36 @@ class LimitedConnection(HttpToolsProtocol):
             self._timer = None
 
 
-class _LingeringTransport:
-    """What a request whose body is still arriving writes its answer to."""
+class _ResponseWriter:
+    """The transport as a response sees it.
 
-    __slots__ = ("close", "is_closing", "write")
+    ASGI sends a head and a body as two messages. Where a body of known length follows, the head waits for it,
+    so that both leave in one packet.
+    """
 
-    def __init__(self, connection: LimitedConnection) -> None:
-        self.write = connection.transport.write
-        self.is_closing = connection.transport.is_closing
-        self.close = connection.linger
+    __slots__ = ("_cycle", "_head", "_transport", "close", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
+        self._transport = transport
+        self._cycle: RequestResponseCycle | None = None  # until its head is written
+        self._head = b""
+        self.is_closing = transport.is_closing
+        self.close = close
+
+    def begin(self, cycle: RequestResponseCycle) -> None:
+        self._cycle = cycle
+        cycle.transport = cast(asyncio.Transport, self)
+
+    def write(self, data: bytes) -> None:
+        cycle = self._cycle
+        if cycle is not None and cycle.response_started:
+            self._cycle = None
+            if cycle.expected_content_length and cycle.scope["method"] != "HEAD":
+                self._head = data
+                return
+        self._transport.write(self._head + data)
+        self._head = b""
+
+    def forget(self) -> None:
+        """So that a closed connection is freed at once, and not by the garbage collector."""
+        self._cycle, self.close = None, self._transport.close
