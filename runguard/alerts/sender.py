@@ -31,7 +31,6 @@ from runguard.store.deliveries import (
 
 KINDS = {"slack": SLACK, "pagerduty": PAGERDUTY, "webhook": WEBHOOK}
 LEASE_SECONDS = 30  # longer than the slowest claim (15 s) and the slowest send (10 s) together
-_IDLE_SECONDS = 5  # how often to look for deliveries that another server has left
 _STRANDED_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -47,6 +46,7 @@ class Sender:
         clock: Callable[[], float],
     ) -> None:
         self.woken = asyncio.Event()
+        self.idle_seconds = 5  # how often to look for deliveries that another server has left
         self._database = database
         self._egress = egress
         self._keyring = keyring
@@ -75,7 +75,7 @@ class Sender:
         if self._clock() < self._next_due and time.monotonic() < self._next_look:
             return
         # Set first, so that a wake during the read is not lost, and a read that fails is tried again.
-        self._next_look, self._next_due = time.monotonic() + _IDLE_SECONDS, -math.inf
+        self._next_look, self._next_due = time.monotonic() + self.idle_seconds, -math.inf
         waiting = await self._database.read(waiting_channels)
         now, key_ids = self._clock(), self._keyring.key_ids() if waiting else []
         self._next_due = math.inf

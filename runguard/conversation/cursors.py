@@ -40,7 +40,7 @@ class Cursor(Struct, array_like=True, gc=False):
     fingerprint: int = 0
     is_pending: bool = False  # the latest round was refused, so it has not been counted
     refusal: Refusal | None = None
-    # Where the provider keeps the history: see chains.py.
+    # Where the provider keeps the history: see stored_responses.py.
     link: int = 0
     sealed_calls: bytes = b""
     carried_tokens: int = 0

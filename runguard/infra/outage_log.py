@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 log = logging.getLogger(__name__)
 
@@ -10,22 +11,25 @@ _QUIET_SECONDS = 2  # a dependency that flaps, or a cluster with one dead node, 
 
 
 class OutageLog:
-    def __init__(self, dependency: str, consequence: str) -> None:
+    def __init__(
+        self, dependency: str, consequence: str, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.is_ongoing = False
         self._dependency = dependency
         self._consequence = consequence
+        self._clock = clock
         self._failed_at = self._logged_at = 0.0
         self._is_announced = False
 
     def failed(self, error: Exception) -> None:
         self.is_ongoing = True
-        now = self._failed_at = time.monotonic()
+        now = self._failed_at = self._clock()
         if not self._is_announced or now - self._logged_at > _REMINDER_SECONDS:
             log.error("%s %s", error, self._consequence)
             self._logged_at, self._is_announced = now, True
 
     def recovered(self) -> None:
         self.is_ongoing = False
-        if self._is_announced and time.monotonic() - self._failed_at > _QUIET_SECONDS:
+        if self._is_announced and self._clock() - self._failed_at > _QUIET_SECONDS:
             log.warning("%s works again.", self._dependency)
             self._is_announced = False

@@ -1,4 +1,4 @@
-"""SessionLocks a model request into steps for the engine. All the detection is the engine's."""
+"""Turns a model request into steps for the engine. All the detection is the engine's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

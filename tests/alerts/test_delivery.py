@@ -285,7 +285,7 @@ async def test_an_endless_body_is_not_waited_for(rig, receivers):
 
 async def test_the_sender_asks_the_database_only_when_something_may_be_due(rig, receivers, monkeypatch):
     receiver, sender = receivers(503), rig.main.sender
-    monkeypatch.setattr("runguard.alerts.sender._IDLE_SECONDS", 3600)
+    sender.idle_seconds = 3600
     await rig.channel(receiver.url)
     await rig.trip()
     await sender.dispatch()  # storing the trip has woken it

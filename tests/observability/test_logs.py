@@ -1,6 +1,5 @@
 import json
 import logging
-from types import SimpleNamespace
 
 import pytest
 
@@ -96,10 +95,9 @@ def test_users_text_cannot_forge_a_line(configure, capsys):
     assert capsys.readouterr().err == "info: one\\nerror: two\\x1b[2J\n"
 
 
-def test_a_flapping_dependency_is_one_outage_with_a_reminder_each_minute(monkeypatch, caplog):
+def test_a_flapping_dependency_is_one_outage_with_a_reminder_each_minute(caplog):
     now = 0
-    monkeypatch.setattr(outage_log, "time", SimpleNamespace(monotonic=lambda: now))
-    outage = outage_log.OutageLog("Redis", "Carrying on.")
+    outage = outage_log.OutageLog("Redis", "Carrying on.", lambda: now)
     while now < 100:
         outage.failed(OSError("It is down."))
         now += 0.5

@@ -11,14 +11,14 @@ from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.guard.request import Request
-from runguard.lib.lenient_json import as_text
+from runguard.lib.lenient_json import as_text, encode_json
 from runguard.policy import PolicyError
 from runguard.runtime.services import Services
 from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authorize_agent, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import invalid, json_response, reject
+from runguard.web.errors import invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
 from runguard.wire import Decision, Notice, digest
 
@@ -51,11 +51,14 @@ class GuardRoute(Response):
             request, notices = _read(app, data, _text(headers.get(b"idempotency-key")))
             decision = await services.guard.decide(request)
             decision.warnings += notices
-            status = 200 if decision.allowed or always_200 else 409
-            response = json_response(decision, status)
+            answer = encode_json(decision)
         except Exception as error:
-            response = reject(services, app, PATH, error).response()
-        await response(scope, receive, send)
+            await reject(services, app, PATH, error).response()(scope, receive, send)
+            return
+        status = 200 if decision.allowed or always_200 else 409
+        head = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
+        await send({"type": "http.response.start", "status": status, "headers": head})
+        await send({"type": "http.response.body", "body": answer})
 
 
 def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request, list[Notice]]:

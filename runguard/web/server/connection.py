@@ -1,7 +1,7 @@
 """Limits for the parts of a request that the application never sees: its headers, and a body left unread."""
 
-from collections.abc import Callable
 import asyncio
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, cast
 
