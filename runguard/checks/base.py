@@ -46,6 +46,8 @@ class Turn(Struct, frozen=True):
     calls_made: int = 0  # allowed so far in this run
     id: str = ""  # unique to this step; also the id of its hold
     app_spend: AppSpend | None = None
+    run_epoch: str = ""  # the same for all steps of a run, and new when a run starts afresh under an old id
+    run_started_at: float = 0
 
     def enforces(self, check: str, settings: CheckSettings, limit: str) -> bool:
         """False where the door asks that a limit which nobody has set should only warn."""

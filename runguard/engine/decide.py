@@ -56,7 +56,9 @@ def decide(
     if step.worker is not None and not step.calls and step.task is None:
         step = replace(step, task=Call(step.worker))
     replies: Sequence[Reply] = run.match(step.results) if step.results else ()
-    turn = Turn(step, now, replies, run.numbered + 1, run.calls_made, step_id, app_spend)
+    turn = Turn(
+        step, now, replies, run.numbered + 1, run.calls_made, step_id, app_spend, run.epoch, run.started_at
+    )
     run.numbered += len(step.calls) or (step.task is not None)
     run.last_at = session.last_at = now
 
