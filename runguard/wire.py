@@ -88,6 +88,13 @@ class ContextReport(Struct, frozen=True):
     agent: str = ""  # contexts of different agents are never compared
 
 
+class Collapse(Struct, frozen=True):
+    """The end of a streamed answer, which says one thing again and again."""
+
+    characters: int
+    repeats: int
+
+
 class Step(Struct):
     """What has happened since the last step, and what the agent is about to do."""
 
@@ -111,6 +118,7 @@ class Step(Struct):
     asks_to_continue: bool = False  # an action even if it proposes nothing, so a halted run refuses it
     least_reserve_usd: Decimal | None = None  # where less than it wants is left, hold that if it is this much
     own_results: Sequence[Result] = ()  # of `calls`, from a door that learns of calls after they have run
+    collapse: Collapse | None = None  # a refusal means that the stream must be cut
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)

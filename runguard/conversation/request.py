@@ -98,6 +98,10 @@ class ModelRequest:
         return sum(map(_size, self.messages)) + sum(_size(part) for part in preamble if part is not None)
 
     @property
+    def wants_streamed_usage(self) -> bool:
+        return bool(object_of(self.get("stream_options")).get("include_usage"))
+
+    @property
     def output_limit(self) -> int:
         """0 if the request sets none."""
         return max(count_of(self.get(field)) for field in self.shape.limit_fields)

@@ -15,8 +15,9 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from runguard.conversation.cursors import Cursor, Cursors
-from runguard.conversation.formats import RESPONSES
+from runguard.conversation.formats import MESSAGES, RESPONSES
 from runguard.conversation.formats.base import Answer, ToolCall, decode, encode, name_of, object_of
+from runguard.conversation.formats.messages import CUT_SIGNATURE, without_cut_thinking
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import Round
 from runguard.lib.lenient_json import as_text, parse_embedded
@@ -92,6 +93,10 @@ def reply_id_for(request: ModelRequest, decision_id: str) -> str:
 
 def resume(request: ModelRequest) -> None:
     """Take out references to RunGuard's own replies, which the provider has never seen."""
+    if request.shape is MESSAGES and request.mentions(CUT_SIGNATURE.encode()):
+        request.set_messages([without_cut_thinking(decode(raw)) for raw in request.messages])
+    if request.shape is not RESPONSES:
+        return
     if request.mentions(b'"msg_' + REPLY_PREFIX.encode()):
         request.set_messages([_without_own_id(decode(raw)) for raw in request.messages])
     previous = request.get("previous_response_id")

@@ -47,7 +47,7 @@ class Bill:
     """What one admitted request owes. Only the first settlement counts."""
 
     def __init__(self, admission: Admission, decision: Decision, clock: Callable[[], float]) -> None:
-        self._admission = admission
+        self.admission = admission
         self._hold_id = decision.decision_id  # also after a degraded decision, which may have been committed
         self._clock = clock
         self._is_settled = False
@@ -73,7 +73,7 @@ class Bill:
         if self._is_settled:
             return None
         self._is_settled = True
-        admission, link = self._admission, None
+        admission, link = self.admission, None
         usage = Usage(ZERO, hold_id=self._hold_id)
         try:
             if answer:
@@ -92,7 +92,7 @@ class Bill:
         )
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
-        request, cursor = self._admission.request, self._admission.cursor
+        request, cursor = self.admission.request, self.admission.cursor
         usage = replace(request.shape.usage(answer.usage), hold_id=self._hold_id)
         if not answer.usage_is_final or not (usage.input_tokens or usage.output_tokens):
             usage = replace(
@@ -100,7 +100,7 @@ class Bill:
                 input_tokens=usage.input_tokens or request.tokens + cursor.carried_tokens,
                 output_tokens=max(usage.output_tokens, output_estimate),
             )
-        return _price(self._admission.policy.budget, usage, request.model, answer.model, self._clock())
+        return _price(self.admission.policy.budget, usage, request.model, answer.model, self._clock())
 
 
 async def finish_settling() -> None:

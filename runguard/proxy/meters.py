@@ -2,11 +2,12 @@
 
 import re
 
-from runguard.conversation.formats.base import Answer, Format, Json, object_of
+from runguard.conversation.formats.base import Answer, Cut, Format, Json, object_of
 from runguard.lib.lenient_json import JsonError, parse_json
 
 _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
+_MOST_PROSE_KEPT = 256 << 10
 _EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
 
@@ -52,6 +53,9 @@ class StreamMeter(Meter):
 
     def __init__(self, shape: Format, hides_usage: bool) -> None:
         super().__init__()
+        self._latest_events = b""
+        self._unread_prose = bytearray()  # as JSON writes it
+        self._open_prose = bytearray()  # of the part that is being written
         self._shape = shape
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
         self._unfinished = bytearray()
@@ -74,30 +78,67 @@ class StreamMeter(Meter):
     def finish(self) -> bytes:
         return self._read(bytes(self._unfinished))
 
+    def take_prose(self, at_least: int = 0) -> str:
+        """The text and reasoning that have come since the last call, once there are so many bytes of them."""
+        if len(self._unread_prose) < at_least:
+            return ""
+        text = _unescaped(self._unread_prose)
+        self._unread_prose.clear()
+        return text
+
+    def ending(self, note: str, input_tokens: int, reply_id: str, with_usage: bool) -> bytes:
+        """What ends the stream here, in the provider's format."""
+        events = (_parse(_data(event)) for event in reversed(_EVENT.split(self._latest_events)))
+        text = _unescaped(self._open_prose)
+        cut = Cut(note, next(filter(None, events), {}), text, self.output_estimate, input_tokens, reply_id)
+        return self._shape.ending(self.answer, cut, with_usage and not self._hides_usage)
+
     def _read(self, events: bytes) -> bytes:
+        self._latest_events = events if b"data:" in events else self._latest_events
         if pieces := self._shape.generated.findall(events):
             self._pieces += len(pieces)
             self._bytes += sum(map(len, pieces))
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if self._shape.notable.search(events):
             events = b"".join([event for event in _EVENT.split(events) if self._note(event)])
+        else:
+            self._note_prose(events)
         if self._hides_usage:
             events = events.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
             if b'"usage"' in events:
                 events = _NO_USAGE.sub(b"", events)
         return events
 
+    def _note_prose(self, events: bytes) -> None:
+        prose = b"".join(self._shape.prose.findall(events))
+        self._unread_prose += prose
+        if self.answer.open_part and len(self._open_prose) < _MOST_PROSE_KEPT:
+            self._open_prose += prose
+
     def _note(self, event: bytes) -> bool:
         """Whether the client should see the event."""
         if not self._shape.notable.search(event):
+            self._note_prose(event)
             return True
-        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        data = _data(event)
         if data == b"[DONE]":
             self.answer.is_complete = self.answer.usage_is_final = True
             return True
         parsed = _parse(data)
         self._shape.read_event(parsed, self.answer)
+        if not self.answer.open_part:
+            self._open_prose.clear()
+        if parsed.get("choices"):  # some providers put their running usage on every chunk
+            self._note_prose(event)
         return not (self._hides_usage and parsed.get("usage") and not parsed.get("choices"))
+
+
+def _data(event: bytes) -> bytes:
+    return b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+
+
+def _unescaped(text: bytearray) -> str:
+    return str(_parse(b'{"text":"%b"}' % bytes(text)).get("text", ""))
 
 
 def _parse(data: bytes) -> Json:

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from runguard.conversation import stored_responses
 from runguard.conversation.formats import RESPONSES
-from runguard.conversation.formats.base import Json, Provider, encode, object_of
+from runguard.conversation.formats.base import Json, Provider, encode
 from runguard.conversation.request import ModelRequest
 from runguard.wire import Decision
 
@@ -78,5 +78,4 @@ def _reply(
         reply["id"] = stored_responses.reply_id_for(request, decision.decision_id)
     if not request.streams:
         return Response(encode(reply), 200, headers, "application/json")
-    with_usage = bool(object_of(request.get("stream_options")).get("include_usage"))
-    return Response(shape.stream(reply, with_usage), 200, headers, "text/event-stream")
+    return Response(shape.stream(reply, request.wants_streamed_usage), 200, headers, "text/event-stream")

@@ -14,9 +14,11 @@ from runguard.conversation.formats.base import object_of
 from runguard.conversation.request import ModelRequest
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
+from runguard.proxy.stream_guard import StreamGuard
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, returned_headers
 
 _ERROR_BYTES_READ = 16_384
+_STREAM_BYTES_READ = 16_384  # at a time, so that a stream is cut soon after its cause however fast it comes
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +96,7 @@ async def _carry(
 ) -> None:
     """The bill is charged before the client gets the end, so its next request finds the money spent."""
     content, send = response.content, client.send
+    guard = StreamGuard(bill.admission, meter) if bill and isinstance(meter, StreamMeter) else None
     headers = returned_headers(response) + own_headers
     head = {"type": "http.response.start", "status": response.status, "headers": headers}
     # A response of known length can wait for its body, and then usually leaves in one packet.
@@ -102,10 +105,15 @@ async def _carry(
         if is_started:
             await send(head)
         while True:
-            data = meter.feed(start or await content.readany())
+            data = meter.feed(
+                start or await (content.read(_STREAM_BYTES_READ) if guard else content.readany())
+            )
             start, is_last = b"", content.at_eof()
             if is_last:
                 data += meter.finish()
+            elif guard and not meter.answer.is_complete and (ending := await guard.ending()):
+                response.close()  # which is how a provider is told to stop
+                data, is_last = data + ending, True
             if bill and (is_last or meter.answer.is_complete):
                 await bill.settle(meter.answer, meter.output_estimate)
             if not is_started:

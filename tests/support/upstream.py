@@ -35,6 +35,7 @@ class Say:
     cached_tokens: int = 0
     usage: dict | None = None  # in the format's own fields, on top of the above
     model: str | None = None
+    thinks: bool = False  # a stream sends its text as reasoning
     repeat: int = 1  # a stream sends its text this many times
     gate: threading.Event | None = None  # a stream waits for it after its first text; a body, before
     cut: bool = False  # drop the connection there
@@ -168,7 +169,12 @@ def _chat(asked, say, model, calls):
             chunk(tool_calls=[{"index": index, "function": {"arguments": function["arguments"]}}]),
         ]
     ending += [chunk(finish), *([head | {"choices": [], "usage": usage}] if with_usage else []), "[DONE]"]
-    return body, [chunk(role="assistant", content="")], chunk(content=say.text), ending
+    return (
+        body,
+        [chunk(role="assistant", content="")],
+        chunk(**{"reasoning_content" if say.thinks else "content": say.text}),
+        ending,
+    )
 
 
 def _responses(asked, say, model, calls):
@@ -221,6 +227,12 @@ def _responses(asked, say, model, calls):
         event("content_part.added", **place, part=part | {"text": ""}),
     ]
     text = event("output_text.delta", **place, delta=say.text, logprobs=[])
+    if say.thinks:
+        message = {"type": "reasoning", "id": "rs_1", "summary": []}
+        opening[1:] = [event("output_item.added", output_index=0, item=message)]
+        text = event(
+            "reasoning_summary_text.delta", item_id="rs_1", output_index=0, summary_index=0, delta=say.text
+        )
     ending = [event("output_item.done", output_index=0, item=message)]
     for index, item in enumerate(items, 1):
         ending += [event(f"output_item.{kind}", output_index=index, item=item) for kind in ("added", "done")]
@@ -244,6 +256,9 @@ def _messages(asked, say, model, calls):
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
     ]
     text = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": say.text}}
+    if say.thinks:
+        opening[1]["content_block"] = {"type": "thinking", "thinking": "", "signature": ""}
+        text["delta"] = {"type": "thinking_delta", "thinking": say.text}
     ending = [{"type": "content_block_stop", "index": 0}]
     for index, block in enumerate(blocks, 1):
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}

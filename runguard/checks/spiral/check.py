@@ -10,7 +10,7 @@ from runguard.checks.spiral.fingerprint.calls import read_arguments
 from runguard.checks.spiral.fingerprint.failure_words import Tone
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result, skim_result
 from runguard.checks.spiral.fingerprint.text import digest
-from runguard.checks.spiral.rules import by_arguments, classify, polling, stall_score
+from runguard.checks.spiral.rules import by_arguments, classify, collapse, polling, stall_score
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.checks.spiral.state import Call, SpiralState, Yield
 
@@ -29,7 +29,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         self._last_read: tuple[Turn | None, list[Call]] = (None, [])
 
     def applies(self, turn: Turn) -> bool:
-        return bool(turn.step.calls or turn.replies or turn.step.context)
+        return bool(turn.step.calls or turn.replies or turn.step.context or turn.step.collapse)
 
     def record(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
         if turn.replies:
@@ -40,6 +40,8 @@ class Spiral(Check[SpiralSettings, SpiralState]):
             state.proposals = [*state.proposals[-2:], calls[0].key]
 
     def judge(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> Verdict:
+        if turn.step.collapse:
+            return collapse.judge(turn.step.collapse)
         calls = self._proposed(turn, state, settings)
         if not calls:
             return SKIP

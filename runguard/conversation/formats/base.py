@@ -52,6 +52,21 @@ class Answer(Struct):
     usage_is_final: bool = False
     calls: list[ToolCall] = []
     is_complete: bool = False
+    # What it takes to end a stream early.
+    opening: Json = {}  # the event that began it
+    open_part: Json = {}  # the event that began the block or item now being written
+    closed_parts: list[Json] = []
+
+
+class Cut(Struct):
+    """Why and where RunGuard ends a stream."""
+
+    note: str  # for the reader, as the answer's last words
+    last_event: Json
+    open_text: str  # what has been written of the open part
+    output_tokens: int
+    input_tokens: int
+    reply_id: str  # for parts that RunGuard writes itself
 
 
 class Format(ABC):
@@ -62,6 +77,7 @@ class Format(ABC):
     limit_fields: ClassVar[tuple[str, ...]]
     notable: ClassVar[re.Pattern[bytes]]  # finds the streamed events that are worth parsing
     generated: ClassVar[re.Pattern[bytes]]  # captures streamed output, for an estimate
+    prose: ClassVar[re.Pattern[bytes]]  # captures its text and reasoning, without tool arguments
 
     @abstractmethod
     def read_message(self, message: Json) -> Message | None: ...
@@ -88,6 +104,10 @@ class Format(ABC):
     @abstractmethod
     def stream(self, reply: Json, with_usage: bool) -> bytes:
         """The same reply as server-sent events."""
+
+    @abstractmethod
+    def ending(self, answer: Answer, cut: Cut, with_usage: bool) -> bytes:
+        """The events that end a stream as the provider would at its output limit."""
 
 
 def decode(part: Raw) -> Any:
@@ -131,8 +151,8 @@ def usage_details(**counts: Any) -> dict[str, int] | None:
     return {unit: count_of(count) for unit, count in counts.items() if count_of(count)} or None
 
 
-def generated_text(*fields: str) -> re.Pattern[bytes]:
-    return re.compile(rb'"(?:%b)": ?"((?:[^"\\]++|\\.)++)"' % "|".join(fields).encode())
+def generated_text(*fields: str, after: bytes = b"") -> re.Pattern[bytes]:
+    return re.compile(rb'%b"(?:%b)": ?"((?:[^"\\]++|\\.)++)"' % (after, "|".join(fields).encode()))
 
 
 def named_events(events: list[Json]) -> bytes:

@@ -4,6 +4,7 @@ import re
 
 from runguard.conversation.formats.base import (
     Answer,
+    Cut,
     Format,
     Json,
     Message,
@@ -28,6 +29,7 @@ class Chat(Format):
     limit_fields = ("max_completion_tokens", "max_tokens")
     notable = re.compile(rb'"usage":\s*\{|\[DONE\]')
     generated = generated_text("content", "arguments", "reasoning_content", "reasoning", "refusal")
+    prose = generated_text("content", "reasoning_content", "reasoning")
 
     def read_message(self, message: Json) -> Message | None:
         role = message.get("role")
@@ -90,14 +92,30 @@ class Chat(Format):
         }
 
     def stream(self, reply: Json, with_usage: bool) -> bytes:
-        head = {key: reply[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
-        chunks: list[Json] = [
-            {"choices": [{"index": 0, "delta": reply["choices"][0]["message"], "finish_reason": None}]},
-            {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
-        ]
-        if with_usage:
-            chunks.append({"choices": [], "usage": reply["usage"]})
-        return b"".join(b"data: %b\n\n" % encode(head | chunk) for chunk in chunks) + b"data: [DONE]\n\n"
+        return _last_chunks(
+            reply, reply["choices"][0]["message"], "stop", reply["usage"] if with_usage else None
+        )
+
+    def ending(self, answer: Answer, cut: Cut, with_usage: bool) -> bytes:
+        usage = {
+            "prompt_tokens": cut.input_tokens,
+            "completion_tokens": cut.output_tokens,
+            "total_tokens": cut.input_tokens + cut.output_tokens,
+        }
+        return _last_chunks(
+            cut.last_event, {"content": f"\n\n{cut.note}"}, "length", usage if with_usage else None
+        )
+
+
+def _last_chunks(like: Json, delta: Json, finish_reason: str, usage: Json | None) -> bytes:
+    head = {key: like.get(key) for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+    chunks: list[Json] = [
+        {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
+        {"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}]},
+    ]
+    if usage:
+        chunks.append({"choices": [], "usage": usage})
+    return b"".join(b"data: %b\n\n" % encode(head | chunk) for chunk in chunks) + b"data: [DONE]\n\n"
 
 
 def _call(call: Json) -> ToolCall:

@@ -1,10 +1,12 @@
 """Anthropic Messages."""
 
 import re
+from typing import Any
 
 from runguard.conversation.formats.base import (
     WARNING_PREFIX,
     Answer,
+    Cut,
     Format,
     Json,
     Message,
@@ -22,14 +24,17 @@ from runguard.conversation.formats.base import (
 )
 from runguard.wire import Usage
 
+CUT_SIGNATURE = "cut-by-runguard"
+
 
 class Messages(Format):
     route = "messages"
     provider = "anthropic"
     system_field = "system"
     limit_fields = ("max_tokens",)
-    notable = re.compile(rb'"usage":\s*\{|"message_stop"')
+    notable = re.compile(rb'"usage":\s*\{|"(?:message_stop|content_block_start|content_block_stop)"')
     generated = generated_text("text", "partial_json", "thinking")
+    prose = generated_text("text", "thinking")
 
     def read_message(self, message: Json) -> Message | None:
         blocks = objects_of(message.get("content"))
@@ -60,6 +65,10 @@ class Messages(Format):
             totals = object_of(event.get("usage"))
             answer.usage |= {name: total for name, total in totals.items() if total}
             answer.usage_is_final = True
+        elif kind == "content_block_start":
+            answer.open_part = event
+        elif kind == "content_block_stop":
+            answer.open_part = {}
         elif kind == "message_stop":
             answer.is_complete = True
 
@@ -98,18 +107,39 @@ class Messages(Format):
         }
 
     def stream(self, reply: Json, with_usage: bool) -> bytes:
-        block = reply["content"][0]
-        ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        start = {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}}
+        return named_events([start, *_last_events(0, reply["content"][0]["text"], "end_turn", 0)])
+
+    def ending(self, answer: Answer, cut: Cut, with_usage: bool) -> bytes:
+        events: list[Json] = []
+        index = count_of((answer.open_part or cut.last_event).get("index"))
+        if object_of(answer.open_part.get("content_block")).get("type") == "thinking":
+            delta = {"type": "signature_delta", "signature": CUT_SIGNATURE}
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        if answer.open_part:
+            events.append({"type": "content_block_stop", "index": index})
+        index += bool(answer.open_part) or "index" in cut.last_event
         return named_events(
-            [
-                {"type": "message_start", "message": reply | {"content": [], "stop_reason": None}},
-                {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}},
-                {"type": "content_block_delta", "index": 0, "delta": block | {"type": "text_delta"}},
-                {"type": "content_block_stop", "index": 0},
-                {"type": "message_delta", "delta": ending, "usage": {"output_tokens": 0}},
-                {"type": "message_stop"},
-            ]
+            [*events, *_last_events(index, f"\n\n{cut.note}", "max_tokens", cut.output_tokens)]
         )
+
+
+def without_cut_thinking(message: Any) -> Any:
+    """The provider refuses a thinking block that it has not signed."""
+    if blocks := objects_of(object_of(message).get("content")):
+        return message | {"content": [block for block in blocks if block.get("signature") != CUT_SIGNATURE]}
+    return message
+
+
+def _last_events(index: int, text: str, stop_reason: str, output_tokens: int) -> list[Json]:
+    ending = {"stop_reason": stop_reason, "stop_sequence": None}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": index},
+        {"type": "message_delta", "delta": ending, "usage": {"output_tokens": output_tokens}},
+        {"type": "message_stop"},
+    ]
 
 
 def _is_remark(block: Json) -> bool:
