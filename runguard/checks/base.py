@@ -33,7 +33,7 @@ class Reply(Struct, frozen=True):
     tool: str | None = None
     worker: str | None = None
     host: str = ""
-    target: int | None = None  # a digest of the URL, or else of the arguments
+    target: int | None = None  # a digest of the call's arguments
 
 
 class Turn(Struct, frozen=True):

@@ -1,0 +1,137 @@
+"""Refuses the calls whose circuit is open, and lets probes through."""
+
+import math
+from typing import Any
+
+from runguard.checks.base import PASS, SKIP, Check, Turn, Verdict
+from runguard.checks.call_target import target_of
+from runguard.checks.http_failure.circuits import Circuit, HttpFailureState, record_reply
+from runguard.checks.http_failure.settings import HttpFailureSettings
+from runguard.wire import Decision
+
+_MAX_BACKOFF_MS = 30_000
+
+
+class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
+    name = "http_failure"
+    scope = "session"
+    Settings = HttpFailureSettings
+    State = HttpFailureState
+
+    def applies(self, turn: Turn) -> bool:
+        return bool(turn.replies or turn.step.calls)
+
+    def record(self, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings) -> None:
+        for reply in turn.replies:
+            record_reply(state, reply, turn, settings)
+
+    def judge(self, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings) -> Verdict:
+        if not state.saw_failure:
+            return PASS if state.saw_http else SKIP
+        probed = []
+        for circuit, tool in _proposed(turn, state):
+            if circuit.opened_at is not None:
+                if _wait(circuit, settings, turn) != 0 or circuit in probed:
+                    return _trip(circuit, tool, settings, turn)
+                probed.append(circuit)
+        verdict = PASS
+        for circuit, tool in _reported(turn, state):
+            if circuit.opened_at is None or circuit in probed:
+                continue
+            # An agent that has only just reached the limit for one request may yet correct it.
+            may_correct = circuit.request is not None and circuit.in_a_row <= settings.max_consecutive
+            if not (turn.step.is_action or may_correct):
+                # Calls that were already under way may report late; that is not the agent insisting.
+                return _trip(circuit, tool, settings, turn, escalates=circuit.opened_by == turn.id)
+            verdict = _warning(circuit)
+        return verdict
+
+    def admit(self, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings) -> None:
+        if state.saw_failure:
+            for circuit, _ in _proposed(turn, state):
+                if circuit.opened_at is not None:
+                    circuit.start_probe(turn)
+
+    def annotate(
+        self, decision: Decision, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings
+    ) -> None:
+        if state.saw_failure and settings.mode == "enforce":
+            involved = _proposed(turn, state) + _reported(turn, state)
+            if failures := max((circuit.in_a_row for circuit, _ in involved), default=0):
+                decision.backoff_ms = min(1000 << min(failures, 5), _MAX_BACKOFF_MS)
+
+    def describe(self, state: HttpFailureState, settings: HttpFailureSettings, now: float) -> dict[str, Any]:
+        failing = [circuit for circuit in state.circuits if circuit.failures]
+        failing += [circuit for circuit in state.rejected if circuit.opened_at is not None]
+        return {
+            "circuits": [_evidence(circuit) | {"open": circuit.opened_at is not None} for circuit in failing]
+        }
+
+
+def _proposed(turn: Turn, state: HttpFailureState) -> list[tuple[Circuit, str | None]]:
+    return [
+        (circuit, call.tool)
+        for call in turn.step.calls
+        for circuit in state.over(call.tool, *target_of(call))
+    ]
+
+
+def _reported(turn: Turn, state: HttpFailureState) -> list[tuple[Circuit, str | None]]:
+    return [
+        (circuit, reply.tool)
+        for reply in turn.replies
+        for circuit in state.over(reply.tool, reply.host, reply.target)
+    ]
+
+
+def _wait(circuit: Circuit, settings: HttpFailureSettings, turn: Turn) -> int | None:
+    """Seconds until a probe may go, or None if none may in this run."""
+    if circuit.opened_at is None:
+        return None
+    if settings.cooldown_seconds is not None:
+        return max(math.ceil(circuit.opened_at + settings.cooldown_seconds - turn.now), 0)
+    return 0 if circuit.opened_before_run(turn) else None
+
+
+def _seen(circuit: Circuit) -> str:
+    name = f'"{circuit.tool}"' if circuit.tool else "The tool"
+    where = f" at {circuit.host}" if circuit.host else ""
+    status = f", last with status {circuit.last_status}" if circuit.last_status else ""
+    if circuit.request is not None:
+        return f"{name}{where} has rejected the same request {circuit.failures} times{status}."
+    return (
+        f"{name}{where} has failed in {circuit.failures} of {circuit.calls} calls "
+        f"({circuit.in_a_row} in a row){status}."
+    )
+
+
+def _warning(circuit: Circuit) -> Verdict:
+    advice = "Further calls to it will be refused, so use another source."
+    if circuit.request is not None:
+        advice = "It will be refused if you send it again unchanged."
+    return Verdict("warn", f"{_seen(circuit)} {advice}", _evidence(circuit))
+
+
+def _evidence(circuit: Circuit) -> dict[str, Any]:
+    return {
+        "tool": circuit.tool,
+        "host": circuit.host or None,
+        "attempts": circuit.calls,
+        "failures": circuit.failures,
+        "in_a_row": circuit.in_a_row,
+        "last_status": circuit.last_status,
+    } | ({} if circuit.request is None else {"same_request": True})
+
+
+def _trip(
+    circuit: Circuit, tool: str | None, settings: HttpFailureSettings, turn: Turn, escalates: bool = True
+) -> Verdict:
+    wait = _wait(circuit, settings, turn)
+    retry = "Do not retry." if wait is None else f"Do not retry for {wait} s."
+    if wait == 0:
+        advice = "Send one call alone, to see whether it works again."
+    elif circuit.request is not None:
+        advice = f"{retry} Read the error and change the request, or say that it cannot be done."
+    else:
+        advice = f"{retry} Use another source, or say that the service is unavailable."
+    return Verdict("trip", f"{_seen(circuit)} {advice}", _evidence(circuit), tool=tool, escalates=escalates)
