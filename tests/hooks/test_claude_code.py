@@ -189,6 +189,58 @@ def test_waiting_may_repeat_but_not_for_ever(claude, app, server):
     assert is_denied(polls[-1]())
 
 
+def shell(claude, tool, command):
+    args = {"command": command, "description": prose(next(_ids), 1)}
+    return claude.use(tool, args, {"stdout": "build 7: 2 of 5 jobs", "stderr": "", "interrupted": False})
+
+
+@pytest.mark.parametrize(
+    ("tool", "command"),
+    [
+        ("PowerShell", "Start-Sleep -Seconds 30; gh run view 7"),
+        ("PowerShell", "gh run view 7; start-sleep 5"),
+        ("PowerShell", "sleep -m 500; Get-Content build.log"),
+        ("PowerShell", "Sleep $delay; Get-Content build.log"),
+        ("PowerShell", "Start-Sleep -Duration (New-TimeSpan -Minutes 1); Get-Job"),
+        ("PowerShell", "while (-not (Test-Path out)) { Start-Sleep -s 2 }"),
+        ("PowerShell", "[System.Threading.Thread]::Sleep(5000); Get-Job"),
+        ("PowerShell", "Get-Job | Wait-Job -Timeout 30"),
+        ("PowerShell", "timeout /t 10 /nobreak; Get-Job"),
+        ("PowerShell", "ping -n 6 127.0.0.1 > $null; Get-Job"),
+        ("Bash", 'powershell.exe -NoProfile -Command "Start-Sleep -Seconds 30; Get-Job"'),
+        ("Bash", "pwsh -c 'sleep 30'"),
+        ("Bash", 'if true; then sleep "$DELAY"; fi; gh run view 7'),
+    ],
+)
+def test_a_pause_in_either_shell_is_waiting(claude, server, tool, command):
+    assert [shell(claude, tool, command) for _ in range(8)] == [{}] * 8
+    server.clock.advance(31 * 60)
+    assert is_denied(shell(claude, tool, command))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "Get-ChildItem build",
+        "Get-Help Start-Sleep",
+        'Select-String "Start-Sleep 5" *.ps1',
+        "./sleep5.ps1",
+        "sleep5",
+        "timeout 30 pytest",
+        "ping -n 4 build.example",
+    ],
+)
+def test_a_command_that_does_not_pause_is_no_waiting_whatever_its_caption(claude, command):
+    assert [is_denied(shell(claude, "PowerShell", command)) for _ in range(4)] == [False] * 3 + [True]
+
+
+def test_a_missing_page_is_not_fetched_for_ever_under_new_prompts(claude):
+    for n in range(12):
+        args = {"url": "https://a.example/gone", "prompt": prose(n, 1)}
+        claude.use("WebFetch", args, error="Request failed with status code 404")
+    assert claude.denials
+
+
 def test_a_failing_site_is_cut_off_for_a_minute_and_several_do_not_halt(claude, server):
     for site in ("a", "b", "c", "d"):
         claude.fetch(f"https://{site}.example/{prose(site, 1)}", 503)

@@ -6,11 +6,37 @@ from typing import Any
 from runguard.lib.lenient_json import as_text
 from runguard.wire import Call, Result, digest
 
-POLLING_TOOLS = ("Bash:wait", "Read:wait", "BashOutput", "TaskOutput", "TaskList", "ReadNotifications")
+POLLING_TOOLS = (
+    "Bash:wait",
+    "PowerShell:wait",
+    "Read:wait",
+    "BashOutput",
+    "TaskOutput",
+    "TaskList",
+    "ReadNotifications",
+)
 
+_SHELL_TOOLS = ("Bash", "PowerShell")
 _SUBAGENT_TOOLS = ("Agent", "Task")
 _RESULT_CHARACTERS = 100_000
-_SLEEPS = re.compile(r"(?:^|[;&|(\n]|\bdo\b) {0,8}sleep +\d")
+# Either shell can start the other, so both are searched for every way to pause.
+_PAUSES = re.compile(
+    r"""
+    (?: ^ | [;&|({\n] | \b(?:do|then|else)\b                    # where a command starts
+      | \b(?:powershell|pwsh|cmd|bash|sh)(?:\.exe)?             # or is handed to another shell
+        (?:[ ]{1,4}(?:[-/]{1,2}\w{1,20}|bypass)){0,6}[ ]{1,4}["']?
+    ) [ \t]{0,32}
+    (?: (?:start-)?sleep (?:[ ]{1,8}-[a-z]{1,12}[: ])? [ ]{0,8} (?<![a-z]) ["']? (?:\.?\d|\$)
+      | start-sleep \b(?![-\w"'|])
+      | sleep [ ]{1,8} (?:-[a-z]{1,12}[ ]{1,8})? \(
+      | wait-(?:job|process|event) \b(?![-\w"'])
+      | \[(?:system\.)?threading\.(?:thread\]::sleep|tasks\.task\]::delay)\(
+      | timeout(?:\.exe)? [ ]{1,8} (?:/{1,2}nobreak[ ]{1,8})? /{1,2}t\b
+      | ping(?:\.exe)? [ ]{1,8} (?:-n[ ]\d{1,5}[ ](?:127\.0\.0\.1|localhost)|(?:127\.0\.0\.1|localhost)[ ]-n)\b
+    )
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _TASK_OUTPUT = re.compile(r"[/\\]tasks[/\\][\w-]+\.output\b")
 _STATUS_IN_ERROR = re.compile(r"\b(?:status code|HTTP) ([45]\d\d)\b")
 # Claude itself does not read these, and a timing would make every result look new.
@@ -18,10 +44,10 @@ _UNREAD_FIELDS = frozenset({"durationMs", "durationSeconds", "originalFile", "gi
 
 
 def read_call(tool: str, args: Any, call_id: str | None) -> Call:
-    if isinstance(args, dict) and tool == "Bash":
+    if isinstance(args, dict) and tool in _SHELL_TOOLS:
         command = as_text(args.get("command"))
-        if _SLEEPS.search(command) or _TASK_OUTPUT.search(command):
-            tool = "Bash:wait"
+        if _PAUSES.search(command) or _TASK_OUTPUT.search(command):
+            tool += ":wait"
         args = {"command": command}  # the description is a caption, worded anew each time
     elif isinstance(args, dict) and tool == "Read" and _TASK_OUTPUT.search(as_text(args.get("file_path"))):
         tool = "Read:wait"
@@ -51,7 +77,9 @@ def read_failure(call: Call, error: Any) -> Result:
 
 def _as_claude_reads_it(tool: str, response: dict[str, Any]) -> Any:
     match tool.removesuffix(":wait"), response:
-        case "Bash", {"stdout": str(out), "stderr": str(err)} if not response.get("backgroundTaskId"):
+        case "Bash" | "PowerShell", {"stdout": str(out), "stderr": str(err)} if not response.get(
+            "backgroundTaskId"
+        ):
             return f"{out}\n{err}".strip()
         case "Read", {"file": {"content": str(content)}}:
             return content
