@@ -1,7 +1,7 @@
 """Middleware for LangChain's `create_agent`. Needs the `langchain` extra."""
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware.types import (
@@ -26,6 +26,9 @@ from runguard.client._payload import as_name, as_text
 from runguard.client._run import ask, report_result
 
 __all__ = ["RunGuardMiddleware"]
+
+_UNNAMED = "unknown"
+_MALFORMED = "The call's arguments could not be read."
 
 _ToolReply = ToolMessage | Command[Any]
 
@@ -110,15 +113,18 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         response: ModelResponse[Any] = handler(request) if blocking else await handler(request)
         refused: dict[str, Decision] = {}
         if reply := next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None):
-            calls = _open_calls(reply, response.result)
+            calls = _calls(reply, response)
             usage, context = _usage(reply, request), _context(reply, request)
             refused = await _adapters.refusals(
                 self._guard, run, blocking, calls, usage, context, self._workers
             )
             if stop := next((d for d in refused.values() if d.halt or not self._steer), None):
-                # Providers refuse a history in which a call has no result.
-                unrun = [_refusal(call["tool_name"], call["call_id"], stop.message) for call in calls]
-                return self._stop(stop, [*response.result, *unrun])
+                return self._stop(stop, _with_every_call_answered(response.result, calls, stop.message))
+            for result in _results_without_a_tool(reply, response, request):
+                if str(result["call_id"]) not in refused:
+                    await report_result(run, blocking, result)
+            if refused:
+                response = replace(response, result=[_steered(m, refused) for m in response.result])
         update = {
             "runguard_run": [run.session_id, run.run_id],
             "runguard_refused": {call_id: refusal.message for call_id, refusal in refused.items()},
@@ -163,14 +169,55 @@ def _refusal(name: str, call_id: str | None, message: str) -> ToolMessage:
     return ToolMessage(message, name=name, tool_call_id=call_id or "", status="error")
 
 
-def _open_calls(reply: AIMessage, messages: list[BaseMessage]) -> list[ToolCall]:
-    """Structured output comes as a call that is already answered."""
-    answered = {message.tool_call_id for message in messages if isinstance(message, ToolMessage)}
+def _answers(messages: list[BaseMessage]) -> dict[str | None, ToolMessage]:
+    return {message.tool_call_id: message for message in messages if isinstance(message, ToolMessage)}
+
+
+def _calls(reply: AIMessage, response: ModelResponse[Any]) -> list[ToolCall]:
+    """Every call, whether or not a tool will run. Only accepted structured output is an answer instead."""
+    accepted = _answers(response.result) if response.structured_response is not None else {}
     return [
-        {"tool_name": call["name"], "tool_args": call["args"], "call_id": call["id"]}
-        for call in reply.tool_calls
-        if call["id"] not in answered
+        {"tool_name": call["name"] or _UNNAMED, "tool_args": call["args"], "call_id": call["id"]}
+        for call in (*reply.tool_calls, *reply.invalid_tool_calls)
+        if call["id"] not in accepted
     ]
+
+
+def _results_without_a_tool(
+    reply: AIMessage, response: ModelResponse[Any], request: ModelRequest[Any]
+) -> list[Result]:
+    """Of the calls that never reach `wrap_tool_call`: malformed ones, and those answered with the reply."""
+    results: list[Result] = [
+        {"tool_name": call["name"] or _UNNAMED, "call_id": call["id"], "error": _MALFORMED}
+        for call in reply.invalid_tool_calls
+    ]
+    answers = _answers(response.result) if response.structured_response is None else {}
+    tools = {getattr(tool, "name", None) for tool in request.tools}
+    for call in reply.tool_calls:
+        if answer := answers.get(call["id"]):
+            # LangChain does not flag its rejection of structured output as an error.
+            result: Result = (
+                _result(answer) if call["name"] in tools else {"output": answer.content, "error": True}
+            )
+            results.append({**result, "tool_name": call["name"], "call_id": call["id"]})
+    return results
+
+
+def _steered(message: BaseMessage, refused: dict[str, Decision]) -> BaseMessage:
+    """A refused call that already has an answer keeps it, since it says what to mend."""
+    if isinstance(message, ToolMessage) and (refusal := refused.get(message.tool_call_id)):
+        content = f"{message.text}\n\n{refusal.message}"
+        return message.model_copy(update={"content": content, "status": "error"})
+    return message
+
+
+def _with_every_call_answered(
+    messages: list[BaseMessage], calls: list[ToolCall], text: str
+) -> list[BaseMessage]:
+    """Providers refuse a history in which a call has no result, or two."""
+    answers = _answers(messages)
+    unrun = [call for call in calls if call["call_id"] not in answers]
+    return [*messages, *(_refusal(call["tool_name"], call["call_id"], text) for call in unrun)]
 
 
 def _result(reply: _ToolReply) -> Result:

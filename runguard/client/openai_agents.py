@@ -60,6 +60,7 @@ class _Invocation:
     )
     input_characters: dict[str, int] = field(default_factory=dict)
     calls: dict[str, _Call] = field(default_factory=dict)
+    unreported: set[str] = field(default_factory=set)  # ids of allowed function calls
 
 
 # By the id of the `usage` object: the one public thing that all contexts of an invocation share.
@@ -94,6 +95,8 @@ class RunGuardHooks(RunHooks[Any]):
         input_items: list[TResponseInputItem],
     ) -> None:
         invocation, run = self._find(context)
+        for result in _results_without_a_tool(invocation, run, input_items):
+            await report_result(run, False, result)
         _stop_if_refused(await ask(run, False))
         if not context.usage.input_tokens:  # the model may be one that reports no usage
             invocation.input_characters[run.run_id] = len(as_text([system_prompt, input_items]))
@@ -117,6 +120,7 @@ class RunGuardHooks(RunHooks[Any]):
         for call in calls:
             call_id = str(call["call_id"])
             invocation.calls[call_id] = _Call(run, refused.get(call_id))
+        invocation.unreported |= {str(call["call_id"]) for call in functions} - refused.keys()
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
         # A tool that has the guardrail never gets this far with a refusal.
@@ -132,6 +136,7 @@ class RunGuardHooks(RunHooks[Any]):
             else:
                 returned = _tool_results.of_value(result)
             call_id = getattr(context, "tool_call_id", None)
+            _invocations[id(context.usage)].unreported.discard(str(call_id))
             await report_result(call.run, False, {**(call.failure or returned), "call_id": call_id})
 
     async def on_handoff(
@@ -170,6 +175,23 @@ def report_tool_error(args: ToolErrorFormatterArgs[Any]) -> None:
 def _call_of(context: RunContextWrapper[Any]) -> _Call | None:
     invocation = _invocations.get(id(context.usage))
     return invocation.calls.get(getattr(context, "tool_call_id", "")) if invocation else None
+
+
+def _results_without_a_tool(
+    invocation: _Invocation, run: Run, items: list[TResponseInputItem]
+) -> list[Result]:
+    """The SDK calls no hook when it answers a call itself, as for an unknown tool or a guardrail's rejection."""
+    results: list[Result] = []
+    for item in reversed(items):  # newest first, because providers may reuse their call ids
+        if not invocation.unreported:
+            break
+        fields: dict[str, Any] = dict(item)
+        call_id = str(fields.get("call_id"))
+        is_awaited = call_id in invocation.unreported and invocation.calls[call_id].run is run
+        if is_awaited and fields.get("type") == "function_call_output":
+            invocation.unreported.remove(call_id)
+            results.insert(0, {"output": fields.get("output"), "error": True, "call_id": call_id})
+    return results
 
 
 def _stop_if_refused(decision: Decision) -> None:

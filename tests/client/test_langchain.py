@@ -6,7 +6,12 @@ from decimal import Decimal
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, after_model
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ToolCallLimitMiddleware,
+    ToolRetryMiddleware,
+    after_model,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
@@ -30,7 +35,7 @@ STOPPED = "RunGuard stopped this run."
 
 
 class Scripted(BaseChatModel):
-    """`script` turns the number of a model call into an answer or a list of tool calls."""
+    """`script` turns the number of a model call into an answer or a list of tool calls, malformed if text."""
 
     script: Callable
     tokens: int = 1000
@@ -45,12 +50,14 @@ class Scripted(BaseChatModel):
         assert self.calls < 40, "the loop was not stopped"
         step = self.script(self.calls)
         usage = {"input_tokens": self.tokens, "output_tokens": 10, "total_tokens": self.tokens + 10}
-        calls = [] if isinstance(step, str) else step
+        calls = [
+            {"name": name, "args": args, "id": f"call_{n}"}
+            for n, (name, args) in enumerate([] if isinstance(step, str) else step)
+        ]
         message = AIMessage(
             "" if calls else step,
-            tool_calls=[
-                {"name": name, "args": args, "id": f"call_{n}"} for n, (name, args) in enumerate(calls)
-            ],
+            tool_calls=[call for call in calls if isinstance(call["args"], dict)],
+            invalid_tool_calls=[call for call in calls if isinstance(call["args"], str)],
             usage_metadata=usage if self.tokens else None,
             response_metadata={"model_name": "gpt-4o"},
         )
@@ -237,6 +244,59 @@ def test_structured_output_is_no_tool_call_and_cannot_keep_a_stopped_agent_going
     assert agent.invoke(QUESTION, THREAD)["structured_response"] == Answer(days=30)
     assert relay.sent("tool_calls") == []
     assert agent.invoke(QUESTION, THREAD | {"recursion_limit": 9})["messages"][-1].content.startswith(STOPPED)
+
+
+BAD_ANSWER = ("Answer", {"days": "soon"})
+STRUCTURED = {"response_format": ToolStrategy(Answer, handle_errors=True)}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("calls", [[BAD_ANSWER], [("Answer", {"days": 1}), ("Answer", {"days": 2})]])
+def test_structured_output_that_is_rejected_again_and_again_is_stopped(guard, relay, way, calls):
+    model = looping(calls)
+    agent = create_agent(model, middleware=[RunGuardMiddleware(guard)], **STRUCTURED)
+    assert WAYS[way](agent).content.startswith(STOPPED)
+    assert model.calls <= 6
+    assert relay.results() and all(result["error"] for result in relay.results())
+
+
+def test_a_refused_structured_answer_is_told_why_and_has_one_result(build):
+    messages = build(looping([BAD_ANSWER]), agent=STRUCTURED).invoke(QUESTION, THREAD)["messages"]
+    assert [m.type for m in messages[1:-1]] == ["ai", "tool"] * (len(messages) // 2 - 1)
+    assert "valid integer" in messages[-4].content and "Do not retry" in messages[-4].content
+
+
+@pytest.mark.parametrize("failures", [2, 4])
+def test_structured_output_that_is_mended_is_delivered(build, failures):
+    model = saying(*[[BAD_ANSWER]] * failures, [("Answer", {"days": 30})])
+    assert build(model, agent=STRUCTURED).invoke(QUESTION, THREAD)["structured_response"] == Answer(days=30)
+
+
+def test_text_in_place_of_structured_output_is_not_asked_for_again(guard):
+    model = saying("Thirty days.")
+    create_agent(model, middleware=[RunGuardMiddleware(guard)], **STRUCTURED).invoke(QUESTION, THREAD)
+    assert model.calls == 1
+
+
+@after_model(can_jump_to=["model"])
+def retry_malformed_calls(state, runtime):
+    return {"jump_to": "model"} if getattr(state["messages"][-1], "invalid_tool_calls", None) else None
+
+
+@pytest.mark.parametrize(
+    ("call", "middleware"),
+    [
+        (("search", '{"query": "refund'), [retry_malformed_calls]),
+        ((None, "{"), [retry_malformed_calls]),
+        (("no_such_tool", {"query": "refund"}), []),
+        (REFUND[0], [ToolCallLimitMiddleware(run_limit=0)]),
+    ],
+    ids=["malformed", "nameless", "unknown", "answered by other middleware"],
+)
+def test_a_loop_of_calls_that_reach_no_tool_is_stopped(build, ran, call, middleware):
+    model = looping([call])
+    assert WAYS["invoke"](build(model, middleware=middleware)).content.startswith(STOPPED)
+    assert model.calls <= 7 and ran == []
 
 
 def test_an_outage_is_logged_and_a_wrong_key_is_raised(build, app, caplog):

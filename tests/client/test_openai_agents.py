@@ -107,6 +107,24 @@ async def test_with_the_guardrail_a_refused_model_may_change_course(build, hooks
     assert ran == ["refund policy"] * 3 + ["returns"]
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [("no_such_tool", {"query": "refund"}), ("search", '{"query": "ref')],
+    ids=["unknown", "malformed"],
+)
+async def test_calls_that_reach_no_tool_are_reported_as_errors_and_stopped(
+    build, hooks, relay, ran, call, streamed
+):
+    model = looping([call])
+    config = RunConfig(tool_not_found_behavior="return_error_to_model")
+    await stopped(build(model), hooks, streamed, run_config=config)
+    assert len(model.calls) <= 6 and ran == []
+    results = relay.results()
+    assert len({result["call_id"] for result in results}) == len(results) >= 2
+    assert all(result["error"] for result in results)
+
+
 async def test_parallel_calls_are_one_attempt(build, hooks, relay, ran):
     model = looping([("search", {"query": f"refund policy {word}"}) for word in ("EU", "US", "UK", "CH")])
     await stopped(build(model), hooks)

@@ -43,8 +43,10 @@ class Model {
             ls_model_name: 'gpt-4o-mini'
         })
         report.modelCalls++
+        const made = calls.map(({ name, args }) => ({ id: 'always-the-same', name, args }))
         const reply = message('ai', text, {
-            tool_calls: calls.map(({ name, args }) => ({ id: 'always-the-same', name, args })),
+            tool_calls: made.filter(({ args }) => typeof args !== 'string'),
+            invalid_tool_calls: made.filter(({ args }) => typeof args === 'string'),
             usage_metadata: scenario.usage
         })
         await handler.handleLLMEnd({ generations: [[{ message: reply }]] }, id)

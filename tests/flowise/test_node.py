@@ -154,6 +154,12 @@ def test_a_page_about_errors_is_no_failure(play):
     assert play([*pages, ANSWER])["errors"] == []
 
 
+@pytest.mark.parametrize("name", ["search", None])
+def test_a_loop_of_malformed_calls_is_stopped(play, name):
+    report = play([step({"name": name, "args": '{"q": "ref', "output": "Invalid JSON."})] * 8)
+    assert len(report["errors"]) == 1 and report["modelCalls"] <= 4
+
+
 def test_equal_structured_answers_are_no_loop(play):
     assert play([step(call(name="extract"))] * 6, structured=True)["errors"] == []
 

@@ -70,12 +70,12 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
         if (!usage) warnOnce(`${model} reports no token usage, so its cost is not counted.`)
 
         const calls = toolCallsOf(reply)
-            .filter(({ name }) => name && !answerFormats.has(name))
+            .filter(({ name }) => !answerFormats.has(name))
             .slice(0, MAX_BATCH)
             .map(({ id, name, args }) => ({
                 id,
                 call_id: randomUUID(),
-                tool_name: asId(name),
+                tool_name: asId(name || 'unknown'),
                 tool_args: args
             }))
         if (!usage && !calls.length) return
