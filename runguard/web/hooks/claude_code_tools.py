@@ -19,6 +19,7 @@ POLLING_TOOLS = (
 _SHELL_TOOLS = ("Bash", "PowerShell")
 _SUBAGENT_TOOLS = ("Agent", "Task")
 _RESULT_CHARACTERS = 100_000
+_COMMAND_CHARACTERS = 16_000  # a longer command is writing a file, and searching it all would be slow
 # Either shell can start the other, so both are searched for every way to pause.
 _PAUSES = re.compile(
     r"""
@@ -46,7 +47,7 @@ _UNREAD_FIELDS = frozenset({"durationMs", "durationSeconds", "originalFile", "gi
 def read_call(tool: str, args: Any, call_id: str | None) -> Call:
     if isinstance(args, dict) and tool in _SHELL_TOOLS:
         command = as_text(args.get("command"))
-        if _PAUSES.search(command) or _TASK_OUTPUT.search(command):
+        if _PAUSES.search(command, 0, _COMMAND_CHARACTERS) or _TASK_OUTPUT.search(command):
             tool += ":wait"
         args = {"command": command}  # the description is a caption, worded anew each time
     elif isinstance(args, dict) and tool == "Read" and _TASK_OUTPUT.search(as_text(args.get("file_path"))):
