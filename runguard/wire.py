@@ -95,6 +95,16 @@ class Collapse(Struct, frozen=True):
     repeats: int
 
 
+class Recap(Struct, frozen=True):
+    """What led up to a step that is no part of its run's record, such as a turn of a chat.
+
+    The step is judged after these alone. It leaves no count behind, and never halts its run.
+    """
+
+    steps: Sequence["Step"]
+    cause: str | None = None  # what to say in place of a check's message about calls
+
+
 class Step(Struct):
     """What has happened since the last step, and what the agent is about to do."""
 
@@ -119,6 +129,7 @@ class Step(Struct):
     least_reserve_usd: Decimal | None = None  # where less than it wants is left, hold that if it is this much
     own_results: Sequence[Result] = ()  # of `calls`, from a door that learns of calls after they have run
     collapse: Collapse | None = None  # a refusal means that the stream must be cut
+    recap: Recap | None = None
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)

@@ -16,6 +16,7 @@ from runguard.conversation.rounds import Round, Task, Transcript
 _MEMO = "proxy"
 _CURSORS_KEPT = 32
 _MARKS_KEPT = 6
+_TRAILS_KEPT = 8
 _CROWD = 8  # with so many conversations on one task, a stray round cannot be placed
 _SEALED_BYTES_KEPT = 16_384
 
@@ -44,6 +45,7 @@ class Cursor(Struct, array_like=True, gc=False):
     link: int = 0
     sealed_calls: bytes = b""
     carried_tokens: int = 0
+    trail: list[int] = []  # digests of the latest turns and of the user messages between them
 
     @property
     def run_id(self) -> str:
@@ -74,6 +76,8 @@ class Cursors:
             room -= len(cursor.sealed_calls)
             if cursor is not used and (room >= 0 or not cursor.link):
                 kept.append(cursor)
+        for cursor in kept[_TRAILS_KEPT:]:
+            cursor.trail = []
         memos[_MEMO] = _pack(kept[:_CURSORS_KEPT])
 
     def locate(self, transcript: Transcript, agent: int, given_run: str | None) -> tuple[Cursor, list[Round]]:

@@ -1,6 +1,7 @@
 """A request to a model. Its parts stay undecoded until they are needed, and go upstream as they came."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from runguard.conversation.formats.base import (
     WARNING_PREFIX,
     Format,
+    Json,
     count_of,
     decode,
     encode,
@@ -108,6 +110,16 @@ class ModelRequest:
 
     def conversation_digest(self) -> int:
         return xxh3_64_intdigest(encode(self.messages), self.agent)
+
+    @cached_property
+    def question_digest(self) -> int:
+        """The same for a request that is sent again, also if it only adds messages that it held already."""
+        messages = sorted({xxh3_64_intdigest(message) for message in self.messages})
+        chain = [self.get(field) for field in ("previous_response_id", "conversation", "thread", "prompt")]
+        return xxh3_64_intdigest(encode([self.model, self.output_limit, chain, messages]), self.agent)
+
+    def latest_first(self) -> Iterator[tuple[Format, Json]]:
+        return ((self.shape, object_of(decode(raw))) for raw in reversed(self.messages))
 
     def take_session_marker(self) -> str | None:
         """Remove every marker from the system prompt, and return the first one's id."""

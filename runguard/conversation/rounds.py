@@ -9,13 +9,15 @@ from runguard.conversation.formats.base import Format, ToolCall, ToolResult, dec
 from runguard.lib.lenient_json import as_text
 from runguard.wire import Call, Result, digest
 
+WAIT_TOOL = "wait"  # Anthropic's
+UNSEEN = ("unseen",)  # the arguments of a call that the request only refers to
 _LARGEST_BATCH = 128
 
 
 class Round:
     """The calls of one assistant turn, with their results."""
 
-    __slots__ = ("calls", "fingerprint", "mark", "position", "results")
+    __slots__ = ("calls", "fingerprint", "has_references", "mark", "position", "results")
 
     def __init__(
         self, position: int, calls: list[ToolCall], results: list[ToolResult], origin: int = 0
@@ -23,6 +25,7 @@ class Round:
         self.position = position  # of its first message
         self.calls = calls
         self.results = results
+        self.has_references = False  # in place of calls
         # The mark stays the same when the history around it is trimmed, or its results are cleared.
         self.mark = digest(as_text(calls))
         outputs = "".join([result.text for result in results])
@@ -31,19 +34,33 @@ class Round:
     def proposed(self) -> list[Call]:
         """Calls are named by their place in the batch, since providers' ids repeat or are missing."""
         return [
-            Call.of(call.name or "tool", call.args or {}, str(place))
+            Call.of(call.name or "tool", None if call.args is UNSEEN else call.args or {}, str(place))
             for place, call in enumerate(self.calls[:_LARGEST_BATCH])
         ]
 
     def reported(self) -> list[Result]:
         unanswered = dict(enumerate(self.calls[:_LARGEST_BATCH]))
-        reported = []
+        answers: dict[int, ToolResult] = {}
+        late = ""  # news of earlier calls, which is what a wait brings
         for result in self.results[:_LARGEST_BATCH]:
-            places = (place for place, call in unanswered.items() if call.id == result.id or not result.id)
-            if (place := next(places, None)) is not None:
+            places = (
+                place
+                for place, call in unanswered.items()
+                if call.id == result.id or not (result.id and call.id)
+            )
+            if (place := next(places, None)) is None:
+                late += f"\n{result.text}"
+            else:
                 del unanswered[place]
-                reported.append(Result(result.text, result.is_error, str(place)))
-        return reported
+                answers[place] = result
+        return [
+            Result(
+                result.text + late if self.calls[place].name == WAIT_TOOL else result.text,
+                result.is_error,
+                str(place),
+            )
+            for place, result in answers.items()
+        ]
 
 
 class Task(Struct, frozen=True):
@@ -59,6 +76,7 @@ class Transcript:
     def __init__(self, shape: Format, messages: Sequence[Raw], agent: int) -> None:
         self.task: Task | None = None
         self.loose_results: list[ToolResult] = []  # their calls are not in the request
+        self.approvals: list[str] = []  # of calls that are not in the request
         self._read: list[Round] = []
         # Conversations that began differently stay apart, even where a round and its ids are the same.
         self._origin = xxh3_64_intdigest(b"".join(messages[:2]), agent)
@@ -78,6 +96,7 @@ class Transcript:
         calls: list[ToolCall] = []
         results: list[ToolResult] = []
         start = remarks = remarked_at = 0
+        has_references = False
         unread, self._unread = self._unread, 0
         for position in reversed(range(unread)):
             message = shape.read_message(object_of(decode(messages[position])))
@@ -86,13 +105,20 @@ class Transcript:
             if message.said is not None:
                 self.task = Task(position, digest(message.said))
                 break
-            if message.calls:
-                if results:
-                    start = position
-                    calls += reversed(message.calls)
+            if message.approves is not None:
+                self.approvals.append(message.approves)
                 continue
-            if calls:
-                found = Round(start, calls[::-1], results[::-1], self._origin)
+            if not message.results and (message.calls or message.is_reference):
+                if message.is_proposal and all(result.id != message.calls[0].id for result in results):
+                    continue
+                if results and (message.calls or not calls):
+                    start = position
+                if results:
+                    calls += reversed(message.calls)
+                    has_references |= message.is_reference
+                continue
+            if calls or has_references:
+                found = self._round(start, calls, results, has_references)
                 if remarks > message.remarks:
                     # Text beside results, where the round before had none: the user has cut in.
                     self.task = Task(remarked_at, found.mark)
@@ -100,9 +126,24 @@ class Transcript:
                 self._unread = position + 1
                 return found
             results += reversed(message.results)
+            if message.calls:
+                start, calls = position, list(message.calls)
             if message.remarks:
                 remarks, remarked_at = remarks + message.remarks, position
-        if calls:
-            return Round(start, calls[::-1], results[::-1], self._origin)
+        if calls or has_references:
+            return self._round(start, calls, results, has_references)
         self.loose_results = results[::-1]
         return None
+
+    def _round(
+        self, start: int, calls: list[ToolCall], results: list[ToolResult], has_references: bool
+    ) -> Round:
+        """`calls` and `results` come latest first."""
+        if has_references := has_references and len(calls) < len(results):
+            seen = {call.id for call in calls}
+            calls = calls + [
+                ToolCall(result.id, result.tool, UNSEEN) for result in results if result.id not in seen
+            ]
+        found = Round(start, calls[::-1], results[::-1], self._origin)
+        found.has_references = has_references
+        return found

@@ -1,7 +1,7 @@
-"""Responses conversations that the provider keeps, whose requests hold results but not the calls.
+"""Conversations that the provider keeps, in whole or in part, whose requests hold results but not the calls.
 
 The calls are taken from the response, and wait in the session for the next request. They are encrypted under
-the response's id, which is not stored, because arguments may hold secrets.
+an id of the provider's, which is not stored, because arguments may hold secrets.
 """
 
 import base64
@@ -13,13 +13,26 @@ from typing import Any
 import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Struct
 
+from runguard.conversation import recaps
 from runguard.conversation.cursors import Cursor, Cursors
 from runguard.conversation.formats import MESSAGES, RESPONSES
-from runguard.conversation.formats.base import Answer, ToolCall, decode, encode, name_of, object_of
+from runguard.conversation.formats.base import (
+    Answer,
+    ToolCall,
+    ToolResult,
+    decode,
+    encode,
+    name_of,
+    object_of,
+    objects_of,
+    spelled,
+)
 from runguard.conversation.formats.messages import CUT_SIGNATURE, without_cut_thinking
+from runguard.conversation.formats.responses import CLIENT_TOOLS
 from runguard.conversation.request import ModelRequest
-from runguard.conversation.rounds import Round
+from runguard.conversation.rounds import UNSEEN, Round
 from runguard.lib.lenient_json import as_text, parse_embedded
 from runguard.wire import Usage, digest
 
@@ -27,88 +40,159 @@ REPLY_PREFIX = "runguard"
 _ARGUMENT_CHARACTERS = 4096  # of one response's calls together
 _CALLS_KEPT = 128
 _NONCE_BYTES = 12
+_TRAIL_KEPT = 25  # twelve turns with their replies, and the latest turn
+_RESULT_CHARACTERS = 2048  # of one response's approved calls together
+_STOPPED_CALL = "Stopped by RunGuard."
 
-_decode_calls = msgspec.json.Decoder(list[ToolCall]).decode
+
+class _Sealed(Struct):
+    calls: list[ToolCall]  # that the client must answer
+    approved: list[tuple[ToolCall, ToolResult]] = []
+
+
+_decode_sealed = msgspec.json.Decoder(list[ToolCall] | _Sealed).decode
 _decode_unanswered = msgspec.json.Decoder(tuple[str | None, list[tuple[str, str]]]).decode
 
 
 def is_chained(request: ModelRequest) -> bool:
-    return request.shape is RESPONSES and bool(request.get("previous_response_id") or _conversation(request))
+    return bool(_previous_id(request) or _conversation(request))
+
+
+def is_thread(request: ModelRequest) -> bool:
+    return request.shape is MESSAGES and bool(request.get("thread"))
 
 
 def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tuple[Cursor, list[Round]]:
     """Like `Cursors.locate`, for a chained request."""
     transcript = request.transcript
     has_rounds = bool(list(transcript.rounds()))
-    results = transcript.loose_results
-    key = _key(request, name_of(request.get("previous_response_id")), [result.id for result in results])
-    link = next((cursor for cursor in cursors.all if cursor.link == _link(key)), None)
-    if link is None or has_rounds or transcript.task or not results:
+    results, answered = transcript.loose_results, _answered(request)
+    key = _key(request, _previous_id(request), answered)
+    link = _find(cursors, key)
+    if link is None or has_rounds or transcript.task or not answered:
         cursor, rounds = cursors.locate(transcript, request.agent, given_run)
         cursor.carried_tokens = link.carried_tokens if link else 0
+        reply = (
+            recaps.reply_digest(request.latest_first()) if link and link.trail and not has_rounds else None
+        )
+        cursor.trail = [*link.trail, reply] if link and reply else []
         return cursor, rounds
     cursors.all = [cursor for cursor in cursors.all if cursor.name != link.name or not cursor.marks]
-    if link.marks and not link.is_pending:
+    link.trail = []
+    if (link.marks and not link.is_pending) or (sealed := _unseal(link, key)) is None:
         return link, []
-    nonce, sealed = link.sealed_calls[:_NONCE_BYTES], link.sealed_calls[_NONCE_BYTES:]
-    try:
-        calls = _decode_calls(AESGCM(key).decrypt(nonce, sealed, None))
-    except (InvalidTag, ValueError):
-        return link, []
-    rounds = [Round(0, calls, results)]
+    calls = [call for call, _ in sealed.approved]
+    calls += (call for call in sealed.calls if call.id not in transcript.approvals)
+    rounds = [Round(0, calls, [*(result for _, result in sealed.approved), *results])]
     link.advance(rounds)
     return link, rounds if calls else []
 
 
-def link_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage) -> Cursor | None:
-    """Where the next request will find the answer's calls, if it might leave out the history."""
+def resolve_references(cursors: Cursors, latest: Round) -> None:
+    """Give the calls that a request only refers to the arguments that they had in the response."""
+    if not latest.has_references:
+        return
+    key = _reference_key(latest.calls)
+    if (link := _find(cursors, key)) and (sealed := _unseal(link, key)):
+        known = {call.id: call for call in sealed.calls}
+        latest.calls = [known.get(call.id, call) if call.args is UNSEEN else call for call in latest.calls]
+
+
+def links_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage) -> list[Cursor]:
+    """Where the next request will find the answer's calls, if it might leave them out."""
     if not answer.id or not answer.is_complete:
-        return None
+        return []
+    may_be_kept = request.shape is RESPONSES and bool(answer.calls) and request.get("store") is not False
     is_opening = next(request.transcript.rounds(), None) is None
-    if not (is_chained(request) or (is_opening and answer.calls and request.get("store") is not False)):
-        return None
-    calls = answer.calls[:_CALLS_KEPT]
-    key = _key(request, answer.id, [call.id for call in answer.calls])
-    clipped = [
-        ToolCall(call.id, call.name, _clip(call.args, _ARGUMENT_CHARACTERS // len(calls))) for call in calls
-    ]
-    nonce = os.urandom(_NONCE_BYTES)
-    link = Cursor(cursor.name, cursor.given_run, cursor.agent, link=_link(key))
-    link.carried_tokens = usage.input_tokens + usage.output_tokens
-    link.sealed_calls = nonce + AESGCM(key).encrypt(nonce, encode(clipped), None)
-    return link
+    keys = []
+    if is_chained(request) or is_thread(request) or (may_be_kept and is_opening):
+        keys.append(_key(request, answer.id, [call.id for call in answer.calls]))
+    if may_be_kept and not is_chained(request) and _may_be_referred_to(request, answer):
+        keys.append(_reference_key(answer.calls))
+    if not keys:
+        return []
+    calls, approved = answer.calls[:_CALLS_KEPT], answer.approved[:_CALLS_KEPT]
+    share = _ARGUMENT_CHARACTERS // (len(calls) + len(approved) or 1)
+    sealed = _Sealed(
+        [_clip(call, share) for call in calls],
+        [
+            (_clip(call, share), _clip_result(result, _RESULT_CHARACTERS // len(approved)))
+            for call, result in approved
+        ],
+    )
+    links = []
+    for key in keys:
+        nonce = os.urandom(_NONCE_BYTES)
+        link = Cursor(cursor.name, cursor.given_run, cursor.agent, link=_link(key))
+        link.carried_tokens = usage.input_tokens + usage.output_tokens
+        link.sealed_calls = nonce + AESGCM(key).encrypt(
+            nonce, encode(sealed if approved else sealed.calls), None
+        )
+        links.append(link)
+    if is_chained(request):
+        links[0].trail = [*cursor.trail, recaps.turn_digest(answer.text, answer.calls)][-_TRAIL_KEPT:]
+    return links
 
 
 def reply_id_for(request: ModelRequest, decision_id: str) -> str:
-    """The id of a response that RunGuard writes itself. It holds what `resume` needs."""
-    items = (object_of(decode(raw)) for raw in request.messages) if is_chained(request) else ()
-    outputs = [
-        (item["type"], name_of(item.get("call_id")))
-        for item in items
-        if item.get("type") in ("function_call_output", "custom_tool_call_output")
-    ]
-    unanswered = encode((name_of(request.get("previous_response_id")) or None, outputs))
-    return f"resp_{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
+    """The id of a response that RunGuard writes itself, without its prefix. It holds what `resume` needs."""
+    items = [object_of(decode(raw)) for raw in request.messages] if is_chained(request) else []
+    if request.shape is MESSAGES:
+        blocks = [block for item in items for block in objects_of(item.get("content"))]
+        outputs = [
+            ("tool_result", name_of(block.get("tool_use_id")))
+            for block in blocks
+            if block.get("type") == "tool_result"
+        ]
+    else:
+        outputs = [
+            (item["type"], name_of(item.get("call_id")))
+            for item in items
+            if item.get("type") in ("function_call_output", "custom_tool_call_output")
+        ]
+    unanswered = encode((_previous_id(request) or None, outputs))
+    return f"{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
 
 
 def resume(request: ModelRequest) -> None:
     """Take out references to RunGuard's own replies, which the provider has never seen."""
-    if request.shape is MESSAGES and request.mentions(CUT_SIGNATURE.encode()):
+    if request.shape is MESSAGES:
+        _resume_messages(request)
+    elif request.shape is RESPONSES:
+        _resume_responses(request)
+
+
+def _resume_messages(request: ModelRequest) -> None:
+    if request.mentions(CUT_SIGNATURE.encode()):
         request.set_messages([without_cut_thinking(decode(raw)) for raw in request.messages])
-    if request.shape is not RESPONSES:
+    thread = object_of(request.get("thread"))
+    if (stop := _read_reply_id(thread.get("previous_message_id"), "msg")) is None:
         return
+    earlier, outputs = stop
+    request.set("thread", thread | {"previous_message_id": earlier} if earlier else {"type": "create"})
+    if stopped := [{"type": kind, "tool_use_id": call, "content": _STOPPED_CALL} for kind, call in outputs]:
+        request.set_messages([{"role": "user", "content": stopped}, *request.messages])
+
+
+def _resume_responses(request: ModelRequest) -> None:
     if request.mentions(b'"msg_' + REPLY_PREFIX.encode()):
         request.set_messages([_without_own_id(decode(raw)) for raw in request.messages])
-    previous = request.get("previous_response_id")
-    if not isinstance(previous, str) or not previous.startswith(f"resp_{REPLY_PREFIX}"):
+    if (stop := _read_reply_id(request.get("previous_response_id"), "resp")) is None:
         return
-    try:
-        earlier, outputs = _decode_unanswered(base64.urlsafe_b64decode(previous.split("_", 2)[-1] + "=="))
-    except (binascii.Error, ValueError):
-        return
+    earlier, outputs = stop
     request.set("previous_response_id", earlier)
-    stopped = [{"type": kind, "call_id": call, "output": "Stopped by RunGuard."} for kind, call in outputs]
+    stopped = [{"type": kind, "call_id": call, "output": _STOPPED_CALL} for kind, call in outputs]
     request.set_messages([*stopped, *request.messages])
+
+
+def _read_reply_id(reply_id: Any, prefix: str) -> tuple[str | None, list[tuple[str, str]]] | None:
+    """The response before RunGuard's own, and the results that the provider still waits for."""
+    if not isinstance(reply_id, str) or not reply_id.startswith(f"{prefix}_{REPLY_PREFIX}"):
+        return None
+    try:
+        return _decode_unanswered(base64.urlsafe_b64decode(reply_id.split("_", 2)[-1] + "=="))
+    except (binascii.Error, ValueError):
+        return None
 
 
 def _without_own_id(item: Any) -> Any:
@@ -117,9 +201,49 @@ def _without_own_id(item: Any) -> Any:
     return item
 
 
+def _previous_id(request: ModelRequest) -> str:
+    if request.shape is MESSAGES:
+        return name_of(object_of(request.get("thread")).get("previous_message_id"))
+    return name_of(request.get("previous_response_id")) if request.shape is RESPONSES else ""
+
+
 def _conversation(request: ModelRequest) -> str:
-    conversation = request.get("conversation")
+    conversation = request.get("conversation") if request.shape is RESPONSES else None
     return name_of(conversation) or name_of(object_of(conversation).get("id"))
+
+
+def _answered(request: ModelRequest) -> list[str]:
+    """The ids of the calls that a chained request answers."""
+    transcript = request.transcript
+    if transcript.task is None:
+        return [*(result.id for result in transcript.loose_results), *transcript.approvals]
+    messages = (shape.read_message(entry) for shape, entry in request.latest_first())
+    return [result.id for message in messages if message for result in message.results]
+
+
+def _may_be_referred_to(request: ModelRequest, answer: Answer) -> bool:
+    """Clients send function calls back in full, unless they have shown otherwise."""
+    is_built_in = any(call.name in CLIENT_TOOLS for call in answer.calls)
+    latest = next(request.transcript.rounds(), None)
+    return is_built_in or (latest is not None and latest.has_references)
+
+
+def _find(cursors: Cursors, key: bytes) -> Cursor | None:
+    link = _link(key)
+    return next((cursor for cursor in cursors.all if cursor.link == link), None)
+
+
+def _unseal(link: Cursor, key: bytes) -> _Sealed | None:
+    nonce, sealed = link.sealed_calls[:_NONCE_BYTES], link.sealed_calls[_NONCE_BYTES:]
+    try:
+        found = _decode_sealed(AESGCM(key).decrypt(nonce, sealed, None))
+    except (InvalidTag, ValueError):
+        return None
+    return found if isinstance(found, _Sealed) else _Sealed(found)
+
+
+def _reference_key(calls: list[ToolCall]) -> bytes:
+    return hashlib.sha256(f"referred:{min(call.id for call in calls)}".encode()).digest()
 
 
 def _key(request: ModelRequest, response_id: str, call_ids: list[str]) -> bytes:
@@ -133,7 +257,13 @@ def _link(key: bytes) -> int:
     return int.from_bytes(hashlib.sha256(key).digest()[:8])
 
 
-def _clip(args: Any, limit: int) -> Any:
+def _clip(call: ToolCall, limit: int) -> ToolCall:
     """Arguments that are too long to keep can still be matched exactly."""
-    text = as_text(parse_embedded(args))
-    return args if len(text) <= limit else {"id": digest(text)}
+    text = as_text(parse_embedded(call.args))
+    return call if len(text) <= limit else ToolCall(call.id, call.name, {"id": digest(text)})
+
+
+def _clip_result(result: ToolResult, limit: int) -> ToolResult:
+    if len(result.text) <= limit:
+        return result
+    return ToolResult(result.id, f"{result.text[:limit]}\n{spelled(digest(result.text))}", result.is_error)

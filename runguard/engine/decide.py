@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
 from runguard.engine.session import Halt, Run, Session
 from runguard.policy import Policy
-from runguard.wire import AppSpend, Call, Decision, Notice, Status, Step, TripEvent
+from runguard.wire import AppSpend, Call, Decision, Notice, Recap, Status, Step, TripEvent
 
 REFUSALS_THAT_HALT = 3
 _EPISODES_KEPT = 32
@@ -51,6 +51,8 @@ def decide(
     app_spend: AppSpend | None = None,
 ) -> Outcome:
     """Record what has happened, judge the action, and bring `session` and `run` up to date."""
+    if step.recap is not None:
+        return _decide_apart(step, step.recap, run, policy, now, step_id)
     if step.usage is not None and step.usage.cost_usd is None:
         step = replace(step, usage=policy.budget.price(step.usage, now))
     if step.worker is not None and not step.calls and step.task is None:
@@ -105,6 +107,24 @@ def decide(
             opinion.home[check.name] = _encode(opinion.state)
         except Exception:
             _crashed(check, decision)
+    return outcome
+
+
+def _decide_apart(step: Step, recap: Recap, run: Run, policy: Policy, now: float, step_id: str) -> Outcome:
+    """In a blank session. The run lends only its episodes, so that one loop makes one event."""
+    session, blank = Session(), Run(run.id, run.epoch, now, now, episodes=run.episodes)
+    for earlier in recap.steps:
+        decide(earlier, session, blank, policy, now, step_id)
+    outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id)
+    run.episodes = blank.episodes
+    if recap.cause is not None:
+        decision = outcome.decision
+        if not decision.allowed:
+            decision.message = decision.detail = recap.cause
+        for event in outcome.events:
+            event.detail = recap.cause
+        for notice in decision.warnings:
+            notice.message = recap.cause
     return outcome
 
 

@@ -1,6 +1,6 @@
 """Turns a model request into steps for the engine. All the detection is the engine's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from weakref import WeakKeyDictionary
@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
-from runguard.conversation import stored_responses
+from runguard.conversation import recaps, stored_responses
 from runguard.conversation.cursors import Cursor, Cursors, Refusal, new_name
+from runguard.conversation.empty_answers import EmptyAnswers
 from runguard.conversation.request import ModelRequest
-from runguard.conversation.rounds import Round
+from runguard.conversation.rounds import WAIT_TOOL, Round
 from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
 from runguard.infra.settings import Settings
@@ -21,15 +22,16 @@ from runguard.policy import Policy
 from runguard.wire import ContextReport, Decision, Step, digest
 
 _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no more calls than this
+_MOST_POLLING_TOOLS = 255  # of the app's own, so that one more still makes a valid policy
 _ADVISORY = frozenset({"context"})
 
-_policies: WeakKeyDictionary[Policy, dict[tuple[bool, int | None, bool], Policy]] = WeakKeyDictionary()
+_policies: WeakKeyDictionary[Policy, dict[tuple[bool, int | None, bool, bool], Policy]] = WeakKeyDictionary()
 
 
-def policy_for(app: App, settings: Settings, has_session: bool) -> Policy:
+def policy_for(app: App, settings: Settings, has_session: bool, has_wait_tool: bool = False) -> Policy:
     """The app's policy under the operator's breaker settings. With no session, no session budget applies."""
     variants = _policies.setdefault(app.policy, {})
-    key = (settings.enable_agent_breaker, settings.agent_breaker_threshold, has_session)
+    key = (settings.enable_agent_breaker, settings.agent_breaker_threshold, has_session, has_wait_tool)
     if key not in variants:
         document = dict(app.policy.document)
         spiral = document["spiral"] = dict(document.get("spiral", {}))
@@ -37,6 +39,9 @@ def policy_for(app: App, settings: Settings, has_session: bool) -> Policy:
             spiral.setdefault("max_repeats", settings.agent_breaker_threshold)
         if not settings.enable_agent_breaker and not spiral.get("required"):
             spiral["mode"] = "off"
+        if has_wait_tool:
+            polling = getattr(app.policy.settings["spiral"], "polling_tools", [])
+            spiral["polling_tools"] = [*polling[:_MOST_POLLING_TOOLS], WAIT_TOOL]
         if not has_session:
             document["budget"] = document.get("budget", {}) | {"max_usd": MAX_USD, "max_tokens": None}
         variants[key] = Policy(document)
@@ -54,8 +59,9 @@ class Admission:
     session_id: str | None
     given_run: str | None
     cursor: Cursor = field(init=False)  # the conversation's place in its run
+    empty_answers: int = 0  # that this request has had in a row
     _cursors: Cursors = field(init=False)
-    _step_count: int = 0
+    _round_count: int = 0
 
     def __post_init__(self) -> None:
         name = "history" if self.session_id is None else new_name()  # until `steps` finds the conversation
@@ -82,7 +88,12 @@ class Admission:
         return Request(self.app, name, step, self.policy, tracker, is_detached=True)
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> list[Step]:
-        """The tool rounds that have not been counted, and then the model request. None for a refused retry."""
+        """The tool rounds that have not been counted, turns that repeat, and then the model request.
+
+        None for a refused retry.
+        """
+        empty = EmptyAnswers(memos, now)
+        self.empty_answers = empty.count(self.request.question_digest) if empty else 0
         self._cursors = Cursors(memos)
         cursor, rounds = self._locate()
         self.cursor = cursor
@@ -103,18 +114,21 @@ class Admission:
         if steps:
             step.results = steps[-1].own_results
             step.call_count = sum(len(found.calls) for found in rounds)  # the oldest are not replayed
-        self._step_count = len(steps) + 1
-        return [*steps, step]
+        self._round_count = len(steps)
+        return [*steps, *(replace(recap, run_id=cursor.run_id) for recap in self._recaps() if recap), step]
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         cursor = self.cursor
         if not decisions and cursor.refusal is not None:
             return _repeat(cursor.refusal)
         *on_rounds, decision = decisions
-        if len(decisions) < self._step_count:
+        if len(decisions) <= self._round_count:
             cursor.is_pending = True
-        elif on_rounds:
-            decision.warnings[:0] = [notice for notice in on_rounds[-1].warnings if notice.check != "budget"]
+        else:
+            judged = on_rounds[max(self._round_count - 1, 0) :]
+            decision.warnings[:0] = [
+                notice for earlier in judged for notice in earlier.warnings if notice.check != "budget"
+            ]
         cursor.refusal = None
         if decision.reason and decision.message:
             cursor.refusal = Refusal(
@@ -129,16 +143,37 @@ class Admission:
             return self.cursor, list(request.transcript.rounds())
         if stored_responses.is_chained(request):
             return stored_responses.locate(self._cursors, request, self.given_run)
-        return self._cursors.locate(request.transcript, request.agent, self.given_run)
+        cursor, rounds = self._cursors.locate(request.transcript, request.agent, self.given_run)
+        if rounds:
+            stored_responses.resolve_references(self._cursors, rounds[0])
+        return cursor, rounds
+
+    def _recaps(self) -> Iterator[Step | None]:
+        """Steps for the loops that tool rounds do not show."""
+        request = self.request
+        if self.empty_answers:
+            yield recaps.empty_answers(self.empty_answers)
+        if (
+            next(request.transcript.rounds(), None) is not None
+            or self.policy.settings["spiral"].mode == "off"
+        ):
+            return
+        if self.cursor.trail:
+            yield recaps.repeated_trail(self.cursor.trail)
+        else:
+            yield recaps.repeated_turns(request.latest_first(), _max_repeats(self.policy))
 
     def _digest(self, now: float) -> int:
         """Of all that a refusal rests on. An app's budget begins anew with the day."""
-        return digest(f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}")
+        grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
+        if self.empty_answers or self.cursor.trail:
+            grounds += f":{self.empty_answers}:{self.cursor.trail}"
+        return digest(grounds)
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:
     """One step for each round, oldest first. Only the latest is judged: the others were, or cannot be undone."""
-    depth = _ROUNDS_REPLAYED + getattr(policy.settings.get("spiral"), "max_repeats", 0)
+    depth = _ROUNDS_REPLAYED + _max_repeats(policy)
     steps: list[Step] = []
     for found in reversed(rounds[: depth + 1]):
         results = steps[-1].own_results if steps else ()
@@ -148,6 +183,10 @@ def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]
     steps[-1].judged = True
     steps[-1].only = frozenset(policy.settings) - {"budget"}  # that one judges the model request
     return steps
+
+
+def _max_repeats(policy: Policy) -> int:
+    return getattr(policy.settings.get("spiral"), "max_repeats", 0)
 
 
 def _repeat(refusal: Refusal) -> Decision:

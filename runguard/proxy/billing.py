@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from runguard.checks.budget import BudgetSettings
 from runguard.conversation import stored_responses
 from runguard.conversation.cursors import Cursor, Cursors
+from runguard.conversation.empty_answers import EmptyAnswers
 from runguard.conversation.formats.base import Answer, count_of
+from runguard.conversation.request import ModelRequest
 from runguard.lib.money import ZERO
 from runguard.proxy.admission import Admission
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
@@ -73,23 +75,21 @@ class Bill:
         if self._is_settled:
             return None
         self._is_settled = True
-        admission, link = self.admission, None
+        admission, notes = self.admission, None
         usage = Usage(ZERO, hold_id=self._hold_id)
         try:
             if answer:
                 usage = self._priced(answer, output_estimate)
             if answer and admission.session_id:
-                link = stored_responses.link_to(admission.request, answer, admission.cursor, usage)
+                notes = _notes_on(admission, answer, usage)
         except Exception:
             log.exception("A model's answer could not be metered.")  # which must not cut it off
         budget = admission.policy.budget
-        if not (link or budget.caps_app or (admission.session_id and budget.mode != "off")):
+        if not (notes or budget.caps_app or (admission.session_id and budget.mode != "off")):
             return None
         step = Step(admission.cursor.run_id, usage=usage, judged=False)
         # This keeps nothing of the model request, which may be large, while it waits for the store.
-        return partial(
-            admission.guard.decide, admission.guard_request(step, _LinkKeeper(link) if link else None)
-        )
+        return partial(admission.guard.decide, admission.guard_request(step, notes))
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
         request, cursor = self.admission.request, self.admission.cursor
@@ -110,17 +110,36 @@ async def finish_settling() -> None:
         await asyncio.wait(pending, timeout=_SHUTDOWN_SECONDS)
 
 
-class _LinkKeeper(NamedTuple):
-    """Stores, together with the charge, where a chained request will find the answer's calls."""
+class _Notes(NamedTuple):
+    """Stores, together with the charge, what later requests need to know of an answer."""
 
-    link: Cursor
+    links: list[Cursor]  # where a chained request will find its calls
+    question: int | None  # set if the answer adds to a streak of empty ones, or ends it
+    is_empty: bool
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
         return (step,)
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
-        Cursors(memos).save(memos, self.link)
+        for link in self.links:
+            Cursors(memos).save(memos, link)
+        if self.question is not None:
+            EmptyAnswers(memos, now).note(self.question, self.is_empty)
         return decisions[0]
+
+
+def _notes_on(admission: Admission, answer: Answer, usage: Usage) -> _Notes | None:
+    request = admission.request
+    links = stored_responses.links_to(request, answer, admission.cursor, usage)
+    is_empty = answer.is_complete and not answer.has_content and not _wants_no_answer(request)
+    if is_empty or (admission.empty_answers and answer.has_content):
+        return _Notes(links, request.question_digest, is_empty)
+    return _Notes(links, None, False) if links else None
+
+
+def _wants_no_answer(request: ModelRequest) -> bool:
+    """Such requests warm a cache, or test a connection."""
+    return any(request.get(field) in (0, 1) for field in request.shape.limit_fields)
 
 
 async def _stored(post: _Post) -> bool:

@@ -9,6 +9,7 @@ _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
 _MOST_PROSE_KEPT = 256 << 10
 _EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+_ERROR = re.compile(rb'"error":\s*[{"]')
 _NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
 
 
@@ -43,7 +44,10 @@ class BodyMeter(Meter):
         return chunk
 
     def finish(self) -> bytes:
-        self._shape.read_response(_parse(b"".join(self._chunks)), self.answer)
+        body = b"".join(self._chunks)
+        self._shape.read_response(response := _parse(body), self.answer)
+        _note_content(self._shape, body, self.answer)
+        self.answer.has_content |= not response  # what cannot be read is not known to be empty
         self.answer.is_complete = True
         return b""
 
@@ -51,12 +55,15 @@ class BodyMeter(Meter):
 class StreamMeter(Meter):
     """Relays server-sent events as each one ends, and parses only the few that matter."""
 
-    def __init__(self, shape: Format, hides_usage: bool) -> None:
+    def __init__(self, shape: Format, hides_usage: bool, reads_fragments: bool = False) -> None:
         super().__init__()
         self._latest_events = b""
         self._unread_prose = bytearray()  # as JSON writes it
         self._open_prose = bytearray()  # of the part that is being written
         self._shape = shape
+        self._notable = shape.notable
+        if reads_fragments and shape.fragments:
+            self._notable = re.compile(b"%b|%b" % (shape.notable.pattern, shape.fragments.pattern))
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
         self._unfinished = bytearray()
         self._pieces = self._bytes = 0
@@ -99,7 +106,9 @@ class StreamMeter(Meter):
             self._pieces += len(pieces)
             self._bytes += sum(map(len, pieces))
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
-        if self._shape.notable.search(events):
+        if not self.answer.has_content:
+            _note_content(self._shape, events, self.answer)
+        if self._notable.search(events):
             events = b"".join([event for event in _EVENT.split(events) if self._note(event)])
         else:
             self._note_prose(events)
@@ -117,7 +126,7 @@ class StreamMeter(Meter):
 
     def _note(self, event: bytes) -> bool:
         """Whether the client should see the event."""
-        if not self._shape.notable.search(event):
+        if not self._notable.search(event):
             self._note_prose(event)
             return True
         data = _data(event)
@@ -128,9 +137,16 @@ class StreamMeter(Meter):
         self._shape.read_event(parsed, self.answer)
         if not self.answer.open_part:
             self._open_prose.clear()
-        if parsed.get("choices"):  # some providers put their running usage on every chunk
+        # Some providers put their running usage on every chunk.
+        if parsed.get("choices") or parsed.get("type") == "content_block_delta":
             self._note_prose(event)
         return not (self._hides_usage and parsed.get("usage") and not parsed.get("choices"))
+
+
+def _note_content(shape: Format, data: bytes, answer: Answer) -> None:
+    """An error counts too: a request that is sent again after one is a retry."""
+    if _ERROR.search(data) or shape.content.search(data):
+        answer.has_content = True
 
 
 def _data(event: bytes) -> bytes:

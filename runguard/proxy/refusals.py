@@ -4,11 +4,10 @@ from starlette.responses import Response
 
 from runguard.conversation import stored_responses
 from runguard.conversation.formats import RESPONSES
-from runguard.conversation.formats.base import Json, Provider, encode
+from runguard.conversation.formats.base import STOPPED, Json, Provider, encode
 from runguard.conversation.request import ModelRequest
 from runguard.wire import Decision
 
-STOPPED = "RunGuard stopped this run."
 _WARNING_CHARACTERS = 1000
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -75,7 +74,9 @@ def _reply(
     shape = request.shape
     reply = shape.reply(text, request.model, stored_responses.REPLY_PREFIX + decision.decision_id, int(now))
     if shape is RESPONSES:
-        reply["id"] = stored_responses.reply_id_for(request, decision.decision_id)
+        reply["id"] = f"resp_{stored_responses.reply_id_for(request, decision.decision_id)}"
+    elif stored_responses.is_thread(request):
+        reply["id"] = f"msg_{stored_responses.reply_id_for(request, decision.decision_id)}"
     if not request.streams:
         return Response(encode(reply), 200, headers, "application/json")
     return Response(shape.stream(reply, request.wants_streamed_usage), 200, headers, "text/event-stream")

@@ -12,6 +12,7 @@ from starlette.types import Receive, Send
 from runguard.conversation.formats import CHAT
 from runguard.conversation.formats.base import object_of
 from runguard.conversation.request import ModelRequest
+from runguard.conversation.stored_responses import is_thread
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
 from runguard.proxy.stream_guard import StreamGuard
@@ -48,7 +49,7 @@ async def relay_guarded(
                 if response.status >= 300:
                     await bill.settle(None)
                 elif _is_stream(request, response):
-                    meter = StreamMeter(request.shape, hides_usage)
+                    meter = StreamMeter(request.shape, hides_usage, reads_fragments=is_thread(request))
                     headers = [*headers, (b"x-accel-buffering", b"no")]
                 else:
                     meter = BodyMeter(request.shape)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
+from runguard.conversation import recaps
 from runguard.conversation.formats import CHAT, MESSAGES, RESPONSES
-from runguard.conversation.formats.base import Format, objects_of
+from runguard.conversation.formats.base import Format, object_of, objects_of
 from runguard.replay.recording import RecordError
 from runguard.wire import Call, Result, Step
 
@@ -16,7 +19,10 @@ def is_message(value: Any) -> bool:
 
 
 def conversation_steps(messages: list[Any]) -> list[tuple[float, Step]]:
-    """Each assistant turn with calls is one attempt, and each user message starts a new run."""
+    """Each assistant turn with calls is one attempt, and each user message starts a new run.
+
+    Turns that repeat across user messages are judged as the proxy judges them.
+    """
     steps: list[Step] = []
     results: list[Result] = []
     run, batch_is_open = 0, False
@@ -29,18 +35,23 @@ def conversation_steps(messages: list[Any]) -> list[tuple[float, Step]]:
         if not all(call.name for call in message.calls):
             raise RecordError(f"message {position} has a tool call with no name")
         calls = [Call.of(call.name, call.args or {}, call.id or None) for call in message.calls]
+        if message.is_reference or message.is_proposal or message.approves is not None:
+            continue
+        reported = [Result.of(result.text, result.is_error, result.id or None) for result in message.results]
         if calls and batch_is_open:  # the Responses API lists parallel calls as separate items
             steps[-1].calls = [*steps[-1].calls, *calls]
         elif calls:
             steps.append(Step(run_id=str(run), calls=calls, results=results))
-            results = []
+            results = reported
         elif message.said is None:
-            results += [
-                Result.of(result.text, result.is_error, result.id or None) for result in message.results
-            ]
+            results += reported
         else:
+            is_last_said = position == len(messages) or object_of(messages[position]).get("role") != "user"
+            history = ((_format_of(messages[at]), messages[at]) for at in reversed(range(position)))
+            if is_last_said and (recap := recaps.repeated_turns(history)):
+                steps.append(replace(recap, run_id=str(run)))
             run, results = run + 1, []
-        batch_is_open = bool(calls) and shape is RESPONSES
+        batch_is_open = bool(calls) and not reported and shape is RESPONSES
     return [(0, step) for step in steps]
 
 

@@ -26,7 +26,7 @@ class Recording:
 
     @property
     def calls(self) -> int:
-        return sum(len(step.calls) for _, step in self.steps)
+        return sum(len(step.calls) for _, step in self.steps if step.recap is None)
 
 
 class Labels(Struct):

@@ -37,12 +37,14 @@ def play(recording: Recording, policy: Policy, *, results: bool = True) -> Playe
     session = MemorySession(policy)
     made, warnings, stop = 0, 0, None
     for now, step in recording.steps:
+        if step.recap is not None and not results:
+            continue
         decision = session.decide(step if results else replace(step, results=()), now).decision
         if not decision.allowed:
             why = decision.reason or "", decision.detail or "", decision.evidence or {}
             stop = Stop(made + 1, step.calls[0].tool if step.calls else None, *why)
             break
-        made += len(step.calls)
+        made += len(step.calls) if step.recap is None else 0
         warnings += len(decision.warnings)
     return Played(recording.id, recording.source, recording.outcome, recording.calls, stop, warnings)
 

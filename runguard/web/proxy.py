@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
-from runguard.conversation.formats import FORMATS
+from runguard.conversation.formats import FORMATS, MESSAGES
 from runguard.conversation.formats.base import Format, Provider
 from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
@@ -95,7 +95,7 @@ class ProxyRoute(Response):
         session_id = _header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked)
         stored_responses.resume(request)
         has_session = session_id is not None
-        policy = policy_for(app, services.settings, has_session)
+        policy = policy_for(app, services.settings, has_session, has_wait_tool=shape is MESSAGES)
         admission = Admission(
             services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID")
         )

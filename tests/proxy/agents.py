@@ -67,6 +67,11 @@ class Agent:
             self.messages += results(self.format, [(id, tool(name, args)) for id, name, args in calls])
         raise AssertionError("The agent was never stopped.")
 
+    def say(self, text):
+        """One request, with a user message. Returns the answer's text and calls."""
+        self.messages.append(user(text))
+        return getattr(self, f"_{self.format}")()
+
     def _chat(self):
         asked = {
             "model": MODELS["chat"],
@@ -104,13 +109,19 @@ class Agent:
             "system": self.system,
             "messages": self.messages,
         }
+        messages = self.client.beta.messages if self.chained else self.client.messages
+        if self.chained:
+            going_on = {"type": "continue", "previous_message_id": self.previous}
+            asked["thread"] = going_on if self.previous else {"type": "create"}
         if self.stream:
-            with self.client.messages.stream(**asked) as stream:
+            with messages.stream(**asked) as stream:
                 message = stream.get_final_message()
         else:
-            message = self.client.messages.create(**asked)
+            message = messages.create(**asked)
         blocks = [block.model_dump(exclude_none=True, warnings=False) for block in message.content]
         self.messages.append({"role": "assistant", "content": blocks})
+        if self.chained:
+            self.previous, self.messages = message.id, []
         return blocks[0]["text"], [
             (b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"
         ]

@@ -29,6 +29,7 @@ class Say:
 
     text: str = "Done."
     calls: list = field(default_factory=list)  # of (tool, arguments)
+    items: list = field(default_factory=list)  # further output items, in Responses only
     call_id: str | None = None  # one id for every call, as some providers give; default: unique ids
     input_tokens: int = 100  # cached tokens included
     output_tokens: int = 20
@@ -195,7 +196,7 @@ def _responses(asked, say, model, calls):
             "arguments": json.dumps(args),
         }
         for id, name, args in calls
-    ]
+    ] + say.items
     body = {
         "id": f"resp_{uuid.uuid4().hex}",
         "object": "response",
@@ -248,7 +249,8 @@ def _messages(asked, say, model, calls):
     } | (say.usage or {})
     blocks = [{"type": "tool_use", "id": id, "name": name, "input": args} for id, name, args in calls]
     stop = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
-    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model}
+    id = f"msg_{uuid.uuid4().hex}" if "thread" in asked else "msg_1"
+    head = {"id": id, "type": "message", "role": "assistant", "model": model}
     body = head | stop | {"content": [{"type": "text", "text": say.text}, *blocks], "usage": usage}
     begun = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     opening = [

@@ -16,6 +16,8 @@ Json = dict[str, Any]
 Provider = Literal["openai", "anthropic"]
 
 WARNING_PREFIX = "[RunGuard]"
+STOPPED = "RunGuard stopped this run."
+NOT_BLANK = rb'\s*"(?!(?:\s|\\[nrt])*+")'  # the start of a JSON string that holds more than white space
 _LONGEST_NAME = 256
 
 encode = msgspec.json.Encoder().encode
@@ -32,6 +34,7 @@ class ToolResult(Struct):
     id: str
     text: str
     is_error: bool = False
+    tool: str = ""  # the kind of tool, where the result tells it
 
 
 class Message(Struct):
@@ -41,6 +44,12 @@ class Message(Struct):
     calls: Sequence[ToolCall] = ()
     results: Sequence[ToolResult] = ()
     remarks: int = 0  # texts beside the results that a person may have written
+    # Responses only.
+    is_reference: bool = False  # to an item that the provider keeps, which may be a call
+    is_proposal: bool = (
+        False  # its calls count only if they are turned down; otherwise the provider reports them
+    )
+    approves: str | None = None  # the id of a proposal
 
 
 class Answer(Struct):
@@ -52,6 +61,10 @@ class Answer(Struct):
     usage_is_final: bool = False
     calls: list[ToolCall] = []
     is_complete: bool = False
+    has_content: bool = False  # text or a call; reasoning alone is of no use to the client
+    # For a request whose history the provider keeps.
+    text: str = ""
+    approved: list[tuple[ToolCall, ToolResult]] = []  # the calls that the provider has run
     # What it takes to end a stream early.
     opening: Json = {}  # the event that began it
     open_part: Json = {}  # the event that began the block or item now being written
@@ -78,6 +91,10 @@ class Format(ABC):
     notable: ClassVar[re.Pattern[bytes]]  # finds the streamed events that are worth parsing
     generated: ClassVar[re.Pattern[bytes]]  # captures streamed output, for an estimate
     prose: ClassVar[re.Pattern[bytes]]  # captures its text and reasoning, without tool arguments
+    content: ClassVar[re.Pattern[bytes]]  # finds what makes an answer not empty, beside what the readers note
+    fragments: ClassVar[re.Pattern[bytes] | None] = (
+        None  # finds the further events that `text` and `calls` need
+    )
 
     @abstractmethod
     def read_message(self, message: Json) -> Message | None: ...
@@ -141,6 +158,11 @@ def text_of(content: Any) -> str:
     return "\n".join(map(_part_text, content))
 
 
+def written(parts: list[Json]) -> str:
+    """The text of an answer, without its reasoning and calls."""
+    return "\n".join(text for part in parts if type(text := part.get("text")) is str)
+
+
 def user_message(content: Any) -> Message | None:
     said = text_of(content)
     return None if said.startswith(WARNING_PREFIX) else Message(said)
@@ -167,10 +189,10 @@ def _part_text(part: Any) -> str:
     # Clients move their cache breakpoints from one request to the next.
     text = as_text({key: value for key, value in part.items() if key != "cache_control"})
     is_attachment = not part.keys().isdisjoint(("source", "image_url", "file", "file_data", "input_audio"))
-    return f"attachment {_spelled(digest(text))}" if is_attachment else text
+    return f"attachment {spelled(digest(text))}" if is_attachment else text
 
 
-def _spelled(number: int) -> str:
+def spelled(number: int) -> str:
     """In letters, because a result that differs only in an id or a number may count as unchanged."""
     letters = f"{number:016x}".translate(str.maketrans("0123456789abcdef", "ghijklmnopqrstuv"))
     return " ".join(letters[at : at + 4] for at in range(0, 16, 4))

@@ -3,6 +3,7 @@
 import re
 
 from runguard.conversation.formats.base import (
+    NOT_BLANK,
     Answer,
     Cut,
     Format,
@@ -29,6 +30,9 @@ class Chat(Format):
     limit_fields = ("max_completion_tokens", "max_tokens")
     notable = re.compile(rb'"usage":\s*\{|\[DONE\]')
     generated = generated_text("content", "arguments", "reasoning_content", "reasoning", "refusal")
+    content = re.compile(
+        rb'"(?:content|refusal|name|arguments|transcript|data|url)":%b|"content":\s*\[\s*\{' % NOT_BLANK
+    )
     prose = generated_text("content", "reasoning_content", "reasoning")
 
     def read_message(self, message: Json) -> Message | None:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from runguard.conversation.formats.base import (
+    NOT_BLANK,
     WARNING_PREFIX,
     Answer,
     Cut,
@@ -21,6 +22,7 @@ from runguard.conversation.formats.base import (
     text_of,
     usage_details,
     user_message,
+    written,
 )
 from runguard.wire import Usage
 
@@ -34,20 +36,20 @@ class Messages(Format):
     limit_fields = ("max_tokens",)
     notable = re.compile(rb'"usage":\s*\{|"(?:message_stop|content_block_start|content_block_stop)"')
     generated = generated_text("text", "partial_json", "thinking")
+    content = re.compile(rb'"text":%b|"type":\s*"(?:\w*tool_use|\w*tool_result|compaction)"' % NOT_BLANK)
+    fragments = re.compile(rb'"(?:input_json|text)_delta"')
     prose = generated_text("text", "thinking")
 
     def read_message(self, message: Json) -> Message | None:
         blocks = objects_of(message.get("content"))
         if message.get("role") != "user":
-            calls = [
-                ToolCall(name_of(block.get("id")), name_of(block.get("name")), block.get("input"))
-                for block in blocks
-                if block.get("type") == "tool_use"
-            ]
+            calls = _calls(blocks)
             return Message(calls=calls) if calls else None
         results = [
             ToolResult(
-                name_of(block.get("tool_use_id")), text_of(block.get("content")), bool(block.get("is_error"))
+                name_of(block.get("tool_use_id")),
+                text_of(block.get("content")),
+                bool(block.get("is_error")) or block.get("status") == "failed",
             )
             for block in blocks
             if block.get("type") == "tool_result"
@@ -67,20 +69,28 @@ class Messages(Format):
             answer.usage_is_final = True
         elif kind == "content_block_start":
             answer.open_part = event
+            answer.calls += _calls([object_of(event.get("content_block"))])
+        elif kind == "content_block_delta":
+            _add_fragment(object_of(event.get("delta")), answer)
         elif kind == "content_block_stop":
             answer.open_part = {}
         elif kind == "message_stop":
             answer.is_complete = True
 
+    def read_response(self, response: Json, answer: Answer) -> None:
+        super().read_response(response, answer)
+        blocks = objects_of(response.get("content"))
+        answer.id, answer.calls, answer.text = name_of(response.get("id")), _calls(blocks), written(blocks)
+
     def usage(self, reported: Json) -> Usage:
         read = count_of(reported.get("cache_read_input_tokens"))
-        written = count_of(reported.get("cache_creation_input_tokens"))
+        stored = count_of(reported.get("cache_creation_input_tokens"))
         lifetimes = object_of(reported.get("cache_creation"))
         return Usage(
-            input_tokens=count_of(reported.get("input_tokens")) + read + written,
+            input_tokens=count_of(reported.get("input_tokens")) + read + stored,
             output_tokens=count_of(reported.get("output_tokens")),
             cached_input_tokens=read,
-            cache_write_tokens=written,
+            cache_write_tokens=stored,
             details=usage_details(
                 cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
                 web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
@@ -122,6 +132,24 @@ class Messages(Format):
         return named_events(
             [*events, *_last_events(index, f"\n\n{cut.note}", "max_tokens", cut.output_tokens)]
         )
+
+
+def _calls(blocks: list[Json]) -> list[ToolCall]:
+    return [
+        ToolCall(name_of(block.get("id")), name_of(block.get("name")), block.get("input"))
+        for block in blocks
+        if block.get("type") == "tool_use"
+    ]
+
+
+def _add_fragment(delta: Json, answer: Answer) -> None:
+    text, arguments = delta.get("text"), delta.get("partial_json")
+    if isinstance(text, str):
+        answer.text += text
+    is_in_call = object_of(answer.open_part.get("content_block")).get("type") == "tool_use"
+    if is_in_call and arguments and isinstance(arguments, str):
+        call = answer.calls[-1]
+        call.args = call.args + arguments if isinstance(call.args, str) else arguments
 
 
 def without_cut_thinking(message: Any) -> Any:

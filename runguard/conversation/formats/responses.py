@@ -3,6 +3,7 @@
 import re
 
 from runguard.conversation.formats.base import (
+    NOT_BLANK,
     Answer,
     Cut,
     Format,
@@ -18,10 +19,14 @@ from runguard.conversation.formats.base import (
     objects_of,
     text_of,
     user_message,
+    written,
 )
+from runguard.lib.lenient_json import as_text
 from runguard.wire import Usage
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_CLIENT_CALLS = ("function_call", "custom_tool_call")
+CLIENT_TOOLS = ("tool_search", "shell", "local_shell", "apply_patch", "computer")
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
 
 
@@ -33,15 +38,26 @@ class Responses(Format):
     limit_fields = ("max_output_tokens",)
     notable = re.compile(rb'"response\.(?:created|output_item\.(?:added|done)|completed|incomplete|failed)"')
     generated = generated_text("delta")
+    content = re.compile(rb'"response\.output_text\.delta"[^\n]*?"delta":%b' % NOT_BLANK)
     prose = generated_text("delta", after=rb'"response\.\w*text\.delta"[^\n]*?')
 
     def read_message(self, message: Json) -> Message | None:
         if message.get("role") == "user":
             return user_message(message.get("content"))
-        if name_of(message.get("type")).endswith("_call_output"):
-            return Message(results=[ToolResult(name_of(message.get("call_id")), _output(message))])
-        calls = _calls([message])
-        return Message(calls=calls) if calls else None
+        kind = name_of(message.get("type"))
+        if kind.endswith("_call_output") or (kind == "tool_search_output" and not _is_hosted(message)):
+            return Message(results=[_result(message, kind)])
+        if kind == "mcp_approval_response":
+            proposal = name_of(message.get("approval_request_id"))
+            if message.get("approve"):
+                return Message(approves=proposal)
+            return Message(results=[ToolResult(proposal, f"Denied. {as_text(message.get('reason'))}", True)])
+        if calls := _calls([message]):
+            return Message(calls=calls, is_proposal=kind == "mcp_approval_request")
+        for call, result in _approved([message]):
+            return Message(calls=[call], results=[result])
+        is_reference = kind == "item_reference" or (not kind and "id" in message and "role" not in message)
+        return Message(is_reference=True) if is_reference else None
 
     def read_event(self, event: Json, answer: Answer) -> None:
         if event.get("type") == "response.created":
@@ -59,7 +75,21 @@ class Responses(Format):
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
         answer.id = name_of(response.get("id"))
-        answer.calls = answer.calls or _calls(objects_of(response.get("output")))
+        items = objects_of(response.get("output")) or answer.closed_parts
+        answer.calls, answer.approved = answer.calls or _calls(items), _approved(items)
+        parts = [
+            part
+            for item in items
+            if item.get("type") == "message"
+            for part in objects_of(item.get("content"))
+        ]
+        answer.text = written(parts)
+        answer.has_content |= (
+            bool(answer.text.strip())
+            or any(part.get("refusal") for part in parts)
+            or any(item.get("type") not in ("message", "reasoning") for item in items)
+            or response.get("status") in ("queued", "in_progress", "failed")  # it is no answer at all
+        )
 
     def usage(self, reported: Json) -> Usage:
         read = object_of(reported.get("input_tokens_details"))
@@ -159,17 +189,51 @@ def _numbered(events: list[tuple[str, Json]], first: int) -> bytes:
 
 def _calls(items: list[Json]) -> list[ToolCall]:
     """The calls that the client must answer. Tools that the provider runs by itself have no `call_id`."""
+    calls = []
+    for item in items:
+        kind = name_of(item.get("type"))
+        if kind == "mcp_approval_request":
+            calls.append(_call(item, kind, item.get("id")))
+        elif kind in _CLIENT_CALLS or (kind.endswith("_call") and _is_for_client(item, kind)):
+            calls.append(_call(item, kind, item.get("call_id")))
+    return calls
+
+
+def _is_for_client(item: Json, kind: str) -> bool:
+    if kind == "tool_search_call":
+        return not _is_hosted(item)
+    return bool(item.get("call_id")) or ("call_id" in item and kind.removesuffix("_call") in CLIENT_TOOLS)
+
+
+def _is_hosted(search: Json) -> bool:
+    return name_of(search.get("execution")) == "server" or not (
+        search.get("execution") or search.get("call_id")
+    )
+
+
+def _call(item: Json, kind: str, call_id: object) -> ToolCall:
+    arguments = next((item[field] for field in _ARGUMENT_FIELDS if field in item), None)
+    return ToolCall(name_of(call_id), name_of(item.get("name")) or kind.removesuffix("_call"), arguments)
+
+
+def _approved(items: list[Json]) -> list[tuple[ToolCall, ToolResult]]:
+    """The MCP calls that the provider has run, once the client had approved them."""
     return [
-        ToolCall(
-            name_of(item["call_id"]),
-            name_of(item.get("name")) or kind.removesuffix("_call"),
-            next((item[field] for field in _ARGUMENT_FIELDS if field in item), None),
+        (
+            call := _call(item, "mcp_call", item.get("id")),
+            ToolResult(call.id, _output(item), bool(item.get("error"))),
         )
         for item in items
-        if (kind := name_of(item.get("type"))).endswith("_call") and "call_id" in item
+        if item.get("type") == "mcp_call" and item.get("approval_request_id")
     ]
 
 
+def _result(item: Json, kind: str) -> ToolResult:
+    call_id = item.get("call_id") or (item.get("id") if kind == "local_shell_call_output" else None)
+    tool = kind.removesuffix("_output").removesuffix("_call")
+    return ToolResult(name_of(call_id), _output(item), item.get("status") == "failed", tool)
+
+
 def _output(item: Json) -> str:
-    output = item.get("output")
+    output = item.get("output") or item.get("error") or item.get("tools", item.get("output"))
     return text_of([output] if isinstance(output, dict) else output)

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.conversation.formats import CHAT
-from runguard.conversation.formats.base import object_of
+from runguard.conversation.formats.base import STOPPED, object_of
 from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError
 from runguard.proxy import refusals
@@ -63,7 +63,7 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     decision = await Admission(call.services.guard, app, policy, request, session_id, run_id).decide()
     answer = GuardrailAnswer("NONE")
     if not decision.allowed:
-        answer = GuardrailAnswer("BLOCKED", f"{refusals.STOPPED} {decision.message}")
+        answer = GuardrailAnswer("BLOCKED", f"{STOPPED} {decision.message}")
     return json_response(answer, headers=refusals.decision_headers(decision, session_id is not None))
 
 
