@@ -2,16 +2,26 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from msgspec import Struct
 
-from runguard.conversation.formats.base import Format, Json, ToolCall, ToolResult, objects_of, written
+from runguard.conversation.formats.base import (
+    Format,
+    Json,
+    Message,
+    ToolCall,
+    ToolResult,
+    objects_of,
+    written,
+)
 from runguard.lib.lenient_json import as_text
 
 _OBSERVATION = re.compile(r"\nObservation ?\d{0,4}:")
 _THOUGHT = re.compile(r"\nThought ?\d{0,4}:")
 _CUE = re.compile(r"\nThought ?\d{0,4}:\s*\Z")
 _CUE_CHARACTERS = 32
+_MOST_MESSAGES_READ = 1000
 
 
 class Exchange(Struct):
@@ -23,28 +33,33 @@ class Exchange(Struct):
 
 def exchanges(latest_first: Iterable[tuple[Format, Json]]) -> Iterator[Exchange]:
     """Latest first. The messages before the model's first turn belong to none."""
-    current, has_turn, is_latest = Exchange(), False, True
-    for shape, entry in latest_first:
-        message = shape.read_message(entry)
-        said = None if message is None else message.said
-        if message is not None and (said is not None or message.results):
-            if has_turn:
-                yield current
-                current, has_turn = Exchange(), False
-            if is_latest and said and _CUE.search(said[-_CUE_CHARACTERS:]):
-                yield from _scratchpad(said)
-                return
-            current.results[:0] = message.results
-            if said is not None:
-                current.reply = said if current.reply is None else f"{said}\n{current.reply}"
-        if (text := _model_text(entry)) is not None or (message and message.calls):
-            has_turn = True
-            current.text = f"{text or ''}\n{current.text}".strip()
-            if message:
-                current.calls[:0] = message.calls
-        is_latest = False
+    texts: list[str] = []
+    messages: list[Message] = []
+    has_turn = False
+    for age, (shape, entry) in enumerate(islice(latest_first, _MOST_MESSAGES_READ)):
+        message = shape.read_message(entry) or Message()
+        if not age and message.said and _CUE.search(message.said[-_CUE_CHARACTERS:]):
+            yield from _scratchpad(message.said)
+            return
+        if has_turn and (message.said is not None or message.results):
+            yield _exchange(texts[::-1], messages[::-1])
+            texts, messages, has_turn = [], [], False
+        if (text := _model_text(entry)) is not None:
+            texts.append(text)
+        messages.append(message)
+        has_turn = has_turn or text is not None or bool(message.calls)
     if has_turn:
-        yield current
+        yield _exchange(texts[::-1], messages[::-1])
+
+
+def _exchange(texts: list[str], messages: list[Message]) -> Exchange:
+    said = [message.said for message in messages if message.said is not None]
+    return Exchange(
+        "\n".join(texts).strip(),
+        [call for message in messages for call in message.calls],
+        [result for message in messages for result in message.results],
+        "\n".join(said) if said else None,
+    )
 
 
 def _model_text(entry: Json) -> str | None:
