@@ -141,7 +141,7 @@ def _is_same_result(one: str, other: str) -> bool:
     """A program's report may differ in its counters and ids. A person's question may not."""
     if one == other:
         return True
-    is_close = abs(len(one) - len(other)) <= 16 and is_tool_output(one)
+    is_close = abs(len(one) - len(other)) <= 16 and one.count(" ") == other.count(" ") and is_tool_output(one)
     return is_close and _template(one) == _template(other)
 
 
