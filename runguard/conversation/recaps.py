@@ -16,7 +16,8 @@ from runguard.conversation.written_actions import find_action, is_tool_output
 from runguard.lib.lenient_json import as_text, parse_embedded
 from runguard.wire import Call, Recap, Result, Step, digest
 
-_EXCHANGES_READ = 24  # beyond `max_repeats`
+_EXCHANGES_READ = 24  # of a chat; of an agent, as many more as one call may be repeated
+_USUAL_MOST_REPEATS = 40
 _CHAT_REPEATS_FORGIVEN = 1  # people do repeat themselves
 _LONGEST_TEMPLATE = 8000
 _NUMBER_OR_ID = re.compile(r"\b[^\W\d]*+\d\w*+")
@@ -25,11 +26,20 @@ _SPIRAL = frozenset({"spiral"})
 _Attempt = tuple[list[Call], list[Result]]
 
 
-def repeated_turns(latest_first: Iterable[tuple[Format, Json]], max_repeats: int = 0) -> Step | None:
+def repeated_turns(
+    latest_first: Iterable[tuple[Format, Json]], most_repeats: int = _USUAL_MOST_REPEATS
+) -> Step | None:
     """For a conversation that ends with a user message."""
-    turns = list(islice(exchanges(latest_first), _EXCHANGES_READ + max_repeats))
+    unread = exchanges(latest_first)
+    turns = list(islice(unread, _EXCHANGES_READ))
     if not turns or turns[0].reply is None:
         return None
+    if (
+        4 * len({turn.text for turn in turns}) <= len(turns)
+        or turns[0].calls
+        or is_tool_output(turns[0].reply)
+    ):
+        turns += islice(unread, most_repeats)
     if turns[0].text.startswith(STOPPED):
         # A program answers RunGuard's reply as it would any other. That must not set its loop going again.
         if not any(turn.reply == turns[0].reply for turn in turns[1:]):
@@ -89,7 +99,11 @@ def _nudged_calls(turns: Sequence[Exchange]) -> list[_Attempt]:
 
 def _written_actions(turns: Sequence[Exchange]) -> list[_Attempt]:
     latest = turns[0].reply or ""
-    if not any(turn.reply is not None and _is_same_result(latest, turn.reply) for turn in turns[1:]):
+    if (action := find_action(turns[0].text)) is None:
+        return []
+    # A program's report may differ in its counters and ids. A person's question may not.
+    is_same = _differs_only_in_numbers if action.names_tool or is_tool_output(latest) else str.__eq__
+    if not any(turn.reply is not None and is_same(latest, turn.reply) for turn in turns[1:]):
         return []
     written = []
     for turn in turns:
@@ -104,8 +118,7 @@ def _written_actions(turns: Sequence[Exchange]) -> list[_Attempt]:
         is_agent = action.names_tool and is_tool_output(reply)
         if not is_agent and uses[call.tool, call.text] < 2:
             break
-        is_like_latest = _is_same_result(latest, reply)
-        if not (is_agent or is_like_latest or is_tool_output(reply)):
+        if not (is_tool_output(reply) or is_same(latest, reply)):
             break
         attempts.append(([call], [Result(reply, call_id="0")]))
     return attempts
@@ -137,12 +150,9 @@ def _plain(text: str) -> str:
     return text.casefold().rstrip(" .!\n")
 
 
-def _is_same_result(one: str, other: str) -> bool:
-    """A program's report may differ in its counters and ids. A person's question may not."""
-    if one == other:
-        return True
-    is_close = abs(len(one) - len(other)) <= 16 and one.count(" ") == other.count(" ") and is_tool_output(one)
-    return is_close and _template(one) == _template(other)
+def _differs_only_in_numbers(one: str, other: str) -> bool:
+    is_close = abs(len(one) - len(other)) <= 16 and one.count(" ") == other.count(" ")
+    return one == other or (is_close and _template(one) == _template(other))
 
 
 def _template(text: str) -> str:

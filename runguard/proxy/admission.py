@@ -161,7 +161,7 @@ class Admission:
         if self.cursor.trail:
             yield recaps.repeated_trail(self.cursor.trail)
         else:
-            yield recaps.repeated_turns(request.latest_first(), _max_repeats(self.policy))
+            yield recaps.repeated_turns(request.latest_first(), _most_repeats(self.policy))
 
     def _digest(self, now: float) -> int:
         """Of all that a refusal rests on. An app's budget begins anew with the day."""
@@ -173,7 +173,9 @@ class Admission:
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:
     """One step for each round, oldest first. Only the latest is judged: the others were, or cannot be undone."""
-    depth = _ROUNDS_REPLAYED + _max_repeats(policy)
+    depth = max(
+        _ROUNDS_REPLAYED + getattr(policy.settings["spiral"], "max_repeats", 0), _most_repeats(policy) + 2
+    )
     steps: list[Step] = []
     for found in reversed(rounds[: depth + 1]):
         results = steps[-1].own_results if steps else ()
@@ -185,8 +187,10 @@ def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]
     return steps
 
 
-def _max_repeats(policy: Policy) -> int:
-    return getattr(policy.settings.get("spiral"), "max_repeats", 0)
+def _most_repeats(policy: Policy) -> int:
+    """How often the policy lets one call be repeated, as a poll or otherwise."""
+    spiral = policy.settings["spiral"]
+    return max(getattr(spiral, limit, 0) for limit in ("max_repeats", "max_polls"))
 
 
 def _repeat(refusal: Refusal) -> Decision:

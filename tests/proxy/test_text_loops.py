@@ -37,6 +37,10 @@ LOOPS = {
         json.dumps({"thoughts": [f"Try the {WORDS[n]}"], "tool": "terminal", "args": {"code": "ls build"}}),
         "That is the message you sent last time.",
     ),
+    "json and a clock": lambda n: (
+        '{"tool": "terminal", "args": {"code": "ls build"}}',
+        f"At 10:{n + 10}:07 the folder held nothing but the old logs.",
+    ),
     "json with no tool": lambda n: (
         json.dumps({"reasoning": f"The {WORDS[n]} is next.", "click": 14}),
         "The page did not change.",
@@ -156,6 +160,15 @@ def test_the_policy_sets_how_often_text_may_repeat(proxied):
     assert [ask(lenient, "chat", history(LOOPS["react"], n)).status_code for n in (7, 8)] == [200, 429]
     assert ask(shadow, "chat", history(LOOPS["thanks"], 9)).status_code == 200
     assert "only repeated earlier messages" in wait_until(shadow.events)[0]["detail"]
+
+
+@pytest.mark.parametrize("in_text", [False, True])
+def test_endless_polling_is_stopped_without_a_session(app, in_text):
+    running = "Observation: the job is still running."
+    messages = [user(), *(message for n in range(70) for message in turn("chat", n, running, "status"))]
+    if in_text:
+        messages = history(lambda n: ("Action: status", running), 70)
+    assert ask(app, "chat", messages, session=None).status_code == 429
 
 
 def test_a_program_that_answers_runguards_reply_stays_stopped(proxied, upstream):
