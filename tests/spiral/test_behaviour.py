@@ -254,7 +254,7 @@ def test_state_stays_small(size):
     ]
     for body in batches(*attempts):
         assert agent.send(body).allowed
-        assert len(state_of(agent)) < 8 * 1024
+        assert len(state_of(agent)) < 10 * 1024
     for body in batches(*attempts * (1 + 200 // (size * len(attempts))), results=False):
         agent.send(body)
         assert len(msgpack.encode(agent.session.runs)) < 16 * 1024
@@ -265,7 +265,7 @@ def test_state_does_not_grow_with_the_run():
     for body in run(*(("read", {"path": f"src/{n}.py"}, prose(n, 100)) for n in range(600))):
         agent.send(body)
         sizes.append(len(state_of(agent)))
-    assert max(sizes) < 1.15 * sizes[50] < 3 * 1024
+    assert max(sizes) < 1.15 * sizes[50] < 6 * 1024
 
 
 @pytest.mark.parametrize("unit", ["word ", "字", "1", "a1", "1h ", "\n", ",", "# ", "/* ", "?t=", "id ", "ก"])

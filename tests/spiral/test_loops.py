@@ -135,8 +135,8 @@ STAMPED_RESULTS = {
     "milliseconds": lambda n: f"Query returned 0 rows ({9 + n * 13} ms)",
     "a log time": lambda n: f"[10:00:{n:02}] worker idle",
     "a time of day": lambda n: f"As of 3:{10 + n} PM the job is stuck",
-    "a log time in minutes": lambda n: f"[14:{10 + n}] waiting for the lock",
-    "a poll counter": lambda n: f"Still waiting (poll #{n + 1})",
+    "a log time in minutes": lambda n: f"[14:{10 + n}] the lock is taken",
+    "a poll counter": lambda n: f"No change (poll #{n + 1})",
     "a response time": lambda n: {"rows": [[1]], "responseTime": 30 + n},
     "a try out of many": lambda n: f"Lock held (waited {n * 5}s, try {n + 1}/50)",
     "a local port": lambda n: f"read tcp 10.0.0.1:{40000 + n * 17}: connection reset",
@@ -157,8 +157,8 @@ STAMPED_RESULTS = {
     "a wait": lambda n: f"Rate limited. Try again in {20 + n % 7} seconds",
     "a process id": lambda n: f"Port 8080 is in use, pid={4100 + n}",
     "an address": lambda n: f"<Response object at 0x7f3a{n:02x}c0>",
-    "Chinese": lambda n: f"查询完成，耗时{12 + n}毫秒，时间 2026-03-01 10:00:{n:02}，状态：排队中",
-    "Russian": lambda n: f"Задача в очереди, ответ за {12 + n} мс",
+    "Chinese": lambda n: f"查询完成，耗时{12 + n}毫秒，时间 2026-03-01 10:00:{n:02}，状态：已锁定",
+    "Russian": lambda n: f"Задача заблокирована, ответ за {12 + n} мс",
     "a long page": lambda n: f"Fetched {clock(n)}\n{prose('page', 400)}\nRendered in {8 + n}ms",
     "a huge page": lambda n: f"Fetched {clock(n)}\n" + f"{prose('line')}\n" * 400 + f"Rendered in {8 + n}ms",
 }
@@ -303,8 +303,8 @@ def test_a_repeat_with_only_thoughts_in_between(answer):
     assert_stopped(run(*steps), 7, 17)
 
 
-def test_undeclared_polling_with_longer_and_longer_pauses():
-    steps = rounds(12, lambda n: [("status", {}, "pending"), ("sleep", {"seconds": 2**n}, "")])
+def test_a_repeat_with_longer_and_longer_pauses():
+    steps = rounds(12, lambda n: [("status", {}, "no lease"), ("sleep", {"seconds": 2**n}, "")])
     assert_stopped(run(*steps), 7, 17)
 
 

@@ -8,9 +8,10 @@ from runguard.checks.context import is_compaction
 from runguard.checks.spiral import messages
 from runguard.checks.spiral.fingerprint.calls import read_arguments
 from runguard.checks.spiral.fingerprint.failure_words import Tone
-from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result, skim_result
+from runguard.checks.spiral.fingerprint.novelty import Seen
+from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result, shape_of, skim_result
 from runguard.checks.spiral.fingerprint.text import digest
-from runguard.checks.spiral.rules import by_arguments, classify, collapse, polling, stall_score
+from runguard.checks.spiral.rules import by_arguments, collapse, progress, stall_score, waiting
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.checks.spiral.state import Call, SpiralState, Yield
 
@@ -52,7 +53,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
             if call.polling_since is None:
                 finding = rules(call, state, settings.limits)
             else:
-                finding = polling.judge(call, state, turn.now, settings.max_polling_minutes)
+                finding = waiting.judge(call, state, turn.now, settings)
             if finding is None:
                 return (
                     Verdict("pass", figures={"similarity": round(call.closest, 2)}) if call.closest else PASS
@@ -86,8 +87,8 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         for call in calls:
             if call.polling_since is None:
                 by_arguments.compare(call, state, settings.limits)
-            else:
-                polling.resume(call, state)
+            if (call.closest == 1 or call.polling_since is not None) and (twin := state.latest(call.key)):
+                waiting.resume(call, twin, state, turn.now)
         self._last_read = turn, calls
         return calls
 
@@ -98,12 +99,15 @@ def _read_call(
     tool = wire.label(call.tool)
     polled = settings.polling_tools and names_tool(settings.polling_tools, call.tool)
     if call.args is not None:
-        key, form, wording = read_arguments(tool, call.args)
+        key, flat_key, form, wording = read_arguments(tool, call.args)
+        if flat_key != key and state.may_know(flat_key):
+            key = flat_key  # a session stored by an earlier release knows the call without its nesting
     else:
         # Unknown arguments equal no others, except that waiting must still come to an end.
         identity = call.args_hash or ("" if polled else f"\0{number}")
         key, form, wording = digest(f"{tool}#{identity}".encode()), digest(tool.encode()), None
     read = Call(number, state.attempts + 1, tool, key, form, wording)
+    read.new_subject = call.args is not None or bool(call.args_hash)
     if polled:
         read.polling_since = turn.now
     return read
@@ -128,11 +132,11 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
         if not call or (ignored and names_tool(ignored, reply.tool or "")):
             continue
         state.last_result = state.attempts
-        # Until something hints at a loop, a long result is not worth a close reading.
-        is_bulk = call.size > _LARGEST_READ_CLOSELY
-        outcome = skim_result(reply.result) if is_bulk or not call.closest else None
-        if outcome is None or (not is_bulk and state.may_know(outcome.exact)):
-            outcome = _read_closely(reply.result, call)
+        outcome, is_plainly_new = skim_result(reply.result, state.seen)
+        # Until something hints at a loop, a new result is not worth a close reading.
+        is_bulk = call.size > _LARGEST_READ_CLOSELY and outcome.long and not reply.result.error
+        if not is_bulk and (not is_plainly_new or call.closest or state.may_know(outcome.exact)):
+            outcome = _read_closely(reply.result, call, outcome, state.seen)
         elif call.size == 1 and call.polling_since is None:
             call.outcome, call.yielded = outcome, Yield.NEW
             continue
@@ -144,18 +148,30 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
 
 def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
     for _, call in sorted(calls.items()):
+        if call.polls and not (call.outcome and call.outcome.waiting):
+            call.polling_since, call.polls = None, 0  # the wait is over
         if call.polling_since is None:
-            classify.assess(call, state, settings.threshold)
+            progress.assess(call, state, settings.threshold)
         else:
-            polling.assess(call, state, turn.now)
+            waiting.assess(call, state, turn.now)
         if stall_score.EFFECT[call.yielded][1]:
             state.last_stale = state.attempts
 
 
-def _read_closely(result: wire.Result, call: Call) -> ResultFingerprint:
-    if not (wording := call.wording):
-        return read_result(result)
-    outcome = read_result(result, wording.echo)
+def _read_closely(
+    result: wire.Result, call: Call, skimmed: ResultFingerprint, seen: Seen
+) -> ResultFingerprint:
+    wording = call.wording
+    outcome = read_result(result, wording.echo, wording.names, seen) if wording else read_result(result)
+    outcome.lines = skimmed.lines
+    outcome.stale |= skimmed.stale
+    if call.closest == 1 or outcome.tone >= Tone.MISSING:
+        outcome.shape = shape_of(result)
+    if not wording:
+        if outcome.tone is Tone.BRIEF and " " not in result.text:
+            outcome.tone = Tone.RECEIPT  # one word, in whatever language
+        return outcome
+    outcome.waiting &= not wording.is_write  # sending something again is no way to wait for it
     if wording.is_write:
         if outcome.tone is Tone.EMPTY and not result.error:
             outcome.tone = Tone.RECEIPT  # a write has nothing to return
@@ -168,7 +184,7 @@ def _note_context(context: wire.ContextReport, state: SpiralState) -> None:
     agent = digest(context.agent.encode())
     peak = state.context_peaks.pop(agent, 0)
     if is_compaction(peak, context.tokens):
-        state.compacted, peak = state.attempts, 0
+        state.compacted, state.seen, peak = state.attempts, Seen(), 0
     if len(state.context_peaks) >= _AGENTS_KEPT:
         del state.context_peaks[next(iter(state.context_peaks))]
     state.context_peaks[agent] = max(peak, context.tokens)

@@ -38,6 +38,14 @@ _TEXTS = {
         'This call to "{tool}" follows {count} attempts that met a dead end seen before ({calls}).',
         "Find the cause first, take a different approach, or report what blocks you.",
     ),
+    "waiting": (
+        '"{tool}" has said {count} times that the work is still under way (latest: {calls}).',
+        "Wait longer before you ask again, and double the pause each time.",
+    ),
+    "too_many_polls": (
+        '"{tool}" has been polled {count} times with no change (latest: {calls}).',
+        "Do other work and wait much longer, or report that the work has not finished.",
+    ),
     "polling": (
         '"{tool}" has been polled for {count} minutes with no change (latest: {calls}).',
         "Stop waiting, and report that the work has not finished.",
@@ -64,4 +72,9 @@ def verdict(finding: Finding, tool: str, number: int) -> Verdict:
     figures = {"similarity": closest}
     if finding.refuse:
         return Verdict("trip", f"{seen} Do not retry. {advice}", evidence, figures, tool=tool)
-    return Verdict("warn", f"{seen} More of the same will be refused. {advice}", evidence, figures, tool=tool)
+    threat = (
+        f"It may be asked {finding.limit} times."
+        if finding.pattern == "waiting"
+        else "More of the same will be refused."
+    )
+    return Verdict("warn", f"{seen} {threat} {advice}", evidence, figures, tool=tool)

@@ -38,7 +38,7 @@ class _Preset(NamedTuple):
 
 _MOST_WORDED_CALLS = 10
 _PRESETS = {
-    "cautious": _Preset(8, 4.5, 6),
+    "cautious": _Preset(8, 4.2, 6),
     "balanced": _Preset(3, 2.9, 3),
     "eager": _Preset(3, 1.5, 2),
 }
@@ -64,7 +64,13 @@ class SpiralSettings(CheckSettings):
         [], description="Tools that may repeat while they wait. `*` is a wildcard."
     )
     max_polling_minutes: float = Field(
-        30, gt=0, le=MAX_COUNT, description="How long a polling tool may return the same result."
+        30, gt=0, le=MAX_COUNT, description="How long a poll may return the same result."
+    )
+    max_polls: int = Field(
+        40,
+        ge=1,
+        le=MAX_COUNT,
+        description='How often a call may get the same "still running" answer. Polling tools have no such limit.',
     )
 
     @cached_property

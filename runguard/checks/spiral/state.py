@@ -8,6 +8,7 @@ from operator import attrgetter
 import msgspec
 
 from runguard.checks.spiral.fingerprint.calls import Wording, moves_on, similarity
+from runguard.checks.spiral.fingerprint.novelty import Seen
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint
 
 MAX_CALLS = 36
@@ -17,27 +18,28 @@ _attempt_of = attrgetter("attempt")
 
 
 class Yield(IntEnum):
-    """What a call's result added to the run."""
+    """What a call's result added to the run. The numbers are stored."""
 
     PENDING = 0
     NEW = 1
     CHANGED = 2  # the same call as before, and another result
-    FAILED_AGAIN = 3  # a reworded call, and bad news of another kind
     ACKNOWLEDGED = 4  # new work, answered like other work
     EXCUSED = 5  # a re-read after a compaction, a passing check after new work, or a scan that finds nothing
     GAP = 6  # a miss in a list of ids, or in a list that also has hits
     REVISIT = 7  # the same call and result, with progress in between
     MISS = 8  # the next subject of one question, and nothing again
-    DEAD_END = 9  # another attempt, and the same bad news
-    NO_EFFECT = 10  # the same call and result, after changes that were meant to alter it
+    DEAD_END = 9  # another attempt, and nothing new
     REWORDED = 11  # the same question in other words, and the same answer
     REPEAT = 12  # the same call and result, with no progress in between
-    WALL = 13  # the same bad news from several tools
-    RETRY = 14  # a repeat of a call that brought bad news
-    WALL_AGAIN = 15  # that wall once more, with only a number or a name changed
+    WALL = 13  # bad news that outlasts an edit, a rewording or a change of tool
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Yield":
+        """Stored sessions may hold finer kinds."""
+        return cls.REPEAT if value == 14 else cls.WALL
 
 
-PROGRESS = frozenset({Yield.NEW, Yield.CHANGED, Yield.FAILED_AGAIN, Yield.ACKNOWLEDGED, Yield.EXCUSED})
+PROGRESS = frozenset({Yield.NEW, Yield.CHANGED, Yield.ACKNOWLEDGED, Yield.EXCUSED})
 
 
 class Call(msgspec.Struct, array_like=True, gc=False):
@@ -55,6 +57,8 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     unchanged: int = 1  # identical calls and results so far with no progress in between
     size: int = 1  # above 1, this entry stands for a whole large batch
     polling_since: float | None = None
+    polls: int = 0  # in this wait, if it is one that no setting declared
+    new_subject: bool = True  # whether the run had never asked about this, in any range or page
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -72,6 +76,7 @@ class SpiralState(msgspec.Struct, array_like=True):
     proposals: list[int] = []  # keys proposed since the last allowed action; all but the last were refused
     context_peaks: dict[int, int] = {}  # by agent
     compacted: int = 0  # the count of attempts at the last compaction
+    seen: Seen = msgspec.field(default_factory=Seen)
 
     def has_results(self) -> bool:
         """Whether results are coming in. If they dry up, arguments decide again."""
@@ -136,6 +141,9 @@ class SpiralState(msgspec.Struct, array_like=True):
         """Older calls are packed and lose their words. A batch stays open together with the one before it."""
         keep_open = max(keep_open, 2 * len(calls))
         self.attempts += 1
+        for call in calls:
+            if call.wording:
+                call.new_subject = self.seen.learn([call.wording.subject.to_bytes(4)]) > 0
         self.recent += calls
         while len(self.recent) > keep_open:
             old = self.recent.pop(0)

@@ -58,13 +58,13 @@ def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSet
         return
     name = glob.escape(tool) if "*" in tool else tool  # a star in its name must not exempt other tools
     minutes = settings.max_polling_minutes
-    if not names_tool(settings.polling_tools, tool):
-        effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
-        yield Remedy("polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
-    elif evidence.get("pattern") == "polling" and minutes < evidence["count"] + 1:
+    if evidence.get("pattern") == "polling" and minutes < evidence["count"] + 1:
         longer = 2 * max(evidence["count"], 1)
         effect = f"Polling tools may wait {longer:,} minutes in place of {minutes:g}."
         yield Remedy("max_polling_minutes", longer, "Allow longer polling", effect)
+    elif evidence.get("pattern") != "polling" and not names_tool(settings.polling_tools, tool):
+        effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
+        yield Remedy("polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
     effect = f"The Spiral check will no longer see {quoted(tool)}. Budgets still apply."
     yield Remedy("ignore_tools", [*settings.ignore_tools, name], "Exempt this tool", effect)
 

@@ -44,6 +44,8 @@ _PATTERNS = {
     "unchanged_result": "kept returning the same result",
     "same_answer": "gave the same answer to every variation",
     "dead_end": "kept meeting the same dead end",
+    "waiting": "is being polled while it waits",
+    "too_many_polls": "was polled too often with no change",
     "polling": "was polled too long with no change",
 }
 _LIMITS = {

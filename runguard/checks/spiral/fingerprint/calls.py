@@ -14,6 +14,7 @@ from runguard.checks.spiral.fingerprint.text import (
     atoms,
     codes,
     digest,
+    fold,
     pack,
     stem_code,
     unpack,
@@ -21,6 +22,7 @@ from runguard.checks.spiral.fingerprint.text import (
 )
 
 _MAX_WORDS = 40
+_MAX_NAMES = 16
 _MAX_PROSE_WORDS = 120
 _CODE_MARKS = re.compile(rb"[=<>*|{$(](?<! \()|_[^_ ]*+ [^_]*+_")  # a question may name one identifier
 _PAUSE = re.compile(rb"(?:(?:s|secs?|seconds|ms|milliseconds|delay|duration)=|\w*=(?:sleep|wait) )[\d.]+s?")
@@ -46,17 +48,21 @@ class Wording(msgspec.Struct, array_like=True, gc=False):
     is_question: bool = False  # it has a field named as a query
     numbers: int = 0  # the numbers in the free text
     core: int = 0  # the call without its random values, if it has some beside an id or a query
+    subject: int = 0  # what it is about, whichever page, range or element it asks for
+    names: bytes = b""  # packed codes of the words in the names of the tool and its fields
 
 
-def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
-    """The call's key, its form and its wording.
+def read_arguments(tool: str, arguments: Any) -> tuple[int, int, int, Wording]:
+    """The call's key, the key of its fields without their nesting, its form and its wording.
 
     Calls that ask for the same thing have one key. Calls that differ only in ids and numbers have one form.
     """
     label = tool.encode()
     named, fixed, free, values = [label], [], [], []
     paging, random, is_question = b"", [], False
-    for field, value in read_fields(tool, arguments):
+    subject = [label]
+    parents: list[bytes] = []
+    for field, value in read_fields(tool, arguments, parents):
         whole = field.label + value
         named.append(whole)
         values.append(value)
@@ -67,12 +73,15 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
             free.append(value)
             continue
         fixed.append(whole)
+        if not (field.is_page or field.is_part):
+            subject.append(whole)
         if field.is_page:
             paging += whole
         elif QUESTION_MARK in value:
             paging += b"".join(URL_PAGE.findall(value))
         elif not field.is_subject and len(value) >= _SHORTEST_RANDOM and RANDOM.fullmatch(value):
             random.append(whole)
+    fixed += parents
     quotable = b" ".join(values)[:512]
     parts = atoms(quotable)[:_MAX_WORDS]
     form = [label, *filter(bytes.isalpha, parts)]
@@ -81,16 +90,20 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
     wording = Wording(
         digest(b"\0".join(fixed)), digest(paging) if paging else 0, pack(codes(parts)), _writes(tool)
     )
+    wording.names = _names(" ".join([tool, *arguments])[:256] if type(arguments) is dict else tool)
     if free:
         wording.is_question = is_question
         _read_free_text(wording, free, fixed)
+        subject += dict.fromkeys(form)
+    wording.subject = digest(b"\0".join(subject))
     if random:
         rest = [whole for whole in named if whole not in random]
         if is_question or any(whole not in paging and _DIGIT.search(whole) for whole in rest[1:]):
             wording.core = digest(b"\0".join(rest))
     if len(values) == 1 and len(quotable) <= _LONGEST_PAUSE and _PAUSE.fullmatch(named[1]):
         wording.is_remark = True
-    return digest(b"\0".join(named)), digest(b" ".join(form)), wording
+    flat = digest(b"\0".join(named))
+    return digest(b"\0".join(named + parents)) if parents else flat, flat, digest(b" ".join(form)), wording
 
 
 def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> None:
@@ -109,6 +122,11 @@ def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> 
         wording.is_remark = wording.is_prose and len(text) > 1 and not fixed
     wording.is_write |= text[0] in _WRITE_VERBS
     wording.words = b"".join(map(stem_code, text))
+
+
+@lru_cache(maxsize=256)
+def _names(names: str) -> bytes:
+    return pack(codes(atoms(fold(names.encode()))[:_MAX_NAMES]))
 
 
 @lru_cache(maxsize=256)

@@ -111,6 +111,21 @@ _SEVERAL_RECORDS = re.compile(rb"\},\s*\{")
 _PHRASE = re.compile(rb"\w \w|[\x80-\xff]")
 _EMPTY_VALUE = re.compile(rb'"\w+": ?(?:""|\[\]|\{\})')
 
+_WARNING = re.compile(
+    rb"\W{0,4}(?:\S{1,40} ){0,2}?\W{0,2}(?:\w{0,24}warn(?:ing)?|notice|note|hint|deprecat\w+)\b.*\n?"
+)
+_UNDER_WAY = (
+    r"(?<!not )(?:running|pending|in[ _-]?progress|processing|waiting|queued(?! as)|building|starting|provisioning"
+    r"|creating|deploying|working|not (?:yet )?(?:ready|finished|done|complete)|en cours|en curso|pendiente|läuft)"
+)
+_WAITING = re.compile(
+    rf"(?<![a-z]){_UNDER_WAY}(?![a-z])|выполняется|в очереди|(?:处理|运行|进行|排队|実行|処理)中|진행 중".encode()
+)
+_WAITING_STATUS = re.compile(
+    rf"""(?:status|state|phase)["']?[:=>] ?["']?{_UNDER_WAY}|"(?:done|ready|finished)": ?false""".encode()
+)
+_LONGEST_STATUS = 160  # bytes; in a longer result, only a field says how the work stands
+
 _OPENING_BYTES = 128  # bad news comes in the first words
 _LONGEST_NOTICE = 100  # words; a longer text that mentions an error is a document
 _HEADLINE_WORDS = 3  # unless it does so at once
@@ -118,8 +133,25 @@ _SHORTEST_CONTENT = 8
 _LONGEST_RECEIPT = 100  # bytes, for one that is known only by its past tense
 
 
+def says_to_wait(text: bytes) -> bool:
+    """Whether a folded result says that work is still under way."""
+    if _WAITING_STATUS.search(text, 0, 1024):
+        return True
+    return (
+        len(text) <= _LONGEST_STATUS
+        and bool(_WAITING.search(text))
+        and _news(text[:_OPENING_BYTES]) is not Tone.FAILED
+    )
+
+
 def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     """`text` is folded, and `words` are its atoms."""
+    if not failed and (warning := _WARNING.match(text)):
+        # Whatever a warning says, the call went through. What follows it is the result.
+        while warning:
+            text = text[warning.end() :]
+            warning = _WARNING.match(text, 0, 1024)
+        words = without_marks(text[:1024]).split()
     if len(words) > _LONGEST_NOTICE and not failed:
         return (
             Tone.FAILED

@@ -35,6 +35,8 @@ _PAGE_NAME = (
 )
 _PAGE_FIELD = re.compile(_PAGE_NAME)
 URL_PAGE = re.compile(rf"[?&](?:{_PAGE_NAME})=[^&]*".encode())
+# Fields that choose a part of something: a range of lines, or an element of a page.
+_PART_FIELD = re.compile(r"(?:\w*_)?(?:lines?|range)(?:_\w*)?|(?:start|end)(?:line)?|head|tail|ref|uid|index")
 # Fields that name the thing to work on, by their last word.
 _SUBJECT_FIELD = re.compile(
     r"(?:ids?|name|path|file|url|sha|hash|commit|user|account|customer|company|order|document|doc|item|record"
@@ -75,11 +77,15 @@ class Field(Struct, frozen=True, gc=False):
     is_code: bool
     is_question: bool
     is_page: bool
+    is_part: bool
     is_subject: bool
 
 
-def read_fields(tool: str, arguments: Any, depth: int = 0) -> list[tuple[Field, bytes]]:
-    """Each field and its value, in a fixed order. Arguments that are no object are one field named ""."""
+def read_fields(tool: str, arguments: Any, parents: list[bytes], depth: int = 0) -> list[tuple[Field, bytes]]:
+    """Each field and its value, in a fixed order. Arguments that are no object are one field named "".
+
+    Nested fields are listed with the others, and `parents` is given the name and place of each object.
+    """
     if type(arguments) is not dict or len(arguments) > _MAX_FIELDS:
         arguments = {"": as_text(arguments)}
     found = []
@@ -90,7 +96,9 @@ def read_fields(tool: str, arguments: Any, depth: int = 0) -> list[tuple[Field, 
         if type(value) is int:
             found.append((field, b"%d" % value))
         elif type(value) is dict and len(value) <= _MAX_FIELDS and depth + 1 < _MAX_DEPTH:
-            found += read_fields(tool, value, depth + 1)
+            if inner := read_fields(tool, value, parents, depth + 1):
+                parents.append(b"%s%d+%d" % (field.label, len(found), len(inner)))
+                found += inner
         else:
             found.append((field, _plain(value, field.is_code)))
     if found or depth:
@@ -120,6 +128,7 @@ def _field(tool: str, key: str) -> Field:
         is_code=name in _CODE_FIELDS,
         is_question=name in _QUESTION_FIELDS,
         is_page=bool(_PAGE_FIELD.fullmatch(name)),
+        is_part=bool(_PART_FIELD.fullmatch(name)),
         is_subject=bool(_SUBJECT_FIELD.search(name)),
     )
 

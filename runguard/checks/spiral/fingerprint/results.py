@@ -5,11 +5,17 @@ from itertools import filterfalse
 
 from msgspec import Struct
 
-from runguard.checks.spiral.fingerprint.failure_words import Tone, tone_of
+from runguard.checks.spiral.fingerprint.failure_words import Tone, says_to_wait, tone_of
+from runguard.checks.spiral.fingerprint.novelty import Seen
 from runguard.checks.spiral.fingerprint.text import TOP_BIT, atoms, codes, digest, fold, pack, unpack
 from runguard.wire import Result
 
-_SHORT = 512  # bytes; a longer result is read closely only when there is cause
+_SHORT = 512  # bytes; a longer result is no message made from a template
+_NOTICE = 96  # bytes; a result this short is always read closely
+_LONG = 256
+_EDGE = 16
+_MOST_LINES = 200  # the rest of a result counts as one line
+_LINES_UP_TO = 65536
 _SPLIT_UP_TO = 2048
 _MASKED_UP_TO = 16384
 _SKETCH_SIZE = 24
@@ -44,6 +50,11 @@ _TIME = re.compile(rf"{_START}(?:{_TIMES})".encode(), re.VERBOSE)
 _TIME_OR_ID = re.compile(rf"{_START}(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
 _MOST_IDS = 3  # in a result with more, the ids are the content
 _COUNTDOWN = re.compile(rb"\b(?:eta|remaining|left)\W{1,4}([\d:.]+)")
+_MEASURE = re.compile(rb"(?<!\d)\d{1,9}(?: ?%| ?/ ?\d| of \d)")
+_DIGITS = b"0123456789"
+# Numbers that say nothing of the content: the handles of a page's elements, and the scores of search hits.
+_HANDLE = re.compile(rb"ref=\w+|uid=\w+|\n[\t *]{0,40}\[\d+\]")
+_SCORE = re.compile(rb"""(?:score|similarity|distance|relevance)["']?[:= ] ?-?\d+\.\d+""")
 
 
 class ResultFingerprint(Struct, array_like=True, gc=False):
@@ -54,6 +65,11 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
     long: bool
     sketch: bytes = b""  # a sample of the words, to see that two results mostly agree
     records: int = 0  # the list of records that makes up most of it, without the envelope, or 0
+    shape: int = 0  # without any numbers but those that measure progress
+    lines: int = 0
+    stale: bool = False  # whether the run had seen all its lines or, for a flagged error, all its words
+    quotes: bool = False  # whether it mentions the call's arguments
+    waiting: bool = False  # whether it says that the work is still under way
 
     @property
     def is_bad(self) -> bool:
@@ -77,36 +93,65 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
         """Two results of one batch as one, whatever their order."""
         sums = (self.exact + other.exact, self.steady + other.steady, self.gist + other.gist)
         exact, steady, gist = (total % TOP_BIT | TOP_BIT for total in sums)
-        return ResultFingerprint(exact, steady, gist, min(self.tone, other.tone), False)
+        tone, waiting = min(self.tone, other.tone), self.waiting or other.waiting
+        return ResultFingerprint(exact, steady, gist, tone, False, waiting=waiting)
 
 
-def skim_result(result: Result) -> ResultFingerprint | None:
-    """A long result that is no error, only hashed. None for any other."""
+def skim_result(result: Result, seen: Seen) -> tuple[ResultFingerprint, bool]:
+    """A result's hash and novelty, and whether it is so plainly new that it needs no closer reading."""
     data, failed = _content(result)
-    if failed or len(data) <= _SHORT:
-        return None
-    exact = digest(data)
-    return ResultFingerprint(exact, exact, exact, Tone.CONTENT, True)
+    exact, size = digest(data), len(data)
+    outcome = ResultFingerprint(exact, exact, exact, Tone.CONTENT, size > _LONG)
+    if failed or size <= _NOTICE:
+        return outcome, False
+    if size <= _LINES_UP_TO:
+        lines = _without_handles(data.replace(b"\\n", b"\n")).split(b"\n", _MOST_LINES)
+        outcome.lines, outcome.stale = len(lines), not seen.learn(lines)
+    # A message made from a template starts or ends like the last one did.
+    is_template = size <= _SHORT and seen.learn([data[:_EDGE], data[-_EDGE:]]) < 2
+    return outcome, not (outcome.stale or is_template)
 
 
-def read_result(result: Result, echo: bytes = b"") -> ResultFingerprint:
-    """`echo` holds the codes of the call's own words."""
+def read_result(
+    result: Result, echo: bytes = b"", names: bytes = b"", seen: Seen | None = None
+) -> ResultFingerprint:
+    """`echo` holds the codes of the call's own words, and `names` those of its tool's and fields' names."""
     data, failed = _content(result)
     text = _without_stamps(data)
     words = atoms(text[:_SPLIT_UP_TO])
-    tone = tone_of(text, words, failed)
     own = [*filterfalse(set(unpack(echo)).__contains__, codes(words))]
-    gist = digest(pack(own) + text[_SPLIT_UP_TO:]) ^ failed
-    sketch = pack(sorted(set(own))[:_SKETCH_SIZE]) if len(own) >= _SHORTEST_SKETCHED else b""
-    return ResultFingerprint(
+    outcome = ResultFingerprint(
         digest(data) ^ failed,
         digest(text) ^ failed,
-        gist,
-        tone,
-        len(data) > _SHORT // 2,
-        sketch,
+        digest(pack(own) + text[_SPLIT_UP_TO:]) ^ failed,
+        tone_of(text, words, failed),
+        len(data) > _LONG,
+        pack(sorted(set(own))[:_SKETCH_SIZE]) if len(own) >= _SHORTEST_SKETCHED else b"",
         _records(data),
+        quotes=len(own) < len(words),
     )
+    if not failed:
+        outcome.waiting = result.status_code == 202 or says_to_wait(text)
+    elif seen and len(text) <= _SPLIT_UP_TO:
+        outcome.stale = not seen.learn([code.to_bytes(2) for code in set(own).difference(unpack(names))])
+    return outcome
+
+
+def shape_of(result: Result) -> int:
+    """A hash that ignores every number but a measure of progress, such as "40%" or "3 of 10"."""
+    data, failed = _content(result)
+    if len(data) > _MASKED_UP_TO:
+        return 0
+    text = _without_stamps(data)
+    measures = _MEASURE.findall(text) + _COUNTDOWN.findall(text) if failed else []
+    return digest(b" ".join([*text.translate(None, _DIGITS).split(), *measures])) ^ failed
+
+
+def _without_handles(text: bytes) -> bytes:
+    has_handles = (
+        text.find(b"ref=") >= 0 or text.find(b"uid=") >= 0 or text.find(b"]<") >= 0 or text.find(b"\n[") >= 0
+    )
+    return _HANDLE.sub(b"\n", text) if has_handles else text
 
 
 def _content(result: Result) -> tuple[bytes, bool]:
@@ -132,8 +177,12 @@ def _without_stamps(data: bytes) -> bytes:
             ends, middle = b"", data
         return b"%s %d" % (_without_stamps(ends), digest(middle))
     text = fold(data)
-    if len(text.translate(None, b"0123456789")) == len(text):
+    if len(text.translate(None, _DIGITS)) == len(text):
         return text
+    text = _without_handles(text)
+    unscored, scores = _SCORE.subn(b" ", text)
+    if scores > 1:  # one score alone may be the measure of the work
+        text = unscored
     countdowns = _COUNTDOWN.findall(text) if max(map(text.find, (b"eta", b"remaining", b"left"))) >= 0 else []
     bare, stamps = _TIME_OR_ID.subn(b" ", b" " + text)
     if stamps > _MOST_IDS:

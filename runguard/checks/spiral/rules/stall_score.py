@@ -1,35 +1,30 @@
 """The rules that use results: has the run stopped learning anything?"""
 
 from collections import Counter
-from itertools import islice
 
 from runguard.checks.spiral.fingerprint.text import unpack
+from runguard.checks.spiral.rules import unchanged_result
 from runguard.checks.spiral.settings import Limits
-from runguard.checks.spiral.state import MAX_CALLS, PROGRESS, Call, Finding, SpiralState, Yield, likeness
+from runguard.checks.spiral.state import MAX_CALLS, Call, Finding, SpiralState, Yield, likeness
 
 # What each kind of result does to the stall score: the share of it that is kept, and the points added.
 EFFECT = {
     Yield.CHANGED: (0.5, 0.0),
-    Yield.NEW: (0.6, 0.0),
-    Yield.FAILED_AGAIN: (0.6, 1.1),
+    Yield.NEW: (0.7, 0.0),
     Yield.ACKNOWLEDGED: (0.9, 0.0),
     Yield.EXCUSED: (1.0, 0.0),
     Yield.GAP: (1.0, 0.1),
     Yield.REVISIT: (1.0, 0.15),
     Yield.MISS: (1.0, 0.25),
     Yield.DEAD_END: (1.0, 0.45),
-    Yield.NO_EFFECT: (1.0, 0.85),
     Yield.REWORDED: (1.0, 1.0),
     Yield.REPEAT: (1.0, 1.0),
-    Yield.WALL: (1.0, 0.95),
-    Yield.RETRY: (1.0, 1.25),
-    Yield.WALL_AGAIN: (1.0, 1.8),
+    Yield.WALL: (1.0, 1.0),
 }
 _WARN_AT = 0.6
 _PATTERNS = {
     Yield.REVISIT: "cycle",
     Yield.REPEAT: "cycle",
-    Yield.RETRY: "cycle",
     Yield.REWORDED: "same_answer",
 }
 _RELATED = 0.3
@@ -41,33 +36,19 @@ def judge(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
     twin = state.latest(call.key) if call.closest == 1 else None
     if twin and state.forgotten(twin):
         return None
-    repeated = _unchanged(call, state, limits) if twin else None
+    repeated = unchanged_result.judge(call, state, limits) if twin else None
     if repeated and repeated.refuse:
         return repeated
     stalled = _stalled(call, state, limits)
     return stalled if stalled and (stalled.refuse or not repeated) else repeated
 
 
-def _unchanged(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
-    """The same call, with the same result each time and no progress since."""
-    twins = (other for other in state.with_key(call.key) if other.outcome)
-    last = next(twins, None)
-    if last is None or last.unchanged + 1 < limits.max_repeats:
-        return None
-    if any(other.yielded in PROGRESS for other in state.after(last.attempt)):
-        return None
-    if last.unchanged == 1 and last.yielded is Yield.CHANGED and limits.max_repeats > 1:
-        return None
-    shown = [(twin, 1.0) for twin in reversed([last, *islice(twins, last.unchanged - 1)])]
-    return Finding("unchanged_result", last.unchanged >= limits.max_repeats, shown, last.unchanged)
-
-
 def _stalled(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
     score, stale = stall_score(state)
     if score < limits.stall * _WARN_AT or not _continues(call, stale, state):
         return None
-    if all(other.key == call.key and other.yielded in (Yield.REPEAT, Yield.RETRY) for other in stale):
-        return None  # plain repeats are counted exactly, by the rule above
+    if all(other.key == call.key and other.yielded is Yield.REPEAT for other in stale):
+        return None  # plain repeats are counted exactly, by `unchanged_result`
     points: Counter[str] = Counter()
     for other in stale:
         points[_PATTERNS.get(other.yielded, "dead_end")] += round(100 * EFFECT[other.yielded][1])

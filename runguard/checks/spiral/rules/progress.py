@@ -10,6 +10,9 @@ from runguard.checks.spiral.state import PROGRESS, Call, SpiralState, Yield, lik
 _RELATED = 0.3  # calls this alike are one question if they get one answer
 _SAME_ANSWER = 0.7
 _ONE_TEMPLATE = 0.5
+_SHORTEST_LAP = 4
+_FEWEST_LINES = 3
+_LONGEST_REQUEST = 8  # words; a longer call is new work, and a fixed phrase is its receipt
 
 
 def assess(call: Call, state: SpiralState, threshold: float) -> None:
@@ -17,22 +20,68 @@ def assess(call: Call, state: SpiralState, threshold: float) -> None:
     outcome = call.outcome
     assert outcome is not None
     twin = _first(state.with_key(call.key), call)
-    if twin:
-        same_result = state.with_result(outcome.exact, outcome.steady)
-        if same := _first((other for other in same_result if other.key == call.key), call):
-            call.yielded = _repeat(call, outcome, same, state, is_latest=same.number == twin.number)
-            return
-    alike = (other for other in state.with_result(outcome.exact, outcome.gist) if other.key != call.key)
-    if outcome.is_bad and (
-        heard := [other for other in alike if other.attempt != call.attempt and _is_bad(other)]
-    ):
-        call.yielded = _setback(call, outcome, heard, state)
+    matches = [
+        other for other in state.with_result(outcome.exact, outcome.gist) if other.attempt != call.attempt
+    ]
+    alike = [other for other in matches if other.key != call.key]
+    if matches and _is_fallback(call, outcome, matches, state):
+        outcome.tone = Tone.EMPTY
+    if twin and (same := _same_again(call, outcome, twin, state)):
+        call.yielded = _repeat(call, outcome, same, state, is_latest=same.number == twin.number)
+    elif outcome.is_bad and alike:
+        call.yielded = _setback(call, outcome, alike, state)
     elif twin:
         call.yielded = Yield.CHANGED
     elif outcome.is_bad:
-        call.yielded = Yield.FAILED_AGAIN if call.closest else Yield.NEW
+        call.yielded = _failure(call, outcome, state)
     else:
-        call.yielded = _answer(call, outcome, _first(alike, call), state, threshold)
+        call.yielded = _answer(call, outcome, alike[0] if alike else None, state, threshold)
+
+
+def _is_fallback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> bool:
+    """Whether this is what a tool says when a request gets nowhere, in whatever words.
+
+    A receipt is what a request always gets. A fallback is a fixed phrase, given for a request that
+    with another number in it got an answer of its own.
+    """
+    if outcome.tone not in (Tone.BRIEF, Tone.CONTENT) or outcome.long or outcome.quotes:
+        return False
+    if not call.wording or call.wording.is_write or len(call.wording.echo) > 2 * _LONGEST_REQUEST:
+        return False
+    verbatim = [other for other in alike if other.outcome and other.outcome.exact == outcome.exact]
+    if any(map(_is_bad, verbatim)):
+        return True
+    forms, keys = {other.form for other in (call, *verbatim)}, {other.key for other in (call, *verbatim)}
+    siblings = (other.outcome for other in state.backwards() if other.form in forms and other.key not in keys)
+    return len(keys) > 1 and any(
+        answer and (answer.quotes or answer.long) and answer.tone is not Tone.FAILED for answer in siblings
+    )
+
+
+def _same_again(call: Call, outcome: ResultFingerprint, twin: Call, state: SpiralState) -> Call | None:
+    """The latest identical call that got this result. An error that is retried at once may drift in its numbers."""
+    if outcome.tone >= Tone.MISSING and twin.attempt == call.attempt - 1 and _same_shape(call, twin):
+        return twin
+    same_result = state.with_result(outcome.exact, outcome.steady)
+    return _first((other for other in same_result if other.key == call.key), call)
+
+
+def _same_shape(call: Call, other: Call | None) -> bool:
+    return bool(other and call.outcome and other.outcome and 0 != call.outcome.shape == other.outcome.shape)
+
+
+def _before(call: Call, state: SpiralState) -> Call | None:
+    return next((other for other in state.backwards() if other.attempt < call.attempt), None)
+
+
+def _failure(call: Call, outcome: ResultFingerprint, state: SpiralState) -> Yield:
+    """Bad news that no other call has had in just these words."""
+    if call.closest:
+        return Yield.WALL
+    if outcome.stale and (last := _before(call, state)) and _is_bad(last):
+        same_fields = call.wording and last.wording and call.wording.names == last.wording.names
+        return Yield.GAP if same_fields and _in_one_list(call, last) else Yield.DEAD_END
+    return Yield.NEW if outcome.tone is Tone.FAILED else Yield.EXCUSED
 
 
 def _first(others: Iterator[Call], call: Call) -> Call | None:
@@ -63,7 +112,7 @@ def _repeat(call: Call, outcome: ResultFingerprint, twin: Call, state: SpiralSta
     if is_reread:
         return Yield.EXCUSED
     if not progress:
-        return Yield.RETRY if outcome.is_bad else Yield.REPEAT
+        return Yield.REPEAT
     if any(other.polling_since is not None for other in progress):
         return Yield.EXCUSED  # a pause between two polls
     work = [other for other in progress if other.yielded is Yield.ACKNOWLEDGED]
@@ -71,11 +120,26 @@ def _repeat(call: Call, outcome: ResultFingerprint, twin: Call, state: SpiralSta
         # Checking again after a change is healthy, unless the check fails or there were only remarks and pauses.
         only_remarks = all(other.wording and other.wording.is_remark for other in work)
         is_idle = outcome.tone > Tone.EMPTY or (only_remarks and outcome.tone is not Tone.RECEIPT)
-        return Yield.NO_EFFECT if is_idle else Yield.EXCUSED
+        return Yield.WALL if is_idle else Yield.EXCUSED
     if outcome.is_bad:
         tools = {other.tool for other in state.with_result(outcome.exact, outcome.gist)}
         return Yield.WALL if len(tools) > 1 else Yield.DEAD_END
-    return Yield.EXCUSED if work else Yield.REVISIT
+    if work:
+        return Yield.EXCUSED
+    # A lap that brings nothing but other numbers from one unrelated call is no progress.
+    if outcome.tone is not Tone.RECEIPT and all(_only_drifted(other, call, state) for other in progress):
+        return (
+            Yield.DEAD_END
+            if twin.yielded not in PROGRESS and len(state.after(first)) > _SHORTEST_LAP
+            else Yield.REVISIT
+        )
+    return Yield.REVISIT
+
+
+def _only_drifted(other: Call, call: Call, state: SpiralState) -> bool:
+    if other.yielded is not Yield.CHANGED or other.form == call.form:
+        return False
+    return _same_shape(other, _first(state.with_key(other.key), other))
 
 
 def _setback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> Yield:
@@ -86,19 +150,28 @@ def _setback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: S
         return Yield.REWORDED
     if outcome.tone is not Tone.FAILED and _wrote_since(before, state):
         return Yield.GAP  # making sure that something is not there before adding it
+    is_stock = outcome.tone is Tone.EMPTY and not outcome.quotes
     if not _in_one_list(call, before):
-        return Yield.WALL if across_tools else Yield.DEAD_END
+        if across_tools:
+            return Yield.WALL
+        return Yield.MISS if is_stock and _tool_has_hits(call, state) else Yield.DEAD_END
+    if across_tools and is_stock and call.wording and before.wording and not call.new_subject:
+        return Yield.WALL
     if _list_has_hits(call, before, state):
         return Yield.GAP
     if _only_noise_changed(call, before):
-        return Yield.NO_EFFECT
+        return Yield.WALL
     if outcome.tone is Tone.FAILED:
         return Yield.DEAD_END
     if call.wording and before.wording and call.form != before.form and outcome.tone is Tone.MISSING:
         return Yield.DEAD_END  # guessing at names
     if not call.wording or not before.wording or call.wording.target != before.wording.target:
         return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
-    return Yield.WALL_AGAIN if across_tools and before is alike[0] else Yield.MISS
+    return Yield.WALL if across_tools and before is alike[0] else Yield.MISS
+
+
+def _tool_has_hits(call: Call, state: SpiralState) -> bool:
+    return any(other.tool == call.tool and other.outcome and not _is_bad(other) for other in state.recent)
 
 
 def _wrote_since(miss: Call, state: SpiralState) -> bool:
@@ -145,14 +218,33 @@ def _answer(
         return Yield.REWORDED
     if outcome.records and outcome.tone is Tone.CONTENT and _page_stands_still(call, outcome, state):
         return Yield.DEAD_END
+    if _shows_old_lines(call, outcome):
+        if not ((last := _before(call, state)) and last.outcome and last.outcome.stale):
+            return Yield.ACKNOWLEDGED  # one closer look is ordinary
+        return (
+            Yield.EXCUSED if outcome.lines < last.outcome.lines else Yield.DEAD_END
+        )  # a line gone may be the work
     if not alike or not alike.outcome:
+        if outcome.quotes and not outcome.long and not call.new_subject:
+            # One more line about an old subject is little news, unless it ends a run of misses.
+            last = _before(call, state)
+            return Yield.NEW if last and last.yielded is Yield.GAP else Yield.ACKNOWLEDGED
         return Yield.NEW
+    if not call.wording and not call.new_subject and outcome.tone is not Tone.RECEIPT:
+        return Yield.REWORDED  # whatever the arguments were, they made no difference
     is_same_content = outcome.tone is Tone.CONTENT and alike.outcome.exact == outcome.exact
     if is_same_content and alike.tool == call.tool and (now := call.wording) and not now.is_write:
         turns_page = alike.wording and alike.wording.page != now.page
         if turns_page or (outcome.long and (now.is_prose or _only_noise_changed(call, alike))):
             return Yield.DEAD_END  # the arguments make no difference
     return Yield.ACKNOWLEDGED
+
+
+def _shows_old_lines(call: Call, outcome: ResultFingerprint) -> bool:
+    """Whether another look at an old subject showed only lines that the run has seen."""
+    if not (outcome.stale and outcome.long and outcome.lines >= _FEWEST_LINES) or call.new_subject:
+        return False
+    return outcome.tone is Tone.CONTENT and not (call.wording and call.wording.is_write)
 
 
 def _page_stands_still(call: Call, outcome: ResultFingerprint, state: SpiralState) -> bool:
