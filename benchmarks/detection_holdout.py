@@ -3,7 +3,8 @@
 python benchmarks/detection_holdout.py FOLDER
 
 For each source in turn, fit the weights and the limit on all the others, starting from equal weights, and
-judge the source that was left out. The scores are of all those judgements together.
+judge the source that was left out. The scores are of all those judgements together. Last come the weights
+fitted on every source, to compare with those in `stall_score.py`.
 """
 
 import sys
@@ -104,7 +105,11 @@ def main(folder: Path) -> None:
     for source in sorted({seen.run.source for seen in runs}):
         fitted = fit([seen for seen in runs if seen.run.source != source])
         held_out += [seen.judged(*fitted) for seen in runs if seen.run.source == source]
-    print(scores(held_out))
+    print("held out:", scores(held_out))
+    weights, limit = fit(runs)
+    print(f"refitted on every source, with a limit of {limit:.2f}:")
+    for kind, (kept, added) in weights.items():
+        print(f"  {kind.name}: keep {kept}, add {added}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,13 @@ from runguard.checks.spiral import messages
 from runguard.checks.spiral.fingerprint.calls import read_arguments
 from runguard.checks.spiral.fingerprint.failure_words import Tone
 from runguard.checks.spiral.fingerprint.novelty import Seen
-from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result, shape_of, skim_result
+from runguard.checks.spiral.fingerprint.results import (
+    ResultFingerprint,
+    is_under_way,
+    read_result,
+    shape_of,
+    skim_result,
+)
 from runguard.checks.spiral.fingerprint.text import digest
 from runguard.checks.spiral.rules import by_arguments, collapse, progress, stall_score, waiting
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
@@ -165,13 +171,14 @@ def _read_closely(
     outcome = read_result(result, wording.echo, wording.names, seen) if wording else read_result(result)
     outcome.lines = skimmed.lines
     outcome.stale |= skimmed.stale
+    # Sending something again is no way to wait for it.
+    outcome.waiting = call.closest == 1 and not (wording and wording.is_write) and is_under_way(result)
     if call.closest == 1 or outcome.tone >= Tone.MISSING:
         outcome.shape = shape_of(result)
     if not wording:
         if outcome.tone is Tone.BRIEF and " " not in result.text:
             outcome.tone = Tone.RECEIPT  # one word, in whatever language
         return outcome
-    outcome.waiting &= not wording.is_write  # sending something again is no way to wait for it
     if wording.is_write:
         if outcome.tone is Tone.EMPTY and not result.error:
             outcome.tone = Tone.RECEIPT  # a write has nothing to return

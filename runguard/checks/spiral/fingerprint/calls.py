@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from runguard.checks.spiral.fingerprint.fields import MAX_TEXT, RANDOM, URL_PAGE, read_fields
+from runguard.checks.spiral.fingerprint.fields import RANDOM, URL_PAGE, read_fields
 from runguard.checks.spiral.fingerprint.text import (
     QUESTION_MARK,
     SPACE,
@@ -23,6 +23,8 @@ from runguard.checks.spiral.fingerprint.text import (
 
 _MAX_WORDS = 40
 _MAX_NAMES = 16
+_LONGEST_TEXT = 1280  # bytes
+_LONGEST_BESIDE_A_NAME = 512  # such as the content beside a path
 _MAX_PROSE_WORDS = 120
 _CODE_MARKS = re.compile(rb"[=<>*|{$(](?<! \()|_[^_ ]*+ [^_]*+_")  # a question may name one identifier
 _PAUSE = re.compile(rb"(?:(?:s|secs?|seconds|ms|milliseconds|delay|duration)=|\w*=(?:sleep|wait) )[\d.]+s?")
@@ -107,7 +109,12 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, int, Wording]:
 
 
 def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> None:
-    free_text = b" ".join(free)[:MAX_TEXT]
+    free_text = b" ".join(free)
+    if len(free_text) > (_LONGEST_BESIDE_A_NAME if fixed and not wording.is_question else _LONGEST_TEXT):
+        # A document is only compared whole, which spares reading it.
+        wording.target = digest(b"\0".join(fixed + free))
+        wording.is_write |= free_text.partition(b" ")[0] in _WRITE_VERBS
+        return
     if not (text := words(free_text)):
         return
     symbolic = [*filter(bytes.isascii, filterfalse(bytes.isalpha, text))]
@@ -115,7 +122,7 @@ def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> 
         wording.numbers = digest(numbers)
     wording.is_prose = 3 * len(symbolic) <= len(text) and not _CODE_MARKS.search(free_text)
     kept = _MAX_PROSE_WORDS if wording.is_prose else _MAX_WORDS
-    if len(text) > kept or len(free_text) == MAX_TEXT:  # a document: after its opening, it must be equal
+    if len(text) > kept:  # after its opening, it must be equal
         wording.target = digest(b"\0".join(fixed + text[kept:] + free[1:]))
         del text[kept:]
     else:

@@ -135,7 +135,7 @@ _LONGEST_RECEIPT = 100  # bytes, for one that is known only by its past tense
 
 def says_to_wait(text: bytes) -> bool:
     """Whether a folded result says that work is still under way."""
-    if _WAITING_STATUS.search(text, 0, 1024):
+    if _WAITING_STATUS.search(text):
         return True
     return (
         len(text) <= _LONGEST_STATUS

@@ -10,7 +10,7 @@ from msgspec import Struct
 from runguard.checks.spiral.fingerprint.text import QUESTION_MARK, digest, fold
 from runguard.lib.lenient_json import as_text
 
-MAX_TEXT = 2048  # bytes; a longer value is only ever compared whole
+_MAX_TEXT = 2048  # bytes; a longer value is only ever compared whole
 _MAX_FIELDS = 24
 _MAX_DEPTH = 3
 _LONGEST_COMMAND = 512  # in a longer script, a change to a comment may be the work
@@ -109,7 +109,7 @@ def read_fields(tool: str, arguments: Any, parents: list[bytes], depth: int = 0)
 
 def _plain(value: Any, is_code: bool) -> bytes:
     data = (value if type(value) is str else as_text(value)).encode()
-    if len(data) > MAX_TEXT:
+    if len(data) > _MAX_TEXT:
         return b"%d" % digest(data)
     data = data.lower() if data.isascii() else fold(data)
     if QUESTION_MARK in data:

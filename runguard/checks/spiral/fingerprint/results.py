@@ -1,6 +1,7 @@
 """What a result says, reduced to hashes that ignore ids, times and quoted arguments."""
 
 import re
+from functools import lru_cache
 from itertools import filterfalse
 
 from msgspec import Struct
@@ -52,8 +53,10 @@ _MOST_IDS = 3  # in a result with more, the ids are the content
 _COUNTDOWN = re.compile(rb"\b(?:eta|remaining|left)\W{1,4}([\d:.]+)")
 _MEASURE = re.compile(rb"(?<!\d)\d{1,9}(?: ?%| ?/ ?\d| of \d)")
 _DIGITS = b"0123456789"
+_BRACE, _BRACKET, _EQUALS, _BACKSLASH = b"{[=\\"  # as numbers, which `in` finds fastest
 # Numbers that say nothing of the content: the handles of a page's elements, and the scores of search hits.
 _HANDLE = re.compile(rb"ref=\w+|uid=\w+|\n[\t *]{0,40}\[\d+\]")
+_FRACTION = re.compile(rb"\.\d")
 _SCORE = re.compile(rb"""(?:score|similarity|distance|relevance)["']?[:= ] ?-?\d+\.\d+""")
 
 
@@ -105,7 +108,8 @@ def skim_result(result: Result, seen: Seen) -> tuple[ResultFingerprint, bool]:
     if failed or size <= _NOTICE:
         return outcome, False
     if size <= _LINES_UP_TO:
-        lines = _without_handles(data.replace(b"\\n", b"\n")).split(b"\n", _MOST_LINES)
+        text = data.replace(b"\\n", b"\n") if _BACKSLASH in data else data  # lines inside JSON count too
+        lines = _without_handles(text).split(b"\n", _MOST_LINES)
         outcome.lines, outcome.stale = len(lines), not seen.learn(lines)
     # A message made from a template starts or ends like the last one did.
     is_template = size <= _SHORT and seen.learn([data[:_EDGE], data[-_EDGE:]]) < 2
@@ -117,24 +121,34 @@ def read_result(
 ) -> ResultFingerprint:
     """`echo` holds the codes of the call's own words, and `names` those of its tool's and fields' names."""
     data, failed = _content(result)
-    text = _without_stamps(data)
-    words = atoms(text[:_SPLIT_UP_TO])
-    own = [*filterfalse(set(unpack(echo)).__contains__, codes(words))]
-    outcome = ResultFingerprint(
-        digest(data) ^ failed,
-        digest(text) ^ failed,
-        digest(pack(own) + text[_SPLIT_UP_TO:]) ^ failed,
-        tone_of(text, words, failed),
-        len(data) > _LONG,
-        pack(sorted(set(own))[:_SKETCH_SIZE]) if len(own) >= _SHORTEST_SKETCHED else b"",
-        _records(data),
-        quotes=len(own) < len(words),
-    )
-    if not failed:
-        outcome.waiting = result.status_code == 202 or says_to_wait(text)
-    elif seen and len(text) <= _SPLIT_UP_TO:
+    exact, steady, tone, words, rest = (_read_notice if len(data) <= _NOTICE else _read)(data, failed)
+    own = [*filterfalse(set(unpack(echo)).__contains__, words)]
+    gist = digest(pack(own) + rest) ^ failed
+    outcome = ResultFingerprint(exact, steady, gist, tone, len(data) > _LONG, quotes=len(own) < len(words))
+    if len(own) >= _SHORTEST_SKETCHED:
+        outcome.sketch = pack(sorted(set(own))[:_SKETCH_SIZE])
+    if _BRACE in data:
+        outcome.records = _records(data)
+    if failed and seen and not rest:
         outcome.stale = not seen.learn([code.to_bytes(2) for code in set(own).difference(unpack(names))])
     return outcome
+
+
+def _read(data: bytes, failed: bool) -> tuple[int, int, Tone, list[int], bytes]:
+    """The exact and the steady hash, the tone, the codes of the opening words, and the text after them."""
+    text = _without_stamps(data)
+    words = atoms(text[:_SPLIT_UP_TO])
+    tone = tone_of(text, words, failed)
+    return digest(data) ^ failed, digest(text) ^ failed, tone, codes(words), text[_SPLIT_UP_TO:]
+
+
+_read_notice = lru_cache(maxsize=512)(_read)  # tools have a few receipts, and use them all day
+
+
+def is_under_way(result: Result) -> bool:
+    """Whether a result says that the work has not finished yet."""
+    data, failed = _content(result)
+    return not failed and (result.status_code == 202 or says_to_wait(fold(data[:1024])))
 
 
 def shape_of(result: Result) -> int:
@@ -148,10 +162,9 @@ def shape_of(result: Result) -> int:
 
 
 def _without_handles(text: bytes) -> bytes:
-    has_handles = (
-        text.find(b"ref=") >= 0 or text.find(b"uid=") >= 0 or text.find(b"]<") >= 0 or text.find(b"\n[") >= 0
-    )
-    return _HANDLE.sub(b"\n", text) if has_handles else text
+    labelled = _EQUALS in text and (text.find(b"ref=") >= 0 or text.find(b"uid=") >= 0)
+    numbered = _BRACKET in text and (text.find(b"]<") >= 0 or text.find(b"\n[") >= 0)
+    return _HANDLE.sub(b"\n", text) if labelled or numbered else text
 
 
 def _content(result: Result) -> tuple[bytes, bool]:
@@ -180,9 +193,9 @@ def _without_stamps(data: bytes) -> bytes:
     if len(text.translate(None, _DIGITS)) == len(text):
         return text
     text = _without_handles(text)
-    unscored, scores = _SCORE.subn(b" ", text)
-    if scores > 1:  # one score alone may be the measure of the work
-        text = unscored
+    if len(_FRACTION.findall(text)) > 1:
+        unscored, scores = _SCORE.subn(b" ", text)
+        text = unscored if scores > 1 else text  # one score alone may be the measure of the work
     countdowns = _COUNTDOWN.findall(text) if max(map(text.find, (b"eta", b"remaining", b"left"))) >= 0 else []
     bare, stamps = _TIME_OR_ID.subn(b" ", b" " + text)
     if stamps > _MOST_IDS:

@@ -6,6 +6,7 @@ from array import array
 from binascii import crc_hqx
 from functools import lru_cache
 from itertools import repeat
+from sys import byteorder
 
 from xxhash import xxh3_64_intdigest
 
@@ -20,6 +21,7 @@ _PIECE = re.compile(f"[〇一二三四五六七八九十百千万]+|[{_HAN}]|[^\
 _SENTENCE_MARKS = bytes.maketrans(b",;?!\"'`()[]{}", b" " * 13)
 _ALL_MARKS = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _SUFFIX = re.compile(rb"(?<=...)(?:ations?|ments?|ing|ed|i?es|e|s|y)$")
+_ENDINGS = (b"e", b"s", b"y", b"ed", b"ing", b"ation", b"ment")  # a quick test for the above
 _AFFIX = re.compile(
     r"^(?:ال|لل)(?=...)|(?<=...)(?:[ое]го|[ое]му?|[ая]ми?|[ая]х|ов|[иа]ть|й?к?[аеиоуыэюяйь]+)$"
     r"|(?<=..)(?:에서|까지|부터|으로|[은는을를의에])$"
@@ -77,10 +79,11 @@ def stem_code(word: bytes) -> bytes:
     if word in _FILLER:
         return b""
     if word.isalpha():
-        word = _SUFFIX.sub(b"", word)
+        if word.endswith(_ENDINGS):
+            word = _SUFFIX.sub(b"", word)
     elif not word.isascii():
         word = _AFFIX.sub("", word.decode(errors="ignore")).encode()
-    return pack([crc_hqx(word, 1) or 1])
+    return (crc_hqx(word, 1) or 1).to_bytes(2, byteorder)
 
 
 def codes(parts: list[bytes]) -> list[int]:

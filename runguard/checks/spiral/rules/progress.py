@@ -19,7 +19,8 @@ def assess(call: Call, state: SpiralState, threshold: float) -> None:
     """Set what the call yielded, and extend its count of unchanged results."""
     outcome = call.outcome
     assert outcome is not None
-    twin = _first(state.with_key(call.key), call)
+    may_have_twin = call.closest == 1 or call.attempt < state.attempts
+    twin = _first(state.with_key(call.key), call) if may_have_twin else None
     matches = [
         other for other in state.with_result(outcome.exact, outcome.gist) if other.attempt != call.attempt
     ]
@@ -54,7 +55,7 @@ def _is_fallback(call: Call, outcome: ResultFingerprint, alike: list[Call], stat
     forms, keys = {other.form for other in (call, *verbatim)}, {other.key for other in (call, *verbatim)}
     siblings = (other.outcome for other in state.backwards() if other.form in forms and other.key not in keys)
     return len(keys) > 1 and any(
-        answer and (answer.quotes or answer.long) and answer.tone is not Tone.FAILED for answer in siblings
+        answer and (answer.quotes or answer.lines) and answer.tone is not Tone.FAILED for answer in siblings
     )
 
 

@@ -14,7 +14,7 @@ def resume(call: Call, twin: Call, state: SpiralState, now: float) -> None:
     if call.polling_since is None:
         if not (twin.outcome and twin.outcome.waiting):
             return
-        call.polling_since, call.polls = now, 2
+        call.polling_since, call.polls = now, 3  # a result is read for this once its call has come twice
     if twin.polling_since is None:
         return
     call.closest = 1.0
