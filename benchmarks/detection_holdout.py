@@ -22,6 +22,7 @@ from runguard.replay.recording import Recording
 from runguard.replay.scoring import Played, Stop, scores
 
 EXTRA_FALSE_STOPS = 0.002  # the share that the score may add to those of `max_repeats`
+LONG_FALSE_STOPS, LONG_RUN = 0.015, 15
 KEPT_CHOICES = (0.3, 0.5, 0.7, 0.9)
 ADDED_CHOICES = (0.1, 0.25, 0.5, 1.0, 1.5, 2.0)
 
@@ -76,12 +77,17 @@ def observe(recording: Recording) -> Observed:
 def fit(runs: list[Observed]) -> tuple[Weights, float]:
     """One weight at a time, for the most catches within the allowance of false stops."""
     allowance = int(EXTRA_FALSE_STOPS * sum(seen.run.outcome == "success" for seen in runs))
+    long_runs = sum(seen.run.outcome == "success" and seen.run.calls >= LONG_RUN for seen in runs)
+    long_allowance = int(LONG_FALSE_STOPS * long_runs)
     open_runs = [seen for seen in runs if not seen.repeated_at and any(step[1] for step in seen.steps)]
 
     def catches(weights: Weights) -> tuple[int, float]:
-        peaks = [(max(seen.levels(weights)), seen.run.outcome) for seen in open_runs]
-        limit = sorted((peak for peak, outcome in peaks if outcome == "success"), reverse=True)[allowance]
-        return sum(peak > limit and outcome == "limit" for peak, outcome in peaks), limit
+        peaks = [(max(seen.levels(weights)), seen.run) for seen in open_runs]
+        good = [(peak, run.calls) for peak, run in peaks if run.outcome == "success"]
+        good.sort(reverse=True)
+        long = [peak for peak, calls in good if calls >= LONG_RUN]
+        limit = max(good[allowance][0], long[long_allowance])
+        return sum(peak > limit and run.outcome == "limit" for peak, run in peaks), limit
 
     weights = {kind: (1.0 if kept == 1 else 0.5, float(added > 0)) for kind, (kept, added) in EFFECT.items()}
     for kind in [*weights] * 3:

@@ -147,18 +147,20 @@ _read_notice = lru_cache(maxsize=512)(_read)  # tools have a few receipts, and u
 
 def is_under_way(result: Result) -> bool:
     """Whether a result says that the work has not finished yet."""
-    data, failed = _content(result)
-    return not failed and (result.status_code == 202 or says_to_wait(fold(data[:1024])))
+    status = result.status_code or 0
+    if result.error or result.http_error or status >= 400:
+        return False
+    return status == 202 or says_to_wait(fold(result.text[:1024].encode()))
 
 
 def shape_of(result: Result) -> int:
     """A hash that ignores every number but a measure of progress, such as "40%" or "3 of 10"."""
-    data, failed = _content(result)
-    if len(data) > _MASKED_UP_TO:
+    if len(result.text) > _MASKED_UP_TO:
         return 0
-    text = _without_stamps(data)
+    data, failed = _content(result)
+    text = _without_stamps(data) if failed else data
     measures = _MEASURE.findall(text) + _COUNTDOWN.findall(text) if failed else []
-    return digest(b" ".join([*text.translate(None, _DIGITS).split(), *measures])) ^ failed
+    return digest(b" ".join([text.translate(None, _DIGITS + b" "), *measures])) ^ failed
 
 
 def _without_handles(text: bytes) -> bytes:
