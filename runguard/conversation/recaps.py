@@ -21,6 +21,10 @@ _USUAL_MOST_REPEATS = 40
 _CHAT_REPEATS_FORGIVEN = 1  # people do repeat themselves
 _LONGEST_TEMPLATE = 8000
 _NUMBER_OR_ID = re.compile(r"\b[^\W\d]*+\d\w*+")
+# What trips name in place of a tool.
+CHAT_TURN = "chat turn"
+MODEL_REQUEST = "model request"
+
 _SPIRAL = frozenset({"spiral"})
 
 _Attempt = tuple[list[Call], list[Result]]
@@ -81,7 +85,7 @@ def empty_answers(count: int) -> Step | None:
         f"The model has answered this request with nothing {count} times in a row. "
         "Change the request, its output limit or the model."
     )
-    return _same_attempt("model request", "an empty answer", count, cause)
+    return _same_attempt(MODEL_REQUEST, "an empty answer", count, cause)
 
 
 def _nudged_calls(turns: Sequence[Exchange]) -> list[_Attempt]:
@@ -143,7 +147,7 @@ def _chat_turns(turns: Sequence[Exchange]) -> Step | None:
         f"In the last {streak} turns of this conversation, both sides have only repeated earlier messages. "
         "End it, or say something new."
     )
-    return _same_attempt("chat turn", "earlier messages", streak - _CHAT_REPEATS_FORGIVEN, cause)
+    return _same_attempt(CHAT_TURN, "earlier messages", streak - _CHAT_REPEATS_FORGIVEN, cause)
 
 
 def _plain(text: str) -> str:

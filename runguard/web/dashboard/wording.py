@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from runguard.conversation.recaps import CHAT_TURN, MODEL_REQUEST
+
 
 class About(NamedTuple):
     title: str
@@ -35,6 +37,10 @@ _CHECKS = {
         "Stops calls to a service that keeps failing.",
         "Send `results` with a `status_code` or an `http_error`.",
     ),
+}
+_LOOPS_WITHOUT_TOOLS = {
+    CHAT_TURN: "Both sides of a chat kept repeating themselves",
+    MODEL_REQUEST: "The same request kept getting an empty answer",
 }
 _PATTERNS = {
     "identical_calls": "kept getting the same call",
@@ -85,6 +91,10 @@ def headline(event: Mapping[str, Any]) -> str:
     """Why a trip happened, in a line."""
     check, evidence = event["reason"], event["evidence"]
     tool = quoted(event["tool_name"]) if event["tool_name"] else "A tool"
+    if check == "spiral" and event["tool_name"] in _LOOPS_WITHOUT_TOOLS:
+        return _LOOPS_WITHOUT_TOOLS[event["tool_name"]]
+    if check == "spiral" and evidence.get("pattern") == "collapsed_output":
+        return "The model's answer collapsed into repetition"
     if check == "spiral":
         return f"{tool} {_PATTERNS.get(evidence.get('pattern'), 'was called in a loop')}"
     if check == "http_failure":
