@@ -108,6 +108,17 @@ class ModelRequest:
         """0 if the request sets none."""
         return max(count_of(self.get(field)) for field in self.shape.limit_fields)
 
+    def set_output_limit(self, tokens: int) -> None:
+        """In the fields that the request uses for it, or else in the format's first."""
+        fields = self.shape.limit_fields
+        for field in [field for field in fields if self.get(field) is not None] or fields[:1]:
+            self.set(field, tokens)
+
+    @property
+    def answer_count(self) -> int:
+        """How many answers it asks for."""
+        return count_of(self.get("n")) or 1
+
     def conversation_digest(self) -> int:
         return xxh3_64_intdigest(encode(self.messages), self.agent)
 

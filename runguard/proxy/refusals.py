@@ -49,23 +49,31 @@ def decision_headers(decision: Decision, has_session: bool) -> dict[str, str]:
 def refusal(
     request: ModelRequest, decision: Decision, has_session: bool, as_reply: bool, now: float
 ) -> Response:
-    headers = decision_headers(decision, has_session) | {
+    if as_reply and not decision.retryable:
+        return _reply(
+            request, decision, f"{STOPPED} {decision.message}", _trip_headers(decision, has_session), now
+        )
+    return trip_error(request.shape.provider, decision, has_session)
+
+
+def trip_error(provider: Provider, decision: Decision, has_session: bool) -> Response:
+    headers = _trip_headers(decision, has_session)
+    facts = {"reason": decision.reason, "event_id": decision.event_id, "retryable": bool(decision.retryable)}
+    if decision.retryable:  # money is only held, so the client's own retry is the right thing to happen
+        headers |= {"x-should-retry": "true", "retry-after": "1"}
+        message = f"RunGuard held this request back. {decision.message}"
+        return error(provider, 429, "budget_held", message, headers, facts)
+    # LangChain.js retries every other 429, whatever its headers say.
+    return error(provider, 429, "insufficient_quota", f"{STOPPED} {decision.message}", headers, facts)
+
+
+def _trip_headers(decision: Decision, has_session: bool) -> dict[str, str]:
+    return decision_headers(decision, has_session) | {
         "x-shield-circuit-breaker": "TRIPPED",
         "x-runguard-reason": decision.reason or "",
         "x-runguard-event-id": decision.event_id or "",
         "x-should-retry": "false",
     }
-    facts = {"reason": decision.reason, "event_id": decision.event_id, "retryable": bool(decision.retryable)}
-    provider = request.shape.provider
-    if decision.retryable:  # money is only held, so the client's own retry is the right thing to happen
-        headers |= {"x-should-retry": "true", "retry-after": "1"}
-        message = f"RunGuard held this request back. {decision.message}"
-        return error(provider, 429, "budget_held", message, headers, facts)
-    message = f"{STOPPED} {decision.message}"
-    if as_reply:
-        return _reply(request, decision, message, headers, now)
-    # LangChain.js retries every other 429, whatever its headers say.
-    return error(provider, 429, "insufficient_quota", message, headers, facts)
 
 
 def _reply(

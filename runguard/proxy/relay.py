@@ -33,8 +33,8 @@ class Client(NamedTuple):
 
 async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
     """For a request that is not guarded. Raises UpstreamError before anything has been sent."""
-    async with _while_connected(client.receive), await upstream.send(body) as response:
-        await _carry(response, Meter(), None, [], client)
+    async with while_connected(client.receive), await upstream.send(body) as response:
+        await carry(response, Meter(), None, [], client)
 
 
 async def relay_guarded(
@@ -43,7 +43,7 @@ async def relay_guarded(
     """The bill is settled however this ends. Raises UpstreamError before anything has been sent."""
     meter = Meter()  # a provider bills the input even of a request whose client has left
     try:
-        async with _while_connected(client.receive):
+        async with while_connected(client.receive):
             response, hides_usage, start = await _ask(upstream, request)
             async with response:
                 if response.status >= 300:
@@ -53,7 +53,7 @@ async def relay_guarded(
                     headers = [*headers, (b"x-accel-buffering", b"no")]
                 else:
                     meter = BodyMeter(request.shape)
-                await _carry(response, meter, bill, headers, client, start)
+                await carry(response, meter, bill, headers, client, start)
     except UpstreamError:
         await bill.settle(None)
         raise
@@ -87,7 +87,7 @@ async def _ask(upstream: Upstream, request: ModelRequest) -> tuple[aiohttp.Clien
     return await upstream.send(request.body()), False, b""
 
 
-async def _carry(
+async def carry(
     response: aiohttp.ClientResponse,
     meter: Meter,
     bill: Bill | None,
@@ -135,7 +135,7 @@ async def _carry(
 
 
 @contextlib.asynccontextmanager
-async def _while_connected(receive: Receive) -> AsyncIterator[None]:
+async def while_connected(receive: Receive) -> AsyncIterator[None]:
     """Cancels its block when the client disconnects."""
 
     async def watch() -> None:

@@ -47,6 +47,7 @@ class Upstream:
     method: str
     url: URL
     headers: list[tuple[str, str]]
+    is_free: bool = False
 
     async def send(self, body: bytes) -> aiohttp.ClientResponse:
         try:

@@ -14,7 +14,9 @@ from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.proxy import billing, refusals
 from runguard.proxy.admission import Admission, policy_for
-from runguard.proxy.relay import Client, relay, relay_guarded
+from runguard.proxy.other_routes import OtherRequest, relay_other
+from runguard.proxy.relay import Client, relay_guarded
+from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, upstream_for
 from runguard.runtime.services import Services
 from runguard.store.accounts import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
@@ -65,7 +67,17 @@ class ProxyRoute(Response):
                 upstream = upstream_for(
                     services.egress, services.settings, app.policy, provider, method, target, passed_on
                 )
-                await relay(upstream, body, client)
+                session_id = _header_id(headers, "X-Session-ID")
+                policy = policy_for(app, services.settings, session_id is not None)
+                content_type = headers.get(b"content-type", b"").decode("latin-1")
+                other = OtherRequest(
+                    app, policy, session_id, _header_id(headers, "X-Run-ID"), route, "", content_type, body
+                )
+                tariff = Tariff(policy.budget, str(upstream.url), upstream.is_free, services.clock)
+                if refused := await relay_other(
+                    services.guard, services.setup_status, other, upstream, tariff, client
+                ):
+                    await refusals.trip_error(provider, refused, session_id is not None)(scope, receive, send)
                 return
             passed_on = [header for header in passed_on if header[0] != b"content-type"]
             passed_on.append((b"content-type", b"application/json"))
@@ -100,7 +112,9 @@ class ProxyRoute(Response):
             services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID")
         )
 
-        decision = await billing.admit(admission, services.clock())
+        tariff = Tariff(policy.budget, str(upstream.url), upstream.is_free, services.clock)
+        bill = billing.Bill(admission, tariff)
+        decision = await bill.admit()
         if not decision.allowed:
             as_reply = policy.general.proxy_on_trip == "reply"
             return refusals.refusal(request, decision, has_session, as_reply, services.clock())
@@ -110,7 +124,6 @@ class ProxyRoute(Response):
             (name.encode(), text.encode())
             for name, text in refusals.decision_headers(decision, has_session).items()
         ]
-        bill = billing.Bill(admission, decision, services.clock)
         await relay_guarded(upstream, request, bill, told, client)
         return None
 

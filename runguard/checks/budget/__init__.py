@@ -27,6 +27,10 @@ class BudgetSettings(CheckSettings):
     app_daily_usd: Money | None = Field(None, description="Most that the app may spend in a UTC day.")
     app_monthly_usd: Money | None = Field(None, description="Most that the app may spend in a UTC month.")
     hold_seconds: float = Field(600, gt=0, le=86_400, description="How long an unsettled hold lasts.")
+    strict: bool = Field(
+        False,
+        description="Hold each proxied request's worst case, and give it an output limit if it has none.",
+    )
     prices: dict[str, Price] = Field({}, description="Your own prices by model name.")
     fallback_price: Price = Field(
         Price(input_mtok=Decimal(5), output_mtok=Decimal(25)),

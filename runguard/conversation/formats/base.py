@@ -59,6 +59,9 @@ class Answer(Struct):
     model: str = ""
     usage: Json = {}
     usage_is_final: bool = False
+    billing: Json = {}  # what else decides its price, such as its service tier
+    has_failed: bool = False  # an error came in place of the answer, or of its rest
+    is_deferred: bool = False  # the provider works on in the background, and states the usage later
     calls: list[ToolCall] = []
     is_complete: bool = False
     has_content: bool = False  # text or a call; reasoning alone is of no use to the client
@@ -108,7 +111,7 @@ class Format(ABC):
             answer.usage, answer.usage_is_final = usage, True
 
     @abstractmethod
-    def usage(self, reported: Json) -> Usage: ...
+    def usage(self, answer: Answer) -> Usage: ...
 
     @abstractmethod
     def with_warning(self, last: Json, text: str) -> list[Json]:

@@ -55,7 +55,8 @@ class Chat(Format):
         choices = objects_of(event.get("choices"))
         answer.usage_is_final = not choices or any(choice.get("finish_reason") for choice in choices)
 
-    def usage(self, reported: Json) -> Usage:
+    def usage(self, answer: Answer) -> Usage:
+        reported = answer.usage
         read = object_of(reported.get("prompt_tokens_details"))
         written = object_of(reported.get("completion_tokens_details"))
         prompt, total = count_of(reported.get("prompt_tokens")), count_of(reported.get("total_tokens"))

@@ -82,7 +82,8 @@ class Messages(Format):
         blocks = objects_of(response.get("content"))
         answer.id, answer.calls, answer.text = name_of(response.get("id")), _calls(blocks), written(blocks)
 
-    def usage(self, reported: Json) -> Usage:
+    def usage(self, answer: Answer) -> Usage:
+        reported = answer.usage
         read = count_of(reported.get("cache_read_input_tokens"))
         stored = count_of(reported.get("cache_creation_input_tokens"))
         lifetimes = object_of(reported.get("cache_creation"))

@@ -91,7 +91,8 @@ class Responses(Format):
             or response.get("status") in ("queued", "in_progress", "failed")  # it is no answer at all
         )
 
-    def usage(self, reported: Json) -> Usage:
+    def usage(self, answer: Answer) -> Usage:
+        reported = answer.usage
         read = object_of(reported.get("input_tokens_details"))
         return Usage(
             input_tokens=count_of(reported.get("input_tokens")),

@@ -1,0 +1,60 @@
+"""Stores a charge whatever happens to its request. A charge names its hold, so it counts once however often it is sent."""
+
+import asyncio
+import logging
+
+from runguard.guard.request import Request
+from runguard.guard.service import Guard
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.wire import Decision
+
+_RETRY_SECONDS = (0.25, 0.5, 1, 2, 4, *[8] * 75)
+_SHUTDOWN_SECONDS = 2
+_MOST_SETTLING = 10_000
+
+log = logging.getLogger(__name__)
+
+_settling: set[asyncio.Task[None]] = set()
+
+
+async def settle(guard: Guard, charge: Request) -> Decision | None:
+    """Try once. If that fails or is cancelled, go on in the background and return None."""
+    decision = None
+    try:
+        decision = await _stored(guard, charge)
+    finally:
+        if decision is None:
+            settle_later(guard, charge)
+    return decision
+
+
+def settle_later(guard: Guard, charge: Request) -> None:
+    """For a request that is being torn down, and can wait for nothing."""
+
+    async def retry() -> None:
+        for pause in _RETRY_SECONDS:
+            if await _stored(guard, charge):
+                return
+            if len(_settling) > _MOST_SETTLING:
+                break
+            await asyncio.sleep(pause)
+        log.error("A model call could not be charged, because the state store stayed unavailable.")
+
+    task = asyncio.create_task(retry())
+    _settling.add(task)
+    task.add_done_callback(_settling.discard)
+
+
+async def finish_settling() -> None:
+    """Give the requests that a shutdown has cut off a moment to be charged, before the store is closed."""
+    await asyncio.sleep(0)
+    if pending := [task for task in _settling if task.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(pending, timeout=_SHUTDOWN_SECONDS)
+
+
+async def _stored(guard: Guard, charge: Request) -> Decision | None:
+    try:
+        decision = await guard.decide(charge)
+    except (StoreUnavailableError, StoreBusyError):
+        return None
+    return None if decision.degraded else decision
