@@ -33,6 +33,7 @@ class Guard:
         self, store: StateStore, setup_status: SetupStatus, clock: Callable[[], float] = time.time
     ) -> None:
         self.ledger = Ledger(store.ledgers)
+        self.records = store.records
         self.outage = OutageLog(store.name, "Until it is back, each app's on_store_failure decides.")
         self.tripped = asyncio.Event()  # set when events are queued
         self._sessions = store.sessions
@@ -100,6 +101,7 @@ class Guard:
                 cache.put(key, Snapshot(change.version, change.head, change.runs))
                 if change.events:
                     self.tripped.set()
+                self._note_fallback_prices(request.app, transaction)
                 return decision
             snapshot = None
             conflicts += 1
@@ -113,7 +115,13 @@ class Guard:
         if events := transaction.events(request):
             await self._trips.add(key, events, transaction.entries())
             self.tripped.set()
+        self._note_fallback_prices(request.app, transaction)
         return decision
+
+    def _note_fallback_prices(self, app: App, transaction: Transaction) -> None:
+        for outcome in transaction.outcomes:
+            if (usage := outcome.turn.step.usage) is not None and usage.price_is_fallback:
+                self._setup_status.charged_fallback(app.uid, usage.model or "")
 
     def _degrade(self, error: StoreUnavailableError, request: Request) -> Decision:
         policy = request.policy

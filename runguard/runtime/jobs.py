@@ -9,7 +9,7 @@ import anyio.to_thread
 
 from runguard.runtime.services import Services
 from runguard.store.accounts import create_first_account
-from runguard.store.activity import prune_rejections
+from runguard.store.activity import prune_activity
 from runguard.store.database import DatabaseUnavailableError
 from runguard.store.deliveries import prune_tests
 from runguard.store.events import prune_events
@@ -68,7 +68,7 @@ class Jobs:
     async def prune(self) -> None:
         services = self._services
         await services.state.sweep()
-        await services.database.write(prune_rejections, services.clock())
+        await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_tests, services.clock())
         while await services.database.write(prune_events, services.clock()):
             pass

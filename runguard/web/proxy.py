@@ -14,7 +14,7 @@ from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.proxy import billing, refusals
 from runguard.proxy.admission import Admission, policy_for
-from runguard.proxy.other_routes import OtherRequest, relay_other
+from runguard.proxy.other_routes.relaying import OtherRequest, relay_other
 from runguard.proxy.relay import Client, relay_guarded
 from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, upstream_for

@@ -140,6 +140,16 @@ class KeyCopy(Protocol):
     async def load(self) -> bytes | None: ...
 
 
+class Records(Protocol):
+    """Small values that outlive a session, and expire. A key is a `scoped_key`, so it begins with its app."""
+
+    async def put(self, key: str, value: bytes, seconds: int) -> None: ...
+
+    async def get(self, key: str) -> bytes | None: ...
+
+    async def delete(self, key: str) -> None: ...
+
+
 class StateStore(ABC):
     """Every method of every part may raise StoreUnavailableError, and every write StoreBusyError."""
 
@@ -148,6 +158,7 @@ class StateStore(ABC):
     ledgers: Ledgers
     trips: TripQueue
     key_copy: KeyCopy
+    records: Records
 
     @abstractmethod
     async def sweep(self) -> None:

@@ -5,6 +5,7 @@ import asyncio
 from runguard.store.state.base import StateStore, StoreUnavailableError
 from runguard.store.state.redis.key_copy import RedisKeyCopy
 from runguard.store.state.redis.ledgers import RedisLedgers
+from runguard.store.state.redis.records import RedisRecords
 from runguard.store.state.redis.sessions import RedisSessions
 from runguard.store.state.redis.shards import PREFIXES, SHARDS
 from runguard.store.state.redis.topology import Router
@@ -19,6 +20,7 @@ class RedisStore(StateStore):
         self.ledgers = RedisLedgers(router)
         self.trips = RedisTripQueue(router)
         self.key_copy = RedisKeyCopy(router)
+        self.records = RedisRecords(router)
 
     async def sweep(self) -> None:
         """Redis expires keys by itself."""

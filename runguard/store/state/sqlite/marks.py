@@ -26,6 +26,9 @@ class Marks:
             self.put(key, value, seconds)
         return earlier
 
+    def delete(self, key: str) -> None:
+        self._file.execute("DELETE FROM marks WHERE key = ?", (key,))
+
     def claim(self, claim: Claim) -> bytes | None:
         return self.put_if_absent(f"claim:{claim.key}", claim.value, IDEMPOTENCY_SECONDS)
 

@@ -9,6 +9,7 @@ from runguard.store.state.sqlite.file import StateFile
 from runguard.store.state.sqlite.key_copy import SqliteKeyCopy
 from runguard.store.state.sqlite.ledgers import SqliteLedgers
 from runguard.store.state.sqlite.marks import Marks
+from runguard.store.state.sqlite.records import SqliteRecords
 from runguard.store.state.sqlite.sessions import SqliteSessions
 from runguard.store.state.sqlite.trip_queue import SqliteTripQueue
 
@@ -23,6 +24,7 @@ class SqliteStore(StateStore):
         self.ledgers = SqliteLedgers(file)
         self.trips = SqliteTripQueue(file)
         self.key_copy = SqliteKeyCopy(file)
+        self.records = SqliteRecords(file)
 
     async def sweep(self) -> None:
         await self.sessions.sweep()

@@ -1,0 +1,1 @@
+"""Routes that carry no conversation."""

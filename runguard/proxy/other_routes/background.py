@@ -1,0 +1,68 @@
+"""A `background` response reports its usage only when it is retrieved, so the rest of its price is charged then."""
+
+import contextlib
+import logging
+
+import msgspec
+from msgspec.structs import replace
+
+from runguard.accounts.key_cache import App
+from runguard.guard.request import Request
+from runguard.guard.service import Guard
+from runguard.lib.money import ZERO
+from runguard.policy import Policy
+from runguard.proxy import settlement
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError, scoped_key
+from runguard.wire import Step, Usage
+
+_KEPT_SECONDS = 30 * 86_400  # as long as OpenAI stores a response
+
+log = logging.getLogger(__name__)
+
+
+class Debt(msgspec.Struct):
+    """Who started a response, and what they have been charged for it so far."""
+
+    session_id: str
+    is_detached: bool
+    run_id: str | None
+    charged: Usage
+
+
+async def remember(guard: Guard, request: Request, response_id: str, charged: Usage) -> None:
+    """`request` is the one that charged `charged`. A store that fails is logged, and raises nothing."""
+    debt = Debt(request.session_id, request.is_detached, request.step.run_id, replace(charged, details=None))
+    try:
+        await guard.records.put(_key(request.app, response_id), msgspec.json.encode(debt), _KEPT_SECONDS)
+    except (StoreUnavailableError, StoreBusyError):
+        log.error("A background response will be charged only its input: the state store is unavailable.")
+
+
+async def debt_for(guard: Guard, app: App, response_id: str) -> Debt | None:
+    """None if nothing is owed. Also while the store is down: a later retrieval then pays."""
+    try:
+        stored = await guard.records.get(_key(app, response_id))
+        return None if stored is None else msgspec.json.decode(stored, type=Debt)
+    except (StoreUnavailableError, msgspec.DecodeError, UnicodeError):
+        return None
+
+
+async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt: Debt, usage: Usage) -> None:
+    """Charge what the priced `usage` adds to the first charge."""
+    key, charged = _key(app, response_id), debt.charged
+    rest = Usage(
+        max((usage.cost_usd or ZERO) - (charged.cost_usd or ZERO), ZERO),
+        usage.model,
+        max(usage.input_tokens - charged.input_tokens, 0),
+        max(usage.output_tokens - charged.output_tokens, 0),
+        hold_id=key,  # so that retrievals which come at the same time count once
+        price_is_fallback=usage.price_is_fallback,
+    )
+    step = Step(debt.run_id, usage=rest, judged=False)
+    await settlement.settle(guard, Request(app, debt.session_id, step, policy, is_detached=debt.is_detached))
+    with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+        await guard.records.delete(key)
+
+
+def _key(app: App, response_id: str) -> str:
+    return scoped_key(app.uid, f"background:{response_id.lower()}")  # routes are read in lower case
