@@ -81,6 +81,10 @@ class Usage(Struct, frozen=True):
     hold_id: str | None = None
     price_is_fallback: bool = False
     details: Mapping[str, int] | None = None  # further genai-prices units, such as cache_write_1h_tokens
+    service_tier: str | None = None  # such as flex, priority or batch
+    speed: str | None = None  # Anthropic's fast mode
+    provider: str | None = None  # genai-prices' id of who serves the model, if not its maker
+    extras: Sequence["Usage"] = ()  # billed beside these tokens, such as a compaction or a hosted tool
 
 
 class ContextReport(Struct, frozen=True):
