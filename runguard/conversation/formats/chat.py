@@ -21,6 +21,7 @@ from runguard.conversation.formats.base import (
     usage_details,
     user_message,
 )
+from runguard.conversation.formats.charges import note_tier, with_stated_cost
 from runguard.wire import Usage
 
 
@@ -28,7 +29,7 @@ class Chat(Format):
     route = "chat/completions"
     provider = "openai"
     limit_fields = ("max_completion_tokens", "max_tokens")
-    notable = re.compile(rb'"usage":\s*\{|\[DONE\]')
+    notable = re.compile(rb'"(?:usage":\s*\{|error":\s*[{"]|finish_reason":\s*")|\[DONE\]')
     generated = generated_text("content", "arguments", "reasoning_content", "reasoning", "refusal")
     content = re.compile(
         rb'"(?:content|refusal|name|arguments|transcript|data|url)":%b|"content":\s*\[\s*\{' % NOT_BLANK
@@ -48,19 +49,27 @@ class Chat(Format):
         return Message(calls=[_call(call) for call in calls]) if calls else None
 
     def read_event(self, event: Json, answer: Answer) -> None:
+        self.read_response(event, answer)
         if not event.get("usage"):
             return
-        self.read_response(event, answer)
         # Some providers keep a running total on every chunk.
         choices = objects_of(event.get("choices"))
         answer.usage_is_final = not choices or any(choice.get("finish_reason") for choice in choices)
+
+    def read_response(self, response: Json, answer: Answer) -> None:
+        super().read_response(response, answer)
+        note_tier(response, answer)
+        answer.has_failed |= bool(response.get("error")) or any(
+            choice.get("error") or choice.get("finish_reason") == "error"
+            for choice in objects_of(response.get("choices"))
+        )
 
     def usage(self, answer: Answer) -> Usage:
         reported = answer.usage
         read = object_of(reported.get("prompt_tokens_details"))
         written = object_of(reported.get("completion_tokens_details"))
         prompt, total = count_of(reported.get("prompt_tokens")), count_of(reported.get("total_tokens"))
-        return Usage(
+        usage = Usage(
             input_tokens=prompt,
             # Some providers count reasoning only in the total.
             output_tokens=max(count_of(reported.get("completion_tokens")), total - prompt if prompt else 0),
@@ -71,8 +80,11 @@ class Chat(Format):
             details=usage_details(
                 input_audio_tokens=read.get("audio_tokens"),
                 output_audio_tokens=written.get("audio_tokens"),
+                web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
             ),
+            service_tier=answer.billing.get("service_tier"),
         )
+        return with_stated_cost(usage, reported)
 
     def with_warning(self, last: Json, text: str) -> list[Json]:
         # Many chat templates take a system message only at the start, and no two user messages in a row.

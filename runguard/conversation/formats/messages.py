@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from runguard.conversation.formats.base import (
     NOT_BLANK,
     WARNING_PREFIX,
@@ -24,6 +26,7 @@ from runguard.conversation.formats.base import (
     user_message,
     written,
 )
+from runguard.conversation.formats.charges import with_stated_cost
 from runguard.wire import Usage
 
 CUT_SIGNATURE = "cut-by-runguard"
@@ -34,7 +37,7 @@ class Messages(Format):
     provider = "anthropic"
     system_field = "system"
     limit_fields = ("max_tokens",)
-    notable = re.compile(rb'"usage":\s*\{|"(?:message_stop|content_block_start|content_block_stop)"')
+    notable = re.compile(rb'"usage":\s*\{|"(?:message_stop|content_block_start|content_block_stop|error)"')
     generated = generated_text("text", "partial_json", "thinking")
     content = re.compile(rb'"text":%b|"type":\s*"(?:\w*tool_use|\w*tool_result|compaction)"' % NOT_BLANK)
     fragments = re.compile(rb'"(?:input_json|text)_delta"')
@@ -65,7 +68,7 @@ class Messages(Format):
             answer.usage_is_final = False
         elif kind == "message_delta":
             totals = object_of(event.get("usage"))
-            answer.usage |= {name: total for name, total in totals.items() if total}
+            answer.usage |= {name: total for name, total in totals.items() if total or name == "cost"}
             answer.usage_is_final = True
         elif kind == "content_block_start":
             answer.open_part = event
@@ -76,27 +79,27 @@ class Messages(Format):
             answer.open_part = {}
         elif kind == "message_stop":
             answer.is_complete = True
+        elif kind == "error" or event.get("error"):
+            answer.has_failed = True
 
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
         blocks = objects_of(response.get("content"))
         answer.id, answer.calls, answer.text = name_of(response.get("id")), _calls(blocks), written(blocks)
+        answer.has_failed |= response.get("type") == "error" or bool(response.get("error"))
 
     def usage(self, answer: Answer) -> Usage:
         reported = answer.usage
-        read = count_of(reported.get("cache_read_input_tokens"))
-        stored = count_of(reported.get("cache_creation_input_tokens"))
-        lifetimes = object_of(reported.get("cache_creation"))
-        return Usage(
-            input_tokens=count_of(reported.get("input_tokens")) + read + stored,
-            output_tokens=count_of(reported.get("output_tokens")),
-            cached_input_tokens=read,
-            cache_write_tokens=stored,
-            details=usage_details(
-                cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
-                web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
-            ),
+        usage, extras = _tokens(reported), _billed_beside(objects_of(reported.get("iterations")))
+        if extras and not (usage.input_tokens or usage.output_tokens or extras[0].model):
+            usage = extras.pop(0)  # it paused after compacting, so that is all it used
+        usage = replace(
+            usage,
+            service_tier=name_of(reported.get("service_tier")) or None,
+            speed=name_of(reported.get("speed")) or None,
+            extras=extras,
         )
+        return with_stated_cost(usage, reported)
 
     def with_warning(self, last: Json, text: str) -> list[Json]:
         content = last.get("content")
@@ -133,6 +136,40 @@ class Messages(Format):
         return named_events(
             [*events, *_last_events(index, f"\n\n{cut.note}", "max_tokens", cut.output_tokens)]
         )
+
+
+def _tokens(reported: Json) -> Usage:
+    read = count_of(reported.get("cache_read_input_tokens"))
+    stored = count_of(reported.get("cache_creation_input_tokens"))
+    lifetimes = object_of(reported.get("cache_creation"))
+    return Usage(
+        input_tokens=count_of(reported.get("input_tokens")) + read + stored,
+        output_tokens=count_of(reported.get("output_tokens")),
+        cached_input_tokens=read,
+        cache_write_tokens=stored,
+        details=usage_details(
+            cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
+            web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
+        ),
+    )
+
+
+def _billed_beside(iterations: list[Json]) -> list[Usage]:
+    """The top-level counts leave out compactions, advisors, and what a model wrote before another took over."""
+    successor = next(
+        (step.get("model") for step in iterations if step.get("type") == "fallback_message"), None
+    )
+
+    def is_left_out(step: Json) -> bool:
+        if step.get("type") == "message" and successor:
+            return step.get("model") not in (None, successor) and bool(step.get("output_tokens"))
+        return step.get("type") in ("compaction", "advisor_message")
+
+    return [
+        replace(_tokens(step), model=name_of(step.get("model")) or None)
+        for step in iterations
+        if is_left_out(step)
+    ]
 
 
 def _calls(blocks: list[Json]) -> list[ToolCall]:

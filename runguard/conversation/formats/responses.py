@@ -21,10 +21,18 @@ from runguard.conversation.formats.base import (
     user_message,
     written,
 )
+from runguard.conversation.formats.charges import (
+    hosted_images,
+    hosted_searches,
+    note_hosted_tools,
+    note_tier,
+    with_stated_cost,
+)
 from runguard.lib.lenient_json import as_text
 from runguard.wire import Usage
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_UNFINISHED = ("queued", "in_progress")
 _CLIENT_CALLS = ("function_call", "custom_tool_call")
 CLIENT_TOOLS = ("tool_search", "shell", "local_shell", "apply_patch", "computer")
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
@@ -36,7 +44,10 @@ class Responses(Format):
     history_field = "input"
     system_field = "instructions"
     limit_fields = ("max_output_tokens",)
-    notable = re.compile(rb'"response\.(?:created|output_item\.(?:added|done)|completed|incomplete|failed)"')
+    notable = re.compile(
+        rb'"(?:response\.(?:created|output_item\.(?:added|done)|completed|incomplete|failed)"'
+        rb'|error":\s*[{"]|type":\s*"error")'
+    )
     generated = generated_text("delta")
     content = re.compile(rb'"response\.output_text\.delta"[^\n]*?"delta":%b' % NOT_BLANK)
     prose = generated_text("delta", after=rb'"response\.\w*text\.delta"[^\n]*?')
@@ -62,6 +73,11 @@ class Responses(Format):
     def read_event(self, event: Json, answer: Answer) -> None:
         if event.get("type") == "response.created":
             answer.opening = event
+            response = object_of(event.get("response"))
+            note_tier(response, answer)
+            note_hosted_tools(response, answer)
+            if response.get("background") is True:  # it goes on if the stream is dropped
+                answer.id, answer.is_deferred = name_of(response.get("id")), True
         elif event.get("type") == "response.output_item.added":
             answer.open_part = event
         elif event.get("type") == "response.output_item.done":
@@ -70,12 +86,20 @@ class Responses(Format):
             answer.calls += _calls([object_of(event.get("item"))])
         elif event.get("type") in _ENDINGS:
             self.read_response(object_of(event.get("response")), answer)
-            answer.is_complete = True
+            answer.is_complete, answer.is_deferred = True, False
+            answer.has_failed |= event["type"] == "response.failed"
+        elif event.get("type") == "error" or event.get("error"):
+            answer.has_failed = True
 
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
         answer.id = name_of(response.get("id"))
         items = objects_of(response.get("output")) or answer.closed_parts
+        answer.billing["output"] = items
+        note_tier(response, answer)
+        note_hosted_tools(response, answer)
+        answer.is_deferred = response.get("status") in _UNFINISHED
+        answer.has_failed |= response.get("status") == "failed" or bool(response.get("error"))
         answer.calls, answer.approved = answer.calls or _calls(items), _approved(items)
         parts = [
             part
@@ -88,18 +112,22 @@ class Responses(Format):
             bool(answer.text.strip())
             or any(part.get("refusal") for part in parts)
             or any(item.get("type") not in ("message", "reasoning") for item in items)
-            or response.get("status") in ("queued", "in_progress", "failed")  # it is no answer at all
+            or response.get("status") in (*_UNFINISHED, "failed")  # it is no answer at all
         )
 
     def usage(self, answer: Answer) -> Usage:
         reported = answer.usage
         read = object_of(reported.get("input_tokens_details"))
-        return Usage(
+        usage = Usage(
             input_tokens=count_of(reported.get("input_tokens")),
             output_tokens=count_of(reported.get("output_tokens")),
             cached_input_tokens=count_of(read.get("cached_tokens")),
             cache_write_tokens=count_of(read.get("cache_write_tokens")),
+            details=hosted_searches(answer),
+            service_tier=answer.billing.get("service_tier"),
+            extras=hosted_images(answer),
         )
+        return with_stated_cost(usage, reported)
 
     def with_warning(self, last: Json, text: str) -> list[Json]:
         return [last, {"role": "developer", "content": text}]
