@@ -30,6 +30,10 @@ class Usage(TypedDict, total=False):
     output_tokens: int
     cached_input_tokens: int
     cache_write_tokens: int
+    cache_write_1h_tokens: int
+    web_searches: int
+    service_tier: str | None
+    speed: str | None
     hold_id: str | None
 
 

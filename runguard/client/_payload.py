@@ -19,7 +19,8 @@ _NAME_CHARACTERS = 200
 # The server takes such a text for a workflow's wiring mistake. Here it is only what a tool returned.
 _LIKE_A_TEMPLATE = re.compile(r"\s*(?:=?\{\{|\[object Object\])")
 _UNFIT_NAME = re.compile(r"\{|\[object Object\]|^\s*$|^undefined$|^\w+\.[a-z]+_id$")
-_ENCODED_DATA = re.compile(r"([A-Za-z0-9+/]{2000})[A-Za-z0-9+/]+")
+# So much of it is enough for the server to count an attachment.
+_ENCODED_DATA = re.compile(r"([A-Za-z0-9+/]{4000})[A-Za-z0-9+/]+")
 
 
 def encode(fields: Mapping[str, Any]) -> bytes:

@@ -10,6 +10,7 @@ from agents import (
     AgentsException,
     Handoff,
     ModelResponse,
+    ModelSettings,
     RunContextWrapper,
     RunHooks,
     Tool,
@@ -22,6 +23,7 @@ from agents.models import get_default_model
 from agents.run_config import ToolErrorFormatterArgs
 
 from runguard.client import Decision, Run, RunGuard, Tripped, _adapters, _tool_results
+from runguard.client._billing import with_billing
 from runguard.client._fields import Context, Result, ToolCall, Usage
 from runguard.client._payload import as_name, as_text
 from runguard.client._run import ask, report_result
@@ -110,7 +112,7 @@ class RunGuardHooks(RunHooks[Any]):
         size: Context = {"tokens": tokens, "agent": as_name(agent.name), "automatic": True}
         functions, others = _calls(response, agent)
         calls = [*functions, *others]
-        usage = _usage(response, self._model or _model_name(agent))
+        usage = _usage(response, self._model or _model_name(agent), agent.model_settings)
         refused = await _adapters.refusals(
             self._guard, run, False, calls, usage, size if tokens else None, self._workers
         )
@@ -224,13 +226,16 @@ def _model_name(agent: Agent[Any]) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _usage(response: ModelResponse, model: str | None) -> Usage | None:
+def _usage(response: ModelResponse, model: str | None, settings: ModelSettings) -> Usage | None:
     tokens = response.usage
     if not tokens.input_tokens and not tokens.output_tokens:
         return None
-    return {
+    usage: Usage = {
         "model": model and as_name(model),
         "input_tokens": tokens.input_tokens,
         "output_tokens": tokens.output_tokens,
         "cached_input_tokens": tokens.input_tokens_details.cached_tokens or 0,
+        "cache_write_tokens": getattr(tokens.input_tokens_details, "cache_write_tokens", 0) or 0,
     }
+    raw_usage = getattr(response, "raw_usage", None)
+    return with_billing(usage, raw_usage, (settings.extra_body, settings.extra_args), response.output)

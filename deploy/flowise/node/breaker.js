@@ -12,7 +12,7 @@ class RunStopped extends Error {}
 
 // State lives in this closure: LangChain serialises a model's callbacks for tracing services.
 function createHandler({ ask, log, nodeId }, answerFormats) {
-    const modelOfCall = new Map()
+    const requestOfCall = new Map()
     const awaitingResult = []
     const logged = new Set()
     let callCount = 0
@@ -51,7 +51,7 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
     async function beforeModel(_llm, [messages], callId, _parent, extra, _tags, metadata) {
         if (stopped) throw stopped
         const model = metadata?.ls_model_name ?? extra?.invocation_params?.model
-        modelOfCall.set(callId, model)
+        requestOfCall.set(callId, { ...extra?.invocation_params, model })
         const results = takeResults(messages)
         const refusal = await refusalOf({
             // This makes the request a question, so that a spent budget pays for no further model call.
@@ -64,9 +64,10 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
 
     async function afterModel(output, callId) {
         const reply = output.generations[0]?.[0]?.message
-        const model = modelOfCall.get(callId) ?? reply?.response_metadata?.model_name ?? 'unknown'
-        modelOfCall.delete(callId)
-        const usage = usageOf(output, model)
+        const asked = requestOfCall.get(callId)
+        const model = asked?.model ?? reply?.response_metadata?.model_name ?? 'unknown'
+        requestOfCall.delete(callId)
+        const usage = usageOf(output, model, asked)
         if (!usage) warnOnce(`${model} reports no token usage, so its cost is not counted.`)
 
         const calls = toolCallsOf(reply)

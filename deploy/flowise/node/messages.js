@@ -65,16 +65,43 @@ const toolCallsOf = (reply) =>
         args: verbatim(call.args)
     }))
 
-function usageOf({ generations, llmOutput }, model) {
-    const metered = generations[0]?.[0]?.message?.usage_metadata
+const isSearch = (block) =>
+    block?.type === 'web_search_call'
+        ? block.status !== 'failed' && (block.action?.type ?? 'search') === 'search'
+        : block?.type === 'server_tool_use' && block.name === 'web_search'
+
+/** With the user's own provider key, OpenRouter's `cost` is only its fee. */
+function statedCost({ cost, is_byok: isOwnKey, cost_details: details }) {
+    if (typeof cost !== 'number' || cost < 0) return undefined
+    if (!isOwnKey) return cost
+    return details?.upstream_inference_cost > 0 ? cost + details.upstream_inference_cost : undefined
+}
+
+/** `asked` holds the request's parameters. The tier and speed that the answer states win over them. */
+function usageOf({ generations, llmOutput }, model, asked = {}) {
+    const reply = generations[0]?.[0]?.message
+    const metered = reply?.usage_metadata
     const input = metered?.input_tokens ?? llmOutput?.tokenUsage?.promptTokens
     if (input === undefined) return undefined
+    const stated = reply?.response_metadata ?? {}
+    const raw = stated.usage ?? {}
+    const term = (name) =>
+        [raw[name], stated[name], asked[name]].find(
+            (value) => typeof value === 'string' && value !== 'auto' && PLAIN_ID.test(value)
+        )
+    const blocks = [reply?.content, reply?.additional_kwargs?.tool_outputs].filter(Array.isArray).flat()
     return {
         model,
         input_tokens: input,
         output_tokens: metered?.output_tokens ?? llmOutput?.tokenUsage?.completionTokens ?? 0,
         cached_input_tokens: metered?.input_token_details?.cache_read,
-        cache_write_tokens: metered?.input_token_details?.cache_creation
+        cache_write_tokens:
+            metered?.input_token_details?.cache_creation ?? raw.prompt_tokens_details?.cache_write_tokens,
+        cache_write_1h_tokens: raw.cache_creation?.ephemeral_1h_input_tokens || undefined,
+        web_searches: raw.server_tool_use?.web_search_requests || blocks.filter(isSearch).length || undefined,
+        service_tier: term('service_tier'),
+        speed: term('speed'),
+        cost_usd: statedCost(raw)
     }
 }
 

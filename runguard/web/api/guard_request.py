@@ -75,6 +75,12 @@ class UsageReport(Lenient):
     cached_input_tokens: Count = 0
     cache_write_tokens: Count = 0
     hold_id: Id | None = Field(None, description="The hold that this usage settles.")
+    cache_write_1h_tokens: Count = Field(
+        0, description="Those of cache_write_tokens that are kept for an hour."
+    )
+    web_searches: Count = Field(0, description="The searches that the provider ran.")
+    service_tier: Id | None = Field(None, description="Such as flex, priority or batch.")
+    speed: Id | None = Field(None, description="fast, for Anthropic's fast mode.")
 
     def to_usage(self, hold_id: str | None) -> Usage | None:
         if not self.model_fields_set:
@@ -83,13 +89,19 @@ class UsageReport(Lenient):
             raise invalid(
                 "usage", "give cost_usd (0 releases a hold), or model, input_tokens and output_tokens"
             )
-        tokens = (
+        units = {"cache_write_1h_tokens": self.cache_write_1h_tokens, "web_searches": self.web_searches}
+        return Usage(
+            self.cost_usd,
+            self.model,
             self.input_tokens or 0,
             self.output_tokens or 0,
             self.cached_input_tokens,
-            self.cache_write_tokens,
+            max(self.cache_write_tokens, self.cache_write_1h_tokens),
+            self.hold_id or hold_id,
+            details={unit: count for unit, count in units.items() if count} or None,
+            service_tier=self.service_tier,
+            speed=self.speed,
         )
-        return Usage(self.cost_usd, self.model, *tokens, self.hold_id or hold_id)
 
 
 class ContextSize(Lenient):
