@@ -85,6 +85,12 @@ class Usage(Struct, frozen=True):
     speed: str | None = None  # Anthropic's fast mode
     provider: str | None = None  # genai-prices' id of who serves the model, if not its maker
     extras: Sequence["Usage"] = ()  # billed beside these tokens, such as a compaction or a hosted tool
+    prepaid_usd: Decimal = Decimal(0)  # the part of its cost that was charged in instalments
+
+    @property
+    def due_usd(self) -> Decimal:
+        """Below zero if the instalments, which are estimates, came to more than the cost."""
+        return (self.cost_usd or 0) - self.prepaid_usd
 
 
 class ContextReport(Struct, frozen=True):
@@ -133,6 +139,7 @@ class Step(Struct):
     least_reserve_usd: Decimal | None = None  # where less than it wants is left, hold that if it is this much
     own_results: Sequence[Result] = ()  # of `calls`, from a door that learns of calls after they have run
     collapse: Collapse | None = None  # a refusal means that the stream must be cut
+    is_instalment: bool = False  # a stream pays for what it has written so far, and renews its hold
     recap: Recap | None = None
 
     def asks_for(self, check: str, is_required: bool) -> bool:

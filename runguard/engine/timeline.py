@@ -74,7 +74,7 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
         hashed = _short_digest(identity) if identity else None
         entry.calls.append(CallLine(turn.first_number + index, call.tool, hashed, text))
     entry.worker = step.worker
-    if step.usage is not None and step.usage.cost_usd is not None:
+    if step.usage is not None and step.usage.cost_usd is not None and not step.is_instalment:
         entry.cost_usd = plain(step.usage.cost_usd)
     if step.reserve_usd is not None:
         entry.reserve_usd = decision.hold_usd or plain(step.reserve_usd)

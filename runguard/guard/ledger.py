@@ -5,7 +5,6 @@ import time
 from decimal import Decimal
 
 from runguard.guard.request import Request
-from runguard.lib.money import ZERO
 from runguard.store.state.base import (
     Ledgers,
     Posting,
@@ -28,7 +27,7 @@ class Ledger:
         step, budget = request.step, request.policy.budget
         posting = Posting(now, _day(now))
         if (usage := step.usage) is not None:
-            posting.charge = budget.price(usage, now).cost_usd or ZERO
+            posting.charge = budget.price(usage, now).due_usd
             if usage.hold_id is not None:
                 posting.charge_id = posting.release = _hold_key(request.session_id, usage.hold_id)
             else:
@@ -38,7 +37,10 @@ class Ledger:
             posting.hold, posting.least_hold = step.reserve_usd, step.least_reserve_usd
             posting.hold_until = now + budget.hold_seconds
             if budget.mode == "enforce" and step.asks_for("budget", budget.required):
-                posting.daily_cap, posting.monthly_cap = budget.app_daily_usd, budget.app_monthly_usd
+                posting.daily_cap, posting.monthly_cap = (
+                    cap and budget.ceiling_for_holds(cap, step)
+                    for cap in (budget.app_daily_usd, budget.app_monthly_usd)
+                )
         return await self._ledgers.post(request.app.uid, posting)
 
     async def match_hold(self, request: Request, decision: Decision | None, now: float) -> None:

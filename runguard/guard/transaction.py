@@ -87,7 +87,12 @@ class Transaction:
 
     def entries(self) -> list[bytes]:
         previews = self.policy.general.store_previews
-        return [timeline_entry(outcome, previews) for outcome in self.outcomes[-TIMELINE_ENTRIES:]]
+        return [
+            timeline_entry(outcome, previews)
+            for outcome in self.outcomes[-TIMELINE_ENTRIES:]
+            if outcome.events
+            or not outcome.turn.step.is_instalment  # a stream's whole cost is shown at its end
+        ]
 
     def events(self, request: Request) -> list[bytes]:
         return [

@@ -1,118 +1,139 @@
-"""Money: hold an estimate before a request goes upstream, and settle it afterwards."""
+"""Money: hold an estimate before a request goes upstream, charge a stream as it flows, and settle at the end."""
 
 import logging
-from collections.abc import Sequence
-from typing import NamedTuple
+from decimal import Decimal
 
 from msgspec.structs import replace
 
-from runguard.conversation import stored_responses
-from runguard.conversation.cursors import Cursor, Cursors
-from runguard.conversation.empty_answers import EmptyAnswers
+from runguard.checks.budget import fallback_warning
 from runguard.conversation.formats.base import Answer
-from runguard.conversation.request import ModelRequest
-from runguard.guard.request import Request
+from runguard.guard.request import Request, Tracker
 from runguard.lib.money import ZERO
-from runguard.proxy import settlement
+from runguard.proxy import holds, settlement
 from runguard.proxy.admission import Admission
+from runguard.proxy.answer_notes import notes_on
+from runguard.proxy.other_routes import background
 from runguard.proxy.tariff import Tariff
 from runguard.wire import Decision, Step, Usage
 
-# Clients set max_tokens far above what they get, and holding all of it would lock out an unspent budget.
-_MOST_OUTPUT_HELD = 4096
-_USUAL_OUTPUT = 1024
+_INSTALMENT_SECONDS = 2  # a server that is killed loses at most this much of a stream's cost
+_TOKENS_BETWEEN_PRICINGS = 32
+_TOKENS_HELD_AHEAD = 512  # once a stream has used up its first hold
+_BUDGET = frozenset({"budget"})
 
 log = logging.getLogger(__name__)
 
 
 class Bill:
-    """What one admitted request owes. Only the first settlement counts."""
+    """What one model request owes. Only the first settlement counts."""
 
     def __init__(self, admission: Admission, tariff: Tariff) -> None:
         self.admission = admission
-        self._hold_id = ""
         self._tariff = tariff
-        self._is_settled = False
+        self._hold_id = ""
+        self._held = self._paid = ZERO
+        self._paid_at = tariff.clock()
+        self._priced_at_tokens = 0
+        self._settled: Usage | None = None
 
     async def admit(self) -> Decision:
-        """Decide, holding the request's likely cost, or else all that is left if that covers its input."""
-        request = self.admission.request
-        output = min(request.output_limit or _USUAL_OUTPUT, _MOST_OUTPUT_HELD) * request.answer_count
-        least, wanted = (self._tariff.estimate(request, request.tokens, n).cost_usd for n in (0, output))
-        decision = await self.admission.decide(least, wanted)
+        request, tariff = self.admission.request, self._tariff
+        is_strict = tariff.budget.strict and tariff.budget.mode == "enforce" and not tariff.is_free
+        hold = (holds.strict_hold if is_strict else holds.likely_hold)(request, tariff)
+        decision = await self.admission.decide(hold.least, hold.wanted)
         self._hold_id = decision.decision_id  # also after a degraded decision, which may have been committed
+        self._held = Decimal(decision.hold_usd or hold.wanted)
+        if is_strict and decision.allowed and not request.output_limit:
+            request.set_output_limit(holds.output_limit_within(request, tariff, self._held))
         return decision
+
+    @property
+    def is_free(self) -> bool:
+        return self._tariff.is_free
+
+    def price_warning(self) -> str:
+        """Before the answer has ended, this can go only by the model that was asked for."""
+        usage = self._settled or self._tariff.estimate(self.admission.request, 1, 0)
+        return fallback_warning(usage) if usage.price_is_fallback else ""
+
+    async def pay_instalment(self, answer: Answer, output_estimate: int) -> Decision | None:
+        """Charge what a stream has cost so far and renew its hold, when that is due. Returns a refusal to go on."""
+        now = self._tariff.clock()
+        is_late = now - self._paid_at >= _INSTALMENT_SECONDS
+        has_grown = output_estimate - self._priced_at_tokens >= _TOKENS_BETWEEN_PRICINGS
+        if not (is_late or has_grown) or not self._is_counted:
+            return None
+        self._priced_at_tokens = output_estimate
+        so_far = self._priced(answer, output_estimate)
+        due = max((so_far.cost_usd or ZERO) - self._paid, ZERO)
+        if not is_late and due <= self._held:
+            return None
+
+        wanted = self._held - due if self._held > due else self._cost_of_output(_TOKENS_HELD_AHEAD)
+        usage = Usage(due, so_far.model, hold_id=self._hold_id, price_is_fallback=so_far.price_is_fallback)
+        report = Step(self.admission.cursor.run_id, usage=usage, judged=False, is_instalment=True)
+        question = replace(report, reserve_usd=wanted, least_reserve_usd=ZERO, judged=True, only=_BUDGET)
+        request = self._request(question)
+        self._hold_id, self._held, self._paid, self._paid_at = request.id, wanted, self._paid + due, now
+        # If the store fails, the charge is sent again without the hold, which might outlive the stream.
+        decision = await settlement.settle(self.admission.guard, request, or_later=self._request(report))
+        if decision is None:
+            return None
+        self._held = Decimal(decision.hold_usd or wanted)
+        return None if decision.allowed else decision
 
     async def settle(self, answer: Answer | None, output_estimate: int = 0) -> None:
         """With no answer, nothing is owed. It tries once, and if that fails or is cancelled, goes on alone."""
         if charge := self._take(answer, output_estimate):
             await settlement.settle(self.admission.guard, charge)
+            if answer and answer.is_deferred and self._settled:
+                await background.remember(self.admission.guard, charge, answer.id, self._settled)
 
     def settle_later(self, answer: Answer, output_estimate: int) -> None:
         """For a request that is being torn down, and can wait for nothing."""
         if charge := self._take(answer, output_estimate):
             settlement.settle_later(self.admission.guard, charge)
+            if answer.is_deferred and self._settled:
+                settlement.start(background.remember(self.admission.guard, charge, answer.id, self._settled))
+
+    @property
+    def _is_counted(self) -> bool:
+        budget = self._tariff.budget
+        return budget.caps_app or (self.admission.session_id is not None and budget.mode != "off")
 
     def _take(self, answer: Answer | None, output_estimate: int) -> Request | None:
         """What stores the charge, unless there is nothing more to store."""
-        if self._is_settled:
+        if self._settled is not None:
             return None
-        self._is_settled = True
-        admission, notes = self.admission, None
-        usage = Usage(ZERO, hold_id=self._hold_id)
+        self._settled, notes = Usage(self._paid), None
         try:
             if answer:
-                usage = self._priced(answer, output_estimate)
-            if answer and admission.session_id:
-                notes = _notes_on(admission, answer, usage)
+                self._settled = self._priced(answer, output_estimate)
+            if answer and self.admission.session_id:
+                notes = notes_on(self.admission, answer, self._settled)
         except Exception:
             log.exception("A model's answer could not be metered.")  # which must not cut it off
-        budget = admission.policy.budget
-        if not (notes or budget.caps_app or (admission.session_id and budget.mode != "off")):
+        if not (notes or self._is_counted or self._settled.price_is_fallback):
             return None
-        step = Step(admission.cursor.run_id, usage=usage, judged=False)
-        # This keeps nothing of the model request, which may be large, while it waits for the store.
-        return admission.guard_request(step, notes)
+        usage = replace(self._settled, hold_id=self._hold_id, prepaid_usd=self._paid)
+        return self._request(Step(self.admission.cursor.run_id, usage=usage, judged=False), notes)
+
+    def _request(self, step: Step, tracker: Tracker | None = None) -> Request:
+        """It keeps nothing of the model request, which may be large, while it waits for the store."""
+        return self.admission.guard_request(step, tracker)
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
         request, cursor = self.admission.request, self.admission.cursor
-        usage = replace(request.shape.usage(answer), hold_id=self._hold_id)
+        usage = request.shape.usage(answer)
         if not answer.usage_is_final or not (usage.input_tokens or usage.output_tokens):
+            if answer.has_failed and not output_estimate:
+                return Usage(ZERO, request.model)
             usage = replace(
                 usage,
                 input_tokens=usage.input_tokens or request.tokens + cursor.carried_tokens,
                 output_tokens=max(usage.output_tokens, output_estimate),
             )
-        return self._tariff.price(usage, request.model, answer.model)
+        return self._tariff.price_answer(request, usage, answer.model)
 
-
-class _Notes(NamedTuple):
-    """Stores, together with the charge, what later requests need to know of an answer."""
-
-    links: list[Cursor]  # where a chained request will find its calls
-    question: int | None  # set if the answer adds to a streak of empty ones, or ends it
-    is_empty: bool
-
-    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
-        return (step,)
-
-    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
-        for link in self.links:
-            Cursors(memos).save(memos, link)
-        if self.question is not None:
-            EmptyAnswers(memos, now).note(self.question, self.is_empty)
-        return decisions[0]
-
-
-def _notes_on(admission: Admission, answer: Answer, usage: Usage) -> _Notes | None:
-    request = admission.request
-    links = stored_responses.links_to(request, answer, admission.cursor, usage)
-    is_empty = answer.is_complete and not answer.has_content and not _wants_no_answer(request)
-    if is_empty or (admission.empty_answers and answer.has_content):
-        return _Notes(links, request.question_digest, is_empty)
-    return _Notes(links, None, False) if links else None
-
-
-def _wants_no_answer(request: ModelRequest) -> bool:
-    """Such requests warm a cache, or test a connection."""
-    return any(request.get(field) in (0, 1) for field in request.shape.limit_fields)
+    def _cost_of_output(self, tokens: int) -> Decimal:
+        return self._tariff.estimate(self.admission.request, 0, tokens).cost_usd or ZERO

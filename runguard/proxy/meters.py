@@ -49,6 +49,8 @@ class BodyMeter(Meter):
         _note_content(self._shape, body, self.answer)
         self.answer.has_content |= not response  # what cannot be read is not known to be empty
         self.answer.is_complete = True
+        if self.answer.has_failed or self.answer.is_deferred:
+            self.output_estimate = 0  # the body is only a notice
         return b""
 
 

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import aiohttp
 from starlette.types import Receive, Send
 
 from runguard.conversation.formats import CHAT
-from runguard.conversation.formats.base import object_of
+from runguard.conversation.formats.base import Answer, object_of
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.stored_responses import is_thread
 from runguard.proxy.billing import Bill
@@ -19,7 +19,7 @@ from runguard.proxy.stream_guard import StreamGuard
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, returned_headers
 
 _ERROR_BYTES_READ = 16_384
-_STREAM_BYTES_READ = 16_384  # at a time, so that a stream is cut soon after its cause however fast it comes
+_WARNING = b"x-runguard-warning"
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,10 @@ class Client(NamedTuple):
 
     receive: Receive
     send: Send
+
+
+class Payable(Protocol):
+    async def settle(self, answer: Answer | None, output_estimate: int = 0) -> None: ...
 
 
 async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
@@ -42,8 +46,10 @@ async def relay_guarded(
 ) -> None:
     """The bill is settled however this ends. Raises UpstreamError before anything has been sent."""
     meter = Meter()  # a provider bills the input even of a request whose client has left
+    # It also bills the whole of an answer that is not streamed, so that is waited for, to learn its price.
+    patience = 0 if request.streams or bill.is_free else bill.admission.policy.budget.hold_seconds
     try:
-        async with while_connected(client.receive):
+        async with while_connected(client.receive, patience):
             response, hides_usage, start = await _ask(upstream, request)
             async with response:
                 if response.status >= 300:
@@ -90,25 +96,27 @@ async def _ask(upstream: Upstream, request: ModelRequest) -> tuple[aiohttp.Clien
 async def carry(
     response: aiohttp.ClientResponse,
     meter: Meter,
-    bill: Bill | None,
+    bill: Payable | None,
     own_headers: RawHeaders,
     client: Client,
     start: bytes = b"",
 ) -> None:
     """The bill is charged before the client gets the end, so its next request finds the money spent."""
     content, send = response.content, client.send
-    guard = StreamGuard(bill.admission, meter) if bill and isinstance(meter, StreamMeter) else None
-    headers = returned_headers(response) + own_headers
-    head = {"type": "http.response.start", "status": response.status, "headers": headers}
+    guard = StreamGuard(bill, meter) if isinstance(bill, Bill) and isinstance(meter, StreamMeter) else None
+
+    async def send_head(*more: tuple[bytes, bytes]) -> None:
+        own = _with_warning(own_headers, bill.price_warning()) if isinstance(bill, Bill) else own_headers
+        headers = [*returned_headers(response), *own, *more]
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+
     # A response of known length can wait for its body, and then usually leaves in one packet.
     is_started = response.content_length is None and not content.is_eof()
     try:
         if is_started:
-            await send(head)
+            await send_head()
         while True:
-            data = meter.feed(
-                start or await (content.read(_STREAM_BYTES_READ) if guard else content.readany())
-            )
+            data = meter.feed(start or await (guard.read(content) if guard else content.readany()))
             start, is_last = b"", content.at_eof()
             if is_last:
                 data += meter.finish()
@@ -118,9 +126,7 @@ async def carry(
             if bill and (is_last or meter.answer.is_complete):
                 await bill.settle(meter.answer, meter.output_estimate)
             if not is_started:
-                if is_last and data:
-                    headers.append((b"content-length", b"%d" % len(data)))
-                await send(head)
+                await send_head(*([(b"content-length", b"%d" % len(data))] if is_last and data else []))
                 is_started = True
             if data or is_last:
                 await send({"type": "http.response.body", "body": data, "more_body": not is_last})
@@ -134,13 +140,24 @@ async def carry(
         log.warning(problem, exc_info=not isinstance(error, aiohttp.ClientError | OSError))
 
 
+def _with_warning(headers: RawHeaders, warning: str) -> RawHeaders:
+    if not warning:
+        return headers
+    added = f"budget: {warning}".encode("unicode_escape")
+    earlier = [value for name, value in headers if name == _WARNING]
+    return [
+        *(header for header in headers if header[0] != _WARNING),
+        (_WARNING, b" ".join([*earlier, added])),
+    ]
+
+
 @contextlib.asynccontextmanager
-async def while_connected(receive: Receive) -> AsyncIterator[None]:
-    """Cancels its block when the client disconnects."""
+async def while_connected(receive: Receive, patience: float = 0) -> AsyncIterator[None]:
+    """Cancels its block so many seconds after the client disconnects."""
 
     async def watch() -> None:
         await receive()
-        scope.reschedule(0)
+        scope.reschedule(asyncio.get_running_loop().time() + patience)
 
     try:
         async with asyncio.timeout(None) as scope:

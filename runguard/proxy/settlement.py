@@ -1,7 +1,9 @@
-"""Stores a charge whatever happens to its request. A charge names its hold, so it counts once however often it is sent."""
+"""Stores a charge whatever happens to its request. A charge names its hold, so sending it again is harmless."""
 
 import asyncio
 import logging
+from collections.abc import Coroutine
+from typing import Any
 
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
@@ -17,14 +19,14 @@ log = logging.getLogger(__name__)
 _settling: set[asyncio.Task[None]] = set()
 
 
-async def settle(guard: Guard, charge: Request) -> Decision | None:
-    """Try once. If that fails or is cancelled, go on in the background and return None."""
+async def settle(guard: Guard, charge: Request, or_later: Request | None = None) -> Decision | None:
+    """Try once. If that fails or is cancelled, return None and keep sending it, or `or_later` in its place."""
     decision = None
     try:
         decision = await _stored(guard, charge)
     finally:
         if decision is None:
-            settle_later(guard, charge)
+            settle_later(guard, or_later or charge)
     return decision
 
 
@@ -40,7 +42,12 @@ def settle_later(guard: Guard, charge: Request) -> None:
             await asyncio.sleep(pause)
         log.error("A model call could not be charged, because the state store stayed unavailable.")
 
-    task = asyncio.create_task(retry())
+    start(retry())
+
+
+def start(work: Coroutine[Any, Any, None]) -> None:
+    """In the background, where a shutdown gives it a moment to finish."""
+    task = asyncio.create_task(work)
     _settling.add(task)
     task.add_done_callback(_settling.discard)
 

@@ -1,27 +1,56 @@
 """Decides, while a stream flows, whether it must be cut."""
 
+import asyncio
 import contextlib
+
+import aiohttp
 
 from runguard.checks.spiral.rules.collapse import CollapseWatch
 from runguard.conversation import stored_responses
 from runguard.conversation.formats.base import WARNING_PREFIX
-from runguard.proxy.admission import Admission
+from runguard.proxy.billing import Bill
 from runguard.proxy.meters import StreamMeter
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step
 
+_BYTES_AT_A_TIME = 8192  # so that a stream is cut soon after its cause, however fast it comes
+_LONGEST_WAIT_SECONDS = 1
 _PROSE_BYTES_AT_A_TIME = 512
 _SPIRAL = frozenset({"spiral"})
 
 
 class StreamGuard:
-    def __init__(self, admission: Admission, meter: StreamMeter) -> None:
-        self._admission = admission
+    def __init__(self, bill: Bill, meter: StreamMeter) -> None:
+        self._bill = bill
+        self._admission = bill.admission
         self._meter = meter
-        self._watch = CollapseWatch() if admission.policy.settings["spiral"].mode != "off" else None
+        self._watch = CollapseWatch() if bill.admission.policy.settings["spiral"].mode != "off" else None
+
+    async def read(self, content: aiohttp.StreamReader) -> bytes:
+        """The next chunk, or nothing after a pause: a stream that stalls is metered too."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+                return await content.read(_BYTES_AT_A_TIME)
+        if error := content.exception():
+            raise error
+        return b""
 
     async def ending(self) -> bytes | None:
-        """Call this after each chunk. Returns the stream's last events if it must end here."""
+        """Call this after each read. Returns the stream's last events if it must end here."""
+        meter, request = self._meter, self._admission.request
+        refusal = await self._collapse() or await self._bill.pay_instalment(
+            meter.answer, meter.output_estimate
+        )
+        if refusal is None:
+            return None
+        return meter.ending(
+            f"{WARNING_PREFIX} This answer was cut short. {refusal.message}",
+            request.tokens,
+            stored_responses.REPLY_PREFIX + refusal.decision_id,
+            request.wants_streamed_usage,
+        )
+
+    async def _collapse(self) -> Decision | None:
         prose = self._meter.take_prose(_PROSE_BYTES_AT_A_TIME)
         if not (prose and self._watch and (collapse := self._watch.read(prose))):
             return None
@@ -31,14 +60,5 @@ class StreamGuard:
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):
             decision = await admission.guard.decide(admission.guard_request(step, None))
             if not decision.allowed:
-                return self._last_events(decision)
+                return decision
         return None
-
-    def _last_events(self, decision: Decision) -> bytes:
-        request = self._admission.request
-        return self._meter.ending(
-            f"{WARNING_PREFIX} This answer was cut short. {decision.message}",
-            request.tokens,
-            stored_responses.REPLY_PREFIX + decision.decision_id,
-            request.wants_streamed_usage,
-        )

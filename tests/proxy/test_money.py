@@ -86,12 +86,12 @@ def test_a_spent_budget_stops_the_very_next_request(proxied, upstream, stream):
 def test_a_huge_max_tokens_locks_nothing_out(proxied, upstream, format):
     gate = threading.Event()
     upstream.script = lambda request: Say(gate=gate)
-    app = proxied(budget={"max_usd": 1})
+    app = proxied()  # the twelve worst cases come to $15 or $23, over its $10
     limit = {"max_output_tokens" if format == "responses" else "max_tokens": 128_000}
     with ThreadPoolExecutor(12) as pool:
         answers = [pool.submit(ask, app, format, **limit) for _ in range(12)]
         wait_until(lambda: len(upstream.requests) + sum(answer.done() for answer in answers) == 12)
-        assert 0 < purse(app)[1] <= 1
+        assert 0 < purse(app)[1] <= 10
         gate.set()
     assert {answer.result().status_code for answer in answers} == {200}
     assert purse(app)[1] == 0

@@ -195,7 +195,7 @@ def test_a_client_that_leaves_cancels_its_request(app, upstream, path):
         await asyncio.Event().wait()
 
     upstream.script = think_for_ever
-    with send_raw(app, "POST", path, json.dumps(body("chat")).encode(), until_answered=False):
+    with send_raw(app, "POST", path, json.dumps(body("chat", stream=True)).encode(), until_answered=False):
         wait_until(lambda: upstream.requests)
     wait_until(lambda: upstream.requests[0].is_abandoned)
     if "chat" in path:

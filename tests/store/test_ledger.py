@@ -72,6 +72,13 @@ async def test_a_hold_takes_the_room_that_is_left_if_that_is_its_least(store, le
     assert (await post(store))[2] == Decimal(held)
 
 
+async def test_a_refund_takes_no_total_below_zero(store):
+    await post(store, day="2026-03-29", charge="2.25")
+    await post(store, charge=1)
+    assert await post(store, charge="-0.5") == (Decimal("0.5"), Decimal("2.75"), 0)
+    assert await post(store, charge="-0.75") == (0, 2, 0)
+
+
 async def test_a_cap_of_zero_is_a_cap(store):
     await post(store, hold_id="a", hold=1, daily_cap=0)
     assert await post(store) == (0, 0, 0)

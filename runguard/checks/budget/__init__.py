@@ -11,10 +11,12 @@ from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Turn, Verdict
 from runguard.checks.budget.prices import Price, priced
-from runguard.lib.money import ZERO, Money, dollars, plain
-from runguard.wire import Decision, Usage, digest
+from runguard.lib.money import ZERO, Money, dollars, exact, plain
+from runguard.wire import Decision, Step, Usage, digest
 
 WARN_AT = Decimal("0.8")
+# A stream that is under way is not cut for money that others only hold, until holds pass the cap by this factor.
+STREAM_OVERDRAFT = Decimal("1.05")
 _MAX_HOLDS = 1024
 _SETTLED_HOLDS_KEPT = 256
 _CAPS = ("max_usd", "max_calls", "max_tokens", "app_daily_usd", "app_monthly_usd")
@@ -49,10 +51,15 @@ class BudgetSettings(CheckSettings):
     def price(self, usage: Usage, now: float) -> Usage:
         return priced(usage, self.prices, self.fallback_price, now)
 
+    def ceiling_for_holds(self, cap: Decimal, step: Step) -> Decimal:
+        return exact(cap * STREAM_OVERDRAFT) if step.is_instalment and not self.strict else cap
+
     def loosens(self, setting: str, value: Any) -> bool:
         current = getattr(self, setting)
         if setting in _CAPS:
             return current is not None and (value is None or value > current)
+        if setting == "strict":
+            return bool(current and not value)
         return setting != "hold_seconds" and value != current
 
 
@@ -107,7 +114,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
                 return
             state.holds.pop(hold, None)
             state.settled = [*state.settled[1 - _SETTLED_HOLDS_KEPT :], hold]
-        state.spent += usage.cost_usd or ZERO
+        state.spent = max(state.spent + usage.due_usd, ZERO)
         state.tokens = min(state.tokens + usage.input_tokens + usage.output_tokens, MAX_COUNT)
 
     def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
@@ -116,9 +123,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
         figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if step.usage else None
         if not _is_far_from_every_cap(turn, calls, state, settings):
             purses = _purses(turn, state, settings)
-            if trip := _exhausted(purses, calls, state, settings) or _no_room(
-                purses, turn, _hold_for(turn, state, settings)
-            ):
+            if trip := _exhausted(purses, calls, state, settings) or _no_room(purses, turn, state, settings):
                 return Verdict(
                     "trip", trip.message, trip.evidence, figures, halt=trip.halt, retryable=trip.retryable
                 )
@@ -230,10 +235,10 @@ def _exhausted(purses: list[Purse], calls: int, state: BudgetState, settings: Bu
     return None
 
 
-def _no_room(purses: list[Purse], turn: Turn, hold: Decimal | None) -> _Trip | None:
+def _no_room(purses: list[Purse], turn: Turn, state: BudgetState, settings: BudgetSettings) -> _Trip | None:
     if not turn.step.is_action:
         return None
-    wanted = hold or ZERO
+    wanted = _hold_for(turn, state, settings) or ZERO
     for purse in purses:
         if purse.spent + wanted > purse.cap:
             return _Trip(
@@ -242,7 +247,7 @@ def _no_room(purses: list[Purse], turn: Turn, hold: Decimal | None) -> _Trip | N
                 purse.evidence | {"reserve_usd": plain(wanted)},
             )
     for purse in purses:
-        if purse.spent + purse.held + wanted > purse.cap:
+        if purse.spent + purse.held + wanted > settings.ceiling_for_holds(purse.cap, turn.step):
             return _Trip(
                 f"{_spent(purse)}, and another {dollars(purse.held)} is only held for work in progress, which "
                 f"leaves no room for this step ({dollars(wanted)}). You may retry once that work has settled.",
@@ -263,7 +268,11 @@ def _warnings(
     if settings.max_tokens is not None and state.tokens >= settings.max_tokens * WARN_AT:
         yield f"This session has used {state.tokens:,} of its {settings.max_tokens:,} tokens. Start wrapping up."
     if usage is not None and usage.price_is_fallback:
-        yield (
-            f"The model {usage.model or '(not named)'} has no known price, so the fallback price was charged. "
-            "Its real price belongs in the policy's budget.prices."
-        )
+        yield fallback_warning(usage)
+
+
+def fallback_warning(usage: Usage) -> str:
+    return (
+        f"The model {usage.model or '(not named)'} has no known price, so the fallback price was charged. "
+        "Its real price belongs in the policy's budget.prices."
+    )

@@ -81,7 +81,7 @@ class Posting(Struct):
     now: float
     day: str
     release: str = ""
-    charge: Decimal = ZERO
+    charge: Decimal = ZERO  # below zero, a refund
     charge_id: str | Claim = ""  # a charge with an id counts once
     hold_id: str = ""
     hold: Decimal = ZERO

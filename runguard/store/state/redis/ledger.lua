@@ -17,6 +17,7 @@ local function add(a, b, sign)
   local carry = math.floor(decimals / UNIT)
   return {a[1] + (sign or 1) * b[1] + carry, decimals - carry * UNIT}
 end
+local function at_least_zero(amount) return amount[1] < 0 and read() or amount end
 local function is_below(a, b) return add(a, b, -1)[1] < 0 end
 
 local stored = redis.call('HMGET', ledger, 'day', 'day_usd', 'month_usd', 'held_usd')
@@ -28,8 +29,7 @@ if today > day then -- never backwards, since servers' clocks differ
 end
 
 local function let_go(id)
-  held = add(held, read(redis.call('HGET', ledger, 'hold:' .. id)), -1)
-  if held[1] < 0 then held = read() end
+  held = at_least_zero(add(held, read(redis.call('HGET', ledger, 'hold:' .. id)), -1))
   redis.call('HDEL', ledger, 'hold:' .. id)
   redis.call('ZREM', expiry, id)
 end
@@ -38,7 +38,9 @@ if release ~= '' then let_go(release) end
 if hold_id ~= '' then let_go(hold_id) end -- a repeat replaces its own hold
 
 if mark_value == '' or redis.call('SET', mark, mark_value, 'NX', 'EX', mark_seconds) then
-  day_usd, month_usd = add(day_usd, read(charge)), add(month_usd, read(charge))
+  local minus, amount = string.match(charge, '^(%-?)(.*)$')
+  local sign = minus == '' and 1 or -1
+  day_usd, month_usd = at_least_zero(add(day_usd, read(amount), sign)), at_least_zero(add(month_usd, read(amount), sign))
 end
 
 local function cut_to_room(amount, spent, cap)

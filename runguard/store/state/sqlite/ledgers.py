@@ -41,8 +41,8 @@ class SqliteLedgers:
             file.execute(f"DELETE {where}", (app, *parameters))
 
         if self._is_first_charge(app, posting.charge_id):
-            day_usd += posting.charge
-            month_usd += posting.charge
+            day_usd = max(day_usd + posting.charge, ZERO)
+            month_usd = max(month_usd + posting.charge, ZERO)
         spend = AppSpend(day_usd, month_usd, held)
 
         caps = ((day_usd, posting.daily_cap), (month_usd, posting.monthly_cap))
