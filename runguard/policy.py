@@ -1,6 +1,7 @@
 """An app's policy: the settings that differ from the defaults, validated against the installed checks."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
@@ -43,6 +44,24 @@ def _base_url(url: str) -> str:
 BaseUrl = Annotated[str, Field(max_length=2048), AfterValidator(_base_url)]
 
 
+def _upstream_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        raise ValueError("name an upstream with up to 64 letters, digits, dots, dashes and underscores")
+    return name
+
+
+UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
+
+
+class NamedUpstream(BaseModel):
+    """A provider that clients reach with the base URL /to/NAME."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    url: BaseUrl
+    free: bool = Field(False, description="It is charged nothing, and still gets every other check.")
+
+
 class GeneralSettings(BaseModel):
     """A policy's top-level settings."""
 
@@ -55,8 +74,14 @@ class GeneralSettings(BaseModel):
     max_requests_per_second: int = Field(10_000, ge=1, le=10**7, description="For each server process.")
     openai_upstream: BaseUrl | None = Field(None, description="Where the proxy sends OpenAI requests.")
     anthropic_upstream: BaseUrl | None = Field(None, description="Where the proxy sends Anthropic requests.")
+    gemini_upstream: BaseUrl | None = Field(None, description="Where the proxy sends Gemini requests.")
+    upstreams: dict[UpstreamName, NamedUpstream] = Field(
+        {},
+        max_length=64,
+        description='More providers, each with the base URL `/to/NAME`: `{"NAME": {"url": "…", "free": true}}`.',
+    )
     proxy_on_trip: Literal["error", "reply"] = Field(
-        "error", description="`reply` ends the run with an ordinary assistant message in place of a 429."
+        "error", description="`reply` ends the run with an ordinary assistant message in place of an error."
     )
     proxy_warnings: bool = Field(False, description="Add warnings to the conversation for the model to read.")
 
@@ -169,7 +194,7 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
         return model.model_validate(values)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        path = [str(part)[:80] for part in error["loc"]]
+        path = [str(part)[:80] for part in error["loc"] if part != "[key]"]
         problem = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden" and len(path) == 1:
             problem = _unknown(path[0], model.model_fields)

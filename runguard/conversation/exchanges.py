@@ -6,16 +6,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from runguard.conversation.formats.base import (
-    Format,
-    Json,
-    Message,
-    ToolCall,
-    ToolResult,
-    objects_of,
-    written,
-)
-from runguard.lib.lenient_json import as_text
+from runguard.conversation.formats.base import Format, Json, Message, ToolCall, ToolResult
 
 _OBSERVATION = re.compile(r"\nObservation ?\d{0,4}:")
 _THOUGHT = re.compile(r"\nThought ?\d{0,4}:")
@@ -44,8 +35,8 @@ def exchanges(latest_first: Iterable[tuple[Format, Json]]) -> Iterator[Exchange]
         if has_turn and (message.said is not None or message.results):
             yield _exchange(texts[::-1], messages[::-1])
             texts, messages, has_turn = [], [], False
-        if (text := _model_text(entry)) is not None:
-            texts.append(text)
+        if (text := shape.model_text(entry)) is not None:
+            texts.append(text + shape.text_joint)
         messages.append(message)
         has_turn = has_turn or text is not None or bool(message.calls)
     if has_turn:
@@ -55,21 +46,10 @@ def exchanges(latest_first: Iterable[tuple[Format, Json]]) -> Iterator[Exchange]
 def _exchange(texts: list[str], messages: list[Message]) -> Exchange:
     said = [message.said for message in messages if message.said is not None]
     return Exchange(
-        "\n".join(texts).strip(),
+        "".join(texts).strip(),
         [call for message in messages for call in message.calls],
         [result for message in messages for result in message.results],
         "\n".join(said) if said else None,
-    )
-
-
-def _model_text(entry: Json) -> str | None:
-    if entry.get("type") == "item_reference":
-        return as_text(entry.get("id"))  # unknown, and so like no other
-    if entry.get("role") != "assistant":
-        return None
-    content = entry.get("content")
-    return (
-        content if isinstance(content, str) else written(objects_of(content)) or as_text(entry.get("audio"))
     )
 
 

@@ -37,7 +37,15 @@ _sizes: dict[int, int] = {}  # tokens by digest, since each request repeats near
 class ModelRequest:
     """Its methods raise JsonError."""
 
-    def __init__(self, shape: Format, body: bytes, history_field: str | None = None) -> None:
+    def __init__(
+        self,
+        shape: Format,
+        body: bytes,
+        history_field: str | None = None,
+        model: str = "",
+        streams: bool = False,
+    ) -> None:
+        """`model` and `streams` are what its path says."""
         self.shape = shape
         self._history_field = history_field or shape.history_field
         self._body = body
@@ -52,18 +60,30 @@ class ModelRequest:
             self._fields = _decode_fields(encode(value))
         except RecursionError:
             raise TooDeepError from None
+        for alias, field in shape.aliases:
+            if alias in self._fields:
+                self._fields.setdefault(field, self._fields.pop(alias))
         self.messages = self._read_messages()
         if len(self.messages) > _MOST_MESSAGES:
             raise TooDeepError(f"it holds more than {_MOST_MESSAGES:,} messages")
-        self.model = name_of(self.get("model"))
+        self.model = name_of(self.get("model")) or name_of(model)
         self.streams = self.get("stream") is True
+        if shape.stream_route:  # then the provider heeds only the path
+            self.model, self.streams = name_of(model) or self.model, streams
 
     def get(self, field: str) -> Any:
+        if "." in field:
+            outer, _, inner = field.partition(".")
+            return object_of(self.get(outer)).get(inner)
         raw = self._fields.get(field)
         return None if raw is None else decode(raw)
 
     def set(self, field: str, value: Any) -> None:
         """None removes the field."""
+        if "." in field:
+            field, _, inner = field.partition(".")
+            fields = object_of(self.get(field)) | {inner: value}
+            value = {name: kept for name, kept in fields.items() if kept is not None}
         if value is None:
             self._fields.pop(field, None)
         else:
@@ -117,7 +137,7 @@ class ModelRequest:
     @property
     def answer_count(self) -> int:
         """How many answers it asks for."""
-        return count_of(self.get("n")) or 1
+        return max(count_of(self.get(field)) for field in self.shape.count_fields) or 1
 
     def conversation_digest(self) -> int:
         return xxh3_64_intdigest(encode(self.messages), self.agent)
@@ -161,8 +181,9 @@ class ModelRequest:
         try:
             return [] if raw is None else _decode_items(raw)
         except msgspec.DecodeError:
-            text = self.get(self._history_field)
-            return [Raw(encode({"role": "user", "content": text}))] if isinstance(text, str) else []
+            only = self.get(self._history_field)
+            only = self.shape.user_entry(only) if isinstance(only, str) else only
+            return [Raw(encode(only))] if isinstance(only, dict) else []
 
 
 def _size(part: Raw) -> int:
@@ -182,6 +203,9 @@ def _without_markers(content: Any, found: list[str]) -> Any:
         return _MARKER.sub("", content).strip() if ids else content
     if isinstance(content, list):
         return [block for part in content if (block := _without_markers(part, found))]
+    if isinstance(content, dict) and "parts" in content:
+        parts = _without_markers(content["parts"], found)
+        return content | {"parts": parts} if parts else None
     if isinstance(content, dict) and isinstance(content.get("text"), str):
         text = _without_markers(content["text"], found)
         return content | {"text": text} if text else None

@@ -134,8 +134,10 @@ def links_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage
     return links
 
 
-def reply_id_for(request: ModelRequest, decision_id: str) -> str:
-    """The id of a response that RunGuard writes itself, without its prefix. It holds what `resume` needs."""
+def reply_id_for(request: ModelRequest, decision_id: str) -> str | None:
+    """The id of RunGuard's own response, if a later request may name it. It holds what `resume` needs."""
+    if request.shape is not RESPONSES and not is_thread(request):
+        return None
     items = [object_of(decode(raw)) for raw in request.messages] if is_chained(request) else []
     if request.shape is MESSAGES:
         blocks = [block for item in items for block in objects_of(item.get("content"))]
@@ -151,7 +153,8 @@ def reply_id_for(request: ModelRequest, decision_id: str) -> str:
             if item.get("type") in ("function_call_output", "custom_tool_call_output")
         ]
     unanswered = encode((_previous_id(request) or None, outputs))
-    return f"{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
+    prefix = "msg" if request.shape is MESSAGES else "resp"
+    return f"{prefix}_{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
 
 
 def resume(request: ModelRequest) -> None:

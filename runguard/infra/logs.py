@@ -53,7 +53,8 @@ def configure_logging(settings: Settings) -> None:
 
 def _secrets(settings: Settings) -> list[str]:
     """The server's own, which are masked even where no pattern would recognise them."""
-    urls = (settings.redis_url, settings.database_url, settings.openai_upstream, settings.anthropic_upstream)
+    urls = [settings.redis_url, settings.database_url, *(named.url for named in settings.upstreams.values())]
+    urls += [url for name, url in settings if name.endswith("_upstream")]
     passwords = [urlsplit(url).password or "" for url in urls if url]
     secrets = {*passwords, *map(unquote, passwords)}
     if settings.secret_key is not None:

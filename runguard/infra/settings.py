@@ -1,12 +1,15 @@
 """The server's settings, from the environment. See docs/configuration.md."""
 
+import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import AfterValidator, Field, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from runguard.policy import NamedUpstream, UpstreamName
 
 
 class SettingsError(Exception):
@@ -36,6 +39,19 @@ _DatabaseUrl = Annotated[
 _HttpUrl = Annotated[str, _url("https://example.com", "http", "https")]
 
 
+class _SharedUpstream(NamedUpstream):
+    url: _HttpUrl = Field(repr=False)  # unlike an app's, it may hold a password
+
+
+def _from_json(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(
+            'it must be JSON such as {"local": {"url": "http://ollama:11434", "free": true}}'
+        ) from None
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="RUNGUARD_", env_ignore_empty=True, frozen=True, validate_by_name=True
@@ -49,6 +65,8 @@ class Settings(BaseSettings):
     allow_private_urls: bool = False
     openai_upstream: _HttpUrl = "https://api.openai.com"
     anthropic_upstream: _HttpUrl = "https://api.anthropic.com"
+    gemini_upstream: _HttpUrl = "https://generativelanguage.googleapis.com"
+    upstreams: Annotated[dict[UpstreamName, _SharedUpstream], NoDecode, BeforeValidator(_from_json)] = {}
     enable_agent_breaker: bool = Field(True, validation_alias="ENABLE_AGENT_BREAKER")
     agent_breaker_threshold: int | None = Field(
         None, ge=1, le=100, validation_alias="AGENT_BREAKER_THRESHOLD"
@@ -79,4 +97,6 @@ def load_settings() -> Settings:
         name = str(error["loc"][0]).upper()
         variable = name if "AGENT_BREAKER" in name else f"RUNGUARD_{name}"
         problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        if len(place := error["loc"][1:]) > 1 and place[-1] in NamedUpstream.model_fields:
+            problem = f"an upstream's {place[-1]}: {problem}"
         raise SettingsError(f"{variable} is wrong: {problem}.") from None

@@ -25,13 +25,24 @@ _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no mor
 _MOST_POLLING_TOOLS = 255  # of the app's own, so that one more still makes a valid policy
 _ADVISORY = frozenset({"context"})
 
-_policies: WeakKeyDictionary[Policy, dict[tuple[bool, int | None, bool, bool], Policy]] = WeakKeyDictionary()
+_policies: WeakKeyDictionary[Policy, dict[tuple[int | None, ...], Policy]] = WeakKeyDictionary()
 
 
-def policy_for(app: App, settings: Settings, has_session: bool, has_wait_tool: bool = False) -> Policy:
-    """The app's policy under the operator's breaker settings. With no session, no session budget applies."""
+def policy_for(
+    app: App, settings: Settings, has_session: bool, has_wait_tool: bool = False, is_free: bool = False
+) -> Policy:
+    """The app's policy under the operator's breaker settings.
+
+    With no session, no session budget applies. A free upstream is held to no cap in dollars.
+    """
     variants = _policies.setdefault(app.policy, {})
-    key = (settings.enable_agent_breaker, settings.agent_breaker_threshold, has_session, has_wait_tool)
+    key = (
+        settings.enable_agent_breaker,
+        settings.agent_breaker_threshold,
+        has_session,
+        has_wait_tool,
+        is_free,
+    )
     if key not in variants:
         document = dict(app.policy.document)
         spiral = document["spiral"] = dict(document.get("spiral", {}))
@@ -44,6 +55,10 @@ def policy_for(app: App, settings: Settings, has_session: bool, has_wait_tool: b
             spiral["polling_tools"] = [*polling[:_MOST_POLLING_TOOLS], WAIT_TOOL]
         if not has_session:
             document["budget"] = document.get("budget", {}) | {"max_usd": MAX_USD, "max_tokens": None}
+        if is_free:
+            budget = document.get("budget", {})
+            kept = {name: budget[name] for name in budget if not name.endswith("_usd") and name != "strict"}
+            document["budget"] = kept | {"max_usd": MAX_USD}
         variants[key] = Policy(document)
     return variants[key]
 

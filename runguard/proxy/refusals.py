@@ -3,20 +3,13 @@
 from starlette.responses import Response
 
 from runguard.conversation import stored_responses
-from runguard.conversation.formats import RESPONSES
-from runguard.conversation.formats.base import STOPPED, Json, Provider, encode
+from runguard.conversation.formats import PROVIDERS
+from runguard.conversation.formats.base import STOPPED, Json, encode
+from runguard.conversation.formats.providers import Provider
 from runguard.conversation.request import ModelRequest
 from runguard.wire import Decision
 
 _WARNING_CHARACTERS = 1000
-_ERROR_TYPES = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    403: "permission_error",
-    413: "request_too_large",
-    422: "invalid_request_error",
-    429: "rate_limit_error",
-}
 
 
 def error(
@@ -28,10 +21,9 @@ def error(
     more: Json | None = None,
 ) -> Response:
     """The provider's error object, beside the fields that every RunGuard error has."""
-    problem = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message, "code": code, "param": None}
-    body = {"error": problem, "allowed": False, "code": code, "detail": message, "message": message}
-    kind = {"type": "error"} if provider == "anthropic" else {}
-    return Response(encode(kind | body | (more or {})), status, headers, "application/json")
+    own = {"allowed": False, "code": code, "detail": message, "message": message}
+    body = provider.error(status, code, message) | own | (more or {})
+    return Response(encode(body), status, headers, "application/json")
 
 
 def decision_headers(decision: Decision, has_session: bool) -> dict[str, str]:
@@ -53,7 +45,7 @@ def refusal(
         return _reply(
             request, decision, f"{STOPPED} {decision.message}", _trip_headers(decision, has_session), now
         )
-    return trip_error(request.shape.provider, decision, has_session)
+    return trip_error(PROVIDERS[request.shape.provider], decision, has_session)
 
 
 def trip_error(provider: Provider, decision: Decision, has_session: bool) -> Response:
@@ -64,7 +56,8 @@ def trip_error(provider: Provider, decision: Decision, has_session: bool) -> Res
         message = f"RunGuard held this request back. {decision.message}"
         return error(provider, 429, "budget_held", message, headers, facts)
     # LangChain.js retries every other 429, whatever its headers say.
-    return error(provider, 429, "insufficient_quota", f"{STOPPED} {decision.message}", headers, facts)
+    message = f"{STOPPED} {decision.message}"
+    return error(provider, provider.trip_status, "insufficient_quota", message, headers, facts)
 
 
 def _trip_headers(decision: Decision, has_session: bool) -> dict[str, str]:
@@ -81,10 +74,8 @@ def _reply(
 ) -> Response:
     shape = request.shape
     reply = shape.reply(text, request.model, stored_responses.REPLY_PREFIX + decision.decision_id, int(now))
-    if shape is RESPONSES:
-        reply["id"] = f"resp_{stored_responses.reply_id_for(request, decision.decision_id)}"
-    elif stored_responses.is_thread(request):
-        reply["id"] = f"msg_{stored_responses.reply_id_for(request, decision.decision_id)}"
+    if chained_id := stored_responses.reply_id_for(request, decision.decision_id):
+        reply["id"] = chained_id
     if not request.streams:
         return Response(encode(reply), 200, headers, "application/json")
     return Response(shape.stream(reply, request.wants_streamed_usage), 200, headers, "text/event-stream")

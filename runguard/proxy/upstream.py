@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import aiohttp
 from yarl import URL
 
-from runguard.conversation.formats.base import Provider
+from runguard.conversation.formats.providers import Provider
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
 from runguard.infra.settings import Settings
 from runguard.policy import Policy
@@ -26,6 +26,7 @@ _NOT_SENT = _HOP_BY_HOP | frozenset(
 _NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
 _DECODED = ("gzip", "deflate", "br", "zstd")
 _HAS_VERSION = re.compile(r"/v\d\w*(?:/openai)?$")
+_AZURE_ROOT = re.compile(r"(?:/openai)?(?:/v1)?$")
 # A model may think for a long time. A client that gives up disconnects, and that ends the wait.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
 
@@ -45,9 +46,14 @@ class Upstream:
     session: aiohttp.ClientSession
     setting: str  # where its URL comes from
     method: str
-    url: URL
-    headers: list[tuple[str, str]]
+    url: URL = field(repr=False)  # its query may hold the provider's key
+    headers: list[tuple[str, str]] = field(repr=False)
     is_free: bool = False
+
+    @property
+    def address(self) -> str:
+        """The URL without what may be secret."""
+        return str(self.url.with_user(None)).partition("?")[0]
 
     async def send(self, body: bytes) -> aiohttp.ClientResponse:
         try:
@@ -74,28 +80,47 @@ class Upstream:
         return response
 
 
+@dataclass(slots=True)
+class Destination:
+    """A provider's base URL."""
+
+    url: str = field(repr=False)
+    setting: str  # where it comes from
+    is_trusted: bool  # the operator has set it
+    is_free: bool = False
+
+
+def destination_for(
+    settings: Settings, policy: Policy, provider: Provider, name: str | None
+) -> Destination | None:
+    """The upstream with that name, or else the provider's. The app's own comes before the server's."""
+    if name is None:
+        setting = f"{provider.name}_upstream"
+        if own := getattr(policy.general, setting, None):
+            return Destination(own, f"the policy's {setting}", False)
+        return Destination(getattr(settings, setting, provider.url), f"RUNGUARD_{setting.upper()}", True)
+    if named := policy.general.upstreams.get(name):
+        return Destination(named.url, f"the policy's upstreams.{name}.url", False, named.free)
+    if shared := settings.upstreams.get(name):
+        return Destination(shared.url, f"the url of {name} in RUNGUARD_UPSTREAMS", True, shared.free)
+    return None
+
+
 def upstream_for(
-    egress: Egress,
-    settings: Settings,
-    policy: Policy,
-    provider: Provider,
-    method: str,
-    target: str,
-    headers: RawHeaders,
+    egress: Egress, destination: Destination, method: str, root: str, target: str, headers: RawHeaders
 ) -> Upstream:
-    """`target` is the encoded path below /v1, with its query."""
-    name = f"{provider}_upstream"
-    own = getattr(policy.general, name)
+    """`target` is the encoded path below the root, such as `v1`, with its query."""
     return Upstream(
-        egress.session(trusted=own is None),
-        f"the policy's {name}" if own else f"RUNGUARD_{name.upper()}",
+        egress.session(trusted=destination.is_trusted),
+        destination.setting,
         method,
-        _url(own or getattr(settings, name), target),
+        URL(f"{_root_url(destination.url, root)}/{target}", encoded=True),
         [
             # Compression would hold back a stream's chunks.
             ("accept-encoding", "identity"),
             *((name.decode(), value.decode(errors="replace")) for name, value in _passed(headers, _NOT_SENT)),
         ],
+        destination.is_free,
     )
 
 
@@ -117,6 +142,12 @@ def _passed(headers: RawHeaders, dropped: frozenset[bytes]) -> Iterable[tuple[by
 
 
 @lru_cache(maxsize=256)
-def _url(base: str, target: str) -> URL:
-    root = str(URL(base)).rstrip("/")
-    return URL(f"{root}{'' if _HAS_VERSION.search(URL(root).path) else '/v1'}/{target}", encoded=True)
+def _root_url(base: str, root: str) -> str:
+    """A base URL's own version stands in for `v1`. Any other root is the client's choice, and replaces it."""
+    url = URL(base)
+    origin = str(url.with_path("")).rstrip("/")
+    path = url.raw_path.rstrip("/")
+    if root == "v1" and _HAS_VERSION.search(path):
+        return origin + path
+    own_root = _AZURE_ROOT if root.startswith("openai") else _HAS_VERSION
+    return f"{origin}{own_root.sub('', path)}/{root}"

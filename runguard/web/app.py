@@ -22,6 +22,7 @@ from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError
 from runguard.web.hooks import claude_code, litellm
 from runguard.web.openapi import openapi_document
+from runguard.web.proxy_paths import PREFIXES
 
 
 @cache
@@ -69,7 +70,7 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """What agents wait for skips the router and its middleware."""
         path = scope["path"] if scope.get("method") == "POST" else ""
-        route = guard_route if path == guard.PATH else proxy_route if path.startswith("/v1/") else router
+        route = guard_route if path == guard.PATH else proxy_route if path.startswith(PREFIXES) else router
         await route(scope, receive, send)
 
     return app

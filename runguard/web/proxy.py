@@ -1,15 +1,11 @@
 """The model proxy's routes: who is calling, in which session, and for which provider."""
 
-import re
-from urllib.parse import quote, unquote
-
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
 from runguard.conversation.formats import FORMATS, MESSAGES
-from runguard.conversation.formats.base import Format, Provider
 from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.proxy import billing, refusals
@@ -17,24 +13,20 @@ from runguard.proxy.admission import Admission, policy_for
 from runguard.proxy.other_routes.relaying import OtherRequest, relay_other
 from runguard.proxy.relay import Client, relay_guarded
 from runguard.proxy.tariff import Tariff
-from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, upstream_for
+from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, destination_for, upstream_for
 from runguard.runtime.services import Services
-from runguard.store.accounts import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
 from runguard.web.auth import authorize_agent
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
+from runguard.web.proxy_keys import take_key
+from runguard.web.proxy_paths import PREFIXES, ProxyPath, read_path
 
 MAX_BODY_BYTES = 32 << 20
 
-_PREFIX = "/v1/"
 MARKER_FIELD = "[runguard-session: ID]"
-_API_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
-_JOINED_KEY = re.compile(
-    rf"((?i:bearer) +)?((?:{GUARD_KEY_PREFIX}|{ADMIN_KEY_PREFIX})[^:\s]*)\s*(?::\s*(.*))?".encode()
-)
-_AMBIGUOUS_PATH = re.compile(r"(?:^|/)\.+(?:/|$)|[\\;?#%\x00-\x20\x7f]")
+AGENT_SESSION_HEADERS = ("x-claude-code-session-id", "session-id")  # Claude Code's and Codex's own
 
 
 class ProxyRoute(Response):
@@ -45,74 +37,82 @@ class ProxyRoute(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services, method = self._services, scope["method"]
-        key, passed_on = _take_key(scope["headers"])
+        key, passed_on, query = take_key(scope["headers"], scope["query_string"])
         headers = dict(passed_on)
-        path = scope["path"].partition(_PREFIX)[2]
-        # Providers forgive a stray slash or capital, so those must not lead around the guard.
-        route = "/".join(filter(None, path.lower().split("/")))
-        shape = FORMATS.get(route) if method == "POST" else None
-        provider = shape.provider if shape else _provider(route, headers)
+        parameters = [field.partition("=")[0] for field in query.split("&")]
+        path = read_path(method, scope["raw_path"], headers, parameters)
         app = None
         try:
-            if route.startswith(("api/", "v1/")):
-                detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."
-                raise ApiError(404, "not_found", detail)
+            path.check_root()
             app = await authorize_agent(services, _required(key))
-            target = shape.route if shape else _relayed_path(scope)
-            if scope["query_string"]:
-                target += "?" + quote(scope["query_string"], safe="%&=+,:/[]@")
+            if path.shape:
+                passed_on = [header for header in passed_on if header[0] != b"content-type"]
+                passed_on.append((b"content-type", b"application/json"))
+            upstream = self._upstream(app, method, path, query, passed_on)
             body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
             client = Client(receive, send)
-            if shape is None:
-                upstream = upstream_for(
-                    services.egress, services.settings, app.policy, provider, method, target, passed_on
-                )
-                session_id = _header_id(headers, "X-Session-ID")
-                policy = policy_for(app, services.settings, session_id is not None)
-                content_type = headers.get(b"content-type", b"").decode("latin-1")
-                other = OtherRequest(
-                    app, policy, session_id, _header_id(headers, "X-Run-ID"), route, "", content_type, body
-                )
-                tariff = Tariff(policy.budget, str(upstream.url), upstream.is_free, services.clock)
-                if refused := await relay_other(
-                    services.guard, services.setup_status, other, upstream, tariff, client
-                ):
-                    await refusals.trip_error(provider, refused, session_id is not None)(scope, receive, send)
-                return
-            passed_on = [header for header in passed_on if header[0] != b"content-type"]
-            passed_on.append((b"content-type", b"application/json"))
-            upstream = upstream_for(
-                services.egress, services.settings, app.policy, provider, method, target, passed_on
-            )
-            response = await self._guard(app, shape, headers, body, upstream, client)
+            if path.shape:
+                request = ModelRequest(path.shape, body, model=path.model, streams=path.streams)
+                response = await self._guard(app, request, headers, upstream, client)
+            else:
+                response = await self._relay(app, path, headers, body, upstream, client)
         except Exception as error:
             failure = reject(services, app, scope["path"], _explained(error))
-            response = refusals.error(provider, failure.status, failure.code, failure.detail, failure.headers)
+            response = refusals.error(
+                path.dialect, failure.status, failure.code, failure.detail, failure.headers
+            )
         if response is not None:
             await response(scope, receive, send)
 
-    async def _guard(
+    def _upstream(self, app: App, method: str, path: ProxyPath, query: str, headers: RawHeaders) -> Upstream:
+        services = self._services
+        destination = destination_for(services.settings, app.policy, path.provider, path.upstream)
+        if destination is None:
+            known = ", ".join(sorted({*app.policy.general.upstreams, *services.settings.upstreams}))
+            detail = (
+                f'This app has no upstream "{str(path.upstream)[:80]}". Add it to the policy\'s upstreams'
+            )
+            raise ApiError(404, "unknown_upstream", detail + (f", or use one of: {known}." if known else "."))
+        target = path.target() + (f"?{query}" if query else "")
+        return upstream_for(services.egress, destination, method, path.root, target, headers)
+
+    async def _relay(
         self,
         app: App,
-        shape: Format,
+        path: ProxyPath,
         headers: dict[bytes, bytes],
         body: bytes,
         upstream: Upstream,
         client: Client,
     ) -> Response | None:
+        """Relays a request that carries no conversation, or returns its refusal."""
+        services = self._services
+        session_id = _header_id(headers, "X-Session-ID") or _agent_session(headers)
+        policy = policy_for(app, services.settings, session_id is not None, is_free=upstream.is_free)
+        content_type = headers.get(b"content-type", b"").decode("latin-1")
+        run_id = _header_id(headers, "X-Run-ID")
+        other = OtherRequest(app, policy, session_id, run_id, path.route, path.model, content_type, body)
+        tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
+        refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
+        return refusals.trip_error(path.dialect, refused, session_id is not None) if refused else None
+
+    async def _guard(
+        self, app: App, request: ModelRequest, headers: dict[bytes, bytes], upstream: Upstream, client: Client
+    ) -> Response | None:
         """Relays the request, or returns its refusal."""
         services = self._services
-        request = ModelRequest(shape, body)
         marked = request.take_session_marker()
-        session_id = _header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked)
+        session_id = (
+            _header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked) or _agent_session(headers)
+        )
         stored_responses.resume(request)
         has_session = session_id is not None
-        policy = policy_for(app, services.settings, has_session, has_wait_tool=shape is MESSAGES)
+        policy = policy_for(app, services.settings, has_session, request.shape is MESSAGES, upstream.is_free)
         admission = Admission(
             services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID")
         )
 
-        tariff = Tariff(policy.budget, str(upstream.url), upstream.is_free, services.clock)
+        tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         bill = billing.Bill(admission, tariff)
         decision = await bill.admit()
         if not decision.allowed:
@@ -154,22 +154,8 @@ def _header_id(headers: dict[bytes, bytes], name: str) -> str | None:
     return None if value is None else checked_id(name, value.decode(errors="backslashreplace"))
 
 
-def _take_key(headers: RawHeaders) -> tuple[str, RawHeaders]:
-    """The RunGuard key, and the headers with only the provider's key left in them."""
-    own = joined = b""
-    kept = []
-    for name, value in headers:
-        if name == b"x-runguard-key":
-            own = value.strip()
-        elif name in _API_KEY_HEADERS and (parts := _JOINED_KEY.fullmatch(value.strip())):
-            joined = parts[2]
-            if parts[3]:
-                kept.append((name, (parts[1] or b"") + parts[3]))
-        else:
-            kept.append((name, value))
-    key = own or joined
-    # The two keys may have been joined the wrong way round.
-    return key.decode("latin-1"), [header for header in kept if not key or key not in header[1]]
+def _agent_session(headers: dict[bytes, bytes]) -> str | None:
+    return next(filter(None, (_header_id(headers, name) for name in AGENT_SESSION_HEADERS)), None)
 
 
 def _required(key: str) -> str:
@@ -180,20 +166,6 @@ def _required(key: str) -> str:
         )
         raise ApiError(401, "missing_key", detail, {"WWW-Authenticate": "Bearer"})
     return key
-
-
-def _provider(route: str, headers: dict[bytes, bytes]) -> Provider:
-    is_anthropic = b"anthropic-version" in headers or b"x-api-key" in headers or route.startswith("messages")
-    return "anthropic" if is_anthropic else "openai"
-
-
-def _relayed_path(scope: Scope) -> str:
-    """The path below /v1, encoded as it came. It must mean the same to every server on its way."""
-    path = quote(scope["raw_path"], safe="%/:@,+=").partition(_PREFIX)[2]
-    if not path or _AMBIGUOUS_PATH.search(unquote(path)):
-        detail = "The path must name a route below /v1, with no dot segments, spaces or special characters."
-        raise ApiError(400, "invalid_path", detail)
-    return path
 
 
 def _explained(error: Exception) -> Exception:
@@ -213,7 +185,7 @@ ENDPOINTS = [
     *(
         Endpoint(
             "POST",
-            _PREFIX + shape.route,
+            f"/v1/{route}",
             _proxy,
             "own",
             "Guard a model request, and relay it to the provider",
@@ -227,9 +199,11 @@ ENDPOINTS = [
             media_types=("application/json", "text/event-stream"),
         )
         for shape in FORMATS.values()
+        for route in filter(None, (shape.route, shape.stream_route))
     ),
     *(
-        Endpoint(method, _PREFIX + "{path:path}", _proxy, "own", "Relay any other route", in_schema=False)
+        Endpoint(method, prefix + "{path:path}", _proxy, "own", "Relay any other route", in_schema=False)
+        for prefix in PREFIXES
         for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
     ),
 ]

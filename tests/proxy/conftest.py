@@ -13,7 +13,10 @@ def upstream():
 def proxied(server, upstream):
     """Makes an app, with a policy, whose provider is `upstream`."""
     return lambda **policy: server.new_app(
-        openai_upstream=upstream.url, anthropic_upstream=f"{upstream.url}/v1", **policy
+        openai_upstream=upstream.url,
+        anthropic_upstream=f"{upstream.url}/v1",
+        gemini_upstream=upstream.url,
+        **policy,
     )
 
 

@@ -23,6 +23,7 @@ from tests.support.backends import free_port, wait_until
 _CLOSED = socket.socket()
 _CLOSED.bind(("127.0.0.1", 0))
 DEAD_URL = f"http://127.0.0.1:{_CLOSED.getsockname()[1]}"
+_NO_PROVIDERS = {f"{provider}_upstream": DEAD_URL for provider in ("openai", "anthropic", "gemini")}
 
 
 class Clock:
@@ -85,9 +86,7 @@ class ThreadServer:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.clock = Clock()
         defaults = {"redis_url": None, "database_url": None, "public_url": self.url}
-        self.settings = Settings(
-            **defaults | {"openai_upstream": DEAD_URL, "anthropic_upstream": DEAD_URL} | settings
-        )
+        self.settings = Settings(**defaults | _NO_PROVIDERS | settings)
         self.services = Services(self.settings, self.clock)
         self._apps = []
 
@@ -149,7 +148,7 @@ def environment(**settings):
     inherited = {
         name: value for name, value in os.environ.items() if "RUNGUARD" not in name and "BREAKER" not in name
     }
-    settings = {"openai_upstream": DEAD_URL, "anthropic_upstream": DEAD_URL} | settings
+    settings = _NO_PROVIDERS | settings
     return inherited | {
         ("" if "breaker" in name else "RUNGUARD_") + name.upper(): str(value)
         for name, value in settings.items()

@@ -1,4 +1,4 @@
-"""A model provider on loopback that speaks Chat Completions, Responses and Messages, streamed or not.
+"""A model provider on loopback that speaks Chat Completions, Responses, Messages and Gemini, streamed or not.
 
     with Upstream() as upstream:
         upstream.script = lambda request: Say(calls=[("search", {"q": "x"})])
@@ -12,6 +12,7 @@ import asyncio
 import inspect
 import itertools
 import json
+import re
 import socket
 import threading
 import uuid
@@ -21,6 +22,11 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+_GEMINI = re.compile(r"/([^/:]+):(generateContent|streamGenerateContent)$")
+
+
+def gemini_route(model="gemini-2.5-flash", stream=False):
+    return f"/v1beta/models/{model}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
 
 
 @dataclass
@@ -58,6 +64,8 @@ class Request:
     @property
     def format(self):
         path = self.path.partition("?")[0]
+        if _GEMINI.search(path):
+            return "gemini"
         return next((name for name, route in ROUTES.items() if path.endswith(route[3:])), None)
 
 
@@ -109,25 +117,41 @@ class Upstream:
 
 async def _answer(incoming, request, say):
     asked = request.json
+    if request.format == "gemini":
+        model, method = _GEMINI.search(request.path.partition("?")[0]).groups()
+        asked |= {"model": model, "stream": method != "generateContent"}
     calls = [(say.call_id or f"call_{uuid.uuid4().hex[:12]}", name, args) for name, args in say.calls]
     body, opening, text, ending = _FORMATS[request.format](asked, say, say.model or asked.get("model"), calls)
     streams = bool(asked.get("stream"))
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    is_array = request.format == "gemini" and "alt=sse" not in request.path
+    frame = _event
+    if request.format == "gemini":
+        frame = _array_item if is_array else lambda data: f"data: {json.dumps(data)}\r\n\r\n".encode()
+    response = web.StreamResponse(
+        headers={"Content-Type": "application/json" if is_array else "text/event-stream"}
+    )
     if not streams:
         response = web.json_response(body)
     if say.gzip:
         response.enable_compression(web.ContentCoding.gzip)
     if streams:
         await response.prepare(incoming)
-        await response.write(b"".join(map(_event, [*opening, text])))
+        start = b"".join(map(frame, [*opening, text]))
+        await response.write(b"[" + start.lstrip(b",\r\n") if is_array else start)
     while say.gate and not say.gate.is_set():
         await asyncio.sleep(0.005)
     if say.cut:
         incoming.transport.close()
     elif streams:
-        for event in itertools.chain(itertools.repeat(_event(text), say.repeat - 1), map(_event, ending)):
+        for event in itertools.chain(itertools.repeat(frame(text), say.repeat - 1), map(frame, ending)):
             await response.write(event)
+        if is_array:
+            await response.write(b"]")
     return response
+
+
+def _array_item(data):
+    return f",\r\n{json.dumps(data, indent=2)}\n".encode()
 
 
 def _event(data):
@@ -273,4 +297,26 @@ def _messages(asked, say, model, calls):
     return body, opening, text, [*ending, totals, {"type": "message_stop"}]
 
 
-_FORMATS = {"chat": _chat, "responses": _responses, "messages": _messages}
+def _gemini(asked, say, model, calls):
+    usage = {
+        "promptTokenCount": say.input_tokens,
+        "candidatesTokenCount": say.output_tokens,
+        "totalTokenCount": say.input_tokens + say.output_tokens,
+    }
+    usage |= ({"cachedContentTokenCount": say.cached_tokens} if say.cached_tokens else {}) | (say.usage or {})
+    made = [
+        {"functionCall": {"name": name, "args": args}, "thoughtSignature": "c2lnbmVk"}
+        for _, name, args in calls
+    ]
+    said = {"text": say.text} | ({"thought": True} if say.thinks else {})
+
+    def response(parts, usage, **finish):
+        candidate = {"content": {"role": "model", "parts": parts}, "index": 0} | finish
+        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model, "responseId": "r1"}
+
+    so_far = {"promptTokenCount": say.input_tokens, "totalTokenCount": say.input_tokens}
+    last = response(made or [{"text": ""}], usage, finishReason="STOP")
+    return response([said, *made], usage, finishReason="STOP"), [], response([said], so_far), [last]
+
+
+_FORMATS = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,7 +13,6 @@ from runguard.lib.lenient_json import as_text, parse_json
 from runguard.wire import Usage, digest
 
 Json = dict[str, Any]
-Provider = Literal["openai", "anthropic"]
 
 WARNING_PREFIX = "[RunGuard]"
 STOPPED = "RunGuard stopped this run."
@@ -85,9 +84,21 @@ class Cut(Struct):
     reply_id: str  # for parts that RunGuard writes itself
 
 
+class Route(Struct):
+    """What a request's path says."""
+
+    path: str  # as the provider spells it
+    model: str = ""
+    streams: bool = False
+
+
 class Format(ABC):
     route: ClassVar[str]  # below /v1
-    provider: ClassVar[Provider]
+    stream_route: ClassVar[str | None] = None  # if streams have one of their own
+    provider: ClassVar[str]  # its name
+    aliases: ClassVar[tuple[tuple[str, str], ...]] = ()  # other spellings of fields, each with the usual one
+    count_fields: ClassVar[tuple[str, ...]] = ("n",)  # a dot leads into an object, in `limit_fields` too
+    text_joint: ClassVar[str] = "\n"  # between the messages of one turn of the model
     history_field: ClassVar[str] = "messages"
     system_field: ClassVar[str | None] = None
     limit_fields: ClassVar[tuple[str, ...]]
@@ -99,8 +110,31 @@ class Format(ABC):
         None  # finds the further events that `text` and `calls` need
     )
 
+    def match(self, route: str) -> Route | None:
+        return Route(self.route) if route.lower() == self.route else None
+
     @abstractmethod
     def read_message(self, message: Json) -> Message | None: ...
+
+    def model_text(self, message: Json) -> str | None:
+        """What the model wrote in a message of the history. None if the message is not the model's."""
+        if message.get("type") == "item_reference":
+            return as_text(message.get("id"))  # unknown, and so like no other
+        if message.get("role") != "assistant":
+            return None
+        if isinstance(content := message.get("content"), str):
+            return content
+        return written(objects_of(content)) or as_text(message.get("audio"))
+
+    def user_entry(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def has_prose(self, event: Json) -> bool:
+        """Whether a notable event brings new text, as where a provider puts its running usage on every chunk."""
+        return bool(event.get("choices")) or event.get("type") == "content_block_delta"
+
+    def read_end(self, answer: Answer) -> None:  # noqa: B027
+        """A stream has ended properly. This is for formats in which no event says so."""
 
     @abstractmethod
     def read_event(self, event: Json, answer: Answer) -> None: ...

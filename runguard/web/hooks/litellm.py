@@ -17,7 +17,7 @@ from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response, reject
-from runguard.web.proxy import MARKER_FIELD, MAX_BODY_BYTES, checked_id, unreadable
+from runguard.web.proxy import AGENT_SESSION_HEADERS, MARKER_FIELD, MAX_BODY_BYTES, checked_id, unreadable
 
 _SESSION_HEADERS = ("x-session-id", "x-litellm-session-id", "x-litellm-trace-id")
 _MASKED = "[present]"
@@ -73,6 +73,9 @@ def _session_id(request: ModelRequest, sent: dict[str, str]) -> str | None:
             return session_id
     if marked := checked_id(MARKER_FIELD, request.take_session_marker()):
         return marked
+    for name in AGENT_SESSION_HEADERS:
+        if session_id := checked_id(name, sent.get(name)):
+            return session_id
     trace = request.get("litellm_trace_id")
     is_named = isinstance(trace, str) and not _MADE_UP.fullmatch(trace)
     return checked_id("litellm_trace_id", trace) if is_named else None

@@ -1,0 +1,89 @@
+"""What a path of the model proxy names: an upstream, a provider, a format and a model."""
+
+import re
+from collections.abc import Container
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from runguard.conversation.formats import FORMATS, PROVIDERS
+from runguard.conversation.formats.base import Format
+from runguard.conversation.formats.providers import Provider
+from runguard.web.errors import ApiError
+
+_NAMED = "to"
+_OWNERS = {root: provider for provider in PROVIDERS.values() for root in provider.roots}
+_ROOTS = {"v1", *_OWNERS}
+_AMBIGUOUS = re.compile(r"(?:^|/)\.+(?:/|$)|[\\;?#%\x00-\x20\x7f]")
+_UNESCAPED = "/:@,+="
+
+PREFIXES = tuple(sorted({f"/{root.partition('/')[0]}/" for root in (*_ROOTS, _NAMED)}))
+
+
+@dataclass(slots=True)
+class ProxyPath:
+    upstream: str | None  # the NAME of /to/NAME
+    root: str  # such as `v1` or `openai`
+    provider: Provider  # whose upstream it goes to, unless it names one
+    route: str  # below the root and any deployment
+    model: str  # if the path names one
+    shape: Format | None  # None if it carries no conversation
+    streams: bool  # by its path alone
+    _below_root: str  # encoded
+
+    @property
+    def dialect(self) -> Provider:
+        """Whose errors the client understands."""
+        return PROVIDERS[self.shape.provider] if self.shape else self.provider
+
+    def check_root(self) -> None:
+        if self.route.lower().startswith(("api/", *(f"{root}/" for root in _ROOTS))):
+            detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."
+            if self.upstream is not None:
+                detail = (
+                    "An upstream is reached by the routes of OpenAI, Anthropic or Gemini, and this is none."
+                )
+            raise ApiError(404, "not_found", detail)
+
+    def target(self) -> str:
+        """The encoded path below the root. It must mean the same to every server on its way."""
+        if not self.route or _AMBIGUOUS.search(unquote(self._below_root)):
+            detail = (
+                "The path must name a route below /v1, with no dot segments, spaces or special characters."
+            )
+            raise ApiError(400, "invalid_path", detail)
+        return self._below_root
+
+
+def read_path(
+    method: str, raw_path: bytes, headers: Container[bytes], parameters: Container[str]
+) -> ProxyPath:
+    rest = quote(raw_path, safe="%" + _UNESCAPED)[1:]
+    upstream = None
+    if rest.startswith(f"{_NAMED}/"):
+        upstream, _, rest = rest.removeprefix(f"{_NAMED}/").partition("/")
+        rest = rest.lstrip("/")
+    # An OpenAI client whose base URL is /to/NAME sends no version.
+    root = max((root for root in _ROOTS if rest.startswith(f"{root}/")), key=len, default="")
+    rest = rest.removeprefix(f"{root}/") if root else rest
+    # Providers forgive a stray slash or capital, so those must not lead around the guard.
+    tidy = "/".join(filter(None, unquote(rest).split("/")))
+    owner = _OWNERS.get(root)
+    provider = owner or next(
+        (one for one in PROVIDERS.values() if one.claims(tidy, headers, parameters)), PROVIDERS["openai"]
+    )
+    before, route, model = provider.split_model(root, tidy)
+    for shape in FORMATS.values() if method == "POST" else ():
+        if found := shape.match(route):
+            below_root = quote(before + found.path, safe=_UNESCAPED)
+            provider = owner or PROVIDERS[shape.provider]
+            return ProxyPath(
+                upstream,
+                root or "v1",
+                provider,
+                route,
+                found.model or model,
+                shape,
+                found.streams,
+                below_root,
+            )
+    return ProxyPath(upstream, root or "v1", provider, route, model, None, False, rest)
