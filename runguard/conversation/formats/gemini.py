@@ -147,6 +147,7 @@ class Gemini(Format):
             input_tokens=read,
             output_tokens=wrote,
             cached_input_tokens=count_of(reported.get("cachedContentTokenCount")),
+            service_tier=_tier(reported),
             details=usage_details(
                 input_audio_tokens=_tokens_of("AUDIO", reported.get("promptTokensDetails")),
                 cache_audio_read_tokens=_tokens_of("AUDIO", reported.get("cacheTokensDetails")),
@@ -226,6 +227,12 @@ def _is_remark(part: Json) -> bool:
     """Agent frameworks wrap their own reminders in tags."""
     text = part.get("text")
     return isinstance(text, str) and not text.lstrip().startswith(("<", WARNING_PREFIX))
+
+
+def _tier(reported: Json) -> str | None:
+    """Vertex calls it a traffic type, such as ON_DEMAND_FLEX."""
+    stated = name_of(reported.get("serviceTier") or reported.get("trafficType")).lower()
+    return next((tier for tier in ("flex", "priority", "standard") if tier in stated), None)
 
 
 def _tokens_of(modality: str, details: Any) -> int:
