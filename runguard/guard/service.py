@@ -10,12 +10,12 @@ import msgspec
 
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup_status import SetupStatus
-from runguard.engine.session import run_key
+from runguard.engine.session import Run, run_key
 from runguard.guard.ledger import Ledger
 from runguard.guard.request import Request
 from runguard.guard.session_lock import SessionLocks
 from runguard.guard.snapshot_cache import SnapshotCache
-from runguard.guard.transaction import Transaction
+from runguard.guard.transaction import Transaction, read_run, read_session
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
 from runguard.store.state.base import Snapshot, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
@@ -71,6 +71,17 @@ class Guard:
         if request.claim is None or decision.decision_id == request.id:  # a repeat counts once
             self._count(request.app, decision, time.perf_counter() - started)
         return decision
+
+    async def latest_run(self, app: App, session_id: str, besides: str) -> Run | None:
+        """The session's most recently used run other than `besides`. None also if the store fails."""
+        key, skipped = scoped_key(app.uid, session_id), run_key(besides)
+        try:
+            session = read_session(await self._sessions.load(key, skipped), self._clock())
+            if session is None or not (runs := [run for run in session.runs if run != skipped]):
+                return None
+            return read_run((await self._sessions.load(key, runs[-1])).runs[runs[-1]])
+        except StoreUnavailableError:
+            return None
 
     async def _decide_and_commit(
         self, request: Request, key: str, spend: AppSpend | None, deadline: float

@@ -5,11 +5,17 @@ from typing import Literal, NamedTuple
 
 from starlette.responses import Response
 
+from runguard.accounts.key_cache import App
+from runguard.checks.budget import BudgetSettings
+from runguard.policy import Policy, PolicyError
 from runguard.store.activity import AppActivity, get_activity
 from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.policies import store_policy
 from runguard.web.dashboard.wording import about
+from runguard.wire import Usage
 
 _LAPSE = timedelta(days=1)  # a check with no input for this long, while the app calls, has lapsed
+_PRICE_FIELDS = {"input_mtok": "Input", "cached_input_mtok": "Cached input", "output_mtok": "Output"}
 
 
 class CheckStatus(NamedTuple):
@@ -26,15 +32,55 @@ async def open_setup(visit: Visit) -> Response:
 
 
 async def show_setup(visit: Visit) -> Response:
-    app = visit.app()
+    return await _page(visit, visit.app(), 200)
+
+
+async def set_price(visit: Visit) -> Response:
+    app, form = visit.app(), visit.form
+    if not (model := form.get("model", "")):
+        return await _page(visit, app, 422)
+    price = {name: text for name in _PRICE_FIELDS if (text := form.get(name, "").strip().removeprefix("$"))}
+    document = app.policy.document
+    budget = document.get("budget", {})
+    try:
+        policy = Policy(document | {"budget": budget | {"prices": budget.get("prices", {}) | {model: price}}})
+    except PolicyError as error:
+        field = next((name for name in _PRICE_FIELDS if error.field.endswith(f".{name}")), "input_mtok")
+        problem = (
+            f"{_PRICE_FIELDS[field]}: give US dollars for a million tokens, such as 2.50, or 0 if it is free."
+        )
+        return await _page(visit, app, 422, {field: problem})
+    await store_policy(visit, app, policy)
+    return redirect(f"/apps/{app.app_id}/setup", done="policy")
+
+
+async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | None = None) -> Response:
     await visit.services.setup_status.flush()
     activity = await visit.services.database.read(get_activity, app.uid)
     statuses = [
         _check_status(name, settings.mode, activity) for name, settings in app.policy.settings.items()
     ]
     return await visit.page(
-        "setup", app=app, apps=visit.apps, activity=activity, statuses=statuses, url=visit.server_url
+        "setup",
+        status,
+        app=app,
+        apps=visit.apps,
+        activity=activity,
+        statuses=statuses,
+        url=visit.server_url,
+        unpriced=_still_unpriced(activity, app.policy.budget, visit.now),
+        price_fields=_PRICE_FIELDS,
+        problems=problems or {},
     )
+
+
+def _still_unpriced(activity: AppActivity, budget: BudgetSettings, now: float) -> dict[str, datetime]:
+    """The policy or a newer price list may have given a model its price since."""
+    return {
+        model: at
+        for model, at in activity.fallback_priced_at.items()
+        if budget.price(Usage(model=model, input_tokens=1), now).price_is_fallback
+    }
 
 
 def _check_status(check: str, mode: str, activity: AppActivity) -> CheckStatus:
@@ -52,4 +98,8 @@ def _check_status(check: str, mode: str, activity: AppActivity) -> CheckStatus:
     return status
 
 
-PAGES = [Page("GET", "/setup", open_setup), Page("GET", "/apps/{app_id}/setup", show_setup)]
+PAGES = [
+    Page("GET", "/setup", open_setup),
+    Page("GET", "/apps/{app_id}/setup", show_setup),
+    Page("POST", "/apps/{app_id}/prices", set_price),
+]

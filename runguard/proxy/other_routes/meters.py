@@ -1,0 +1,94 @@
+"""Finds the part of an answer that states its usage."""
+
+import re
+
+import msgspec
+
+from runguard.conversation.formats.base import Json, object_of, objects_of
+from runguard.lib.lenient_json import JsonError, as_text, parse_json
+from runguard.lib.token_estimates import estimate_text
+from runguard.proxy.meters import Meter
+
+_MOST_KEPT = 128 << 20  # of one body or event; past that, the cost is estimated
+_BULKY = frozenset({"data", "embedding", "embeddings", "b64_json", "audio", "segments", "words"})
+_EVENT_END = re.compile(rb"\n\r?\n")
+_RESPONSE_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class DocumentMeter(Meter):
+    """Lets through, unread, an answer that states no usage, such as audio."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.document: Json = {}
+        self.written_tokens: int | None = None  # an estimate, for a stream of completions
+
+
+class JsonMeter(DocumentMeter):
+    """Keeps the body back until it is whole, so that the headers can say how it was charged."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._kept = bytearray()
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._size += len(chunk)
+        self._kept += chunk
+        return self._take() if self._size > _MOST_KEPT else b""
+
+    def finish(self) -> bytes:
+        body = self._take()
+        self.document = _read(body)
+        return body
+
+    def _take(self) -> bytes:
+        kept, self._kept = self._kept, bytearray()
+        return bytes(kept)
+
+
+class EventMeter(DocumentMeter):
+    """Relays server-sent events as each one ends."""
+
+    def __init__(self, hides_usage: bool = False) -> None:
+        super().__init__()
+        self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
+        self._unfinished = bytearray()
+
+    def feed(self, chunk: bytes) -> bytes:
+        unfinished, events, start = self._unfinished, [], 0
+        searched = max(len(unfinished) - 2, 0)
+        unfinished += chunk
+        ends = [gap.end() for gap in _EVENT_END.finditer(unfinished, searched)]
+        for end in ends or ([len(unfinished)] if len(unfinished) > _MOST_KEPT else []):
+            events.append(self._note(bytes(unfinished[start:end])))
+            start = end
+        del unfinished[:start]
+        return b"".join(events)
+
+    def finish(self) -> bytes:
+        return self._note(bytes(self._unfinished))
+
+    def _note(self, event: bytes) -> bytes:
+        """Returns what the client should see of it."""
+        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        parsed = _read(data)
+        if data == b"[DONE]" or parsed.get("type") in _RESPONSE_ENDINGS:
+            self.answer.is_complete = True
+        for choice in objects_of(parsed.get("choices")):
+            tokens = max(estimate_text(as_text(choice.get("text"))), 1)
+            self.written_tokens = (self.written_tokens or 0) + tokens
+        document = object_of(parsed.get("response")) or parsed
+        if document.get("usage") or (document.get("error") and not self.document):
+            self.document = document
+        return b"" if self._hides_usage and parsed.get("usage") and not parsed.get("choices") else event
+
+
+def _read(data: bytes) -> Json:
+    """A JSON object without its pictures and vectors, which are never decoded."""
+    try:
+        return {name: parse_json(bytes(part)) for name, part in _split(data).items() if name not in _BULKY}
+    except (msgspec.DecodeError, JsonError, UnicodeError, RecursionError):
+        return {}
