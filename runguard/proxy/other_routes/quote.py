@@ -10,6 +10,8 @@ from runguard.proxy.other_routes.products import Product
 from runguard.proxy.tariff import Tariff
 from runguard.wire import Step, Usage
 
+_MEASURES = ("input_characters", "audio_seconds", "input_audio_seconds")
+
 
 class Quote:
     def __init__(self, product: Product, fields: Fields, model: str, tariff: Tariff) -> None:
@@ -42,10 +44,15 @@ class Quote:
 
     def _price(self, usage: Usage, answered_by: str = "") -> Usage:
         """A model that is sold by the character or the second is charged no tokens."""
-        details = usage.details or {}
-        tokens = {unit: count for unit, count in details.items() if unit.endswith("_tokens")}
-        if others := {unit: count for unit, count in details.items() if unit not in tokens}:
-            priced = self._tariff.price(Usage(details=others), self._model, answered_by)
+        details = dict(usage.details or {})
+        if measures := {unit: details.pop(unit) for unit in _MEASURES if unit in details}:
+            priced = self._look_up(Usage(details=measures), answered_by)
             if priced.cost_usd:
                 return priced
-        return self._tariff.price(replace(usage, details=tokens or None), self._model, answered_by)
+        return self._look_up(replace(usage, details=details or None), answered_by)
+
+    def _look_up(self, usage: Usage, answered_by: str) -> Usage:
+        priced = self._tariff.price(usage, self._model, answered_by)
+        if priced.price_is_fallback:  # genai-prices cannot tell from `text-embedding-3-large` who makes it
+            return self._tariff.price(replace(usage, provider="openai"), self._model, answered_by)
+        return priced

@@ -1,5 +1,7 @@
 """Admits, relays and charges a request that carries no conversation."""
 
+import asyncio
+
 import aiohttp
 from msgspec.structs import replace
 from starlette.types import Message
@@ -178,7 +180,10 @@ class _Retrieval:
         if (usage := response_usage(response)) is not None:
             self._debt = None
             usage = self._tariff.price(usage, debt.charged.model or "", name_of(response.get("model")))
-            await background.collect(self._guard, request.app, request.policy, self._response_id, debt, usage)
+            # Shielded, so that a client who leaves now cannot leave the debt standing after its charge.
+            await asyncio.shield(
+                background.collect(self._guard, request.app, request.policy, self._response_id, debt, usage)
+            )
 
 
 def _asking_for_usage(product: Product, fields: Fields) -> bytes | None:

@@ -1,0 +1,65 @@
+"""A background response is charged once it is retrieved."""
+
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+from runguard.guard.request import Request
+from runguard.proxy.other_routes import background
+from runguard.wire import Step, Usage
+from tests.proxy.test_money import ledger, purse
+from tests.proxy.test_other_routes import CAPPED, answering, sdk
+
+QUEUED = {"id": "resp_Ab1", "object": "response", "model": "gpt-5", "status": "queued", "output": []}
+DONE = QUEUED | {"status": "completed", "usage": {"input_tokens": 160_000, "output_tokens": 1_000_000}}
+PRICE = Decimal("10.20")
+WAYS = {
+    "get": (lambda client: client.responses.retrieve("resp_Ab1"), DONE),
+    "stream": (
+        lambda client: list(client.responses.retrieve("resp_Ab1", stream=True, starting_after=3)),
+        [
+            {"type": "response.in_progress", "response": QUEUED},
+            {"type": "response.completed", "response": DONE},
+        ],
+    ),
+    "cancel": (lambda client: client.responses.cancel("resp_Ab1"), DONE | {"status": "cancelled"}),
+}
+
+
+@pytest.fixture
+def server(any_server):
+    return any_server
+
+
+def start(server, app, upstream):
+    upstream.script = answering(QUEUED)
+    known = server.services.keys.known(app.key).app
+    charged = Usage(Decimal("0.01"), "gpt-5", 8000)
+    request = Request(known, "s", Step(usage=charged, judged=False), known.policy)
+    server.run(server.services.guard.decide(request))
+    server.run(background.remember(server.services.guard, request, "resp_Ab1", charged))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_it_is_charged_once_to_the_session_that_created_it(server, proxied, upstream, way):
+    app, (retrieve, reply) = proxied(budget=CAPPED), WAYS[way]
+    start(server, app, upstream)
+    sdk(app).responses.retrieve("resp_Ab1")
+    assert 0 < purse(app)[0] < 1
+
+    upstream.script = answering(reply)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(retrieve, [sdk(app, session) for session in ("s", "another", None) * 2]))
+    assert (purse(app), ledger(server, app).day_usd) == ((PRICE, 0), PRICE)
+    server.clock.advance(3 * 3600)
+    before = ledger(server, app)
+    retrieve(sdk(app))
+    assert ledger(server, app) == before
+
+
+def test_an_ordinary_stored_response_is_not_charged_again(server, proxied, upstream):
+    app, upstream.script = proxied(budget=CAPPED), answering(DONE)
+    sdk(app).responses.create(model="gpt-5", input="Hello")
+    sdk(app).responses.retrieve("resp_Ab1")
+    assert (purse(app), ledger(server, app).day_usd) == ((PRICE, 0), PRICE)
