@@ -5,9 +5,6 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.guard.request import Request
-from runguard.proxy.other_routes import background
-from runguard.wire import Step, Usage
 from tests.proxy.test_money import ledger, purse
 from tests.proxy.test_other_routes import CAPPED, answering, sdk
 
@@ -32,19 +29,11 @@ def server(any_server):
     return any_server
 
 
-def start(server, app, upstream):
-    upstream.script = answering(QUEUED)
-    known = server.services.keys.known(app.key).app
-    charged = Usage(Decimal("0.01"), "gpt-5", 8000)
-    request = Request(known, "s", Step(usage=charged, judged=False), known.policy)
-    server.run(server.services.guard.decide(request))
-    server.run(background.remember(server.services.guard, request, "resp_Ab1", charged))
-
-
 @pytest.mark.parametrize("way", WAYS)
 def test_it_is_charged_once_to_the_session_that_created_it(server, proxied, upstream, way):
     app, (retrieve, reply) = proxied(budget=CAPPED), WAYS[way]
-    start(server, app, upstream)
+    upstream.script = answering(QUEUED)
+    sdk(app).responses.create(model="gpt-5", input="Research this", background=True)
     sdk(app).responses.retrieve("resp_Ab1")
     assert 0 < purse(app)[0] < 1
 
@@ -63,3 +52,11 @@ def test_an_ordinary_stored_response_is_not_charged_again(server, proxied, upstr
     sdk(app).responses.create(model="gpt-5", input="Hello")
     sdk(app).responses.retrieve("resp_Ab1")
     assert (purse(app), ledger(server, app).day_usd) == ((PRICE, 0), PRICE)
+
+
+def test_an_estimate_that_was_too_high_is_given_back(server, proxied, upstream):
+    app, upstream.script = proxied(budget=CAPPED), answering(QUEUED)
+    sdk(app).responses.create(model="gpt-5", input="word " * 50_000, background=True)
+    upstream.script = answering(DONE | {"usage": {"input_tokens": 8000, "output_tokens": 0}})
+    sdk(app, session=None).responses.retrieve("resp_Ab1")
+    assert (purse(app)[0], ledger(server, app).day_usd) == (Decimal("0.01"), Decimal("0.01"))

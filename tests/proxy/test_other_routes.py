@@ -12,6 +12,7 @@ from decimal import Decimal
 import openai
 import pytest
 from aiohttp import web
+from google import genai
 
 from tests.dashboard.visitor import Visitor, policy_of
 from tests.proxy.agents import REFUSED, Agent, looping
@@ -264,3 +265,40 @@ def test_the_guard_api_fills_a_bounded_list_of_fallback_prices(server, app):
         listed = [text for text in setup_page(app).texts("code") if text.startswith("own-")]
         server.clock.advance(1)
     assert (len(listed), sum(name.startswith("own-1-") for name in listed)) == (20, 15)
+
+
+def test_an_azure_deployment_is_charged_as_the_model_that_answers(app, upstream):
+    upstream.script = answering(EMBEDDED | {"model": "text-embedding-3-large"})
+    with openai.AzureOpenAI(
+        azure_endpoint=app.url,
+        api_key=f"{app.key}:azure-key",
+        api_version="2024-10-21",
+        default_headers={"X-Session-ID": "s"},
+        http_client=openai.DefaultHttpxClient(trust_env=False),
+    ) as client:
+        assert "x-runguard-warning" not in embed(client, "search-index").headers
+    assert purse(app) == (Decimal("0.0325"), 0)
+
+
+def test_gemini_embeddings_are_charged(server, upstream):
+    app = server.new_app(gemini_upstream=upstream.url)
+    options = {"base_url": app.url, "headers": {"X-Session-ID": "s"}, "client_args": {"trust_env": False}}
+    upstream.script = answering({"embeddings": [{"values": [0.5]}] * 2})
+    with genai.Client(api_key=f"{app.key}:google-key", http_options=options) as client:
+        client.models.embed_content(model="gemini-embedding-001", contents=["word " * 5000] * 2)
+    assert purse(app) == (Decimal("0.00195"), 0)  # an estimated 13,000 tokens
+
+    upstream.script = answering({"embedding": {}, "usageMetadata": {"promptTokenCount": 1_000_000}})
+    app.http.post("/v1beta/models/gemini-embedding-001:embedContent", json={}, headers={"X-Session-ID": "t"})
+    assert purse(app, "t") == (Decimal("0.15"), 0)
+
+
+def test_a_free_upstream_is_neither_charged_nor_unmetered(server, upstream):
+    app = server.new_app(
+        upstreams={"local": {"url": upstream.url, "free": True}}, budget={"app_daily_usd": 0}
+    )
+    upstream.script = answering(EMBEDDED)
+    for route in ("embeddings", "images/generations", "rerank"):
+        response = app.http.post(f"/to/local/v1/{route}", json={"model": "nomic"})
+        assert (response.status_code, response.headers.get("x-runguard-unmetered")) == (200, None)
+    assert ledger(server, app).day_usd == 0

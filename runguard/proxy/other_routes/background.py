@@ -48,15 +48,16 @@ async def debt_for(guard: Guard, app: App, response_id: str) -> Debt | None:
 
 
 async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt: Debt, usage: Usage) -> None:
-    """Charge what the priced `usage` adds to the first charge."""
+    """Charge the priced `usage` in place of the first charge, which was an estimate."""
     key, charged = _key(app, response_id), debt.charged
     rest = Usage(
-        max((usage.cost_usd or ZERO) - (charged.cost_usd or ZERO), ZERO),
+        usage.cost_usd,
         usage.model,
         max(usage.input_tokens - charged.input_tokens, 0),
         max(usage.output_tokens - charged.output_tokens, 0),
         hold_id=key,  # so that retrievals which come at the same time count once
         price_is_fallback=usage.price_is_fallback,
+        prepaid_usd=charged.cost_usd or ZERO,
     )
     step = Step(debt.run_id, usage=rest, judged=False)
     await settlement.settle(guard, Request(app, debt.session_id, step, policy, is_detached=debt.is_detached))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from starlette.types import Message
 
 from runguard.accounts.setup_status import SetupStatus
+from runguard.checks.budget import fallback_warning
 from runguard.conversation.formats.base import Answer, encode, name_of, object_of
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
@@ -136,7 +137,9 @@ class _Purchase:
     def _headers(self) -> RawHeaders:
         decision, due = self._decision, self._due()
         if due is not None and due.price_is_fallback:
-            decision = replace(decision, warnings=[_fallback_warning(due), *decision.warnings])
+            decision = replace(
+                decision, warnings=[Notice("budget", fallback_warning(due)), *decision.warnings]
+            )
         told = refusals.decision_headers(decision, not self._asked.is_detached)
         headers = [(name.encode(), text.encode()) for name, text in told.items()]
         return [*headers, _UNMETERED] if due is None else headers
@@ -179,6 +182,7 @@ class _Retrieval:
             return
         if (usage := response_usage(response)) is not None:
             self._debt = None
+            usage = replace(usage, service_tier=usage.service_tier or debt.charged.service_tier)
             usage = self._tariff.price(usage, debt.charged.model or "", name_of(response.get("model")))
             # Shielded, so that a client who leaves now cannot leave the debt standing after its charge.
             await asyncio.shield(
@@ -215,11 +219,3 @@ def _meter_for(response: aiohttp.ClientResponse, hides_usage: bool = False) -> D
     if "event-stream" in kind:
         return EventMeter(hides_usage)
     return JsonMeter() if "json" in kind else DocumentMeter()
-
-
-def _fallback_warning(usage: Usage) -> Notice:
-    return Notice(
-        "budget",
-        f"The model {usage.model or '(not named)'} has no known price, so the fallback price was charged. "
-        "Its real price belongs in the policy's budget.prices.",
-    )
