@@ -171,10 +171,21 @@ class ModelRequest:
             self.set_messages(kept)
         return next(filter(None, found), None)
 
-    def add_warning(self, warning: str) -> None:
-        if self.messages and (last := object_of(parse_json(bytes(self.messages[-1])))):
-            ending = self.shape.with_warning(last, f"{WARNING_PREFIX} {warning}")
-            self.set_messages([*self.messages[:-1], *ending])
+    def add_warnings(self, warnings: dict[int, str]) -> None:
+        """Each follows the message at its position. Only the provider sees them: `messages` stays the client's."""
+        if not warnings:
+            return
+        sent: list[Any] = []
+        for position, raw in enumerate(self.messages):
+            if position in warnings and (message := object_of(parse_json(bytes(raw)))):
+                sent += self.shape.with_warning(message, f"{WARNING_PREFIX} {warnings[position]}")
+            else:
+                sent.append(raw)
+        self.set(self._history_field, sent)
+
+    def prepend(self, messages: list[Json]) -> None:
+        """For the provider alone, like a warning."""
+        self.set(self._history_field, [*messages, *self._read_messages()])
 
     def _read_messages(self) -> list[Raw]:
         raw = self._fields.get(self._history_field)

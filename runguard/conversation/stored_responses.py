@@ -20,6 +20,7 @@ from runguard.conversation.cursors import Cursor, Cursors
 from runguard.conversation.formats import MESSAGES, RESPONSES
 from runguard.conversation.formats.base import (
     Answer,
+    Json,
     ToolCall,
     ToolResult,
     decode,
@@ -42,7 +43,10 @@ _CALLS_KEPT = 128
 _NONCE_BYTES = 12
 _TRAIL_KEPT = 25  # twelve turns with their replies, and the latest turn
 _RESULT_CHARACTERS = 2048  # of one response's approved calls together
-_STOPPED_CALL = "Stopped by RunGuard."
+STOPPED_CALL = "Stopped by RunGuard."
+_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_OWED_MEMO = "owed_results"
+_CONVERSATIONS_OWED = 16
 
 
 class _Sealed(Struct):
@@ -52,10 +56,11 @@ class _Sealed(Struct):
 
 _decode_sealed = msgspec.json.Decoder(list[ToolCall] | _Sealed).decode
 _decode_unanswered = msgspec.json.Decoder(tuple[str | None, list[tuple[str, str]]]).decode
+_decode_owed = msgspec.msgpack.Decoder(dict[int, list[tuple[str, str]]]).decode
 
 
 def is_chained(request: ModelRequest) -> bool:
-    return bool(_previous_id(request) or _conversation(request))
+    return bool(_previous_id(request) or conversation_of(request))
 
 
 def is_thread(request: ModelRequest) -> bool:
@@ -150,11 +155,38 @@ def reply_id_for(request: ModelRequest, decision_id: str) -> str | None:
         outputs = [
             (item["type"], name_of(item.get("call_id")))
             for item in items
-            if item.get("type") in ("function_call_output", "custom_tool_call_output")
+            if item.get("type") in _TEXT_OUTPUTS
         ]
     unanswered = encode((_previous_id(request) or None, outputs))
     prefix = "msg" if request.shape is MESSAGES else "resp"
     return f"{prefix}_{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
+
+
+def note_owed(memos: dict[str, bytes], conversation: str, results: list[Json] | None) -> None:
+    """Keep the ids of results that a conversation still waits for. None: it waits for nothing."""
+    owed = _owed(memos)
+    earlier = owed.pop(digest(conversation), [])
+    if results is not None:
+        ids = [
+            (item["type"], name_of(item.get("call_id"))) for item in results if item["type"] in _TEXT_OUTPUTS
+        ]
+        owed[digest(conversation)] = list(dict.fromkeys([*earlier, *ids]))[:_CALLS_KEPT]
+    memos[_OWED_MEMO] = msgspec.msgpack.encode(dict(list(owed.items())[-_CONVERSATIONS_OWED:]))
+
+
+def owed_results(memos: dict[str, bytes], request: ModelRequest) -> list[Json]:
+    """Stand-ins, since a result may hold secrets and is not stored."""
+    if _OWED_MEMO not in memos or not (conversation := conversation_of(request)):
+        return []
+    owed = _owed(memos).get(digest(conversation), [])
+    return [{"type": kind, "call_id": call, "output": STOPPED_CALL} for kind, call in owed]
+
+
+def _owed(memos: dict[str, bytes]) -> dict[int, list[tuple[str, str]]]:
+    try:
+        return _decode_owed(memos[_OWED_MEMO])
+    except (KeyError, msgspec.DecodeError, UnicodeError):
+        return {}
 
 
 def resume(request: ModelRequest) -> None:
@@ -173,7 +205,7 @@ def _resume_messages(request: ModelRequest) -> None:
         return
     earlier, outputs = stop
     request.set("thread", thread | {"previous_message_id": earlier} if earlier else {"type": "create"})
-    if stopped := [{"type": kind, "tool_use_id": call, "content": _STOPPED_CALL} for kind, call in outputs]:
+    if stopped := [{"type": kind, "tool_use_id": call, "content": STOPPED_CALL} for kind, call in outputs]:
         request.set_messages([{"role": "user", "content": stopped}, *request.messages])
 
 
@@ -184,7 +216,7 @@ def _resume_responses(request: ModelRequest) -> None:
         return
     earlier, outputs = stop
     request.set("previous_response_id", earlier)
-    stopped = [{"type": kind, "call_id": call, "output": _STOPPED_CALL} for kind, call in outputs]
+    stopped = [{"type": kind, "call_id": call, "output": STOPPED_CALL} for kind, call in outputs]
     request.set_messages([*stopped, *request.messages])
 
 
@@ -210,7 +242,7 @@ def _previous_id(request: ModelRequest) -> str:
     return name_of(request.get("previous_response_id")) if request.shape is RESPONSES else ""
 
 
-def _conversation(request: ModelRequest) -> str:
+def conversation_of(request: ModelRequest) -> str:
     conversation = request.get("conversation") if request.shape is RESPONSES else None
     return name_of(conversation) or name_of(object_of(conversation).get("id"))
 
@@ -251,7 +283,7 @@ def _reference_key(calls: list[ToolCall]) -> bytes:
 
 def _key(request: ModelRequest, response_id: str, call_ids: list[str]) -> bytes:
     """A conversation keeps one id throughout, so there the calls' ids tell its responses apart."""
-    conversation = _conversation(request)
+    conversation = conversation_of(request)
     secret = f"{conversation}:{min(call_ids, default='')}" if conversation else response_id
     return hashlib.sha256(secret.encode()).digest()
 

@@ -8,9 +8,10 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
-from runguard.conversation import recaps, stored_responses
+from runguard.conversation import kept_warnings, recaps, stored_responses
 from runguard.conversation.cursors import Cursor, Cursors, Refusal, new_name
 from runguard.conversation.empty_answers import EmptyAnswers
+from runguard.conversation.formats.base import Json
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import WAIT_TOOL, Round
 from runguard.guard.request import Request, Tracker
@@ -75,6 +76,10 @@ class Admission:
     given_run: str | None
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # that this request has had in a row
+    is_repeat: bool = False  # of a request that was refused
+    # What the provider must get beside the client's messages.
+    warnings: dict[int, str] = field(default_factory=dict)
+    owed_results: list[Json] = field(default_factory=list)
     _cursors: Cursors = field(init=False)
     _round_count: int = 0
 
@@ -135,6 +140,7 @@ class Admission:
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         cursor = self.cursor
         if not decisions and cursor.refusal is not None:
+            self.is_repeat = True
             return _repeat(cursor.refusal)
         *on_rounds, decision = decisions
         if len(decisions) <= self._round_count:
@@ -150,7 +156,22 @@ class Admission:
                 self._digest(now), decision.decision_id, decision.reason, decision.message, decision.event_id
             )
         self._cursors.save(memos, cursor)
+        if decision.allowed:
+            self.warnings = self._place_warnings(decision, memos)
+            self.owed_results = stored_responses.owed_results(memos, self.request)
         return decision
+
+    def _place_warnings(self, decision: Decision, memos: dict[str, bytes]) -> dict[int, str]:
+        """A warning is added only where later requests will have it too."""
+        request = self.request
+        notices = decision.warnings if self.policy.general.proxy_warnings else []
+        if not notices and kept_warnings.MEMO not in memos:
+            return {}
+        if stored_responses.is_chained(request) or stored_responses.is_thread(
+            request
+        ):  # the provider keeps it
+            return {len(request.messages) - 1: kept_warnings.text_of(notices)} if notices else {}
+        return {} if self.session_id is None else kept_warnings.place(request, notices, memos)
 
     def _locate(self) -> tuple[Cursor, list[Round]]:
         request = self.request

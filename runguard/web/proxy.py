@@ -5,10 +5,10 @@ from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
-from runguard.conversation.formats import FORMATS, MESSAGES
+from runguard.conversation.formats import FORMATS
 from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
-from runguard.proxy import billing, refusals
+from runguard.proxy import billing, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, policy_for
 from runguard.proxy.other_routes.relaying import OtherRequest, relay_other
 from runguard.proxy.relay import Client, relay_guarded
@@ -107,7 +107,9 @@ class ProxyRoute(Response):
         )
         stored_responses.resume(request)
         has_session = session_id is not None
-        policy = policy_for(app, services.settings, has_session, request.shape is MESSAGES, upstream.is_free)
+        policy = policy_for(
+            app, services.settings, has_session, request.shape.has_wait_tool, upstream.is_free
+        )
         admission = Admission(
             services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID")
         )
@@ -117,9 +119,11 @@ class ProxyRoute(Response):
         decision = await bill.admit()
         if not decision.allowed:
             as_reply = policy.general.proxy_on_trip == "reply"
+            if as_reply and not decision.retryable:
+                await unanswered_calls.answer_calls(admission, upstream)
             return refusals.refusal(request, decision, has_session, as_reply, services.clock())
-        if decision.warnings and policy.general.proxy_warnings:
-            request.add_warning(" ".join(notice.message for notice in decision.warnings))
+        request.add_warnings(admission.warnings)
+        client = unanswered_calls.deliver_owed(admission, client)
         told = [
             (name.encode(), text.encode())
             for name, text in refusals.decision_headers(decision, has_session).items()

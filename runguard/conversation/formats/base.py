@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 from msgspec import Raw, Struct
@@ -84,6 +84,14 @@ class Cut(Struct):
     reply_id: str  # for parts that RunGuard writes itself
 
 
+class Asked(Protocol):
+    """A request, as far as a format needs it."""
+
+    def get(self, field: str) -> Any: ...
+
+    def mentions(self, text: bytes) -> bool: ...
+
+
 class Route(Struct):
     """What a request's path says."""
 
@@ -98,6 +106,7 @@ class Format(ABC):
     provider: ClassVar[str]  # its name
     aliases: ClassVar[tuple[tuple[str, str], ...]] = ()  # other spellings of fields, each with the usual one
     count_fields: ClassVar[tuple[str, ...]] = ("n",)  # a dot leads into an object, in `limit_fields` too
+    has_wait_tool: ClassVar[bool] = False
     text_joint: ClassVar[str] = "\n"  # between the messages of one turn of the model
     history_field: ClassVar[str] = "messages"
     system_field: ClassVar[str | None] = None
@@ -109,6 +118,10 @@ class Format(ABC):
     fragments: ClassVar[re.Pattern[bytes] | None] = (
         None  # finds the further events that `text` and `calls` need
     )
+
+    def signs_prefix(self, request: Asked) -> bool:
+        """Whether the provider may refuse a later request in which this one's messages have changed."""
+        return False
 
     def match(self, route: str) -> Route | None:
         return Route(self.route) if route.lower() == self.route else None

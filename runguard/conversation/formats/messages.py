@@ -9,6 +9,7 @@ from runguard.conversation.formats.base import (
     NOT_BLANK,
     WARNING_PREFIX,
     Answer,
+    Asked,
     Cut,
     Format,
     Json,
@@ -36,12 +37,18 @@ class Messages(Format):
     route = "messages"
     provider = "anthropic"
     system_field = "system"
+    has_wait_tool = True
     limit_fields = ("max_tokens",)
     notable = re.compile(rb'"usage":\s*\{|"(?:message_stop|content_block_start|content_block_stop|error)"')
     generated = generated_text("text", "partial_json", "thinking")
     content = re.compile(rb'"text":%b|"type":\s*"(?:\w*tool_use|\w*tool_result|compaction)"' % NOT_BLANK)
     fragments = re.compile(rb'"(?:input_json|text)_delta"')
     prose = generated_text("text", "thinking")
+
+    def signs_prefix(self, request: Asked) -> bool:
+        """A thinking block is signed together with all that came before it. Some models think unasked."""
+        thinks = object_of(request.get("thinking")).get("type") not in (None, "disabled")
+        return thinks or request.mentions(b'"signature"') or request.mentions(b'"redacted_thinking"')
 
     def read_message(self, message: Json) -> Message | None:
         blocks = objects_of(message.get("content"))
