@@ -85,7 +85,9 @@ class StreamMeter(Meter):
         return self._read(events)
 
     def finish(self) -> bytes:
-        return self._read(bytes(self._unfinished))
+        rest = self._read(bytes(self._unfinished))
+        self._shape.read_end(self.answer)
+        return rest
 
     def take_prose(self, at_least: int = 0) -> str:
         """The text and reasoning that have come since the last call, once there are so many bytes of them."""
@@ -139,8 +141,7 @@ class StreamMeter(Meter):
         self._shape.read_event(parsed, self.answer)
         if not self.answer.open_part:
             self._open_prose.clear()
-        # Some providers put their running usage on every chunk.
-        if parsed.get("choices") or parsed.get("type") == "content_block_delta":
+        if self._shape.has_prose(parsed):
             self._note_prose(event)
         return not (self._hides_usage and parsed.get("usage") and not parsed.get("choices"))
 

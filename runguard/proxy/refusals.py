@@ -7,6 +7,7 @@ from runguard.conversation.formats import PROVIDERS
 from runguard.conversation.formats.base import STOPPED, Json, encode
 from runguard.conversation.formats.providers import Provider
 from runguard.conversation.request import ModelRequest
+from runguard.proxy.array_streams import items_of
 from runguard.wire import Decision
 
 _WARNING_CHARACTERS = 1000
@@ -39,11 +40,16 @@ def decision_headers(decision: Decision, has_session: bool) -> dict[str, str]:
 
 
 def refusal(
-    request: ModelRequest, decision: Decision, has_session: bool, as_reply: bool, now: float
+    request: ModelRequest, decision: Decision, has_session: bool, as_reply: bool, now: float, query: str = ""
 ) -> Response:
     if as_reply and not decision.retryable:
         return _reply(
-            request, decision, f"{STOPPED} {decision.message}", _trip_headers(decision, has_session), now
+            request,
+            decision,
+            f"{STOPPED} {decision.message}",
+            _trip_headers(decision, has_session),
+            now,
+            query,
         )
     return trip_error(PROVIDERS[request.shape.provider], decision, has_session)
 
@@ -70,7 +76,7 @@ def _trip_headers(decision: Decision, has_session: bool) -> dict[str, str]:
 
 
 def _reply(
-    request: ModelRequest, decision: Decision, text: str, headers: dict[str, str], now: float
+    request: ModelRequest, decision: Decision, text: str, headers: dict[str, str], now: float, query: str
 ) -> Response:
     shape = request.shape
     reply = shape.reply(text, request.model, stored_responses.REPLY_PREFIX + decision.decision_id, int(now))
@@ -78,4 +84,7 @@ def _reply(
         reply["id"] = chained_id
     if not request.streams:
         return Response(encode(reply), 200, headers, "application/json")
-    return Response(shape.stream(reply, request.wants_streamed_usage), 200, headers, "text/event-stream")
+    events = shape.stream(reply, request.wants_streamed_usage)
+    if shape.event_stream_query and shape.event_stream_query not in query:
+        return Response(b"[%b]" % items_of(events), 200, headers, "application/json")
+    return Response(events, 200, headers, "text/event-stream")

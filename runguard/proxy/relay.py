@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol
 import aiohttp
 from starlette.types import Receive, Send
 
-from runguard.conversation.formats import CHAT
 from runguard.conversation.formats.base import Answer, object_of
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.stored_responses import is_thread
+from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
 from runguard.proxy.stream_guard import StreamGuard
@@ -57,6 +57,9 @@ async def relay_guarded(
                 elif _is_stream(request, response):
                     meter = StreamMeter(request.shape, hides_usage, reads_fragments=is_thread(request))
                     headers = [*headers, (b"x-accel-buffering", b"no")]
+                elif request.streams and request.shape.event_stream_query:
+                    meter = ArrayMeter(request.shape)
+                    headers = [*headers, (b"x-accel-buffering", b"no")]
                 else:
                     meter = BodyMeter(request.shape)
                 await carry(response, meter, bill, headers, client, start)
@@ -74,7 +77,7 @@ def _is_stream(request: ModelRequest, response: aiohttp.ClientResponse) -> bool:
 
 async def _ask(upstream: Upstream, request: ModelRequest) -> tuple[aiohttp.ClientResponse, bool, bytes]:
     """The response, whether its usage was asked for by the proxy alone, and what has been read of it."""
-    is_chat_stream = request.shape is CHAT and request.streams
+    is_chat_stream = request.shape.streams_usage_on_request and request.streams
     options = request.get("stream_options") if is_chat_stream else None
     if not is_chat_stream or object_of(options).get("include_usage"):
         return await upstream.send(request.body()), False, b""

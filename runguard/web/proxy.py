@@ -121,7 +121,9 @@ class ProxyRoute(Response):
             as_reply = policy.general.proxy_on_trip == "reply"
             if as_reply and not decision.retryable:
                 await unanswered_calls.answer_calls(admission, upstream)
-            return refusals.refusal(request, decision, has_session, as_reply, services.clock())
+            return refusals.refusal(
+                request, decision, has_session, as_reply, services.clock(), upstream.url.query_string
+            )
         request.add_warnings(admission.warnings)
         client = unanswered_calls.deliver_owed(admission, client)
         told = [

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runguard.conversation.formats import CHAT
+from runguard.conversation.formats import CHAT, FORMATS
+from runguard.conversation.formats.gemini import Gemini
+from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.meters import StreamMeter
 
 TEXT = b'data: {"choices":[{"delta":{"content":"say \\"usage\\":null"}}]%b}\n\n'
@@ -27,3 +29,17 @@ def test_chunk_boundaries_change_nothing(newline, last_gap, cuts):
     assert relayed == (TEXT % b"" * 2 + END + last_gap).replace(b"\n", newline)
     assert meter.answer.usage == {"prompt_tokens": 7, "completion_tokens": 3}
     assert meter.answer.is_complete
+
+
+@given(cuts=st.lists(st.integers(0, 200)).map(sorted))
+def test_chunk_boundaries_change_nothing_in_a_json_array(cuts):
+    stream = (
+        b'[{\n "candidates": [{"content": {"parts": [{"text": "a \\"}]} \\\\"}]}}]\n}\n,\r\n'
+        b'{"candidates": [{"finishReason": "STOP"}],\n "usageMetadata": {"promptTokenCount": 7}}\n]'
+    )
+    meter = ArrayMeter(FORMATS[Gemini.route])
+
+    chunks = [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    assert b"".join(map(meter.feed, chunks)) + meter.finish() == stream
+    assert meter.take_prose() == 'a "}]} \\'
+    assert meter.answer.usage == {"promptTokenCount": 7}

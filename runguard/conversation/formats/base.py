@@ -103,6 +103,8 @@ class Route(Struct):
 class Format(ABC):
     route: ClassVar[str]  # below /v1
     stream_route: ClassVar[str | None] = None  # if streams have one of their own
+    event_stream_query: ClassVar[str | None] = None  # without it in the query, a stream is a JSON array
+    streams_usage_on_request: ClassVar[bool] = False  # only with `stream_options.include_usage`
     provider: ClassVar[str]  # its name
     aliases: ClassVar[tuple[tuple[str, str], ...]] = ()  # other spellings of fields, each with the usual one
     count_fields: ClassVar[tuple[str, ...]] = ("n",)  # a dot leads into an object, in `limit_fields` too

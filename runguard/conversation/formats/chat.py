@@ -28,6 +28,7 @@ from runguard.wire import Usage
 class Chat(Format):
     route = "chat/completions"
     provider = "openai"
+    streams_usage_on_request = True
     limit_fields = ("max_completion_tokens", "max_tokens")
     notable = re.compile(rb'"(?:usage":\s*\{|error":\s*[{"]|finish_reason":\s*")|\[DONE\]')
     generated = generated_text("content", "arguments", "reasoning_content", "reasoning", "refusal")

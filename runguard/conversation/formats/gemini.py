@@ -74,6 +74,7 @@ class Google(Provider):
 class Gemini(Format):
     route = "models/{model}:generateContent"
     stream_route = "models/{model}:streamGenerateContent"
+    event_stream_query = "alt=sse"
     provider = "gemini"
     history_field = "contents"
     system_field = "systemInstruction"
