@@ -9,6 +9,12 @@ from tests.proxy.agents import FORMATS, ask, results, turn, user
 from tests.support.upstream import Say
 
 
+@pytest.fixture
+def server(any_server):
+    """What later requests need is kept in the session, so these tests run on both stores."""
+    return any_server
+
+
 def play(app, format, cache=False, **more):
     """Three equal calls, which earn a warning, and then other work."""
     history = [user()]

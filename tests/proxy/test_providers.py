@@ -15,7 +15,7 @@ from runguard.infra.settings import SettingsError, load_settings
 from runguard.policy import Policy, PolicyError
 from runguard.web.dashboard.policy_form import from_form, to_form
 from tests.proxy.agents import PROVIDER_KEY, ask, body, looping, turn, user
-from tests.support.servers import ThreadServer
+from tests.support.servers import DEAD_URL, ThreadServer
 from tests.support.upstream import Say, Upstream, gemini_route
 
 MODEL = "gemini-2.5-flash"  # $0.30 in, $0.03 cached, $2.50 out
@@ -326,3 +326,34 @@ def test_coding_agents_name_their_own_session(app, upstream, header):
     ask(app, "chat", session="named", headers={header: "s"})
     assert spent(app) == Decimal("0.25")
     assert upstream.requests[0].headers[header] == "s"
+
+
+def test_a_strict_budget_gives_gemini_an_output_limit(proxied, upstream):
+    app = proxied(budget={"max_usd": "0.01", "strict": True})
+    generate(gemini(app), temperature=0.5, candidate_count=2)
+
+    config = upstream.requests[0].json["generationConfig"]
+    assert config["temperature"] == 0.5
+    assert 1000 < config["maxOutputTokens"] <= 2000  # two answers of 2,000 tokens cost the whole cent
+
+
+def test_a_gemini_stream_ends_when_the_money_is_gone(proxied, upstream):
+    app = proxied(budget={"max_usd": "0.05"}, spiral={"mode": "off"})
+    upstream.script = lambda _: Say(LINE * 5, repeat=2000)
+    chunks = generate(gemini(app), stream=True)
+
+    assert "cut short" in chunks[-1].text
+    after = app.http.post(gemini_route(), json=HELLO, headers=SESSION)
+    assert after.json()["reason"] == "budget"
+    assert 0.04 < chunks[-1].usage_metadata.candidates_token_count * 2.5e-6 <= 0.055
+
+
+def test_a_key_in_the_query_is_in_no_log_or_error(proxied, caplog):
+    caplog.set_level(logging.DEBUG, "runguard")
+    app = proxied()
+    app.set_policy(gemini_upstream=DEAD_URL)
+    answer = app.http.post(f"{gemini_route()}?key={app.key}:{PROVIDER_KEY}", json=HELLO)
+
+    assert answer.json()["error"]["status"] == "UNAVAILABLE"
+    logged = str([vars(record) for record in caplog.records if record.name.startswith("runguard")])
+    assert not any(key in logged + answer.text for key in (app.key, PROVIDER_KEY))
