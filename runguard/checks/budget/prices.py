@@ -215,6 +215,7 @@ def _readings(model: str, served_by: str | None) -> Iterator[tuple[str | None, s
         if name:
             yield prefix, name
             yield None, name
+    yield "openai", model  # genai-prices cannot tell from `text-embedding-3-large` who makes it
     yield "aws", model
     if "/" in model:
         yield "openrouter", model

@@ -46,13 +46,7 @@ class Quote:
         """A model that is sold by the character or the second is charged no tokens."""
         details = dict(usage.details or {})
         if measures := {unit: details.pop(unit) for unit in _MEASURES if unit in details}:
-            priced = self._look_up(Usage(details=measures), answered_by)
+            priced = self._tariff.price(Usage(details=measures), self._model, answered_by)
             if priced.cost_usd:
                 return priced
-        return self._look_up(replace(usage, details=details or None), answered_by)
-
-    def _look_up(self, usage: Usage, answered_by: str) -> Usage:
-        priced = self._tariff.price(usage, self._model, answered_by)
-        if priced.price_is_fallback:  # genai-prices cannot tell from `text-embedding-3-large` who makes it
-            return self._tariff.price(replace(usage, provider="openai"), self._model, answered_by)
-        return priced
+        return self._tariff.price(replace(usage, details=details or None), self._model, answered_by)
