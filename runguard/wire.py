@@ -141,6 +141,7 @@ class Step(Struct):
     collapse: Collapse | None = None  # a refusal means that the stream must be cut
     is_instalment: bool = False  # a stream pays for what it has written so far, and renews its hold
     recap: Recap | None = None
+    model: str | None = None  # that it is about to call
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)
@@ -160,12 +161,34 @@ class Step(Struct):
         )
 
 
+class CustomerSpend(Struct, frozen=True):
+    """One customer's ledger, with the caps that apply to them."""
+
+    day_usd: Decimal
+    month_usd: Decimal
+    held_usd: Decimal
+    daily_cap: Decimal | None = None
+    monthly_cap: Decimal | None = None
+
+
 class AppSpend(Struct, frozen=True):
     """An app's ledger with this step's usage counted, before this step's hold."""
 
     day_usd: Decimal
     month_usd: Decimal
     held_usd: Decimal
+    customer: CustomerSpend | None = None
+
+
+class CapUse(Struct, frozen=True):
+    """How much of a daily or monthly cap is spent."""
+
+    app_uid: str
+    customer_id: str | None  # None: the app's own cap
+    period: Literal["day", "month"]
+    began: str  # the period's first day in UTC, as 2026-03-01
+    spent_usd: Decimal
+    cap_usd: Decimal
 
 
 class Notice(Struct, omit_defaults=True):
@@ -212,6 +235,8 @@ class TripEvent(Struct):
     shadow: bool = False
     halt: bool = False
     retryable: bool = False
+    customer_id: str | None = None
+    model: str | None = None  # the latest that its run has used
 
 
 class Trip(Struct):

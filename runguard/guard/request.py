@@ -40,6 +40,8 @@ class Request(Struct):
     )
     id: str = field(default_factory=_new_id)  # of its decision, and of its hold
     claim: Claim | None = None
+    customer_id: str | None = None  # a session keeps the first that it is given
+    is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
 
     def count_once(self, idempotency_key: str, body_digest: str) -> None:
         self.claim = Claim(scoped_key(self.app.uid, idempotency_key), body_digest, self.id)

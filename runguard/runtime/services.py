@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import KeyCache
 from runguard.accounts.rate_limit import RateLimiter
 from runguard.accounts.setup_status import SetupStatus
@@ -24,6 +25,7 @@ class Services:
         self.database = Database(settings)
         self.state = open_state_store(settings, clock)
         self.keys = KeyCache(self.database, self.state.key_copy)
+        self.customer_caps = CustomerCaps()
         self.setup_status = SetupStatus(self.database, clock)
         self.guard = Guard(self.state, self.setup_status, clock)
         self.rate_limiter = RateLimiter(clock)

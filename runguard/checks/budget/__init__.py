@@ -19,7 +19,15 @@ WARN_AT = Decimal("0.8")
 STREAM_OVERDRAFT = Decimal("1.05")
 _MAX_HOLDS = 1024
 _SETTLED_HOLDS_KEPT = 256
-_CAPS = ("max_usd", "max_calls", "max_tokens", "app_daily_usd", "app_monthly_usd")
+_CAPS = (
+    "max_usd",
+    "max_calls",
+    "max_tokens",
+    "app_daily_usd",
+    "app_monthly_usd",
+    "customer_daily_usd",
+    "customer_monthly_usd",
+)
 
 
 class BudgetSettings(CheckSettings):
@@ -28,6 +36,12 @@ class BudgetSettings(CheckSettings):
     max_tokens: int | None = Field(None, ge=0, le=MAX_COUNT, description="Most tokens in one session.")
     app_daily_usd: Money | None = Field(None, description="Most that the app may spend in a UTC day.")
     app_monthly_usd: Money | None = Field(None, description="Most that the app may spend in a UTC month.")
+    customer_daily_usd: Money | None = Field(
+        None, description="Most that one customer may spend in a UTC day."
+    )
+    customer_monthly_usd: Money | None = Field(
+        None, description="Most that one customer may spend in a UTC month."
+    )
     hold_seconds: float = Field(600, gt=0, le=86_400, description="How long an unsettled hold lasts.")
     strict: bool = Field(
         False,
