@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Select, delete, exc, insert, select, tuple_
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
-from runguard.store.tables import apps, event_details, events, trip_counts
+from runguard.store.tables import apps, event_details, events, indexed_name, trip_counts
 from runguard.wire import Trip
 
 RETENTION = timedelta(days=30)
@@ -52,6 +52,7 @@ def _valid_cursor(cursor: str) -> str:
 
 
 _Utc = Annotated[datetime, AfterValidator(_as_utc)]
+_Name = Annotated[str, AfterValidator(indexed_name)]
 
 
 class EventFilter(BaseModel):
@@ -60,6 +61,8 @@ class EventFilter(BaseModel):
     session_id: str | None = None
     reason: str | None = Field(None, description="The check that tripped.")
     tool_name: str | None = None
+    customer_id: _Name | None = None
+    model: _Name | None = Field(None, description="The latest that the trip's run had used.")
     shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
     since: _Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
     until: _Utc | None = Field(None, description="Not included.")
@@ -85,7 +88,7 @@ def find_events(
 ) -> tuple[list[dict[str, Any]], str | None]:
     """A page of events, newest first, and the cursor of the next."""
     query = _visible(account_id, now).order_by(events.c.at.desc(), events.c.id.desc()).limit(wanted.limit + 1)
-    for name in ("app_id", "session_id", "reason", "tool_name", "shadow"):
+    for name in ("app_id", "session_id", "reason", "tool_name", "customer_id", "model", "shadow"):
         if (value := getattr(wanted, name)) is not None:
             query = query.where(events.c[name] == value)
     if wanted.since is not None:
@@ -136,6 +139,7 @@ def _insert(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> l
         app = owners[trip.app_uid]
         row = {column.name: getattr(trip.event, column.name, None) for column in events.c}
         row |= {"at": utc(trip.event.at), "account_id": app.account_id, "app_id": app.app_id}
+        row |= {name: indexed_name(value) for name in ("customer_id", "model") if (value := row[name])}
         rows.append(row | {"session_id": trip.session_id, "search": _search_text(trip, app.app_id, timeline)})
     inserted = upsert(connection, events).on_conflict_do_nothing().returning(events.c.id)
     new_ids = set(connection.scalars(inserted, rows))
@@ -174,7 +178,7 @@ def _count(connection: Connection, rows: list[dict[str, Any]]) -> None:
 
 def _search_text(trip: Trip, app_id: str, timeline: Timeline) -> str:
     event = trip.event
-    ids = [event.id, event.decision_id, app_id, trip.session_id, event.run_id]
+    ids = [event.id, event.decision_id, app_id, trip.session_id, event.run_id, event.customer_id]
     parts = [*ids, event.reason, event.tool_name, event.worker, event.detail]
     cited = event.evidence.get("calls")
     numbers = (

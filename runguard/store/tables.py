@@ -24,6 +24,8 @@ from runguard.lib.lenient_json import without_surrogates
 
 metadata = MetaData()
 
+_INDEXED_CHARACTERS = 256
+
 
 class UtcDateTime(TypeDecorator[datetime]):
     """A time in UTC. SQLite forgets the zone."""
@@ -45,7 +47,16 @@ class UserText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and without_surrogates(value).replace("\0", "␀")
+        return value and _storable(value)
+
+
+def _storable(text: str) -> str:
+    return without_surrogates(text).replace("\0", "␀")
+
+
+def indexed_name(name: str) -> str:
+    """A model or a customer as it is stored. Postgres cannot index a row of more than 2,700 bytes."""
+    return _storable(name[:_INDEXED_CHARACTERS])
 
 
 accounts = Table(
@@ -101,12 +112,16 @@ events = Table(
     Column("retryable", Boolean, nullable=False),
     Column("detail", UserText, nullable=False),
     Column("search", UserText, nullable=False),  # on Postgres, with a trigram index
+    Column("customer_id", UserText),
+    Column("model", UserText),
     Index("events_by_time", "at"),
     Index("events_by_account", "account_id", "at", "id"),
     Index("events_by_app", "account_id", "app_id", "at", "id"),
     Index("events_by_session", "account_id", "session_id", "at", "id"),
     Index("events_by_reason", "account_id", "reason", "at", "id"),
     Index("events_by_tool", "account_id", "tool_name", "at", "id"),
+    Index("events_by_customer", "account_id", "customer_id", "at", "id"),
+    Index("events_by_model", "account_id", "model", "at", "id"),
 )
 
 # Apart from the events, so that lists and searches read narrow rows.

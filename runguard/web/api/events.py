@@ -22,6 +22,8 @@ class Event(BaseModel):
     reason: str
     tool_name: str | None
     worker: str | None
+    customer_id: str | None
+    model: str | None
     shadow: bool
     halt: bool
     retryable: bool
