@@ -65,6 +65,7 @@ class KeyCache:
         self._copy = copy
         self._listing = Listing()
         self._apps: dict[tuple[int, str], App] = {}
+        self._apps_by_uid: dict[str, App] = {}
         self._callers: dict[str, Caller] = {}
         self._callers_by_key: dict[str, Caller] = {}  # saves hashing a key on every request
         self._callers_by_id: dict[str, Caller] = {}
@@ -100,6 +101,9 @@ class KeyCache:
 
     def app(self, account_id: int, app_id: str) -> App | None:
         return self._apps.get((account_id, app_id))
+
+    def app_with_uid(self, uid: str) -> App | None:
+        return self._apps_by_uid.get(uid)
 
     def apps(self, account_id: int) -> list[App]:
         return [app for app in self._apps.values() if app.account_id == account_id]
@@ -152,12 +156,12 @@ class KeyCache:
 
     def _adopt(self, listing: Listing) -> None:
         # An app that has not changed keeps its object, and with it its compiled policy.
-        unchanged = {app.uid: app for app in self._apps.values()}
+        unchanged = self._apps_by_uid
         by_uid = {
             row.uid: app if (app := unchanged.get(row.uid)) and app.row == row else App(row)
             for row in listing.apps
         }
-        self._listing = listing
+        self._listing, self._apps_by_uid = listing, by_uid
         self._apps = {(app.account_id, app.app_id): app for app in by_uid.values()}
         self._callers = {
             key_hash: Caller(

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
 from runguard.engine.session import Halt, Run, Session
+from runguard.lib.money import ZERO
 from runguard.policy import Policy
-from runguard.wire import AppSpend, Call, Decision, Notice, Recap, Status, Step, TripEvent
+from runguard.wire import AppSpend, Call, Decision, Notice, Recap, Status, Step, TripEvent, Usage
 
 REFUSALS_THAT_HALT = 3
 _EPISODES_KEPT = 32
@@ -52,9 +53,11 @@ def decide(
 ) -> Outcome:
     """Record what has happened, judge the action, and bring `session` and `run` up to date."""
     if step.recap is not None:
-        return _decide_apart(step, step.recap, run, policy, now, step_id)
-    if step.usage is not None and step.usage.cost_usd is None:
-        step = replace(step, usage=policy.budget.price(step.usage, now))
+        return _decide_apart(step, step.recap, session, run, policy, now, step_id)
+    if (usage := step.usage) is not None:
+        is_repeat = usage.hold_id is not None and not session.settle(usage.hold_id)
+        step = replace(step, usage=Usage(ZERO) if is_repeat else policy.budget.price(usage, now))
+    run.model = step.model or (usage and usage.model) or run.model
     if step.worker is not None and not step.calls and step.task is None:
         step = replace(step, task=Call(step.worker))
     replies: Sequence[Reply] = run.match(step.results) if step.results else ()
@@ -98,6 +101,8 @@ def decide(
     if admitted:
         run.calls_made += len(step.calls)
         run.await_results(step, turn.first_number)
+    for event in outcome.events:
+        event.customer_id, event.model = session.customer_id, run.model
     for opinion in opinions:
         check = opinion.check
         try:
@@ -110,9 +115,14 @@ def decide(
     return outcome
 
 
-def _decide_apart(step: Step, recap: Recap, run: Run, policy: Policy, now: float, step_id: str) -> Outcome:
+def _decide_apart(
+    step: Step, recap: Recap, live: Session, run: Run, policy: Policy, now: float, step_id: str
+) -> Outcome:
     """In a blank session. The run lends only its episodes, so that one loop makes one event."""
-    session, blank = Session(), Run(run.id, run.epoch, now, now, episodes=run.episodes)
+    session, blank = (
+        Session(customer_id=live.customer_id),
+        Run(run.id, run.epoch, now, now, episodes=run.episodes, model=run.model),
+    )
     for earlier in recap.steps:
         decide(earlier, session, blank, policy, now, step_id)
     outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id)

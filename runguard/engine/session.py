@@ -13,6 +13,7 @@ SESSION_IDLE_SECONDS = 2 * 3600
 RUN_IDLE_SECONDS = 5 * 60
 RUNS_KEPT = 64
 
+_SETTLED_HOLDS_KEPT = 256
 _WAITING_KEPT = 128
 _WAITING_KEPT_IF_NEVER_ANSWERED = 16
 _WAITING_NAME_BYTES = 3000
@@ -49,6 +50,7 @@ class Run(Struct, omit_defaults=True):
     waiting: list[Waiting] = field(default_factory=list)
     reports_results: bool = False
     states: dict[str, bytes] = field(default_factory=dict)
+    model: str | None = None  # the latest that it has used
 
     def match(self, results: Sequence[Result]) -> list[Reply]:
         """Pair each result with the call that it answers, which then stops waiting."""
@@ -110,6 +112,15 @@ class Session(Struct):
     runs: list[int] = field(default_factory=list)  # their keys, least recently used first
     states: dict[str, bytes] = field(default_factory=dict)
     memos: dict[str, bytes] = field(default_factory=dict)  # what each door keeps for itself
+    customer_id: str | None = None
+    settled: list[int] = field(default_factory=list)  # the latest holds whose usage has been counted
+
+    def settle(self, hold_id: str) -> bool:
+        """False if the hold was settled before."""
+        if (hold := digest(hold_id)) in self.settled:
+            return False
+        self.settled = [*self.settled[1 - _SETTLED_HOLDS_KEPT :], hold]
+        return True
 
 
 def run_key(run_id: str | None) -> int:

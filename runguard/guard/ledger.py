@@ -1,31 +1,58 @@
-"""An app's daily and monthly spend, which all its sessions and servers share."""
+"""The daily and monthly spend of an app and of each of its customers, which all sessions and servers share.
 
+A request visits the ledger only if a cap applies to it. All other spend arrives a moment later, in batches.
+"""
+
+import asyncio
 import contextlib
-import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from runguard.guard.request import Request
+from msgspec.structs import replace
+
+from runguard.accounts.customer_caps import Caps, CustomerCaps
+from runguard.accounts.key_cache import App
+from runguard.checks.budget import BudgetSettings
+from runguard.guard.request import Posted, Request
+from runguard.lib.times import utc_day
+from runguard.store.spend_rows import SpendBatch
 from runguard.store.state.base import (
+    Charge,
     Ledgers,
     Posting,
     StoreBusyError,
     StoreUnavailableError,
+    Totals,
     scoped_key,
 )
-from runguard.wire import AppSpend, Decision
+from runguard.wire import AppSpend, CapUse, Decision
+
+_NO_CAPS = Caps()
 
 
 class Ledger:
-    def __init__(self, ledgers: Ledgers) -> None:
+    def __init__(self, ledgers: Ledgers, customer_caps: CustomerCaps) -> None:
         self._ledgers = ledgers
+        self._customer_caps = customer_caps
 
-    async def spend(self, app_uid: str, now: float) -> AppSpend:
-        return await self._ledgers.post(app_uid, Posting(now, _day(now)))
+    def caps_customers(self, request: Request) -> bool:
+        """Whether any of the app's customers may have a cap."""
+        budget = request.policy.budget
+        return budget.caps_customers or bool(self._customer_caps.of(request.app.uid))
 
-    async def post(self, request: Request, now: float) -> AppSpend:
+    def concerns(self, request: Request, customer_id: str | None) -> bool:
+        step, budget = request.step, request.policy.budget
+        has_cap = budget.caps_app or (
+            customer_id is not None and self._caps_for(request, customer_id) != _NO_CAPS
+        )
+        return has_cap and (step.usage is not None or step.is_action)
+
+    async def post(self, request: Request, customer_id: str | None, now: float) -> Posted:
         """Charge the step's usage once, and hold its reservation if the caps leave room."""
         step, budget = request.step, request.policy.budget
-        posting = Posting(now, _day(now))
+        caps = _NO_CAPS if customer_id is None else self._caps_for(request, customer_id)
+        posting = Posting(now, utc_day(now), customer_id=customer_id)
         if (usage := step.usage) is not None:
             posting.charge = budget.price(usage, now).due_usd
             if usage.hold_id is not None:
@@ -37,16 +64,28 @@ class Ledger:
             posting.hold, posting.least_hold = step.reserve_usd, step.least_reserve_usd
             posting.hold_until = now + budget.hold_seconds
             if budget.mode == "enforce" and step.asks_for("budget", budget.required):
-                posting.daily_cap, posting.monthly_cap = (
+                (
+                    posting.daily_cap,
+                    posting.monthly_cap,
+                    posting.customer_daily_cap,
+                    posting.customer_monthly_cap,
+                ) = (
                     cap and budget.ceiling_for_holds(cap, step)
-                    for cap in (budget.app_daily_usd, budget.app_monthly_usd)
+                    for cap in (budget.app_daily_usd, budget.app_monthly_usd, *caps)
                 )
-        return await self._ledgers.post(request.app.uid, posting)
+        spend = await self._ledgers.post(request.app.uid, posting)
+        if (customer := spend.customer) is not None:
+            spend = replace(
+                spend, customer=replace(customer, daily_cap=caps.daily_usd, monthly_cap=caps.monthly_usd)
+            )
+        return Posted(customer_id, spend)
 
-    async def match_hold(self, request: Request, decision: Decision | None, now: float) -> None:
+    async def match_hold(
+        self, request: Request, customer_id: str | None, decision: Decision | None, now: float
+    ) -> None:
         """Cut the hold that `post` took down to what the decision granted. If that fails, it expires."""
         hold_id = _hold_key(request.session_id, request.id)
-        posting = Posting(now, _day(now), release=hold_id)
+        posting = Posting(now, utc_day(now), release=hold_id, customer_id=customer_id)
         if decision is not None and decision.hold_id == request.id:
             posting.hold_id, posting.hold = hold_id, Decimal(decision.hold_usd or 0)
             posting.hold_until = now + request.policy.budget.hold_seconds
@@ -54,9 +93,59 @@ class Ledger:
             with contextlib.suppress(StoreUnavailableError, StoreBusyError):
                 await self._ledgers.post(request.app.uid, posting)
 
+    async def add_batch(self, batch: SpendBatch) -> None:
+        """Add the spend that was not posted, so that a cap which is set later counts it."""
+        charges: defaultdict[str, list[Charge]] = defaultdict(list)
+        for row in sorted(batch.rows, key=lambda row: (row.day, -row.cost_usd)):  # refunds come last
+            if not row.is_in_app_ledger:
+                charges[row.app_uid].append(Charge(None, row.day, row.cost_usd))
+            if row.customer_id and not row.is_in_customer_ledger:
+                charges[row.app_uid].append(Charge(row.customer_id, row.day, row.cost_usd))
+        await asyncio.gather(
+            *(
+                self._ledgers.add_batch(uid, batch.source, batch.number, of_app)
+                for uid, of_app in charges.items()
+            )
+        )
 
-def _day(now: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(now))
+    async def spend(self, app_uid: str, now: float) -> AppSpend:
+        return await self._ledgers.post(app_uid, Posting(now, utc_day(now)))
+
+    async def cap_uses(self, app: App, customer_ids: Sequence[str], now: float) -> list[CapUse]:
+        """The app's caps, and those of these customers."""
+        budget = app.policy.budget
+        caps: dict[str | None, Caps] = {None: Caps(budget.app_daily_usd, budget.app_monthly_usd)}
+        caps |= {customer_id: self._caps_of(app.uid, budget, customer_id) for customer_id in customer_ids}
+        owners = [owner for owner in caps if caps[owner] != _NO_CAPS and budget.mode != "off"]
+        totals = await self._ledgers.totals(app.uid, owners)
+        return [
+            use
+            for owner, spent in zip(owners, totals, strict=True)
+            for use in _uses(app.uid, owner, caps[owner], spent.on(utc_day(now)))
+        ]
+
+    def _caps_for(self, request: Request, customer_id: str) -> Caps:
+        return (
+            _NO_CAPS
+            if request.is_free
+            else self._caps_of(request.app.uid, request.policy.budget, customer_id)
+        )
+
+    def _caps_of(self, app_uid: str, budget: BudgetSettings, customer_id: str) -> Caps:
+        if budget.mode == "off":
+            return _NO_CAPS
+        daily, monthly = self._customer_caps.of(app_uid).get(customer_id, _NO_CAPS)
+        return Caps(
+            budget.customer_daily_usd if daily is None else daily,
+            budget.customer_monthly_usd if monthly is None else monthly,
+        )
+
+
+def _uses(app_uid: str, customer_id: str | None, caps: Caps, spent: Totals) -> Iterator[CapUse]:
+    if caps.daily_usd is not None:
+        yield CapUse(app_uid, customer_id, "day", spent.day, spent.day_usd, caps.daily_usd)
+    if caps.monthly_usd is not None:
+        yield CapUse(app_uid, customer_id, "month", f"{spent.day[:7]}-01", spent.month_usd, caps.monthly_usd)
 
 
 def _hold_key(session_id: str, hold_id: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from runguard.accounts.key_cache import App
 from runguard.policy import Policy
 from runguard.store.state.base import Claim, scoped_key
-from runguard.wire import Decision, Step
+from runguard.wire import AppSpend, Decision, Step
 
 
 class Tracker(Protocol):
@@ -29,6 +29,13 @@ def _new_id() -> str:
     return random.getrandbits(96).to_bytes(12).hex()
 
 
+class Posted(Struct):
+    """A request's visit to the ledger, which is made once however often the request is decided."""
+
+    customer_id: str | None
+    spend: AppSpend
+
+
 class Request(Struct):
     app: App
     session_id: str
@@ -42,6 +49,7 @@ class Request(Struct):
     claim: Claim | None = None
     customer_id: str | None = None  # a session keeps the first that it is given
     is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
+    posted: Posted | None = None  # set by the guard
 
     def count_once(self, idempotency_key: str, body_digest: str) -> None:
         self.claim = Claim(scoped_key(self.app.uid, idempotency_key), body_digest, self.id)

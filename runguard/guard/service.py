@@ -4,10 +4,11 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
+from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup_status import SetupStatus
 from runguard.engine.session import Run, run_key
@@ -18,8 +19,9 @@ from runguard.guard.snapshot_cache import SnapshotCache
 from runguard.guard.transaction import Transaction, read_run, read_session
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
+from runguard.store.spend_rows import SpendRow
 from runguard.store.state.base import Snapshot, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
-from runguard.wire import AppSpend, Decision
+from runguard.wire import Decision
 
 CONTENTION_SECONDS = 5
 
@@ -30,12 +32,18 @@ _decode = msgspec.json.Decoder(Decision).decode
 
 class Guard:
     def __init__(
-        self, store: StateStore, setup_status: SetupStatus, clock: Callable[[], float] = time.time
+        self,
+        store: StateStore,
+        setup_status: SetupStatus,
+        customer_caps: CustomerCaps,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self.ledger = Ledger(store.ledgers)
+        self.ledger = Ledger(store.ledgers, customer_caps)
         self.records = store.records
         self.outage = OutageLog(store.name, "Until it is back, each app's on_store_failure decides.")
         self.tripped = asyncio.Event()  # set when events are queued
+        self.has_queued_spend = False
+        self._spend = store.spend
         self._sessions = store.sessions
         self._trips = store.trips
         self._setup_status = setup_status
@@ -46,18 +54,14 @@ class Guard:
     async def decide(self, request: Request) -> Decision:
         """Raises StoreBusyError, IdempotencyConflictError, and StoreUnavailableError if the policy says `deny`."""
         started = time.perf_counter()
-        step, key = request.step, scoped_key(request.app.uid, request.session_id)
-        decision = spend = None
+        key, decision = scoped_key(request.app.uid, request.session_id), None
+        request.posted = None
         try:
-            if request.policy.budget.caps_app and (step.usage is not None or step.is_action):
-                spend = await self.ledger.post(request, self._clock())
             if request.is_detached:
-                decision = await self._decide_detached(request, key, spend)
+                decision = await self._decide_detached(request, key)
             elif self._locks.try_acquire(key) or await self._locks.wait(key, CONTENTION_SECONDS):
                 try:
-                    decision = await self._decide_and_commit(
-                        request, key, spend, started + CONTENTION_SECONDS
-                    )
+                    decision = await self._decide_and_commit(request, key, started + CONTENTION_SECONDS)
                 finally:
                     self._locks.release(key)
             else:
@@ -65,8 +69,8 @@ class Guard:
         except StoreUnavailableError as error:
             return self._degrade(error, request)
         finally:
-            if spend is not None and step.reserve_usd:
-                await self.ledger.match_hold(request, decision, self._clock())
+            if request.posted and request.step.reserve_usd:
+                await self.ledger.match_hold(request, request.posted.customer_id, decision, self._clock())
         self.outage.recovered()
         if request.claim is None or decision.decision_id == request.id:  # a repeat counts once
             self._count(request.app, decision, time.perf_counter() - started)
@@ -83,9 +87,7 @@ class Guard:
         except StoreUnavailableError:
             return None
 
-    async def _decide_and_commit(
-        self, request: Request, key: str, spend: AppSpend | None, deadline: float
-    ) -> Decision:
+    async def _decide_and_commit(self, request: Request, key: str, deadline: float) -> Decision:
         sessions, cache, tracker = self._sessions, self._cache, request.tracker
         cached = cache.take(key)
         snapshot = cached if cache.is_trusted else None
@@ -95,12 +97,18 @@ class Guard:
         conflicts = 0
         while not conflicts or time.perf_counter() < deadline:
             snapshot = snapshot or await sessions.load(key, run)
-            transaction = Transaction(snapshot, request.policy, self._clock(), request.id, spend)
+            transaction = Transaction(snapshot, request.policy, self._clock(), request.id)
+            if snapshot is cached and not transaction.customer_id and self.ledger.caps_customers(request):
+                snapshot = None  # another server may have been told the customer, whose caps then apply
+                continue
             steps = transaction.steps_of(request)
             if steps and transaction.lacks(run := run_key(steps[0].run_id)):
                 version, snapshot = snapshot.version, await sessions.load(key, run)
                 conflicts += snapshot.version != version
                 continue
+            customer_id = transaction.customer_id or request.customer_id
+            if request.posted is None and self.ledger.concerns(request, customer_id):
+                request.posted = await self.ledger.post(request, customer_id, transaction.now)
             decision = transaction.answer(request, steps)
             change = transaction.change(request, decision)
             committed = await sessions.commit(key, change)
@@ -112,7 +120,7 @@ class Guard:
                 cache.put(key, Snapshot(change.version, change.head, change.runs))
                 if change.events:
                     self.tripped.set()
-                self._note_fallback_prices(request.app, transaction)
+                self._note_spend(change.spend)
                 return decision
             snapshot = None
             conflicts += 1
@@ -120,19 +128,25 @@ class Guard:
                 await asyncio.sleep(random.uniform(0, 0.002))
         raise StoreBusyError
 
-    async def _decide_detached(self, request: Request, key: str, spend: AppSpend | None) -> Decision:
-        transaction = Transaction(Snapshot(), request.policy, self._clock(), request.id, spend, epoch=key)
+    async def _decide_detached(self, request: Request, key: str) -> Decision:
+        transaction = Transaction(Snapshot(), request.policy, self._clock(), request.id, epoch=key)
+        if self.ledger.concerns(request, request.customer_id):
+            request.posted = await self.ledger.post(request, request.customer_id, transaction.now)
         decision = transaction.answer(request, transaction.steps_of(request))
+        if rows := transaction.spend(request):
+            hold_id = request.step.usage and request.step.usage.hold_id
+            await self._spend.add(scoped_key(request.app.uid, hold_id or request.id), rows)
+            self._note_spend(rows)
         if events := transaction.events(request):
             await self._trips.add(key, events, transaction.entries())
             self.tripped.set()
-        self._note_fallback_prices(request.app, transaction)
         return decision
 
-    def _note_fallback_prices(self, app: App, transaction: Transaction) -> None:
-        for outcome in transaction.outcomes:
-            if (usage := outcome.turn.step.usage) is not None and usage.price_is_fallback:
-                self._setup_status.charged_fallback(app.uid, usage.model or "")
+    def _note_spend(self, rows: Sequence[SpendRow]) -> None:
+        for row in rows:
+            self.has_queued_spend = True
+            if row.is_fallback and row.cost_usd > 0:
+                self._setup_status.charged_fallback(row.app_uid, row.model)
 
     def _degrade(self, error: StoreUnavailableError, request: Request) -> Decision:
         policy = request.policy

@@ -37,6 +37,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
     return {
         "app_id": app.app_id,
         "session_id": session_id,
+        "customer_id": session.customer_id,
         "started_at": iso(session.started_at),
         "last_at": iso(session.last_at),
         "checks": _describe(app, session, None, now),

@@ -19,7 +19,9 @@ from runguard.engine.timeline import timeline_entry
 from runguard.guard.request import Request
 from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json
+from runguard.lib.times import utc_day
 from runguard.policy import Policy
+from runguard.store.spend_rows import SpendRow
 from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError
 from runguard.wire import AppSpend, Decision, Step, Trip
 
@@ -37,7 +39,6 @@ class Transaction:
         policy: Policy,
         now: float,
         step_id: str,
-        app_spend: AppSpend | None = None,
         epoch: str | None = None,
     ) -> None:
         self.policy = policy
@@ -45,12 +46,15 @@ class Transaction:
         self.outcomes: list[Outcome] = []
         self._snapshot = snapshot
         self._step_id = step_id
-        self._app_spend = app_spend
         self._epoch = epoch or step_id
         self._runs: dict[int, Run] = {}
         stored = read_session(snapshot, now)
         self._is_fresh = stored is None
         self._session = stored or Session(started_at=now, last_at=now)
+
+    @property
+    def customer_id(self) -> str | None:
+        return self._session.customer_id
 
     def steps_of(self, request: Request) -> Sequence[Step]:
         if request.tracker is None:
@@ -63,16 +67,17 @@ class Transaction:
 
     def answer(self, request: Request, steps: Sequence[Step]) -> Decision:
         """Decide the steps in order, until one is refused."""
+        self._session.customer_id = self.customer_id or request.customer_id
         decisions = []
         for step in steps:
-            decisions.append(self.decide(step))
+            decisions.append(self.decide(step, request.posted.spend if request.posted else None))
             if step.judged and not decisions[-1].allowed:
                 break
         if request.tracker is None:
             return decisions[-1]
         return request.tracker.answer(decisions, self._session.memos, self.now)
 
-    def decide(self, step: Step) -> Decision:
+    def decide(self, step: Step, app_spend: AppSpend | None = None) -> Decision:
         key = run_key(step.run_id)
         order = self._session.runs
         run = self._runs.get(key)
@@ -81,7 +86,7 @@ class Transaction:
         if not order or order[-1] != key:
             self._session.runs = [*(other for other in order if other != key), key]
         run = self._runs[key] = current_run(run, step.run_id, self._epoch, self.now)
-        outcome = decide(step, self._session, run, self.policy, self.now, self._step_id, self._app_spend)
+        outcome = decide(step, self._session, run, self.policy, self.now, self._step_id, app_spend)
         self.outcomes.append(outcome)
         return outcome.decision
 
@@ -101,6 +106,26 @@ class Transaction:
             for event in outcome.events
         ]
 
+    def spend(self, request: Request) -> list[SpendRow]:
+        posted, customer_id = request.posted, self.customer_id
+        return [
+            SpendRow(
+                request.app.uid,
+                utc_day(self.now),
+                usage.model or "",
+                customer_id or "",
+                usage.price_is_fallback,
+                usage.due_usd,
+                usage.input_tokens,
+                usage.output_tokens,
+                is_in_app_ledger=posted is not None,
+                is_in_customer_ledger=posted is not None and posted.customer_id == customer_id,
+            )
+            for outcome in self.outcomes
+            if (usage := outcome.turn.step.usage)
+            and (usage.due_usd or usage.input_tokens or usage.output_tokens)
+        ]
+
     def change(self, request: Request, decision: Decision) -> Change:
         session = self._session
         dropped = session.runs[:-RUNS_KEPT]
@@ -117,6 +142,7 @@ class Transaction:
             self._is_fresh,
             request.claim,
             b"" if request.claim is None else encode_json(decision),
+            self.spend(request),
         )
 
 

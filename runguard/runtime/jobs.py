@@ -14,6 +14,7 @@ from runguard.store.database import DatabaseUnavailableError
 from runguard.store.deliveries import prune_tests
 from runguard.store.events import prune_events
 from runguard.store.schema import migrate
+from runguard.store.spend import prune_spend
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 
 _STARTUP_SECONDS = 10
@@ -48,6 +49,7 @@ class Jobs:
                 self._every(1, self._follow_database),
                 self._every(1, services.trip_writer.drain, wake=services.guard.tripped),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
+                self._every(2, services.spend_writer.drain_if_due),
                 self._every(600, services.channels.reseal),
                 self._every(2, services.setup_status.flush),
                 self._every(600, self.prune),
@@ -70,8 +72,9 @@ class Jobs:
         await services.state.sweep()
         await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_tests, services.clock())
-        while await services.database.write(prune_events, services.clock()):
-            pass
+        for prune_some in (prune_events, prune_spend):
+            while await services.database.write(prune_some, services.clock()):
+                pass
 
     async def _follow_database(self) -> None:
         try:

@@ -13,6 +13,7 @@ from runguard.alerts.sender import Sender
 from runguard.guard.service import Guard
 from runguard.infra.egress import Egress
 from runguard.infra.settings import Settings
+from runguard.runtime.spend_writer import SpendWriter
 from runguard.runtime.trip_writer import TripWriter
 from runguard.store.database import Database
 from runguard.store.state import open_state_store
@@ -27,13 +28,14 @@ class Services:
         self.keys = KeyCache(self.database, self.state.key_copy)
         self.customer_caps = CustomerCaps()
         self.setup_status = SetupStatus(self.database, clock)
-        self.guard = Guard(self.state, self.setup_status, clock)
+        self.guard = Guard(self.state, self.setup_status, self.customer_caps, clock)
         self.rate_limiter = RateLimiter(clock)
         self.egress = Egress(settings.allow_private_urls)
         keyring = Keyring(settings)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)
         self.trip_writer = TripWriter(self.database, self.state.trips, clock, self.sender.wake)
+        self.spend_writer = SpendWriter(self.database, self.state.spend, self.guard, self.keys, clock)
 
     async def close(self) -> None:
         await self.egress.close()

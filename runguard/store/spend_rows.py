@@ -1,8 +1,17 @@
 """Spend as it travels from the state store to the database."""
 
-from decimal import Decimal
+import logging
+from decimal import Decimal, InvalidOperation
 
+import msgspec
 from msgspec import Struct
+
+from runguard.infra import metrics
+from runguard.lib.lenient_json import encode_json
+
+log = logging.getLogger(__name__)
+
+_decode_label = msgspec.json.Decoder(tuple[str, str, str, str, bool, bool, bool]).decode
 
 
 class SpendRow(Struct):
@@ -30,3 +39,21 @@ class SpendBatch(Struct):
     source: str
     number: int
     rows: list[SpendRow]
+
+
+def label_of(row: SpendRow) -> bytes:
+    """Rows with the same label are summed."""
+    names = (row.app_uid, row.day, row.model, row.customer_id)
+    return encode_json((*names, row.is_fallback, row.is_in_app_ledger, row.is_in_customer_ledger))
+
+
+def row_of(label: bytes, cost_usd: Decimal | str, input_tokens: int, output_tokens: int) -> SpendRow | None:
+    """None for what is damaged."""
+    try:
+        app_uid, day, model, customer_id, is_fallback, in_apps, in_customers = _decode_label(label)
+        sums = Decimal(cost_usd), int(input_tokens), int(output_tokens)
+    except (msgspec.DecodeError, InvalidOperation, TypeError, ValueError):
+        log.error("A sum of spend is unreadable, and is dropped.")
+        metrics.UNREADABLE_STATE.inc()
+        return None
+    return SpendRow(app_uid, day, model, customer_id, is_fallback, *sums, in_apps, in_customers)

@@ -20,6 +20,7 @@ KINDS = {
     "ledger": "*}:l:" + "?" * 16,
     "holds": "*:holds",
     "charge mark": "*:charged:*",
+    "source of spend": "*}:spend:source",
     "events": "*}:events",
     "directory": "*}:directory",
     "revision": "*}:directory:revision",

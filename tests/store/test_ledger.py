@@ -6,10 +6,19 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.store.state.base import CHARGE_MARK_SECONDS, IDEMPOTENCY_SECONDS, Claim, Posting, scoped_key
+from runguard.store.state.base import (
+    CHARGE_MARK_SECONDS,
+    CUSTOMER_LEDGER_SECONDS,
+    IDEMPOTENCY_SECONDS,
+    Charge,
+    Claim,
+    Posting,
+    Totals,
+    scoped_key,
+)
 from tests.store.steps import APP
 
-AMOUNTS = ("charge", "hold", "least_hold", "daily_cap", "monthly_cap")
+AMOUNTS = ("charge", "hold", "least_hold", "daily_cap", "monthly_cap", "customer_daily_cap")
 
 
 async def post(store, now=1000.5, day="2026-03-30", app=APP, **fields):
@@ -125,3 +134,47 @@ async def test_racing_holds_fill_the_cap_exactly(backend, closing):
     )
     assert sum(held < 1 for _, _, held in seen) == 50
     assert await post(stores[0]) == (0, 0, 1)
+
+
+async def test_a_hold_needs_room_in_both_the_apps_ledger_and_the_customers(store):
+    caps = {"daily_cap": 10, "customer_daily_cap": 3}
+    await post(store, customer_id="ann", charge=1, hold_id="a", hold=2, **caps)
+    await post(store, customer_id="ann", hold_id="b", hold=1, **caps)
+    await post(store, customer_id="bob", hold_id="c", hold=5, least_hold=1, **caps)
+    await post(store, charge=4)
+    await post(store, customer_id="eve", hold_id="d", hold=1, **caps)
+    spends = [
+        await store.ledgers.post(APP, Posting(1000.5, "2026-03-30", customer_id=id))
+        for id in ("ann", "bob", "eve")
+    ]
+    assert [(spend.customer.day_usd, spend.customer.held_usd) for spend in spends] == [(1, 2), (0, 3), (0, 0)]
+    assert await post(store) == (5, 5, 5)
+
+
+async def test_a_batch_counts_once_and_in_its_own_days(store):
+    await post(store, day="2026-04-02", charge=1)
+    days = ("2026-03-31", "2026-04-01", "2026-04-02")
+    charges = [
+        Charge(owner, day, Decimal(usd))
+        for owner in (None, "ann")
+        for day, usd in zip(days, (100, 20, 3), strict=True)
+    ]
+    for source, number in (
+        ("a", 1_790_000_000_000_001),
+        ("a", 1_790_000_000_000_001),
+        ("a", 1_790_000_000_000_000),
+        ("b", 1),
+    ):
+        await store.ledgers.add_batch(APP, source, number, charges)
+    assert await store.ledgers.totals(APP, [None, "ann", "bob"]) == [
+        Totals("2026-04-02", 7, 47),
+        Totals("2026-04-02", 6, 46),
+        Totals(),
+    ]
+
+
+async def test_only_a_customers_ledger_is_forgotten(store, backend):
+    await post(store, day="2020-01-01", customer_id="ann", charge=1)
+    backend.age(CUSTOMER_LEDGER_SECONDS + 1)
+    await store.sweep()
+    assert await store.ledgers.totals(APP, [None, "ann"]) == [Totals("2020-01-01", 1, 1), Totals()]

@@ -1,4 +1,4 @@
-"""Money and tokens per session, calls per run, and the app's daily and monthly caps."""
+"""Money and tokens per session, calls per run, and the daily and monthly caps of the app and its customers."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ WARN_AT = Decimal("0.8")
 # A stream that is under way is not cut for money that others only hold, until holds pass the cap by this factor.
 STREAM_OVERDRAFT = Decimal("1.05")
 _MAX_HOLDS = 1024
-_SETTLED_HOLDS_KEPT = 256
 _CAPS = (
     "max_usd",
     "max_calls",
@@ -62,6 +61,10 @@ class BudgetSettings(CheckSettings):
     def caps_app(self) -> bool:
         return self.mode != "off" and (self.app_daily_usd is not None or self.app_monthly_usd is not None)
 
+    @cached_property
+    def caps_customers(self) -> bool:
+        return self.mode != "off" and (self.customer_daily_usd, self.customer_monthly_usd) != (None, None)
+
     def price(self, usage: Usage, now: float) -> Usage:
         return priced(usage, self.prices, self.fallback_price, now)
 
@@ -86,7 +89,9 @@ class BudgetState(Struct, omit_defaults=True):
     spent: Decimal = ZERO
     tokens: int = 0
     holds: dict[int, Hold] = field(default_factory=dict)
-    settled: list[int] = field(default_factory=list)
+    settled: list[int] = field(
+        default_factory=list
+    )  # only earlier releases wrote it; the session keeps it now
 
     def held(self, now: float) -> Decimal:
         if not self.holds:
@@ -127,7 +132,6 @@ class Budget(Check[BudgetSettings, BudgetState]):
             if hold in state.settled:
                 return
             state.holds.pop(hold, None)
-            state.settled = [*state.settled[1 - _SETTLED_HOLDS_KEPT :], hold]
         state.spent = max(state.spent + usage.due_usd, ZERO)
         state.tokens = min(state.tokens + usage.input_tokens + usage.output_tokens, MAX_COUNT)
 
@@ -163,9 +167,12 @@ class Budget(Check[BudgetSettings, BudgetState]):
         if reserved is not None:
             decision.hold_id, decision.hold_usd = turn.id, plain(reserved)
         decision.budget = _balance(state, settings, turn.now)
-        if turn.app_spend is not None and (app := _purses(turn, state, settings)[1:]):
-            left = min(purse.cap - purse.spent - purse.held for purse in app) - (reserved or ZERO)
-            decision.budget["app_remaining_usd"] = plain(max(left, ZERO))
+        if turn.app_spend is not None:
+            purses = _purses(turn, state, settings)
+            for owner in ("app", "customer"):
+                if own := [purse for purse in purses if purse.setting.startswith(owner)]:
+                    left = min(purse.cap - purse.spent - purse.held for purse in own) - (reserved or ZERO)
+                    decision.budget[f"{owner}_remaining_usd"] = plain(max(left, ZERO))
 
     def describe(self, state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, Any]:
         holds = sum(hold.expires_at > now for hold in state.holds.values())
@@ -202,6 +209,18 @@ def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Pu
             purses.append(Purse("app_daily_usd", "Today this app", cap, app.day_usd, app.held_usd))
         if (cap := settings.app_monthly_usd) is not None:
             purses.append(Purse("app_monthly_usd", "This month this app", cap, app.month_usd, app.held_usd))
+        if (customer := app.customer) is not None:
+            for setting, owner, cap, spent in (
+                ("customer_daily_usd", "Today this customer", customer.daily_cap, customer.day_usd),
+                (
+                    "customer_monthly_usd",
+                    "This month this customer",
+                    customer.monthly_cap,
+                    customer.month_usd,
+                ),
+            ):
+                if cap is not None:
+                    purses.append(Purse(setting, owner, cap, spent, customer.held_usd))
     return purses
 
 

@@ -4,18 +4,20 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from runguard.lib.money import ZERO
+from runguard.store.spend_rows import SpendBatch, SpendRow
 from runguard.wire import AppSpend
 
 DEADLINE_SECONDS = 0.25
 TIMELINE_ENTRIES = 128
 IDEMPOTENCY_SECONDS = 15 * 60
 CHARGE_MARK_SECONDS = 2 * 3600
+CUSTOMER_LEDGER_SECONDS = 35 * 86_400  # after its last use, which is longer than any month
 
 
 class StoreUnavailableError(Exception):
@@ -52,6 +54,10 @@ class Claim(Struct):
         return bool(first_use and first_use[1].decode() != self.body_digest)
 
 
+def ledger_key(app_uid: str, customer_id: str | None) -> str:
+    return app_uid if customer_id is None else scoped_key(app_uid, customer_id)
+
+
 class Snapshot(Struct):
     """A session at one version, with those of its runs that were asked for (None: not stored)."""
 
@@ -73,6 +79,7 @@ class Change(Struct):
     fresh: bool = False  # forget whatever is stored first
     claim: Claim | None = None
     receipt: bytes = b""  # the answer, kept for repeats of the claim
+    spend: Sequence[SpendRow] = ()
 
 
 class Posting(Struct):
@@ -89,6 +96,37 @@ class Posting(Struct):
     hold_until: float = 0
     daily_cap: Decimal | None = None
     monthly_cap: Decimal | None = None
+    customer_id: str | None = None  # whose ledger gets the same release, charge and hold
+    customer_daily_cap: Decimal | None = None
+    customer_monthly_cap: Decimal | None = None
+
+
+class Charge(NamedTuple):
+    customer_id: str | None  # None: it is for the app's own ledger
+    day: str
+    usd: Decimal
+
+
+class Totals(NamedTuple):
+    """What a ledger holds for the latest day that it has seen."""
+
+    day: str = ""
+    day_usd: Decimal = ZERO
+    month_usd: Decimal = ZERO
+
+    def on(self, day: str) -> "Totals":
+        """It never goes backwards, since servers' clocks differ."""
+        if day <= self.day:
+            return self
+        return Totals(day, ZERO, self.month_usd if day[:7] == self.day[:7] else ZERO)
+
+    def plus(self, day: str, usd: Decimal) -> "Totals":
+        latest, day_usd, month_usd = self.on(day)
+        return Totals(
+            latest,
+            max(day_usd + usd, ZERO) if day == latest else day_usd,
+            max(month_usd + usd, ZERO) if day[:7] == latest[:7] else month_usd,
+        )
 
 
 class Queued(Struct):
@@ -116,6 +154,24 @@ class Sessions(Protocol):
 class Ledgers(Protocol):
     async def post(self, app_uid: str, posting: Posting) -> AppSpend:
         """The ledger after the release and the charge, without the posting's own hold."""
+
+    async def add_batch(self, app_uid: str, source: str, number: int, charges: Sequence[Charge]) -> None:
+        """Unless the app has had this batch, or a later one from the same source."""
+
+    async def totals(self, app_uid: str, customer_ids: Sequence[str | None]) -> list[Totals]:
+        """None stands for the app itself."""
+
+
+class SpendQueue(Protocol):
+    """Sums of spend on their way to the database. Most get here through `Sessions.commit`."""
+
+    async def add(self, charge_key: str, rows: Sequence[SpendRow]) -> None:
+        """For a charge that belongs to no stored session. Its key counts once in IDEMPOTENCY_SECONDS."""
+
+    async def batches(self) -> list[SpendBatch]:
+        """Each source's batch. It is handed out again, unchanged, until it is removed."""
+
+    async def remove(self, batches: Sequence[SpendBatch]) -> None: ...
 
 
 class TripQueue(Protocol):
@@ -157,6 +213,7 @@ class StateStore(ABC):
     sessions: Sessions
     ledgers: Ledgers
     trips: TripQueue
+    spend: SpendQueue
     key_copy: KeyCopy
     records: Records
 

@@ -30,6 +30,7 @@ class LiveRun(BaseModel):
 class LiveSession(BaseModel):
     app_id: str
     session_id: str
+    customer_id: str | None
     started_at: datetime
     last_at: datetime
     checks: dict[str, dict[str, Any]]

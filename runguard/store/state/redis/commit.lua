@@ -1,18 +1,17 @@
-#!lua
--- The first line makes a full Redis refuse the whole script, so that it never stops halfway.
--- KEYS: session, timeline, event stream, and perhaps an idempotency key's claim and receipt.
+-- KEYS: session, timeline, event stream, pending spend, and perhaps an idempotency key's claim and receipt.
 -- ARGV: expected version, seconds to live, timeline length, fresh (1 or 0), then the counts of
---       field-and-value items, dropped fields, entries and events, then those lists, and perhaps
+--       field-and-value items, dropped fields, entries, events and items of spend, then those lists, and perhaps
 --       the claim, the receipt and their seconds to live.
-local session, timeline, stream, claim, receipt = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
-local last_field = 8 + ARGV[5]
+local session, timeline, stream, pending, claim, receipt = unpack(KEYS)
+local last_field = 9 + ARGV[5]
 local last_dropped = last_field + ARGV[6]
 local last_entry = last_dropped + ARGV[7]
 local last_event = last_entry + ARGV[8]
+local last_spend = last_event + ARGV[9]
 
 if claim then
-  local this_use = ARGV[last_event + 1]
-  local first_use = redis.pcall('SET', claim, this_use, 'NX', 'GET', 'EX', ARGV[last_event + 3])
+  local this_use = ARGV[last_spend + 1]
+  local first_use = redis.pcall('SET', claim, this_use, 'NX', 'GET', 'EX', ARGV[last_spend + 3])
   local first_body = type(first_use) == 'string' and string.match(first_use, '^(%w+):%x+$')
   if first_body and first_body ~= string.match(this_use, '^%w+') then return -1 end
   local answer = redis.pcall('GET', receipt)
@@ -22,7 +21,7 @@ local version = redis.pcall('HGET', session, 'v')
 if (version or '') ~= ARGV[1] then return 0 end
 
 if ARGV[4] == '1' then redis.call('DEL', session, timeline) end
-redis.call('HSET', session, unpack(ARGV, 9, last_field))
+redis.call('HSET', session, unpack(ARGV, 10, last_field))
 if last_dropped > last_field then redis.call('HDEL', session, unpack(ARGV, last_field + 1, last_dropped)) end
 redis.call('EXPIRE', session, ARGV[2])
 
@@ -44,5 +43,6 @@ if last_event > last_entry then
   end
 end
 
-if claim then redis.call('SET', receipt, ARGV[last_event + 2], 'EX', ARGV[last_event + 3]) end
+add_spend(pending, last_event + 1, last_spend)
+if claim then redis.call('SET', receipt, ARGV[last_spend + 2], 'EX', ARGV[last_spend + 3]) end
 return 1

@@ -1,63 +1,48 @@
-#!lua
--- KEYS: totals and holds (hash), the holds' expiry (sorted set), the mark of this charge.
--- ARGV: the fields of a Posting, with the mark's value and its seconds to live in place of the charge's id.
-local ledger, expiry, mark = KEYS[1], KEYS[2], KEYS[3]
-local now, today, release, charge, mark_value, mark_seconds, hold_id, hold, least_hold, hold_until, daily_cap,
-  monthly_cap = unpack(ARGV)
+-- KEYS: the mark of this charge; then the app's book (a hash) and its holds' expiry (a sorted set); then perhaps a
+--       customer's two.
+-- ARGV: the fields of a Posting, with the mark's value and its seconds to live in place of the charge's id, and the
+--       seconds that a customer's book lives; then each book's daily and monthly cap.
+local now, today, release, charge, mark_value, mark_seconds, hold_id, hold, least_hold, hold_until, book_seconds =
+  unpack(ARGV)
 
--- Lua has only floats, so an amount is a pair: whole dollars, and twelve decimals.
-local UNIT = 1e12
-local function read(text)
-  local whole, decimals = string.match(text or '', '^(%d+)%.(%d+)$')
-  return {tonumber(whole or 0), tonumber(decimals or 0)}
-end
-local function write(amount) return string.format('%.0f.%012.0f', amount[1], amount[2]) end
-local function add(a, b, sign)
-  local decimals = a[2] + (sign or 1) * b[2]
-  local carry = math.floor(decimals / UNIT)
-  return {a[1] + (sign or 1) * b[1] + carry, decimals - carry * UNIT}
-end
-local function at_least_zero(amount) return amount[1] < 0 and read() or amount end
-local function is_below(a, b) return add(a, b, -1)[1] < 0 end
-
-local stored = redis.call('HMGET', ledger, 'day', 'day_usd', 'month_usd', 'held_usd')
-local day = string.match(stored[1] or '', '^%d+%-%d%d%-%d%d$') or ''
-local day_usd, month_usd, held = read(stored[2]), read(stored[3]), read(stored[4])
-if today > day then -- never backwards, since servers' clocks differ
-  if string.sub(today, 1, 7) ~= string.sub(day, 1, 7) then month_usd = read() end
-  day, day_usd = today, read()
+local function let_go(book, id)
+  book.held = at_least_zero(add(book.held, read(redis.call('HGET', book.key, 'hold:' .. id)), -1))
+  redis.call('HDEL', book.key, 'hold:' .. id)
+  redis.call('ZREM', book.expiry, id)
 end
 
-local function let_go(id)
-  held = at_least_zero(add(held, read(redis.call('HGET', ledger, 'hold:' .. id)), -1))
-  redis.call('HDEL', ledger, 'hold:' .. id)
-  redis.call('ZREM', expiry, id)
-end
-for _, id in ipairs(redis.call('ZRANGE', expiry, '-inf', now, 'BYSCORE')) do let_go(id) end
-if release ~= '' then let_go(release) end
-if hold_id ~= '' then let_go(hold_id) end -- a repeat replaces its own hold
-
-if mark_value == '' or redis.call('SET', mark, mark_value, 'NX', 'EX', mark_seconds) then
-  local minus, amount = string.match(charge, '^(%-?)(.*)$')
-  local sign = minus == '' and 1 or -1
-  day_usd, month_usd = at_least_zero(add(day_usd, read(amount), sign)), at_least_zero(add(month_usd, read(amount), sign))
+local books = {}
+for first = 2, #KEYS, 2 do
+  local book = open_book(KEYS[first], today)
+  book.expiry, book.daily_cap, book.monthly_cap = KEYS[first + 1], ARGV[first + 10], ARGV[first + 11]
+  for _, id in ipairs(redis.call('ZRANGE', book.expiry, '-inf', now, 'BYSCORE')) do let_go(book, id) end
+  if release ~= '' then let_go(book, release) end
+  if hold_id ~= '' then let_go(book, hold_id) end -- a repeat replaces its own hold
+  books[#books + 1] = book
 end
 
-local function cut_to_room(amount, spent, cap)
-  if cap == '' then return amount end
-  local room = add(read(cap), add(spent, held), -1)
-  return is_below(room, amount) and room or amount
-end
-
-local held_before = held
-if hold_id ~= '' then
-  local granted = cut_to_room(cut_to_room(read(hold), day_usd, daily_cap), month_usd, monthly_cap)
-  if not is_below(granted, read(least_hold ~= '' and least_hold or hold)) then
-    held = add(held, granted)
-    redis.call('HSET', ledger, 'hold:' .. hold_id, write(granted))
-    redis.call('ZADD', expiry, hold_until, hold_id)
+local is_first_charge = mark_value == '' or redis.call('SET', KEYS[1], mark_value, 'NX', 'EX', mark_seconds)
+local granted, totals = read(hold), {}
+for _, book in ipairs(books) do
+  if is_first_charge then
+    book.day_usd = at_least_zero(add(book.day_usd, read(charge)))
+    book.month_usd = at_least_zero(add(book.month_usd, read(charge)))
   end
+  for _, limit in ipairs({{book.daily_cap, book.day_usd}, {book.monthly_cap, book.month_usd}}) do
+    local room = add(read(limit[1]), add(limit[2], book.held), -1)
+    if limit[1] ~= '' and is_below(room, granted) then granted = room end
+  end
+  totals[#totals + 1] = {write(book.day_usd), write(book.month_usd), write(book.held)}
 end
 
-redis.call('HSET', ledger, 'day', day, 'day_usd', write(day_usd), 'month_usd', write(month_usd), 'held_usd', write(held))
-return {write(day_usd), write(month_usd), write(held_before)}
+local has_room = hold_id ~= '' and not is_below(granted, read(least_hold ~= '' and least_hold or hold))
+for place, book in ipairs(books) do
+  if has_room then
+    book.held = add(book.held, granted)
+    redis.call('HSET', book.key, 'hold:' .. hold_id, write(granted))
+    redis.call('ZADD', book.expiry, hold_until, hold_id)
+    if place > 1 then redis.call('EXPIRE', book.expiry, book_seconds) end
+  end
+  close_book(book, place > 1, book_seconds)
+end
+return totals

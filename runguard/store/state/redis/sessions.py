@@ -10,9 +10,10 @@ from runguard.store.state.base import (
 )
 from runguard.store.state.redis.script import Script
 from runguard.store.state.redis.shards import claim_key, place
+from runguard.store.state.redis.spend_queue import spend_arguments
 from runguard.store.state.redis.topology import Argument, CrossSlotError, Router
 
-_COMMIT = Script("commit.lua")
+_COMMIT = Script("sums.lua", "commit.lua")
 _CLAIMED_BY_ANOTHER_BODY = -1
 
 
@@ -27,15 +28,16 @@ class RedisSessions:
 
     async def commit(self, key: str, change: Change) -> bool | bytes:
         shard, prefix = place(key)
-        keys = [f"{prefix}s:{key}", f"{prefix}t:{key}", f"{prefix}events"]
+        keys = [f"{prefix}s:{key}", f"{prefix}t:{key}", f"{prefix}events", f"{prefix}spend"]
         fields: list[Argument] = ["v", change.version, "h", change.head]
         for run in change.runs.items():
             fields += run
         entries = change.entries[-TIMELINE_ENTRIES:]
+        spend = spend_arguments(change.spend)
         arguments = [
             *(change.expected, SESSION_IDLE_SECONDS, TIMELINE_ENTRIES, int(change.fresh)),
-            *(len(fields), len(change.dropped_runs), len(entries), len(change.events)),
-            *(*fields, *change.dropped_runs, *entries, *change.events),
+            *(len(fields), len(change.dropped_runs), len(entries), len(change.events), len(spend)),
+            *(*fields, *change.dropped_runs, *entries, *change.events, *spend),
         ]
         if (claim := change.claim) is not None:
             keys += claim_key(claim.key, prefix, self._router.is_cluster), f"{prefix}r:{claim.key}"

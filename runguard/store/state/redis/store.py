@@ -8,6 +8,7 @@ from runguard.store.state.redis.ledgers import RedisLedgers
 from runguard.store.state.redis.records import RedisRecords
 from runguard.store.state.redis.sessions import RedisSessions
 from runguard.store.state.redis.shards import PREFIXES, SHARDS
+from runguard.store.state.redis.spend_queue import RedisSpendQueue
 from runguard.store.state.redis.topology import Router
 from runguard.store.state.redis.trip_queue import RedisTripQueue
 
@@ -19,6 +20,7 @@ class RedisStore(StateStore):
         self.sessions = RedisSessions(router)
         self.ledgers = RedisLedgers(router)
         self.trips = RedisTripQueue(router)
+        self.spend = RedisSpendQueue(router)
         self.key_copy = RedisKeyCopy(router)
         self.records = RedisRecords(router)
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 import hiredis
 from redis.asyncio.connection import Connection, parse_url
@@ -30,6 +30,7 @@ from runguard.store.state.redis.shards import SHARDS
 _MAX_ATTEMPTS = 100
 _MIGRATION_PAUSE_SECONDS = 0.03
 
+T = TypeVar("T")
 Argument = str | bytes | int | float
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -76,6 +77,14 @@ class Router:
         except _WrongTypeError as error:
             await self._clear(shard, keys, error)
         return await self._send(shard, command, script)
+
+    async def on_every_shard(self, read: Callable[[int], Awaitable[T]]) -> list[T]:
+        """What the shards answer. One node of a cluster that is down must not hold up the others."""
+        answers = await asyncio.gather(*map(read, range(SHARDS)), return_exceptions=True)
+        failures = [answer for answer in answers if isinstance(answer, BaseException)]
+        if len(failures) == SHARDS:
+            raise failures[0]
+        return [answer for answer in answers if not isinstance(answer, BaseException)]
 
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))

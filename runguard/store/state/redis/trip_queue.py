@@ -23,13 +23,8 @@ class RedisTripQueue:
 
     async def oldest(self, limit: int) -> list[Queued]:
         count = max(limit // SHARDS, 1)
-        streams = await asyncio.gather(
-            *(self._read_stream(n, count) for n in range(SHARDS)), return_exceptions=True
-        )
-        failures = [stream for stream in streams if isinstance(stream, BaseException)]
-        if len(failures) == SHARDS:  # one node of a cluster must not hold up the events on the others
-            raise failures[0]
-        return [event for stream in streams if isinstance(stream, list) for event in stream]
+        streams = await self._router.on_every_shard(lambda shard: self._read_stream(shard, count))
+        return [event for stream in streams for event in stream]
 
     async def remove(self, events: Sequence[Queued]) -> None:
         by_shard = defaultdict(list)

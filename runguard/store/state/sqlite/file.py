@@ -12,7 +12,7 @@ from runguard.store.state.sqlite.writer import Writer
 
 SWEEP_BATCH = 200  # rows deleted at a time, so that requests are served in between
 
-_SCHEMA_VERSION = 1
+_SCHEMA_VERSION = 2  # later versions only add tables, so one script brings any file up to date
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS sessions (
@@ -26,6 +26,10 @@ CREATE INDEX IF NOT EXISTS marks_by_expiry ON marks (expires);
 CREATE TABLE IF NOT EXISTS ledgers (app TEXT PRIMARY KEY, day TEXT, day_usd TEXT, month_usd TEXT, held_usd TEXT);
 CREATE TABLE IF NOT EXISTS holds (app TEXT, id TEXT, usd TEXT, expires REAL, PRIMARY KEY (app, id));
 CREATE INDEX IF NOT EXISTS holds_by_expiry ON holds (app, expires);
+CREATE TABLE IF NOT EXISTS spend (
+    batch INTEGER, label BLOB, cost_usd TEXT, input_tokens INTEGER, output_tokens INTEGER,
+    PRIMARY KEY (batch, label)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS spend_source (name TEXT PRIMARY KEY, number INTEGER NOT NULL);
 PRAGMA user_version = {_SCHEMA_VERSION};
 COMMIT;
 """
@@ -61,7 +65,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > _SCHEMA_VERSION:
         raise sqlite3.DatabaseError("a later release of RunGuard wrote it")
-    if version == 0:
+    if version < _SCHEMA_VERSION:
         db.executescript(_SCHEMA)
     db.execute("PRAGMA busy_timeout = 0")
     db.execute("PRAGMA cache_size = -8000")  # KiB

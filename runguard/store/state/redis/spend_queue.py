@@ -1,0 +1,68 @@
+"""Each shard sums its spend in a hash, so that a session's commit can add to it. Renamed, the hash is a batch."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from decimal import Decimal
+
+from runguard.store.spend_rows import SpendBatch, SpendRow, label_of, row_of
+from runguard.store.state.base import IDEMPOTENCY_SECONDS
+from runguard.store.state.redis.script import Script
+from runguard.store.state.redis.shards import PREFIXES, place
+from runguard.store.state.redis.topology import Argument, Router
+
+_ADD = Script("sums.lua", "spend_add.lua")
+_TAKE = Script("spend_take.lua", frees_memory=True)
+_REMOVE = Script("spend_remove.lua", frees_memory=True)
+
+
+class RedisSpendQueue:
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    async def add(self, charge_key: str, rows: Sequence[SpendRow]) -> None:
+        shard, prefix = place(charge_key)
+        keys = [f"{prefix}spend", f"{prefix}counted:{charge_key}"]
+        await self._router.run(shard, _ADD, keys, [IDEMPOTENCY_SECONDS, *spend_arguments(rows)])
+
+    async def batches(self) -> list[SpendBatch]:
+        return [batch for batch in await self._router.on_every_shard(self._take) if batch is not None]
+
+    async def remove(self, batches: Sequence[SpendBatch]) -> None:
+        shards = [int(batch.source.partition("-")[0]) for batch in batches]
+        await asyncio.gather(
+            *(
+                self._router.run(shard, _REMOVE, _keys(shard)[1:], [batch.number])
+                for shard, batch in zip(shards, batches, strict=True)
+            )
+        )
+
+    async def _take(self, shard: int) -> SpendBatch | None:
+        taken = await self._router.run(shard, _TAKE, _keys(shard), [secrets.token_hex(8)])
+        if taken is None:
+            return None
+        name, number, fields = taken
+        rows = (_read_row(label, sums) for label, sums in zip(fields[::2], fields[1::2], strict=True))
+        return SpendBatch(f"{shard}-{name.decode(errors='replace')}", int(number), [*filter(None, rows)])
+
+
+def spend_arguments(rows: Sequence[SpendRow]) -> list[Argument]:
+    """As sums.lua takes them."""
+    arguments: list[Argument] = []
+    for row in rows:
+        whole, decimals = divmod(int(row.cost_usd.scaleb(12)), 10**12)
+        arguments += label_of(row), whole, decimals, row.input_tokens, row.output_tokens
+    return arguments
+
+
+def _keys(shard: int) -> list[str]:
+    pending = f"{PREFIXES[shard]}spend"
+    return [pending, f"{pending}:batch", f"{pending}:source"]
+
+
+def _read_row(label: bytes, sums: bytes) -> SpendRow | None:
+    try:
+        whole, decimals, input_tokens, output_tokens = map(int, sums.split())
+    except ValueError:
+        return row_of(b"", "", 0, 0)
+    return row_of(label, whole + Decimal(decimals).scaleb(-12), input_tokens, output_tokens)
