@@ -17,7 +17,7 @@ from runguard.proxy.settlement import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
 from runguard.web import dashboard, proxy
-from runguard.web.api import apps, channels, events, guard, health, sessions
+from runguard.web.api import apps, channels, events, guard, health, sessions, usage
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError
 from runguard.web.hooks import claude_code, litellm
@@ -40,6 +40,7 @@ ENDPOINTS: list[Endpoint] = [
     *claude_code.ENDPOINTS,
     *litellm.ENDPOINTS,
     *events.ENDPOINTS,
+    *usage.ENDPOINTS,
     *sessions.ENDPOINTS,
     *apps.ENDPOINTS,
     *channels.ENDPOINTS,
