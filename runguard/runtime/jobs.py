@@ -43,6 +43,7 @@ class Jobs:
             )
         await self._attempt(services.state.ping)
         await services.keys.start()
+        await services.customer_caps.start()
         tasks = [
             asyncio.create_task(job)
             for job in (
@@ -51,6 +52,7 @@ class Jobs:
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
                 self._every(2, services.spend_writer.drain_if_due),
                 self._every(600, services.channels.reseal),
+                self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
                 self._every(600, self.prune),
             )
@@ -82,6 +84,8 @@ class Jobs:
                 # With no deadline, unlike other queries: a migration takes as long as it takes.
                 await self._attempt(lambda: anyio.to_thread.run_sync(self._prepare, abandon_on_cancel=True))
             await self._services.keys.poll()
+            if not self._services.keys.outage.is_ongoing:
+                await self._services.customer_caps.poll()
         finally:
             self._has_tried.set()
 

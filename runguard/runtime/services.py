@@ -26,7 +26,7 @@ class Services:
         self.database = Database(settings)
         self.state = open_state_store(settings, clock)
         self.keys = KeyCache(self.database, self.state.key_copy)
-        self.customer_caps = CustomerCaps()
+        self.customer_caps = CustomerCaps(self.database, self.state.records)
         self.setup_status = SetupStatus(self.database, clock)
         self.guard = Guard(self.state, self.setup_status, self.customer_caps, clock)
         self.rate_limiter = RateLimiter(clock)

@@ -17,7 +17,7 @@ from runguard.proxy.settlement import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
 from runguard.web import dashboard, proxy
-from runguard.web.api import apps, channels, events, guard, health, sessions, usage
+from runguard.web.api import apps, channels, customers, events, guard, health, sessions, usage
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError
 from runguard.web.hooks import claude_code, litellm
@@ -43,6 +43,7 @@ ENDPOINTS: list[Endpoint] = [
     *usage.ENDPOINTS,
     *sessions.ENDPOINTS,
     *apps.ENDPOINTS,
+    *customers.ENDPOINTS,
     *channels.ENDPOINTS,
     *health.ENDPOINTS,
     Endpoint("GET", "/openapi.json", _show_schema, "public", "This schema", response={"type": "object"}),

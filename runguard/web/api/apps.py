@@ -113,6 +113,7 @@ async def replace_policy(call: ApiCall) -> dict[str, Any]:
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
     await call.services.keys.change(accounts.save_policy, app.uid, policy.document)
+    await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
     return policy.document
 
 

@@ -1,0 +1,81 @@
+"""Customers' own caps. Each change is numbered, so that a server reads only those that it has not seen."""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from sqlalchemy import BigInteger, Column, Connection, ForeignKey, Index, Table, Text, or_, select, update
+
+from runguard.lib.money import plain
+from runguard.store.database import upsert
+from runguard.store.tables import UserText, metadata
+
+# A row with neither cap stays, since it tells the other servers that the caps are gone.
+customer_caps = Table(
+    "customer_caps",
+    metadata,
+    Column("app_uid", ForeignKey("apps.uid"), primary_key=True),
+    Column("customer_id", UserText, primary_key=True),
+    Column("daily_usd", Text),  # SQLite has no exact decimals
+    Column("monthly_usd", Text),
+    Column("revision", BigInteger, nullable=False),
+    Index("customer_caps_by_revision", "revision"),
+)
+
+# One row: the number of the latest change. Its lock makes changes commit in the order of their numbers.
+caps_revision = Table(
+    "customer_caps_revision", metadata, Column("revision", BigInteger, primary_key=True, autoincrement=False)
+)
+
+
+class Caps(NamedTuple):
+    """Where one is None, the policy's cap for every customer applies."""
+
+    daily_usd: Decimal | None = None
+    monthly_usd: Decimal | None = None
+
+
+class Change(NamedTuple):
+    revision: int
+    app_uid: str
+    customer_id: str
+    caps: Caps
+
+
+def save_caps(connection: Connection, app_uid: str, customer_id: str, caps: Caps) -> None:
+    next_revision = update(caps_revision).values(revision=caps_revision.c.revision + 1)
+    revision = connection.execute(next_revision.returning(caps_revision.c.revision)).scalar_one()
+    amounts = {name: None if cap is None else plain(cap) for name, cap in caps._asdict().items()}
+    values = {**amounts, "revision": revision}
+    connection.execute(
+        upsert(connection, customer_caps)
+        .values(app_uid=app_uid, customer_id=customer_id, **values)
+        .on_conflict_do_update(index_elements=["app_uid", "customer_id"], set_=values)
+    )
+
+
+def changes_since(connection: Connection, revision: int, limit: int) -> list[Change] | None:
+    """Oldest first. None if the database has not come that far, as after it was restored from a backup."""
+    latest = connection.execute(select(caps_revision.c.revision)).scalar_one()
+    if latest <= revision:
+        return [] if latest == revision else None
+    query = select(customer_caps).where(customer_caps.c.revision > revision)
+    return [
+        Change(row.revision, row.app_uid, row.customer_id, _caps(row.daily_usd, row.monthly_usd))
+        for row in connection.execute(query.order_by(customer_caps.c.revision).limit(limit))
+    ]
+
+
+def list_caps(connection: Connection, app_uid: str, after: str | None, limit: int) -> list[tuple[str, Caps]]:
+    """The customers that have a cap of their own, by id."""
+    columns = customer_caps.c
+    query = select(columns.customer_id, columns.daily_usd, columns.monthly_usd).where(
+        columns.app_uid == app_uid, or_(columns.daily_usd.is_not(None), columns.monthly_usd.is_not(None))
+    )
+    if after is not None:
+        query = query.where(columns.customer_id > after)
+    rows = connection.execute(query.order_by(columns.customer_id).limit(limit))
+    return [(customer_id, _caps(daily, monthly)) for customer_id, daily, monthly in rows]
+
+
+def _caps(daily: str | None, monthly: str | None) -> Caps:
+    return Caps(None if daily is None else Decimal(daily), None if monthly is None else Decimal(monthly))

@@ -1,0 +1,114 @@
+"""One customer's own caps."""
+
+import base64
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from runguard.lib.money import Money, plain
+from runguard.store.customer_caps import Caps, list_caps
+from runguard.web.customer_ids import CustomerId
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import invalid
+from runguard.web.lenient import Lenient, validate
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # Starlette's own stops at a line break, which an id may hold
+
+
+register_url_convertor("path", _AnyText())
+
+
+class NewCaps(Lenient):
+    daily_usd: Money | None = Field(None, description="Null: the policy's customer_daily_usd applies.")
+    monthly_usd: Money | None = Field(None, description="Null: the policy's customer_monthly_usd applies.")
+
+
+class Customer(BaseModel):
+    customer_id: str
+    daily_usd: str | None
+    monthly_usd: str | None
+
+
+class CustomerPage(BaseModel):
+    customers: list[Customer]
+    next_cursor: str | None
+
+
+class _Named(BaseModel):
+    customer_id: CustomerId
+
+
+def _id_in(cursor: str) -> str:
+    try:
+        return base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True).decode()
+    except ValueError:
+        raise ValueError("send the next_cursor of the page before, unchanged") from None
+
+
+def _cursor_after(customer_id: str) -> str:
+    return base64.urlsafe_b64encode(customer_id.encode()).decode().rstrip("=")
+
+
+class PageQuery(BaseModel):
+    limit: int = Field(50, ge=1, le=500)
+    cursor: Annotated[str, AfterValidator(_id_in)] | None = None
+
+
+async def list_customers(call: ApiCall) -> dict[str, Any]:
+    app, page = call.app(call.path["app_id"]), call.query(PageQuery)
+    found = await call.services.database.read(list_caps, app.uid, page.cursor, page.limit + 1)
+    shown = found[: page.limit]
+    return {
+        "customers": [_info(customer_id, caps) for customer_id, caps in shown],
+        "next_cursor": _cursor_after(shown[-1][0]) if len(found) > page.limit else None,
+    }
+
+
+async def show_customer(call: ApiCall) -> dict[str, Any]:
+    app, customer_id = call.app(call.path["app_id"]), _customer_id(call)
+    await call.services.customer_caps.poll()  # another server may have set them a moment ago
+    return _info(customer_id, call.services.customer_caps.of(app.uid).get(customer_id, Caps()))
+
+
+async def replace_caps(call: ApiCall) -> dict[str, Any]:
+    app, customer_id = call.app(call.path["app_id"]), _customer_id(call)
+    body = validate(NewCaps, await call.json(required=True))
+    if body.model_extra:  # a misspelt name would otherwise lift a cap
+        raise invalid(
+            next(iter(body.model_extra))[:80], "there is no such field; use daily_usd or monthly_usd"
+        )
+    caps = Caps(body.daily_usd, body.monthly_usd)
+    await call.services.customer_caps.set(app.uid, customer_id, caps)
+    await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
+    return _info(customer_id, caps)
+
+
+def _customer_id(call: ApiCall) -> str:
+    return validate(_Named, {"customer_id": call.path["id"]}).customer_id
+
+
+def _info(customer_id: str, caps: Caps) -> dict[str, Any]:
+    amounts = {name: None if cap is None else plain(cap) for name, cap in caps._asdict().items()}
+    return {"customer_id": customer_id, **amounts}
+
+
+_ALL = "/api/apps/{app_id}/customers"
+_ONE = _ALL + "/{id:path}"
+ENDPOINTS = [
+    Endpoint(
+        "GET",
+        _ALL,
+        list_customers,
+        "admin",
+        "List the customers that have caps of their own",
+        PageQuery,
+        response=CustomerPage,
+    ),
+    Endpoint("GET", _ONE, show_customer, "admin", "A customer's own caps", response=Customer),
+    Endpoint(
+        "PUT", _ONE, replace_caps, "admin", "Replace a customer's own caps", body=NewCaps, response=Customer
+    ),
+]
