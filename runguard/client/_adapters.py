@@ -23,11 +23,12 @@ def default_guard() -> RunGuard:
     return _shared_guard(os.environ.get("RUNGUARD_URL"), os.environ.get("RUNGUARD_KEY"))
 
 
-def new_run(guard: RunGuard, session_id: object) -> Run:
-    """A run for one invocation, in the named session, or else that of an enclosing `with guard.run():`."""
-    if session_id is None and (outer := enclosing_run()):
-        session_id = outer.session_id
-    return guard.run(None if session_id is None else str(session_id))
+def new_run(guard: RunGuard, session_id: object, customer_id: str | None) -> Run:
+    """A run for one invocation. An id that is not given is that of an enclosing `with guard.run():`."""
+    if outer := enclosing_run():
+        session_id = outer.session_id if session_id is None else session_id
+        customer_id = outer.customer_id if customer_id is None else customer_id
+    return guard.run(None if session_id is None else str(session_id), customer_id=customer_id)
 
 
 def names(workers: Collection[str]) -> frozenset[str]:

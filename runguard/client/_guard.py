@@ -41,9 +41,15 @@ class RunGuard:
         transport = Transport(url.strip(), key.strip(), deadline, fail_open, clock)
         self._sender = Sender(transport, {"guard_types": guard_types, "overrides": overrides})
 
-    def run(self, session_id: str | None = None, run_id: str | None = None) -> Run:
-        """One task in a conversation. An id that is left out is made up."""
-        return Run(self._sender, _or_new(session_id), _or_new(run_id))
+    def run(
+        self, session_id: str | None = None, run_id: str | None = None, customer_id: str | None = None
+    ) -> Run:
+        """One task in a conversation. A session or run id that is left out is made up.
+
+        `customer_id` is whom the work is for. A session keeps the first that it is given.
+        """
+        customer_id = None if customer_id is None else str(customer_id)
+        return Run(self._sender, _or_new(session_id), _or_new(run_id), customer_id)
 
     @overload
     def tool(self, function: F, /) -> F: ...

@@ -16,9 +16,10 @@ _entered_runs: ContextVar[tuple["Run", ...]] = ContextVar("runguard_runs", defau
 class Run:
     """Made by `RunGuard.run`. Inside `with run:`, guarded tools report to it."""
 
-    def __init__(self, sender: Sender, session_id: str, run_id: str) -> None:
+    def __init__(self, sender: Sender, session_id: str, run_id: str, customer_id: str | None = None) -> None:
         self.session_id = session_id
         self.run_id = run_id
+        self.customer_id = customer_id
         self._sender = sender
         self._warnings: dict[str, str] = {}
 
@@ -63,7 +64,7 @@ class Run:
         return await self._send(blocking, {**fields, "call_count": fields.get("call_count") or 0})
 
     async def _send(self, blocking: bool, fields: Mapping[str, Any]) -> Decision:
-        ids = {"session_id": self.session_id, "run_id": self.run_id}
+        ids = {"session_id": self.session_id, "run_id": self.run_id, "customer_id": self.customer_id}
         decision = await self._sender.send(blocking, {**ids, **fields})
         for check, message in decision.warnings:
             if check == "request":  # meant for the programmer, not for the model

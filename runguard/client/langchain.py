@@ -50,6 +50,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         guard: RunGuard | None = None,
         *,
         session_id: str | None = None,
+        customer_id: str | None = None,
         workers: Collection[str] = (),
         steer: bool = True,
         on_stop: Literal["end", "raise"] = "end",
@@ -63,13 +64,14 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
             raise ConfigurationError('on_stop: it must be "end" or "raise".')
         self._guard = guard or _adapters.default_guard()
         self._session_id = session_id
+        self._customer_id = customer_id
         self._workers = _adapters.names(workers)
         self._steer = steer
         self._on_stop = on_stop
 
     def before_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         run = self._new_run(runtime)
-        return {"runguard_run": [run.session_id, run.run_id], "runguard_refused": {}}
+        return {"runguard_run": _ids(run), "runguard_refused": {}}
 
     async def abefore_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         return self.before_agent(state, runtime)
@@ -98,7 +100,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def _new_run(self, runtime: Runtime[Any]) -> Run:
         thread_id = runtime.execution_info.thread_id if runtime.execution_info else None
-        return _adapters.new_run(self._guard, self._session_id or thread_id)
+        return _adapters.new_run(self._guard, self._session_id or thread_id, self._customer_id)
 
     async def _model_call(
         self, blocking: bool, request: ModelRequest[Any], handler: Callable[..., Any]
@@ -127,7 +129,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
             if refused:
                 response = replace(response, result=[_steered(m, refused) for m in response.result])
         update = {
-            "runguard_run": [run.session_id, run.run_id],
+            "runguard_run": _ids(run),
             "runguard_refused": {call_id: refusal.message for call_id, refusal in refused.items()},
         }
         return ExtendedModelResponse(response, Command(update=update))
@@ -164,6 +166,11 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
             raise
         await note(_result(reply))
         return reply
+
+
+def _ids(run: Run) -> list[str]:
+    """The arguments with which `RunGuard.run` makes it again."""
+    return [run.session_id, run.run_id, *filter(None, [run.customer_id])]
 
 
 def _refusal(name: str, call_id: str | None, message: str) -> ToolMessage:

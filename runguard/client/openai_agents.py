@@ -77,6 +77,7 @@ class RunGuardHooks(RunHooks[Any]):
         guard: RunGuard | None = None,
         *,
         session_id: str | None = None,
+        customer_id: str | None = None,
         workers: Collection[str] = (),
         model: str | None = None,
     ) -> None:
@@ -86,6 +87,7 @@ class RunGuardHooks(RunHooks[Any]):
         """
         self._guard = guard or _adapters.default_guard()
         self._session_id = session_id
+        self._customer_id = customer_id
         self._workers = _adapters.names(workers)
         self._model = model
 
@@ -153,7 +155,9 @@ class RunGuardHooks(RunHooks[Any]):
             weakref.finalize(context.usage, _invocations.pop, key, None)
         invocation = _invocations[key]
         if context not in invocation.runs:
-            run = invocation.runs[context] = _adapters.new_run(self._guard, invocation.session_id)
+            run = invocation.runs[context] = _adapters.new_run(
+                self._guard, invocation.session_id, self._customer_id
+            )
             invocation.session_id = run.session_id
         return invocation, invocation.runs[context]
 

@@ -74,6 +74,8 @@ class Admission:
     request: ModelRequest
     session_id: str | None
     given_run: str | None
+    customer_id: str | None = None
+    is_free: bool = False
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # that this request has had in a row
     is_repeat: bool = False  # of a request that was refused
@@ -95,17 +97,27 @@ class Admission:
             context=ContextReport(self.request.tokens),
             advisory=_ADVISORY,
             asks_to_continue=True,
+            model=self.request.model or None,
         )
         return await self.guard.decide(self.guard_request(step, self))
 
     def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
-        if self.session_id is not None:
-            return Request(self.app, self.session_id, step, self.policy, tracker)
-        # Its trips are filed under a name that the later requests of its run will get too.
+        return Request(
+            self.app,
+            self.session_id or self._history_name(),
+            step,
+            self.policy,
+            tracker,
+            is_detached=self.session_id is None,
+            customer_id=self.customer_id,
+            is_free=self.is_free,
+        )
+
+    def _history_name(self) -> str:
+        """With no session, trips are filed under a name that the later requests of the run will get too."""
         transcript = self.request.transcript
         first = [found.mark for found in list(transcript.rounds())[-1:]]
-        name = f"history-{digest(f'{self.request.agent}:{transcript.task}:{first}'):016x}"
-        return Request(self.app, name, step, self.policy, tracker, is_detached=True)
+        return f"history-{digest(f'{self.request.agent}:{transcript.task}:{first}'):016x}"
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> list[Step]:
         """The tool rounds that have not been counted, turns that repeat, and then the model request.

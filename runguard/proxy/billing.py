@@ -61,7 +61,7 @@ class Bill:
         now = self._tariff.clock()
         is_late = now - self._paid_at >= _INSTALMENT_SECONDS
         has_grown = output_estimate - self._priced_at_tokens >= _TOKENS_BETWEEN_PRICINGS
-        if not (is_late or has_grown) or not self._is_counted:
+        if not (is_late or has_grown):
             return None
         self._priced_at_tokens = output_estimate
         so_far = self._priced(answer, output_estimate)
@@ -96,13 +96,8 @@ class Bill:
             if answer.is_deferred and self._settled:
                 settlement.start(background.remember(self.admission.guard, charge, answer.id, self._settled))
 
-    @property
-    def _is_counted(self) -> bool:
-        budget = self._tariff.budget
-        return budget.caps_app or (self.admission.session_id is not None and budget.mode != "off")
-
     def _take(self, answer: Answer | None, output_estimate: int) -> Request | None:
-        """What stores the charge, unless there is nothing more to store."""
+        """What stores the charge, unless it has been taken already."""
         if self._settled is not None:
             return None
         self._settled, notes = Usage(self._paid), None
@@ -113,8 +108,6 @@ class Bill:
                 notes = notes_on(self.admission, answer, self._settled)
         except Exception:
             log.exception("A model's answer could not be metered.")  # which must not cut it off
-        if not (notes or self._is_counted or self._settled.price_is_fallback):
-            return None
         usage = replace(self._settled, hold_id=self._hold_id, prepaid_usd=self._paid)
         return self._request(Step(self.admission.cursor.run_id, usage=usage, judged=False), notes)
 

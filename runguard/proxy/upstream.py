@@ -21,7 +21,7 @@ _HOP_BY_HOP = frozenset(
 )
 # Cookies belong to the dashboard, which shares the proxy's origin.
 _NOT_SENT = _HOP_BY_HOP | frozenset(
-    b"host expect accept-encoding cookie forwarded x-real-ip x-session-id x-run-id".split()
+    b"host expect accept-encoding cookie forwarded x-real-ip x-session-id x-run-id x-customer-id".split()
 )
 _NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
 _DECODED = ("gzip", "deflate", "br", "zstd")

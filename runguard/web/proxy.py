@@ -1,5 +1,8 @@
 """The model proxy's routes: who is calling, in which session, and for which provider."""
 
+from collections.abc import Callable
+from typing import Any
+
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -10,11 +13,12 @@ from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.proxy import billing, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, policy_for
-from runguard.proxy.other_routes.relaying import OtherRequest, relay_other
+from runguard.proxy.other_routes.relaying import OtherRequest, priced_fields, relay_other
 from runguard.proxy.relay import Client, relay_guarded
 from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, destination_for, upstream_for
 from runguard.runtime.services import Services
+from runguard.web import customer_ids
 from runguard.web.auth import authorize_agent
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -87,11 +91,23 @@ class ProxyRoute(Response):
     ) -> Response | None:
         """Relays a request that carries no conversation, or returns its refusal."""
         services = self._services
-        session_id = _header_id(headers, "X-Session-ID") or _agent_session(headers)
+        session_id = header_id(headers, "X-Session-ID") or _agent_session(headers)
         policy = policy_for(app, services.settings, session_id is not None, is_free=upstream.is_free)
         content_type = headers.get(b"content-type", b"").decode("latin-1")
-        run_id = _header_id(headers, "X-Run-ID")
-        other = OtherRequest(app, policy, session_id, run_id, path.route, path.model, content_type, body)
+        fields = priced_fields(upstream.method, path.route, content_type, body)
+        run_id, customer_id = header_id(headers, "X-Run-ID"), _customer_id(headers, fields.values.get)
+        other = OtherRequest(
+            app,
+            policy,
+            session_id,
+            run_id,
+            path.route,
+            path.model,
+            body,
+            fields,
+            customer_id,
+            upstream.is_free,
+        )
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
         return refusals.trip_error(path.dialect, refused, session_id is not None) if refused else None
@@ -103,15 +119,16 @@ class ProxyRoute(Response):
         services = self._services
         marked = request.take_session_marker()
         session_id = (
-            _header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked) or _agent_session(headers)
+            header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked) or _agent_session(headers)
         )
         stored_responses.resume(request)
         has_session = session_id is not None
         policy = policy_for(
             app, services.settings, has_session, request.shape.has_wait_tool, upstream.is_free
         )
+        run_id, customer_id = header_id(headers, "X-Run-ID"), _customer_id(headers, request.get)
         admission = Admission(
-            services.guard, app, policy, request, session_id, _header_id(headers, "X-Run-ID")
+            services.guard, app, policy, request, session_id, run_id, customer_id, upstream.is_free
         )
 
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
@@ -135,7 +152,7 @@ class ProxyRoute(Response):
 
 
 def checked_id(field: str, value: str | None) -> str | None:
-    """A session or run id. An empty one is none."""
+    """A session, run or customer id. An empty one is none."""
     if not value or not (value := value.strip()):
         return None
     if is_unresolved_id(value):
@@ -155,13 +172,18 @@ def unreadable(error: JsonError) -> ApiError:
     return ApiError(400, "invalid_json", detail)
 
 
-def _header_id(headers: dict[bytes, bytes], name: str) -> str | None:
+def header_id(headers: dict[bytes, bytes], name: str) -> str | None:
     value = headers.get(name.lower().encode())
     return None if value is None else checked_id(name, value.decode(errors="backslashreplace"))
 
 
+def _customer_id(headers: dict[bytes, bytes], field: Callable[[str], Any]) -> str | None:
+    named = header_id(headers, customer_ids.HEADER)
+    return named or customer_ids.borrowed_id(*map(field, customer_ids.OPENAI_FIELDS))
+
+
 def _agent_session(headers: dict[bytes, bytes]) -> str | None:
-    return next(filter(None, (_header_id(headers, name) for name in AGENT_SESSION_HEADERS)), None)
+    return next(filter(None, (header_id(headers, name) for name in AGENT_SESSION_HEADERS)), None)
 
 
 def _required(key: str) -> str:
@@ -201,6 +223,7 @@ ENDPOINTS = [
             headers={
                 "X-Session-ID": "The conversation. Without one, no session budget applies.",
                 "X-Run-ID": "The task. Default: each message from the user starts a run.",
+                customer_ids.HEADER: f"{customer_ids.PURPOSE} Default: the body's safety_identifier or user.",
             },
             media_types=("application/json", "text/event-stream"),
         )

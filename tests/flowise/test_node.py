@@ -247,3 +247,22 @@ def test_a_model_that_reports_no_usage_is_logged_once(play):
 )
 def test_a_mistake_in_the_form_is_named(play, scenario, field):
     assert f'"{field}" must' in play([ANSWER], **scenario)["errors"][0]
+
+
+@pytest.mark.parametrize("customer_id", ["acme", "O'Brien & Söhne", 42, "x" * 300])
+def test_a_new_chat_gives_a_customer_no_fresh_budget(play, app, customer_id):
+    def chat(session_id, customer_id):
+        return play([ANSWER], inputs={"customerId": customer_id}, options={"sessionId": session_id})
+
+    app.set_policy(budget={"customer_monthly_usd": "0.15"})
+    assert chat("first", customer_id)["answers"] == ["Done."]
+    second = chat("second", customer_id)
+    assert (second["modelCalls"], "this customer" in second["errors"][0]) == (0, True)
+    assert chat("third", "globex")["answers"] == ["Done."]
+
+
+def test_an_unfilled_customer_id_is_logged_and_the_chat_is_still_guarded(play):
+    report = play(LOOP, inputs={"customerId": "{{$vars.customerId}}"})
+    assert report["logs"][0].startswith("error:") and '"Customer ID"' in report["logs"][0]
+    assert not any("customer_id" in request for request in report["requests"])
+    assert report["modelCalls"] == 4

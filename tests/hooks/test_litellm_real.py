@@ -12,8 +12,9 @@ import openai
 import pytest
 import yaml
 
-from tests.proxy.agents import FORMATS, MODELS, PROVIDER_KEY, Agent, looping, orders, paging
+from tests.proxy.agents import FORMATS, MODELS, PROVIDER_KEY, Agent, looping, orders, paging, user
 from tests.support.backends import free_port, wait_until
+from tests.support.customers import set_caps
 from tests.support.litellm_env import ensure_litellm, litellm_environment
 from tests.support.servers import ThreadServer
 from tests.support.upstream import Upstream
@@ -90,6 +91,27 @@ def test_a_healthy_agent_finishes(stack, format):
     stack.upstream.script = paging(8)
     assert Agent(stack.gateway, format, session=f"healthy-{format}").run("List my orders.", orders) == "Done."
     assert stack.app.session(f"healthy-{format}")["runs"][0]["calls"] == 8
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [
+        lambda customer_id: {"user": customer_id},
+        lambda customer_id: {"extra_headers": {"X-Customer-ID": customer_id}},
+        lambda customer_id: {"extra_headers": {"x-litellm-customer-id": customer_id}},
+    ],
+    ids=["user", "our header", "its header"],
+)
+def test_a_customer_whose_cap_is_spent_is_refused(stack, naming):
+    def ask(customer_id):
+        completions = Agent(stack.gateway, "chat", session=None).client.chat.completions
+        return completions.create(model=MODELS["chat"], messages=[user()], **naming(customer_id))
+
+    stack.upstream.script = paging(0)
+    set_caps(stack.app, "acme", daily_usd=0)
+    assert ask("globex").choices[0].message.content == "Done."
+    with pytest.raises(openai.BadRequestError, match="this customer"):
+        ask("acme")
 
 
 def test_litellm_carries_on_with_runguard_down(stack):

@@ -11,6 +11,9 @@ const { asId } = require('./messages')
 const NAME = 'runGuardCircuitBreaker'
 const LABEL = 'RunGuard Circuit Breaker'
 
+const MAX_ID_CHARACTERS = 256
+const UNFILLED_VARIABLE = /\{\{.*\}\}|\$\{.*\}|\[object Object\]|^undefined$|^(?:sys|\d{13})\.[a-z]+_id$/s
+
 const isSet = (value) => value !== undefined && value !== null && value !== ''
 const invalid = (field, fix) => new Error(`${LABEL}: "${field}" ${fix}.`)
 
@@ -36,6 +39,14 @@ function guardUrl(value) {
         throw invalid('RunGuard URL', 'must be an address such as http://127.0.0.1:8000')
     }
     return `${base.replace(/\/+$/, '').replace(/\/api\/guard$/, '')}/api/guard`
+}
+
+/** A variable that was never filled in would make all visitors one customer, with one cap. */
+function customerId(value, log) {
+    const text = String(value ?? '').trim()
+    if (!UNFILLED_VARIABLE.test(text)) return (text.length > MAX_ID_CHARACTERS ? asId(text) : text) || undefined
+    log('error', `"Customer ID" holds a variable that was never filled in, so no customer's cap applies.`)
+    return undefined
 }
 
 /** The fields that go into every request of this turn. */
@@ -83,7 +94,7 @@ async function buildModel(nodeData, input, options) {
 class RunGuardCircuitBreaker {
     label = LABEL
     name = NAME
-    version = 1.0
+    version = 1.1
     type = 'RunGuard'
     icon = 'runguard.svg'
     category = 'Chat Models'
@@ -128,7 +139,7 @@ class RunGuardCircuitBreaker {
             url: guardUrl(inputs.runGuardUrl),
             key: runGuardKey.trim(),
             deadlineMs: Math.ceil(number(inputs.deadlineMs ?? 0, 'Deadline (ms)')) || DEFAULT_DEADLINE_MS,
-            common,
+            common: { ...common, customer_id: customerId(inputs.customerId, log) },
             log
         })
         const model = inputs.chatModel || (await buildModel(nodeData, input, options))

@@ -51,6 +51,14 @@ const THRESHOLDS = [
 
 const guard = [
     {
+        label: 'Customer ID',
+        name: 'customerId',
+        type: 'string',
+        acceptVariable: true,
+        description:
+            'Whom the chat is for, such as {{$vars.customerId}}. All their chats share one daily and monthly cap.'
+    },
+    {
         label: 'App ID',
         name: 'appId',
         type: 'string',

@@ -8,6 +8,7 @@ from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.lib.lenient_json import as_text
 from runguard.policy import Policy
+from runguard.proxy.other_routes.fields import Fields
 from runguard.wire import Step, digest
 
 _OWN_RUN = "other-routes-"
@@ -22,8 +23,10 @@ class OtherRequest:
     given_run: str | None
     route: str  # below the version, such as `embeddings` or `models/MODEL:embedContent`
     model: str  # if the path names one
-    content_type: str
     body: bytes
+    fields: Fields
+    customer_id: str | None
+    is_free: bool
 
 
 async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Request:
@@ -35,13 +38,19 @@ async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Requ
     app, policy = request.app, request.policy
     own_run = f"{_OWN_RUN}{digest(f'{now // 86_400}:{as_text(policy.document)}') >> 32:08x}"
     step = Step(request.given_run or own_run, only=_BUDGET_ONLY, asks_to_continue=True)
-    if request.session_id is None:
-        return Request(app, own_run, step, policy, is_detached=True)
-    if request.given_run is None:
+    if request.session_id is not None and request.given_run is None:
         latest = await guard.latest_run(app, request.session_id, besides=own_run)
         if latest is not None and _shares_its_halt(latest, policy, now):
             step.run_id = latest.id
-    return Request(app, request.session_id, step, policy)
+    return Request(
+        app,
+        request.session_id or own_run,
+        step,
+        policy,
+        is_detached=request.session_id is None,
+        customer_id=request.customer_id,
+        is_free=request.is_free,
+    )
 
 
 def _shares_its_halt(run: Run, policy: Policy, now: float) -> bool:

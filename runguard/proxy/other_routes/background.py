@@ -27,11 +27,13 @@ class Debt(msgspec.Struct):
     is_detached: bool
     run_id: str | None
     charged: Usage
+    customer_id: str | None = None
 
 
 async def remember(guard: Guard, request: Request, response_id: str, charged: Usage) -> None:
     """`request` is the one that charged `charged`. A store that fails is logged, and raises nothing."""
-    debt = Debt(request.session_id, request.is_detached, request.step.run_id, replace(charged, details=None))
+    charged = replace(charged, details=None)
+    debt = Debt(request.session_id, request.is_detached, request.step.run_id, charged, request.customer_id)
     try:
         await guard.records.put(_key(request.app, response_id), msgspec.json.encode(debt), _KEPT_SECONDS)
     except (StoreUnavailableError, StoreBusyError):
@@ -60,7 +62,10 @@ async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt
         prepaid_usd=charged.cost_usd or ZERO,
     )
     step = Step(debt.run_id, usage=rest, judged=False)
-    await settlement.settle(guard, Request(app, debt.session_id, step, policy, is_detached=debt.is_detached))
+    charge = Request(
+        app, debt.session_id, step, policy, is_detached=debt.is_detached, customer_id=debt.customer_id
+    )
+    await settlement.settle(guard, charge)
     with contextlib.suppress(StoreUnavailableError, StoreBusyError):
         await guard.records.delete(key)
 

@@ -24,9 +24,15 @@ from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError
 from runguard.wire import Decision, Notice, Step, Usage
 
-__all__ = ["OtherRequest", "relay_other"]
+__all__ = ["OtherRequest", "priced_fields", "relay_other"]
 
 _UNMETERED = (b"x-runguard-unmetered", b"true")
+
+
+def priced_fields(method: str, route: str, content_type: str, body: bytes) -> Fields:
+    """Only a request that is priced is read, since another may be a large upload."""
+    is_priced = routes.product_of(method, route.lower()) is not None
+    return read_fields(content_type, body) if is_priced else Fields({}, [])
 
 
 async def relay_other(
@@ -50,10 +56,10 @@ async def relay_other(
     asked = await guard_request(guard, request, tariff.clock())
     quote = body_with_usage = None
     if (product := routes.product_of(method, route)) is not None:
-        fields = read_fields(request.content_type, request.body)
+        fields = request.fields
         model = request.model or routes.model_in(route) or name_of(fields.values.get("model"))
         quote, body_with_usage = Quote(product, fields, model, tariff), _asking_for_usage(product, fields)
-        asked.step = quote.with_hold(asked.step)
+        asked.step = replace(quote.with_hold(asked.step), model=model or None)
     decision = await guard.decide(asked)
     if not decision.allowed:
         return decision
@@ -155,7 +161,15 @@ class _Purchase:
         if self._quote is None:
             return None
         step = Step(asked.step.run_id, usage=replace(due or Usage(ZERO), hold_id=asked.id), judged=False)
-        return Request(asked.app, asked.session_id, step, asked.policy, is_detached=asked.is_detached)
+        return Request(
+            asked.app,
+            asked.session_id,
+            step,
+            asked.policy,
+            is_detached=asked.is_detached,
+            customer_id=asked.customer_id,
+            is_free=asked.is_free,
+        )
 
 
 class _Retrieval:

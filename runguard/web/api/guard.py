@@ -66,7 +66,8 @@ def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request
     body = validate(GuardRequest, data)
     if body.app_id is not None and body.app_id != app.app_id:
         raise wrong_app(app)
-    request, notices = Request(app, body.session_id, body.to_step(), app.policy), []
+    request = Request(app, body.session_id, body.to_step(), app.policy, customer_id=body.customer_id)
+    notices = []
     if idempotency_key:
         request.count_once(_checked_key(idempotency_key), f"{digest(as_text(data)):x}")
     if unknown := list(body.unknown_fields()):

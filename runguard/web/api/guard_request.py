@@ -9,6 +9,7 @@ from runguard.checks import installed_checks
 from runguard.lib.lenient_json import parse_embedded
 from runguard.lib.money import Money
 from runguard.lib.token_estimates import estimate_messages
+from runguard.web.customer_ids import PURPOSE, CustomerId
 from runguard.web.errors import invalid
 from runguard.web.lenient import Count, Id, Lenient, Structured, as_list, is_template, snake_case, unresolved
 from runguard.wire import Call, ContextReport, Result, Step, Usage
@@ -128,6 +129,7 @@ class GuardRequest(Lenient):
 
     session_id: Id
     run_id: Id | None = None
+    customer_id: CustomerId | None = Field(None, description=PURPOSE)
     app_id: Id | None = Field(None, description="The key decides the app; another value gets 403.")
     guard_types: (
         Annotated[list[Annotated[str, AfterValidator(_known_check)]], BeforeValidator(as_list)] | None

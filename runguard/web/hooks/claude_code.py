@@ -15,11 +15,13 @@ from runguard.lib.lenient_json import as_text
 from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.web import customer_ids
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import as_api_error
 from runguard.web.hooks import claude_code_tools as tools
 from runguard.web.lenient import Id, validate
+from runguard.web.proxy import header_id
 from runguard.wire import ContextReport, Decision, Notice, Step, digest
 
 _MAX_BODY_BYTES = 32 << 20
@@ -81,9 +83,11 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
     event = validate(HookEvent, {field: value for field, value in data.items() if value != ""})
     app, reading = call.guarded_app, _read(event)
     policy = _for_coding(app.policy)
+    tracker = _PromptTracker(event, reading, policy)
+    customer_id = header_id(dict(request.headers.raw), customer_ids.HEADER)
     try:
         decision = await call.services.guard.decide(
-            Request(app, event.session_id, reading.step, policy, _PromptTracker(event, reading, policy))
+            Request(app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
         )
     except (StoreUnavailableError, StoreBusyError) as error:
         if event.hook_event_name != "PreToolUse":
@@ -227,6 +231,7 @@ ENDPOINTS = [
         "guard",
         "Receive a Claude Code hook, and answer in its protocol",
         body=HookEvent,
+        headers={customer_ids.HEADER: customer_ids.PURPOSE},
         response={
             "type": "object",
             "description": "A hook's JSON output. An empty object lets the call pass.",

@@ -13,11 +13,19 @@ from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError
 from runguard.proxy import refusals
 from runguard.proxy.admission import Admission, policy_for
+from runguard.web import customer_ids
 from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response, reject
-from runguard.web.proxy import AGENT_SESSION_HEADERS, MARKER_FIELD, MAX_BODY_BYTES, checked_id, unreadable
+from runguard.web.proxy import (
+    AGENT_SESSION_HEADERS,
+    MARKER_FIELD,
+    MAX_BODY_BYTES,
+    checked_id,
+    header_id,
+    unreadable,
+)
 
 _SESSION_HEADERS = ("x-session-id", "x-litellm-session-id", "x-litellm-trace-id")
 _MASKED = "[present]"
@@ -60,11 +68,23 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     session_id = _session_id(request, sent)
     policy = policy_for(app, call.services.settings, session_id is not None)
     run_id = checked_id("x-run-id", sent.get("x-run-id"))
-    decision = await Admission(call.services.guard, app, policy, request, session_id, run_id).decide()
+    customer_id = _customer_id(call, request, sent)
+    decision = await Admission(
+        call.services.guard, app, policy, request, session_id, run_id, customer_id
+    ).decide()
     answer = GuardrailAnswer("NONE")
     if not decision.allowed:
         answer = GuardrailAnswer("BLOCKED", f"{STOPPED} {decision.message}")
     return json_response(answer, headers=refusals.decision_headers(decision, session_id is not None))
+
+
+def _customer_id(call: ApiCall, request: ModelRequest, sent: dict[str, str]) -> str | None:
+    """The header of LiteLLM's caller, else of LiteLLM itself, else the end user that LiteLLM has found."""
+    return (
+        checked_id(customer_ids.HEADER, sent.get(customer_ids.HEADER.lower()))
+        or header_id(dict(call.request.headers.raw), customer_ids.HEADER)
+        or customer_ids.borrowed_id(request.get("request_data.user_api_key_end_user_id"))
+    )
 
 
 def _session_id(request: ModelRequest, sent: dict[str, str]) -> str | None:
@@ -90,6 +110,9 @@ ENDPOINTS = [
         "Judge a conversation for LiteLLM's generic guardrail",
         body={"type": "object"},
         response=GuardrailAnswer,
-        headers={"x-api-key": "The guard key, as LiteLLM sends it."},
+        headers={
+            "x-api-key": "The guard key, as LiteLLM sends it.",
+            customer_ids.HEADER: customer_ids.PURPOSE,
+        },
     )
 ]
