@@ -20,6 +20,7 @@ from runguard.infra.settings import Settings
 from runguard.lib.lenient_json import as_text
 from runguard.lib.money import MAX_USD
 from runguard.policy import Policy
+from runguard.proxy.customer import Customer
 from runguard.wire import ContextReport, Decision, Step, digest
 
 _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no more calls than this
@@ -74,7 +75,7 @@ class Admission:
     request: ModelRequest
     session_id: str | None
     given_run: str | None
-    customer_id: str | None = None
+    customer: Customer
     is_free: bool = False
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # that this request has had in a row
@@ -109,7 +110,7 @@ class Admission:
             self.policy,
             tracker,
             is_detached=self.session_id is None,
-            customer_id=self.customer_id,
+            customer_id=self.customer.id,
             is_free=self.is_free,
         )
 
@@ -216,7 +217,7 @@ class Admission:
         grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
         if self.empty_answers or self.cursor.trail:
             grounds += f":{self.empty_answers}:{self.cursor.trail}"
-        return digest(grounds)
+        return digest(grounds + self.customer.grounds)
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:

@@ -13,6 +13,7 @@ from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.proxy import billing, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, policy_for
+from runguard.proxy.customer import Customer
 from runguard.proxy.other_routes.relaying import OtherRequest, priced_fields, relay_other
 from runguard.proxy.relay import Client, relay_guarded
 from runguard.proxy.tariff import Tariff
@@ -95,7 +96,8 @@ class ProxyRoute(Response):
         policy = policy_for(app, services.settings, session_id is not None, is_free=upstream.is_free)
         content_type = headers.get(b"content-type", b"").decode("latin-1")
         fields = priced_fields(upstream.method, path.route, content_type, body)
-        run_id, customer_id = header_id(headers, "X-Run-ID"), _customer_id(headers, fields.values.get)
+        run_id = header_id(headers, "X-Run-ID")
+        customer = customer_of(services, app, _customer_id(headers, fields.values.get))
         other = OtherRequest(
             app,
             policy,
@@ -105,7 +107,7 @@ class ProxyRoute(Response):
             path.model,
             body,
             fields,
-            customer_id,
+            customer,
             upstream.is_free,
         )
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
@@ -126,9 +128,10 @@ class ProxyRoute(Response):
         policy = policy_for(
             app, services.settings, has_session, request.shape.has_wait_tool, upstream.is_free
         )
-        run_id, customer_id = header_id(headers, "X-Run-ID"), _customer_id(headers, request.get)
+        run_id = header_id(headers, "X-Run-ID")
+        customer = customer_of(services, app, _customer_id(headers, request.get))
         admission = Admission(
-            services.guard, app, policy, request, session_id, run_id, customer_id, upstream.is_free
+            services.guard, app, policy, request, session_id, run_id, customer, upstream.is_free
         )
 
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
@@ -175,6 +178,10 @@ def unreadable(error: JsonError) -> ApiError:
 def header_id(headers: dict[bytes, bytes], name: str) -> str | None:
     value = headers.get(name.lower().encode())
     return None if value is None else checked_id(name, value.decode(errors="backslashreplace"))
+
+
+def customer_of(services: Services, app: App, customer_id: str | None) -> Customer:
+    return Customer(customer_id, services.customer_caps.of(app.uid).get(customer_id or ""))
 
 
 def _customer_id(headers: dict[bytes, bytes], field: Callable[[str], Any]) -> str | None:

@@ -122,6 +122,26 @@ def test_a_background_response_is_charged_to_who_started_it(server, proxied, ups
     assert spend_by_customer(app) == {"acme": PRICE}
 
 
+def test_a_background_response_goes_to_the_sessions_customer(server, proxied, upstream):
+    app, upstream.script = proxied(budget={"customer_monthly_usd": 100}), answering(QUEUED)
+    app.guard(customer_id="acme")
+    sdk(app).responses.create(model="gpt-5", input="Research this", background=True)
+    server.clock.advance(3 * 3600)
+    upstream.script = answering(DONE)
+    sdk(app).responses.retrieve("resp_Ab1")
+    assert spend_by_customer(app) == {"acme": PRICE}
+
+
+@with_or_without_a_session
+@pytest.mark.parametrize("route", ["/v1/embeddings", ROUTES["chat"]])
+def test_a_refused_request_passes_once_the_cap_is_raised(proxied, route, session):
+    app = proxied()
+    for usd, status in [(0, 429), (5, 200)]:
+        set_caps(app, "acme", daily_usd=usd)
+        headers = ACME | {"X-Session-ID": session or ""}
+        assert app.http.post(route, json=body("chat"), headers=headers).status_code == status
+
+
 def test_a_free_upstream_serves_a_customer_whose_own_cap_is_spent(proxied, upstream):
     app = proxied(upstreams={"local": {"url": upstream.url, "free": True}})
     set_caps(app, "acme", daily_usd=0)

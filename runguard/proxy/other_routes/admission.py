@@ -8,6 +8,7 @@ from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.lib.lenient_json import as_text
 from runguard.policy import Policy
+from runguard.proxy.customer import Customer
 from runguard.proxy.other_routes.fields import Fields
 from runguard.wire import Step, digest
 
@@ -25,7 +26,7 @@ class OtherRequest:
     model: str  # if the path names one
     body: bytes
     fields: Fields
-    customer_id: str | None
+    customer: Customer
     is_free: bool
 
 
@@ -33,10 +34,11 @@ async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Requ
     """Asks whether the request may go. It brings no calls and no context, so it is no part of any loop.
 
     With no run id it joins the session's latest run only to share its halt. Otherwise it has a run of its own,
-    which begins anew with the day and the policy, as a spent budget may.
+    which begins anew with the day, the policy and the customer's caps, as a spent budget may.
     """
     app, policy = request.app, request.policy
-    own_run = f"{_OWN_RUN}{digest(f'{now // 86_400}:{as_text(policy.document)}') >> 32:08x}"
+    grounds = f"{now // 86_400}:{as_text(policy.document)}{request.customer.grounds}"
+    own_run = f"{_OWN_RUN}{digest(grounds) >> 32:08x}"
     step = Step(request.given_run or own_run, only=_BUDGET_ONLY, asks_to_continue=True)
     if request.session_id is not None and request.given_run is None:
         latest = await guard.latest_run(app, request.session_id, besides=own_run)
@@ -48,7 +50,7 @@ async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Requ
         step,
         policy,
         is_detached=request.session_id is None,
-        customer_id=request.customer_id,
+        customer_id=request.customer.id,
         is_free=request.is_free,
     )
 

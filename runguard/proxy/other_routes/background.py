@@ -33,7 +33,8 @@ class Debt(msgspec.Struct):
 async def remember(guard: Guard, request: Request, response_id: str, charged: Usage) -> None:
     """`request` is the one that charged `charged`. A store that fails is logged, and raises nothing."""
     charged = replace(charged, details=None)
-    debt = Debt(request.session_id, request.is_detached, request.step.run_id, charged, request.customer_id)
+    customer_id = request.posted.customer_id if request.posted else request.customer_id  # the session's own
+    debt = Debt(request.session_id, request.is_detached, request.step.run_id, charged, customer_id)
     try:
         await guard.records.put(_key(request.app, response_id), msgspec.json.encode(debt), _KEPT_SECONDS)
     except (StoreUnavailableError, StoreBusyError):

@@ -23,6 +23,7 @@ from runguard.web.proxy import (
     MARKER_FIELD,
     MAX_BODY_BYTES,
     checked_id,
+    customer_of,
     header_id,
     unreadable,
 )
@@ -68,9 +69,9 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     session_id = _session_id(request, sent)
     policy = policy_for(app, call.services.settings, session_id is not None)
     run_id = checked_id("x-run-id", sent.get("x-run-id"))
-    customer_id = _customer_id(call, request, sent)
+    customer = customer_of(call.services, app, _customer_id(call, request, sent))
     decision = await Admission(
-        call.services.guard, app, policy, request, session_id, run_id, customer_id
+        call.services.guard, app, policy, request, session_id, run_id, customer
     ).decide()
     answer = GuardrailAnswer("NONE")
     if not decision.allowed:
