@@ -1,12 +1,28 @@
 """Storing and pruning spend. `spend_query` reads it."""
 
 import logging
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, case, delete, exc, func, select, tuple_
+import msgspec
+from sqlalchemy import (
+    Connection,
+    Table,
+    Text,
+    bindparam,
+    case,
+    cast,
+    delete,
+    exc,
+    func,
+    literal_column,
+    select,
+    tuple_,
+)
+from sqlalchemy.dialects.postgresql import JSONB
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
@@ -24,10 +40,13 @@ from runguard.store.tables import apps, indexed_name
 
 RETENTION = timedelta(days=400)
 _PRUNE_BATCH = 2000
+_ROWS_AT_ONCE = 10_000
 _WRITERS_LOCK = 0x52475370656E64  # "RGSpend"
 _MAX_TOKENS = 10**15  # in one row, so that absurd reports cannot overflow a sum
 
 log = logging.getLogger(__name__)
+
+_Row = tuple[Any, ...]
 
 
 class _Charge(NamedTuple):
@@ -111,8 +130,8 @@ def _store_good_rows(connection: Connection, rows: Sequence[SpendRow]) -> None:
     try:
         with connection.begin_nested():
             charges = [_charge(row) for row in rows]
-            _add(connection, spend, ((charge[:4], charge) for charge in charges))
-            _add(connection, spend_totals, (((c.app_uid, c.day, c.model), c) for c in charges))
+            _add(connection, spend, _summed(charges, lambda charge: charge[:4]))
+            _add(connection, spend_totals, _summed(charges, operator.attrgetter("app_uid", "day", "model")))
             _rank(connection, charges)
     except (exc.DataError, exc.IntegrityError, ValueError, ArithmeticError) as error:
         if len(rows) == 1:
@@ -130,22 +149,33 @@ def _charge(row: SpendRow) -> _Charge:
 
 
 def _rank(connection: Connection, charges: Sequence[_Charge]) -> None:
-    keyed = (((c.app_uid, c.customer_id, period), c) for c in charges for period in periods_of(c.day))
-    _add(connection, spend_ranks, keyed)
+    periods = {day: periods_of(day) for day in {charge.day for charge in charges}}
+    costs: defaultdict[tuple[str, str, str], int] = defaultdict(int)
+    for charge in charges:
+        for period in periods[charge.day]:
+            costs[charge.app_uid, charge.customer_id, period] += charge.cost
+    _add(connection, spend_ranks, [key + divmod(cost, PICOS) for key, cost in costs.items()])
 
 
-def _add(connection: Connection, table: Table, charges: Iterable[tuple[tuple[Any, ...], _Charge]]) -> None:
-    """Adds each charge to the row with the primary key that comes with it."""
-    by_key = defaultdict(list)
-    for key, charge in charges:
-        by_key[key].append(charge[4:])
-    names = table.c.keys()
-    rows = []
-    for key, amounts in by_key.items():
-        cost, fallback, *tokens = map(sum, zip(*amounts, strict=True))
-        sums = *divmod(cost, PICOS), *divmod(fallback, PICOS), *(min(n, _MAX_TOKENS) for n in tokens)
-        rows.append(dict(zip(names, (*key, *sums), strict=False)))  # ranks have the cost alone
+def _summed(charges: Iterable[_Charge], key_of: Callable[[_Charge], _Row]) -> list[_Row]:
+    sums: dict[_Row, _Row] = {}
+    for charge in charges:
+        key, amounts = key_of(charge), charge[4:]
+        sums[key] = tuple(map(operator.add, sums[key], amounts)) if key in sums else amounts
+    return [
+        (
+            *key,
+            *divmod(cost, PICOS),
+            *divmod(fallback, PICOS),
+            min(read, _MAX_TOKENS),
+            min(written, _MAX_TOKENS),
+        )
+        for key, (cost, fallback, read, written) in sums.items()
+    ]
 
+
+def _add(connection: Connection, table: Table, rows: Sequence[_Row]) -> None:
+    """Adds each row's amounts to the stored row that has its key."""
     statement = upsert(connection, table)
     added: dict[str, Any] = {c.name: c + statement.excluded[c.name] for c in table.c if not c.primary_key}
     for name, total in added.items():
@@ -155,4 +185,14 @@ def _add(connection: Connection, table: Table, charges: Iterable[tuple[tuple[Any
         elif name.endswith("_tokens"):
             added[name] = case((total > _MAX_TOKENS, _MAX_TOKENS), else_=total)
     statement = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=added)
-    connection.execute(statement, rows)
+    names = table.c.keys()
+    if connection.dialect.name == "sqlite":
+        connection.execute(statement, [dict(zip(names, row, strict=True)) for row in rows])
+        return
+    # Many rows in one parameter take the server and Postgres a fraction of the time of a statement for each.
+    given = func.jsonb_array_elements(cast(bindparam("rows", type_=Text), JSONB)).column_valued()
+    values = select(*(cast(given.op("->>")(literal_column(str(n))), c.type) for n, c in enumerate(table.c)))
+    statement = statement.from_select(names, values)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        chunk = msgspec.json.encode(rows[start : start + _ROWS_AT_ONCE]).decode()
+        connection.execute(statement, {"rows": chunk})
