@@ -131,7 +131,17 @@ def test_every_page_fits_a_phone_and_names_its_fields(page, app):
         app.trip(long, long, long, run_id=long),
     ]
     app.guard("{{" + long + "}}")
-    paths = ["/", "/trips", "/sessions", f"/sessions?id={long}", "/apps"]
+    app.set_policy(budget={"app_daily_usd": 50, "customer_daily_usd": 5})
+    app.guard("spender", customer_id=long, usage={"model": long, "input_tokens": 100_000})
+    paths = [
+        "/",
+        "/spend",
+        f"/spend?customer_id={long}&model={long}",
+        "/trips",
+        "/sessions",
+        f"/sessions?id={long}",
+        "/apps",
+    ]
     paths += [f"/trips/{trip['event_id']}" for trip in trips]
     paths += [f"/apps/shop/{tab}" for tab in ("setup", "policy", "keys", "alerts")]
     unnamed = "fields => fields.filter(field => !field.labels.length && !field.ariaLabel).length"
@@ -142,3 +152,31 @@ def test_every_page_fits_a_phone_and_names_its_fields(page, app):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate("document.documentElement.scrollWidth") == width, path
         assert page.locator("input:visible, select, textarea").evaluate_all(unnamed) == 0, path
+
+
+def test_find_the_costliest_customer_cap_them_and_export_their_spend(page, app):
+    for customer_id, usd in (("acme", 6), ("globex", 2)):
+        app.guard(customer_id, customer_id=customer_id, usage={"model": "gpt-4o", "cost_usd": usd})
+    click(page, "link", "Spend")
+    click(page, "link", "Today")
+    expect(page.locator("#customers .cover")).to_have_text(["acme", "globex"])
+    click(page, "link", "acme")
+    page.get_by_label("Daily cap").fill("5")
+    click(page, "button", "Save caps")
+    expect(page.locator("#caps")).to_contain_text("$6.00 of $5.00")
+    assert app.guard("new", customer_id="acme", tool_name="search").status_code == 409
+    with page.expect_download() as download:
+        click(page, "link", "Export CSV")
+    _, row = download.value.path().read_text("utf-8-sig").splitlines()
+    assert '"shop","gpt-4o","acme","6"' in row
+
+    click(page, "link", "Customer acme")
+    page.get_by_label("Customer id").fill("globex")
+    click(page, "button", "Find")
+    expect(page.locator(".stats b").first).to_have_text("$2.00")
+    page.get_by_text("Dates").click()
+    page.get_by_label("From", exact=True).fill("2020-01-01")
+    page.get_by_label("To", exact=True).fill("2020-01-31")
+    click(page, "button", "Show")
+    expect(page).to_have_url(re.compile("customer_id=globex&from=2020-01-01&to=2020-01-31"))
+    expect(page.get_by_text("No spend matches")).to_be_visible()

@@ -36,6 +36,7 @@ def test_markup_stays_text_on_every_page_and_no_link_is_dead(any_app, sign_in):
     app.guard(
         MARKUP, run_id="another", results={"tool_name": MARKUP, "output": MARKUP + "\0", "status_code": 500}
     )
+    app.guard(MARKUP, run_id=MARKUP, customer_id=MARKUP, usage={"model": MARKUP, "input_tokens": 10})
     app.trip(MARKUP, MARKUP, {MARKUP: MARKUP}, run_id=MARKUP)
     assert app.guard(MARKUP, worker=MARKUP, tool_args=MARKUP).status_code == 409
     assert app.guard("{{" + MARKUP + "}}").status_code == 422
@@ -53,6 +54,7 @@ def test_markup_stays_text_on_every_page_and_no_link_is_dead(any_app, sign_in):
     showing = {page.url.path.split("/")[-1] for page in pages.values() if "<injected onload=x>" in page.text}
     assert showing >= {
         "",
+        "spend",
         "trips",
         "sessions",
         "keys",

@@ -6,12 +6,23 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from runguard.runtime.services import Services
-from runguard.web.dashboard import apps, channels, overview, policies, search, sessions, setup, sign_in, trip
+from runguard.web.dashboard import (
+    apps,
+    channels,
+    overview,
+    policies,
+    search,
+    sessions,
+    setup,
+    sign_in,
+    spend,
+    trip,
+)
 from runguard.web.dashboard.rendering import STATIC
 
 PAGES = [
     page
-    for module in (sign_in, overview, search, trip, sessions, apps, policies, channels, setup)
+    for module in (sign_in, overview, spend, search, trip, sessions, apps, policies, channels, setup)
     for page in module.PAGES
 ]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Segment:
-    check: str
+    series: str
     y: float
     height: float
 
@@ -17,7 +17,7 @@ class Segment:
 @dataclass(frozen=True)
 class Column:
     day: date
-    checks: Mapping[str, int]
+    values: Mapping[str, float]  # by series
     x: float
     width: float
     segments: list[Segment]
@@ -37,18 +37,30 @@ class Line:
     limit: tuple[float, str] | None  # y and the value in words
 
 
-def stacked_columns(by_day: Sequence[Mapping[str, Any]], checks: Sequence[str]) -> Columns:
+def trip_columns(by_day: Sequence[Mapping[str, Any]], checks: Sequence[str]) -> Columns:
     top = 2 * math.ceil(_round_top(max(day["trips"] for day in by_day)) / 2)
+    columns = _stacked({day["day"]: day["checks"] for day in by_day}, checks, top)
+    return Columns([f"{top:,}", f"{top // 2:,}", "0"], columns)
+
+
+def spend_columns(
+    by_day: Mapping[date, Mapping[str, float]], series: Sequence[str], words: Callable[[float], str]
+) -> Columns:
+    top = _round_top(max(sum(max(usd, 0) for usd in day.values()) for day in by_day.values()))
+    return Columns([words(top), words(top / 2), words(0)], _stacked(by_day, series, top))
+
+
+def _stacked(by_day: Mapping[date, Mapping[str, float]], series: Sequence[str], top: float) -> list[Column]:
     width = 100 / len(by_day)
     columns = []
-    for index, day in enumerate(by_day):
+    for index, (day, values) in enumerate(by_day.items()):
         segments, y = [], 100.0
-        for check in checks:
-            if height := day["checks"].get(check, 0) / top * 100:
+        for name in series:
+            if (height := values.get(name, 0) / top * 100) > 0:
                 y -= height
-                segments.append(Segment(check, round(y, 2), round(height, 2)))
-        columns.append(Column(day["day"], day["checks"], round(index * width, 2), round(width, 2), segments))
-    return Columns([f"{top:,}", f"{top // 2:,}", "0"], columns)
+                segments.append(Segment(name, round(y, 2), round(height, 2)))
+        columns.append(Column(day, values, round(index * width, 2), round(width, 2), segments))
+    return columns
 
 
 def line(

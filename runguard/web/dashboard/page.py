@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from runguard.accounts.key_cache import App, Caller
 from runguard.runtime.services import Services
 from runguard.store.logins import key_of_login
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.body import read_body
 from runguard.web.dashboard.rendering import link, render
 from runguard.web.errors import ApiError, as_api_error, not_found
@@ -31,12 +32,12 @@ _HEADERS = {
 _TROUBLES = {
     "database_unavailable": (
         "The database is not answering",
-        "The dashboard needs it. Your agents are still guarded, and new trips are kept until it is back.",
+        "The dashboard needs it. Your agents are still guarded, and new trips and spend are kept until it is back.",
     ),
     "store_unavailable": (
         "The session store is not answering",
         "Live sessions cannot be read or reset. Until it is back, each app's on_store_failure setting decides "
-        "whether its agents carry on unguarded. The history still works.",
+        "whether its agents carry on unguarded. The history and past spend can still be read.",
     ),
     "query_too_slow": (
         "That search took too long",
@@ -83,6 +84,17 @@ class Visit:
             return public.rstrip("/")
         forwarded = self.request.headers.get("x-forwarded-proto", "")
         return f"{'https' if forwarded.startswith('https') else self.request.url.scheme}://{self.request.url.netloc}"
+
+    async def catch_up_on_spend(self) -> bool:
+        """False if the state store is down, so that the database may lack the latest spend."""
+        try:
+            await self.services.state.ping()
+        except StoreUnavailableError:
+            return False
+        except StoreBusyError:
+            pass
+        await self.services.spend_writer.catch_up()
+        return True
 
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         context |= {

@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from runguard.accounts.customer_caps import Caps
 from runguard.accounts.key_cache import App
 from runguard.lib.lenient_json import as_text
 from runguard.policy import Policy
@@ -36,7 +37,13 @@ async def export_policy(visit: Visit) -> Response:
 async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
     """The settings of a plug-in that this server lacks are kept: another server may have it."""
     foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
+    await visit.services.spend_writer.catch_up()  # so that a new cap counts all that is spent so far
     await visit.services.keys.change(save_policy, app.uid, foreign | policy.document)
+
+
+async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Caps) -> None:
+    await visit.services.spend_writer.catch_up()
+    await visit.services.customer_caps.set(app.uid, customer_id, caps)
 
 
 async def _form(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from runguard.accounts.customer_caps import Caps
 from runguard.checks.base import CheckSettings
 from runguard.checks.http_failure import HttpFailureSettings
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
@@ -20,6 +21,8 @@ _MEASURES = {
     "max_usd": ("spent_usd", "held_usd", "reserve_usd"),
     "app_daily_usd": ("spent_usd", "held_usd", "reserve_usd"),
     "app_monthly_usd": ("spent_usd", "held_usd", "reserve_usd"),
+    "customer_daily_usd": ("spent_usd", "held_usd", "reserve_usd"),
+    "customer_monthly_usd": ("spent_usd", "held_usd", "reserve_usd"),
     "max_tokens": ("tokens",),
     "max_calls": ("call_count",),
     "max_compactions": ("compactions",),
@@ -27,16 +30,18 @@ _MEASURES = {
     "max_per_worker": ("worker_total",),
     "max_minutes": ("minutes",),
 }
+_OWN_CAPS = {"customer_daily_usd": "daily_usd", "customer_monthly_usd": "monthly_usd"}
 
 
 class Remedy(NamedTuple):
-    setting: str  # of the check that tripped
+    setting: str  # of the check that tripped, or of the customer's own caps
     value: Any
     label: str
     effect: str
+    customer_id: str | None = None  # if it changes this customer's own caps, and not the policy
 
 
-def remedies(trip: Mapping[str, Any], policy: Policy) -> list[Remedy]:
+def remedies(trip: Mapping[str, Any], policy: Policy, own_caps: Mapping[str, Caps]) -> list[Remedy]:
     """The smallest change first. A change that the policy already has is left out."""
     settings = policy.settings.get(trip["reason"])
     if settings is None:
@@ -45,6 +50,10 @@ def remedies(trip: Mapping[str, Any], policy: Policy) -> list[Remedy]:
         found = list(_for_loop(trip["tool_name"], trip["evidence"], settings))
     elif isinstance(settings, HttpFailureSettings):
         found = list(_for_circuit(trip["evidence"], settings))
+    elif str(trip["evidence"].get("limit")) in _OWN_CAPS and (customer_id := trip["customer_id"]):
+        found = list(
+            _for_customer(customer_id, own_caps.get(customer_id, Caps()), trip["evidence"], settings)
+        )
     else:
         found = list(_for_limit(trip["evidence"], settings))
     if settings.mode == "enforce":
@@ -80,6 +89,21 @@ def _for_circuit(evidence: Mapping[str, Any], settings: HttpFailureSettings) -> 
         )
 
 
+def _for_customer(
+    customer_id: str, caps: Caps, evidence: Mapping[str, Any], settings: CheckSettings
+) -> Iterator[Remedy]:
+    limit = evidence["limit"]
+    own = getattr(caps, _OWN_CAPS[limit])
+    current = getattr(settings, limit) if own is None else own
+    if current == _amount(evidence["max_usd"]):
+        raised = _raised(current, evidence)
+        effect = f"{quoted(customer_id)} gets a cap of their own. Other customers keep theirs."
+        label = f"Raise this customer's cap to {money(raised)}"
+        yield Remedy(_OWN_CAPS[limit], raised, label, effect, customer_id)
+    if own is None:
+        yield from _for_limit(evidence, settings)
+
+
 def _for_limit(evidence: Mapping[str, Any], settings: CheckSettings) -> Iterator[Remedy]:
     setting = str(evidence.get("limit"))
     is_money = setting.endswith("_usd")
@@ -87,12 +111,17 @@ def _for_limit(evidence: Mapping[str, Any], settings: CheckSettings) -> Iterator
     # Where the two differ, the policy has changed since or the request set a limit of its own.
     if setting not in _MEASURES or None in (current, tripped_at) or _amount(current) != _amount(tripped_at):
         return
-    needed = sum(_amount(evidence.get(name, 0)) for name in _MEASURES[setting])
-    step = _amount(current) or Decimal(1)
-    raised = step * max(2, math.floor(needed / step) + 1)
+    raised = _raised(_amount(current), evidence)
     shown = money(raised) if is_money else f"{raised.normalize():,f}"
     effect = f"{setting_title(setting)} becomes {shown}, for the whole app."
     yield Remedy(setting, plain(raised), f"Raise the limit to {shown}", effect)
+
+
+def _raised(current: Decimal, evidence: Mapping[str, Any]) -> Decimal:
+    """Twice the limit, or the next multiple of it that the run would have fitted in."""
+    needed = sum(_amount(evidence.get(name, 0)) for name in _MEASURES[evidence["limit"]])
+    step = current or Decimal(1)
+    return step * max(2, math.floor(needed / step) + 1)
 
 
 def _amount(value: Any) -> Decimal:

@@ -35,6 +35,8 @@ def link(path: str, **query: Any) -> str:
 
 def money(amount: Decimal | str | float) -> str:
     amount = Decimal(str(amount))
+    if amount < 0:  # a correction of an earlier day's estimate
+        return f"−{money(-amount)}"
     return dollars(round(amount, 2) if amount >= 1 else round(amount, 4) if amount >= 0.001 else amount)
 
 
@@ -78,6 +80,24 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _cents(amount: Decimal) -> str:
+    """For a column of sums, whose decimal points should line up."""
+    return "<$0.01" if 0 < amount < Decimal("0.005") else money(round(amount, 2))
+
+
+def _compact(count: int) -> str:
+    """950, 12.4K, 3.1M."""
+    for unit, size in (("B", 10**9), ("M", 10**6), ("K", 10**3)):
+        if round(count / size, 3) >= 1:
+            return f"{count / size:,.1f}{unit}"
+    return str(count)
+
+
+def _percent(share: float) -> str:
+    """Never 0% for something, nor 100% for less than all."""
+    return "<1%" if 0 < share < 0.01 else "99%" if 0.99 < share < 1 else f"{share:,.0%}"
+
+
 @cache
 def _asset(name: str) -> str:
     return f"/static/{name}?v={digest((STATIC / name).read_text('utf-8')) >> 32:x}"
@@ -96,11 +116,14 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(link=link, asset=_asset)
     environment.filters.update(
         money=money,
+        cents=_cents,
         duration=duration,
         time=_time,
         formatted=_formatted,
         ago=_ago,
         counted=_counted,
+        compact=_compact,
+        percent=_percent,
         number="{:,}".format,
         json=lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False),
         check_title=check_title,

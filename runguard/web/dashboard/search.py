@@ -1,9 +1,6 @@
 """The history of trips: search, filters, paging and exports."""
 
-import csv
-import io
-import unicodedata
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -14,11 +11,23 @@ from runguard.checks import installed_checks
 from runguard.lib.lenient_json import encode_json
 from runguard.store.events import EventFilter, find_events
 from runguard.web.api.events import Event
+from runguard.web.dashboard.csv_export import csv_head, csv_rows
 from runguard.web.dashboard.page import Page, Visit, attachment
 from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import validate
 
-_FILTERS = ("q", "app_id", "reason", "tool_name", "session_id", "shadow", "from", "to")
+_FILTERS = (
+    "q",
+    "app_id",
+    "reason",
+    "tool_name",
+    "session_id",
+    "customer_id",
+    "model",
+    "shadow",
+    "from",
+    "to",
+)
 _EXPORT_PAGE = 500
 _COLUMNS = list(Event.model_fields)
 
@@ -49,10 +58,9 @@ async def show_history(visit: Visit) -> Response:
 
 async def export_csv(visit: Visit) -> Response:
     def encode(events: Events) -> bytes:
-        return _csv([_cell(event[name]) for name in _COLUMNS] for event in events)
+        return csv_rows([event[name] for name in _COLUMNS] for event in events)
 
-    # The byte-order mark is how Excel knows that the file is UTF-8.
-    return await _export(visit, "csv", "text/csv", encode, "\ufeff".encode() + _csv([_COLUMNS]))
+    return await _export(visit, "csv", "text/csv", encode, csv_head(_COLUMNS))
 
 
 async def export_json_lines(visit: Visit) -> Response:
@@ -92,24 +100,6 @@ def _wanted(visit: Visit, **paging: Any) -> EventFilter:
             except (ValueError, OverflowError):
                 raise invalid(name, "give a date such as 2030-01-31") from None
     return validate(EventFilter, given | paging)
-
-
-def _csv(rows: Iterable[list[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: Any) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else encode_json(value).decode().strip('"')
-    # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-    start = unicodedata.normalize("NFKC", value.lstrip()[:1])
-    return (
-        f"'{value}"
-        if start.startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r", "\n"))
-        else value
-    )
 
 
 PAGES = [

@@ -4,6 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from runguard.accounts.customer_caps import Caps
 from runguard.guard.session_view import inspect_session, reset_session
 from runguard.lib.lenient_json import encode_json
 from runguard.policy import Policy, PolicyError
@@ -12,7 +13,7 @@ from runguard.store.state.base import StoreUnavailableError
 from runguard.web.dashboard.evidence import facts_about, what_happened_next
 from runguard.web.dashboard.page import Page, Visit, attachment, redirect
 from runguard.web.dashboard.plots import plots
-from runguard.web.dashboard.policies import store_policy
+from runguard.web.dashboard.policies import store_customer_caps, store_policy
 from runguard.web.dashboard.remedies import remedies
 from runguard.web.dashboard.replay_export import replay_record
 from runguard.web.dashboard.timeline_rows import read_story
@@ -43,7 +44,7 @@ async def show_trip(visit: Visit) -> Response:
         is_live=session is not None,
         alike=len(alike) - 1,
         more_alike=more is not None,
-        remedies=remedies(trip, app.policy),
+        remedies=remedies(trip, app.policy, services.customer_caps.of(app.uid)),
         deliveries=await services.channels.deliveries_of_event(app, trip["id"]),
     )
 
@@ -64,12 +65,17 @@ async def reset(visit: Visit) -> Response:
 async def apply_remedy(visit: Visit) -> Response:
     trip = await _trip(visit)
     app, check = visit.app(trip["app_id"]), trip["reason"]
-    chosen = [remedy for remedy in remedies(trip, app.policy) if remedy.setting == visit.form.get("setting")]
-    if not chosen:
+    own_caps = visit.services.customer_caps.of(app.uid)
+    offered = {remedy.setting: remedy for remedy in remedies(trip, app.policy, own_caps)}
+    if (chosen := offered.get(visit.form.get("setting", ""))) is None:
         return redirect(f"/trips/{trip['id']}", done="nothing")
+    if chosen.customer_id is not None:
+        caps = own_caps.get(chosen.customer_id, Caps())._replace(**{chosen.setting: chosen.value})
+        await store_customer_caps(visit, app, chosen.customer_id, caps)
+        return redirect(f"/trips/{trip['id']}", done="raised")
     document = app.policy.document
     try:
-        policy = Policy(document | {check: document.get(check, {}) | {chosen[0].setting: chosen[0].value}})
+        policy = Policy(document | {check: document.get(check, {}) | {chosen.setting: chosen.value}})
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
     await store_policy(visit, app, policy)

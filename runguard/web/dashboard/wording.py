@@ -58,6 +58,8 @@ _LIMITS = {
     ("budget", "max_usd"): "The session reached its budget",
     ("budget", "app_daily_usd"): "The app reached its daily budget",
     ("budget", "app_monthly_usd"): "The app reached its monthly budget",
+    ("budget", "customer_daily_usd"): "The customer reached their daily budget",
+    ("budget", "customer_monthly_usd"): "The customer reached their monthly budget",
     ("budget", "max_tokens"): "The session used up its tokens",
     ("budget", "max_calls"): "The run made too many tool calls",
     ("context", "max_tokens"): "The context reached its ceiling",

@@ -1,0 +1,71 @@
+"""The days that a page of spend covers."""
+
+from collections.abc import Mapping
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from runguard.web.errors import invalid
+
+MOST_DAYS = 400
+PRESETS = {
+    "today": "Today",
+    "7d": "7 days",
+    "30d": "30 days",
+    "month": "This month",
+    "last-month": "Last month",
+    "365d": "Year",
+}
+DEFAULT_PRESET = "30d"
+
+
+class Period(NamedTuple):
+    first: date
+    last: date  # included
+    preset: str | None = None
+
+    @property
+    def days(self) -> list[date]:
+        return [self.first + timedelta(count) for count in range((self.last - self.first).days + 1)]
+
+    @property
+    def dates(self) -> dict[str, date]:
+        return {"from": self.first, "to": self.last}
+
+    @property
+    def query(self) -> Mapping[str, str | date]:
+        """A preset stays one in links, so that a bookmark moves with the calendar."""
+        if self.preset is None:
+            return self.dates
+        return {} if self.preset == DEFAULT_PRESET else {"period": self.preset}
+
+
+def read_period(query: Mapping[str, str], today: date) -> Period:
+    if "from" not in query and "to" not in query:
+        return preset_period(query.get("period", DEFAULT_PRESET), today)
+    last = _day(query, "to") if "to" in query else today
+    first = _day(query, "from") if "from" in query else last.replace(day=1)
+    if first > last:
+        raise invalid("from", f"give a day on or before {last}")
+    if (last - first).days >= MOST_DAYS:
+        raise invalid("from", f"a period has at most {MOST_DAYS} days, which is how long spend is kept")
+    return Period(first, last)
+
+
+def preset_period(preset: str, today: date) -> Period:
+    if preset not in PRESETS:
+        raise invalid("period", f"give one of {', '.join(PRESETS)}")
+    if preset.endswith("month"):
+        last = today if preset == "month" else today.replace(day=1) - timedelta(1)
+        return Period(last.replace(day=1), last, preset)
+    days = 1 if preset == "today" else int(preset.removesuffix("d"))
+    return Period(today - timedelta(days - 1), today, preset)
+
+
+def _day(query: Mapping[str, str], name: str) -> date:
+    try:
+        day = date.fromisoformat(query[name])
+    except ValueError:
+        day = date.max
+    if day == date.max:  # it has no next day to end at
+        raise invalid(name, "give a date such as 2030-01-31")
+    return day
