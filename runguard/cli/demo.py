@@ -25,7 +25,11 @@ def _healthy() -> _Steps:
     ]
     results = None
     for number, (tool, argument, output) in enumerate(work, 1):
-        fields = {"usage": {"cost_usd": "0.01"}, "context": {"tokens": 900 * number}, "results": results}
+        fields = {
+            "usage": {"model": "gpt-4o", "input_tokens": 900 * number, "output_tokens": 80},
+            "context": {"tokens": 900 * number},
+            "results": results,
+        }
         yield f'{tool}("{argument}")', {"tool_name": tool, "tool_args": argument, **fields}
         results = {"output": output}
 
@@ -43,8 +47,9 @@ def _delegation() -> _Steps:
 
 
 def _budget() -> _Steps:
+    usage = {"model": "claude-opus-4-1", "input_tokens": 36_000, "output_tokens": 30_000, "cost_usd": "2.80"}
     for chapter in count(1):
-        fields = {"tool_name": "translate", "tool_args": {"chapter": chapter}, "usage": {"cost_usd": "2.80"}}
+        fields = {"tool_name": "translate", "tool_args": {"chapter": chapter}, "usage": usage}
         yield f"$2.80 more spent; translate(chapter={chapter})", fields
 
 
@@ -79,24 +84,29 @@ _SCENES = [
 
 def demo(
     url: Annotated[str, typer.Option(envvar="RUNGUARD_URL", help="The server.")] = "http://127.0.0.1:8000",
-    key: Annotated[str, typer.Option(envvar="RUNGUARD_KEY", help="A guard key.", show_default=False)] = "",
+    key: Annotated[
+        str, typer.Option(envvar="RUNGUARD_KEY", help="An admin key, or a guard key.", show_default=False)
+    ] = "",
 ) -> None:
-    """Play a healthy run and one runaway of each kind against a server, and show each decision.
+    """Play a healthy run, one runaway of each kind and a day's spend against a server.
 
-    No model is called, but the trips, alerts and spend are real to the key's app: use one made for trying.
+    No model is called, but the trips, alerts and spend are real. With an admin key they go to three apps of the
+    demo's own, with caps. With a guard key they go to the key's app: use one made for trying.
     """
-    from runguard.client import RunGuard, RunGuardError, Unavailable
+    import asyncio
+
+    from runguard.cli.demo_day import DemoError
+    from runguard.client import RunGuardError, Unavailable
+    from runguard.store.accounts import ADMIN_KEY_PREFIX
 
     if not key:
         raise typer.BadParameter(
-            "give a guard key, as in: runguard demo --key $(runguard keys create --app demo)",
-            param_hint="--key",
+            "give a key, as in: runguard demo --key $(runguard keys create --admin)", param_hint="--key"
         )
-    batch = uuid.uuid4().hex[:6]
+    play = _in_own_apps if key.startswith(ADMIN_KEY_PREFIX) else _in_the_keys_app
     try:
-        guard = RunGuard(url, key, deadline=10, fail_open=False)
-        outcomes = [_play(scene, guard.run(f"demo-{batch}-{scene.check or 'healthy'}")) for scene in _SCENES]
-    except RunGuardError as error:
+        outcomes = asyncio.run(play(url, key, uuid.uuid4().hex[:6]))
+    except (RunGuardError, DemoError) as error:
         typer.echo(error, err=True)
         if isinstance(error, Unavailable):
             typer.echo("Start it with `runguard serve`, or name another server with --url.", err=True)
@@ -104,20 +114,52 @@ def demo(
     healthy, *runaways = outcomes
     typer.echo(
         f"The healthy run {'finished' if healthy else 'was stopped'}, and {sum(runaways)} of {len(runaways)} "
-        f"runaways were stopped by their checks. See the trips at {url.rstrip('/')}/"
+        f"runaways were stopped by their checks. See the trips at {url.rstrip('/')}/ and the money at "
+        f"{url.rstrip('/')}/spend"
     )
     if not all(outcomes):
         typer.echo("The demo expects the default policy. Check this app's modes and limits.", err=True)
         raise typer.Exit(1)
 
 
-def _play(scene: _Scene, run: "Run") -> bool:
+async def _in_the_keys_app(url: str, key: str, batch: str) -> list[bool]:
+    from runguard.cli.demo_day import SUPPORT, connect, report_work
+
+    outcomes = await _play_scenes(url, key, batch)
+    async with connect(url, key) as guard:
+        calls = await report_work(guard, SUPPORT, batch)
+    typer.secho("A day of ordinary work", bold=True)
+    typer.echo(f"{calls} model calls for {len(SUPPORT.customers)} customers.")
+    typer.echo("With an admin key, the demo also makes several apps and gives them caps.\n")
+    return outcomes
+
+
+async def _in_own_apps(url: str, key: str, batch: str) -> list[bool]:
+    from runguard.cli.demo_day import CODING, connect, own_apps, play_day
+
+    async with connect(url, key) as admin, own_apps(admin) as guard_keys:
+        outcomes = await _play_scenes(url, guard_keys[CODING.app_id], batch)
+        calls = await play_day(admin, guard_keys, batch)
+    typer.secho("A day of ordinary work", bold=True)
+    typer.echo(f"{calls} model calls in {', '.join(guard_keys)}.")
+    typer.echo("One app is near its daily cap, and one customer has spent theirs.\n")
+    return outcomes
+
+
+async def _play_scenes(url: str, key: str, batch: str) -> list[bool]:
+    from runguard.client import RunGuard
+
+    guard = RunGuard(url, key, deadline=10, fail_open=False)
+    return [await _play(scene, guard.run(f"demo-{batch}-{scene.check or 'healthy'}")) for scene in _SCENES]
+
+
+async def _play(scene: _Scene, run: "Run") -> bool:
     """Whether it ended as it should."""
     from runguard.client import Tripped
 
     for number, (action, fields) in enumerate(islice(scene.steps(), _MOST_STEPS), 1):
         try:
-            decision = run.check(**fields)
+            decision = await run.acheck(**fields)
         except Tripped as trip:
             decision = trip.decision
         if number == 1:  # not before the server has answered

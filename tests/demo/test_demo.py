@@ -38,3 +38,27 @@ def test_it_tells_the_truth_about_a_looser_policy(app):
 def test_mistakes_name_the_fix(app, is_up, key, advice):
     done = demo(app.url if is_up else DEAD_URL, key)
     assert done.exit_code != 0 and advice in done.stderr and done.stdout == ""
+
+
+def usage(app, group):
+    return app.admin.get("/api/usage", params={"group_by": group}).raise_for_status().json()["rows"]
+
+
+def test_a_guard_key_fills_its_own_app_with_spend(app):
+    assert demo(app.url, app.key).exit_code == 0
+    assert len(usage(app, "customer_id")) > 5 and len(usage(app, "model")) > 3
+    assert [row["app_id"] for row in usage(app, "app_id")] == ["shop"]
+
+
+def test_an_admin_key_gets_several_apps_with_caps_each_time(app):
+    for _ in range(2):
+        done = demo(app.url, app.admin_key)
+        assert done.exit_code == 0, done.output
+        spent = {row["app_id"]: row for row in usage(app, "app_id")}
+        assert set(spent) == {"demo-support", "demo-research", "demo-coding"}
+        assert float(spent["demo-support"]["fallback_usd"]) > 0
+        cap = app.admin.get("/api/apps/demo-research/policy").json()["budget"]["app_daily_usd"]
+        assert 0.8 < float(spent["demo-research"]["cost_usd"]) / float(cap) < 1
+    trips = app.admin.get("/api/events", params={"app_id": "demo-support"}).json()["events"]
+    assert [(trip["customer_id"], trip["reason"]) for trip in trips] == [("acme", "budget")] * 2
+    assert all(key["revoked_at"] for key in app.admin.get("/api/apps/demo-coding/keys").json()["keys"])
