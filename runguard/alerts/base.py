@@ -5,17 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from runguard.lib.redact import mask
-from runguard.store.deliveries import Claim
-
-_TEST_DETAIL = "This channel works. Alerts about this app's trips will arrive here."
-_FACTS = {
-    "Check": "reason",
-    "Tool": "tool_name",
-    "Worker": "worker",
-    "Session": "session_id",
-    "Run": "run_id",
-}
+from runguard.alerts import wording
+from runguard.store.deliveries import AlertType, Claim
 
 
 @dataclass(frozen=True)
@@ -29,42 +20,38 @@ class Target:
 @dataclass(frozen=True)
 class Alert:
     id: str  # the same at every attempt
+    type: AlertType
+    incident_id: str  # shared by an alert and the summaries that follow it
     app_id: str
     at: datetime
-    detail: str
+    data: Mapping[str, Any]
+    words: wording.Wording
     link: str | None
-    event: Mapping[str, Any] | None  # None: a test
 
     @classmethod
     def of(cls, claim: Claim, public_url: str | None) -> Self:
-        base = public_url and public_url.rstrip("/")
-        if (event := claim.event) is None:
-            return cls(
-                claim.delivery_id, claim.app_id, claim.created_at, _TEST_DETAIL, base and f"{base}/", None
-            )
-        link = base and f"{base}/trips/{event['id']}"
-        return cls(claim.delivery_id, claim.app_id, event["at"], mask(event["detail"]), link, event)
-
-    @property
-    def title(self) -> str:
-        if self.event is None:
-            return f"RunGuard test alert for {self.app_id}"
-        return f"RunGuard {'halted a run' if self.event['halt'] else 'stopped an action'} in {self.app_id}"
+        type: AlertType
+        if (event := claim.event) is not None:
+            type, incident_id, at, data = "trip.created", event["id"], event["at"], event
+            words = wording.of_trip(claim.app_id, event)
+        elif (news := claim.notification) is not None:
+            type, incident_id, at, data = news.type, news.incident_id, news.at, {"id": news.id, **news.data}
+            words = wording.of_notification(claim.app_id, news.type, news.data)
+        else:
+            type, incident_id, at, data = "channel.test", claim.delivery_id, claim.created_at, {}
+            words = wording.of_test(claim.app_id)
+        link = public_url and public_url.rstrip("/") + words.path
+        return cls(claim.delivery_id, type, incident_id, claim.app_id, at, data, words, link)
 
     @property
     def summary(self) -> str:
         """One line."""
-        check = f" ({self.event['reason']})" if self.event else ""
-        return one_line(f"{self.title}{check}: {self.detail}")
-
-    @property
-    def link_text(self) -> str:
-        return "Open the trip" if self.event else "Open RunGuard"
+        check = f" ({self.data['reason']})" if "reason" in self.data else ""
+        return one_line(f"{self.words.title}{check}: {self.words.detail}")
 
     @property
     def facts(self) -> dict[str, str]:
-        event = self.event or {}
-        return {label: one_line(event[name]) for label, name in _FACTS.items() if event.get(name)}
+        return {label: one_line(text) for label, text in wording.facts_of(self.data).items()}
 
 
 class Message(NamedTuple):

@@ -104,7 +104,13 @@ class Channels:
         return found if found or any(channel.id == channel_id for channel in await self.of_app(app)) else None
 
     async def deliveries_of_event(self, app: App, event_id: str) -> list[Delivery]:
-        return await self._find(app, MAX_CHANNELS, event_id=event_id)
+        """For each channel, the trip's own alert, or else the one that it was folded into."""
+        found = await self._find(app, MAX_CHANNELS, event_id=event_id)
+        if (folded_into := await self._database.read(deliveries.folded_into, event_id)) is None:
+            return found
+        told = {delivery.channel_id for delivery in found}
+        shared = await self._find(app, MAX_CHANNELS, notification_id=folded_into)
+        return found + [delivery for delivery in shared if delivery.channel_id not in told]
 
     async def reseal(self) -> None:
         """Encrypt every channel again with the newest secret key, so that the older keys can be dropped."""

@@ -13,28 +13,25 @@ _DETAIL_LIMIT = 8000
 
 
 def _compose(alert: Alert, target: Target, now: float) -> Message:
-    event, facts = (
-        alert.event,
-        {label.lower(): clip(text, _FIELD_LIMIT) for label, text in alert.facts.items()},
-    )
+    facts = {label.lower(): clip(text, _FIELD_LIMIT) for label, text in alert.facts.items()}
     payload = {
         "summary": clip(alert.summary, _SUMMARY_LIMIT),
         "source": alert.app_id,
-        "severity": "info" if event is None else "error" if event["halt"] else "warning",
+        "severity": alert.words.severity,
         "timestamp": alert.at,
-        "class": facts.get("check", "test"),
-        "custom_details": facts | {"detail": clip(alert.detail, _DETAIL_LIMIT)},
+        "class": facts.get("check", "test" if alert.type == "channel.test" else "budget"),
+        "custom_details": facts | {"detail": clip(alert.words.detail, _DETAIL_LIMIT)},
     }
     body: dict[str, Any] = {
         "routing_key": target.secret,
         "event_action": "trigger",
-        # Without it, each retry would open an alert.
-        "dedup_key": alert.id if event is None else event["id"],
+        # Without it, each retry and each summary would open an alert.
+        "dedup_key": alert.incident_id,
         "payload": payload,
         "client": "RunGuard",
     }
     if alert.link:
-        body |= {"client_url": alert.link, "links": [{"href": alert.link, "text": alert.link_text}]}
+        body |= {"client_url": alert.link, "links": [{"href": alert.link, "text": alert.words.link_text}]}
     return Message(msgspec.json.encode(body))
 
 

@@ -28,7 +28,7 @@ def outcome_of(result: Answer | NoAnswerError, claim: Claim, kind: Kind, now: fl
             asked = _FIRST_WAIT_SECONDS
         if may_retry and asked:
             outcome.free_at = max(outcome.free_at, now + min(asked, _LONGEST_WAIT_SECONDS))
-    if not may_retry or claim.event is None:  # whoever sent a test wants its result now
+    if not may_retry or claim.is_test:  # whoever sent a test wants its result now
         return outcome
     if now - claim.created_at.timestamp() >= _GIVE_UP_HOURS * 3600:
         outcome.detail += f" Given up after {_GIVE_UP_HOURS} hours."

@@ -171,7 +171,7 @@ def _report(claim: Claim, outcome: AttemptOutcome) -> None:
         fields |= {"event_id": claim.event["id"], "decision_id": claim.event["decision_id"]}
     if outcome.status == "delivered":
         log.info("An alert was delivered.", extra=fields)
-    elif claim.event is not None:  # a failed test is shown to its sender, and should page no operator
+    elif not claim.is_test:  # a failed test is shown to its sender, and should page no operator
         is_final = outcome.status == "failed"
         metrics.ALERT_FAILURES.labels(claim.kind, str(is_final).lower()).inc()
         ending = "for good" if is_final else "and will be tried again"

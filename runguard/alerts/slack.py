@@ -15,14 +15,15 @@ _NOTIFICATION_LIMIT = 400
 
 
 def _compose(alert: Alert, target: Target, now: float) -> Message:
-    blocks: list[dict[str, Any]] = [{"type": "header", "text": _plain(alert.title, _HEADER_LIMIT)}]
+    blocks: list[dict[str, Any]] = [{"type": "header", "text": _plain(alert.words.title, _HEADER_LIMIT)}]
     # Slack refuses a block that is empty.
-    if alert.detail.strip():
-        blocks.append({"type": "section", "text": _plain(alert.detail, _SECTION_LIMIT)})
+    if alert.words.detail.strip():
+        blocks.append({"type": "section", "text": _plain(alert.words.detail, _SECTION_LIMIT)})
     if fields := [_plain(f"{label}: {value}", _FIELD_LIMIT) for label, value in alert.facts.items()]:
         blocks.append({"type": "section", "fields": fields})
-    if alert.link:
-        link = f"<{_escaped(alert.link, _FIELD_LIMIT)}|{alert.link_text}>"
+    # A link that was cut short would lead somewhere else.
+    if alert.link and len(html.escape(alert.link)) <= _FIELD_LIMIT:
+        link = f"<{_escaped(alert.link, _FIELD_LIMIT)}|{alert.words.link_text}>"
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}})
     body = {
         "text": _escaped(alert.summary, _NOTIFICATION_LIMIT),

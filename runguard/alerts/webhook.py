@@ -17,9 +17,8 @@ def new_secret() -> str:
 
 
 def _compose(alert: Alert, target: Target, now: float) -> Message:
-    data = {**(alert.event or {}), "app_id": alert.app_id, "detail": alert.detail, "url": alert.link}
-    kind = "trip.created" if alert.event else "channel.test"
-    body = msgspec.json.encode({"type": kind, "timestamp": alert.at, "data": data})
+    data = {**alert.data, "app_id": alert.app_id, "detail": alert.words.detail, "url": alert.link}
+    body = msgspec.json.encode({"type": alert.type, "timestamp": alert.at, "data": data})
     seconds = int(now)
     headers = {
         "webhook-id": alert.id,

@@ -11,7 +11,7 @@ from runguard.runtime.services import Services
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_activity
 from runguard.store.database import DatabaseUnavailableError
-from runguard.store.deliveries import prune_tests
+from runguard.store.deliveries import prune_alerts
 from runguard.store.events import prune_events
 from runguard.store.schema import migrate
 from runguard.store.spend import prune_spend
@@ -73,7 +73,7 @@ class Jobs:
         services = self._services
         await services.state.sweep()
         await services.database.write(prune_activity, services.clock())
-        await services.database.write(prune_tests, services.clock())
+        await services.database.write(prune_alerts, services.clock())
         for prune_some in (prune_events, prune_spend):
             while await services.database.write(prune_some, services.clock()):
                 pass

@@ -9,9 +9,9 @@ import msgspec
 
 from runguard.infra import metrics
 from runguard.store.database import Connection, Database
-from runguard.store.deliveries import queue_alerts
 from runguard.store.events import Timeline, store_trips
 from runguard.store.state.base import Queued, StoreBusyError, StoreUnavailableError, TripQueue
+from runguard.store.trip_alerts import queue_alerts
 from runguard.wire import Trip
 
 _BATCH = 256

@@ -1,6 +1,6 @@
 """The tables of alerts. Every change needs a migration in migrations/versions."""
 
-from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Index, Integer, Table, Text, text
 
 from runguard.store.tables import UserText, UtcDateTime, metadata
 
@@ -24,12 +24,29 @@ channels = Table(
     Index("channels_by_app", "app_uid"),
 )
 
+# An alert that is not one trip's: news of a cap, or a summary.
+notifications = Table(
+    "notifications",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), nullable=False),
+    Column("type", Text, nullable=False),
+    Column("at", UtcDateTime, nullable=False),  # when it is due
+    Column("incident_id", Text, nullable=False),  # its own id, or that of the alert that it follows up
+    Column("data", JSON, nullable=False),
+    Index("notifications_by_time", "at"),
+)
+
 deliveries = Table(
     "deliveries",
     metadata,
     Column("id", UserText, primary_key=True),
     Column("channel_id", ForeignKey("channels.id", ondelete="CASCADE"), nullable=False),
-    Column("event_id", ForeignKey("events.id", ondelete="CASCADE")),  # none for a test
+    # A test has neither an event nor a notification.
+    Column("event_id", ForeignKey("events.id", ondelete="CASCADE")),
+    Column(
+        "notification_id", ForeignKey("notifications.id", ondelete="CASCADE", name="deliveries_notification")
+    ),
     Column("status", Text, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("created_at", UtcDateTime, nullable=False),
@@ -39,6 +56,7 @@ deliveries = Table(
     Column("detail", Text),
     Index("deliveries_by_channel", "channel_id", "created_at", "id"),
     Index("deliveries_by_event", "event_id"),
+    Index("deliveries_by_notification", "notification_id"),
     Index(
         "deliveries_pending",
         "channel_id",
@@ -46,4 +64,38 @@ deliveries = Table(
         postgresql_where=_PENDING,
         sqlite_where=_PENDING,
     ),
+)
+
+# The notification that stands for a trip, in place of an alert of its own.
+folded_trips = Table(
+    "folded_trips",
+    metadata,
+    Column("event_id", ForeignKey("events.id", ondelete="CASCADE"), primary_key=True),
+    Column("notification_id", Text, nullable=False),
+)
+
+storms = Table(
+    "storms",
+    metadata,
+    Column("id", Text, primary_key=True),  # a hash of its cause
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), nullable=False),
+    Column("ends_at", UtcDateTime, nullable=False),
+    Column("size", BigInteger, nullable=False),  # trips or customers so far
+    Column("incident_id", Text),
+    Column("summaries", Integer, nullable=False),
+    Column("summary_id", Text),  # the latest
+    Column("summary_due", UtcDateTime, nullable=False),
+)
+
+# What has been said about one cap in one period.
+cap_marks = Table(
+    "cap_marks",
+    metadata,
+    Column("id", Text, primary_key=True),  # a hash of the cap's owner and period
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), nullable=False),
+    Column("ends_at", UtcDateTime, nullable=False),
+    Column("alerted_at_usd", Text),
+    Column("spent_at_usd", Text),
+    Column("notification_id", Text),
+    Index("cap_marks_by_end", "ends_at"),
 )

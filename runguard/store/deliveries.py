@@ -5,24 +5,37 @@ and a pause after each send keeps it under the receiver's rate limit. Writers lo
 """
 
 import secrets
-from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, and_, case, delete, func, insert, select, update
 
 from runguard.lib.times import utc
-from runguard.store.alert_tables import channels, deliveries
+from runguard.store.alert_tables import cap_marks, channels, deliveries, folded_trips, notifications, storms
 from runguard.store.channels import Sealed
 from runguard.store.events import RETENTION
 from runguard.store.tables import apps, events
-from runguard.wire import Trip
 
 Status = Literal["pending", "delivered", "failed"]
+AlertType = Literal["trip.created", "trip.summary", "cap.warning", "cap.spent", "cap.summary", "channel.test"]
 
+_LONGEST_DELAY = timedelta(days=7)
 _IS_PENDING = deliveries.c.next_attempt_at.is_not(None)
+_IS_TEST = and_(deliveries.c.event_id.is_(None), deliveries.c.notification_id.is_(None))
+_OF_NOTIFICATION = notifications.c.id == deliveries.c.notification_id
+_TYPE = func.coalesce(notifications.c.type, case((_IS_TEST, "channel.test"), else_="trip.created"))
 _ALERTED = [column for column in events.c if column.name not in ("account_id", "search", "shadow")]
+
+
+class Notification(Struct):
+    """News of a cap, or a summary."""
+
+    id: str
+    type: AlertType
+    at: datetime
+    incident_id: str
+    data: dict[str, Any]
 
 
 class Delivery(Struct):
@@ -31,7 +44,7 @@ class Delivery(Struct):
     kind: str
     name: str
     host: str
-    event_id: str | None  # None: a test
+    event_id: str | None  # only for a trip's own alert
     status: Status
     attempts: int
     created_at: datetime
@@ -39,6 +52,8 @@ class Delivery(Struct):
     next_attempt_at: datetime | None
     status_code: int | None
     detail: str | None
+    type: AlertType
+    data: dict[str, Any] | None  # a notification's
 
 
 class PendingChannel(NamedTuple):
@@ -61,7 +76,12 @@ class Claim(Struct):
     delivery_id: str
     attempt: int  # from 1
     created_at: datetime
-    event: dict[str, Any] | None  # None: a test
+    event: dict[str, Any] | None
+    notification: Notification | None = None
+
+    @property
+    def is_test(self) -> bool:
+        return self.event is None and self.notification is None
 
 
 class AttemptOutcome(Struct):
@@ -73,39 +93,15 @@ class AttemptOutcome(Struct):
     disables: bool = False
 
 
-def queue_alerts(connection: Connection, trips: Sequence[Trip], now: float) -> int:
-    """One delivery for each enforced trip and working channel of its app. Returns how many."""
-    enforced = [trip for trip in trips if not trip.event.shadow]
-    if not enforced:
-        return 0
-    working = _lock_channels_against_deletion(
-        connection,
-        channels.c.app_uid.in_({trip.app_uid for trip in enforced}),
-        channels.c.disabled_at.is_(None),
-    )
-    rows = [
-        # Due since the trip, so that a batch goes out in the order in which it happened.
-        _new_row(channel_id, trip.event.id, now, due=min(trip.event.at, now))
-        for trip in enforced
-        for channel_id in working.get(trip.app_uid, ())
-    ]
-    if rows:
-        connection.execute(insert(deliveries), rows)
-    return len(rows)
-
-
 def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> str | None:
     """The id of the channel's pending test, or None if the app has no such channel."""
-    if not _lock_channels_against_deletion(
-        connection, channels.c.app_uid == app_uid, channels.c.id == channel_id
-    ):
+    owned = select(channels.c.id).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
+    if connection.scalar(owned.with_for_update(read=True, key_share=True)) is None:
         return None
-    tests = select(deliveries.c.id).where(
-        deliveries.c.channel_id == channel_id, deliveries.c.event_id.is_(None)
-    )
+    tests = select(deliveries.c.id).where(deliveries.c.channel_id == channel_id, _IS_TEST)
     if (pending := connection.scalar(tests.where(_IS_PENDING))) is not None:
         return str(pending)
-    row = _new_row(channel_id, None, now, due=now)
+    row = new_delivery(channel_id, now, due=now)
     connection.execute(insert(deliveries), row)
     return str(row["id"])
 
@@ -141,10 +137,7 @@ def claim_delivery(
         .limit(1)
     )
     # Someone is waiting for a test, so it goes first.
-    delivery = (
-        connection.execute(due.where(deliveries.c.event_id.is_(None))).first()
-        or connection.execute(due).first()
-    )
+    delivery = connection.execute(due.where(_IS_TEST)).first() or connection.execute(due).first()
     if delivery is None:
         return None
     lease, attempt = secrets.token_hex(8), delivery.attempts + 1
@@ -161,6 +154,14 @@ def claim_delivery(
     event = connection.execute(select(*_ALERTED).where(events.c.id == delivery.event_id)).mappings().first()
     if event is None and delivery.event_id is not None:  # pruned just now
         return None
+    notification = None
+    if delivery.notification_id is not None:
+        # Locked, so that a summary is not read while it grows. It stops growing with this attempt.
+        found = select(*(notifications.c[name] for name in Notification.__struct_fields__))
+        found = found.where(notifications.c.id == delivery.notification_id).with_for_update(key_share=True)
+        if (row := connection.execute(found).first()) is None:
+            return None
+        notification = Notification(*row)
     return Claim(
         lease,
         channel_id,
@@ -171,6 +172,7 @@ def claim_delivery(
         attempt,
         delivery.created_at,
         None if event is None else dict(event),
+        notification,
     )
 
 
@@ -208,7 +210,8 @@ def find_deliveries(
     """Newest first, each with the id of the key that opens its channel. `wanted` holds values of columns."""
     query = (
         select(deliveries, channels.c.kind, channels.c.name, channels.c.host, channels.c.key_id)
-        .join(channels)
+        .add_columns(_TYPE.label("type"), notifications.c.data)
+        .select_from(deliveries.join(channels).outerjoin(notifications, _OF_NOTIFICATION))
         .where(
             channels.c.app_uid == app_uid, *(deliveries.c[name] == value for name, value in wanted.items())
         )
@@ -221,28 +224,27 @@ def find_deliveries(
     ]
 
 
-def prune_tests(connection: Connection, now: float) -> None:
-    """The other deliveries are deleted with their events."""
-    expired = deliveries.c.created_at < utc(now) - RETENTION
-    connection.execute(delete(deliveries).where(deliveries.c.event_id.is_(None), expired))
+def folded_into(connection: Connection, event_id: str) -> str | None:
+    """The id of the notification that stands for this trip."""
+    return connection.scalar(
+        select(folded_trips.c.notification_id).where(folded_trips.c.event_id == event_id)
+    )
 
 
-def _lock_channels_against_deletion(
-    connection: Connection, *conditions: ColumnElement[bool]
-) -> dict[str, list[str]]:
-    """Channel ids by app. None of them can be deleted before this transaction ends."""
-    query = select(channels.c.app_uid, channels.c.id).where(*conditions)
-    by_app: dict[str, list[str]] = {}
-    for app_uid, channel_id in connection.execute(query.with_for_update(read=True, key_share=True)):
-        by_app.setdefault(app_uid, []).append(channel_id)
-    return by_app
+def prune_alerts(connection: Connection, now: float) -> None:
+    """The deliveries of a trip or a notification are deleted with it."""
+    cutoff = utc(now) - RETENTION
+    connection.execute(delete(deliveries).where(_IS_TEST, deliveries.c.created_at < cutoff))
+    connection.execute(delete(notifications).where(notifications.c.at < cutoff))
+    # These outlast their end, since a trip may be stored days late after an outage.
+    for table in (storms, cap_marks):
+        connection.execute(delete(table).where(table.c.ends_at < utc(now) - _LONGEST_DELAY))
 
 
-def _new_row(channel_id: str, event_id: str | None, now: float, due: float) -> dict[str, Any]:
+def new_delivery(channel_id: str, now: float, due: float) -> dict[str, Any]:
     return {
         "id": f"msg_{secrets.token_hex(16)}",
         "channel_id": channel_id,
-        "event_id": event_id,
         "status": "pending",
         "attempts": 0,
         "created_at": utc(now),

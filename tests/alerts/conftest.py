@@ -2,22 +2,25 @@
 
 import time
 import uuid
+from decimal import Decimal
 
 import msgspec
 import pytest
 
 from runguard.infra.settings import Settings
+from runguard.lib.times import utc
 from runguard.runtime.services import Services
 from runguard.store import accounts
+from runguard.store.cap_alerts import queue_cap_alerts
 from runguard.store.schema import migrate
 from runguard.store.state.base import scoped_key
-from runguard.wire import Trip, TripEvent
+from runguard.wire import CapUse, Trip, TripEvent
 from tests.alerts.receiver import Receiver
 
 
 class Rig:
     def __init__(self, stores):
-        self.now = float(int(time.time()))
+        self.now = float(time.time() // 86400 * 86400 + 3600)  # far from the end of a daily cap
         self.settings = {"redis_url": None, "database_url": None, "secret_key": None} | stores
         self.settings |= {"allow_private_urls": True, "public_url": "https://guard.example/"}
         self.servers = []
@@ -39,14 +42,28 @@ class Rig:
         return channel
 
     async def trip(self, count=1, **fields):
-        """Queue trips as the guard does, and store them."""
-        fields = {"reason": "spiral", "detail": "The same call 3 times.", "tool_name": "search"} | fields
+        """Queue trips as the guard does, and store them. Unless a tool is named, each has a cause of its own."""
+        usual = {"reason": "spiral", "detail": "The same call 3 times.", "evidence": {}}
         events = [
-            TripEvent(uuid.uuid4().hex, self.now - (count - n) / 1000, "d", "r", evidence={}, **fields)
+            TripEvent(
+                uuid.uuid4().hex,
+                self.now - (count - n) / 1000,
+                "d",
+                "r",
+                **usual | {"tool_name": f"tool-{uuid.uuid4().hex}"} | fields,
+            )
             for n in range(count)
         ]
         await self.enqueue(events)
         return events
+
+    def use(self, spent, cap=100, customer_id=None, period="day"):
+        today = utc(self.now).date()
+        began = today if period == "day" else today.replace(day=1)
+        return CapUse(self.app.uid, customer_id, period, began.isoformat(), Decimal(spent), Decimal(cap))
+
+    async def report(self, *uses, server=None):
+        return await (server or self.main).database.write(queue_cap_alerts, uses, self.now)
 
     async def enqueue(self, events):
         encoded = [msgspec.json.encode(Trip(self.app.uid, "s", event)) for event in events]

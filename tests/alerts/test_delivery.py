@@ -125,7 +125,7 @@ async def test_gone_disables_a_webhook_until_a_test_succeeds(any_rig, receivers)
     assert (await rig.main.channels.of_app(rig.app))[0].problem is None
 
 
-async def test_a_storm_is_sent_once_and_in_order_by_racing_servers(any_rig, receivers):
+async def test_a_backlog_is_sent_once_and_in_order_by_racing_servers(any_rig, receivers):
     rig, receiver = any_rig, receivers()
     channel = await rig.channel(receiver.url)
     events = await rig.trip(300)

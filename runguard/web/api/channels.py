@@ -12,7 +12,7 @@ from runguard.alerts.channels import ChannelError
 from runguard.alerts.transport import parse_url
 from runguard.runtime.services import Services
 from runguard.store.channels import Channel
-from runguard.store.deliveries import Delivery, Status
+from runguard.store.deliveries import AlertType, Delivery, Status
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import Lenient, validate
@@ -91,7 +91,7 @@ class DeliveryInfo(BaseModel):
     kind: KindName
     name: str
     host: str
-    event_id: str | None = Field(description="Null for a test.")
+    event_id: str | None = Field(description="Null unless the type is trip.created.")
     status: Status
     attempts: int
     created_at: datetime
@@ -99,6 +99,8 @@ class DeliveryInfo(BaseModel):
     next_attempt_at: datetime | None
     status_code: int | None
     detail: str | None = Field(description="What went wrong.")
+    type: AlertType
+    data: dict[str, Any] | None = Field(description="The figures of a summary or of a cap's alert.")
 
 
 class DeliveryList(BaseModel):

@@ -2,11 +2,12 @@
 
 from starlette.responses import Response
 
+from runguard.alerts.wording import of_notification
 from runguard.web.api.channels import add_channel
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.errors import ApiError, not_found
 
-_DELIVERIES_SHOWN = 5
+_DELIVERIES_SHOWN = 10
 _NO_CHANNEL = "This app has no such channel."
 
 
@@ -23,6 +24,7 @@ async def list_channels(visit: Visit, secret: str | None = None, problem: ApiErr
         app=app,
         apps=visit.apps,
         channels=channels,
+        wording=lambda delivery: of_notification(app.app_id, delivery.type, delivery.data),
         secret=secret,
         problem=problem and problem.detail,
     )

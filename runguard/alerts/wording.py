@@ -1,0 +1,125 @@
+"""What each type of alert says, whichever channel carries it."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlencode
+
+from runguard.lib.money import dollars
+from runguard.lib.redact import mask
+from runguard.store.deliveries import AlertType
+
+_PERIODS = {"day": "daily", "month": "monthly"}
+_CUSTOMERS_NAMED = 10
+_FACTS = {
+    "Check": "reason",
+    "Limit": "limit",
+    "Tool": "tool_name",
+    "Host": "host",
+    "Worker": "worker",
+    "Customer": "customer_id",
+    "Model": "model",
+    "Session": "session_id",
+    "Run": "run_id",
+}
+
+
+class Wording(NamedTuple):
+    title: str
+    detail: str
+    severity: Literal["info", "warning", "error"]
+    path: str  # in the dashboard
+    link_text: str
+
+
+def facts_of(data: Mapping[str, Any]) -> dict[str, str]:
+    return {label: data[name] for label, name in _FACTS.items() if data.get(name)}
+
+
+def of_test(app_id: str) -> Wording:
+    detail = "This channel works. Alerts about this app's trips and caps will arrive here."
+    return Wording(f"RunGuard test alert for {app_id}", detail, "info", "/", "Open RunGuard")
+
+
+def of_trip(app_id: str, event: Mapping[str, Any]) -> Wording:
+    return Wording(
+        f"RunGuard {'halted a run' if event['halt'] else 'stopped an action'} in {app_id}",
+        mask(event["detail"]),
+        "error" if event["halt"] else "warning",
+        f"/trips/{event['id']}",
+        "Open the trip",
+    )
+
+
+def of_notification(app_id: str, type: AlertType, data: Mapping[str, Any]) -> Wording:
+    if type == "trip.summary":
+        return _of_trips(app_id, data)
+    if type == "cap.summary":
+        return _of_customers(app_id, data)
+    return _of_cap(app_id, data, is_spent=type == "cap.spent")
+
+
+def _of_trips(app_id: str, data: Mapping[str, Any]) -> Wording:
+    count, limit = data["count"], data["limit"] or ""
+    verb, noun = ("halted", "run") if data["halt"] else ("stopped", "action")
+    wanted = {"app_id": app_id, "reason": data["reason"], "tool_name": data["tool_name"]}
+    return Wording(
+        f"RunGuard {verb} {_more(count, noun)} in {app_id}",
+        f"{_more(count, 'trip')} had the same cause as an earlier alert, which makes {data['total']:,} so far. "
+        f"The latest was at {_minute(data['last_at'])}.{_named(data['customer_ids'])}",
+        "error" if data["halt"] and not limit.startswith("customer_") else "warning",
+        _path("/trips", wanted),
+        "Open the trips",
+    )
+
+
+def _of_cap(app_id: str, data: Mapping[str, Any], is_spent: bool) -> Wording:
+    customer_id, cap = data["customer_id"], f"{_PERIODS[data['period']]} cap"
+    spent_usd, cap_usd = Decimal(data["spent_usd"]), Decimal(data["cap_usd"])
+    owner, its = (app_id, "its") if customer_id is None else (f"A customer of {app_id}", "their")
+    spender = "The app" if customer_id is None else f"The customer {customer_id}"
+    detail = f"{spender} has spent {dollars(spent_usd)} of {dollars(cap_usd)}. "
+    resets_at = _minute(data["resets_at"])
+    path = _path("/spend", {"app_id": app_id, "customer_id": customer_id})
+    if not is_spent:
+        title = f"{owner} has used {int(spent_usd * 100 / cap_usd)}% of {its} {cap}"
+        return Wording(title, f"{detail}The cap resets at {resets_at}.", "info", path, "Open the spend")
+    return Wording(
+        f"{owner} has spent {its} {cap}",
+        f"{detail}While the cap is enforced, {its} agents are refused until {resets_at} or until you raise it.",
+        "error" if customer_id is None else "warning",
+        path,
+        "Open the spend",
+    )
+
+
+def _of_customers(app_id: str, data: Mapping[str, Any]) -> Wording:
+    is_spent = data["of"] == "cap.spent"
+    reached = f"{'spent' if is_spent else 'used 80% of'} their {_PERIODS[data['period']]} cap"
+    return Wording(
+        f"{_more(data['count'], 'customer')} of {app_id} {reached}",
+        f"That makes {data['total']:,} so far. The caps reset at {_minute(data['resets_at'])}."
+        + _named(data["customer_ids"]),
+        "warning" if is_spent else "info",
+        _path("/spend", {"app_id": app_id}),
+        "Open the spend",
+    )
+
+
+def _more(count: int, noun: str) -> str:
+    return f"{count:,} more {noun}{'' if count == 1 else 's'}"
+
+
+def _named(customer_ids: list[str]) -> str:
+    if not customer_ids:
+        return ""
+    others = " and others" if len(customer_ids) > _CUSTOMERS_NAMED else ""
+    return f" Customers: {', '.join(customer_ids[:_CUSTOMERS_NAMED])}{others}."
+
+
+def _minute(moment: str) -> str:
+    return f"{moment[:10]} {moment[11:16]} UTC"
+
+
+def _path(page: str, query: Mapping[str, str | None]) -> str:
+    return f"{page}?{urlencode({name: value for name, value in query.items() if value is not None})}"
