@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from runguard.accounts.key_cache import KeyCache
 from runguard.checks.budget import WARN_AT
 from runguard.guard.service import Guard
+from runguard.store.cap_alerts import queue_cap_alerts
 from runguard.store.database import Connection, Database
 from runguard.store.spend import store_batches
 from runguard.store.spend_rows import SpendBatch
@@ -21,13 +22,20 @@ _CATCH_UP_SECONDS = 5
 
 class SpendWriter:
     def __init__(
-        self, database: Database, queue: SpendQueue, guard: Guard, keys: KeyCache, clock: Callable[[], float]
+        self,
+        database: Database,
+        queue: SpendQueue,
+        guard: Guard,
+        keys: KeyCache,
+        clock: Callable[[], float],
+        on_alerts: Callable[[], None],
     ) -> None:
         self._database = database
         self._queue = queue
         self._guard = guard
         self._keys = keys
         self._clock = clock
+        self._on_alerts = on_alerts
         self._next_look = 0.0  # monotonic
         self._draining = asyncio.Lock()
 
@@ -53,7 +61,8 @@ class SpendWriter:
         if not (batches := await self._queue.batches()):
             return False
         await asyncio.gather(*map(self._guard.ledger.add_batch, batches))
-        await self._database.write(_store, batches, await self._nearly_spent(batches), self._clock())
+        if await self._database.write(_store, batches, await self._nearly_spent(batches), self._clock()):
+            self._on_alerts()
         await self._queue.remove(batches)
         return True
 
@@ -75,5 +84,7 @@ class SpendWriter:
 
 def _store(
     connection: Connection, batches: Sequence[SpendBatch], nearly_spent: Sequence[CapUse], now: float
-) -> None:
+) -> int:
+    """How many alerts were queued."""
     store_batches(connection, batches)
+    return queue_cap_alerts(connection, nearly_spent, now)

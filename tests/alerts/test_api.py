@@ -62,6 +62,45 @@ def test_one_alert_for_an_episode_on_each_kind_of_channel(app, receivers):
     assert by_kind["pagerduty"].requests[0].json["routing_key"] == "R" * 32
 
 
+def test_a_daily_cap_warns_and_then_31_refused_sessions_make_one_alert_and_a_summary(
+    any_server, any_app, receivers
+):
+    app, receiver = any_app, receivers()
+    any_server.clock.advance(86400 - any_server.clock() % 86400)  # so that the day does not end on the way
+    channel = create(app, receiver.url, "pagerduty", routing_key="R" * 32)
+    app.set_policy(budget={"app_daily_usd": "5"})
+    app.guard("first", usage={"cost_usd": "4"})
+    assert receiver.wait_for(1).json["payload"]["summary"].startswith("shop has used 80% of its daily cap")
+    app.guard("first", usage={"cost_usd": "1"})
+    assert {app.guard(f"s{n}", tool_name=f"tool{n}").status_code for n in range(31)} == {409}
+    trips = len(app.events())
+    assert trips >= 31
+    assert sorted(one["type"] for one in deliveries(app, channel)) == [
+        "cap.spent",
+        "cap.warning",
+        "trip.summary",
+    ]
+    for count in (2, 3):
+        wait_until(lambda count=count: len(deliveries(app, channel, status="delivered")) >= count - 1)
+        any_server.clock.advance(60)
+    summary = receiver.wait_for(3).json
+    assert summary["payload"]["summary"].startswith(f"RunGuard halted {trips - 1} more runs in shop")
+    assert summary["dedup_key"] == receiver.requests[1].json["dedup_key"]
+
+
+def test_a_customers_cap_alerts_with_their_id(any_app, receivers):
+    receiver = receivers()
+    create(any_app, receiver.url)
+    any_app.set_policy(budget={"customer_monthly_usd": "5"})
+    any_app.guard(customer_id="<b>ann</b>", usage={"cost_usd": "4.5"})
+    alert = receiver.wait_for(1).json
+    assert (alert["type"], alert["data"]["customer_id"], alert["data"]["period"]) == (
+        "cap.warning",
+        "<b>ann</b>",
+        "month",
+    )
+
+
 def test_shadow_trips_page_no_one(app, receivers):
     channel = create(app, receivers().url)
     app.set_policy(spiral={"mode": "shadow"})

@@ -57,3 +57,21 @@ def test_a_trip_shows_how_each_of_its_alerts_fared(app, admin, receiver):
     wait_until(lambda: statuses() == ["Delivered", "Retrying"])
     assert "503" in admin.open(path).texts(".ranking")[0]
     assert [link["href"] for table in admin.open(PATH).all("table") for link in table.all("a")] == [path] * 2
+
+
+def test_a_folded_trip_says_so_and_the_summary_is_listed(app, admin, receiver):
+    admin.submit(admin.open(PATH), "Add Slack", {"url": receiver().url})
+    first, second, _ = [admin.open(f"/trips/{app.trip(session)['event_id']}") for session in "abc"]
+    assert "folded" not in first.text and "folded into a summary of 1 trip." in second.text
+    assert second.all(".ranking")[0].texts(".badge") == ["Counting"]
+    [link] = [link for link in admin.open(PATH).all("table")[0].all("a") if "2 more actions" in link.text]
+    assert admin.open(link["href"]).status == 200
+
+
+def test_a_caps_alert_is_listed_with_its_customer_as_text(app, admin, receiver):
+    admin.submit(admin.open(PATH), "Add Slack", {"url": receiver().url})
+    app.set_policy(budget={"customer_monthly_usd": "5"})
+    app.guard(customer_id="<b>ann</b>", usage={"cost_usd": "4.5"})
+    [table] = admin.open(PATH).all("table")
+    assert "A customer of shop has used 90% of their monthly cap" in table.text
+    assert table.texts("bdi") == ["<b>ann</b>"]

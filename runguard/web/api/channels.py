@@ -144,6 +144,7 @@ async def send_test(call: ApiCall) -> Delivery:
 
 async def list_deliveries(call: ApiCall) -> dict[str, Any]:
     app, wanted = call.app(call.path["app_id"]), call.query(DeliveryQuery)
+    await call.services.spend_writer.catch_up()
     await call.services.trip_writer.catch_up()
     found = await call.services.channels.deliveries(app, call.path["id"], wanted.limit, wanted.status)
     if found is None:

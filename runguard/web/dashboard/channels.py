@@ -13,6 +13,7 @@ _NO_CHANNEL = "This app has no such channel."
 
 async def list_channels(visit: Visit, secret: str | None = None, problem: ApiError | None = None) -> Response:
     app, services = visit.app(), visit.services
+    await services.spend_writer.catch_up()
     await services.trip_writer.catch_up()
     channels = [
         (channel, await services.channels.deliveries(app, channel.id, _DELIVERIES_SHOWN) or [])
