@@ -226,9 +226,8 @@ def find_deliveries(
 
 def folded_into(connection: Connection, event_id: str) -> str | None:
     """The id of the notification that stands for this trip."""
-    return connection.scalar(
-        select(folded_trips.c.notification_id).where(folded_trips.c.event_id == event_id)
-    )
+    found = select(folded_trips.c.notification_id).where(folded_trips.c.event_id == event_id)
+    return connection.execute(found).scalar_one_or_none()
 
 
 def prune_alerts(connection: Connection, now: float) -> None:

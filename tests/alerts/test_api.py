@@ -116,7 +116,7 @@ def test_hanging_channels_delay_neither_another_nor_a_decision(app, receivers):
     create(app, quick.url)
     app.trip("first")
     slow.wait_for(12)
-    app.trip("second")
+    app.trip("second", "fetch")
     quick.wait_for(2)
     assert {delivery["detail"] for delivery in deliveries(app, stuck[0])} == {None}  # none has timed out yet
     for channel in stuck:
@@ -244,7 +244,7 @@ def test_alerts_from_before_and_during_a_postgres_outage_arrive_once(tmp_path, r
         receiver.wait_for(1)
         postgres.stop()
         receiver.release.set()
-        event_ids.append(app.trip("during")["event_id"])
+        event_ids.append(app.trip("during", "fetch")["event_id"])
         postgres.start()
         wait_until(lambda: len(deliveries(app, channel, status="delivered")) == 2)
     assert [request.json["data"]["id"] for request in receiver.requests] == event_ids
