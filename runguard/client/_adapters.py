@@ -28,7 +28,9 @@ def new_run(guard: RunGuard, session_id: object, customer_id: str | None) -> Run
     if outer := enclosing_run():
         session_id = outer.session_id if session_id is None else session_id
         customer_id = outer.customer_id if customer_id is None else customer_id
-    return guard.run(None if session_id is None else str(session_id), customer_id=customer_id)
+    # A subclass may override `run` without this argument.
+    named = {} if customer_id is None else {"customer_id": customer_id}
+    return guard.run(None if session_id is None else str(session_id), **named)
 
 
 def names(workers: Collection[str]) -> frozenset[str]:
