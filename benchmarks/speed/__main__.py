@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from benchmarks.speed import guard, history, proxy, sessions
+from benchmarks.speed import guard, history, proxy, sessions, spend
 from benchmarks.speed.rig import Figures, Rig, show
 
-PARTS = {"guard": guard, "proxy": proxy, "sessions": sessions, "history": history}
+PARTS = {"guard": guard, "proxy": proxy, "sessions": sessions, "history": history, "spend": spend}
 
 
 def main() -> None:
