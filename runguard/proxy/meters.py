@@ -9,6 +9,7 @@ _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
 _MOST_PROSE_KEPT = 256 << 10
 _EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+_MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
 _NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
 
@@ -112,6 +113,10 @@ class StreamMeter(Meter):
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if not self.answer.has_content:
             _note_content(self._shape, events, self.answer)
+            if named := _MODEL.search(
+                events
+            ):  # so that instalments go to the model that the final charge names
+                self.answer.model = named[1].decode()
         if self._notable.search(events):
             events = b"".join([event for event in _EVENT.split(events) if self._note(event)])
         else:

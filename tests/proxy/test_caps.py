@@ -67,6 +67,15 @@ def test_the_reported_usage_corrects_the_instalments(any_server, upstream):
     assert len(app.session()["timeline"]) == 2
 
 
+@pytest.mark.parametrize("format", SDK_FORMATS)
+def test_instalments_count_for_the_model_that_answers(proxied, upstream, format):
+    app = proxied(**NO_LOOP_CHECK)
+    upstream.script = lambda request: Say("word", repeat=5000, model="gpt-4o-2024-08-06")
+    ask(app, format, model="gpt-4o", stream=True)
+    rows = app.http.get("/api/usage", params={"group_by": "model"}).json()["rows"]
+    assert [(row["model"], row["cost_usd"]) for row in rows] == [("gpt-4o-2024-08-06", "0.00045")]
+
+
 def test_shadow_mode_cuts_no_stream(server, upstream):
     app = priced_app(server, upstream, max_usd=1, mode="shadow")
     upstream.script = lambda request: Say("word", repeat=5000, output_tokens=5000)
