@@ -84,6 +84,9 @@ class GeneralSettings(BaseModel):
         "error", description="`reply` ends the run with an ordinary assistant message in place of an error."
     )
     proxy_warnings: bool = Field(False, description="Add warnings to the conversation for the model to read.")
+    stop_message: str | None = Field(
+        None, max_length=500, description="What an agent's end user is told when it is stopped."
+    )
 
     def loosens(self, setting: str, value: Any) -> bool:
         is_stricter = (setting, value) in (("on_store_failure", "deny"), ("store_previews", False))

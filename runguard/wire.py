@@ -142,6 +142,7 @@ class Step(Struct):
     is_instalment: bool = False  # a stream pays for what it has written so far, and renews its hold
     recap: Recap | None = None
     model: str | None = None  # that it is about to call
+    flow: str | None = None  # the name of the workflow that the run belongs to
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)
@@ -218,6 +219,7 @@ class Decision(Struct, omit_defaults=True):
     backoff_ms: int | None = None
     degraded: bool = False
     hold_usd: str | None = None
+    user_message: str | None = None
 
 
 class TripEvent(Struct):
@@ -237,6 +239,7 @@ class TripEvent(Struct):
     retryable: bool = False
     customer_id: str | None = None
     model: str | None = None  # the latest that its run has used
+    flow: str | None = None
 
 
 class Trip(Struct):

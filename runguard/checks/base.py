@@ -1,7 +1,7 @@
 """What a check is. See docs/writing-a-check.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct, field
@@ -48,6 +48,7 @@ class Turn(Struct, frozen=True):
     app_spend: AppSpend | None = None
     run_epoch: str = ""  # the same for all steps of a run, and new when a run starts afresh under an old id
     run_started_at: float = 0
+    calls_forgiven: int = 0  # by resuming a run that had reached its limit of calls
 
     def enforces(self, check: str, settings: CheckSettings, limit: str) -> bool:
         """False where the door asks that a limit which nobody has set should only warn."""
@@ -91,6 +92,10 @@ class Check(ABC, Generic[SettingsT, StateT]):
     @abstractmethod
     def judge(self, turn: Turn, state: StateT, settings: SettingsT) -> Verdict:
         """Judge the step without changing the state."""
+
+    def measure(self, turn: Turn, state: StateT, settings: SettingsT) -> Mapping[str, float]:
+        """What `judge` is about to compare with its limits. A run's summary keeps the peak of each."""
+        return {}
 
     def admit(self, turn: Turn, state: StateT, settings: SettingsT) -> None:
         """Note the action, which every check has allowed."""

@@ -11,10 +11,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
+from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
 from runguard.engine.session import Halt, Run, Session
 from runguard.lib.money import ZERO
 from runguard.policy import Policy
-from runguard.wire import AppSpend, Call, Decision, Notice, Recap, Status, Step, TripEvent, Usage
+from runguard.wire import (
+    AppSpend,
+    Call,
+    Decision,
+    Notice,
+    Recap,
+    Status,
+    Step,
+    TripEvent,
+    Usage,
+    digest,
+    label,
+)
 
 REFUSALS_THAT_HALT = 3
 _EPISODES_KEPT = 32
@@ -32,6 +45,9 @@ class Outcome(Struct):
     turn: Turn
     events: list[TripEvent]
     figures: dict[str, dict[str, Any]]
+    escalated: TripEvent | None = (
+        None  # an event that is already written, and now says that its run is halted
+    )
 
 
 class _Opinion(Struct):
@@ -50,19 +66,31 @@ def decide(
     now: float,
     step_id: str,
     app_spend: AppSpend | None = None,
+    is_stopped: bool = False,
 ) -> Outcome:
     """Record what has happened, judge the action, and bring `session` and `run` up to date."""
-    if step.recap is not None:
+    if step.recap is not None and not is_stopped:
         return _decide_apart(step, step.recap, session, run, policy, now, step_id)
     if (usage := step.usage) is not None:
         is_repeat = usage.hold_id is not None and not session.settle(usage.hold_id)
         step = replace(step, usage=Usage(ZERO) if is_repeat else policy.budget.price(usage, now))
+        run.cost_usd += step.usage.due_usd if step.usage else ZERO
     run.model = step.model or (usage and usage.model) or run.model
+    run.flow = step.flow or run.flow
     if step.worker is not None and not step.calls and step.task is None:
         step = replace(step, task=Call(step.worker))
     replies: Sequence[Reply] = run.match(step.results) if step.results else ()
     turn = Turn(
-        step, now, replies, run.numbered + 1, run.calls_made, step_id, app_spend, run.epoch, run.started_at
+        step,
+        now,
+        replies,
+        run.numbered + 1,
+        run.calls_made,
+        step_id,
+        app_spend,
+        run.epoch,
+        run.started_at,
+        run.calls_forgiven,
     )
     run.numbered += len(step.calls) or (step.task is not None)
     run.last_at = session.last_at = now
@@ -71,6 +99,7 @@ def decide(
     outcome = Outcome(decision, turn, [], {})
     is_action = step.is_action
     halt = run.halt if is_action else None
+    may_judge = halt is None and not is_stopped
     opinions = []
     asks_for_all = step.judged and step.only is None
     for check, settings in policy.active:
@@ -79,7 +108,10 @@ def decide(
                 states = run.states if check.scope == "run" else session.states
                 state = read_state(check, states)
                 check.record(turn, state, settings)
-                is_asked = halt is None and (asks_for_all or step.asks_for(check.name, settings.required))
+                is_asked = may_judge and (asks_for_all or step.asks_for(check.name, settings.required))
+                if is_asked:
+                    run.note_peaks(check.name, check.measure(turn, state, settings))
+                    is_asked = not run.is_pardoned or check.name == "budget"
                 verdict = check.judge(turn, state, settings) if is_asked else SKIP
                 if (
                     step.own_results
@@ -91,18 +123,24 @@ def decide(
         except Exception:
             _crashed(check, decision)
 
-    if halt is not None:
-        _refuse_halted(decision, halt)
+    if is_stopped:
+        refuse_stopped(decision)
+    elif halt is not None:
+        refuse_halted(decision, halt)
     elif trips := _weigh(opinions, outcome, run):
         # What ends the run matters more than what may be retried.
         _refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
 
+    if not decision.allowed:
+        decision.user_message = user_message(decision.reason, bool(decision.retryable), policy)
+    if step.calls or step.worker:
+        run.last_tool = label(step.calls[-1].tool if step.calls else step.worker or "")
     admitted = is_action and decision.allowed
     if admitted:
         run.calls_made += len(step.calls)
         run.await_results(step, turn.first_number)
     for event in outcome.events:
-        event.customer_id, event.model = session.customer_id, run.model
+        event.customer_id, event.model, event.flow = session.customer_id, run.model, run.flow
     for opinion in opinions:
         check = opinion.check
         try:
@@ -118,11 +156,9 @@ def decide(
 def _decide_apart(
     step: Step, recap: Recap, live: Session, run: Run, policy: Policy, now: float, step_id: str
 ) -> Outcome:
-    """In a blank session. The run lends only its episodes, so that one loop makes one event."""
-    session, blank = (
-        Session(customer_id=live.customer_id),
-        Run(run.id, run.epoch, now, now, episodes=run.episodes, model=run.model),
-    )
+    """In a blank session. The run lends only what makes one loop one event, and keeps the peaks."""
+    session = Session(customer_id=live.customer_id)
+    blank = replace(run, numbered=0, calls_made=0, refusals=0, halt=None, waiting=[], states={})
     for earlier in recap.steps:
         decide(earlier, session, blank, policy, now, step_id)
     outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id)
@@ -216,25 +252,11 @@ def _refuse(trip: _Opinion, outcome: Outcome, run: Run) -> None:
     decision.retryable = verdict.retryable
     decision.evidence = verdict.evidence
     if run.halt is not None:
-        _refuse_halted(decision, run.halt)
+        refuse_halted(decision, run.halt)
         return
     decision.event_id = _episode(trip, outcome, run, detail, halts)
     if halts:
         run.halt = Halt(trip.check.name, decision.event_id, verdict.message[:_HALT_DETAIL_CHARACTERS])
-
-
-def _refuse_halted(decision: Decision, halt: Halt) -> None:
-    decision.allowed = False
-    decision.reason = halt.reason
-    decision.detail = decision.message = (
-        "This run is halted, and every further action in it is refused. Do not retry: end the run and report "
-        f"what you have so far. The cause: {halt.detail}"
-    )
-    decision.halt = True
-    decision.retryable = False
-    decision.event_id = halt.event_id
-    decision.evidence = decision.evidence or {"halted": True}
-    decision.checks[halt.reason] = "tripped"
 
 
 def _episode(trip: _Opinion, outcome: Outcome, run: Run, detail: str, halt: bool) -> str:
@@ -243,25 +265,34 @@ def _episode(trip: _Opinion, outcome: Outcome, run: Run, detail: str, halt: bool
     shadow = trip.settings.mode == "shadow"
     # A wait for held money, or for a cheaper step, must not hide the later news that the budget is spent.
     kind = (shadow, verdict.retryable, verdict.halt)
-    episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind))
+    # After a resume, or under other settings, the same trip is news again.
+    settings = digest(trip.settings.model_dump_json())
+    is_first_round = (
+        run.first_tripped_under.setdefault(trip.check.name, settings) == settings and not run.resumes
+    )
+    later_round = () if is_first_round else (settings, run.resumes)
+    episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind, *later_round))
     event_id = hashlib.blake2b(episode, digest_size=16).hexdigest()
-    if (mark := int(event_id[:12], 16)) not in run.episodes:
+    mark, step = int(event_id[:12], 16), turn.step
+    if mark in run.episodes and not halt:
+        return event_id
+    event = TripEvent(
+        id=event_id,
+        at=turn.now,
+        decision_id=turn.id,
+        run_id=step.run_id,
+        reason=trip.check.name,
+        detail=detail,
+        evidence=verdict.evidence,
+        tool_name=verdict.tool or (step.calls[0].tool if step.calls else None),
+        worker=verdict.worker or step.worker,
+        shadow=shadow,
+        halt=halt,
+        retryable=verdict.retryable,
+    )
+    if mark in run.episodes:
+        outcome.escalated = event
+    else:
         run.episodes = [*run.episodes[1 - _EPISODES_KEPT :], mark]
-        step = turn.step
-        outcome.events.append(
-            TripEvent(
-                id=event_id,
-                at=turn.now,
-                decision_id=turn.id,
-                run_id=step.run_id,
-                reason=trip.check.name,
-                detail=detail,
-                evidence=verdict.evidence,
-                tool_name=verdict.tool or (step.calls[0].tool if step.calls else None),
-                worker=verdict.worker or step.worker,
-                shadow=shadow,
-                halt=halt,
-                retryable=verdict.retryable,
-            )
-        )
+        outcome.events.append(event)
     return event_id

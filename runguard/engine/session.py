@@ -1,11 +1,13 @@
 """What is remembered of a session and its runs. Fields may be added, with defaults, and never reordered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from msgspec import Struct, field
 
 from runguard.checks.base import Reply
 from runguard.checks.call_target import target_of
+from runguard.lib.money import ZERO
 from runguard.wire import Result, Step, digest, label
 
 FORMAT = 1
@@ -51,6 +53,20 @@ class Run(Struct, omit_defaults=True):
     reports_results: bool = False
     states: dict[str, bytes] = field(default_factory=dict)
     model: str | None = None  # the latest that it has used
+    flow: str | None = None
+    last_tool: str | None = None
+    cost_usd: Decimal = ZERO
+    peaks: dict[str, float] = field(default_factory=dict)
+    first_tripped_under: dict[str, int] = field(default_factory=dict)  # a digest of each check's settings
+    resumes: int = 0
+    is_pardoned: bool = False  # it has been resumed, and its next action answers only to the budget
+    calls_forgiven: int = 0
+
+    def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
+        peaks = self.peaks
+        for name, value in measures.items():
+            if value > peaks.get(key := f"{check}.{name}", 0):
+                peaks[key] = value
 
     def match(self, results: Sequence[Result]) -> list[Reply]:
         """Pair each result with the call that it answers, which then stops waiting."""

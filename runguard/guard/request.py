@@ -49,7 +49,9 @@ class Request(Struct):
     claim: Claim | None = None
     customer_id: str | None = None  # a session keeps the first that it is given
     is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
-    posted: Posted | None = None  # set by the guard
+    # Set by the guard.
+    posted: Posted | None = None
+    is_stopped: bool = False
 
     def count_once(self, idempotency_key: str, body_digest: str) -> None:
         self.claim = Claim(scoped_key(self.app.uid, idempotency_key), body_digest, self.id)

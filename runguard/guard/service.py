@@ -5,12 +5,15 @@ import logging
 import random
 import time
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 
 import msgspec
 
 from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup_status import SetupStatus
+from runguard.accounts.stops import Stops
+from runguard.engine.refusals import refuse_stopped, user_message
 from runguard.engine.session import Run, run_key
 from runguard.guard.ledger import Ledger
 from runguard.guard.request import Request
@@ -19,9 +22,10 @@ from runguard.guard.snapshot_cache import SnapshotCache
 from runguard.guard.transaction import Transaction, read_run, read_session
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
+from runguard.lib.money import ZERO
 from runguard.store.spend_rows import SpendRow
 from runguard.store.state.base import Snapshot, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
-from runguard.wire import Decision
+from runguard.wire import Decision, Step
 
 CONTENTION_SECONDS = 5
 
@@ -36,9 +40,11 @@ class Guard:
         store: StateStore,
         setup_status: SetupStatus,
         customer_caps: CustomerCaps,
+        stops: Stops,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.ledger = Ledger(store.ledgers, customer_caps)
+        self.stops = stops
         self.records = store.records
         self.outage = OutageLog(store.name, "Until it is back, each app's on_store_failure decides.")
         self.tripped = asyncio.Event()  # set when events are queued
@@ -55,7 +61,7 @@ class Guard:
         """Raises StoreBusyError, IdempotencyConflictError, and StoreUnavailableError if the policy says `deny`."""
         started = time.perf_counter()
         key, decision = scoped_key(request.app.uid, request.session_id), None
-        request.posted = None
+        request.posted, request.is_stopped = None, self.stops.covers(request.app.uid, request.session_id)
         try:
             if request.is_detached:
                 decision = await self._decide_detached(request, key)
@@ -75,6 +81,22 @@ class Guard:
         if request.claim is None or decision.decision_id == request.id:  # a repeat counts once
             self._count(request.app, decision, time.perf_counter() - started)
         return decision
+
+    async def resume(self, app: App, session_id: str, add_usd: Decimal = ZERO) -> bool:
+        """Lift the session's halts and raise its budget. False if it is not live. Raises as the store does."""
+        key, deadline = scoped_key(app.uid, session_id), time.perf_counter() + CONTENTION_SECONDS
+        request = Request(app, session_id, Step(), app.policy)
+        while time.perf_counter() < deadline:
+            snapshot = await self._sessions.load(key, 0)
+            transaction = Transaction(snapshot, app.policy, self._clock(), request.id)
+            # If a run is of a later version than the session, the commit fails, and all is read again.
+            loaded = await asyncio.gather(*(self._sessions.load(key, run) for run in transaction.run_keys))
+            snapshot.runs = {run: stored for part in loaded for run, stored in part.runs.items()}
+            if not transaction.resume(add_usd):
+                return False
+            if await self._sessions.commit(key, transaction.change(request)):
+                return True
+        raise StoreBusyError
 
     async def latest_run(self, app: App, session_id: str, besides: str) -> Run | None:
         """The session's most recently used run other than `besides`. None also if the store fails."""
@@ -143,14 +165,16 @@ class Guard:
         return decision
 
     def _note_spend(self, rows: Sequence[SpendRow]) -> None:
+        self.has_queued_spend = True  # or at least a run's summary, which travels with it
         for row in rows:
-            self.has_queued_spend = True
             if row.is_fallback and row.cost_usd > 0:
                 self._setup_status.charged_fallback(row.app_uid, row.model)
 
     def _degrade(self, error: StoreUnavailableError, request: Request) -> Decision:
         policy = request.policy
         self.outage.failed(error)
+        if request.is_stopped:  # which needs no state store
+            return _unchecked(request)
         metrics.DEGRADED.labels(policy.general.on_store_failure).inc()
         if policy.general.on_store_failure == "deny":
             raise error
@@ -158,13 +182,25 @@ class Guard:
             "Allowed unchecked.",
             extra={"decision_id": request.id, "app_id": request.app.app_id, "degraded": True},
         )
-        return Decision(True, request.id, dict.fromkeys(policy.settings, "skipped"), [], degraded=True)
+        return _unchecked(request)
 
     def _count(self, app: App, decision: Decision, seconds: float) -> None:
         self._setup_status.decided(app.uid, decision)
         metrics.count_decision(decision, seconds)
         if not decision.allowed or log.isEnabledFor(logging.DEBUG):
             _log(app, decision)
+
+
+def _unchecked(request: Request) -> Decision:
+    decision = Decision(
+        True, request.id, dict.fromkeys(request.policy.settings, "skipped"), [], degraded=True
+    )
+    if request.is_stopped:
+        refuse_stopped(decision)
+        decision.user_message = user_message(decision.reason, False, request.policy)
+        # Clients let every degraded answer pass. The proxy's charges need the flag, to be sent again.
+        decision.degraded = request.step.is_instalment or not request.step.judged
+    return decision
 
 
 def _read_receipt(receipt: bytes) -> Decision:

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from decimal import Decimal
 
 import msgspec
 
 from runguard.engine.decide import Outcome, decide
+from runguard.engine.resume import resume
 from runguard.engine.session import (
     FORMAT,
     RUNS_KEPT,
@@ -21,6 +23,7 @@ from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json
 from runguard.lib.times import utc_day
 from runguard.policy import Policy
+from runguard.store.run_summary import RunSummary
 from runguard.store.spend_rows import SpendRow
 from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError
 from runguard.wire import AppSpend, Decision, Step, Trip
@@ -70,14 +73,19 @@ class Transaction:
         self._session.customer_id = self.customer_id or request.customer_id
         decisions = []
         for step in steps:
-            decisions.append(self.decide(step, request.posted.spend if request.posted else None))
+            decisions.append(
+                self.decide(step, request.posted.spend if request.posted else None, request.is_stopped)
+            )
             if step.judged and not decisions[-1].allowed:
                 break
+        if request.step.is_action and decisions and decisions[-1].allowed:
+            for run in self._runs.values():
+                run.is_pardoned = False
         if request.tracker is None:
             return decisions[-1]
         return request.tracker.answer(decisions, self._session.memos, self.now)
 
-    def decide(self, step: Step, app_spend: AppSpend | None = None) -> Decision:
+    def decide(self, step: Step, app_spend: AppSpend | None = None, is_stopped: bool = False) -> Decision:
         key = run_key(step.run_id)
         order = self._session.runs
         run = self._runs.get(key)
@@ -86,7 +94,9 @@ class Transaction:
         if not order or order[-1] != key:
             self._session.runs = [*(other for other in order if other != key), key]
         run = self._runs[key] = current_run(run, step.run_id, self._epoch, self.now)
-        outcome = decide(step, self._session, run, self.policy, self.now, self._step_id, app_spend)
+        outcome = decide(
+            step, self._session, run, self.policy, self.now, self._step_id, app_spend, is_stopped
+        )
         self.outcomes.append(outcome)
         return outcome.decision
 
@@ -103,7 +113,8 @@ class Transaction:
         return [
             encode_json(Trip(request.app.uid, request.session_id, event))
             for outcome in self.outcomes
-            for event in outcome.events
+            for event in (*outcome.events, outcome.escalated)
+            if event is not None
         ]
 
     def spend(self, request: Request) -> list[SpendRow]:
@@ -126,7 +137,18 @@ class Transaction:
             and (usage.due_usd or usage.input_tokens or usage.output_tokens)
         ]
 
-    def change(self, request: Request, decision: Decision) -> Change:
+    @property
+    def run_keys(self) -> Sequence[int]:
+        return self._session.runs
+
+    def resume(self, add_usd: Decimal) -> bool:
+        """The snapshot must hold all of the session's runs. False if there is no such session."""
+        stored = {key: read_run(self._snapshot.runs[key]) for key in self._session.runs}
+        self._runs = {key: run for key, run in stored.items() if run is not None}
+        resume(self._session, self._runs.values(), self.policy, add_usd, self.now)
+        return not self._is_fresh
+
+    def change(self, request: Request, decision: Decision | None = None) -> Change:
         session = self._session
         dropped = session.runs[:-RUNS_KEPT]
         del session.runs[:-RUNS_KEPT]
@@ -143,7 +165,18 @@ class Transaction:
             request.claim,
             b"" if request.claim is None else encode_json(decision),
             self.spend(request),
+            [_summary(request.app.uid, request.session_id, session, run) for run in self._runs.values()],
         )
+
+
+def _summary(app_uid: str, session_id: str, session: Session, run: Run) -> RunSummary:
+    return RunSummary(
+        *(app_uid, session_id, run.epoch, run.id, run.started_at, run.last_at, run.calls_made, run.cost_usd),
+        *(session.customer_id, run.model, run.flow, run.last_tool),
+        run.halt.reason if run.halt else None,
+        bool(run.episodes),
+        run.peaks,
+    )
 
 
 def read_session(snapshot: Snapshot, now: float) -> Session | None:

@@ -14,6 +14,8 @@ from runguard.conversation.empty_answers import EmptyAnswers
 from runguard.conversation.formats.base import Json
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import WAIT_TOOL, Round
+from runguard.engine.refusals import STOPPED, user_message
+from runguard.engine.resume import RESUMED_MEMO
 from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
 from runguard.infra.settings import Settings
@@ -85,6 +87,7 @@ class Admission:
     owed_results: list[Json] = field(default_factory=list)
     _cursors: Cursors = field(init=False)
     _round_count: int = 0
+    _resumes: bytes = b""
 
     def __post_init__(self) -> None:
         name = "history" if self.session_id is None else new_name()  # until `steps` finds the conversation
@@ -127,12 +130,12 @@ class Admission:
         """
         empty = EmptyAnswers(memos, now)
         self.empty_answers = empty.count(self.request.question_digest) if empty else 0
-        self._cursors = Cursors(memos)
+        self._cursors, self._resumes = Cursors(memos), memos.get(RESUMED_MEMO, b"")
         cursor, rounds = self._locate()
         self.cursor = cursor
         if (earlier := cursor.refusal) is not None:
             is_retry = earlier.request == self._digest(now)
-            if is_retry and earlier.reason != "budget":  # money may have come free since
+            if is_retry and earlier.reason not in ("budget", STOPPED):  # those may have been lifted since
                 return []
             if not is_retry and not cursor.marks and not rounds:
                 cursor.name = new_name()  # the same words under a raised budget deserve a new run
@@ -154,7 +157,7 @@ class Admission:
         cursor = self.cursor
         if not decisions and cursor.refusal is not None:
             self.is_repeat = True
-            return _repeat(cursor.refusal)
+            return _repeat(cursor.refusal, self.policy)
         *on_rounds, decision = decisions
         if len(decisions) <= self._round_count:
             cursor.is_pending = True
@@ -217,7 +220,7 @@ class Admission:
         grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
         if self.empty_answers or self.cursor.trail:
             grounds += f":{self.empty_answers}:{self.cursor.trail}"
-        return digest(grounds + self.customer.grounds)
+        return digest(grounds + self.customer.grounds + self._resumes.decode())
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:
@@ -242,7 +245,7 @@ def _most_repeats(policy: Policy) -> int:
     return max(getattr(spiral, limit, 0) for limit in ("max_repeats", "max_polls"))
 
 
-def _repeat(refusal: Refusal) -> Decision:
+def _repeat(refusal: Refusal, policy: Policy) -> Decision:
     return Decision(
         False,
         refusal.decision_id,
@@ -252,4 +255,5 @@ def _repeat(refusal: Refusal) -> Decision:
         refusal.message,
         refusal.message,
         event_id=refusal.event_id,
+        user_message=user_message(refusal.reason, False, policy),
     )

@@ -50,7 +50,7 @@ class Jobs:
                 self._every(1, self._follow_database),
                 self._every(1, services.trip_writer.drain, wake=services.guard.tripped),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
-                self._every(2, services.spend_writer.drain_if_due),
+                self._every(5, services.spend_writer.drain_if_due),
                 self._every(600, services.channels.reseal),
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json
+from runguard.store.run_summary import RunSummary
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class SpendBatch(Struct):
     source: str
     number: int
     rows: list[SpendRow]
+    runs: list[RunSummary] = []  # of those that have changed
 
 
 def label_of(row: SpendRow) -> bytes:

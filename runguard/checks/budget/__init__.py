@@ -92,6 +92,7 @@ class BudgetState(Struct, omit_defaults=True):
     settled: list[int] = field(
         default_factory=list
     )  # only earlier releases wrote it; the session keeps it now
+    added: Decimal = ZERO  # to this session's budget, by resuming it
 
     def held(self, now: float) -> Decimal:
         if not self.holds:
@@ -137,7 +138,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
 
     def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
         step = turn.step
-        calls = max(turn.calls_made + len(step.calls), step.call_count or 0)
+        calls = _calls(turn) - turn.calls_forgiven
         figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if step.usage else None
         if not _is_far_from_every_cap(turn, calls, state, settings):
             purses = _purses(turn, state, settings)
@@ -148,6 +149,14 @@ class Budget(Check[BudgetSettings, BudgetState]):
             if warning := " ".join(_warnings(purses, calls, step.usage, state, settings)):
                 return Verdict("warn", warning, figures=figures)
         return Verdict("pass", figures=figures) if figures else PASS
+
+    def measure(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> dict[str, float]:
+        """`spent_usd` trips at its limit, and `needed_usd`, which includes the step's hold, above it."""
+        step, measures = turn.step, {"calls": float(_calls(turn))}
+        measures["spent_usd"], measures["tokens"] = float(state.spent), state.tokens
+        if least := step.reserve_usd if step.least_reserve_usd is None else step.least_reserve_usd:
+            measures["needed_usd"] = float(state.spent + least)
+        return measures
 
     def admit(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
         if (usd := _hold_for(turn, state, settings)) is None:
@@ -180,6 +189,10 @@ class Budget(Check[BudgetSettings, BudgetState]):
         return {**balance, "tokens": state.tokens, "holds": holds}
 
 
+def _calls(turn: Turn) -> int:
+    return max(turn.calls_made + len(turn.step.calls), turn.step.call_count or 0)
+
+
 def _is_far_from_every_cap(turn: Turn, calls: int, state: BudgetState, settings: BudgetSettings) -> bool:
     """The usual case, which needs no closer look."""
     usd, call_count = settings.quiet_below
@@ -203,7 +216,9 @@ def _hold_for(turn: Turn, state: BudgetState, settings: BudgetSettings) -> Decim
 
 
 def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Purse]:
-    purses = [Purse("max_usd", "This session", settings.max_usd, state.spent, state.held(turn.now))]
+    purses = [
+        Purse("max_usd", "This session", settings.max_usd + state.added, state.spent, state.held(turn.now))
+    ]
     if (app := turn.app_spend) is not None:
         if (cap := settings.app_daily_usd) is not None:
             purses.append(Purse("app_daily_usd", "Today this app", cap, app.day_usd, app.held_usd))
@@ -225,10 +240,10 @@ def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Pu
 
 
 def _balance(state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, str]:
-    held = state.held(now)
-    left = settings.max_usd - state.spent - held
+    cap, held = settings.max_usd + state.added, state.held(now)
+    left = cap - state.spent - held
     return {
-        "max_usd": plain(settings.max_usd),
+        "max_usd": plain(cap),
         "spent_usd": plain(state.spent),
         "held_usd": plain(held),
         "remaining_usd": plain(left) if left > 0 else "0",

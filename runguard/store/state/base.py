@@ -10,6 +10,7 @@ from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from runguard.lib.money import ZERO
+from runguard.store.run_summary import RunSummary
 from runguard.store.spend_rows import SpendBatch, SpendRow
 from runguard.wire import AppSpend
 
@@ -80,6 +81,7 @@ class Change(Struct):
     claim: Claim | None = None
     receipt: bytes = b""  # the answer, kept for repeats of the claim
     spend: Sequence[SpendRow] = ()
+    summaries: Sequence[RunSummary] = ()  # they wait in the spend's queue
 
 
 class Posting(Struct):

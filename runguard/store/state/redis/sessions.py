@@ -10,7 +10,7 @@ from runguard.store.state.base import (
 )
 from runguard.store.state.redis.script import Script
 from runguard.store.state.redis.shards import claim_key, place
-from runguard.store.state.redis.spend_queue import spend_arguments
+from runguard.store.state.redis.spend_queue import spend_arguments, summary_arguments
 from runguard.store.state.redis.topology import Argument, CrossSlotError, Router
 
 _COMMIT = Script("sums.lua", "commit.lua")
@@ -33,11 +33,18 @@ class RedisSessions:
         for run in change.runs.items():
             fields += run
         entries = change.entries[-TIMELINE_ENTRIES:]
-        spend = spend_arguments(change.spend)
+        spend, summaries = spend_arguments(change.spend), summary_arguments(change.summaries)
         arguments = [
             *(change.expected, SESSION_IDLE_SECONDS, TIMELINE_ENTRIES, int(change.fresh)),
-            *(len(fields), len(change.dropped_runs), len(entries), len(change.events), len(spend)),
-            *(*fields, *change.dropped_runs, *entries, *change.events, *spend),
+            *(
+                len(fields),
+                len(change.dropped_runs),
+                len(entries),
+                len(change.events),
+                len(spend),
+                len(summaries),
+            ),
+            *(*fields, *change.dropped_runs, *entries, *change.events, *spend, *summaries),
         ]
         if (claim := change.claim) is not None:
             keys += claim_key(claim.key, prefix, self._router.is_cluster), f"{prefix}r:{claim.key}"

@@ -5,12 +5,14 @@ import secrets
 from collections.abc import Sequence
 from decimal import Decimal
 
+from runguard.store.run_summary import RunSummary, pack_summary, read_summary
 from runguard.store.spend_rows import SpendBatch, SpendRow, label_of, row_of
 from runguard.store.state.base import IDEMPOTENCY_SECONDS
 from runguard.store.state.redis.script import Script
 from runguard.store.state.redis.shards import PREFIXES, place
 from runguard.store.state.redis.topology import Argument, Router
 
+_RUN = b"run:"
 _ADD = Script("sums.lua", "spend_add.lua")
 _TAKE = Script("spend_take.lua", frees_memory=True)
 _REMOVE = Script("spend_remove.lua", frees_memory=True)
@@ -42,8 +44,13 @@ class RedisSpendQueue:
         if taken is None:
             return None
         name, number, fields = taken
-        rows = (_read_row(label, sums) for label, sums in zip(fields[::2], fields[1::2], strict=True))
-        return SpendBatch(f"{shard}-{name.decode(errors='replace')}", int(number), [*filter(None, rows)])
+        batch = SpendBatch(f"{shard}-{name.decode(errors='replace')}", int(number), [])
+        for label, value in zip(fields[::2], fields[1::2], strict=True):
+            if label.startswith(_RUN):
+                batch.runs += filter(None, [read_summary(value)])
+            else:
+                batch.rows += filter(None, [_read_row(label, value)])
+        return batch
 
 
 def spend_arguments(rows: Sequence[SpendRow]) -> list[Argument]:
@@ -53,6 +60,10 @@ def spend_arguments(rows: Sequence[SpendRow]) -> list[Argument]:
         whole, decimals = divmod(int(row.cost_usd.scaleb(12)), 10**12)
         arguments += label_of(row), whole, decimals, row.input_tokens, row.output_tokens
     return arguments
+
+
+def summary_arguments(summaries: Sequence[RunSummary]) -> list[Argument]:
+    return [part for run in summaries for part in (_RUN + run.epoch.encode(), pack_summary(run))]
 
 
 def _keys(shard: int) -> list[str]:

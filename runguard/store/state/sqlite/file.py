@@ -27,7 +27,7 @@ CREATE TABLE IF NOT EXISTS ledgers (app TEXT PRIMARY KEY, day TEXT, day_usd TEXT
 CREATE TABLE IF NOT EXISTS holds (app TEXT, id TEXT, usd TEXT, expires REAL, PRIMARY KEY (app, id));
 CREATE INDEX IF NOT EXISTS holds_by_expiry ON holds (app, expires);
 CREATE TABLE IF NOT EXISTS spend (
-    batch INTEGER, label BLOB, cost_usd TEXT, input_tokens INTEGER, output_tokens INTEGER,
+    batch INTEGER, label BLOB, cost_usd TEXT, input_tokens INTEGER, output_tokens INTEGER, run_summary BLOB,
     PRIMARY KEY (batch, label)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS spend_source (name TEXT PRIMARY KEY, number INTEGER NOT NULL);
 PRAGMA user_version = {_SCHEMA_VERSION};

@@ -12,7 +12,7 @@ from runguard.store.state.base import (
 )
 from runguard.store.state.sqlite.file import SWEEP_BATCH, StateFile
 from runguard.store.state.sqlite.marks import Marks
-from runguard.store.state.sqlite.spend_queue import add_spend
+from runguard.store.state.sqlite.spend_queue import add_spend, add_summaries
 from runguard.store.state.sqlite.trip_queue import insert_trips
 
 # A timeline row's id is its session's id followed by its own count, so one index serves both.
@@ -96,6 +96,7 @@ class SqliteSessions:
         if change.events:
             insert_trips(file, change.events, self._entries(session))
         add_spend(file, change.spend)
+        add_summaries(file, change.summaries)
         if claim is not None:
             self._marks.put(f"receipt:{claim.key}", change.receipt, IDEMPOTENCY_SECONDS)
         return True

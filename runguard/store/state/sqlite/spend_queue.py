@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from decimal import Decimal
 
+from runguard.store.run_summary import RunSummary, pack_summary, read_summary
 from runguard.store.spend_rows import SpendBatch, SpendRow, label_of, row_of
 from runguard.store.state.base import IDEMPOTENCY_SECONDS
 from runguard.store.state.sqlite.file import StateFile
@@ -45,10 +46,21 @@ class SqliteSpendQueue:
             number = max(latest + 1, time.time_ns() // 1000)
             file.execute("UPDATE spend SET batch = ?", (number,))
             file.execute("REPLACE INTO spend_source VALUES (?, ?)", (source, number))
-        query = "SELECT label, cost_usd, input_tokens, output_tokens FROM spend WHERE batch = ?"
-        return [
-            SpendBatch(source, number, [*filter(None, (row_of(*row) for row in file.read(query, number)))])
-        ]
+        batch = SpendBatch(source, number, [])
+        query = "SELECT run_summary, label, cost_usd, input_tokens, output_tokens FROM spend WHERE batch = ?"
+        for summary, *sums in file.read(query, number):
+            if summary is not None:
+                batch.runs += filter(None, [read_summary(summary)])
+            else:
+                batch.rows += filter(None, [row_of(*sums)])
+        return [batch]
+
+
+def add_summaries(file: StateFile, summaries: Sequence[RunSummary]) -> None:
+    for run in summaries:
+        file.execute(
+            "REPLACE INTO spend (batch, label, run_summary) VALUES (0, ?, ?)", (run.epoch, pack_summary(run))
+        )
 
 
 def add_spend(file: StateFile, rows: Sequence[SpendRow]) -> None:
@@ -60,7 +72,7 @@ def add_spend(file: StateFile, rows: Sequence[SpendRow]) -> None:
             (earlier.cost_usd, earlier.input_tokens, earlier.output_tokens) if earlier else (Decimal(0), 0, 0)
         )
         file.execute(
-            "REPLACE INTO spend VALUES (0, ?, ?, ?, ?)",
+            "REPLACE INTO spend VALUES (0, ?, ?, ?, ?, NULL)",
             (
                 label,
                 str(cost + row.cost_usd),

@@ -1,0 +1,32 @@
+"""Lets a session go on after a refusal or a halt. Its spend stays."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+import msgspec
+
+from runguard.checks import installed_checks
+from runguard.engine.decide import read_state
+from runguard.engine.session import Run, Session
+from runguard.policy import Policy
+
+RESUMED_MEMO = "resumed"  # changes at each resume, for doors that remember their refusals
+
+
+def resume(session: Session, runs: Iterable[Run], policy: Policy, add_usd: Decimal, now: float) -> None:
+    session.last_at = now
+    session.memos[RESUMED_MEMO] = b"%d" % (int(session.memos.get(RESUMED_MEMO, 0)) + 1)
+    session.states.pop("http_failure", None)
+    if add_usd:
+        budget = read_state(installed_checks()["budget"], session.states)
+        budget.added += add_usd
+        session.states["budget"] = msgspec.msgpack.encode(budget)
+    for run in runs:
+        if run.halt is None and not run.episodes:
+            continue
+        # What led to the trip is forgotten, or the next step would be refused for it again.
+        run.halt, run.refusals, run.states, run.is_pardoned = None, 0, {}, True
+        run.resumes += 1
+        counted = int(run.peaks.get("budget.calls", 0))
+        if counted - run.calls_forgiven > policy.budget.max_calls:  # it gets as many calls again
+            run.calls_forgiven = max(run.calls_made, counted - 1)
