@@ -9,6 +9,7 @@ from runguard.checks import installed_checks
 from runguard.engine.decide import read_state
 from runguard.engine.session import Run, Session
 from runguard.guard.transaction import read_run, read_session
+from runguard.lib.money import plain
 from runguard.lib.times import iso
 from runguard.store.state.base import Sessions, scoped_key
 
@@ -29,6 +30,8 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
                     "started_at": iso(run.started_at),
                     "last_at": iso(run.last_at),
                     "calls": run.calls_made,
+                    "cost_usd": plain(run.cost_usd),
+                    "model": run.model,
                     "refusals": run.refusals,
                     "halt": msgspec.to_builtins(run.halt),
                     "checks": _describe(app, session, run, now),

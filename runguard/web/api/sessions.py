@@ -22,6 +22,8 @@ class LiveRun(BaseModel):
     started_at: datetime
     last_at: datetime
     calls: int
+    cost_usd: str
+    model: str | None
     refusals: int
     halt: dict[str, str] | None
     checks: dict[str, dict[str, Any]]
