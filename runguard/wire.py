@@ -143,6 +143,7 @@ class Step(Struct):
     recap: Recap | None = None
     model: str | None = None  # that it is about to call
     flow: str | None = None  # the name of the workflow that the run belongs to
+    overrides: Mapping[str, Any] | None = None  # that its request asked for, kept for a replay
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)

@@ -74,7 +74,8 @@ def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request
         notices.append(Notice("request", f"Unknown fields were ignored: {_names(unknown)}."))
     if body.overrides:
         try:
-            request.policy, ignored = app.policy.with_overrides(tidy_policy(body.overrides, "overrides."))
+            request.step.overrides = tidy_policy(body.overrides, "overrides.")
+            request.policy, ignored = app.policy.with_overrides(request.step.overrides)
         except PolicyError as error:
             raise invalid(f"overrides.{error.field}", error.problem) from None
         if ignored:

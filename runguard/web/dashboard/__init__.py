@@ -11,6 +11,7 @@ from runguard.web.dashboard import (
     channels,
     overview,
     policies,
+    replay_export,
     search,
     sessions,
     setup,
@@ -22,7 +23,19 @@ from runguard.web.dashboard.rendering import STATIC
 
 PAGES = [
     page
-    for module in (sign_in, overview, spend, search, trip, sessions, apps, policies, channels, setup)
+    for module in (
+        sign_in,
+        overview,
+        spend,
+        search,
+        trip,
+        sessions,
+        replay_export,
+        apps,
+        policies,
+        channels,
+        setup,
+    )
     for page in module.PAGES
 ]
 

@@ -6,16 +6,15 @@ from starlette.responses import Response
 
 from runguard.accounts.customer_caps import Caps
 from runguard.guard.session_view import inspect_session, reset_session
-from runguard.lib.lenient_json import encode_json
 from runguard.policy import Policy, PolicyError
 from runguard.store.events import EventFilter, find_events, get_event
 from runguard.store.state.base import StoreUnavailableError
 from runguard.web.dashboard.evidence import facts_about, what_happened_next
-from runguard.web.dashboard.page import Page, Visit, attachment, redirect
+from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.policies import store_customer_caps, store_policy
 from runguard.web.dashboard.remedies import remedies
-from runguard.web.dashboard.replay_export import replay_record
+from runguard.web.dashboard.replay_export import trip_offer
 from runguard.web.dashboard.timeline_rows import read_story
 from runguard.web.errors import invalid, not_found
 
@@ -45,15 +44,9 @@ async def show_trip(visit: Visit) -> Response:
         alike=len(alike) - 1,
         more_alike=more is not None,
         remedies=remedies(trip, app.policy, services.customer_caps.of(app.uid)),
+        replay=await trip_offer(visit, trip),
         deliveries=await services.channels.deliveries_of_event(app, trip["id"]),
     )
-
-
-async def export_run(visit: Visit) -> Response:
-    trip = await _trip(visit)
-    record = replay_record(trip, read_story(trip["timeline"], trip))
-    headers = attachment(f"trip-{trip['id'][:8]}.jsonl")
-    return Response(encode_json(record) + b"\n", headers=headers, media_type="application/x-ndjson")
 
 
 async def reset(visit: Visit) -> Response:
@@ -93,7 +86,6 @@ async def _trip(visit: Visit) -> dict[str, Any]:
 
 PAGES = [
     Page("GET", "/trips/{id}", show_trip),
-    Page("GET", "/trips/{id}/replay.jsonl", export_run),
     Page("POST", "/trips/{id}/reset", reset),
     Page("POST", "/trips/{id}/remedy", apply_remedy),
 ]
