@@ -1,4 +1,4 @@
-"""Every key and policy, in memory, so that a decision never waits for the database.
+"""Every key, policy and stop, in memory, so that a decision never waits for the database.
 
 The database is the truth and is polled. A copy in the state store serves while it is down.
 """
@@ -14,6 +14,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
+from runguard.accounts.stops import Stops
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
 from runguard.policy import Policy
@@ -61,6 +62,7 @@ class KeyCache:
         self.outage = OutageLog(
             database.name, "Decisions go on with the keys already known, and trips are queued."
         )
+        self.stops = Stops()
         self._database = database
         self._copy = copy
         self._listing = Listing()
@@ -111,7 +113,7 @@ class KeyCache:
     async def change(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Write a change to keys, apps or policies. It holds here at once, and elsewhere at the next poll."""
+        """Write a change to the listing. It holds here at once, and elsewhere at the next poll."""
         result = await self._database.write(query, *args, **kwargs)
         await self.poll()
         return result
@@ -172,6 +174,7 @@ class KeyCache:
             )
             for key_hash, grant in listing.grants.items()
         }
+        self.stops.replace(listing.stops)
         self._callers_by_key = {}
         self._callers_by_id = {caller.key_id: caller for caller in self._callers.values()}
 

@@ -7,10 +7,10 @@ from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import KeyCache
 from runguard.accounts.rate_limit import RateLimiter
 from runguard.accounts.setup_status import SetupStatus
-from runguard.accounts.stops import Stops
 from runguard.alerts.channels import Channels
 from runguard.alerts.keyring import Keyring
 from runguard.alerts.sender import Sender
+from runguard.guard.controls import Controls
 from runguard.guard.service import Guard
 from runguard.infra.egress import Egress
 from runguard.infra.settings import Settings
@@ -28,9 +28,10 @@ class Services:
         self.state = open_state_store(settings, clock)
         self.keys = KeyCache(self.database, self.state.key_copy)
         self.customer_caps = CustomerCaps(self.database, self.state.records)
-        self.stops = Stops()
+        self.stops = self.keys.stops
         self.setup_status = SetupStatus(self.database, clock)
         self.guard = Guard(self.state, self.setup_status, self.customer_caps, self.stops, clock)
+        self.controls = Controls(self.keys, self.guard, self.state.sessions, clock)
         self.rate_limiter = RateLimiter(clock)
         self.egress = Egress(settings.allow_private_urls)
         keyring = Keyring(settings)

@@ -1,6 +1,7 @@
-"""Accounts, apps, keys and policies."""
+"""Accounts, apps, keys, policies and stops."""
 
 import hashlib
+import json
 import re
 import secrets
 import time
@@ -8,11 +9,11 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
-from runguard.store.tables import accounts, apps, directory_revision, keys
+from runguard.store.tables import accounts, apps, directory_revision, keys, stops
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
@@ -47,6 +48,12 @@ class Grant(Struct):
     app_uid: str | None
 
 
+class StopRow(Struct):
+    app_uid: str
+    session_id: str | None  # None: the whole app
+    at: datetime
+
+
 class Listing(Struct):
     """Everything that a server needs to answer requests without the database."""
 
@@ -54,6 +61,7 @@ class Listing(Struct):
     accounts: dict[int, str] = {}
     apps: list[AppRow] = []
     grants: dict[str, Grant] = {}  # by the key's hash
+    stops: list[StopRow] = []
 
 
 def is_name(name: str) -> bool:
@@ -140,6 +148,23 @@ def revoke_key(connection: Connection, key_id: str, now: float, app_uid: str | N
     return connection.execute(select(keys.c.id).where(*found)).first() is not None
 
 
+def add_stop(connection: Connection, app_uid: str, session_id: str | None, now: float) -> None:
+    _mark_changed(connection)
+    row = {"app_uid": app_uid, "session": _stored_session(session_id), "at": utc(now)}
+    connection.execute(upsert(connection, stops).values(row).on_conflict_do_nothing())
+
+
+def remove_stop(connection: Connection, app_uid: str, session_id: str | None) -> None:
+    _mark_changed(connection)
+    connection.execute(
+        delete(stops).where(stops.c.app_uid == app_uid, stops.c.session == _stored_session(session_id))
+    )
+
+
+def _stored_session(session_id: str | None) -> str:
+    return json.dumps(session_id, ensure_ascii=False)
+
+
 def create_first_account(connection: Connection, now: float) -> tuple[str, str] | None:
     """On an empty database: account `default`, app `demo`, and their guard and admin keys."""
     if connection.execute(select(accounts.c.id).limit(1)).first() is not None:
@@ -164,11 +189,14 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
     grants = {key_hash: Grant(*grant) for key_hash, *grant in connection.execute(live_keys)}
     app_rows = [AppRow(*row) for row in connection.execute(select(apps).order_by(apps.c.app_id))]
     names = {row.id: row.name for row in connection.execute(select(accounts))}
-    return Listing(revision, names, app_rows, grants)
+    stop_rows = [
+        StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
+    ]
+    return Listing(revision, names, app_rows, grants, stop_rows)
 
 
 def _mark_changed(connection: Connection) -> None:
-    """Tell the servers to reload keys and policies. The row's lock also makes concurrent changes take turns."""
+    """Tell the servers to reload the listing. The row's lock also makes concurrent changes take turns."""
     connection.execute(
         update(directory_revision).values(revision=f"{time.time_ns():020}-{secrets.token_hex(4)}")
     )

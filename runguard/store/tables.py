@@ -91,7 +91,15 @@ keys = Table(
     Column("revoked_at", UtcDateTime),
 )
 
-# One row, rewritten with every change to keys, apps or policies.
+stops = Table(
+    "stops",
+    metadata,
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), primary_key=True),
+    Column("session", Text, primary_key=True),  # its id as JSON, which keeps every character; null for all
+    Column("at", UtcDateTime, nullable=False),
+)
+
+# One row, rewritten with every change to keys, apps, policies or stops.
 directory_revision = Table("directory_revision", metadata, Column("revision", Text, primary_key=True))
 
 events = Table(

@@ -1,4 +1,4 @@
-"""Apps, their keys and their policies."""
+"""Apps, their keys, their policies and their stops."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -11,6 +11,7 @@ from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
 from runguard.policy import GeneralSettings, Policy, PolicyError
 from runguard.store import accounts
+from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, json_response, not_found
 from runguard.web.lenient import Lenient, tidy_policy, validate
@@ -117,6 +118,24 @@ async def replace_policy(call: ApiCall) -> dict[str, Any]:
     return policy.document
 
 
+async def stop_app(call: ApiCall) -> StopState:
+    app = call.app(call.path["app_id"])
+    await call.services.controls.stop(app)
+    return StopState(app.app_id, None, True, [])
+
+
+async def resume_app(call: ApiCall) -> StopState:
+    app, body = call.app(call.path["app_id"]), await call.json()
+    if body.pop("add_usd", None):
+        raise invalid("add_usd", "it raises one session's budget. For the app, raise its caps in the policy")
+    validate(StrictBody, body)
+    return stop_state(call, app, None, await call.services.controls.resume(app))
+
+
+async def list_stops(call: ApiCall) -> dict[str, Any]:
+    return {"stops": [stop._asdict() for stop in call.services.controls.stopped(call.caller.account_id)]}
+
+
 def _info(app: App) -> dict[str, Any]:
     return {"app_id": app.app_id, "created_at": app.created_at}
 
@@ -146,4 +165,16 @@ ENDPOINTS = [
         "GET", _POLICY, show_policy, "admin", "The settings that are set", PolicyQuery, response=_Policy
     ),
     Endpoint("PUT", _POLICY, replace_policy, "admin", "Replace the policy", body=_Policy, response=_Policy),
+    Endpoint(
+        "POST",
+        "/api/apps/{app_id}/stop",
+        stop_app,
+        "admin",
+        "Stop all of an app's agents",
+        response=StopState,
+    ),
+    Endpoint(
+        "POST", "/api/apps/{app_id}/resume", resume_app, "admin", "Lift an app's stop", response=StopState
+    ),
+    Endpoint("GET", "/api/stops", list_stops, "admin", "List what is stopped", response=StopList),
 ]

@@ -1,4 +1,4 @@
-"""Inspecting and resetting a live session."""
+"""Inspecting, stopping, resuming and resetting a session."""
 
 from datetime import datetime
 from typing import Any
@@ -7,14 +7,31 @@ from pydantic import BaseModel, Field
 
 from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session, reset_session
+from runguard.lib.money import ZERO, Money
+from runguard.web.api.stops import StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, not_found
+from runguard.web.lenient import Id, Lenient, validate
+
+_NO_SESSION = "There is no such session. A session is forgotten after two idle hours."
 
 
 class SessionQuery(BaseModel):
     app_id: str | None = Field(
         None, description="Needed with an admin key if several apps have this session id."
     )
+
+
+class SessionPath(BaseModel):
+    id: Id
+
+
+class StopRequest(Lenient):
+    app_id: Id | None = Field(None, description="The same as the query's app_id.")
+
+
+class ResumeRequest(StopRequest, StrictBody):
+    add_usd: Money = Field(ZERO, description="Raise this session's budget by so much.")
 
 
 class LiveRun(BaseModel):
@@ -33,6 +50,7 @@ class LiveSession(BaseModel):
     app_id: str
     session_id: str
     customer_id: str | None
+    stopped: bool
     started_at: datetime
     last_at: datetime
     checks: dict[str, dict[str, Any]]
@@ -41,12 +59,47 @@ class LiveSession(BaseModel):
 
 
 async def show_session(call: ApiCall) -> dict[str, Any]:
-    return (await _find(call))[1]
+    app, session = await _find(call)
+    return session | {"stopped": call.services.stops.covers(app.uid, call.path["id"])}
 
 
 async def delete_session(call: ApiCall) -> None:
     app, _ = await _find(call)
     await reset_session(call.services.state.sessions, app, call.path["id"])
+
+
+async def stop_session(call: ApiCall) -> StopState:
+    app, session_id = await _target(call, validate(StopRequest, await call.json()))
+    await call.services.controls.stop(app, session_id)
+    return StopState(app.app_id, session_id, True, [])
+
+
+async def resume_session(call: ApiCall) -> StopState:
+    body = validate(ResumeRequest, await call.json())
+    app, session_id = await _target(call, body)
+    resumption = await call.services.controls.resume(app, session_id, body.add_usd)
+    if not (resumption.was_stopped or resumption.is_live):
+        raise not_found(_NO_SESSION)
+    return stop_state(call, app, session_id, resumption)
+
+
+async def _target(call: ApiCall, body: StopRequest) -> tuple[App, str]:
+    """Where the app is clear, the session need not be live, and the state store need not be up."""
+    session_id, account_id = validate(SessionPath, call.path).id, call.caller.account_id
+    app_id = call.query(SessionQuery).app_id or body.app_id
+    apps = [call.app(app_id)] if app_id else call.services.keys.apps(account_id)
+    if len(apps) > 1:
+        apps = await call.services.controls.apps_with_session(account_id, session_id)
+    if not apps:
+        raise not_found("No app has this session now. To stop one that is not live, add ?app_id=APP.")
+    _require_one(apps)
+    return apps[0], session_id
+
+
+def _require_one(apps: list[App]) -> None:
+    if len(apps) > 1:
+        names = ", ".join(app.app_id for app in apps)
+        raise invalid("app_id", f"name one of the apps that have this session: {names}")
 
 
 async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
@@ -59,16 +112,33 @@ async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
         if (session := await inspect_session(services.state.sessions, app, call.path["id"], services.clock()))
     ]
     if not found:
-        raise not_found("There is no such session. A session is forgotten after two idle hours.")
-    if len(found) > 1:
-        raise invalid(
-            "app_id", f"name one of the apps that have this session: {', '.join(a.app_id for a, _ in found)}"
-        )
+        raise not_found(_NO_SESSION)
+    _require_one([app for app, _ in found])
     return found[0]
 
 
 _PATH = "/api/sessions/{id:path}"
 ENDPOINTS = [
+    Endpoint(
+        "POST",
+        _PATH + "/stop",
+        stop_session,
+        "admin",
+        "Stop a session",
+        SessionQuery,
+        body=StopRequest,
+        response=StopState,
+    ),
+    Endpoint(
+        "POST",
+        _PATH + "/resume",
+        resume_session,
+        "admin",
+        "Let a stopped or halted session go on",
+        SessionQuery,
+        body=ResumeRequest,
+        response=StopState,
+    ),
     Endpoint(
         "GET", _PATH, show_session, "read", "A live session's state", SessionQuery, response=LiveSession
     ),

@@ -1,0 +1,45 @@
+"""What the routes that stop and resume apps and sessions have in common."""
+
+from datetime import datetime
+
+from msgspec import Struct
+from pydantic import BaseModel, model_validator
+
+from runguard.accounts.key_cache import App
+from runguard.guard.controls import Obstacle, Resumption
+from runguard.web.endpoint import ApiCall
+from runguard.web.errors import invalid
+from runguard.web.lenient import Lenient
+
+
+class StrictBody(Lenient):
+    """A misspelt field is an error, or the caller would think that it had been acted on."""
+
+    @model_validator(mode="after")
+    def _refuse_unknown_fields(self) -> "StrictBody":
+        for name in self.model_extra or ():
+            known = " and ".join(type(self).model_fields) or "no fields"
+            raise invalid(name[:80], f"there is no such field. This route takes {known}")
+        return self
+
+
+class StopState(Struct):
+    app_id: str
+    session_id: str | None
+    stopped: bool
+    obstacles: list[Obstacle]
+
+
+class StopInfo(BaseModel):
+    app_id: str
+    session_id: str | None
+    stopped_at: datetime
+
+
+class StopList(BaseModel):
+    stops: list[StopInfo]
+
+
+def stop_state(call: ApiCall, app: App, session_id: str | None, resumption: Resumption) -> StopState:
+    is_stopped = call.services.stops.find(app.uid) is not None
+    return StopState(app.app_id, session_id, is_stopped, resumption.obstacles)
