@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from runguard.wire import AppSpend, Decision, Result, Step
 
 MAX_COUNT = 10**12
+_ADVISORY = "advisory_"
 
 
 class CheckSettings(BaseModel):
@@ -54,6 +55,10 @@ class Turn(Struct, frozen=True):
         """False where the door asks that a limit which nobody has set should only warn."""
         return check not in self.step.advisory or limit in settings.model_fields_set
 
+    def measure_name(self, check: str, measure: str) -> str:
+        """What an advisory step measures is kept apart, since only a limit that someone has set binds it."""
+        return _ADVISORY + measure if check in self.step.advisory else measure
+
 
 class Verdict(Struct, frozen=True):
     outcome: Literal["pass", "warn", "trip", "skip"]
@@ -65,6 +70,21 @@ class Verdict(Struct, frozen=True):
     halt: bool = False  # end the run now
     retryable: bool = False  # the same action may pass later; never leads to a halt
     escalates: bool = True  # counts towards the refusals that halt a run
+
+
+class Limit(NamedTuple):
+    """How a setting bounds a measure, so that a run's peak tells whether it would have been refused."""
+
+    setting: str
+    measure: str
+    value: float | None  # None: these settings leave the measure free
+    trips_at_value: bool = False  # and not only above it
+    choice: str | None = None  # where the measure says whether this value of the setting refuses
+
+    def with_advisory(self, settings: CheckSettings) -> tuple["Limit", "Limit"]:
+        """This limit, and its twin for what `Turn.measure_name` keeps apart."""
+        value = self.value if self.setting in settings.model_fields_set else None
+        return self, self._replace(measure=_ADVISORY + self.measure, value=value)
 
 
 PASS = Verdict("pass")
@@ -96,6 +116,10 @@ class Check(ABC, Generic[SettingsT, StateT]):
     def measure(self, turn: Turn, state: StateT, settings: SettingsT) -> Mapping[str, float]:
         """What `judge` is about to compare with its limits. A run's summary keeps the peak of each."""
         return {}
+
+    def limits(self, settings: SettingsT) -> Sequence[Limit]:
+        """The bounds that these settings put on the measures. A policy's preview is counted from them."""
+        return ()
 
     def admit(self, turn: Turn, state: StateT, settings: SettingsT) -> None:
         """Note the action, which every check has allowed."""

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, Check, CheckSettings, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.wire import label
 
 WARN_AT = 0.65
@@ -88,6 +88,19 @@ class Context(Check[ContextSettings, ContextState]):
             )
             return Verdict("warn", message, figures=figures)
         return Verdict("pass", figures=figures)
+
+    def measure(self, turn: Turn, state: ContextState, settings: ContextSettings) -> dict[str, float]:
+        agent = next(reversed(state.agents.values()))
+        return {
+            turn.measure_name(self.name, "tokens"): agent.tokens,
+            "compactions": agent.compactions if agent.reports_since_compaction == 0 else 0,
+        }
+
+    def limits(self, settings: ContextSettings) -> list[Limit]:
+        return [
+            *Limit("max_tokens", "tokens", settings.max_tokens, trips_at_value=True).with_advisory(settings),
+            Limit("max_compactions", "compactions", settings.max_compactions),
+        ]
 
     def describe(self, state: ContextState, settings: ContextSettings, now: float) -> dict[str, Any]:
         agents = [

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result
 from runguard.wire import label
 
@@ -57,17 +57,9 @@ class Delegation(Check[DelegationSettings, DelegationState]):
                 state.replies[reply.worker] = _after(last, read_result(reply.result), reply.number)
 
     def judge(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> Verdict:
-        step = turn.step
-        if not step.delegates:
+        if not turn.step.delegates:
             return _stale_replies(turn, state, None) or SKIP
-        reported = step.delegations_per_worker or {}
-        if (worker := step.worker) is not None:
-            count = max(state.per_worker.get(label(worker), 0) + 1, reported.get(worker, 0))
-        else:
-            worker = max(reported, key=reported.__getitem__, default=None)
-            count = 0 if worker is None else reported[worker]
-        total = max(state.total + (step.worker is not None), step.delegations or 0, sum(reported.values()))
-        minutes = 0 if state.started_at is None else (turn.now - state.started_at) / 60
+        total, worker, count, minutes = _tally(turn, state)
         figures = {"total": total, "worker": worker, "worker_total": count}
 
         warning = None
@@ -85,6 +77,20 @@ class Delegation(Check[DelegationSettings, DelegationState]):
             )
         return warning or _stale_replies(turn, state, figures) or Verdict("pass", figures=figures)
 
+    def measure(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> dict[str, float]:
+        if not turn.step.delegates:
+            return {}
+        total, _, count, minutes = _tally(turn, state)
+        measures = {"total": total, "per_worker": count, "minutes": minutes}
+        return {turn.measure_name(self.name, name): value for name, value in measures.items()}
+
+    def limits(self, settings: DelegationSettings) -> list[Limit]:
+        return [
+            *Limit("max_total", "total", settings.max_total).with_advisory(settings),
+            *Limit("max_per_worker", "per_worker", settings.max_per_worker).with_advisory(settings),
+            *Limit("max_minutes", "minutes", settings.max_minutes).with_advisory(settings),
+        ]
+
     def admit(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> None:
         if not turn.step.delegates:
             return
@@ -100,6 +106,20 @@ class Delegation(Check[DelegationSettings, DelegationState]):
 
     def describe(self, state: DelegationState, settings: DelegationSettings, now: float) -> dict[str, Any]:
         return {"total": state.total, "per_worker": state.per_worker}
+
+
+def _tally(turn: Turn, state: DelegationState) -> tuple[int, str | None, int, float]:
+    """With this step: the run's delegations, the worker, the delegations to it, and the minutes so far."""
+    step = turn.step
+    reported = step.delegations_per_worker or {}
+    if (worker := step.worker) is not None:
+        count = max(state.per_worker.get(label(worker), 0) + 1, reported.get(worker, 0))
+    else:
+        worker = max(reported, key=reported.__getitem__, default=None)
+        count = 0 if worker is None else reported[worker]
+    total = max(state.total + (step.worker is not None), step.delegations or 0, sum(reported.values()))
+    minutes = 0 if state.started_at is None else (turn.now - state.started_at) / 60
+    return total, worker, count, minutes
 
 
 def _after(last: LastReply | None, outcome: ResultFingerprint, number: int) -> LastReply:

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio.to_thread
 
+from runguard.runtime.run_history import end_idle
 from runguard.runtime.services import Services
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_activity
 from runguard.store.database import DatabaseUnavailableError
 from runguard.store.deliveries import prune_alerts
 from runguard.store.events import prune_events
+from runguard.store.runs import prune_runs
 from runguard.store.schema import migrate
 from runguard.store.spend import prune_spend
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
@@ -51,6 +53,7 @@ class Jobs:
                 self._every(1, services.trip_writer.drain, wake=services.guard.tripped),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
                 self._every(5, services.spend_writer.drain_if_due),
+                self._every(30, lambda: end_idle(services)),
                 self._every(600, services.channels.reseal),
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
@@ -74,7 +77,7 @@ class Jobs:
         await services.state.sweep()
         await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_alerts, services.clock())
-        for prune_some in (prune_events, prune_spend):
+        for prune_some in (prune_events, prune_spend, prune_runs):
             while await services.database.write(prune_some, services.clock()):
                 pass
 

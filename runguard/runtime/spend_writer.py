@@ -1,4 +1,4 @@
-"""Carries spend from the state store into the database and the ledgers, each batch exactly once."""
+"""Carries spend and runs from the state store into the database and the ledgers, each batch exactly once."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from runguard.checks.budget import WARN_AT
 from runguard.guard.service import Guard
 from runguard.store.cap_alerts import queue_cap_alerts
 from runguard.store.database import Connection, Database
+from runguard.store.runs import store_runs
 from runguard.store.spend import store_batches
 from runguard.store.spend_rows import SpendBatch
 from runguard.store.state.base import SpendQueue, StoreBusyError, StoreUnavailableError
@@ -46,7 +47,7 @@ class SpendWriter:
             self._next_look = time.monotonic() + _IDLE_SECONDS
 
     async def catch_up(self) -> None:
-        """Call this before reading spend or setting a cap, so that every charge that was answered counts."""
+        """Call this before reading spend or runs, or setting a cap, so that every answered request counts."""
         with contextlib.suppress(StoreUnavailableError, StoreBusyError, TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await self._drain()
@@ -86,5 +87,6 @@ def _store(
     connection: Connection, batches: Sequence[SpendBatch], nearly_spent: Sequence[CapUse], now: float
 ) -> int:
     """How many alerts were queued."""
-    store_batches(connection, batches)
+    new = store_batches(connection, batches)
+    store_runs(connection, (run for batch in new for run in batch.runs))
     return queue_cap_alerts(connection, nearly_spent, now)

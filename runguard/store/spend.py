@@ -60,16 +60,18 @@ class _Charge(NamedTuple):
     output_tokens: int = 0
 
 
-def store_batches(connection: Connection, batches: Sequence[SpendBatch]) -> None:
-    """Counts the batches that no server has stored yet. Drops rows of unknown apps, and rows that are bad."""
+def store_batches(connection: Connection, batches: Sequence[SpendBatch]) -> list[SpendBatch]:
+    """Counts and returns the batches that no server has stored yet. Drops bad rows, and those of unknown apps."""
     if not batches:
-        return
+        return []
     _wait_for_other_writers(connection)
-    rows = [row for batch in _claim_new(connection, batches) for row in batch.rows]
+    new = _claim_new(connection, batches)
+    rows = [row for batch in new for row in batch.rows]
     # The lock keeps an app from being removed before the commit.
     known = select(apps.c.uid).where(apps.c.uid.in_({row.app_uid for row in rows}))
     uids = set(connection.scalars(known.with_for_update(read=True, key_share=True)))
     _store_good_rows(connection, [row for row in rows if row.app_uid in uids])
+    return new
 
 
 def prune_spend(connection: Connection, now: float) -> int:

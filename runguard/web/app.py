@@ -17,7 +17,7 @@ from runguard.proxy.settlement import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
 from runguard.web import dashboard, proxy
-from runguard.web.api import apps, channels, customers, events, guard, health, sessions, usage
+from runguard.web.api import apps, channels, customers, events, guard, health, runs, sessions, usage
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError
 from runguard.web.hooks import claude_code, litellm
@@ -41,6 +41,7 @@ ENDPOINTS: list[Endpoint] = [
     *litellm.ENDPOINTS,
     *events.ENDPOINTS,
     *usage.ENDPOINTS,
+    *runs.ENDPOINTS,
     *sessions.ENDPOINTS,
     *apps.ENDPOINTS,
     *customers.ENDPOINTS,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.checks.budget.prices import Price, priced
 from runguard.lib.money import ZERO, Money, dollars, exact, plain
 from runguard.wire import Decision, Step, Usage, digest
@@ -157,6 +157,14 @@ class Budget(Check[BudgetSettings, BudgetState]):
         if least := step.reserve_usd if step.least_reserve_usd is None else step.least_reserve_usd:
             measures["needed_usd"] = float(state.spent + least)
         return measures
+
+    def limits(self, settings: BudgetSettings) -> list[Limit]:
+        return [
+            Limit("max_usd", "spent_usd", float(settings.max_usd), trips_at_value=True),
+            Limit("max_usd", "needed_usd", float(settings.max_usd)),
+            Limit("max_calls", "calls", settings.max_calls),
+            Limit("max_tokens", "tokens", settings.max_tokens, trips_at_value=True),
+        ]
 
     def admit(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
         if (usd := _hold_for(turn, state, settings)) is None:

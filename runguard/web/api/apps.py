@@ -1,6 +1,7 @@
 """Apps, their keys, their policies and their stops."""
 
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
@@ -64,6 +65,7 @@ class PolicyQuery(BaseModel):
     effective: bool = Field(False, description="Every setting, defaults included.")
 
 
+@cache
 def policy_model() -> type[BaseModel]:
     """Describes a policy for the schema; `Policy` validates it."""
     sections: dict[str, Any] = {

@@ -1,0 +1,134 @@
+"""Finds a page of runs. Each app and state is read from its own stretch of an index, and the parts are merged."""
+
+import base64
+import heapq
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, Field
+from sqlalchemy import ColumnElement, Connection, Row, Select, select, tuple_
+
+from runguard.engine.refusals import STOPPED
+from runguard.lib.times import utc
+from runguard.store.run_peaks import is_recent, passes_any, read_thresholds
+from runguard.store.run_tables import ENDED, HALTED, RETENTION, STATES, runs
+from runguard.store.tables import indexed_name
+
+_SHOWN = (
+    *("id", "session_id", "run_id", "customer_id", "state", "halted_by", "has_tripped"),
+    *("calls", "cost_usd", "model", "flow", "last_tool", "peaks"),
+)
+
+
+def _position(cursor: str) -> tuple[float, str]:
+    try:
+        value, row_id = base64.urlsafe_b64decode(cursor + "==").decode().split("|")
+        if not math.isfinite(float(value)):
+            raise ValueError
+        return float(value), indexed_name(row_id)
+    except ValueError:
+        raise ValueError("send the next_cursor of the page before, unchanged") from None
+
+
+def _valid_cursor(cursor: str) -> str:
+    _position(cursor)
+    return cursor
+
+
+def _valid_thresholds(text: str) -> str:
+    read_thresholds(text)
+    return text
+
+
+class RunFilter(BaseModel):
+    state: Literal["live", "ended", "halted"] | None = None
+    app_id: str | None = None
+    customer_id: Annotated[str, AfterValidator(indexed_name)] | None = None
+    session_id: Annotated[str, AfterValidator(indexed_name)] | None = None
+    peaks: Annotated[str, AfterValidator(_valid_thresholds)] | None = Field(
+        None,
+        description="The last 7 days' runs that meet any of these conditions: `budget.calls>100,budget.spent_usd>=2`.",
+    )
+    sort: Literal["newest", "cost"] = "newest"
+    limit: int = Field(50, ge=1, le=500)
+    cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
+
+
+class ListedApp(NamedTuple):
+    uid: str
+    app_id: str
+    is_stopped: bool = False
+    stopped_sessions: Collection[str] = ()
+
+
+class _Part(NamedTuple):
+    stored_state: str
+    is_stopped: bool
+    conditions: Sequence[ColumnElement[bool]] = ()
+
+    @property
+    def state(self) -> str:
+        return HALTED if self.is_stopped else self.stored_state
+
+
+def find_runs(
+    connection: Connection, apps: Sequence[ListedApp], wanted: RunFilter, now: float
+) -> tuple[list[dict[str, Any]], str | None]:
+    """A page of runs, and the cursor of the next. Call `end_idle_runs` first."""
+    query = _matching(wanted, now)
+    candidates = (
+        (row, app, part)
+        for app in apps
+        for part in _parts(app)
+        if wanted.state in (None, part.state)
+        for row in connection.execute(
+            query.where(runs.c.app_uid == app.uid, runs.c.state == part.stored_state, *part.conditions)
+        )
+    )
+    found = heapq.nlargest(wanted.limit + 1, candidates, key=lambda found: (found[0].position, found[0].id))
+    page = [_shown(*run) for run in found[: wanted.limit]]
+    if len(found) <= wanted.limit:
+        return page, None
+    last = found[wanted.limit - 1][0]
+    return page, base64.urlsafe_b64encode(f"{last.position!r}|{last.id}".encode()).decode().rstrip("=")
+
+
+def _matching(wanted: RunFilter, now: float) -> Select[Any]:
+    order = runs.c.cost_order if wanted.sort == "cost" else runs.c.started_at
+    query = select(runs, order.label("position")).order_by(order.desc(), runs.c.id.desc())
+    for name in ("customer_id", "session_id"):
+        if (value := getattr(wanted, name)) is not None:
+            query = query.where(runs.c[name] == value)
+    if wanted.peaks is not None:
+        query = query.where(is_recent(now), passes_any(read_thresholds(wanted.peaks)))
+    else:
+        # The sum keeps planners from choosing the index of activity, which does not give the order.
+        query = query.where(runs.c.last_at + RETENTION.total_seconds() >= now)
+    if wanted.cursor is not None:
+        query = query.where(tuple_(order, runs.c.id) < _position(wanted.cursor))
+    return query.limit(wanted.limit + 1)
+
+
+def _parts(app: ListedApp) -> Iterator[_Part]:
+    """A stop halts every run of its session, or the live runs of its app."""
+    for state in STATES:
+        if app.is_stopped and state != ENDED:
+            yield _Part(state, True)
+        elif app.stopped_sessions:
+            is_stopped = runs.c.session_id.in_(sorted(app.stopped_sessions))
+            yield _Part(state, True, [is_stopped])
+            yield _Part(state, False, [~is_stopped])
+        else:
+            yield _Part(state, False)
+
+
+def _shown(row: Row[Any], app: ListedApp, part: _Part) -> dict[str, Any]:
+    return {
+        "app_id": app.app_id,
+        **{name: getattr(row, name) for name in _SHOWN},
+        "state": part.state,
+        "halted_by": STOPPED if part.is_stopped else row.halted_by,
+        "started_at": utc(row.started_at),
+        "last_at": utc(row.last_at),
+    }

@@ -1,0 +1,74 @@
+"""Live and past runs, and what another policy would have done to them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from runguard.policy import Policy, PolicyError
+from runguard.runtime.preview import Preview, preview_policy
+from runguard.runtime.run_history import list_runs
+from runguard.store.run_query import RunFilter
+from runguard.web.api.apps import policy_model
+from runguard.web.auth import wrong_app
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import invalid
+from runguard.web.lenient import tidy_policy
+
+
+class Run(BaseModel):
+    id: str
+    app_id: str
+    session_id: str
+    run_id: str | None
+    customer_id: str | None
+    state: Literal["live", "ended", "halted"]
+    halted_by: str | None = Field(description="A check, or `stopped`.")
+    has_tripped: bool
+    calls: int
+    cost_usd: str
+    model: str | None
+    flow: str | None
+    last_tool: str | None
+    started_at: datetime
+    last_at: datetime
+    peaks: dict[str, float] = Field(description="The highest value of what each check limits.")
+
+
+class RunPage(BaseModel):
+    runs: list[Run]
+    next_cursor: str | None
+
+
+async def show_runs(call: ApiCall) -> dict[str, Any]:
+    wanted, own, services = call.query(RunFilter), call.caller.app, call.services
+    if own is None:
+        await services.keys.poll()  # another server may have made an app a moment ago
+    elif wanted.app_id not in (None, own.app_id):
+        raise wrong_app(own)
+    apps = services.keys.apps(call.caller.account_id) if own is None else [own]
+    runs, cursor = await list_runs(services, apps, wanted)
+    return {"runs": runs, "next_cursor": cursor}
+
+
+async def show_preview(call: ApiCall) -> dict[str, Any]:
+    app = call.app(call.path["app_id"])
+    try:
+        policy = Policy(tidy_policy(await call.json(required=True)))
+    except PolicyError as error:
+        raise invalid(error.field, error.problem) from None
+    return (await preview_policy(call.services, app, policy)).model_dump()
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/api/runs", show_runs, "read", "List live and past runs", RunFilter, response=RunPage),
+    Endpoint(
+        "POST",
+        "/api/apps/{app_id}/policy/preview",
+        show_preview,
+        "admin",
+        "Count the last 7 days' runs that a policy would have stopped",
+        body=policy_model(),
+        response=Preview,
+    ),
+]
