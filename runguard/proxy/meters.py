@@ -113,9 +113,8 @@ class StreamMeter(Meter):
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if not self.answer.has_content:
             _note_content(self._shape, events, self.answer)
-            if named := _MODEL.search(
-                events
-            ):  # so that instalments go to the model that the final charge names
+            # Early, so that instalments go to the model that the final charge names.
+            if not self.answer.model and (named := _MODEL.search(events)):
                 self.answer.model = named[1].decode()
         if self._notable.search(events):
             events = b"".join([event for event in _EVENT.split(events) if self._note(event)])

@@ -1,16 +1,20 @@
 """A real Redis Cluster while it changes shape. The store is only ever told of one node."""
 
 import asyncio
+from decimal import Decimal
 
 import pytest
 from redis.crc import key_slot
 
+from runguard.store.spend_rows import SpendRow
 from runguard.store.state.base import StoreUnavailableError
 from runguard.store.state.redis.shards import SHARDS
 from runguard.store.state.redis.store import RedisStore
-from tests.store.steps import KEY, KEYS, change, count, take_one, until_available
+from tests.store.steps import APP, KEY, KEYS, change, count, take_one, until_available
 from tests.support.backends import redis_cluster, wait_until
 from tests.support.servers import ThreadServer
+
+SPEND = SpendRow(APP, "2026-03-30", "", "", False, Decimal(1), 0, 0)
 
 
 def slot_of(key):
@@ -43,7 +47,7 @@ def test_a_whole_server_decides_and_stores_trips_on_every_node(cluster, tmp_path
 async def test_no_step_is_lost_or_refused_while_its_slot_moves(closing):
     with redis_cluster() as nodes:
         store = closing(RedisStore(nodes[0].url))
-        await store.sessions.commit(KEY, change(head=b"1", entries=[b"1"], events=[b"trip"]))
+        await store.sessions.commit(KEY, change(head=b"1", entries=[b"1"], events=[b"trip"], spend=[SPEND]))
         slot, source = slot_of(KEY), holder(nodes, KEY)
         target = next(node for node in nodes if node is not source)
 
