@@ -9,7 +9,8 @@ import msgspec
 
 from runguard.infra import metrics
 from runguard.store.database import Connection, Database
-from runguard.store.events import Timeline, store_trips
+from runguard.store.event_search import Timeline
+from runguard.store.events import store_trips
 from runguard.store.state.base import Queued, StoreBusyError, StoreUnavailableError, TripQueue
 from runguard.store.trip_alerts import queue_alerts
 from runguard.wire import Trip

@@ -2,29 +2,26 @@
 
 import base64
 import logging
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import Connection, Select, delete, exc, insert, select, tuple_
+from sqlalchemy import Connection, Select, delete, exc, func, insert, select, tuple_, update
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
+from runguard.store.event_search import Timeline, is_named, matches, search_text
 from runguard.store.tables import apps, event_details, events, indexed_name, trip_counts
 from runguard.wire import Trip
 
 RETENTION = timedelta(days=30)
-_SEARCH_CHARACTERS = 4000
-_SEARCH_WORDS = 12
+MOST_COUNTED = 10_000
 _PRUNE_BATCH = 2000
 _LISTED = [column for column in events.c if column.name not in ("account_id", "search")]
 
 log = logging.getLogger(__name__)
-
-Timeline = list[dict[str, Any]]
 
 
 def _as_utc(moment: datetime) -> datetime:
@@ -56,11 +53,15 @@ _Name = Annotated[str, AfterValidator(indexed_name)]
 
 
 class EventFilter(BaseModel):
-    q: str | None = Field(None, max_length=500, description="Words or parts of words; all must occur.")
+    forgiving: ClassVar[tuple[str, ...]] = ("tool_name", "model")  # of letter case and stray spaces
+
+    q: str | None = Field(
+        None, max_length=500, description="Words, parts of words and quoted phrases; all must occur."
+    )
     app_id: str | None = None
     session_id: str | None = None
     reason: str | None = Field(None, description="The check that tripped.")
-    tool_name: str | None = None
+    tool_name: str | None = Field(None, description="A tool or a worker, in any letter case.")
     customer_id: _Name | None = None
     model: _Name | None = Field(None, description="The latest that the trip's run had used.")
     shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
@@ -68,6 +69,12 @@ class EventFilter(BaseModel):
     until: _Utc | None = Field(None, description="Not included.")
     limit: int = Field(50, ge=1, le=500)
     cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
+
+
+class TypedFilter(EventFilter):
+    """As a person types it. A program that names a session or a customer must get no other's trips."""
+
+    forgiving = (*EventFilter.forgiving, "session_id", "customer_id")
 
 
 def store_trips(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> tuple[list[Trip], int]:
@@ -87,24 +94,20 @@ def find_events(
     connection: Connection, account_id: int, wanted: EventFilter, now: float
 ) -> tuple[list[dict[str, Any]], str | None]:
     """A page of events, newest first, and the cursor of the next."""
-    query = _visible(account_id, now).order_by(events.c.at.desc(), events.c.id.desc()).limit(wanted.limit + 1)
-    for name in ("app_id", "session_id", "reason", "tool_name", "customer_id", "model", "shadow"):
-        if (value := getattr(wanted, name)) is not None:
-            query = query.where(events.c[name] == value)
-    if wanted.since is not None:
-        query = query.where(events.c.at >= wanted.since)
-    if wanted.until is not None:
-        query = query.where(events.c.at < wanted.until)
+    query = _matching(account_id, wanted, now).limit(wanted.limit + 1)
     if wanted.cursor is not None:
         query = query.where(tuple_(events.c.at, events.c.id) < _position(wanted.cursor))
-    for word in _fold(wanted.q or "").split()[:_SEARCH_WORDS]:
-        query = query.where(events.c.search.contains(word, autoescape=True))
-
     rows = [dict(row) for row in connection.execute(query).mappings()]
     if len(rows) <= wanted.limit:
         return rows, None
     last = rows[wanted.limit - 1]
     return rows[: wanted.limit], cursor_after(last["at"], last["id"])
+
+
+def count_events(connection: Connection, account_id: int, wanted: EventFilter, now: float) -> int:
+    """The matches on all pages. It stops at one more than MOST_COUNTED, so that it stays quick."""
+    found = _matching(account_id, wanted, now).with_only_columns(events.c.id).limit(MOST_COUNTED + 1)
+    return connection.execute(select(func.count()).select_from(found.subquery())).scalar_one()
 
 
 def get_event(connection: Connection, account_id: int, event_id: str, now: float) -> dict[str, Any] | None:
@@ -127,22 +130,45 @@ def _visible(account_id: int, now: float) -> Select[Any]:
     return select(*_LISTED).where(events.c.account_id == account_id, events.c.at >= utc(now) - RETENTION)
 
 
+def _matching(account_id: int, wanted: EventFilter, now: float) -> Select[Any]:
+    query = _visible(account_id, now).where(*matches(wanted.q or ""))
+    for name in ("app_id", "session_id", "tool_name", "customer_id", "model", "shadow"):
+        if (value := getattr(wanted, name)) is not None:
+            query = query.where(
+                is_named(name, value) if name in wanted.forgiving else events.c[name] == value
+            )
+    if wanted.reason is not None:
+        query = query.where(events.c.reason.in_(sorted({wanted.reason, wanted.reason.strip().lower()})))
+    if wanted.since is not None:
+        query = query.where(events.c.at >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(events.c.at < wanted.until)
+    return query.order_by(events.c.at.desc(), events.c.id.desc())
+
+
 def _insert(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> list[Trip]:
     uids = {trip.app_uid for trip, _ in trips}
     owners = {app.uid: app for app in connection.execute(select(apps).where(apps.c.uid.in_(uids)))}
     if uids - owners.keys():
         raise ValueError("the app is not in this database")
     # Sorted, so that two servers which store the same events lock rows in one order and cannot deadlock.
-    by_id = dict(sorted({trip.event.id: (trip, timeline) for trip, timeline in reversed(trips)}.items()))
+    # An event comes again when its run is halted. It stays the episode's first trip, and only gains `halt`.
+    by_id: dict[str, tuple[Trip, Timeline]] = {}
+    for trip, timeline in sorted(trips, key=lambda queued: (queued[0].event.id, queued[0].event.halt)):
+        by_id.setdefault(trip.event.id, (trip, timeline))
+    halted = {trip.event.id for trip, _ in trips if trip.event.halt}
     rows = []
     for trip, timeline in by_id.values():
         app = owners[trip.app_uid]
         row = {column.name: getattr(trip.event, column.name, None) for column in events.c}
         row |= {"at": utc(trip.event.at), "account_id": app.account_id, "app_id": app.app_id}
         row |= {name: indexed_name(value) for name in ("customer_id", "model") if (value := row[name])}
-        rows.append(row | {"session_id": trip.session_id, "search": _search_text(trip, app.app_id, timeline)})
+        row |= {"halt": trip.event.id in halted, "session_id": trip.session_id}
+        rows.append(row | {"search": search_text(trip, app.app_id, timeline)})
     inserted = upsert(connection, events).on_conflict_do_nothing().returning(events.c.id)
     new_ids = set(connection.scalars(inserted, rows))
+    for event_id in sorted(halted - new_ids):
+        connection.execute(update(events).where(events.c.id == event_id, ~events.c.halt).values(halt=True))
     new = [by_id[event_id] for event_id in by_id if event_id in new_ids]
     if new:
         details = [
@@ -174,24 +200,3 @@ def _count(connection: Connection, rows: list[dict[str, Any]]) -> None:
     connection.execute(
         statement, [dict(zip(names, (*key, n), strict=True)) for key, n in sorted(counts.items())]
     )
-
-
-def _search_text(trip: Trip, app_id: str, timeline: Timeline) -> str:
-    event = trip.event
-    ids = [event.id, event.decision_id, app_id, trip.session_id, event.run_id, event.customer_id]
-    parts = [*ids, event.reason, event.tool_name, event.worker, event.detail]
-    cited = event.evidence.get("calls")
-    numbers = (
-        [call.get("number") for call in cited if isinstance(call, dict)] if isinstance(cited, list) else []
-    )
-    for entry in reversed(timeline):
-        is_trip = entry.get("decision_id") == event.decision_id
-        if entry.get("run_id") == event.run_id:
-            lines = entry.get("calls", []) + entry.get("results", [])
-            parts += [line.get("preview") for line in lines if is_trip or line.get("number") in numbers]
-    return _fold("\n".join(dict.fromkeys(filter(None, parts))))[:_SEARCH_CHARACTERS]
-
-
-def _fold(text: str) -> str:
-    """Case is folded here, so that search does not depend on the database's locale."""
-    return unicodedata.normalize("NFKC", text).casefold()

@@ -122,6 +122,7 @@ events = Table(
     Column("search", UserText, nullable=False),  # on Postgres, with a trigram index
     Column("customer_id", UserText),
     Column("model", UserText),
+    Column("flow", UserText),
     Index("events_by_time", "at"),
     Index("events_by_account", "account_id", "at", "id"),
     Index("events_by_app", "account_id", "app_id", "at", "id"),

@@ -1,8 +1,11 @@
 import pytest
+from msgspec.structs import replace
 
+from runguard.guard.request import Request
 from runguard.lib.times import iso
 from runguard.runtime.jobs import Jobs
-from runguard.store.events import EventFilter, find_events
+from runguard.store.events import EventFilter, find_events, store_trips
+from runguard.wire import Step, Trip, TripEvent
 from tests.support.servers import ThreadServer
 
 
@@ -128,3 +131,38 @@ def test_events_are_kept_for_30_days(stores):
         account_id = server.services.keys.known(app.key).account_id
         stored, _ = server.run(server.services.database.read(find_events, account_id, EventFilter(), start))
         assert sessions(stored) == ["new"]
+
+
+def test_a_trip_names_its_model_and_flow(any_server, any_app):
+    app = any_server.services.keys.known(any_app.key).app
+    any_server.run(any_server.services.guard.decide(Request(app, "s", Step(flow="Refund desk"), app.policy)))
+    any_app.guard(usage={"model": "gpt-4o", "cost_usd": 0})
+    event = any_app.http.get(f"/api/events/{any_app.trip()['event_id']}").json()
+    assert (event["model"], event["flow"]) == ("gpt-4o", "Refund desk")
+    assert sessions(any_app.events(q='"refund desk" gpt-4o')) == ["s"]
+
+
+def test_an_event_says_so_when_its_repeats_halt_the_run(any_app):
+    first = any_app.trip()
+    assert [event["halt"] for event in any_app.events()] == [False]
+    repeats = [any_app.guard(tool_name="search", tool_args="refund policy").json() for _ in range(3)]
+    assert [answer["halt"] for answer in repeats] == [False, True, True]
+    [event] = any_app.events()
+    assert (event["halt"], event["decision_id"]) == (True, first["decision_id"])
+    assert any_app.admin.get("/api/stats").json()["total"] == 1
+
+
+@pytest.mark.parametrize("batches", [[[0, 1]], [[1, 0]], [[0], [1]], [[1], [0]], [[0], [1, 0, 1], [0]]])
+def test_a_halt_is_kept_in_any_order_and_is_no_new_trip(any_server, any_app, batches):
+    uid = any_server.services.keys.known(any_app.key).app.uid
+    refusal = TripEvent(uid, any_server.clock(), "first", None, "spiral", "Refused.", {})
+    versions = [
+        Trip(uid, "s", event) for event in (refusal, replace(refusal, halt=True, decision_id="third"))
+    ]
+    new = []
+    for batch in batches:
+        trips = [(versions[index], []) for index in batch]
+        new += any_server.run(any_server.services.database.write(store_trips, trips))[0]
+    assert new == [versions[min(batches[0])]]  # alerts are queued for these alone
+    assert [event["halt"] for event in any_app.events()] == [True]
+    assert any_app.admin.get("/api/stats").json()["total"] == 1

@@ -22,6 +22,8 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
         return bool(turn.replies or turn.step.calls)
 
     def record(self, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings) -> None:
+        if settings.ignore_statuses and state.saw_failure:
+            state.forgive(settings.ignore_statuses)
         for reply in turn.replies:
             record_reply(state, reply, turn, settings)
 
@@ -134,4 +136,5 @@ def _trip(
         advice = f"{retry} Read the error and change the request, or say that it cannot be done."
     else:
         advice = f"{retry} Use another source, or say that the service is unavailable."
-    return Verdict("trip", f"{_seen(circuit)} {advice}", _evidence(circuit), tool=tool, escalates=escalates)
+    evidence = _evidence(circuit) | {"calls": [{"number": number} for number in circuit.failed_in_run(turn)]}
+    return Verdict("trip", f"{_seen(circuit)} {advice}", evidence, tool=tool, escalates=escalates)

@@ -8,6 +8,7 @@ from runguard.wire import digest, label
 
 _CIRCUITS_KEPT = 48
 _REJECTED_KEPT = 16
+_FAILED_CALLS_KEPT = 12
 # No change to the request mends these: credentials, payment, time-outs, rate limits and blocks.
 _ABOUT_THE_SERVICE = frozenset({401, 402, 403, 407, 408, 429, 444, 451, 499})
 # Missing, gone, or there already. Healthy work meets these for one record after another.
@@ -30,6 +31,14 @@ class Circuit(Struct, array_like=True):
     request: int | None = None  # None: it covers every call of the tool to the host
     rejection: int = 0  # a digest of the latest rejection's status and text
     equal_rejections: int = 0
+    failed_calls: list[tuple[int, int]] = field(default_factory=list)  # the latest: each one's run and number
+
+    def note_failed(self, reply: Reply, turn: Turn) -> None:
+        if reply.number is not None:
+            self.failed_calls = [*self.failed_calls[1 - _FAILED_CALLS_KEPT :], (_run_of(turn), reply.number)]
+
+    def failed_in_run(self, turn: Turn) -> list[int]:
+        return [number for run, number in self.failed_calls if run == _run_of(turn)]
 
     def open(self, turn: Turn) -> None:
         self.opened_at, self.opened_in, self.opened_by = turn.now, digest(turn.run_epoch), turn.id
@@ -39,7 +48,7 @@ class Circuit(Struct, array_like=True):
 
     def close(self) -> None:
         self.calls = self.failures = 0
-        self.opened_at, self.probing = None, False
+        self.opened_at, self.probing, self.failed_calls = None, False, []
 
     def opened_before_run(self, turn: Turn) -> bool:
         """Runs that were already under way get no probe, or two of them could take turns for ever."""
@@ -62,6 +71,15 @@ class HttpFailureState(Struct):
         found = [service] if service else []
         return [*found, own] if own and own.opened_at is not None else found
 
+    def forgive(self, statuses: list[int]) -> None:
+        """Close what was opened by a status that the policy has come to ignore."""
+        self.rejected = [circuit for circuit in self.rejected if circuit.last_status not in statuses]
+        self.circuits = [circuit for circuit in self.circuits if circuit.last_status not in statuses]
+
+
+def _run_of(turn: Turn) -> int:
+    return digest(turn.run_epoch) & 0xFFFF  # short, because many are stored
+
 
 def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: HttpFailureSettings) -> None:
     result = reply.result
@@ -73,6 +91,8 @@ def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: Ht
     state.saw_http |= is_http
     state.saw_failure |= failed
     service = _touch_service(state, reply)
+    if failed:
+        service.note_failed(reply, turn)
     if failed and 400 <= status < 500 and status not in _ABOUT_THE_SERVICE:
         _count_against_request(state, reply, turn, settings)
         _count_rejection(service, reply, turn, settings)
@@ -122,6 +142,7 @@ def _count_against_request(
     _put_last(state.rejected, circuit, _REJECTED_KEPT)
     circuit.calls = circuit.failures = circuit.in_a_row = circuit.failures + 1
     circuit.last_status = reply.result.status_code
+    circuit.note_failed(reply, turn)
     # What was not found may be about to appear, so it gets one more look.
     limit = settings.max_consecutive + (circuit.last_status == 404)
     if circuit.probing or (circuit.opened_at is None and circuit.in_a_row >= limit):

@@ -24,6 +24,7 @@ class Event(BaseModel):
     worker: str | None
     customer_id: str | None
     model: str | None
+    flow: str | None
     shadow: bool
     halt: bool
     retryable: bool

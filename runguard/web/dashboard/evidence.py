@@ -50,7 +50,7 @@ def _of_loop(marked: list[Row]) -> Iterator[Fact]:
         alike = f", with similarity up to {max(scores):.2f}" if scores else ""
         yield Fact("note", f"The {len(marked)} marked calls differ in their arguments{alike}.")
 
-    results = [row.result.digest for row in marked if row.result]
+    results = [row.answer for row in marked if row.result]
     if not results:
         yield Fact(
             "against", "No results were reported, so only arguments were judged. Polling looks the same."

@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 
 from runguard.checks import installed_checks
 from runguard.lib.lenient_json import encode_json
-from runguard.store.events import EventFilter, find_events
+from runguard.store.events import MOST_COUNTED, EventFilter, TypedFilter, count_events, find_events
 from runguard.web.api.events import Event
 from runguard.web.dashboard.csv_export import csv_head, csv_rows
 from runguard.web.dashboard.page import Page, Visit, attachment
@@ -37,6 +37,7 @@ Events = list[dict[str, Any]]
 async def show_history(visit: Visit) -> Response:
     events: Events = []
     cursor = problem = None
+    total = 0
     try:
         wanted = _wanted(visit, cursor=visit.query.get("cursor"))
     except ApiError as error:
@@ -44,6 +45,7 @@ async def show_history(visit: Visit) -> Response:
     else:
         await visit.services.trip_writer.catch_up()
         events, cursor = await _find(visit, wanted)
+        total = await _count(visit, wanted) if cursor or wanted.cursor else len(events)
     return await visit.page(
         "history",
         422 if problem else 200,
@@ -51,6 +53,8 @@ async def show_history(visit: Visit) -> Response:
         checks=list(installed_checks()),
         filters={name: visit.query[name] for name in _FILTERS if name in visit.query},
         events=events,
+        total=min(total, MOST_COUNTED),
+        has_more=total > MOST_COUNTED,
         cursor=cursor,
         problem=problem,
     )
@@ -91,15 +95,19 @@ async def _find(visit: Visit, wanted: EventFilter) -> tuple[Events, str | None]:
     return await visit.services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
 
 
+async def _count(visit: Visit, wanted: EventFilter) -> int:
+    return await visit.services.database.read(count_events, visit.caller.account_id, wanted, visit.now)
+
+
 def _wanted(visit: Visit, **paging: Any) -> EventFilter:
-    given: dict[str, Any] = {name: visit.query.get(name) for name in _FILTERS}
+    given: dict[str, Any] = {name: visit.query.get(name, "").strip() or None for name in _FILTERS}
     for name, bound, days_after in (("from", "since", 0), ("to", "until", 1)):
         if (day := given.pop(name)) is not None:
             try:
                 given[bound] = datetime.combine(date.fromisoformat(day), time()) + timedelta(days_after)
             except (ValueError, OverflowError):
                 raise invalid(name, "give a date such as 2030-01-31") from None
-    return validate(EventFilter, given | paging)
+    return validate(TypedFilter, given | paging)
 
 
 PAGES = [

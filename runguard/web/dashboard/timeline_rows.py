@@ -1,6 +1,6 @@
 """A stored timeline as people read it: each call beside its result, with the calls behind a trip marked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -9,6 +9,7 @@ import msgspec
 
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.engine.timeline import CallLine, Entry, ResultLine
+from runguard.store.event_search import counts_as_delegation
 from runguard.store.state.base import TIMELINE_ENTRIES
 
 _ROWS_IN_VIEW = 8
@@ -38,6 +39,11 @@ class Row:
     def failed(self) -> bool:
         result = self.result
         return result is not None and (result.error or result.http_error or (result.status_code or 0) >= 400)
+
+    @property
+    def answer(self) -> Hashable:
+        """Equal for equal results. The same text with another status is another answer."""
+        return self.result and (self.result.digest, self.result.status_code, self.failed)
 
 
 @dataclass
@@ -156,17 +162,17 @@ def _merge_report(row: Row, before: Row) -> bool:
 
 
 def _note_repeats(rows: list[Row]) -> None:
-    first: dict[tuple[str, int, str, str], int] = {}
+    first: dict[tuple[str, int, str, Hashable], int] = {}
 
-    def earlier(kind: str, row: Row, call: CallLine, digest: str) -> int | None:
-        number = first.setdefault((kind, row.run, call.tool, digest), call.number)
+    def earlier(kind: str, row: Row, call: CallLine, content: Hashable) -> int | None:
+        number = first.setdefault((kind, row.run, call.tool, content), call.number)
         return None if number == call.number else number
 
     for row in rows:
         if row.call and row.call.digest:
             row.same_call_as = earlier("call", row, row.call, row.call.digest)
         if row.call and row.result:
-            row.same_result_as = earlier("result", row, row.call, row.result.digest)
+            row.same_result_as = earlier("result", row, row.call, row.answer)
 
 
 def _mark(calls: list[Row], trip: Mapping[str, Any]) -> None:
@@ -183,7 +189,8 @@ def _mark(calls: list[Row], trip: Mapping[str, Any]) -> None:
             row.is_marked = True
             if isinstance(score := scores[row.call.number], int | float):
                 row.similarity = score
-        elif check == "http_failure":
-            row.is_marked = row.failed and row.call.tool == trip["tool_name"]
-        elif check == "delegation" and row.entry.worker is not None:
-            row.is_marked = evidence.get("limit") != "max_per_worker" or row.entry.worker == trip["worker"]
+        elif check == "http_failure" and cited is None:  # stored by a release that cited no calls
+            is_at_host = not row.call.preview or (evidence.get("host") or "") in row.call.preview.lower()
+            row.is_marked = row.failed and row.call.tool == trip["tool_name"] and is_at_host
+        else:
+            row.is_marked = counts_as_delegation(row.entry.worker, check, evidence)
