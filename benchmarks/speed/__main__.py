@@ -3,10 +3,17 @@
 import argparse
 import json
 
-from benchmarks.speed import guard, history, proxy, sessions, spend
+from benchmarks.speed import guard, history, proxy, runs, sessions, spend
 from benchmarks.speed.rig import Figures, Rig, show
 
-PARTS = {"guard": guard, "proxy": proxy, "sessions": sessions, "history": history, "spend": spend}
+PARTS = {
+    "guard": guard,
+    "proxy": proxy,
+    "sessions": sessions,
+    "history": history,
+    "spend": spend,
+    "runs": runs,
+}
 
 
 def main() -> None:

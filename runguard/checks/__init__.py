@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.metadata import entry_points
 
-from runguard.checks.base import PASS, SKIP, AnyCheck, Check, CheckSettings, Reply, Turn, Verdict
+from runguard.checks.base import PASS, SKIP, AnyCheck, Check, CheckSettings, Limit, Reply, Turn, Verdict
 from runguard.checks.budget import Budget
 from runguard.checks.context import Context
 from runguard.checks.delegation import Delegation
@@ -15,6 +15,7 @@ __all__ = [
     "SKIP",
     "Check",
     "CheckSettings",
+    "Limit",
     "PluginError",
     "Reply",
     "Turn",

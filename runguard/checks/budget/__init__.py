@@ -11,7 +11,7 @@ from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.checks.budget.prices import Price, priced
-from runguard.lib.money import ZERO, Money, dollars, exact, plain
+from runguard.lib.money import MAX_USD, ZERO, Money, dollars, exact, plain
 from runguard.wire import Decision, Step, Usage, digest
 
 WARN_AT = Decimal("0.8")
@@ -153,7 +153,10 @@ class Budget(Check[BudgetSettings, BudgetState]):
     def measure(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> dict[str, float]:
         """`spent_usd` trips at its limit, and `needed_usd`, which includes the step's hold, above it."""
         step, measures = turn.step, {"calls": float(_calls(turn))}
-        measures["spent_usd"], measures["tokens"] = float(state.spent), state.tokens
+        measures["tokens"] = state.tokens
+        if settings.max_usd == MAX_USD:  # the door has lifted the session's budget, and would lift any other
+            return measures
+        measures["spent_usd"] = float(state.spent)
         if least := step.reserve_usd if step.least_reserve_usd is None else step.least_reserve_usd:
             measures["needed_usd"] = float(state.spent + least)
         return measures

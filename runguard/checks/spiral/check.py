@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import msgspec
+
 from runguard import wire
-from runguard.checks.base import PASS, SKIP, Check, Turn, Verdict
+from runguard.checks.base import PASS, SKIP, Check, Limit, Reply, Turn, Verdict
 from runguard.checks.context import is_compaction
 from runguard.checks.spiral import messages
 from runguard.checks.spiral.fingerprint.calls import read_arguments
@@ -18,12 +20,13 @@ from runguard.checks.spiral.fingerprint.results import (
 )
 from runguard.checks.spiral.fingerprint.text import digest
 from runguard.checks.spiral.rules import by_arguments, collapse, progress, stall_score, waiting
-from runguard.checks.spiral.settings import SpiralSettings, names_tool
-from runguard.checks.spiral.state import Call, SpiralState, Yield
+from runguard.checks.spiral.settings import Limits, SpiralSettings, names_tool
+from runguard.checks.spiral.state import Call, Finding, SpiralState, Yield
 
 _LARGEST_BATCH = 4  # a larger one is remembered as a single call, so that history spans enough attempts
 _LARGEST_READ_CLOSELY = 16
 _AGENTS_KEPT = 4
+_REFUSED_WHEN = "refused_when_"
 
 
 class Spiral(Check[SpiralSettings, SpiralState]):
@@ -34,6 +37,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
     def __init__(self) -> None:
         # `record`, `judge` and `admit` follow each other at once, and share one reading of the arguments.
         self._last_read: tuple[Turn | None, list[Call]] = (None, [])
+        self._harmless: Call | None = None  # `measure` found nothing in it, so `judge` need not look
 
     def applies(self, turn: Turn) -> bool:
         return bool(turn.step.calls or turn.replies or turn.step.context or turn.step.collapse)
@@ -52,14 +56,10 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         calls = self._proposed(turn, state, settings)
         if not calls:
             return SKIP
-        rules = stall_score.judge if state.has_results() else by_arguments.judge
         # A batch is one attempt, and it is as good as its best call.
         findings = []
         for call in calls:
-            if call.polling_since is None:
-                finding = rules(call, state, settings.limits)
-            else:
-                finding = waiting.judge(call, state, turn.now, settings)
+            finding = None if call is self._harmless else _find(call, turn, state, settings, settings.limits)
             if finding is None:
                 return (
                     Verdict("pass", figures={"similarity": round(call.closest, 2)}) if call.closest else PASS
@@ -67,6 +67,29 @@ class Spiral(Check[SpiralSettings, SpiralState]):
             findings.append((finding, call))
         finding, call = min(findings, key=lambda pair: pair[0].refuse)
         return messages.verdict(finding, turn.step.calls[call.number - turn.first_number].tool, call.number)
+
+    def measure(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> dict[str, float]:
+        """Which sensitivities would refuse this step."""
+        if turn.step.collapse:
+            return {_REFUSED_WHEN + name: 1 for name in settings.presets}
+        calls = self._proposed(turn, state, settings)
+        if not calls:
+            return {}
+        if _find(calls[0], turn, state, settings, settings.strictest_limits) is None:
+            self._harmless = calls[0]
+            return {}
+        refusing = self._refusing(turn, state, settings)
+        if refusing and turn.step.own_results:
+            refusing &= _refusing_in_hindsight(turn, state, settings)
+        return {_REFUSED_WHEN + name: 1 for name in refusing}
+
+    def limits(self, settings: SpiralSettings) -> list[Limit]:
+        return [
+            Limit(
+                "sensitivity", _REFUSED_WHEN + name, 0 if name == settings.sensitivity else None, choice=name
+            )
+            for name in settings.presets
+        ]
 
     def admit(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
         if calls := self._proposed(turn, state, settings):
@@ -78,6 +101,17 @@ class Spiral(Check[SpiralSettings, SpiralState]):
             "judged_by": "results" if state.has_results() else "arguments",
             "stall_score": round(stall_score.stall_score(state)[0], 2),
             "stall_limit": settings.limits.stall,
+        }
+
+    def _refusing(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> set[str]:
+        calls = self._proposed(turn, state, settings)
+        return {
+            name
+            for name, preset in settings.presets.items()
+            if all(
+                (found := _find(call, turn, state, settings, preset.limits)) and found.refuse
+                for call in calls
+            )
         }
 
     def _proposed(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> list[Call]:
@@ -97,6 +131,31 @@ class Spiral(Check[SpiralSettings, SpiralState]):
                 waiting.resume(call, twin, state, turn.now)
         self._last_read = turn, calls
         return calls
+
+
+def _find(
+    call: Call, turn: Turn, state: SpiralState, settings: SpiralSettings, limits: Limits
+) -> Finding | None:
+    if call.polling_since is not None:
+        return waiting.judge(call, state, turn.now, settings, limits.max_repeats)
+    return (stall_score.judge if state.has_results() else by_arguments.judge)(call, state, limits)
+
+
+def _refusing_in_hindsight(turn: Turn, state: SpiralState, settings: SpiralSettings) -> set[str]:
+    """The engine excuses calls that have already run, if their results would let them be made again."""
+    check, step = Spiral(), turn.step
+    state = msgspec.msgpack.decode(msgspec.msgpack.encode(state), type=SpiralState)
+    check.admit(turn, state, settings)
+    waiting_calls = dict(enumerate(step.calls, turn.first_number))
+    replies = []
+    for result in step.own_results:
+        for number, call in waiting_calls.items():
+            if call.call_id == result.call_id or None in (call.call_id, result.call_id):
+                replies.append(Reply(result, number, waiting_calls.pop(number).tool))
+                break
+    again = msgspec.structs.replace(turn, replies=replies, first_number=turn.first_number + len(step.calls))
+    check.record(again, state, settings)
+    return check._refusing(again, state, settings)
 
 
 def _read_call(

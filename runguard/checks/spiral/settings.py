@@ -86,6 +86,17 @@ class SpiralSettings(CheckSettings):
             self.window, worded, self.threshold, self.min_pairs, identical, repeats, stall, retraced
         )
 
+    @cached_property
+    def presets(self) -> dict[str, "SpiralSettings"]:
+        """These settings at each sensitivity."""
+        chosen = self.model_dump(exclude_unset=True)
+        return {name: SpiralSettings.model_validate(chosen | {"sensitivity": name}) for name in _PRESETS}
+
+    @cached_property
+    def strictest_limits(self) -> Limits:
+        """What these find nothing in, no sensitivity does."""
+        return Limits(*map(min, *(preset.limits for preset in self.presets.values())))
+
 
 def names_tool(names: list[str], tool: str) -> bool:
     return bool(names) and (tool in names or any("*" in name and fnmatchcase(tool, name) for name in names))

@@ -38,9 +38,11 @@ def assess(call: Call, state: SpiralState, now: float) -> None:
             call.yielded = Yield.CHANGED
 
 
-def judge(call: Call, state: SpiralState, now: float, settings: SpiralSettings) -> Finding | None:
+def judge(
+    call: Call, state: SpiralState, now: float, settings: SpiralSettings, repeats: int
+) -> Finding | None:
     minutes = 0 if call.polling_since is None else (now - call.polling_since) / 60
-    longest, repeats = settings.max_polling_minutes, settings.limits.max_repeats
+    longest = settings.max_polling_minutes
     if minutes < longest * _WARN_AT and call.polls <= repeats:
         return None
     twins = [(other, 1.0) for other in state.with_key(call.key)][2::-1]
