@@ -9,8 +9,12 @@ from runguard.engine.decide import Outcome
 from runguard.lib.lenient_json import encode_json
 from runguard.lib.money import plain
 from runguard.lib.redact import preview
+from runguard.wire import Collapse, Step, label
 
 _ITEMS_WITH_PREVIEWS = 16  # of one batch, so that a line stays small
+_OVERRIDES_BYTES = 2048
+_SHARED_CAPS = ("app_", "customer_")
+_SPIRAL_ALONE = frozenset({"spiral"})
 
 
 class CallLine(Struct, omit_defaults=True):
@@ -18,6 +22,8 @@ class CallLine(Struct, omit_defaults=True):
     tool: str
     digest: str | None = None  # equal for equal arguments, also when previews are clipped or off
     preview: str | None = None
+    is_hash: bool = False  # the caller sent a hash in place of the arguments
+    is_literal: bool = False  # the arguments are a number or a boolean, and not the text of one
 
 
 class ResultLine(Struct, omit_defaults=True):
@@ -28,6 +34,35 @@ class ResultLine(Struct, omit_defaults=True):
     error: bool = False
     status_code: int | None = None
     http_error: bool = False
+
+
+class Particulars(Struct, omit_defaults=True):
+    """What a replay needs beyond the rest of a line. The usual step has none of it."""
+
+    call_count: int | None = None
+    worker_is_tool: bool = False  # a tool call has the worker's name, which otherwise marks a task
+    delegations: int | None = None
+    delegations_per_worker: dict[str, int] | None = None
+    least_reserve_usd: str | None = None
+    asks_to_continue: bool = False
+    has_run: bool = False  # its calls' results were known already
+    settles: str | None = None  # a hold
+    tokens: int = 0  # these two, only where no check's figures have them
+    context_tokens: int | None = None
+    agent: str = ""
+    collapse: Collapse | None = None
+    only: list[str] | None = None
+    advisory: list[str] = []
+    judged: bool = True
+    overrides: dict[str, Any] | None = None
+    # What cannot be replayed.
+    lost_overrides: bool = False
+    hit_shared_cap: bool = False
+    is_streamed: bool = False
+    is_recap: bool = False
+
+
+_USUAL = Particulars()
 
 
 class Entry(Struct, omit_defaults=True):
@@ -44,6 +79,8 @@ class Entry(Struct, omit_defaults=True):
     warned: list[str] = []
     shadow: list[str] = []
     figures: dict[str, dict[str, Any]] = {}  # by check: similarity, delegation counts, tokens, spend
+    opens_run: bool = False  # releases that kept no particulars never set it
+    particulars: Particulars | None = None
 
 
 def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
@@ -59,7 +96,7 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
         text = preview(result.text) if index < shown else None
         entry.results.append(
             ResultLine(
-                _short_digest(result.text),
+                short_digest(result.text),
                 reply.number,
                 reply.tool,
                 text,
@@ -71,8 +108,12 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
     for index, call in enumerate(step.calls or ([step.task] if step.task else ())):
         identity = call.text or call.args_hash
         text = preview(call.text) if index < shown and call.text else None
-        hashed = _short_digest(identity) if identity else None
-        entry.calls.append(CallLine(turn.first_number + index, call.tool, hashed, text))
+        hashed = short_digest(identity) if identity else None
+        line = CallLine(turn.first_number + index, call.tool, hashed, text)
+        if not isinstance(call.args, dict):
+            line.is_hash = bool(identity) and not call.text
+            line.is_literal = isinstance(call.args, int | float)
+        entry.calls.append(line)
     entry.worker = step.worker
     if step.usage is not None and step.usage.cost_usd is not None and not step.is_instalment:
         entry.cost_usd = plain(step.usage.cost_usd)
@@ -82,8 +123,57 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
     if "warned" in statuses.values() or "shadow" in statuses.values():
         entry.warned = [name for name in statuses if statuses[name] == "warned"]
         entry.shadow = [name for name in statuses if statuses[name] == "shadow"]
+    entry.opens_run = turn.now == turn.run_started_at
+    if (particulars := _particulars(outcome)) != _USUAL:
+        entry.particulars = particulars
     return encode_json(entry)
 
 
-def _short_digest(text: str) -> str:
+def _particulars(outcome: Outcome) -> Particulars:
+    step = outcome.turn.step
+    found = Particulars(
+        step.call_count, asks_to_continue=step.asks_to_continue, collapse=step.collapse, judged=step.judged
+    )
+    if (usage := step.usage) is not None:
+        found.settles = usage.hold_id and label(usage.hold_id)
+        found.is_streamed = step.is_instalment or bool(usage.prepaid_usd)
+        if "budget" not in outcome.figures:
+            found.tokens = usage.input_tokens + usage.output_tokens
+    if (context := step.context) is not None:
+        found.agent = context.agent and label(context.agent)
+        if "context" not in outcome.figures:
+            found.context_tokens = context.tokens
+    if step.worker is not None and step.calls:
+        found.worker_is_tool = step.calls[0].tool == step.worker
+    if step.delegations is not None or step.delegations_per_worker:
+        _note_delegations(found, step)
+    if step.least_reserve_usd is not None:
+        found.least_reserve_usd = plain(step.least_reserve_usd)
+    if step.only is not None:
+        found.only = sorted(step.only)
+    if step.advisory:
+        found.advisory = sorted(step.advisory)
+    if step.own_results:
+        found.has_run = step.judged
+        found.is_recap = step.only == _SPIRAL_ALONE  # the engine has taken `recap` off the step by now
+    if step.overrides:
+        of_checks = {name: value for name, value in step.overrides.items() if name in outcome.decision.checks}
+        found.lost_overrides = len(encode_json(of_checks)) > _OVERRIDES_BYTES
+        found.overrides = of_checks if of_checks and not found.lost_overrides else None
+    if outcome.turn.app_spend is not None and outcome.decision.checks.get("budget") in ("tripped", "shadow"):
+        evidence = [outcome.decision.evidence or {}, *(event.evidence for event in outcome.events)]
+        found.hit_shared_cap = any(str(part.get("limit")).startswith(_SHARED_CAPS) for part in evidence)
+    return found
+
+
+def _note_delegations(found: Particulars, step: Step) -> None:
+    """Of up to a thousand counts, the check reads only their sum and one worker's."""
+    counts = step.delegations_per_worker or {}
+    found.delegations = max(step.delegations or 0, sum(counts.values()))
+    worker = step.worker or max(counts, key=counts.__getitem__, default="")
+    if worker in counts:
+        found.delegations_per_worker = {worker: counts[worker]}
+
+
+def short_digest(text: str) -> str:
     return xxh3_64_hexdigest(text.encode("utf-8", "surrogatepass"))[:10]

@@ -14,6 +14,7 @@ from typing import Any
 from runguard.lib.lenient_json import JsonError, parse_json
 from runguard.replay.conversations import conversation_steps, is_message
 from runguard.replay.recording import RecordError, Recording, read_labels, trace_steps
+from runguard.replay.steps import ExportedRecording, read_export
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -50,7 +51,7 @@ def read_runs(path: Path, stream: BufferedReader) -> Iterator[Recording | Proble
 
     def read(record: Any, line: int, place: str) -> Recording | Problem:
         try:
-            return _recording(record, place, source)
+            return _recording(record, place, source, line)
         except RecordError as error:
             return Problem(str(path), line, str(error))
 
@@ -69,7 +70,7 @@ def read_runs(path: Path, stream: BufferedReader) -> Iterator[Recording | Proble
         yield read(messages, first_message, path.name)
 
 
-def _recording(record: Any, place: str, source: str) -> Recording:
+def _recording(record: Any, place: str, source: str, line: int) -> Recording:
     if isinstance(record, list):
         record = {"messages": record}
     if not isinstance(record, dict):
@@ -78,8 +79,13 @@ def _recording(record: Any, place: str, source: str) -> Recording:
         steps = trace_steps(record)
     elif isinstance(messages := record.get("messages", record.get("input")), list):
         steps = conversation_steps(messages)
+    elif record.get("steps") or "caveats" in record:
+        labelled = read_labels(record).of([], place, source)
+        return ExportedRecording(
+            labelled.id, labelled.source, labelled.outcome, [], read_export(record), line
+        )
     else:
-        raise RecordError('expected a list under "calls" or "messages"')
+        raise RecordError('expected a list under "calls" or "messages", or an export\'s "steps"')
     return read_labels(record).of(steps, place, source)
 
 

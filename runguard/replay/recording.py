@@ -42,13 +42,16 @@ class Labels(Struct):
         )
 
 
-class _Reports(Struct, kw_only=True):
+class Reports(Struct, kw_only=True):
     cost_usd: Decimal | None = None
     context_tokens: Annotated[int, Meta(ge=0, le=10**12)] | None = None
 
     def __post_init__(self) -> None:
-        if self.cost_usd is not None and not (self.cost_usd.is_finite() and 0 <= self.cost_usd <= 10**9):
-            raise ValueError("cost_usd must be an amount of 0 or more")
+        self.check_amount("cost_usd")
+
+    def check_amount(self, name: str) -> None:
+        if (usd := getattr(self, name)) is not None and not (usd.is_finite() and 0 <= usd <= 10**9):
+            raise ValueError(f"{name} must be an amount of 0 or more")
 
     def step(self, calls: list[Call], results: list[Result], worker: str | None = None) -> Step:
         usage = None if self.cost_usd is None else Usage(self.cost_usd)
@@ -56,7 +59,7 @@ class _Reports(Struct, kw_only=True):
         return Step("replay", calls, worker=worker, results=results, usage=usage, context=context)
 
 
-class _Call(_Reports):
+class _Call(Reports):
     tool: Annotated[str, Meta(min_length=1)]
     args: Any = None
     args_hash: str | None = None
@@ -75,7 +78,7 @@ class _Call(_Reports):
 
 class _Trace(Struct):
     calls: list[_Call]
-    after: _Reports | None = None
+    after: Reports | None = None
 
 
 def read_labels(record: dict[str, Any]) -> Labels:

@@ -11,7 +11,9 @@ from rich.text import Text
 
 from runguard.policy import Policy
 from runguard.replay.files import Problem, read_runs
+from runguard.replay.recording import RecordError, Recording
 from runguard.replay.scoring import Played, by_source, play, scores
+from runguard.replay.steps import ExportedRecording
 
 
 def play_files(files: list[Path], policy: Policy, *, results: bool) -> tuple[list[Played], list[Problem]]:
@@ -24,16 +26,26 @@ def play_files(files: list[Path], policy: Policy, *, results: bool) -> tuple[lis
                 with file.open("rb") as stream:
                     done = 0
                     for found in read_runs(file, stream):
-                        if isinstance(found, Problem):
-                            problems.append(found)
+                        played = found if isinstance(found, Problem) else _play(found, file, policy, results)
+                        if isinstance(played, Problem):
+                            problems.append(played)
                         else:
-                            runs.append(play(found, policy, results=results))
+                            runs.append(played)
                         if stream.seekable():
                             progress.advance(task, stream.tell() - done)
                             done = stream.tell()
             except OSError as error:
                 problems.append(Problem(str(file), 1, f"cannot be read: {error.strerror}"))
     return runs, problems
+
+
+def _play(recording: Recording, file: Path, policy: Policy, results: bool) -> Played | Problem:
+    try:
+        return play(recording, policy, results=results)
+    except RecordError as error:
+        return Problem(
+            str(file), recording.line if isinstance(recording, ExportedRecording) else 1, str(error)
+        )
 
 
 def as_report(runs: list[Played], problems: list[Problem]) -> dict[str, Any]:
@@ -51,6 +63,7 @@ def as_report(runs: list[Played], problems: list[Problem]) -> dict[str, Any]:
             for run in runs
             if run.stop
         ],
+        "exports": [{"id": run.id, **asdict(run.comparison)} for run in runs if run.comparison],
         "problems": [asdict(problem) for problem in problems],
     }
 
@@ -66,6 +79,14 @@ def print_report(runs: list[Played]) -> None:
             where = f"at call {stop.call} of {run.calls}" if stop.tool else "after its last call"
             why = "/".join(filter(None, [stop.reason, stop.evidence.get("pattern")]))
             print(printable(f"{name}: stopped {where} by {why}. {stop.detail}"))
+        if comparison := run.comparison:
+            found = comparison.difference
+            verdict = (
+                f"differs from what happened: {found}" if found else "every step is answered as it was live"
+            )
+            print(printable(f"{run.id}: {verdict}."))
+            for caveat in comparison.caveats:
+                print(printable(f"  Caveat: {caveat}"))
 
     table = Table(box=None, pad_edge=False)
     table.add_column("source", overflow="fold")

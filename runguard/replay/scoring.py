@@ -7,19 +7,30 @@ from typing import Any
 from msgspec.structs import replace
 
 from runguard.engine import MemorySession
+from runguard.engine.refusals import STOPPED
 from runguard.policy import Policy
 from runguard.replay.recording import Recording, RunOutcome
+from runguard.replay.rerun import Answer, rerun
+from runguard.replay.steps import ExportedRecording
 
 LONG_RUN = 15  # calls
 
 
 @dataclass(frozen=True)
 class Stop:
-    call: int  # counted from the start of the recording
+    call: int  # counted from the start of the recording, or in an export from the start of its run
     tool: str | None  # None where a report after the last call tripped
     reason: str
     detail: str
     evidence: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How the replay of an export relates to what happened."""
+
+    difference: str | None  # the first
+    caveats: list[str]
 
 
 @dataclass(frozen=True)
@@ -30,10 +41,13 @@ class Played:
     calls: int
     stop: Stop | None
     warnings: int  # before any stop
+    comparison: Comparison | None = None
 
 
 def play(recording: Recording, policy: Policy, *, results: bool = True) -> Played:
     """Send each step to the engine, up to the first refusal."""
+    if isinstance(recording, ExportedRecording):
+        return _play_export(recording, policy, results)
     session = MemorySession(policy)
     made, warnings, stop = 0, 0, None
     for now, step in recording.steps:
@@ -47,6 +61,36 @@ def play(recording: Recording, policy: Policy, *, results: bool = True) -> Playe
         made += len(step.calls) if step.recap is None else 0
         warnings += len(decision.warnings)
     return Played(recording.id, recording.source, recording.outcome, recording.calls, stop, warnings)
+
+
+def _play_export(recording: ExportedRecording, policy: Policy, results: bool) -> Played:
+    export = recording.export
+    answers = list(rerun(export, policy, results=results))
+    difference = next(filter(None, (answer.difference for answer in answers)), None)
+
+    def is_the_stop(answer: Answer) -> bool:
+        # Refusals that the agent met and got past on its way to a trip are not what that export is about.
+        is_on_the_way = export.ends_in_trip and answer is not answers[-1] and answer.step.refused is not None
+        return not (answer.decision.allowed or is_on_the_way or answer.decision.reason == STOPPED)
+
+    stop, warnings = None, 0
+    for answer in answers:
+        decision, run_id = answer.decision, answer.step.run_id
+        if is_the_stop(answer):
+            why = decision.reason or "", decision.detail or "", decision.evidence or {}
+            stop = Stop(answer.number, answer.tool, *why)
+            break
+        warnings += len(decision.warnings)
+    calls = max(
+        (
+            answer.number - 1 + (len(answer.step.calls) or bool(answer.step.worker))
+            for answer in answers
+            if answer.step.run_id == run_id
+        ),
+        default=0,
+    )
+    comparison = Comparison(difference, export.caveats)
+    return Played(recording.id, recording.source, recording.outcome, calls, stop, warnings, comparison)
 
 
 def scores(runs: Sequence[Played]) -> dict[str, float | None]:

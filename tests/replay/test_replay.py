@@ -229,3 +229,22 @@ def test_parallel_calls_in_a_log_are_one_attempt(replay):
     item, _ = responses(["x"])
     for log in ([ASK, assistant | {"tool_calls": assistant["tool_calls"] * 6}], [ASK, *[item] * 6]):
         assert stops(replay(json.dumps(log), "--json")) == []
+
+
+@pytest.mark.parametrize(
+    ("step", "field"),
+    [
+        ({"reserve_usd": "-1"}, "reserve_usd"),
+        ({"calls": [{"name": "search"}]}, "name"),
+        ({"overrides": {"budget": {"max_usd": "lots"}}}, "overrides.budget.max_usd"),
+    ],
+)
+def test_a_bad_step_of_an_export_is_named_and_the_rest_still_run(replay, step, field):
+    result = replay(lines([RUNS[0], {"steps": [step]}]), "--json")
+    [problem] = result.report["problems"]
+    assert (result.exit_code, result.report["runs"], problem["line"]) == (1, 1, 2)
+    assert field in problem["problem"]
+
+
+def test_a_run_with_steps_of_its_own_is_still_read_by_its_calls(replay):
+    assert stops(replay(lines([RUNS[0] | {"steps": 10}]), "--json")) == [4]

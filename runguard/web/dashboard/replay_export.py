@@ -1,82 +1,43 @@
 """Trips and sessions as files for `runguard replay`."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+import asyncio
+import shlex
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+import msgspec
+from starlette.requests import Request
 from starlette.responses import Response
 
-from runguard.engine.timeline import CallLine, ResultLine
 from runguard.guard.session_view import inspect_session
 from runguard.lib.lenient_json import encode_json
-from runguard.lib.money import ZERO, plain
-from runguard.lib.redact import MASK
+from runguard.policy import Policy
+from runguard.replay.export import export_timeline
+from runguard.replay.recording import RecordError
+from runguard.replay.rerun import rerun
+from runguard.replay.steps import Export
 from runguard.store.events import get_event
 from runguard.web.dashboard.page import Page, Visit, attachment
 from runguard.web.dashboard.rendering import link
-from runguard.web.dashboard.timeline_rows import Story, read_story
 from runguard.web.errors import not_found
 from runguard.wire import digest
 
-# The spiral check overlooks what resembles a random id, so digests are written in letters alone.
-_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-
-
-def replay_record(trip: Mapping[str, Any], story: Story) -> dict[str, Any]:
-    lossy_calls = _lossy(row.call for row in story.calls if row.call)
-    lossy_results = _lossy(row.result for row in story.calls if row.result)
-    calls = []
-    reported: dict[str, Any] = {}  # cost and context reported since the previous call
-    charged: Decimal = ZERO
-    for row in story.run:
-        if row.spent is not None and row.spent != charged:  # the first cost includes earlier runs' spend
-            reported["cost_usd"] = plain(row.spent - charged + Decimal(reported.get("cost_usd", 0)))
-            charged = row.spent
-        if row.context_tokens is not None:
-            reported["context_tokens"] = row.context_tokens
-        if row.call is None:
-            continue
-        call = {"tool": row.call.tool, **_arguments(row.call, lossy_calls), "result": None, "error": None}
-        if row.result is not None:
-            call |= _outcome(row.result, lossy_results)
-        if row.entry.worker is not None:
-            call["worker"] = row.entry.worker
-        if len(row.entry.calls) > 1:
-            call["batch"] = row.entry.calls[0].number
-        calls.append(call | reported | {"at": row.entry.at})
-        reported = {}
-    labels = {"id": trip["id"], "source": trip["app_id"], "task": None, "model": None, "outcome": None}
-    return labels | {"calls": calls, "after": reported}
-
-
-def _lossy(lines: Iterable[CallLine | ResultLine]) -> set[str | None]:
-    """The previews that cannot stand for their text alone: clipped, or masked so that two texts look alike."""
-    digests = defaultdict(set)
-    for line in lines:
-        digests[line.preview].add(line.digest)
-    return {
-        text
-        for text, found in digests.items()
-        if text is None or text.endswith("…") or (MASK in text and len(found) > 1)
-    }
-
-
-def _arguments(call: CallLine, lossy: set[str | None]) -> dict[str, Any]:
-    if call.digest is None or call.preview not in lossy:
-        return {"args": call.preview}
-    if call.preview is None:
-        return {"args": None, "args_hash": call.digest}
-    return {"args": {"preview": call.preview, "digest": call.digest.translate(_AS_LETTERS)}}
-
-
-def _outcome(result: ResultLine, lossy: set[str | None]) -> dict[str, Any]:
-    text = result.preview
-    if text in lossy:
-        text = f"{text or ''}[{result.digest.translate(_AS_LETTERS)}]"
-    http = {"status_code": result.status_code, "http_error": result.http_error}
-    return {"result": text, "error": result.error} | {name: value for name, value in http.items() if value}
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_SET_BY_PROXIES = (
+    "forwarded",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+    "via",
+)
+_UNRECORDED = (
+    "The policy may have changed since, or the session was resumed, or it came through the Claude Code hooks, "
+    "which have defaults of their own."
+)
 
 
 @dataclass(frozen=True)
@@ -86,11 +47,13 @@ class Offer:
     app_id: str
     url: str
     command: str
+    is_local: bool  # the command names this installation's own program
     caveats: list[str]
 
 
 async def trip_offer(visit: Visit, trip: Mapping[str, Any]) -> Offer:
-    return Offer(trip["app_id"], f"/trips/{trip['id']}/replay.jsonl", _command(_trip_file(trip)), [])
+    export = await _export(visit, trip, trip)
+    return _offer(visit, trip["app_id"], f"/trips/{trip['id']}/replay.jsonl", _trip_file(trip), export)
 
 
 async def download_trip(visit: Visit) -> Response:
@@ -99,21 +62,41 @@ async def download_trip(visit: Visit) -> Response:
     trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
     if trip is None:
         raise not_found("This account has no such trip. Trips are kept for 30 days.")
-    return _download(_trip_file(trip), replay_record(trip, read_story(trip["timeline"], trip)))
+    return _download(_trip_file(trip), trip["id"], trip["app_id"], await _export(visit, trip, trip))
 
 
 async def show_session_export(visit: Visit) -> Response:
     session = await _session(visit)
     app_id, session_id = session["app_id"], session["session_id"]
     url = link("/sessions/replay.jsonl", id=session_id, app_id=app_id)
-    offer = Offer(app_id, url, _command(_session_file(session)), [])
+    offer = _offer(visit, app_id, url, _session_file(session), await _export(visit, session))
     return await visit.page("export_session", session_id=session_id, offer=offer)
 
 
 async def download_session(visit: Visit) -> Response:
     session = await _session(visit)
-    record = replay_record(session | {"id": session["session_id"]}, read_story(session["timeline"]))
-    return _download(_session_file(session), record)
+    export = await _export(visit, session)
+    return _download(_session_file(session), session["session_id"], session["app_id"], export)
+
+
+async def _export(visit: Visit, owner: Mapping[str, Any], trip: Mapping[str, Any] | None = None) -> Export:
+    """It is replayed once here, which finds what the timeline does not record, such as a resume."""
+    export = export_timeline(owner["timeline"], trip)
+    if difference := await _first_difference(export, visit.app(owner["app_id"]).policy):
+        found = f"Under the app's policy at the time of this export, the replay differs: {difference}."
+        export.caveats = [found if export.caveats else f"{found} {_UNRECORDED}", *export.caveats]
+    return export
+
+
+async def _first_difference(export: Export, policy: Policy) -> str | None:
+    try:
+        for answer in rerun(export, policy):
+            if answer.difference:
+                return answer.difference
+            await asyncio.sleep(0)  # the checks are not made for threads, and live decisions must not wait
+    except RecordError as error:
+        return str(error)
+    return None
 
 
 async def _session(visit: Visit) -> dict[str, Any]:
@@ -133,11 +116,27 @@ def _session_file(session: Mapping[str, Any]) -> str:
     return f"session-{digest(session['session_id']) >> 32:08x}.jsonl"
 
 
-def _command(file: str) -> str:
-    return f"runguard replay {file} --policy policy.json"
+def _offer(visit: Visit, app_id: str, url: str, file: str, export: Export) -> Offer:
+    is_local = _is_on_this_machine(visit.request)
+    command = [*(_own_program() if is_local else ["runguard"]), "replay", file, "--policy", "policy.json"]
+    return Offer(app_id, url, shlex.join(command), is_local, export.caveats)
 
 
-def _download(file: str, record: Mapping[str, Any]) -> Response:
+def _is_on_this_machine(request: Request) -> bool:
+    """To anyone else, the server's paths are of no use and none of their business."""
+    is_direct = not any(header in request.headers for header in _SET_BY_PROXIES)
+    peer = request.client.host if request.client else None
+    return is_direct and peer in _LOOPBACK and request.url.hostname in _LOOPBACK
+
+
+def _own_program() -> list[str]:
+    """In full, because a virtual environment is seldom on the PATH of the terminal that it is pasted into."""
+    script = Path(sys.executable).with_name("runguard")
+    return [str(script)] if script.is_file() else [sys.executable, "-m", "runguard"]
+
+
+def _download(file: str, name: str, app_id: str, export: Export) -> Response:
+    record = {"id": name, "source": app_id, "outcome": None, **msgspec.to_builtins(export)}
     return Response(encode_json(record) + b"\n", headers=attachment(file), media_type="application/x-ndjson")
 
 

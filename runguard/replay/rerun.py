@@ -1,0 +1,75 @@
+"""Playing an export step by step, and comparing each answer with the one that the agent got."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from runguard.engine.decide import decide
+from runguard.engine.refusals import STOPPED
+from runguard.engine.session import Run, Session, current_run
+from runguard.policy import Policy, PolicyError
+from runguard.replay.recording import RecordError
+from runguard.replay.steps import Export, RecordedStep
+from runguard.wire import Decision
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the engine says to a recorded step this time."""
+
+    position: int  # in the export, from 1
+    step: RecordedStep
+    number: int  # in its run, of its first call or else of the next
+    decision: Decision
+
+    @property
+    def tool(self) -> str | None:
+        return self.step.calls[0].tool if self.step.calls else self.step.worker
+
+    @property
+    def difference(self) -> str | None:
+        step = self.step
+        shadow = [name for name, status in self.decision.checks.items() if status == "shadow"]
+        live, now = _told(step.refused, step.shadow), _told(self.decision.reason, shadow)
+        place = f"call {self.number}" if self.tool else f"step {self.position}"
+        run = f" of run {step.run_id}" if step.run_id and self.tool else ""
+        return None if live == now else f"{place}{run} was {live}, and in the replay is {now}"
+
+
+def rerun(export: Export, policy: Policy, *, results: bool = True) -> Iterator[Answer]:
+    """Every step, refused or not: a refusal counts towards a halt, and the agent did go on."""
+    session = Session()
+    runs: dict[str | None, Run] = {}
+    numbered: set[str | None] = set()
+    for position, recorded in enumerate(export.steps, 1):
+        run_id, step_id = recorded.run_id, recorded.id or str(position)
+        run = runs[run_id] = current_run(runs.get(run_id), run_id, step_id, recorded.at)
+        if recorded.number is not None:
+            run.numbered = recorded.number - 1
+            if run_id not in numbered:  # the calls that the timeline has lost count too
+                run.calls_made = max(run.calls_made, run.numbered)
+            numbered.add(run_id)
+        number = run.numbered + 1
+        step = recorded.to_step(number)
+        if not results:
+            step = replace(step, results=(), own_results=())
+        own_policy = _overridden(policy, recorded.overrides, position)
+        is_stopped = recorded.refused == STOPPED
+        decision = decide(step, session, run, own_policy, recorded.at, step_id, None, is_stopped).decision
+        yield Answer(position, recorded, number, decision)
+
+
+def _overridden(policy: Policy, overrides: dict[str, Any] | None, position: int) -> Policy:
+    try:
+        return policy.with_overrides(overrides)[0] if overrides else policy
+    except PolicyError as error:
+        raise RecordError(f"step {position}: overrides.{error}") from None
+
+
+def _told(refused: str | None, shadow: list[str]) -> str:
+    answer = "stopped by an operator" if refused == STOPPED else refused and f"refused by {refused}"
+    return (answer or "allowed") + (
+        f" with a shadow trip of {' and '.join(sorted(shadow))}" if shadow else ""
+    )

@@ -1,0 +1,122 @@
+"""The format of an export: a session's steps, each with what the guard answered at the time."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from runguard.checks.base import MAX_COUNT
+from runguard.lib.lenient_json import as_text
+from runguard.replay.recording import RecordError, Recording, Reports
+from runguard.wire import Call, Collapse, ContextReport, Result, Step, Usage
+
+_Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+_Number = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
+
+
+class StepCall(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    tool: Annotated[str, Meta(min_length=1)]
+    args: Any = None
+    args_hash: str | None = None
+
+
+class StepResult(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    number: int | None = None  # of the call that it answers
+    tool: str | None = None
+    output: Any = None
+    error: bool = False
+    status_code: int | None = None
+    http_error: bool = False
+
+    def to_result(self) -> Result:
+        text, call_id = as_text(self.output), str(self.number)
+        return Result(text, self.error, call_id, self.tool, self.status_code, self.http_error)
+
+
+class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
+    at: Annotated[float, Meta(ge=0, le=1e11)] = 0
+    id: str | None = None  # also names its hold
+    run_id: str | None = None
+    # About to do.
+    number: _Number | None = None  # of its first call
+    calls: list[StepCall] = field(default_factory=list)
+    worker: str | None = None
+    task: StepCall | None = None
+    call_count: _Count | None = None
+    delegations: _Count | None = None
+    delegations_per_worker: dict[str, _Count] | None = None
+    reserve_usd: Decimal | None = None
+    least_reserve_usd: Decimal | None = None
+    asks_to_continue: bool = False
+    # Has happened.
+    results: list[StepResult] = field(default_factory=list)
+    own_results: list[StepResult] = field(default_factory=list)
+    tokens: _Count = 0
+    settles: str | None = None
+    agent: str = ""
+    collapse: Collapse | None = None
+    # How it was judged.
+    only: list[str] | None = None
+    advisory: list[str] = field(default_factory=list)
+    judged: bool = True
+    overrides: dict[str, Any] | None = None
+    # What the guard answered.
+    refused: str | None = None
+    shadow: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for name in ("cost_usd", "reserve_usd", "least_reserve_usd"):
+            self.check_amount(name)
+
+    def to_step(self, first_number: int) -> Step:
+        """A call's id is its number, by which results name it."""
+        calls = [
+            Call.of(call.tool, call.args, str(number), call.args_hash)
+            for number, call in enumerate(self.calls or ([self.task] if self.task else ()), first_number)
+        ]
+        step = Step(
+            self.run_id,
+            calls if self.calls else (),
+            self.call_count,
+            self.worker,
+            calls[0] if calls and not self.calls else None,
+            self.delegations,
+            self.delegations_per_worker,
+            self.reserve_usd,
+            [result.to_result() for result in self.results],
+            only=None if self.only is None else frozenset(self.only),
+            advisory=frozenset(self.advisory),
+            judged=self.judged,
+            asks_to_continue=self.asks_to_continue,
+            least_reserve_usd=self.least_reserve_usd,
+            own_results=[result.to_result() for result in self.own_results],
+            collapse=self.collapse,
+        )
+        if self.cost_usd is not None or self.tokens or self.settles:
+            step.usage = Usage(self.cost_usd or Decimal(0), input_tokens=self.tokens, hold_id=self.settles)
+        if self.context_tokens is not None:
+            step.context = ContextReport(self.context_tokens, self.agent)
+        return step
+
+
+class Export(Struct, omit_defaults=True, kw_only=True):
+    caveats: list[str] = []  # why a replay may differ from what happened
+    ends_in_trip: bool = False  # the last step is the trip that was exported
+    steps: list[RecordedStep]
+
+
+@dataclass(frozen=True)
+class ExportedRecording(Recording):
+    """Its `steps` are empty: they are made as the export is played, when their numbers are known."""
+
+    export: Export
+    line: int  # in its file, because overrides can be checked only against a policy
+
+
+def read_export(record: dict[str, Any]) -> Export:
+    try:
+        return msgspec.convert(record, Export, strict=False)
+    except msgspec.ValidationError as error:
+        raise RecordError(str(error)) from None
