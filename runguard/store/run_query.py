@@ -66,6 +66,7 @@ class _Part(NamedTuple):
     stored_state: str
     is_stopped: bool
     conditions: Sequence[ColumnElement[bool]] = ()
+    has_few: bool = False
 
     @property
     def state(self) -> str:
@@ -76,14 +77,19 @@ def find_runs(
     connection: Connection, apps: Sequence[ListedApp], wanted: RunFilter, now: float
 ) -> tuple[list[dict[str, Any]], str | None]:
     """A page of runs, and the cursor of the next. Call `end_idle_runs` first."""
-    query = _matching(wanted, now)
+    is_narrow = wanted.session_id is not None or wanted.customer_id is not None
+    # SQLite has no statistics. Unless told to sort a few runs, it would walk all of an app's in their order.
+    is_sqlite = connection.dialect.name == "sqlite"
+    queries = {few: _matching(wanted, now, is_sqlite and (few or is_narrow)) for few in (False, True)}
     candidates = (
         (row, app, part)
         for app in apps
         for part in _parts(app)
         if wanted.state in (None, part.state)
         for row in connection.execute(
-            query.where(runs.c.app_uid == app.uid, runs.c.state == part.stored_state, *part.conditions)
+            queries[part.has_few].where(
+                runs.c.app_uid == app.uid, runs.c.state == part.stored_state, *part.conditions
+            )
         )
     )
     found = heapq.nlargest(wanted.limit + 1, candidates, key=lambda found: (found[0].position, found[0].id))
@@ -94,8 +100,9 @@ def find_runs(
     return page, base64.urlsafe_b64encode(f"{last.position!r}|{last.id}".encode()).decode().rstrip("=")
 
 
-def _matching(wanted: RunFilter, now: float) -> Select[Any]:
-    order = runs.c.cost_order if wanted.sort == "cost" else runs.c.started_at
+def _matching(wanted: RunFilter, now: float, must_sort: bool) -> Select[Any]:
+    order: ColumnElement[float] = runs.c.cost_order if wanted.sort == "cost" else runs.c.started_at
+    order = order + 0 if must_sort else order
     query = select(runs, order.label("position")).order_by(order.desc(), runs.c.id.desc())
     for name in ("customer_id", "session_id"):
         if (value := getattr(wanted, name)) is not None:
@@ -117,7 +124,7 @@ def _parts(app: ListedApp) -> Iterator[_Part]:
             yield _Part(state, True)
         elif app.stopped_sessions:
             is_stopped = runs.c.session_id.in_(sorted(app.stopped_sessions))
-            yield _Part(state, True, [is_stopped])
+            yield _Part(state, True, [is_stopped], has_few=True)
             yield _Part(state, False, [~is_stopped])
         else:
             yield _Part(state, False)

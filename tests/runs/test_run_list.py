@@ -1,6 +1,12 @@
+from decimal import Decimal
+
 import pytest
+from msgspec.structs import replace
 
 from runguard.runtime.jobs import Jobs
+from runguard.runtime.spend_writer import _store
+from runguard.store.run_summary import RunSummary
+from runguard.store.spend_rows import SpendBatch
 
 DAY = 86_400
 
@@ -108,3 +114,25 @@ def test_stopped_runs_read_as_halted_until_they_are_resumed(any_server, any_app)
     assert [run["halted_by"] for run in page(any_app.http)["runs"]] == ["stopped", "stopped", None]
     assert states_after("/api/apps/shop/resume") == [["two"], ["one"], ["past"]]
     assert states_after("/api/sessions/one/resume") == [["two", "one"], [], ["past"]]
+
+
+def test_a_batch_that_is_carried_twice_does_not_undo_a_later_one(any_server, any_app):
+    services, now = any_server.services, any_server.clock()
+    uid = services.keys.known(any_app.key).app.uid
+
+    def carry(number, *summaries):
+        any_server.run(
+            services.database.write(_store, [SpendBatch(uid, number, [], list(summaries))], [], now)
+        )
+
+    halted = RunSummary(
+        uid, "s", uid, None, now, now, 1, Decimal(1), None, None, None, None, "spiral", True, {}
+    )
+    carry(1, halted)
+    unstorable, of_no_app = (
+        replace(halted, epoch="big", calls=2**63),
+        replace(halted, epoch="x", app_uid="gone"),
+    )
+    carry(2, unstorable, replace(halted, halted_by=None), of_no_app)
+    carry(1, halted)
+    assert [run["state"] for run in page(any_app.http)["runs"]] == ["live"]
