@@ -177,7 +177,7 @@ def test_a_resume_is_found_by_replaying(server, app, admin, told):
     stored = server.run(authorize_agent(server.services, app.key))
     assert server.run(server.services.guard.resume(stored, "s", Decimal(20)))
     [caveat], _ = told(admin, app.trip(tool_name="look")["event_id"])
-    assert "was allowed, and in the replay is refused by budget" in caveat and "resumed" in caveat
+    assert "was allowed, and in the replay is refused by budget" in caveat and "a resume" in caveat
 
 
 def test_overrides_that_are_too_large_are_left_out_and_named(app, admin, told):

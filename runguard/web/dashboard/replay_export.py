@@ -35,8 +35,8 @@ _SET_BY_PROXIES = (
     "via",
 )
 _UNRECORDED = (
-    "The policy may have changed since, or the session was resumed, or it came through the Claude Code hooks, "
-    "which have defaults of their own."
+    "A change of policy or a resume can cause that, as can the settings that the proxy and the Claude Code "
+    "hooks apply by themselves."
 )
 
 
@@ -84,7 +84,7 @@ async def _export(visit: Visit, owner: Mapping[str, Any], trip: Mapping[str, Any
     export = export_timeline(owner["timeline"], trip)
     if difference := await _first_difference(export, visit.app(owner["app_id"]).policy):
         found = f"Under the app's policy at the time of this export, the replay differs: {difference}."
-        export.caveats = [found if export.caveats else f"{found} {_UNRECORDED}", *export.caveats]
+        export.caveats = [f"{found} {_UNRECORDED}", *export.caveats]
     return export
 
 
