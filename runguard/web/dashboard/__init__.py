@@ -9,6 +9,7 @@ from runguard.runtime.services import Services
 from runguard.web.dashboard import (
     apps,
     channels,
+    controls,
     overview,
     policies,
     replay_export,
@@ -26,6 +27,7 @@ PAGES = [
     for module in (
         sign_in,
         overview,
+        controls,
         spend,
         search,
         trip,

@@ -2,10 +2,11 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -22,9 +23,11 @@ from runguard.web.errors import ApiError, as_api_error, not_found
 LOGIN_COOKIE = "runguard_login"
 SIGN_IN_COOKIE = "runguard_sign_in"  # ties the sign-in form to the browser that asked for it
 _MAX_FORM_BYTES = 1 << 20
+# Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first.
+_LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -77,6 +80,12 @@ class Visit:
         return app
 
     @property
+    def next_address(self) -> str | None:
+        """Where a form asks to return to, if that is on this server."""
+        wanted = self.query.get("next", "")
+        return wanted if _LOCAL_PATH.fullmatch(wanted) else None
+
+    @property
     def server_url(self) -> str:
         """This server as others reach it. Unless it was set, `public_url` is only where it listens."""
         public = self.services.settings.public_url
@@ -97,8 +106,12 @@ class Visit:
         return True
 
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        caller = getattr(self, "caller", None)
+        here = {name: value for name, value in self.query.items() if name != "done"}
+        context.setdefault("address", f"{self.request.url.path}?{urlencode(here)}".removesuffix("?"))
         context |= {
-            "account": self.caller.account if hasattr(self, "caller") else None,
+            "account": caller.account if caller else None,
+            "stops": self.services.controls.stopped(caller.account_id) if caller else [],
             "csrf_token": self.csrf_token,
             "now": self.now,
             "query": self.query,

@@ -36,20 +36,24 @@ for (const note of all("[data-unsaved]")) {
   note.closest("form").addEventListener("input", () => (note.hidden = false));
 }
 
-for (const menu of all(".menu")) {
-  document.addEventListener("click", (event) => menu.contains(event.target) || (menu.open = false));
-  menu.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape") return;
-    menu.open = false;
-    menu.querySelector("summary").focus();
-  });
-}
+document.addEventListener("click", ({ target }) => {
+  for (const menu of all(".menu[open]")) menu.open = menu.contains(target);
+});
+document.addEventListener("keydown", ({ key, target }) => {
+  const menu = key === "Escape" && target.closest(".menu");
+  if (!menu) return;
+  menu.open = false;
+  menu.querySelector("summary").focus();
+});
 
 for (const details of all("[data-fold-on-phone]")) details.open = !matchMedia("(max-width: 720px)").matches;
 
-for (const time of all("time")) {
-  time.title += `\n${new Date(time.dateTime).toLocaleString(undefined, { timeZoneName: "short" })}`;
+function addLocalTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    time.title += `\n${new Date(time.dateTime).toLocaleString(undefined, { timeZoneName: "short" })}`;
+  }
 }
+addLocalTimes(document);
 
 // A reload must neither repeat a notice nor make a second key.
 const address = new URL(location.href);
