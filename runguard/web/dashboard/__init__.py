@@ -13,6 +13,7 @@ from runguard.web.dashboard import (
     overview,
     policies,
     replay_export,
+    runs,
     search,
     sessions,
     setup,
@@ -27,6 +28,7 @@ PAGES = [
     for module in (
         sign_in,
         overview,
+        runs,
         controls,
         spend,
         search,

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+_LEAST_HEIGHT = 5  # of a histogram's bin: the one runaway among thousands of runs must show
+_MOST_GAPS = 4  # between the labels of its axis, so that they fit a phone
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -35,6 +38,24 @@ class Line:
     ticks: list[str]
     points: list[tuple[float, float, str]]  # x, y and the value in words
     limit: tuple[float, str] | None  # y and the value in words
+
+
+@dataclass(frozen=True)
+class Bin:
+    x: float
+    width: float
+    height: float
+    words: str
+    count: int
+    is_over: bool  # wholly beyond the limit
+
+
+@dataclass(frozen=True)
+class Histogram:
+    ticks: list[str]
+    marks: list[tuple[float, str]]  # x and the value in words
+    bins: list[Bin]
+    limit: tuple[float, str] | None
 
 
 def trip_columns(by_day: Sequence[Mapping[str, Any]], checks: Sequence[str]) -> Columns:
@@ -81,6 +102,34 @@ def line(
     points = [(round(index / last * 100, 2) if last else 100, height(v), words(v)) for index, v in known]
     ticks = [words(top), words(top / 2), words(0)]
     return Line(title, ticks, points, None if limit is None else (height(limit), words(limit)))
+
+
+def histogram(
+    counts: Sequence[tuple[float, float, int]], words: Callable[[float], str], limit: float | None
+) -> Histogram:
+    """`counts` has each bin's lower edge, upper edge and count, in order. The x axis is logarithmic."""
+    ends = [counts[0][0] or counts[0][1] / 2, counts[-1][1], *([limit * 1.1, limit] if limit else [])]
+    first, last = math.floor(math.log10(min(ends))), math.ceil(math.log10(max(ends)))
+    top = max(count for _, _, count in counts)
+
+    def place(value: float) -> float:
+        return round(max(math.log10(value) - first, 0) / (last - first) * 100, 2) if value else 0
+
+    bins = [
+        Bin(
+            x=place(low),
+            width=round(place(high) - place(low), 2),
+            height=round(max(count / top * 100, _LEAST_HEIGHT), 2),
+            words=f"From {words(low)} to below {words(high)}",
+            count=count,
+            is_over=limit is not None and low > limit,
+        )
+        for low, high, count in counts
+        if count
+    ]
+    powers = range(first, last + 1, math.ceil((last - first) / _MOST_GAPS))
+    marks = [(place(10.0**power), words(10.0**power)) for power in powers]
+    return Histogram([f"{top:,}", "0"], marks, bins, None if limit is None else (place(limit), words(limit)))
 
 
 def _round_top(peak: float) -> float:

@@ -9,6 +9,7 @@ from runguard.policy import Policy
 from runguard.store.accounts import save_policy
 from runguard.web.dashboard.page import Page, Visit, attachment, redirect
 from runguard.web.dashboard.policy_form import from_form, sections, to_form
+from runguard.web.dashboard.policy_preview import rehearse
 from runguard.web.dashboard.wording import about
 from runguard.web.errors import json_response
 from runguard.wire import digest
@@ -16,16 +17,23 @@ from runguard.wire import digest
 
 async def show_policy(visit: Visit) -> Response:
     app = visit.app()
-    return await _form(visit, app, 200, to_form(app.policy.document), {})
+    return await _form(visit, app, app.policy, to_form(app.policy.document), {})
+
+
+async def show_preview(visit: Visit) -> Response:
+    """The form as it was sent, with its version: a preview must not hide a change made elsewhere."""
+    app = visit.app()
+    policy, problems = from_form(visit.form, app.policy.document)
+    return await _form(visit, app, policy, visit.form, problems, version=visit.form.get("version"))
 
 
 async def change_policy(visit: Visit) -> Response:
     app = visit.app()
     policy, problems = from_form(visit.form, app.policy.document)
     if visit.form.get("version") != _version(app) and policy.document != app.policy.document:
-        return await _form(visit, app, 409, visit.form, problems, conflict=True)
+        return await _form(visit, app, policy, visit.form, problems, 409)
     if problems:
-        return await _form(visit, app, 422, visit.form, problems)
+        return await _form(visit, app, policy, visit.form, problems, 422)
     await store_policy(visit, app, policy)
     return redirect(f"/apps/{app.app_id}/policy", done="policy")
 
@@ -49,10 +57,11 @@ async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Ca
 async def _form(
     visit: Visit,
     app: App,
-    status: int,
+    policy: Policy,
     values: dict[str, str],
     problems: dict[str, str],
-    conflict: bool = False,
+    status: int = 200,
+    version: str | None = None,
 ) -> Response:
     return await visit.page(
         "policy",
@@ -63,8 +72,9 @@ async def _form(
         about=about,
         values=values,
         problems=problems,
-        conflict=conflict,
-        version=_version(app),
+        conflict=status == 409,
+        version=version or _version(app),
+        rehearsal=await rehearse(visit, app, policy, problems),
     )
 
 
@@ -75,5 +85,6 @@ def _version(app: App) -> str:
 PAGES = [
     Page("GET", "/apps/{app_id}/policy", show_policy),
     Page("POST", "/apps/{app_id}/policy", change_policy),
+    Page("POST", "/apps/{app_id}/policy/preview", show_preview),
     Page("GET", "/apps/{app_id}/policy.json", export_policy),
 ]

@@ -1,6 +1,8 @@
 // The parts of a page that ask the server again by themselves. Every page works without this file.
 "use strict";
 
+const HOLD_MS = 8000;
+
 async function fetchPage(url, options) {
   const response = await fetch(url, { signal: AbortSignal.timeout(20_000), ...options });
   if (new URL(response.url).pathname === "/sign-in") throw new Error("you are signed out");
@@ -13,7 +15,7 @@ const reason = (error) => (error.name === "Error" ? error.message : "the server 
 function takeContent(element, page) {
   const fresh = page.getElementById(element.id);
   if (!fresh || fresh.innerHTML === element.innerHTML) return;
-  element.replaceChildren(...fresh.childNodes);
+  element.replaceChildren(...fresh.cloneNode(true).childNodes);
   addLocalTimes(element);
 }
 
@@ -24,14 +26,13 @@ function holdsWork(element) {
 }
 
 // A row that moved under the pointer would have the wrong run stopped, so a list in use only updates its cells.
-function refresh(region, page) {
-  const isPointedAt = matchMedia("(hover: hover)").matches && region.matches(":hover");
-  if (!isPointedAt && !holdsWork(region)) {
-    takeContent(region, page);
-    return false;
-  }
-  for (const cell of region.querySelectorAll("[data-cell]")) if (!holdsWork(cell)) takeContent(cell, page);
-  return true;
+function refresh(page, wasJustTouched) {
+  const regions = [...all("[data-live]")];
+  const isAimedAt = matchMedia("(hover: hover)").matches && all("[data-live] :is(button, summary):hover").length;
+  const isInUse = wasJustTouched || isAimedAt || regions.some(holdsWork);
+  const parts = isInUse ? [...all("[data-cell]")].filter((cell) => !holdsWork(cell)) : regions;
+  for (const part of parts) takeContent(part, page);
+  return isInUse;
 }
 
 for (const status of all("[data-refresh]")) {
@@ -39,6 +40,7 @@ for (const status of all("[data-refresh]")) {
   const toggle = status.querySelector("button");
   let isPaused = false;
   let isPressed = false;
+  let touchedAt = 0;
   const show = (state, text) => {
     status.dataset.state = state;
     note.textContent = text;
@@ -48,14 +50,17 @@ for (const status of all("[data-refresh]")) {
       if (isPaused || document.hidden) return;
       const page = await fetchPage(location.href);
       if (isPaused || isPressed) return;
-      const held = [...all("[data-live]")].filter((region) => refresh(region, page));
-      show("on", held.length ? "Live, rows held in place" : "Live");
+      const isHeld = refresh(page, Date.now() - touchedAt < HOLD_MS);
+      show("on", isHeld ? "Live, rows held in place" : "Live");
     } catch (error) {
       show("failed", `Out of date: ${reason(error)}`);
     } finally {
       setTimeout(poll, status.dataset.refresh * 1000);
     }
   };
+  for (const kind of ["pointermove", "pointerdown"]) {
+    addEventListener(kind, ({ target }) => (touchedAt = target.closest?.("[data-live]") ? Date.now() : 0));
+  }
   addEventListener("pointerdown", ({ button }) => (isPressed = button === 0));
   for (const end of ["pointerup", "pointercancel", "blur"]) addEventListener(end, () => (isPressed = false));
   toggle.addEventListener("click", () => {
@@ -71,7 +76,7 @@ for (const button of all("[data-preview-button]")) {
   const { form } = button;
   let timer, latest;
   const preview = async () => {
-    const request = (latest = fetchPage(button.dataset.previewButton, {
+    const request = (latest = fetchPage(button.formAction, {
       method: "POST",
       body: new URLSearchParams(new FormData(form)),
     }));
