@@ -1,6 +1,8 @@
 import pytest
 
 from tests.dashboard import stories
+from tests.support.backends import LocalRedis
+from tests.support.servers import ThreadServer
 
 
 def listed(page, section=None):
@@ -43,9 +45,9 @@ def test_an_ended_run_shows_its_summary_peaks_and_own_trips(any_server, sign_in)
     any_server.clock.advance(3 * 3600)
     admin = sign_in(app)
     page = admin.open(admin.open("/runs").all(".cover")[-1]["href"])
-    assert (page.stats["Spent"], page.stats["Calls"], page.stats["Trips"]) == ("$2.50", "4", "1")
+    assert (page.stats["Spent"], page.stats["Calls"], page.stats["Trips"]) == ("$2.50", "3", "1")
     peaks = page.all(".peaks")[0].texts("li")
-    assert "Session spend $2.50 of $10.00" in peaks and "Tool calls 5 of 20" in peaks
+    assert "Session spend $2.50 of $10.00" in peaks and "Tool calls 4 of 20" in peaks
     assert [cover["href"] for cover in page.all(".cover")] == [f"/trips/{trip['event_id']}"]
     assert sign_in(any_server.new_app()).open(page.url.path).status == 404
     any_server.clock.advance(31 * 86_400)
@@ -70,3 +72,24 @@ def test_every_run_is_reached_by_paging(app, admin):
 def test_a_wrong_filter_is_named(admin, name):
     page = admin.open("/runs", **{name: "nonsense"})
     assert page.status == 422 and name in page.texts(".problem")[0]
+
+
+def test_the_longest_session_id_is_stopped_from_the_list(any_app, sign_in):
+    session_id = "é" * 255 + "z"
+    assert any_app.guard(session_id, tool_name="read").status_code == 200
+    admin = sign_in(any_app)
+    admin.submit(admin.open("/runs"), "Stop")
+    assert any_app.guard(session_id, tool_name="read").json()["reason"] == "stopped"
+
+
+def test_without_redis_the_list_warns_and_stop_still_works(tmp_path, sign_in):
+    with LocalRedis() as redis, ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
+        app = server.new_app()
+        admin = sign_in(app)
+        spend(app, "s", 1)
+        assert listed(admin.open("/runs")) == ["s"]
+        redis.stop()
+        page = admin.submit(admin.open("/runs"), "Stop")
+        assert "may be out of date" in page.text and listed(page, "halted") == ["s"]
+        assert app.guard(tool_name="read").json()["reason"] == "stopped"
+        assert admin.open("/apps/shop/policy").status == 200

@@ -80,7 +80,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _cents(amount: Decimal) -> str:
+def _cents(amount: Decimal | float) -> str:
     """For a column of sums, whose decimal points should line up."""
     return "<$0.01" if 0 < amount < Decimal("0.005") else money(round(amount, 2))
 

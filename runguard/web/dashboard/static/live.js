@@ -51,7 +51,7 @@ for (const status of all("[data-refresh]")) {
       const page = await fetchPage(location.href);
       if (isPaused || isPressed) return;
       const isHeld = refresh(page, Date.now() - touchedAt < HOLD_MS);
-      show("on", isHeld ? "Live, rows held in place" : "Live");
+      show("on", isHeld ? "Updating, with rows held in place" : "Updating");
     } catch (error) {
       show("failed", `Out of date: ${reason(error)}`);
     } finally {
@@ -65,8 +65,8 @@ for (const status of all("[data-refresh]")) {
   for (const end of ["pointerup", "pointercancel", "blur"]) addEventListener(end, () => (isPressed = false));
   toggle.addEventListener("click", () => {
     isPaused = !isPaused;
-    toggle.textContent = isPaused ? "Continue" : "Pause";
-    show(isPaused ? "off" : "on", isPaused ? "Paused" : "Live");
+    toggle.textContent = isPaused ? "Update again" : "Pause updates";
+    show(isPaused ? "off" : "on", isPaused ? "Not updating" : "Updating");
   });
   status.hidden = false;
   setTimeout(poll, status.dataset.refresh * 1000);
