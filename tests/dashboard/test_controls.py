@@ -40,6 +40,7 @@ def test_a_resume_that_is_not_enough_says_so_and_offers_more_budget(app, admin):
     assert "has spent $12.00 of its $10.00 budget" in page.texts(".stop-sign")[0]
     page = admin.submit(page, "Resume session", {"add_usd": "5"})
     assert (page.stats["Spent"], page.stats["Left"]) == ("$12.00", "$3.00")
+    assert page.texts(".limit-key") == ["limit $15.00"]
     assert refusal(app) is None
 
 

@@ -80,8 +80,9 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _cents(amount: Decimal | float) -> str:
+def _cents(amount: Decimal | str) -> str:
     """For a column of sums, whose decimal points should line up."""
+    amount = Decimal(amount)
     return "<$0.01" if 0 < amount < Decimal("0.005") else money(round(amount, 2))
 
 

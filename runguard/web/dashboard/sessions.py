@@ -1,8 +1,12 @@
 """A live session, found by its id."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from starlette.responses import Response
 
 from runguard.guard.session_view import inspect_session, reset_session
+from runguard.policy import Policy
 from runguard.store.events import EventFilter, find_events
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.plots import plots
@@ -27,7 +31,7 @@ async def show_session(visit: Visit) -> Response:
         return await visit.page("find_session", session_id=session_id, found=found, trips=trips)
     session = found[0]
     story = read_story(session["timeline"])
-    charts = plots(story, visit.app(session["app_id"]).policy)
+    charts = plots(story, _own_policy(visit.app(session["app_id"]).policy, session))
     return await visit.page("session", session=session, story=story, charts=charts, trips=trips)
 
 
@@ -36,6 +40,12 @@ async def reset(visit: Visit) -> Response:
     app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
     await reset_session(visit.services.state.sessions, app, session_id)
     return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset")
+
+
+def _own_policy(policy: Policy, session: Mapping[str, Any]) -> Policy:
+    """With the session's own budget, which a resume may have raised."""
+    budget = policy.document.get("budget", {}) | {"max_usd": session["checks"]["budget"]["max_usd"]}
+    return Policy.from_stored(policy.document | {"budget": budget})[0]
 
 
 PAGES = [Page("GET", "/sessions", show_session), Page("POST", "/sessions/reset", reset)]
