@@ -54,7 +54,7 @@ def test_each_sensitivity_shows_what_it_stops(app, admin):
     app.trip()
     app.guard("healthy", tool_name="read")
     plot = by_id(admin.open(POLICY), "spiral.sensitivity-spread")
-    assert "balanced1" in plot.texts("li")
+    assert "balanced 1" in plot.texts("li")
     assert admin.open(plot.link("1 run")).texts(".cover") == ["s"]
 
 

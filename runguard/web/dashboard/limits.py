@@ -72,7 +72,7 @@ def peaks_against_limits(peaks: Mapping[str, float], policy: Policy) -> list[Pea
             choices.setdefault(path, []).append(limit.choice)
     return [
         *(_peak(path, peak, limit_value(path, policy)) for path, peak in highest.items()),
-        *(Peak(limit_title(path), f"found when {' or '.join(names)}") for path, names in choices.items()),
+        *(Peak(limit_title(path), f"found when {', '.join(names)}") for path, names in choices.items()),
     ]
 
 
