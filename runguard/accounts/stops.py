@@ -19,6 +19,9 @@ class Stops:
         stopped = self._by_app.get(app_uid)
         return stopped is not None and (None in stopped or session_id in stopped)
 
+    def has_any(self, app_uid: str) -> bool:
+        return app_uid in self._by_app
+
     def find(self, app_uid: str, session_id: str | None = None) -> StopRow | None:
         """The session's own stop, or with no session the app's."""
         return self._by_app.get(app_uid, {}).get(session_id)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from runguard.cli import demo, flowise, keys, replay, server
+from runguard.cli import demo, flowise, keys, replay, server, stops
 
 app = typer.Typer(
     help="Stops runaway AI agents.",
@@ -15,6 +15,8 @@ app = typer.Typer(
 app.command()(server.serve)
 app.command()(server.migrate)
 app.add_typer(keys.app, name="keys")
+app.command()(stops.stop)
+app.command()(stops.resume)
 app.command()(replay.replay)
 app.command()(demo.demo)
 app.add_typer(flowise.app, name="flowise")

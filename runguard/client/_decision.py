@@ -18,6 +18,7 @@ class Decision:
     degraded: bool = False  # nothing was checked, because RunGuard or its store is down
     reason: str | None = None
     message: str = ""
+    user_message: str = ""  # on a refusal: one sentence that is safe to show to the agent's end user
     halt: bool = False
     retryable: bool = False
     warnings: tuple[Notice, ...] = ()
@@ -50,6 +51,11 @@ class Tripped(RunGuardError):
 
     def __str__(self) -> str:
         return self.decision.message
+
+    @property
+    def user_message(self) -> str:
+        """For the agent's end user. It holds no amounts, tool names or arguments."""
+        return self.decision.user_message
 
 
 class Unavailable(RunGuardError):

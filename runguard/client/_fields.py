@@ -54,6 +54,7 @@ class Report(TypedDict, total=False):
     results: Result | Sequence[Result] | None
     usage: Usage | None
     context: Context | None
+    flow: str | None
 
 
 class Question(Report, total=False):

@@ -140,7 +140,8 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         _adapters.log_stop(decision)
         details = asdict(decision) | {"warnings": [notice._asdict() for notice in decision.warnings]}
         last = AIMessage(
-            f"RunGuard stopped this run. {decision.message}", response_metadata={"runguard": details}
+            f"RunGuard stopped this run. {decision.user_message or decision.message}",
+            response_metadata={"runguard": details},
         )
         return ExtendedModelResponse(ModelResponse([*messages, last]), Command(update={"jump_to": "end"}))
 

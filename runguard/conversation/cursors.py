@@ -27,6 +27,7 @@ class Refusal(Struct, array_like=True):
     reason: str
     message: str
     event_id: str | None
+    resumes: int = 0  # how often the session had been resumed
 
 
 class Cursor(Struct, array_like=True, gc=False):

@@ -31,9 +31,15 @@ _Attempt = tuple[list[Call], list[Result]]
 
 
 def repeated_turns(
-    latest_first: Iterable[tuple[Format, Json]], most_repeats: int = _USUAL_MOST_REPEATS
+    latest_first: Iterable[tuple[Format, Json]],
+    most_repeats: int = _USUAL_MOST_REPEATS,
+    stop_message: str | None = None,
 ) -> Step | None:
     """For a conversation that ends with a user message."""
+
+    def is_refusal(turn: Exchange) -> bool:
+        return turn.text.startswith(STOPPED) or (bool(stop_message) and turn.text == stop_message)
+
     unread = exchanges(latest_first)
     turns = list(islice(unread, _EXCHANGES_READ))
     if not turns or turns[0].reply is None:
@@ -44,11 +50,11 @@ def repeated_turns(
         or is_tool_output(turns[0].reply)
     ):
         turns += islice(unread, most_repeats)
-    if turns[0].text.startswith(STOPPED):
+    if is_refusal(turns[0]):
         # A program answers RunGuard's reply as it would any other. That must not set its loop going again.
         if not any(turn.reply == turns[0].reply for turn in turns[1:]):
             return None
-        turns = [turn for turn in turns if not turn.text.startswith(STOPPED)]
+        turns = [turn for turn in turns if not is_refusal(turn)]
     if len(turns) < 2:
         return None
     attempts = _nudged_calls(turns) if turns[0].calls else _written_actions(turns)

@@ -69,8 +69,11 @@ def decide(
     is_stopped: bool = False,
 ) -> Outcome:
     """Record what has happened, judge the action, and bring `session` and `run` up to date."""
-    if step.recap is not None and not is_stopped:
-        return _decide_apart(step, step.recap, session, run, policy, now, step_id)
+    is_stopped = is_stopped and step.judged  # what has already happened still counts
+    if step.recap is not None:
+        if not is_stopped:
+            return _decide_apart(step, step.recap, session, run, policy, now, step_id)
+        step = Step(step.run_id, asks_to_continue=True)  # its calls and results are no part of the run
     if (usage := step.usage) is not None:
         is_repeat = usage.hold_id is not None and not session.settle(usage.hold_id)
         step = replace(step, usage=Usage(ZERO) if is_repeat else policy.budget.price(usage, now))

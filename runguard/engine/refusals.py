@@ -24,6 +24,14 @@ def refuse_stopped(decision: Decision) -> None:
     decision.evidence = {"stopped": True}
 
 
+def stopped_decision(decision_id: str, policy: Policy) -> Decision:
+    """For where no session is read: a stop needs none."""
+    decision = Decision(False, decision_id, dict.fromkeys(policy.settings, "skipped"), [])
+    refuse_stopped(decision)
+    decision.user_message = user_message(STOPPED, False, policy)
+    return decision
+
+
 def user_message(reason: str | None, is_retryable: bool, policy: Policy) -> str:
     """One sentence for the agent's end user, with no amounts, tool names or arguments."""
     if is_retryable:

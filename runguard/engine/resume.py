@@ -28,5 +28,6 @@ def resume(session: Session, runs: Iterable[Run], policy: Policy, add_usd: Decim
         run.halt, run.refusals, run.states, run.is_pardoned = None, 0, {}, True
         run.resumes += 1
         counted = int(run.peaks.get("budget.calls", 0))
-        if counted - run.calls_forgiven > policy.budget.max_calls:  # it gets as many calls again
+        max_calls = policy.budget.max_calls if run.own_max_calls is None else run.own_max_calls
+        if counted - run.calls_forgiven > max_calls:  # it gets as many calls again
             run.calls_forgiven = max(run.calls_made, counted - 1)

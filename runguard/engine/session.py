@@ -61,6 +61,7 @@ class Run(Struct, omit_defaults=True):
     resumes: int = 0
     is_pardoned: bool = False  # it has been resumed, and its next action answers only to the budget
     calls_forgiven: int = 0
+    own_max_calls: int | None = None  # an override under which it was refused
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks
@@ -149,5 +150,13 @@ def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) 
         return Run(run_id, f"{epoch}:{run_key(run_id)}", now, now)
     if run_id is None and now - stored.last_at >= RUN_IDLE_SECONDS:
         # A slow call's result still belongs to its tool and host.
-        return Run(None, epoch, now, now, numbered=stored.numbered, waiting=stored.waiting[-1:])
+        return Run(
+            None,
+            epoch,
+            now,
+            now,
+            numbered=stored.numbered,
+            waiting=stored.waiting[-1:],
+            is_pardoned=stored.is_pardoned,
+        )
     return stored

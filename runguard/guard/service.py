@@ -13,7 +13,7 @@ from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup_status import SetupStatus
 from runguard.accounts.stops import Stops
-from runguard.engine.refusals import refuse_stopped, user_message
+from runguard.engine.refusals import stopped_decision
 from runguard.engine.session import Run, run_key
 from runguard.guard.ledger import Ledger
 from runguard.guard.request import Request
@@ -74,6 +74,10 @@ class Guard:
                 raise StoreBusyError
         except StoreUnavailableError as error:
             return self._degrade(error, request)
+        except StoreBusyError:
+            if not request.is_stopped:
+                raise
+            return _stopped_unrecorded(request)  # after an error, clients would go on
         finally:
             if request.posted and request.step.reserve_usd:
                 await self.ledger.match_hold(request, request.posted.customer_id, decision, self._clock())
@@ -95,6 +99,7 @@ class Guard:
             if not transaction.resume(add_usd):
                 return False
             if await self._sessions.commit(key, transaction.change(request)):
+                self._note_spend(())
                 return True
         raise StoreBusyError
 
@@ -174,7 +179,7 @@ class Guard:
         policy = request.policy
         self.outage.failed(error)
         if request.is_stopped:  # which needs no state store
-            return _unchecked(request)
+            return _stopped_unrecorded(request)
         metrics.DEGRADED.labels(policy.general.on_store_failure).inc()
         if policy.general.on_store_failure == "deny":
             raise error
@@ -182,7 +187,7 @@ class Guard:
             "Allowed unchecked.",
             extra={"decision_id": request.id, "app_id": request.app.app_id, "degraded": True},
         )
-        return _unchecked(request)
+        return Decision(True, request.id, dict.fromkeys(policy.settings, "skipped"), [], degraded=True)
 
     def _count(self, app: App, decision: Decision, seconds: float) -> None:
         self._setup_status.decided(app.uid, decision)
@@ -191,15 +196,10 @@ class Guard:
             _log(app, decision)
 
 
-def _unchecked(request: Request) -> Decision:
-    decision = Decision(
-        True, request.id, dict.fromkeys(request.policy.settings, "skipped"), [], degraded=True
-    )
-    if request.is_stopped:
-        refuse_stopped(decision)
-        decision.user_message = user_message(decision.reason, False, request.policy)
-        # Clients let every degraded answer pass. The proxy's charges need the flag, to be sent again.
-        decision.degraded = request.step.is_instalment or not request.step.judged
+def _stopped_unrecorded(request: Request) -> Decision:
+    decision = stopped_decision(request.id, request.policy)
+    # Clients let every degraded answer pass. The proxy's charges need the flag, to be sent again.
+    decision.degraded = request.step.is_instalment or not request.step.judged
     return decision
 
 

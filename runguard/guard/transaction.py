@@ -78,12 +78,19 @@ class Transaction:
             )
             if step.judged and not decisions[-1].allowed:
                 break
-        if request.step.is_action and decisions and decisions[-1].allowed:
-            for run in self._runs.values():
-                run.is_pardoned = False
+        if request.step.is_action and decisions:
+            self._note_action(request, decisions[-1])
         if request.tracker is None:
             return decisions[-1]
         return request.tracker.answer(decisions, self._session.memos, self.now)
+
+    def _note_action(self, request: Request, decision: Decision) -> None:
+        """For resuming: an allowed action uses up a pardon, and a refused one may have had a limit of its own."""
+        for run in self._runs.values():
+            if decision.allowed:
+                run.is_pardoned &= request.step.is_instalment
+            elif (max_calls := request.policy.budget.max_calls) < request.app.policy.budget.max_calls:
+                run.own_max_calls = max_calls
 
     def decide(self, step: Step, app_spend: AppSpend | None = None, is_stopped: bool = False) -> Decision:
         key = run_key(step.run_id)

@@ -14,7 +14,7 @@ from runguard.conversation.empty_answers import EmptyAnswers
 from runguard.conversation.formats.base import Json
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import WAIT_TOOL, Round
-from runguard.engine.refusals import STOPPED, user_message
+from runguard.engine.refusals import STOPPED, stopped_decision, user_message
 from runguard.engine.resume import RESUMED_MEMO
 from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
@@ -79,6 +79,7 @@ class Admission:
     given_run: str | None
     customer: Customer
     is_free: bool = False
+    flow: str | None = None
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # that this request has had in a row
     is_repeat: bool = False  # of a request that was refused
@@ -87,11 +88,20 @@ class Admission:
     owed_results: list[Json] = field(default_factory=list)
     _cursors: Cursors = field(init=False)
     _round_count: int = 0
-    _resumes: bytes = b""
+    _resumes: int = 0
+    _filed_under: str = field(init=False)
 
     def __post_init__(self) -> None:
         name = "history" if self.session_id is None else new_name()  # until `steps` finds the conversation
         self.cursor = Cursor(name, self.given_run, self.request.agent)
+        self._filed_under = self.session_id or self._history_name()
+
+    def is_stopped(self) -> bool:
+        return self.guard.stops.covers(self.app.uid, self._filed_under)
+
+    def stopped(self) -> Decision:
+        """The refusal for a request that was admitted before its stop."""
+        return stopped_decision(new_name(), self.policy)
 
     async def decide(self, least_usd: Decimal | None = None, wanted_usd: Decimal | None = None) -> Decision:
         step = Step(
@@ -102,13 +112,14 @@ class Admission:
             advisory=_ADVISORY,
             asks_to_continue=True,
             model=self.request.model or None,
+            flow=self.flow,
         )
         return await self.guard.decide(self.guard_request(step, self))
 
     def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
         return Request(
             self.app,
-            self.session_id or self._history_name(),
+            self._filed_under,
             step,
             self.policy,
             tracker,
@@ -130,10 +141,11 @@ class Admission:
         """
         empty = EmptyAnswers(memos, now)
         self.empty_answers = empty.count(self.request.question_digest) if empty else 0
-        self._cursors, self._resumes = Cursors(memos), memos.get(RESUMED_MEMO, b"")
+        self._cursors, self._resumes = Cursors(memos), int(memos.get(RESUMED_MEMO, 0))
         cursor, rounds = self._locate()
         self.cursor = cursor
-        if (earlier := cursor.refusal) is not None:
+        # A request that has been resumed stays in its run, which has the pardon.
+        if (earlier := cursor.refusal) and earlier.resumes == self._resumes and not self.is_stopped():
             is_retry = earlier.request == self._digest(now)
             if is_retry and earlier.reason not in ("budget", STOPPED):  # those may have been lifted since
                 return []
@@ -151,7 +163,10 @@ class Admission:
             step.results = steps[-1].own_results
             step.call_count = sum(len(found.calls) for found in rounds)  # the oldest are not replayed
         self._round_count = len(steps)
-        return [*steps, *(replace(recap, run_id=cursor.run_id) for recap in self._recaps() if recap), step]
+        steps += [replace(recap, run_id=cursor.run_id) for recap in self._recaps() if recap]
+        for earlier_step in steps:  # any of them may trip
+            earlier_step.model, earlier_step.flow = step.model, step.flow
+        return [*steps, step]
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         cursor = self.cursor
@@ -169,7 +184,12 @@ class Admission:
         cursor.refusal = None
         if decision.reason and decision.message:
             cursor.refusal = Refusal(
-                self._digest(now), decision.decision_id, decision.reason, decision.message, decision.event_id
+                self._digest(now),
+                decision.decision_id,
+                decision.reason,
+                decision.message,
+                decision.event_id,
+                self._resumes,
             )
         self._cursors.save(memos, cursor)
         if decision.allowed:
@@ -213,14 +233,18 @@ class Admission:
         if self.cursor.trail:
             yield recaps.repeated_trail(self.cursor.trail)
         else:
-            yield recaps.repeated_turns(request.latest_first(), _most_repeats(self.policy))
+            yield recaps.repeated_turns(
+                request.latest_first(),
+                _most_repeats(self.policy),
+                (self.policy.general.stop_message or "").strip(),
+            )
 
     def _digest(self, now: float) -> int:
         """Of all that a refusal rests on. An app's budget begins anew with the day."""
         grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
         if self.empty_answers or self.cursor.trail:
             grounds += f":{self.empty_answers}:{self.cursor.trail}"
-        return digest(grounds + self.customer.grounds + self._resumes.decode())
+        return digest(grounds + self.customer.grounds)
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:

@@ -7,6 +7,7 @@ from runguard.conversation.formats import PROVIDERS
 from runguard.conversation.formats.base import STOPPED, Json, encode
 from runguard.conversation.formats.providers import Provider
 from runguard.conversation.request import ModelRequest
+from runguard.policy import Policy
 from runguard.proxy.array_streams import items_of
 from runguard.wire import Decision
 
@@ -39,24 +40,27 @@ def decision_headers(decision: Decision, has_session: bool) -> dict[str, str]:
     return headers
 
 
+def is_told_as_reply(decision: Decision, policy: Policy) -> bool:
+    return policy.general.proxy_on_trip == "reply" and not decision.retryable
+
+
 def refusal(
-    request: ModelRequest, decision: Decision, has_session: bool, as_reply: bool, now: float, query: str = ""
+    request: ModelRequest, decision: Decision, has_session: bool, policy: Policy, now: float, query: str = ""
 ) -> Response:
-    if as_reply and not decision.retryable:
-        return _reply(
-            request,
-            decision,
-            f"{STOPPED} {decision.message}",
-            _trip_headers(decision, has_session),
-            now,
-            query,
-        )
+    if is_told_as_reply(decision, policy):
+        text = policy.general.stop_message or f"{STOPPED} {decision.user_message}"
+        return _reply(request, decision, text, _trip_headers(decision, has_session), now, query)
     return trip_error(PROVIDERS[request.shape.provider], decision, has_session)
 
 
 def trip_error(provider: Provider, decision: Decision, has_session: bool) -> Response:
     headers = _trip_headers(decision, has_session)
-    facts = {"reason": decision.reason, "event_id": decision.event_id, "retryable": bool(decision.retryable)}
+    facts = {
+        "reason": decision.reason,
+        "event_id": decision.event_id,
+        "retryable": bool(decision.retryable),
+        "user_message": decision.user_message,
+    }
     if decision.retryable:  # money is only held, so the client's own retry is the right thing to happen
         headers |= {"x-should-retry": "true", "retry-after": "1"}
         message = f"RunGuard held this request back. {decision.message}"

@@ -15,6 +15,7 @@ from runguard.conversation.stored_responses import is_thread
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
+from runguard.proxy.stop_watch import until_stopped
 from runguard.proxy.stream_guard import StreamGuard
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, returned_headers
 
@@ -44,13 +45,16 @@ async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
 async def relay_guarded(
     upstream: Upstream, request: ModelRequest, bill: Bill, headers: RawHeaders, client: Client
 ) -> None:
-    """The bill is settled however this ends. Raises UpstreamError before anything has been sent."""
+    """The bill is settled however this ends. Raises UpstreamError or StoppedError before anything has been sent."""
     meter = Meter()  # a provider bills the input even of a request whose client has left
     # It also bills the whole of an answer that is not streamed, so that is waited for, to learn its price.
     patience = 0 if request.streams or bill.is_free else bill.admission.policy.budget.hold_seconds
     try:
         async with while_connected(client.receive, patience):
-            response, hides_usage, start = await _ask(upstream, request)
+            async with (
+                until_stopped(bill.admission.is_stopped) if request.streams else contextlib.nullcontext()
+            ):
+                response, hides_usage, start = await _ask(upstream, request)
             async with response:
                 if response.status >= 300:
                     await bill.settle(None)

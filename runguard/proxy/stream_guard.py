@@ -10,11 +10,11 @@ from runguard.conversation import stored_responses
 from runguard.conversation.formats.base import WARNING_PREFIX
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import StreamMeter
+from runguard.proxy.stop_watch import STOP_CHECK_SECONDS
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step
 
 _BYTES_AT_A_TIME = 8192  # so that a stream is cut soon after its cause, however fast it comes
-_LONGEST_WAIT_SECONDS = 1
 _PROSE_BYTES_AT_A_TIME = 512
 _SPIRAL = frozenset({"spiral"})
 
@@ -27,9 +27,9 @@ class StreamGuard:
         self._watch = CollapseWatch() if bill.admission.policy.settings["spiral"].mode != "off" else None
 
     async def read(self, content: aiohttp.StreamReader) -> bytes:
-        """The next chunk, or nothing after a pause: a stream that stalls is metered too."""
+        """The next chunk, or nothing after a pause: a stream that stalls is metered and stopped too."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_WAIT_SECONDS):
+            async with asyncio.timeout(STOP_CHECK_SECONDS):
                 return await content.read(_BYTES_AT_A_TIME)
         if error := content.exception():
             raise error
@@ -38,13 +38,15 @@ class StreamGuard:
     async def ending(self) -> bytes | None:
         """Call this after each read. Returns the stream's last events if it must end here."""
         meter, request = self._meter, self._admission.request
-        refusal = await self._collapse() or await self._bill.pay_instalment(
-            meter.answer, meter.output_estimate
+        refusal = (
+            (self._admission.stopped() if self._admission.is_stopped() else None)
+            or await self._collapse()
+            or await self._bill.pay_instalment(meter.answer, meter.output_estimate)
         )
         if refusal is None:
             return None
         return meter.ending(
-            f"{WARNING_PREFIX} This answer was cut short. {refusal.message}",
+            f"{WARNING_PREFIX} This answer was cut short. {refusal.user_message}",
             request.tokens,
             stored_responses.REPLY_PREFIX + refusal.decision_id,
             request.wants_streamed_usage,

@@ -80,6 +80,10 @@ def ensure_account(connection: Connection, name: str, now: float) -> int:
     return int(connection.execute(select(accounts.c.id).where(accounts.c.name == name)).scalar_one())
 
 
+def id_of_account(connection: Connection, name: str) -> int | None:
+    return connection.execute(select(accounts.c.id).where(accounts.c.name == name)).scalar()
+
+
 def create_app(connection: Connection, account_id: int, app_id: str, now: float) -> bool:
     """False if the app exists already."""
     row = {"uid": secrets.token_hex(8), "account_id": account_id, "app_id": app_id, "created_at": utc(now)}

@@ -16,6 +16,7 @@ from runguard.proxy.admission import Admission, policy_for
 from runguard.proxy.customer import Customer
 from runguard.proxy.other_routes.relaying import OtherRequest, priced_fields, relay_other
 from runguard.proxy.relay import Client, relay_guarded
+from runguard.proxy.stop_watch import StoppedError
 from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, destination_for, upstream_for
 from runguard.runtime.services import Services
@@ -27,9 +28,11 @@ from runguard.web.errors import ApiError, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
 from runguard.web.proxy_keys import take_key
 from runguard.web.proxy_paths import PREFIXES, ProxyPath, read_path
+from runguard.wire import Decision
 
 MAX_BODY_BYTES = 32 << 20
 
+FLOW_HEADER = "X-RunGuard-Flow"
 MARKER_FIELD = "[runguard-session: ID]"
 AGENT_SESSION_HEADERS = ("x-claude-code-session-id", "session-id")  # Claude Code's and Codex's own
 
@@ -109,6 +112,7 @@ class ProxyRoute(Response):
             fields,
             customer,
             upstream.is_free,
+            header_id(headers, FLOW_HEADER),
         )
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
@@ -130,27 +134,32 @@ class ProxyRoute(Response):
         )
         run_id = header_id(headers, "X-Run-ID")
         customer = customer_of(services, app, _customer_id(headers, request.get))
+        flow = header_id(headers, FLOW_HEADER)
         admission = Admission(
-            services.guard, app, policy, request, session_id, run_id, customer, upstream.is_free
+            services.guard, app, policy, request, session_id, run_id, customer, upstream.is_free, flow
         )
+
+        def refuse(decision: Decision) -> Response:
+            query = upstream.url.query_string
+            return refusals.refusal(request, decision, has_session, policy, services.clock(), query)
 
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         bill = billing.Bill(admission, tariff)
         decision = await bill.admit()
         if not decision.allowed:
-            as_reply = policy.general.proxy_on_trip == "reply"
-            if as_reply and not decision.retryable:
+            if refusals.is_told_as_reply(decision, policy):
                 await unanswered_calls.answer_calls(admission, upstream)
-            return refusals.refusal(
-                request, decision, has_session, as_reply, services.clock(), upstream.url.query_string
-            )
+            return refuse(decision)
         request.add_warnings(admission.warnings)
         client = unanswered_calls.deliver_owed(admission, client)
         told = [
             (name.encode(), text.encode())
             for name, text in refusals.decision_headers(decision, has_session).items()
         ]
-        await relay_guarded(upstream, request, bill, told, client)
+        try:
+            await relay_guarded(upstream, request, bill, told, client)
+        except StoppedError:
+            return refuse(admission.stopped())
         return None
 
 
@@ -230,6 +239,7 @@ ENDPOINTS = [
             headers={
                 "X-Session-ID": "The conversation. Without one, no session budget applies.",
                 "X-Run-ID": "The task. Default: each message from the user starts a run.",
+                FLOW_HEADER: "The workflow that the run belongs to. Its trips name it.",
                 customer_ids.HEADER: f"{customer_ids.PURPOSE} Default: the body's safety_identifier or user.",
             },
             media_types=("application/json", "text/event-stream"),

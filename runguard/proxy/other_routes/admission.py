@@ -28,6 +28,7 @@ class OtherRequest:
     fields: Fields
     customer: Customer
     is_free: bool
+    flow: str | None
 
 
 async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Request:
@@ -39,7 +40,7 @@ async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Requ
     app, policy = request.app, request.policy
     grounds = f"{now // 86_400}:{as_text(policy.document)}{request.customer.grounds}"
     own_run = f"{_OWN_RUN}{digest(grounds) >> 32:08x}"
-    step = Step(request.given_run or own_run, only=_BUDGET_ONLY, asks_to_continue=True)
+    step = Step(request.given_run or own_run, only=_BUDGET_ONLY, asks_to_continue=True, flow=request.flow)
     if request.session_id is not None and request.given_run is None:
         latest = await guard.latest_run(app, request.session_id, besides=own_run)
         if latest is not None and _shares_its_halt(latest, policy, now):

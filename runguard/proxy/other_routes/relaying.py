@@ -1,6 +1,7 @@
 """Admits, relays and charges a request that carries no conversation."""
 
 import asyncio
+import contextlib
 
 import aiohttp
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from runguard.proxy.other_routes.meters import DocumentMeter, EventMeter, JsonMe
 from runguard.proxy.other_routes.products import Completions, Product, response_usage
 from runguard.proxy.other_routes.quote import Quote
 from runguard.proxy.relay import Client, carry, relay, while_connected
+from runguard.proxy.stop_watch import StoppedError, until_stopped
 from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError
 from runguard.wire import Decision, Notice, Step, Usage
@@ -107,7 +109,7 @@ class _Purchase:
                     self._is_billed = response.status < 300
                     if self._is_billed and self._quote is not None:
                         self._meter = _meter_for(response, hides_usage)
-                    await self._carry(response, client)
+                    await (self._carry_stream if _is_stream(response) else self._carry)(response, client)
         finally:
             if charge := self._take():
                 settlement.settle_later(self._guard, charge)
@@ -115,6 +117,13 @@ class _Purchase:
     async def settle(self, answer: Answer | None = None, output_estimate: int = 0) -> None:
         if charge := self._take():
             await settlement.settle(self._guard, charge)
+
+    async def _carry_stream(self, response: aiohttp.ClientResponse, client: Client) -> None:
+        """These formats have no early ending, so a stop leaves the response unfinished, which cuts it off."""
+        asked = self._asked
+        with contextlib.suppress(StoppedError):
+            async with until_stopped(lambda: self._guard.stops.covers(asked.app.uid, asked.session_id)):
+                await self._carry(response, client)
 
     async def _carry(self, response: aiohttp.ClientResponse, client: Client) -> None:
         """The head of a JSON answer waits for its body, which tells how it is charged."""
@@ -226,6 +235,10 @@ async def _ask(
             return response, True
         response.close()  # this provider may not know the option
     return await upstream.send(body), False
+
+
+def _is_stream(response: aiohttp.ClientResponse) -> bool:
+    return response.content_length is None and "json" not in response.content_type
 
 
 def _meter_for(response: aiohttp.ClientResponse, hides_usage: bool = False) -> DocumentMeter:

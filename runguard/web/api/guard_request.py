@@ -130,6 +130,7 @@ class GuardRequest(Lenient):
     session_id: Id
     run_id: Id | None = None
     customer_id: CustomerId | None = Field(None, description=PURPOSE)
+    flow: Id | None = Field(None, description="The workflow that the run belongs to. Its trips name it.")
     app_id: Id | None = Field(None, description="The key decides the app; another value gets 403.")
     guard_types: (
         Annotated[list[Annotated[str, AfterValidator(_known_check)]], BeforeValidator(as_list)] | None
@@ -157,6 +158,7 @@ class GuardRequest(Lenient):
 
     def to_step(self) -> Step:
         step = Step(self.run_id, call_count=self.call_count, worker=self.worker, reserve_usd=self.reserve_usd)
+        step.flow = self.flow
         calls = [
             Call.of(c.tool_name, c.tool_args, c.call_id, c.tool_args_hash) for c in self.tool_calls or ()
         ]
@@ -180,7 +182,7 @@ class GuardRequest(Lenient):
         if self.usage is not None:
             step.usage = self.usage.to_usage(self.hold_id)
         if self.context is not None:
-            step.context = self.context.to_report()
+            step.context, step.model = self.context.to_report(), self.context.model
             if self.context.automatic:
                 step.advisory = _AUTOMATIC
         if self.guard_types:

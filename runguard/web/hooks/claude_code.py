@@ -9,6 +9,7 @@ import msgspec
 from pydantic import BaseModel
 
 from runguard.checks.spiral.settings import SpiralSettings
+from runguard.engine.refusals import STOPPED
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.guard.request import Request
 from runguard.lib.lenient_json import as_text
@@ -197,6 +198,8 @@ def _answer(event_name: str, decision: Decision) -> dict[str, Any]:
     """Never "allow", which would skip the user's permission prompt."""
     if decision.degraded and event_name == "UserPromptSubmit":
         return {"systemMessage": "RunGuard's state store is down, so this prompt runs unguarded."}
+    if decision.reason == STOPPED and event_name == "UserPromptSubmit":
+        return {"decision": "block", "reason": "RunGuard: an operator has stopped this session."}
     if event_name not in _TOOL_EVENTS:
         return {}
     message = decision.message or " ".join(warning.message for warning in decision.warnings)

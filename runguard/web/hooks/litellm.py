@@ -20,6 +20,7 @@ from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response, reject
 from runguard.web.proxy import (
     AGENT_SESSION_HEADERS,
+    FLOW_HEADER,
     MARKER_FIELD,
     MAX_BODY_BYTES,
     checked_id,
@@ -59,8 +60,10 @@ async def _guardrail(call: ApiCall) -> Response:
 
 
 async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
-    if request.get("input_type") == "response" or not request.messages:
-        return json_response(GuardrailAnswer("NONE"))  # a response's calls come back in the next request
+    # A response's calls come back in the next request, so only a stop concerns it.
+    is_judged = request.get("input_type") != "response" and bool(request.messages)
+    if not is_judged and not call.services.stops.has_any(app.uid):
+        return json_response(GuardrailAnswer("NONE"))
     sent = {
         name.lower(): value
         for name, value in object_of(request.get("request_headers")).items()
@@ -70,9 +73,11 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     policy = policy_for(app, call.services.settings, session_id is not None)
     run_id = checked_id("x-run-id", sent.get("x-run-id"))
     customer = customer_of(call.services, app, _customer_id(call, request, sent))
-    decision = await Admission(
-        call.services.guard, app, policy, request, session_id, run_id, customer
-    ).decide()
+    flow = checked_id(FLOW_HEADER, sent.get(FLOW_HEADER.lower()))
+    admission = Admission(call.services.guard, app, policy, request, session_id, run_id, customer, flow=flow)
+    if not is_judged and not admission.is_stopped():
+        return json_response(GuardrailAnswer("NONE"))
+    decision = await admission.decide() if is_judged else admission.stopped()
     answer = GuardrailAnswer("NONE")
     if not decision.allowed:
         answer = GuardrailAnswer("BLOCKED", f"{STOPPED} {decision.message}")
