@@ -36,7 +36,26 @@ class Model {
         return this.bindTools()
     }
 
-    async invoke(messages, { text = '', calls = [] }) {
+    async invoke(messages, step) {
+        if (!scenario.streaming) return this.generate([messages], step)
+        const chunks = []
+        for await (const chunk of this._streamIterator(messages, step)) chunks.push(chunk)
+        const reply = { ...chunks.at(-1), content: chunks.map(({ content }) => content).join('') }
+        return { ...reply, tool_calls: chunks.flatMap((chunk) => chunk.tool_calls ?? []) }
+    }
+
+    async generate([messages], step) {
+        let reply
+        for await (reply of this._generate(messages, step));
+        return reply
+    }
+
+    _streamIterator(messages, step) {
+        return this._generate(messages, step)
+    }
+
+    // As in LangChain, a stream has yielded its reply before the callbacks hear of its end.
+    async *_generate(messages, { text = '', calls = [] }) {
         const id = `model-call-${report.modelCalls}`
         const [handler] = this.callbacks
         await handler.handleChatModelStart({}, [messages], id, undefined, {}, [], {
@@ -49,8 +68,8 @@ class Model {
             invalid_tool_calls: made.filter(({ args }) => typeof args === 'string'),
             usage_metadata: scenario.usage
         })
+        yield reply
         await handler.handleLLMEnd({ generations: [[{ message: reply }]] }, id)
-        return reply
     }
 }
 
@@ -66,7 +85,8 @@ async function playTurn(steps) {
     for (const step of steps) {
         if (step.prompt) messages = [message('human', step.prompt)]
         const reply = await agent.invoke(messages, step)
-        if (step.text) report.answers.push(reply.content)
+        if (reply.content) report.answers.push(reply.content)
+        if (step.calls && !reply.tool_calls?.length && !reply.invalid_tool_calls?.length) return
         if (scenario.structured) continue
         messages.push(reply)
         for (const { output } of step.calls ?? []) {

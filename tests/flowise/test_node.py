@@ -1,6 +1,7 @@
 """The node's logic against a real RunGuard, without Flowise."""
 
 import json
+import shutil
 import subprocess
 from decimal import Decimal
 from pathlib import Path
@@ -36,6 +37,10 @@ def dist(tmp_path_factory):
         (dist / folder).mkdir(parents=True)
     (dist / "src/utils.js").touch()
     (dist / "src/httpSecurity.js").touch()
+    langchain = dist.parent / "node_modules/@langchain/core"
+    (langchain / "language_models").mkdir(parents=True)
+    for module in ("messages.js", "language_models/chat_models.js"):
+        shutil.copy(Path(__file__).with_name("langchain_stand_in.js"), langchain / module)
     install(dist.parent)
     return dist
 
@@ -75,6 +80,24 @@ def test_a_loop_is_stopped_before_its_tools_run(play, app, calls):
     assert report["errors"] == [f"RunGuard stopped this run. {event['detail']}"]
     assert report["modelCalls"] == 4
     assert report["toolCalls"] == 3 * len(calls)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_new_flow_ends_a_stopped_turn_with_a_reply(play, app, streaming):
+    options = {"sessionId": "s", "chatflowid": "support"}
+    report = play(LOOP, [*PAGING, ANSWER], inputs={"onStop": "reply"}, streaming=streaming, options=options)
+    assert report["answers"] == ["I could not finish this, so please try asking in another way.", "Done."]
+    assert (report["errors"], report["toolCalls"]) == ([], 3 + len(PAGING))
+    [event] = app.events()
+    assert (event["flow"], event["model"]) == ("support", "gpt-4o-mini")
+
+
+def test_a_stopped_app_replies_without_a_model_call(play, app):
+    app.set_policy(stop_message="We are closed.")
+    app.admin.post(f"/api/apps/{app.app_id}/stop").raise_for_status()
+    report = play(LOOP, inputs={"onStop": "reply"})
+    assert (report["answers"], report["modelCalls"]) == (["We are closed."], 0)
+    assert play(LOOP, inputs={"onStop": "reply"}, structured=True)["errors"] == ["We are closed."]
 
 
 def test_each_call_result_and_usage_is_reported_once(play, app):

@@ -67,13 +67,22 @@ def show(request, model):
 @pytest.mark.parametrize("name", GUARDED + PROXIED)
 def test_a_loop_is_stopped(flowise, model, app, imported, show, name, script, streaming):
     model.play(script)
-    turn = flowise.chat(imported(name), streaming=streaming)
+    turn = flowise.chat(imported(name, onStop="error"), streaming=streaming)
     show(turn)
     [event] = app.events(session_id=turn.session)
     assert event["reason"] == "spiral"
     assert event["detail"] in turn.error
     assert model.calls <= 5
     assert [run["refusals"] for run in app.session(turn.session)["runs"]] == [1]
+
+
+@streamed_or_not
+@pytest.mark.parametrize("name", GUARDED)
+def test_a_new_flow_replies_when_it_is_stopped(flowise, model, imported, show, name, streaming):
+    model.play(looping)
+    turn = flowise.chat(imported(name), streaming=streaming)
+    show(turn)
+    assert (turn.text, turn.error) == ("I could not finish this, so please try asking in another way.", "")
 
 
 @streamed_or_not
@@ -106,7 +115,7 @@ def test_a_stopped_chat_can_go_on(flowise, model, app, imported, show, name):
 
 @pytest.mark.parametrize("name", GUARDED)
 def test_a_spent_budget_pays_for_no_more(flowise, model, app, imported, show, name):
-    flow = imported(name, maxUsd="0.0005")
+    flow = imported(name, maxUsd="0.0005", onStop="error")
     model.play(healthy)
     session = flowise.chat(flow).session
     turn = flowise.chat(flow, session=session)
@@ -121,7 +130,7 @@ def test_a_failing_requests_tool_is_stopped(flowise, model, app, imported, show)
         nodes["calculator_0"].update(name="requestsGet", inputs=inputs)
 
     model.play(lambda n, request: [("catalogue", {"queryParams": {"page": str(n)}})], [503] * 20)
-    turn = flowise.chat(imported("guarded-chatflow", edit=use_requests_tool))
+    turn = flowise.chat(imported("guarded-chatflow", edit=use_requests_tool, onStop="error"))
     show(turn, f" and {model.api_calls} API calls")
     assert model.api_calls == 2
     assert app.events(reason="http_failure")[0]["detail"] in turn.error
@@ -130,7 +139,7 @@ def test_a_failing_requests_tool_is_stopped(flowise, model, app, imported, show)
 @pytest.mark.parametrize("name", GUARDED)
 def test_runguard_may_have_a_host_name(flowise, model, app, imported, show, name):
     model.play(looping)
-    turn = flowise.chat(imported(name, guard_url=app.url.replace("127.0.0.1", "localhost")))
+    turn = flowise.chat(imported(name, guard_url=app.url.replace("127.0.0.1", "localhost"), onStop="error"))
     show(turn)
     assert "RunGuard stopped this run" in turn.error
 

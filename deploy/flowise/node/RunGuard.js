@@ -7,6 +7,7 @@ const { guardModel } = require('./breaker')
 const { createClient } = require('./client')
 const { DEFAULT_DEADLINE_MS, FIELDS, THRESHOLDS } = require('./fields')
 const { asId } = require('./messages')
+const { replyWhenStopped } = require('./reply')
 
 const NAME = 'runGuardCircuitBreaker'
 const LABEL = 'RunGuard Circuit Breaker'
@@ -61,6 +62,7 @@ function commonFields(inputs, options) {
         session_id: asId(String(options.sessionId || options.chatId || randomUUID())),
         // A Chatflow has no id for the turn, but builds its nodes afresh for each one.
         run_id: options.apiMessageId || randomUUID(),
+        flow: options.chatflowid ? asId(String(options.chatflowid)) : undefined,
         app_id: inputs.appId?.trim() || undefined,
         guard_types: checks ?? undefined,
         overrides: Object.keys(overrides).length ? overrides : undefined
@@ -94,7 +96,7 @@ async function buildModel(nodeData, input, options) {
 class RunGuardCircuitBreaker {
     label = LABEL
     name = NAME
-    version = 1.1
+    version = 1.2
     type = 'RunGuard'
     icon = 'runguard.svg'
     category = 'Chat Models'
@@ -143,7 +145,9 @@ class RunGuardCircuitBreaker {
             log
         })
         const model = inputs.chatModel || (await buildModel(nodeData, input, options))
-        return guardModel(model, { ask, log, nodeId: nodeData.id })
+        guardModel(model, { ask, log, nodeId: nodeData.id })
+        // A flow that was saved before the node had this field keeps its error.
+        return inputs.onStop === 'reply' ? replyWhenStopped(model) : model
     }
 }
 

@@ -8,7 +8,15 @@ const { asId, contextOf, newToolMessages, resultOf, toolCallsOf, usageOf } = req
 const HANDLER_NAME = 'runguard'
 const MAX_BATCH = 128
 
-class RunStopped extends Error {}
+// For a refusal that brings no sentence of its own, as when RunGuard's store is down.
+const DEFAULT_USER_MESSAGE = 'I cannot go on right now, so please try again later.'
+
+class RunStopped extends Error {
+    constructor(message, userMessage = DEFAULT_USER_MESSAGE) {
+        super(`RunGuard stopped this run. ${message}`)
+        this.userMessage = userMessage
+    }
+}
 
 // State lives in this closure: LangChain serialises a model's callbacks for tracing services.
 function createHandler({ ask, log, nodeId }, answerFormats) {
@@ -29,10 +37,10 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
         return decision?.allowed === false ? decision : null
     }
 
-    function stop({ reason, message, event_id: event = 'none' }) {
+    function stop({ reason, message, user_message: userMessage, event_id: event = 'none' }) {
         log('warn', `Stopped the run (${reason}, event ${event}). ${message}`)
         // Some agents catch an error and try again; they are then refused without a model call.
-        stopped = new RunStopped(`RunGuard stopped this run. ${message}`)
+        stopped = new RunStopped(message, userMessage)
         throw stopped
     }
 
@@ -132,4 +140,4 @@ function guardModel(model, settings) {
     return model
 }
 
-module.exports = { guardModel }
+module.exports = { RunStopped, guardModel }

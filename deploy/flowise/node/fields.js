@@ -95,6 +95,17 @@ const guard = [
         default: DEFAULT_DEADLINE_MS,
         description: 'With no answer by then, the agent carries on unguarded and the log says so.'
     },
+    {
+        label: 'When Stopped',
+        name: 'onStop',
+        type: 'options',
+        default: 'reply',
+        description: 'An error holds amounts and tool names, which a public chat would show.',
+        options: [
+            { label: 'Reply to the user', name: 'reply' },
+            { label: 'Fail with the reason', name: 'error' }
+        ]
+    },
     // Flowise streams a Chatflow only if every chat model in it has this input.
     { label: 'Streaming', name: 'streaming', type: 'boolean', default: true }
 ]
