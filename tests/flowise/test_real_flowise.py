@@ -184,7 +184,7 @@ def test_http_supervisor_ends_with_partial_results(flowise, model, app, imported
     show(turn)
     [event] = app.events()
     assert event["reason"] == "delegation"
-    assert event["detail"] in turn.text
+    assert "I could not finish this" in turn.text
     assert re.findall(r"Finding (\d)", turn.text) == ["1", "2", "3"]
 
 

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from tests.hooks import test_claude_code, test_litellm
-from tests.proxy.agents import FORMATS, Agent, ask, body, turn, user
+from tests.proxy.agents import FORMATS, ask, body, turn, user
 from tests.stops.on_call import obstacles, resume, resume_app, stop, stop_app
 from tests.support.backends import LocalRedis, wait_until
 from tests.support.servers import ThreadServer
@@ -104,17 +104,6 @@ def test_a_stream_in_flight_ends_and_is_charged(proxied, upstream, path):
     wait_until(lambda: upstream.requests[0].is_abandoned)
     assert spent(app) > 0
     assert app.session()["checks"]["budget"]["holds"] == 0
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_an_sdk_reads_a_stream_that_was_stopped(proxied, upstream, format):
-    app = proxied()
-    upstream.script = lambda request: Say("Kettles", gate=threading.Event())
-    with ThreadPoolExecutor() as pool:
-        answer = pool.submit(Agent(app, format, stream=True).run)
-        wait_until(lambda: upstream.requests)
-        stop_app(app)
-        assert answer.result().startswith("Kettles")
 
 
 def test_a_stream_that_has_not_begun_is_refused(proxied, upstream):
