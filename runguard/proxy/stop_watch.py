@@ -15,6 +15,7 @@ class StoppedError(Exception):
 async def until_stopped(is_stopped: Callable[[], bool]) -> AsyncIterator[None]:
     """Cancels its block, and raises StoppedError."""
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def check() -> None:
         nonlocal timer
