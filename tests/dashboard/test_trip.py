@@ -129,3 +129,29 @@ def test_a_limit_that_the_request_set_is_not_raised_in_the_policy(app, admin):
     assert [form.texts("button") for form in page_of(admin, refusal).all(".remedy")] == [
         ["Switch to shadow mode"]
     ]
+
+
+@pytest.mark.parametrize("previews", [True, False])
+def test_only_the_failing_hosts_calls_are_marked(any_app, sign_in, previews):
+    any_app.set_policy(store_previews=previews)
+    for number, (host, status) in enumerate([("a", 200), ("b", 503), ("a", 503), ("b", 200), ("a", 503)]):
+        any_app.guard(tool_name="fetch", tool_args={"url": f"https://{host}.example/{number}"})
+        answer = any_app.guard(results={"status_code": status})
+    page = page_of(sign_in(any_app), answer.json())
+    assert numbers(page, ".marked") == ["3", "5"]
+    same = [result.texts(".tag") for result in page.all(".result")]
+    assert same == [[], [], ["same as result 2"], ["same as result 1"], ["same as result 2"]]
+
+
+def test_spend_outlasts_the_step_that_reported_it(any_app, sign_in):
+    any_app.guard(usage={"cost_usd": 6})
+    for number in range(140):
+        any_app.guard(tool_name="read", tool_args={"id": number})
+    page = page_of(sign_in(any_app), any_app.trip())
+    assert page.stats["Spent"] == "$6.00" and "not reported" not in page.texts(".stats")[0]
+
+
+def test_a_loop_that_halts_its_run_is_shown_as_halted(any_app, sign_in):
+    for _ in range(5):
+        any_app.guard(tool_name="search", tool_args="refunds")
+    assert sign_in(any_app).open("/trips").all("tbody")[0].texts(".badge") == ["Run halted"]

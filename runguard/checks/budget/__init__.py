@@ -108,10 +108,13 @@ class Purse(NamedTuple):
     cap: Decimal
     spent: Decimal
     held: Decimal
+    added: Decimal = ZERO  # the part of `cap` that resumes gave
 
     @property
     def evidence(self) -> dict[str, Any]:
         amounts = {"max_usd": self.cap, "spent_usd": self.spent, "held_usd": self.held}
+        if self.added:
+            amounts["added_usd"] = self.added
         return {"limit": self.setting} | {name: plain(amount) for name, amount in amounts.items()}
 
 
@@ -139,12 +142,18 @@ class Budget(Check[BudgetSettings, BudgetState]):
     def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
         step = turn.step
         calls = _calls(turn) - turn.calls_forgiven
-        figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if step.usage else None
+        # On every step once there is spend, because a timeline drops the old steps that reported it.
+        has_totals = step.usage or state.spent
+        figures = {"spent_usd": plain(state.spent), "tokens": state.tokens} if has_totals else None
         if not _is_far_from_every_cap(turn, calls, state, settings):
             purses = _purses(turn, state, settings)
-            if trip := _exhausted(purses, calls, state, settings) or _no_room(purses, turn, state, settings):
+            if trips := [
+                *_exhausted(purses, calls, state, settings),
+                *_no_room(purses, turn, state, settings),
+            ]:
+                trip = trips[0]
                 return Verdict(
-                    "trip", trip.message, trip.evidence, figures, halt=trip.halt, retryable=trip.retryable
+                    "trip", trip.message, _evidence(trips), figures, halt=trip.halt, retryable=trip.retryable
                 )
             if warning := " ".join(_warnings(purses, calls, step.usage, state, settings)):
                 return Verdict("warn", warning, figures=figures)
@@ -227,9 +236,8 @@ def _hold_for(turn: Turn, state: BudgetState, settings: BudgetSettings) -> Decim
 
 
 def _purses(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[Purse]:
-    purses = [
-        Purse("max_usd", "This session", settings.max_usd + state.added, state.spent, state.held(turn.now))
-    ]
+    budget = settings.max_usd + state.added
+    purses = [Purse("max_usd", "This session", budget, state.spent, state.held(turn.now), state.added)]
     if (app := turn.app_spend) is not None:
         if (cap := settings.app_daily_usd) is not None:
             purses.append(Purse("app_daily_usd", "Today this app", cap, app.day_usd, app.held_usd))
@@ -275,45 +283,57 @@ def _spent(purse: Purse) -> str:
     return f"{purse.owner} has spent {dollars(purse.spent)} of its {dollars(purse.cap)} budget"
 
 
-def _exhausted(purses: list[Purse], calls: int, state: BudgetState, settings: BudgetSettings) -> _Trip | None:
+def _evidence(trips: list[_Trip]) -> dict[str, Any]:
+    """The first trip's, with that of each other limit which would refuse the step next."""
+    by_limit: dict[str, dict[str, Any]] = {}
+    for trip in trips:
+        # Where a cap is spent and also lacks room for the step, raising it must cover both.
+        by_limit[trip.evidence["limit"]] = trip.evidence | by_limit.get(trip.evidence["limit"], {})
+    others = list(by_limit.values())[1:]
+    return trips[0].evidence | ({"also": others} if others else {})
+
+
+def _exhausted(
+    purses: list[Purse], calls: int, state: BudgetState, settings: BudgetSettings
+) -> Iterator[_Trip]:
     for purse in purses:
         if purse.spent >= purse.cap:
-            return _Trip(f"{_spent(purse)}. {_STOP}", purse.evidence, halt=True)
+            yield _Trip(f"{_spent(purse)}. {_STOP}", purse.evidence, halt=True)
     if settings.max_tokens is not None and state.tokens >= settings.max_tokens:
-        return _Trip(
+        yield _Trip(
             f"This session has used {state.tokens:,} tokens of its budget of {settings.max_tokens:,}. {_STOP}",
             {"limit": "max_tokens", "max_tokens": settings.max_tokens, "tokens": state.tokens},
             halt=True,
         )
     if calls > settings.max_calls:
-        return _Trip(
+        yield _Trip(
             f"This would be tool call {calls:,} of a run that may make {settings.max_calls:,}. {_STOP}",
             {"limit": "max_calls", "max_calls": settings.max_calls, "call_count": calls},
             halt=True,
         )
-    return None
 
 
-def _no_room(purses: list[Purse], turn: Turn, state: BudgetState, settings: BudgetSettings) -> _Trip | None:
+def _no_room(
+    purses: list[Purse], turn: Turn, state: BudgetState, settings: BudgetSettings
+) -> Iterator[_Trip]:
     if not turn.step.is_action:
-        return None
+        return
     wanted = _hold_for(turn, state, settings) or ZERO
     for purse in purses:
         if purse.spent + wanted > purse.cap:
-            return _Trip(
+            yield _Trip(
                 f"{_spent(purse)}, and this step needs {dollars(wanted)}. "
                 "Do not retry it. Take a cheaper step, or finish with what you have.",
                 purse.evidence | {"reserve_usd": plain(wanted)},
             )
     for purse in purses:
         if purse.spent + purse.held + wanted > settings.ceiling_for_holds(purse.cap, turn.step):
-            return _Trip(
+            yield _Trip(
                 f"{_spent(purse)}, and another {dollars(purse.held)} is only held for work in progress, which "
                 f"leaves no room for this step ({dollars(wanted)}). You may retry once that work has settled.",
                 purse.evidence | {"reserve_usd": plain(wanted)},
                 retryable=True,
             )
-    return None
 
 
 def _warnings(

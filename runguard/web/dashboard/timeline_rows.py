@@ -63,6 +63,10 @@ class Story:
         return [row for row in self.run if row.is_marked]
 
     @property
+    def tripping_step(self) -> Entry | None:
+        return next((row.entry for row in self.run if row.is_trip), None)
+
+    @property
     def collapsed_rows(self) -> int:
         """How many of the first rows are out of view until asked for."""
         marks = (index - 1 for index, row in enumerate(self.rows) if row.is_marked)

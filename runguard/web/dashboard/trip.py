@@ -5,17 +5,19 @@ from typing import Any
 from starlette.responses import Response
 
 from runguard.accounts.customer_caps import Caps
+from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session, reset_session
 from runguard.policy import Policy, PolicyError
 from runguard.store.events import EventFilter, find_events, get_event
-from runguard.store.state.base import StoreUnavailableError
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.dashboard.evidence import facts_about, what_happened_next
+from runguard.web.dashboard.obstacles import halted_runs, obstacles
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.policies import store_customer_caps, store_policy
-from runguard.web.dashboard.remedies import remedies
+from runguard.web.dashboard.remedies import Remedy, remedies
 from runguard.web.dashboard.replay_export import trip_offer
-from runguard.web.dashboard.timeline_rows import read_story
+from runguard.web.dashboard.timeline_rows import Story, read_story
 from runguard.web.errors import invalid, not_found
 
 _ALIKE_COUNTED = 100
@@ -41,9 +43,11 @@ async def show_trip(visit: Visit) -> Response:
         facts=facts_about(trip, story),
         afterwards=afterwards,
         is_live=session is not None,
+        is_stopped=services.keys.stops.find(app.uid, trip["session_id"]) is not None,
+        obstacles=await obstacles(visit, app, trip, session),
         alike=len(alike) - 1,
         more_alike=more is not None,
-        remedies=remedies(trip, app.policy, services.customer_caps.of(app.uid)),
+        remedies=_remedies(visit, app, trip, story),
         replay=await trip_offer(visit, trip),
         deliveries=await services.channels.deliveries_of_event(app, trip["id"]),
     )
@@ -52,27 +56,48 @@ async def show_trip(visit: Visit) -> Response:
 async def reset(visit: Visit) -> Response:
     trip = await _trip(visit)
     await reset_session(visit.services.state.sessions, visit.app(trip["app_id"]), trip["session_id"])
-    return redirect(f"/trips/{trip['id']}", done="reset")
+    return redirect(f"/trips/{trip['id']}", done="trip_reset")
 
 
 async def apply_remedy(visit: Visit) -> Response:
     trip = await _trip(visit)
-    app, check = visit.app(trip["app_id"]), trip["reason"]
-    own_caps = visit.services.customer_caps.of(app.uid)
-    offered = {remedy.setting: remedy for remedy in remedies(trip, app.policy, own_caps)}
+    app, story = visit.app(trip["app_id"]), read_story(trip["timeline"], trip)
+    offered = {remedy.name: remedy for remedy in _remedies(visit, app, trip, story)}
     if (chosen := offered.get(visit.form.get("setting", ""))) is None:
         return redirect(f"/trips/{trip['id']}", done="nothing")
-    if chosen.customer_id is not None:
-        caps = own_caps.get(chosen.customer_id, Caps())._replace(**{chosen.setting: chosen.value})
-        await store_customer_caps(visit, app, chosen.customer_id, caps)
-        return redirect(f"/trips/{trip['id']}", done="raised")
-    document = app.policy.document
+    if chosen.settings:
+        await store_policy(visit, app, _changed(app.policy, chosen))
+    if chosen.own_caps is not None:
+        await store_customer_caps(visit, app, trip["customer_id"], chosen.own_caps)
+    is_resumed = not trip["shadow"] and await _resume_after_remedy(visit, trip)
+    done = "cap_raised" if chosen.own_caps else "policy_changed"
+    return redirect(f"/trips/{trip['id']}", done=done, resumed="yes" if is_resumed else None)
+
+
+async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
+    """A stop that a person ordered stays, and so does a halt by another check: the remedy answers neither."""
+    services, app = visit.services, visit.app(trip["app_id"])  # now with its new policy
     try:
-        policy = Policy(document | {check: document.get(check, {}) | {chosen.setting: chosen.value}})
+        session = await inspect_session(services.state.sessions, app, trip["session_id"], visit.now)
+        if session is None or any(run["halt"]["reason"] != trip["reason"] for run in halted_runs(session)):
+            return False
+        return await services.guard.resume(app, trip["session_id"])
+    except (StoreUnavailableError, StoreBusyError):
+        return False
+
+
+def _remedies(visit: Visit, app: App, trip: dict[str, Any], story: Story) -> list[Remedy]:
+    own_caps = visit.services.customer_caps.of(app.uid).get(trip["customer_id"], Caps())
+    return remedies(trip, story.tripping_step, app.policy, own_caps)
+
+
+def _changed(policy: Policy, remedy: Remedy) -> Policy:
+    document = policy.document
+    changed = {check: {**document.get(check, {}), **values} for check, values in remedy.settings.items()}
+    try:
+        return Policy(document | changed)
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
-    await store_policy(visit, app, policy)
-    return redirect(f"/trips/{trip['id']}", done="remedy")
 
 
 async def _trip(visit: Visit) -> dict[str, Any]:

@@ -1,0 +1,70 @@
+"""What refuses a trip's session at this moment, so that no remedy or reset promises too much."""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from runguard.accounts.key_cache import App
+from runguard.web.dashboard.cap_gauges import Gauge, read_gauges
+from runguard.web.dashboard.page import Visit
+from runguard.web.dashboard.rendering import link, money
+from runguard.web.dashboard.wording import check_title
+
+
+class Obstacle(NamedTuple):
+    text: str
+    action: str = ""
+    link: str = ""
+
+
+def halted_runs(session: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [run for run in session["runs"] if run["halt"]]
+
+
+async def obstacles(
+    visit: Visit, app: App, trip: Mapping[str, Any], session: Mapping[str, Any] | None
+) -> list[Obstacle]:
+    found = []
+    if visit.services.keys.stops.find(app.uid):
+        found.append(Obstacle("The whole app is stopped.", "Resume the app", "/stops"))
+    if visit.services.keys.stops.find(app.uid, trip["session_id"]):
+        found.append(Obstacle("The session is stopped until you resume it."))
+    if session is not None:
+        found += _halts(session, trip)
+    if app.policy.budget.mode == "enforce":
+        if session is not None:
+            found += _spent_by_session(app, session["checks"]["budget"])
+        customer_ids = [trip["customer_id"]] if trip["customer_id"] else []
+        gauges = await read_gauges(visit, [app], {app.app_id: customer_ids}) or []
+        found += [_spent_cap(gauge) for gauge in gauges if gauge.share >= 1]
+    return found
+
+
+def _halts(session: Mapping[str, Any], trip: Mapping[str, Any]) -> Iterator[Obstacle]:
+    halts = {run["halt"]["reason"]: run["halt"]["event_id"] for run in halted_runs(session)}
+    for check, event_id in halts.items():
+        text = f"The {check_title(check)} check has halted a run, until you resume the session."
+        yield Obstacle(text) if event_id == trip["id"] else Obstacle(text, "See why", f"/trips/{event_id}")
+
+
+def _spent_by_session(app: App, budget: Mapping[str, Any]) -> Iterator[Obstacle]:
+    spent, cap = Decimal(budget["spent_usd"]), Decimal(budget["max_usd"])
+    if spent >= cap:
+        yield Obstacle(
+            f"The session has spent {money(spent)} of its {money(cap)}. Add budget as you resume it."
+        )
+    if (most := app.policy.budget.max_tokens) is not None and budget["tokens"] >= most:
+        text = f"The session has used {budget['tokens']:,} of its {most:,} tokens."
+        yield Obstacle(text, "Raise the limit", f"/apps/{app.app_id}/policy#budget")
+
+
+def _spent_cap(gauge: Gauge) -> Obstacle:
+    use, app_id = gauge.use, gauge.app.app_id
+    owner = "app" if use.customer_id is None else "customer"
+    text = (
+        f"The {owner} has spent {money(use.spent_usd)} {gauge.period}, and the cap is {money(use.cap_usd)}. "
+        f"No resume or reset changes that: it starts afresh on {gauge.resets_at:%d %b} at 00:00 UTC."
+    )
+    if use.customer_id is None:
+        return Obstacle(text, "Raise the cap", f"/apps/{app_id}/policy#budget")
+    return Obstacle(text, "Raise the cap", link("/spend", app_id=app_id, customer_id=use.customer_id))
