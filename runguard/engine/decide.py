@@ -48,6 +48,7 @@ class Outcome(Struct):
     escalated: TripEvent | None = (
         None  # an event that is already written, and now says that its run is halted
     )
+    is_recap: bool = False
 
 
 class _Opinion(Struct):
@@ -74,14 +75,7 @@ def decide(
         if not is_stopped:
             return _decide_apart(step, step.recap, session, run, policy, now, step_id)
         step = Step(step.run_id, asks_to_continue=True)  # its calls and results are no part of the run
-    if (usage := step.usage) is not None:
-        is_repeat = usage.hold_id is not None and not session.settle(usage.hold_id)
-        step = replace(step, usage=Usage(ZERO) if is_repeat else policy.budget.price(usage, now))
-        run.cost_usd += step.usage.due_usd if step.usage else ZERO
-    run.model = step.model or (usage and usage.model) or run.model
-    run.flow = step.flow or run.flow
-    if step.worker is not None and not step.calls and step.task is None:
-        step = replace(step, task=Call(step.worker))
+    step = _note_facts(step, session, run, policy, now)
     replies: Sequence[Reply] = run.match(step.results) if step.results else ()
     turn = Turn(
         step,
@@ -104,24 +98,14 @@ def decide(
     halt = run.halt if is_action else None
     may_judge = halt is None and not is_stopped
     opinions = []
-    asks_for_all = step.judged and step.only is None
     for check, settings in policy.active:
         try:
             if check.applies(turn):
                 states = run.states if check.scope == "run" else session.states
                 state = read_state(check, states)
                 check.record(turn, state, settings)
-                is_asked = may_judge and (asks_for_all or step.asks_for(check.name, settings.required))
-                if is_asked:
-                    run.note_peaks(check.name, check.measure(turn, state, settings))
-                    is_asked = not run.is_pardoned or check.name == "budget"
-                verdict = check.judge(turn, state, settings) if is_asked else SKIP
-                if (
-                    step.own_results
-                    and verdict.outcome == "trip"
-                    and _passes_in_hindsight(check, settings, state, turn)
-                ):
-                    verdict = PASS
+                is_asked = may_judge and step.asks_for(check.name, settings.required)
+                verdict = _ask(check, settings, state, turn, run) if is_asked else SKIP
                 opinions.append(_Opinion(check, settings, state, verdict, states))
         except Exception:
             _crashed(check, decision)
@@ -136,8 +120,6 @@ def decide(
 
     if not decision.allowed:
         decision.user_message = user_message(decision.reason, bool(decision.retryable), policy)
-    if step.calls or step.worker:
-        run.last_tool = label(step.calls[-1].tool if step.calls else step.worker or "")
     admitted = is_action and decision.allowed
     if admitted:
         run.calls_made += len(step.calls)
@@ -156,6 +138,39 @@ def decide(
     return outcome
 
 
+def _note_facts(step: Step, session: Session, run: Run, policy: Policy, now: float) -> Step:
+    """Note what a run's summary shows. Returns the step with its usage priced, and a delegation's task filled in."""
+    if (usage := step.usage) is not None:
+        is_repeat = usage.hold_id is not None and not session.settle(usage.hold_id)
+        priced = Usage(ZERO) if is_repeat else policy.budget.price(usage, now)
+        step = replace(step, usage=priced)
+        run.cost_usd += priced.due_usd
+    run.model = step.model or (usage and usage.model) or run.model
+    run.flow = step.flow or run.flow
+    if step.calls:
+        run.last_tool = label(step.calls[-1].tool)
+    elif step.worker is not None:
+        run.last_tool = label(step.worker)
+        step = replace(step, task=step.task or Call(step.worker))
+    return step
+
+
+def _ask(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn, run: Run) -> Verdict:
+    """The check's verdict. What it measures goes into the run's peaks."""
+    measures = check.measure(turn, state, settings)
+    verdict = SKIP if run.is_pardoned and check.name != "budget" else check.judge(turn, state, settings)
+    if turn.step.own_results and (measures or verdict.outcome == "trip"):
+        # These calls have already run. A job that has finished at the fourth look was no loop.
+        again, state = _in_hindsight(check, settings, state, turn)
+        later = check.measure(again, state, settings)
+        measures = {name: min(value, later.get(name, 0)) for name, value in measures.items()}
+        if verdict.outcome == "trip" and check.judge(again, state, settings).outcome != "trip":
+            verdict = PASS
+    if measures:
+        run.note_peaks(check.name, measures)
+    return verdict
+
+
 def _decide_apart(
     step: Step, recap: Recap, live: Session, run: Run, policy: Policy, now: float, step_id: str
 ) -> Outcome:
@@ -165,7 +180,7 @@ def _decide_apart(
     for earlier in recap.steps:
         decide(earlier, session, blank, policy, now, step_id)
     outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id)
-    run.episodes = blank.episodes
+    run.episodes, outcome.is_recap = blank.episodes, True
     if recap.cause is not None:
         decision = outcome.decision
         if not decision.allowed:
@@ -192,11 +207,8 @@ def _decoder(check: AnyCheck) -> msgspec.msgpack.Decoder[Any]:
     return msgspec.msgpack.Decoder(check.State)
 
 
-def _passes_in_hindsight(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn) -> bool:
-    """Whether the check would allow these calls again, now that their results are known.
-
-    A job that has finished at the fourth look was no loop. The check is asked on a copy of its state.
-    """
+def _in_hindsight(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn) -> tuple[Turn, Any]:
+    """The same calls proposed again, with a copy of the check's state that knows their results."""
     step, state = turn.step, _decoder(check).decode(_encode(state))
     check.admit(turn, state, settings)
     run = Run(step.run_id, turn.id, turn.now, turn.now)
@@ -209,7 +221,7 @@ def _passes_in_hindsight(check: AnyCheck, settings: CheckSettings, state: Any, t
         calls_made=turn.calls_made + len(step.calls),
     )
     check.record(again, state, settings)
-    return check.judge(again, state, settings).outcome != "trip"
+    return again, state
 
 
 def _crashed(check: AnyCheck, decision: Decision) -> None:

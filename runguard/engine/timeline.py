@@ -14,7 +14,6 @@ from runguard.wire import Collapse, Step, label
 _ITEMS_WITH_PREVIEWS = 16  # of one batch, so that a line stays small
 _OVERRIDES_BYTES = 2048
 _SHARED_CAPS = ("app_", "customer_")
-_SPIRAL_ALONE = frozenset({"spiral"})
 
 
 class CallLine(Struct, omit_defaults=True):
@@ -155,7 +154,7 @@ def _particulars(outcome: Outcome) -> Particulars:
         found.advisory = sorted(step.advisory)
     if step.own_results:
         found.has_run = step.judged
-        found.is_recap = step.only == _SPIRAL_ALONE  # the engine has taken `recap` off the step by now
+        found.is_recap = outcome.is_recap
     if step.overrides:
         of_checks = {name: value for name, value in step.overrides.items() if name in outcome.decision.checks}
         found.lost_overrides = len(encode_json(of_checks)) > _OVERRIDES_BYTES

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import msgspec
-
 from runguard import wire
-from runguard.checks.base import PASS, SKIP, Check, Limit, Reply, Turn, Verdict
+from runguard.checks.base import PASS, SKIP, Check, Limit, Turn, Verdict
 from runguard.checks.context import is_compaction
 from runguard.checks.spiral import messages
 from runguard.checks.spiral.fingerprint.calls import read_arguments
@@ -78,10 +76,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         if _find(calls[0], turn, state, settings, settings.strictest_limits) is None:
             self._harmless = calls[0]
             return {}
-        refusing = self._refusing(turn, state, settings)
-        if refusing and turn.step.own_results:
-            refusing &= _refusing_in_hindsight(turn, state, settings)
-        return {_REFUSED_WHEN + name: 1 for name in refusing}
+        return {_REFUSED_WHEN + name: 1 for name in self._refusing(turn, state, settings)}
 
     def limits(self, settings: SpiralSettings) -> list[Limit]:
         return [
@@ -139,23 +134,6 @@ def _find(
     if call.polling_since is not None:
         return waiting.judge(call, state, turn.now, settings, limits.max_repeats)
     return (stall_score.judge if state.has_results() else by_arguments.judge)(call, state, limits)
-
-
-def _refusing_in_hindsight(turn: Turn, state: SpiralState, settings: SpiralSettings) -> set[str]:
-    """The engine excuses calls that have already run, if their results would let them be made again."""
-    check, step = Spiral(), turn.step
-    state = msgspec.msgpack.decode(msgspec.msgpack.encode(state), type=SpiralState)
-    check.admit(turn, state, settings)
-    waiting_calls = dict(enumerate(step.calls, turn.first_number))
-    replies = []
-    for result in step.own_results:
-        for number, call in waiting_calls.items():
-            if call.call_id == result.call_id or None in (call.call_id, result.call_id):
-                replies.append(Reply(result, number, waiting_calls.pop(number).tool))
-                break
-    again = msgspec.structs.replace(turn, replies=replies, first_number=turn.first_number + len(step.calls))
-    check.record(again, state, settings)
-    return check._refusing(again, state, settings)
 
 
 def _read_call(

@@ -1,15 +1,11 @@
 """An admin key is exchanged for a random token, which lasts only as long as the key."""
 
-import re
 import secrets
 
 from starlette.responses import Response
 
 from runguard.store.logins import LOGIN_SECONDS, create_login, end_login
 from runguard.web.dashboard.page import LOGIN_COOKIE, SIGN_IN_COOKIE, Page, Visit, redirect
-
-# Browsers read "//host" and "/\host" as another site, and drop tabs and line breaks first.
-_LOCAL_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 
 
 async def show_form(visit: Visit, problem: str | None = None) -> Response:
@@ -27,8 +23,7 @@ async def sign_in(visit: Visit) -> Response:
     if caller.app is not None:
         return await show_form(visit, "That is a guard key, for agents. An admin key starts with rga_.")
     token = await services.database.write(create_login, caller.key_id, visit.now)
-    wanted = visit.query.get("next", "/")
-    response = redirect(wanted if _LOCAL_PATH.fullmatch(wanted) else "/")
+    response = redirect(visit.next_address or "/")
     # Behind a TLS proxy the request arrives as http, and only the Origin header shows that it was https.
     origin = visit.request.headers.get("origin", "")
     is_https = (origin if "://" in origin else visit.server_url).startswith("https:")
