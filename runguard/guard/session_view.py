@@ -1,5 +1,7 @@
 """A live session, as people see it."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -11,6 +13,7 @@ from runguard.engine.session import Run, Session
 from runguard.guard.transaction import read_run, read_session
 from runguard.lib.money import plain
 from runguard.lib.times import iso
+from runguard.policy import Policy, PolicyError
 from runguard.store.state.base import Sessions, scoped_key
 
 _RUNS_SHOWN = 10
@@ -21,7 +24,8 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
     session = read_session(await sessions.load(key, 0), now)
     if session is None:
         return None
-    runs = []
+    timeline = _readable(await sessions.timeline(key))
+    policy, runs = _policy_in_force(app, timeline), []
     for run_key in reversed(session.runs[-_RUNS_SHOWN:]):
         if (run := read_run((await sessions.load(key, run_key)).runs[run_key])) is not None:
             runs.append(
@@ -34,7 +38,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
                     "model": run.model,
                     "refusals": run.refusals,
                     "halt": msgspec.to_builtins(run.halt),
-                    "checks": _describe(app, session, run, now),
+                    "checks": _describe(policy, session, run, now),
                 }
             )
     return {
@@ -43,9 +47,9 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
         "customer_id": session.customer_id,
         "started_at": iso(session.started_at),
         "last_at": iso(session.last_at),
-        "checks": _describe(app, session, None, now),
+        "checks": _describe(policy, session, None, now),
         "runs": runs,
-        "timeline": _readable(await sessions.timeline(key)),
+        "timeline": timeline,
     }
 
 
@@ -54,11 +58,21 @@ async def reset_session(sessions: Sessions, app: App, session_id: str) -> bool:
     return await sessions.delete(scoped_key(app.uid, session_id))
 
 
-def _describe(app: App, session: Session, run: Run | None, now: float) -> dict[str, Any]:
+def _policy_in_force(app: App, timeline: Sequence[Any]) -> Policy:
+    """The app's policy, with the overrides that the session's latest run sent last."""
+    for entry in reversed(timeline):
+        overrides = entry.get("particulars", {}).get("overrides")
+        if overrides and entry.get("run_id") == timeline[-1].get("run_id"):
+            with contextlib.suppress(PolicyError):  # they may not fit a policy that has changed since
+                return app.policy.with_overrides(overrides)[0]
+    return app.policy
+
+
+def _describe(policy: Policy, session: Session, run: Run | None, now: float) -> dict[str, Any]:
     scope = "session" if run is None else "run"
     states = (run or session).states
     return {
-        name: check.describe(read_state(check, states), app.policy.settings[name], now)
+        name: check.describe(read_state(check, states), policy.settings[name], now)
         for name, check in installed_checks().items()
         if check.scope == scope
     }
