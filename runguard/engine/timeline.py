@@ -1,5 +1,6 @@
 """A session's timeline: one line for each step, stored as JSON."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -80,6 +81,10 @@ class Entry(Struct, omit_defaults=True):
     figures: dict[str, dict[str, Any]] = {}  # by check: similarity, delegation counts, tokens, spend
     opens_run: bool = False  # releases that kept no particulars never set it
     particulars: Particulars | None = None
+
+    def caused(self, trip: Mapping[str, Any]) -> bool:
+        checks = self.shadow if trip["shadow"] else [self.reason]
+        return self.decision_id == trip["decision_id"] and trip["reason"] in checks
 
 
 def timeline_entry(outcome: Outcome, previews: bool) -> bytes:

@@ -46,7 +46,7 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
         gaps.add("lost_start")
     elif entries and not entries[0].opens_run:
         gaps.add("older")
-    end = next((count for count, entry in enumerate(entries, 1) if trip and _tripped(entry, trip)), None)
+    end = next((count for count, entry in enumerate(entries, 1) if trip and entry.caused(trip)), None)
     if trip and end is None:
         gaps.add("no_trip")
     entries = entries[:end]
@@ -62,11 +62,6 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
         _add_lost_spend(steps, trip["evidence"])
     caveats = [text for gap, text in CAVEATS.items() if gap in gaps | texts.gaps]
     return Export(caveats=caveats, ends_in_trip=ends_in_trip, steps=steps)
-
-
-def _tripped(entry: Entry, trip: Mapping[str, Any]) -> bool:
-    checks = entry.shadow if trip["shadow"] else [entry.reason]
-    return entry.decision_id == trip["decision_id"] and trip["reason"] in checks
 
 
 def _particulars(entry: Entry) -> Particulars:

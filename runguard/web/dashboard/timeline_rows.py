@@ -87,7 +87,7 @@ class Story:
 
 def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -> Story:
     entries = msgspec.convert(timeline, list[Entry])
-    tripping = next((entry for entry in entries if trip and _tripped(entry, trip)), None)
+    tripping = next((entry for entry in entries if trip and entry.caused(trip)), None)
     rows = _rows(entries)
     _note_repeats(rows)
     for row in rows:
@@ -99,11 +99,6 @@ def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -
     if trip is not None:
         _mark(story.calls, trip)
     return story
-
-
-def _tripped(entry: Entry, trip: Mapping[str, Any]) -> bool:
-    checks = entry.shadow if trip["shadow"] else [entry.reason]
-    return entry.decision_id == trip["decision_id"] and trip["reason"] in checks
 
 
 def _rows(entries: list[Entry]) -> list[Row]:
