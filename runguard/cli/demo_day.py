@@ -20,15 +20,28 @@ class Workload(NamedTuple):
     models: dict[str, int]  # with how often each is chosen
     input_tokens: int  # of a session's first call
     customers: list[str]  # the busiest first
+    tools: list[str]
 
 
 SUPPORT = Workload(
-    "demo-support", 36, {"gpt-4o": 5, "gpt-4o-mini": 4, _UNPRICED_MODEL: 1}, 18_000, _CUSTOMERS
+    "demo-support",
+    36,
+    {"gpt-4o": 5, "gpt-4o-mini": 4, _UNPRICED_MODEL: 1},
+    18_000,
+    _CUSTOMERS,
+    ["find_order", "get_invoice", "track_parcel"],
 )
 RESEARCH = Workload(
-    "demo-research", 12, {"claude-sonnet-4-5": 3, "gemini-2.5-pro": 2}, 70_000, _CUSTOMERS[1:5]
+    "demo-research",
+    12,
+    {"claude-sonnet-4-5": 3, "gemini-2.5-pro": 2},
+    70_000,
+    _CUSTOMERS[1:5],
+    ["get_filing", "read_report"],
 )
-CODING = Workload("demo-coding", 8, {"claude-sonnet-4-5": 2, "gpt-4.1": 1}, 50_000, [])
+CODING = Workload(
+    "demo-coding", 8, {"claude-sonnet-4-5": 2, "gpt-4.1": 1}, 50_000, [], ["read_issue", "get_build_log"]
+)
 WORKLOADS = (SUPPORT, RESEARCH, CODING)
 
 
@@ -128,7 +141,11 @@ def _reports(workload: Workload, batch: str) -> Iterator[dict[str, Any]]:
         if workload.customers:
             session["customer_id"] = chance.choices(workload.customers, popularity)[0]
         tokens = workload.input_tokens * chance.uniform(0.6, 1.4)
-        for _ in range(chance.randint(2, 6)):
+        for turn in range(chance.randint(2, 6)):
             usage = {"input_tokens": round(tokens), "output_tokens": chance.randint(300, 2500)}
-            yield session | {"usage": {"model": models[number % len(models)], **usage}}
+            call = {
+                "tool_name": workload.tools[turn % len(workload.tools)],
+                "tool_args": {"id": 100 * number + turn},
+            }
+            yield session | call | {"usage": {"model": models[number % len(models)], **usage}}
             tokens *= 1.15  # the conversation grows

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from runguard.accounts.key_cache import KeyCache
 from runguard.checks.budget import WARN_AT
@@ -19,6 +19,7 @@ from runguard.wire import CapUse
 
 _IDLE_SECONDS = 10  # how often to look for spend that another server has left
 _CATCH_UP_SECONDS = 5
+_ROWS_IN_A_PORTION = 2000
 
 
 class SpendWriter:
@@ -59,13 +60,13 @@ class SpendWriter:
                 await self._carry_batches()
 
     async def _carry_batches(self) -> bool:
-        if not (batches := await self._queue.batches()):
-            return False
-        await asyncio.gather(*map(self._guard.ledger.add_batch, batches))
-        if await self._database.write(_store, batches, await self._nearly_spent(batches), self._clock()):
-            self._on_alerts()
-        await self._queue.remove(batches)
-        return True
+        waiting = await self._queue.batches()
+        for batches in _portions(waiting):
+            await asyncio.gather(*map(self._guard.ledger.add_batch, batches))
+            if await self._database.write(_store, batches, await self._nearly_spent(batches), self._clock()):
+                self._on_alerts()
+            await self._queue.remove(batches)
+        return bool(waiting)
 
     async def _nearly_spent(self, batches: Sequence[SpendBatch]) -> list[CapUse]:
         """The caps that these batches count against, and that are at least 80% spent."""
@@ -81,6 +82,18 @@ class SpendWriter:
             )
         )
         return [use for of_app in uses for use in of_app if use.spent_usd >= use.cap_usd * WARN_AT]
+
+
+def _portions(batches: Sequence[SpendBatch]) -> Iterator[list[SpendBatch]]:
+    """After an outage, all that has waited might not fit into one transaction's time limit."""
+    portion: list[SpendBatch] = []
+    for batch in batches:
+        portion.append(batch)
+        if sum(len(each.rows) + len(each.runs) for each in portion) >= _ROWS_IN_A_PORTION:
+            yield portion
+            portion = []
+    if portion:
+        yield portion
 
 
 def _store(
