@@ -4,10 +4,9 @@ from alembic import context
 from sqlalchemy import Connection
 
 from runguard.infra.settings import load_settings
-from runguard.store import alert_tables, customer_caps, login_tables, run_tables, spend_tables  # noqa: F401  (they add to the metadata)
+from runguard.store.all_tables import metadata
 from runguard.store.database import Database
 from runguard.store.schema import is_modelled
-from runguard.store.tables import metadata
 
 
 def run(connection: Connection) -> None:

@@ -11,7 +11,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from runguard.store.customer_caps import Caps, changes_since, save_caps
+from runguard.store.audit import Actor, AppNames
+from runguard.store.audited import save_caps
+from runguard.store.customer_caps import Caps, changes_since
 from runguard.store.database import Database, DatabaseUnavailableError
 from runguard.store.state.base import Records, StoreBusyError, StoreUnavailableError, scoped_key
 
@@ -40,13 +42,13 @@ class CustomerCaps:
         """By customer id. Only the customers that have a cap of their own."""
         return self._by_app.get(app_uid, {})
 
-    async def set(self, app_uid: str, customer_id: str, caps: Caps) -> None:
+    async def set(self, actor: Actor, app: AppNames, customer_id: str, caps: Caps) -> None:
         """Replace one customer's caps. They hold here at once, and elsewhere at the next poll."""
-        await self._database.write(save_caps, app_uid, customer_id, caps)
+        await self._database.write(save_caps, actor, app, customer_id, caps)
         try:
             await self.poll()
         except DatabaseUnavailableError:
-            _apply(self._by_app, app_uid, customer_id, caps)
+            _apply(self._by_app, app.uid, customer_id, caps)
 
     async def start(self) -> None:
         """Take up the state store's copy, in case the database cannot be reached."""

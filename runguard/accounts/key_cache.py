@@ -18,7 +18,8 @@ from runguard.accounts.stops import Stops
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
 from runguard.policy import Policy
-from runguard.store.accounts import AppRow, Listing, hash_key, listing_unless
+from runguard.store.accounts import AppRow, Grant, Listing, Role, hash_key, listing_unless
+from runguard.store.audit import Actor
 from runguard.store.database import Connection, Database, DatabaseUnavailableError
 from runguard.store.state.base import KeyCopy, StoreBusyError, StoreUnavailableError
 
@@ -54,7 +55,12 @@ class Caller(NamedTuple):
     key_id: str
     account_id: int
     account: str
-    app: App | None  # None: an admin key
+    app: App | None  # None: a team key
+    role: Role | None  # None: a guard key
+    name: str
+
+    def acting_at(self, now: float) -> Actor:
+        return Actor(self.account_id, self.name or f"Unnamed key {self.key_id}", now, self.key_id)
 
 
 class KeyCache:
@@ -96,6 +102,11 @@ class KeyCache:
             if self.known(key) is None:
                 raise
         return self.known(key)
+
+    def revoked(self, key: str) -> Caller | None:
+        """Whom this key stood for, if it is revoked."""
+        grant = self._listing.revoked.get(hash_key(key))
+        return None if grant is None else self._caller(grant)
 
     def caller(self, key_id: str) -> Caller | None:
         """None once the key is revoked."""
@@ -166,17 +177,19 @@ class KeyCache:
         self._listing, self._apps_by_uid = listing, by_uid
         self._apps = {(app.account_id, app.app_id): app for app in by_uid.values()}
         self._callers = {
-            key_hash: Caller(
-                grant.key_id,
-                grant.account_id,
-                listing.accounts[grant.account_id],
-                None if grant.app_uid is None else by_uid[grant.app_uid],
-            )
-            for key_hash, grant in listing.grants.items()
+            key_hash: caller for key_hash, grant in listing.grants.items() if (caller := self._caller(grant))
         }
         self.stops.replace(listing.stops)
         self._callers_by_key = {}
         self._callers_by_id = {caller.key_id: caller for caller in self._callers.values()}
+
+    def _caller(self, grant: Grant) -> Caller | None:
+        """None if the key's app was removed while the listing was being read."""
+        app = None if grant.app_uid is None else self._apps_by_uid.get(grant.app_uid)
+        if app is None and grant.app_uid is not None:
+            return None
+        account, role = self._listing.accounts[grant.account_id], None if app else grant.role or "admin"
+        return Caller(grant.key_id, grant.account_id, account, app, role, grant.name)
 
     async def _publish_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):

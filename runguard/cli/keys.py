@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runguard.cli.actor import command_line
+
 if TYPE_CHECKING:
     from runguard.store.database import Connection
 
@@ -17,24 +19,27 @@ app = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
 @app.command()
 def create(
     app_id: Annotated[str | None, typer.Option("--app", help="Make a guard key for this app.")] = None,
-    admin: Annotated[bool, typer.Option("--admin", help="Make an admin key for the account.")] = False,
+    admin: Annotated[bool, typer.Option("--admin", help="The same as --role admin.")] = False,
+    role: Annotated[str | None, typer.Option(help="Make a team key: viewer, operator or admin.")] = None,
     account: Annotated[str, typer.Option(help="The account that owns the key.")] = "default",
-    name: Annotated[str, typer.Option(help="A note on where the key is used.")] = "",
+    name: Annotated[str, typer.Option(help="Whose key it is, or where it is used.")] = "",
 ) -> None:
     """Print a new key. The schema, the account and the app are created if they are missing."""
-    from runguard.store import accounts
+    from runguard.store import accounts, audited
 
-    if admin == (app_id is not None):
-        raise typer.BadParameter("give either --app ID or --admin")
+    wanted = ("admin" if admin else None) if role is None else role.strip().lower()
+    if (wanted is None) == (app_id is None) or (admin and wanted != "admin"):
+        raise typer.BadParameter("give one of --app ID, --role ROLE and --admin")
+    if (team_role := next((known for known in accounts.ROLES if known == (wanted or "admin")), None)) is None:
+        raise typer.BadParameter("use viewer, operator or admin", param_hint="--role")
     for option, value in (("--app", app_id), ("--account", account)):
         if value is not None and not accounts.is_name(value):
             raise typer.BadParameter(accounts.NAME_RULE, param_hint=option)
     with _database() as connection:
-        now = time.time()
-        account_id = accounts.ensure_account(connection, account, now)
+        actor = command_line(accounts.ensure_account(connection, account, time.time()))
         if app_id is not None:
-            accounts.create_app(connection, account_id, app_id, now)
-        key, _ = accounts.create_key(connection, account_id, app_id, now, name)
+            audited.create_app(connection, actor, app_id)
+        key, _ = audited.create_key(connection, actor, app_id, name.strip(), team_role)
     typer.echo(key)
 
 
@@ -59,7 +64,7 @@ def list_keys(
                 key.id,
                 f"{key.prefix}…",
                 key.account,
-                key.app_id or "(admin)",
+                key.app_id or f"({key.role})",
                 f"{key.created_at:%F}",
                 status,
                 name,
@@ -72,13 +77,16 @@ def list_keys(
 
 @app.command()
 def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or the key itself.")]) -> None:
-    """Revoke a key. Every server stops accepting it within 10 seconds."""
-    from runguard.store import accounts
+    """Revoke a key, even an account's last admin key. Every server stops accepting it within 10 seconds."""
+    from runguard.store import accounts, audited
 
     with _database() as connection:
         key_id = accounts.id_of_key(connection, key) or key
-        was_found = accounts.revoke_key(connection, key_id, time.time())
-    if not was_found:
+        row = next((row for row in accounts.list_keys(connection) if row.id == key_id), None)
+        if row is not None:
+            actor = command_line(accounts.ensure_account(connection, row.account, time.time()))
+            audited.revoke_key(connection, actor, key_id, row.app_id, keep_an_admin=False)
+    if row is None:
         raise typer.BadParameter("there is no such key; `runguard keys list` shows the ids", param_hint="KEY")
     typer.echo(f"Revoked {key_id}.")
 

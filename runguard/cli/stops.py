@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runguard.cli.actor import command_line
+
 if TYPE_CHECKING:
     from runguard.accounts.key_cache import App
     from runguard.runtime.services import Services
@@ -25,7 +27,7 @@ def stop(session_id: SessionId = None, app_id: AppId = None, account: Account = 
 
     async def run() -> None:
         async with _opened(account, app_id, session_id) as (services, app):
-            await services.controls.stop(app, session_id)
+            await services.controls.stop(command_line(app.account_id), app, session_id)
         typer.echo(f"Stopped {_name(app, session_id)}.")
 
     asyncio.run(run())
@@ -46,7 +48,7 @@ def resume(
 
     async def run() -> None:
         async with _opened(account, app_id, session_id) as (services, app):
-            resumption = await services.controls.resume(app, session_id, amount)
+            resumption = await services.controls.resume(command_line(app.account_id), app, session_id, amount)
         if resumption.was_stopped or resumption.is_live:
             typer.echo(f"Resumed {_name(app, session_id)}.")
         elif session_id is None:

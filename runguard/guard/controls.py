@@ -1,20 +1,22 @@
-"""Stopping and resuming, for the API, the command line and the dashboard alike."""
+"""Stopping, resuming and resetting, for the API, the command line and the dashboard alike."""
 
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.key_cache import App, KeyCache
 from runguard.checks import installed_checks
 from runguard.engine.decide import read_state
 from runguard.engine.session import Session
 from runguard.guard.service import Guard
 from runguard.guard.transaction import read_session
-from runguard.lib.money import ZERO, dollars
-from runguard.store import accounts
+from runguard.lib.money import ZERO, dollars, plain
+from runguard.store import accounts, audited
+from runguard.store.audit import Actor, Target
 from runguard.store.state.base import Sessions, StoreUnavailableError, scoped_key
 
 
@@ -40,10 +42,18 @@ class Resumption(Struct):
 
 
 class Controls:
-    def __init__(self, keys: KeyCache, guard: Guard, sessions: Sessions, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        keys: KeyCache,
+        guard: Guard,
+        sessions: Sessions,
+        audit_log: AuditLog,
+        clock: Callable[[], float],
+    ) -> None:
         self._keys = keys
         self._guard = guard
         self._sessions = sessions
+        self._audit_log = audit_log
         self._clock = clock
 
     def stopped(self, account_id: int) -> list[Stop]:
@@ -63,11 +73,22 @@ class Controls:
             if self._keys.stops.find(app.uid, session_id) or await self._live_session(app, session_id)
         ]
 
-    async def stop(self, app: App, session_id: str | None = None) -> None:
+    async def stop(self, actor: Actor, app: App, session_id: str | None = None) -> None:
         """The session need not have begun. Raises DatabaseUnavailableError."""
-        await self._keys.change(accounts.add_stop, app.uid, session_id, self._clock())
+        await self._keys.change(audited.add_stop, actor, app, session_id)
 
-    async def resume(self, app: App, session_id: str | None = None, add_usd: Decimal = ZERO) -> Resumption:
+    async def reset(self, actor: Actor, app: App, session_id: str) -> None:
+        """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
+        key = scoped_key(app.uid, session_id)
+        session = read_session(await self._sessions.load(key, 0), self._clock())
+        await self._sessions.delete(key)
+        if session is not None:
+            before = {"runs": len(session.runs), "spent_usd": plain(_budget_state(session).spent)}
+            await self._audit_log.record(actor, "session.reset", Target(app, "session", session_id), before)
+
+    async def resume(
+        self, actor: Actor, app: App, session_id: str | None = None, add_usd: Decimal = ZERO
+    ) -> Resumption:
         """Lift a stop, and a session's halts. `add_usd` raises a session's budget.
 
         An app's resume undoes only the app's stop, so that it lets no runaway session loose.
@@ -80,6 +101,19 @@ class Controls:
             await self._keys.change(accounts.remove_stop, app.uid, session_id)
         resumption = Resumption(was_stopped, False, self._other_stops(app, session_id))
         try:
+            await self._resume_session(app, session_id, add_usd, resumption)
+        finally:
+            if was_stopped or resumption.is_live:
+                target = audited.stop_target(app, session_id)
+                added = {"added_usd": plain(add_usd)} if add_usd and resumption.is_live else {}
+                before, after = {"stopped": was_stopped}, {"stopped": False, **added}
+                await self._audit_log.record(actor, f"{target.kind}.resumed", target, before, after)
+        return resumption
+
+    async def _resume_session(
+        self, app: App, session_id: str | None, add_usd: Decimal, resumption: Resumption
+    ) -> None:
+        try:
             session = None
             if session_id is not None and await self._guard.resume(app, session_id, add_usd):
                 resumption.is_live, session = True, await self._live_session(app, session_id)
@@ -89,10 +123,9 @@ class Controls:
                 resumption.obstacles += await self._spent_budgets(app, session)
         except StoreUnavailableError:
             if session_id is not None and not resumption.is_live:
-                if not was_stopped:
+                if not resumption.was_stopped:
                     raise
                 resumption.obstacles.append(_STORE_UNAVAILABLE)
-        return resumption
 
     async def _live_session(self, app: App, session_id: str) -> Session | None:
         return read_session(await self._sessions.load(scoped_key(app.uid, session_id), 0), self._clock())
@@ -129,8 +162,12 @@ _STORE_UNAVAILABLE = Obstacle(
 )
 
 
+def _budget_state(session: Session) -> Any:
+    return read_state(installed_checks()["budget"], session.states)
+
+
 def _spent_by_session(app: App, session: Session) -> list[Obstacle]:
-    settings, state = app.policy.budget, read_state(installed_checks()["budget"], session.states)
+    settings, state = app.policy.budget, _budget_state(session)
     obstacles = []
     if state.spent >= (cap := settings.max_usd + state.added):
         message = (

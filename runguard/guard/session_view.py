@@ -53,11 +53,6 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
     }
 
 
-async def reset_session(sessions: Sessions, app: App, session_id: str) -> bool:
-    """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
-    return await sessions.delete(scoped_key(app.uid, session_id))
-
-
 def _policy_in_force(app: App, timeline: Sequence[Any]) -> Policy:
     """The app's policy, with the overrides that the session's latest run sent last."""
     for entry in reversed(timeline):

@@ -11,6 +11,7 @@ from runguard.runtime.run_history import end_idle
 from runguard.runtime.services import Services
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_activity
+from runguard.store.audit import prune_audit
 from runguard.store.database import DatabaseUnavailableError
 from runguard.store.deliveries import prune_alerts
 from runguard.store.events import prune_events
@@ -57,6 +58,7 @@ class Jobs:
                 self._every(600, services.channels.reseal),
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
+                self._every(2, services.audit_log.flush),
                 self._every(600, self.prune),
             )
         ]
@@ -69,7 +71,8 @@ class Jobs:
                 task.cancel()
             await asyncio.wait(tasks)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._attempt(services.setup_status.flush), _SHUTDOWN_SECONDS)
+                flushes = map(self._attempt, (services.setup_status.flush, services.audit_log.flush))
+                await asyncio.wait_for(asyncio.gather(*flushes), _SHUTDOWN_SECONDS)
             await services.sender.stop(_SHUTDOWN_SECONDS)
 
     async def prune(self) -> None:
@@ -77,7 +80,7 @@ class Jobs:
         await services.state.sweep()
         await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_alerts, services.clock())
-        for prune_some in (prune_events, prune_spend, prune_runs):
+        for prune_some in (prune_events, prune_spend, prune_runs, prune_audit):
             while await services.database.write(prune_some, services.clock()):
                 pass
 

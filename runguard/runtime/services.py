@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import KeyCache
 from runguard.accounts.rate_limit import RateLimiter
@@ -29,9 +30,10 @@ class Services:
         self.keys = KeyCache(self.database, self.state.key_copy)
         self.customer_caps = CustomerCaps(self.database, self.state.records)
         self.stops = self.keys.stops
+        self.audit_log = AuditLog(self.database, self.keys.outage)
         self.setup_status = SetupStatus(self.database, clock)
         self.guard = Guard(self.state, self.setup_status, self.customer_caps, self.stops, clock)
-        self.controls = Controls(self.keys, self.guard, self.state.sessions, clock)
+        self.controls = Controls(self.keys, self.guard, self.state.sessions, self.audit_log, clock)
         self.rate_limiter = RateLimiter(clock)
         self.egress = Egress(settings.allow_private_urls)
         keyring = Keyring(settings)

@@ -6,10 +6,10 @@ import re
 import secrets
 import time
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, case, delete, func, insert, select, update
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
@@ -18,8 +18,14 @@ from runguard.store.tables import accounts, apps, directory_revision, keys, stop
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
 GUARD_KEY_PREFIX = "rg_"
-ADMIN_KEY_PREFIX = "rga_"
+ADMIN_KEY_PREFIX = "rga_"  # of every team key, whatever its role
 _SHOWN_CHARACTERS = 10
+
+Role = Literal["viewer", "operator", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
+
+
+_ROLE = case((keys.c.app_uid.is_(None), func.coalesce(keys.c.role, "admin")))
 
 
 class AppRow(Struct):
@@ -33,11 +39,12 @@ class AppRow(Struct):
 class KeyRow(Struct):
     id: str
     account: str
-    app_id: str | None  # None: an admin key
+    app_id: str | None  # None: a team key
     prefix: str
     name: str
     created_at: datetime
     revoked_at: datetime | None
+    role: Role | None  # None: a guard key
 
 
 class Grant(Struct):
@@ -46,6 +53,8 @@ class Grant(Struct):
     key_id: str
     account_id: int
     app_uid: str | None
+    role: Role | None = None
+    name: str = ""
 
 
 class StopRow(Struct):
@@ -62,6 +71,7 @@ class Listing(Struct):
     apps: list[AppRow] = []
     grants: dict[str, Grant] = {}  # by the key's hash
     stops: list[StopRow] = []
+    revoked: dict[str, Grant] = {}  # by hash too, so that a key which is still in use can be named
 
 
 def is_name(name: str) -> bool:
@@ -87,23 +97,37 @@ def id_of_account(connection: Connection, name: str) -> int | None:
 def create_app(connection: Connection, account_id: int, app_id: str, now: float) -> bool:
     """False if the app exists already."""
     row = {"uid": secrets.token_hex(8), "account_id": account_id, "app_id": app_id, "created_at": utc(now)}
-    _mark_changed(connection)
+    mark_changed(connection)
     statement = (
         upsert(connection, apps).values(**row, policy={}).on_conflict_do_nothing().returning(apps.c.uid)
     )
     return connection.execute(statement).first() is not None
 
 
-def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> None:
-    _mark_changed(connection)
+def find_app(connection: Connection, account_id: int, app_id: str) -> AppRow | None:
+    query = select(apps).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
+    row = connection.execute(query).first()
+    return None if row is None else AppRow(*row)
+
+
+def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> dict[str, Any] | None:
+    """The policy that it replaces, or None if the app is gone."""
+    mark_changed(connection)
+    before: dict[str, Any] | None = connection.scalar(select(apps.c.policy).where(apps.c.uid == app_uid))
     connection.execute(update(apps).where(apps.c.uid == app_uid).values(policy=document))
+    return before
 
 
 def create_key(
-    connection: Connection, account_id: int, app_id: str | None, now: float, name: str = ""
+    connection: Connection,
+    account_id: int,
+    app_id: str | None,
+    now: float,
+    name: str = "",
+    role: Role = "admin",
 ) -> tuple[str, KeyRow]:
-    """A new key, which is never seen again. With no `app_id` it is an admin key."""
-    _mark_changed(connection)
+    """A new key, which is never seen again. With no `app_id` it is a team key, which has the role."""
+    mark_changed(connection)
     app_uid = None
     if app_id is not None:
         owned = select(apps.c.uid).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
@@ -118,6 +142,7 @@ def create_key(
             hash=hash_key(key),
             prefix=key[:_SHOWN_CHARACTERS],
             name=name,
+            role=None if app_uid else role,
             created_at=utc(now),
         )
     )
@@ -129,7 +154,7 @@ def list_keys(
 ) -> list[KeyRow]:
     columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
     query = (
-        select(*columns, keys.c.created_at, keys.c.revoked_at)
+        select(*columns, keys.c.created_at, keys.c.revoked_at, _ROLE)
         .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
         .order_by(keys.c.created_at, keys.c.id)
     )
@@ -144,22 +169,22 @@ def id_of_key(connection: Connection, key: str) -> str | None:
     return connection.execute(select(keys.c.id).where(keys.c.hash == hash_key(key))).scalar()
 
 
-def revoke_key(connection: Connection, key_id: str, now: float, app_uid: str | None = None) -> bool:
-    """False if there is no such key (in that app, if one is given)."""
-    _mark_changed(connection)
-    found = [keys.c.id == key_id] + ([] if app_uid is None else [keys.c.app_uid == app_uid])
-    connection.execute(update(keys).where(*found, keys.c.revoked_at.is_(None)).values(revoked_at=utc(now)))
-    return connection.execute(select(keys.c.id).where(*found)).first() is not None
+def revoke_key(connection: Connection, key_id: str, now: float) -> None:
+    mark_changed(connection)
+    is_live = (keys.c.id == key_id) & keys.c.revoked_at.is_(None)
+    connection.execute(update(keys).where(is_live).values(revoked_at=utc(now)))
 
 
-def add_stop(connection: Connection, app_uid: str, session_id: str | None, now: float) -> None:
-    _mark_changed(connection)
+def add_stop(connection: Connection, app_uid: str, session_id: str | None, now: float) -> bool:
+    """False if it was stopped already."""
+    mark_changed(connection)
     row = {"app_uid": app_uid, "session": _stored_session(session_id), "at": utc(now)}
-    connection.execute(upsert(connection, stops).values(row).on_conflict_do_nothing())
+    statement = upsert(connection, stops).values(row).on_conflict_do_nothing().returning(stops.c.at)
+    return connection.execute(statement).first() is not None
 
 
 def remove_stop(connection: Connection, app_uid: str, session_id: str | None) -> None:
-    _mark_changed(connection)
+    mark_changed(connection)
     connection.execute(
         delete(stops).where(stops.c.app_uid == app_uid, stops.c.session == _stored_session(session_id))
     )
@@ -176,9 +201,9 @@ def create_first_account(connection: Connection, now: float) -> tuple[str, str] 
     account_id = ensure_account(connection, "default", now)
     if not create_app(connection, account_id, "demo", now):
         return None
-    return create_key(connection, account_id, "demo", now)[0], create_key(connection, account_id, None, now)[
-        0
-    ]
+    guard_key, _ = create_key(connection, account_id, "demo", now)
+    admin_key, _ = create_key(connection, account_id, None, now, "First admin")
+    return guard_key, admin_key
 
 
 def listing_unless(connection: Connection, known_revision: str) -> Listing | None:
@@ -187,19 +212,20 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
     revision = connection.execute(select(directory_revision.c.revision)).scalar_one()
     if revision == known_revision:
         return None
-    live_keys = select(keys.c.hash, keys.c.id, keys.c.account_id, keys.c.app_uid).where(
-        keys.c.revoked_at.is_(None)
-    )
-    grants = {key_hash: Grant(*grant) for key_hash, *grant in connection.execute(live_keys)}
+    grants: dict[str, Grant] = {}
+    revoked: dict[str, Grant] = {}
+    for key in connection.execute(select(keys)):
+        grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name)
+        (grants if key.revoked_at is None else revoked)[key.hash] = grant
     app_rows = [AppRow(*row) for row in connection.execute(select(apps).order_by(apps.c.app_id))]
     names = {row.id: row.name for row in connection.execute(select(accounts))}
     stop_rows = [
         StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
     ]
-    return Listing(revision, names, app_rows, grants, stop_rows)
+    return Listing(revision, names, app_rows, grants, stop_rows, revoked)
 
 
-def _mark_changed(connection: Connection) -> None:
+def mark_changed(connection: Connection) -> None:
     """Tell the servers to reload the listing. The row's lock also makes concurrent changes take turns."""
     connection.execute(
         update(directory_revision).values(revision=f"{time.time_ns():020}-{secrets.token_hex(4)}")

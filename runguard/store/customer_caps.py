@@ -33,6 +33,9 @@ class Caps(NamedTuple):
     daily_usd: Decimal | None = None
     monthly_usd: Decimal | None = None
 
+    def as_text(self) -> dict[str, str | None]:
+        return {name: None if cap is None else plain(cap) for name, cap in self._asdict().items()}
+
 
 class Change(NamedTuple):
     revision: int
@@ -41,16 +44,20 @@ class Change(NamedTuple):
     caps: Caps
 
 
-def save_caps(connection: Connection, app_uid: str, customer_id: str, caps: Caps) -> None:
+def save_caps(connection: Connection, app_uid: str, customer_id: str, caps: Caps) -> Caps:
+    """Returns the caps that these replace."""
     next_revision = update(caps_revision).values(revision=caps_revision.c.revision + 1)
     revision = connection.execute(next_revision.returning(caps_revision.c.revision)).scalar_one()
-    amounts = {name: None if cap is None else plain(cap) for name, cap in caps._asdict().items()}
-    values = {**amounts, "revision": revision}
+    columns = customer_caps.c
+    own = (columns.app_uid == app_uid) & (columns.customer_id == customer_id)
+    before = connection.execute(select(columns.daily_usd, columns.monthly_usd).where(own)).first()
+    values = {**caps.as_text(), "revision": revision}
     connection.execute(
         upsert(connection, customer_caps)
         .values(app_uid=app_uid, customer_id=customer_id, **values)
         .on_conflict_do_update(index_elements=["app_uid", "customer_id"], set_=values)
     )
+    return Caps() if before is None else _caps(*before)
 
 
 def changes_since(connection: Connection, revision: int, limit: int) -> list[Change] | None:

@@ -83,12 +83,13 @@ keys = Table(
     metadata,
     Column("id", UserText, primary_key=True),
     Column("account_id", ForeignKey("accounts.id"), nullable=False),
-    Column("app_uid", ForeignKey("apps.uid")),  # none for an admin key
+    Column("app_uid", ForeignKey("apps.uid")),  # none for a team key
     Column("hash", Text, nullable=False, unique=True),
     Column("prefix", Text, nullable=False),
     Column("name", UserText, nullable=False),
     Column("created_at", UtcDateTime, nullable=False),
     Column("revoked_at", UtcDateTime),
+    Column("role", Text),  # of a team key; one made before there were roles has none, and is an admin's
 )
 
 stops = Table(

@@ -47,7 +47,7 @@ ENDPOINTS: list[Endpoint] = [
     *customers.ENDPOINTS,
     *channels.ENDPOINTS,
     *health.ENDPOINTS,
-    Endpoint("GET", "/openapi.json", _show_schema, "public", "This schema", response={"type": "object"}),
+    Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
 ]
 
 

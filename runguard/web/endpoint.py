@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 from starlette.requests import Request
@@ -10,22 +10,40 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App, Caller
 from runguard.runtime.services import Services
+from runguard.store.accounts import ROLES
+from runguard.store.audit import Actor
 from runguard.web.auth import authenticate, authorize_agent, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.errors import ApiError, json_response, not_found, reject
 from runguard.web.lenient import ModelT, validate
+from runguard.web.permissions import Access, access_to, permits
 
 
 class ApiCall:
     """A request, with its caller already checked."""
 
-    caller: Caller  # on `read` and `admin` routes
+    caller: Caller  # on `read` routes, and those of a role
     guarded_app: App  # on `guard` routes
 
     def __init__(self, request: Request, services: Services) -> None:
         self.request = request
         self.services = services
         self.path: dict[str, str] = request.path_params
+
+    @property
+    def actor(self) -> Actor:
+        return self.caller.acting_at(self.services.clock())
+
+    def require(self, access: Access) -> None:
+        if permits(role := self.caller.role, access):
+            return
+        remedy = f"Ask an admin for one, or run `runguard keys create --role {access}`."
+        if role is None:
+            detail = f"This is a guard key, and this route needs a team key with the {access} role. {remedy}"
+            raise ApiError(403, "admin_key_required", detail)
+        raise ApiError(
+            403, "role_required", f"This key's role is {role}, and this needs an {access} key. {remedy}"
+        )
 
     def query(self, model: type[ModelT]) -> ModelT:
         return validate(model, {name: value for name, value in self.request.query_params.items() if value})
@@ -52,9 +70,6 @@ class Endpoint:
     method: str
     path: str
     handler: Callable[[ApiCall], Awaitable[Any]]  # returns a Response, or a value to send as JSON
-    # public: no key. guard: a guard key, rate-limited. read: either key. admin: an admin key.
-    # own: a guard key, which the handler checks and reports on in its own protocol.
-    access: Literal["public", "guard", "read", "admin", "own"]
     summary: str
     query: type[BaseModel] | None = None
     body: Any = None  # a type, or a JSON Schema
@@ -65,6 +80,10 @@ class Endpoint:
     media_types: Sequence[str] = ("application/json",)
     in_schema: bool = True
 
+    @property
+    def access(self) -> Access:
+        return access_to(self.method, self.path)
+
     async def serve(self, request: Request, services: Services) -> Response:
         call = ApiCall(request, services)
         app = None
@@ -72,13 +91,12 @@ class Endpoint:
             key = presented_key(request.headers.get("x-runguard-key"), request.headers.get("authorization"))
             if self.access == "guard":
                 app = call.guarded_app = await authorize_agent(services, key)
-            elif self.access in ("read", "admin"):
+            elif self.access not in ("public", "own"):
                 call.caller = await authenticate(services, key)
-            if self.access == "admin":
-                if call.caller.app is not None:
-                    detail = "This route needs an admin key: run `runguard keys create --admin`."
-                    raise ApiError(403, "admin_key_required", detail)
-                await services.keys.poll()  # another server may have made the app a moment ago
+                call.require(self.access)
+            if self.access in ROLES:
+                await services.keys.poll()  # another server may have made the app, or revoked the key
+                call.caller = await authenticate(services, key)
             result = await self.handler(call)
         except Exception as error:
             return reject(services, app, request.url.path, error).response()

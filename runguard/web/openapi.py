@@ -9,6 +9,7 @@ import msgspec
 from pydantic import BaseModel, TypeAdapter
 
 from runguard import __version__
+from runguard.store.accounts import ROLES
 from runguard.web.endpoint import Endpoint
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -101,8 +102,8 @@ def _operation(endpoint: Endpoint, path: str, schemas: _Schemas) -> dict[str, An
         "responses": responses,
         "security": [] if endpoint.access == "public" else [{"key": []}, {"bearer": []}],
     }
-    if endpoint.access == "admin":
-        operation["description"] = "Needs an admin key."
+    if endpoint.access in ROLES:
+        operation["description"] = f"Needs a team key with at least the {endpoint.access} role."
     if endpoint.body is not None:
         content = {"application/json": {"schema": schemas.of(endpoint.body)}}
         operation["requestBody"] = {"required": True, "content": content}

@@ -231,7 +231,6 @@ ENDPOINTS = [
             "POST",
             f"/v1/{route}",
             _proxy,
-            "own",
             "Guard a model request, and relay it to the provider",
             body=_OBJECT,
             response=_OBJECT,
@@ -248,7 +247,7 @@ ENDPOINTS = [
         for route in filter(None, (shape.route, shape.stream_route))
     ),
     *(
-        Endpoint(method, prefix + "{path:path}", _proxy, "own", "Relay any other route", in_schema=False)
+        Endpoint(method, prefix + "{path:path}", _proxy, "Relay any other route", in_schema=False)
         for prefix in PREFIXES
         for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
     ),

@@ -78,7 +78,9 @@ def test_a_session_is_inspected_and_reset(any_app):
 
 
 @pytest.mark.parametrize(
-    "endpoint", [e for e in ENDPOINTS if e.access == "admin"], ids=lambda e: f"{e.method} {e.path}"
+    "endpoint",
+    [e for e in ENDPOINTS if e.access in ("viewer", "operator", "admin")],
+    ids=lambda e: f"{e.method} {e.path}",
 )
 def test_a_guard_key_opens_no_admin_route(app, endpoint):
     path = endpoint.path.replace("{app_id}", "shop").replace("{", "").replace("}", "")

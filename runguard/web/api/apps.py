@@ -11,7 +11,7 @@ from starlette.responses import Response
 from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
 from runguard.policy import GeneralSettings, Policy, PolicyError
-from runguard.store import accounts
+from runguard.store import accounts, audited
 from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, json_response, not_found
@@ -80,7 +80,7 @@ async def list_apps(call: ApiCall) -> dict[str, Any]:
 
 async def create_app(call: ApiCall) -> Response:
     app_id, services = validate(NewApp, await call.json()).app_id, call.services
-    is_new = await services.keys.change(accounts.create_app, call.caller.account_id, app_id, services.clock())
+    is_new = await services.keys.change(audited.create_app, call.actor, app_id)
     return json_response(_info(call.app(app_id)), 201 if is_new else 200)
 
 
@@ -92,15 +92,13 @@ async def list_keys(call: ApiCall) -> dict[str, Any]:
 async def create_key(call: ApiCall) -> dict[str, Any]:
     app, services = call.app(call.path["app_id"]), call.services
     name = validate(NewKey, await call.json()).name
-    key, row = await services.keys.change(
-        accounts.create_key, app.account_id, app.app_id, services.clock(), name
-    )
+    key, row = await services.keys.change(audited.create_key, call.actor, app.app_id, name)
     return {**msgspec.structs.asdict(row), "key": key}
 
 
 async def revoke_key(call: ApiCall) -> None:
     app, services = call.app(call.path["app_id"]), call.services
-    if not await services.keys.change(accounts.revoke_key, call.path["id"], services.clock(), app.uid):
+    if not await services.keys.change(audited.revoke_key, call.actor, call.path["id"], app.app_id):
         raise not_found("This app has no key with that id. Use the id from the list of its keys.")
 
 
@@ -115,14 +113,14 @@ async def replace_policy(call: ApiCall) -> dict[str, Any]:
         policy = Policy(tidy_policy(await call.json(required=True)))
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
-    await call.services.keys.change(accounts.save_policy, app.uid, policy.document)
+    await call.services.keys.change(audited.save_policy, call.actor, app, policy.document)
     await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
     return policy.document
 
 
 async def stop_app(call: ApiCall) -> StopState:
     app = call.app(call.path["app_id"])
-    await call.services.controls.stop(app)
+    await call.services.controls.stop(call.actor, app)
     return StopState(app.app_id, None, True, [])
 
 
@@ -131,7 +129,7 @@ async def resume_app(call: ApiCall) -> StopState:
     if body.pop("add_usd", None):
         raise invalid("add_usd", "it raises one session's budget. For the app, raise its caps in the policy")
     validate(StrictBody, body)
-    return stop_state(call, app, None, await call.services.controls.resume(app))
+    return stop_state(call, app, None, await call.services.controls.resume(call.actor, app))
 
 
 async def list_stops(call: ApiCall) -> dict[str, Any]:
@@ -146,37 +144,29 @@ _KEYS = "/api/apps/{app_id}/keys"
 _POLICY = "/api/apps/{app_id}/policy"
 _Policy = policy_model()
 ENDPOINTS = [
-    Endpoint("GET", "/api/apps", list_apps, "admin", "List apps", response=AppList),
+    Endpoint("GET", "/api/apps", list_apps, "List apps", response=AppList),
     Endpoint(
         "POST",
         "/api/apps",
         create_app,
-        "admin",
         "Create an app unless it exists",
         body=NewApp,
         status=201,
         response=AppInfo,
         other_responses={200: AppInfo},
     ),
-    Endpoint("GET", _KEYS, list_keys, "admin", "List an app's keys", response=KeyList),
-    Endpoint(
-        "POST", _KEYS, create_key, "admin", "Create a guard key", body=NewKey, status=201, response=CreatedKey
-    ),
-    Endpoint("DELETE", _KEYS + "/{id}", revoke_key, "admin", "Revoke a key", status=204),
-    Endpoint(
-        "GET", _POLICY, show_policy, "admin", "The settings that are set", PolicyQuery, response=_Policy
-    ),
-    Endpoint("PUT", _POLICY, replace_policy, "admin", "Replace the policy", body=_Policy, response=_Policy),
+    Endpoint("GET", _KEYS, list_keys, "List an app's keys", response=KeyList),
+    Endpoint("POST", _KEYS, create_key, "Create a guard key", body=NewKey, status=201, response=CreatedKey),
+    Endpoint("DELETE", _KEYS + "/{id}", revoke_key, "Revoke a key", status=204),
+    Endpoint("GET", _POLICY, show_policy, "The settings that are set", PolicyQuery, response=_Policy),
+    Endpoint("PUT", _POLICY, replace_policy, "Replace the policy", body=_Policy, response=_Policy),
     Endpoint(
         "POST",
         "/api/apps/{app_id}/stop",
         stop_app,
-        "admin",
         "Stop all of an app's agents",
         response=StopState,
     ),
-    Endpoint(
-        "POST", "/api/apps/{app_id}/resume", resume_app, "admin", "Lift an app's stop", response=StopState
-    ),
-    Endpoint("GET", "/api/stops", list_stops, "admin", "List what is stopped", response=StopList),
+    Endpoint("POST", "/api/apps/{app_id}/resume", resume_app, "Lift an app's stop", response=StopState),
+    Endpoint("GET", "/api/stops", list_stops, "List what is stopped", response=StopList),
 ]

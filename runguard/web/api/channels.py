@@ -155,24 +155,22 @@ async def list_deliveries(call: ApiCall) -> dict[str, Any]:
 _CHANNELS = "/api/apps/{app_id}/channels"
 _CHANNEL = _CHANNELS + "/{id}"
 ENDPOINTS = [
-    Endpoint("GET", _CHANNELS, list_channels, "admin", "List an app's alert channels", response=ChannelList),
+    Endpoint("GET", _CHANNELS, list_channels, "List an app's alert channels", response=ChannelList),
     Endpoint(
         "POST",
         _CHANNELS,
         create_channel,
-        "admin",
         "Create an alert channel",
         body=NewChannel,
         status=201,
         response=CreatedChannel,
     ),
-    Endpoint("DELETE", _CHANNEL, delete_channel, "admin", "Delete a channel and its deliveries", status=204),
-    Endpoint("POST", _CHANNEL + "/test", send_test, "admin", "Send a test alert", response=DeliveryInfo),
+    Endpoint("DELETE", _CHANNEL, delete_channel, "Delete a channel and its deliveries", status=204),
+    Endpoint("POST", _CHANNEL + "/test", send_test, "Send a test alert", response=DeliveryInfo),
     Endpoint(
         "GET",
         _CHANNEL + "/deliveries",
         list_deliveries,
-        "admin",
         "A channel's deliveries, newest first",
         DeliveryQuery,
         response=DeliveryList,

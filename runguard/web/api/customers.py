@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from runguard.lib.money import Money, plain
+from runguard.lib.money import Money
 from runguard.store.customer_caps import Caps, list_caps
 from runguard.web.customer_ids import CustomerId
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -81,7 +81,7 @@ async def replace_caps(call: ApiCall) -> dict[str, Any]:
             next(iter(body.model_extra))[:80], "there is no such field; use daily_usd or monthly_usd"
         )
     caps = Caps(body.daily_usd, body.monthly_usd)
-    await call.services.customer_caps.set(app.uid, customer_id, caps)
+    await call.services.customer_caps.set(call.actor, app, customer_id, caps)
     await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
     return _info(customer_id, caps)
 
@@ -91,8 +91,7 @@ def _customer_id(call: ApiCall) -> str:
 
 
 def _info(customer_id: str, caps: Caps) -> dict[str, Any]:
-    amounts = {name: None if cap is None else plain(cap) for name, cap in caps._asdict().items()}
-    return {"customer_id": customer_id, **amounts}
+    return {"customer_id": customer_id, **caps.as_text()}
 
 
 _ALL = "/api/apps/{app_id}/customers"
@@ -102,13 +101,10 @@ ENDPOINTS = [
         "GET",
         _ALL,
         list_customers,
-        "admin",
         "List the customers that have caps of their own",
         PageQuery,
         response=CustomerPage,
     ),
-    Endpoint("GET", _ONE, show_customer, "admin", "A customer's own caps", response=Customer),
-    Endpoint(
-        "PUT", _ONE, replace_caps, "admin", "Replace a customer's own caps", body=NewCaps, response=Customer
-    ),
+    Endpoint("GET", _ONE, show_customer, "A customer's own caps", response=Customer),
+    Endpoint("PUT", _ONE, replace_caps, "Replace a customer's own caps", body=NewCaps, response=Customer),
 ]

@@ -116,7 +116,6 @@ ENDPOINTS = [
         "POST",
         PATH,
         _guard,
-        "own",
         "Report what has happened, and ask whether the agent may act",
         query=GuardQuery,
         body=GuardRequest,

@@ -57,12 +57,11 @@ async def show_metrics(call: ApiCall) -> Response:
 
 
 ENDPOINTS = [
-    Endpoint("GET", "/healthz", liveness, "public", "Liveness", response=Liveness),
+    Endpoint("GET", "/healthz", liveness, "Liveness", response=Liveness),
     Endpoint(
         "GET",
         "/readyz",
         readiness,
-        "public",
         "Readiness",
         response=Readiness,
         other_responses={503: Readiness},
@@ -71,7 +70,6 @@ ENDPOINTS = [
         "GET",
         "/metrics",
         show_metrics,
-        "public",
         "Prometheus metrics",
         response=str,
         media_types=["text/plain"],

@@ -61,12 +61,11 @@ async def show_preview(call: ApiCall) -> dict[str, Any]:
 
 
 ENDPOINTS = [
-    Endpoint("GET", "/api/runs", show_runs, "read", "List live and past runs", RunFilter, response=RunPage),
+    Endpoint("GET", "/api/runs", show_runs, "List live and past runs", RunFilter, response=RunPage),
     Endpoint(
         "POST",
         "/api/apps/{app_id}/policy/preview",
         show_preview,
-        "admin",
         "Count the last 7 days' runs that a policy would have stopped",
         body=policy_model(),
         response=Preview,

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from runguard.accounts.key_cache import App
-from runguard.guard.session_view import inspect_session, reset_session
+from runguard.guard.session_view import inspect_session
 from runguard.lib.money import ZERO, Money
 from runguard.web.api.stops import StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -18,7 +18,7 @@ _NO_SESSION = "There is no such session. A session is forgotten after two idle h
 
 class SessionQuery(BaseModel):
     app_id: str | None = Field(
-        None, description="Needed with an admin key if several apps have this session id."
+        None, description="Needed with a team key if several apps have this session id."
     )
 
 
@@ -65,19 +65,19 @@ async def show_session(call: ApiCall) -> dict[str, Any]:
 
 async def delete_session(call: ApiCall) -> None:
     app, _ = await _find(call)
-    await reset_session(call.services.state.sessions, app, call.path["id"])
+    await call.services.controls.reset(call.actor, app, call.path["id"])
 
 
 async def stop_session(call: ApiCall) -> StopState:
     app, session_id = await _target(call, validate(StopRequest, await call.json()))
-    await call.services.controls.stop(app, session_id)
+    await call.services.controls.stop(call.actor, app, session_id)
     return StopState(app.app_id, session_id, True, [])
 
 
 async def resume_session(call: ApiCall) -> StopState:
     body = validate(ResumeRequest, await call.json())
     app, session_id = await _target(call, body)
-    resumption = await call.services.controls.resume(app, session_id, body.add_usd)
+    resumption = await call.services.controls.resume(call.actor, app, session_id, body.add_usd)
     if not (resumption.was_stopped or resumption.is_live):
         raise not_found(_NO_SESSION)
     return stop_state(call, app, session_id, resumption)
@@ -123,7 +123,6 @@ ENDPOINTS = [
         "POST",
         _PATH + "/stop",
         stop_session,
-        "admin",
         "Stop a session",
         SessionQuery,
         body=StopRequest,
@@ -133,14 +132,11 @@ ENDPOINTS = [
         "POST",
         _PATH + "/resume",
         resume_session,
-        "admin",
         "Let a stopped or halted session go on",
         SessionQuery,
         body=ResumeRequest,
         response=StopState,
     ),
-    Endpoint(
-        "GET", _PATH, show_session, "read", "A live session's state", SessionQuery, response=LiveSession
-    ),
-    Endpoint("DELETE", _PATH, delete_session, "admin", "Reset a session", SessionQuery, status=204),
+    Endpoint("GET", _PATH, show_session, "A live session's state", SessionQuery, response=LiveSession),
+    Endpoint("DELETE", _PATH, delete_session, "Reset a session", SessionQuery, status=204),
 ]

@@ -144,7 +144,6 @@ ENDPOINTS = [
         "GET",
         "/api/usage",
         show_usage,
-        "read",
         "Spend and tokens by app, day, model and customer",
         UsageFilter,
         response=UsagePage,

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
-from runguard.store import accounts
+from runguard.store import accounts, audited
 from runguard.store.activity import AppActivity, get_activity
 from runguard.store.database import Connection
 from runguard.web.dashboard.page import Page, Visit, redirect
@@ -25,7 +25,7 @@ async def create_app(visit: Visit) -> Response:
     app_id = visit.form.get("app_id", "").strip()
     if not accounts.is_name(app_id):
         return await list_apps(visit, f"{accounts.NAME_RULE.capitalize()}.")
-    if not await visit.services.keys.change(accounts.create_app, visit.caller.account_id, app_id, visit.now):
+    if not await visit.services.keys.change(audited.create_app, visit.actor, app_id):
         return await list_apps(visit, "This account has an app of that name already.")
     return redirect(f"/apps/{app_id}/keys", done="app")
 
@@ -48,16 +48,14 @@ async def create_key(visit: Visit) -> Response:
     app, name = visit.app(), visit.form.get("name", "").strip()
     if len(name) > _KEY_NAME_CHARACTERS:
         return await list_keys(visit, problem=f"Use at most {_KEY_NAME_CHARACTERS} characters.")
-    key, _ = await visit.services.keys.change(
-        accounts.create_key, app.account_id, app.app_id, visit.now, name
-    )
+    key, _ = await visit.services.keys.change(audited.create_key, visit.actor, app.app_id, name)
     # Shown in this answer, not after a redirect: the key must pass through no URL, cookie or table.
     return await list_keys(visit, new_key=key)
 
 
 async def revoke_key(visit: Visit) -> Response:
     app = visit.app()
-    if not await visit.services.keys.change(accounts.revoke_key, visit.path["id"], visit.now, app.uid):
+    if not await visit.services.keys.change(audited.revoke_key, visit.actor, visit.path["id"], app.app_id):
         raise not_found("This app has no such key.")
     return redirect(f"/apps/{app.app_id}/keys", done="revoked")
 

@@ -18,7 +18,7 @@ async def list_stops(visit: Visit) -> Response:
 
 
 async def stop_app(visit: Visit) -> Response:
-    await visit.services.controls.stop(visit.app())
+    await visit.services.controls.stop(visit.actor, visit.app())
     return _go_back(visit, "app_stopped")
 
 
@@ -27,7 +27,7 @@ async def resume_app(visit: Visit) -> Response:
 
 
 async def stop_session(visit: Visit) -> Response:
-    await visit.services.controls.stop(*_session(visit))
+    await visit.services.controls.stop(visit.actor, *_session(visit))
     return _go_back(visit, "stopped")
 
 
@@ -36,7 +36,7 @@ async def resume_session(visit: Visit) -> Response:
 
 
 async def _resume(visit: Visit, app: App, session_id: str | None, add_usd: Decimal) -> Response:
-    resumption = await visit.services.controls.resume(app, session_id, add_usd)
+    resumption = await visit.services.controls.resume(visit.actor, app, session_id, add_usd)
     if not resumption.obstacles:
         return _go_back(visit, "resumed" if session_id else "app_resumed")
     return await visit.page(

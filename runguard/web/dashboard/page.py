@@ -14,11 +14,13 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from runguard.accounts.key_cache import App, Caller
 from runguard.runtime.services import Services
+from runguard.store.audit import Actor
 from runguard.store.logins import key_of_login
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.body import read_body
 from runguard.web.dashboard.rendering import link, render
 from runguard.web.errors import ApiError, as_api_error, not_found
+from runguard.web.permissions import access_to, permits
 
 LOGIN_COOKIE = "runguard_login"
 SIGN_IN_COOKIE = "runguard_sign_in"  # ties the sign-in form to the browser that asked for it
@@ -69,6 +71,14 @@ class Visit:
         return hmac.new(self.secret.encode(), b"csrf", hashlib.sha256).hexdigest()
 
     @property
+    def actor(self) -> Actor:
+        return self.caller.acting_at(self.now)
+
+    def may(self, path: str, method: str = "POST") -> bool:
+        """Whether the visitor's role may use the route with this pattern."""
+        return permits(self.caller.role, access_to(method, path))
+
+    @property
     def apps(self) -> list[App]:
         return self.services.keys.apps(self.caller.account_id)
 
@@ -112,6 +122,8 @@ class Visit:
         context |= {
             "account": caller.account if caller else None,
             "stops": self.services.controls.stopped(caller.account_id) if caller else [],
+            "me": caller,
+            "may": self.may,
             "csrf_token": self.csrf_token,
             "now": self.now,
             "query": self.query,
@@ -134,7 +146,10 @@ class Page:
     method: str
     path: str
     handler: Callable[[Visit], Awaitable[Response]]
-    public: bool = False
+
+    @property
+    def public(self) -> bool:
+        return access_to(self.method, self.path) == "public"
 
     async def serve(self, request: Request, services: Services) -> Response:
         visit = Visit(request, services)
@@ -143,6 +158,8 @@ class Page:
         except Exception as error:
             failure = as_api_error(error)
             title = _TITLES.get(failure.status, "That did not work")
+            if failure.code == "role_required":
+                title = "Your role cannot do that"
             title, text = _TROUBLES.get(failure.code, (title, failure.detail))
             response = await visit.page("error", failure.status, title=title, text=text, code=failure.status)
             response.headers.update(failure.headers)
@@ -156,6 +173,12 @@ class Page:
             if (caller := await _signed_in(visit)) is None:
                 return redirect("/sign-in", next=_place_to_return_to(request))
             visit.caller = caller
+            if not visit.may(self.path, self.method):
+                needed = access_to(self.method, self.path)
+                detail = (
+                    f"Nothing was changed. Your key's role is {caller.role}, and this needs an {needed} key."
+                )
+                raise ApiError(403, "role_required", detail)
         if self.method == "POST":
             body = await read_body(request.receive, request.headers.get("content-length"), _MAX_FORM_BYTES)
             visit.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))

@@ -6,7 +6,7 @@ from runguard.accounts.customer_caps import Caps
 from runguard.accounts.key_cache import App
 from runguard.lib.lenient_json import as_text
 from runguard.policy import Policy
-from runguard.store.accounts import save_policy
+from runguard.store.audited import save_policy
 from runguard.web.dashboard.page import Page, Visit, attachment, redirect
 from runguard.web.dashboard.policy_form import from_form, sections, to_form
 from runguard.web.dashboard.policy_preview import rehearse
@@ -46,12 +46,12 @@ async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
     """The settings of a plug-in that this server lacks are kept: another server may have it."""
     foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
     await visit.services.spend_writer.catch_up()  # so that a new cap counts all that is spent so far
-    await visit.services.keys.change(save_policy, app.uid, foreign | policy.document)
+    await visit.services.keys.change(save_policy, visit.actor, app, foreign | policy.document)
 
 
 async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Caps) -> None:
     await visit.services.spend_writer.catch_up()
-    await visit.services.customer_caps.set(app.uid, customer_id, caps)
+    await visit.services.customer_caps.set(visit.actor, app, customer_id, caps)
 
 
 async def _form(

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from runguard.guard.session_view import inspect_session, reset_session
+from runguard.guard.session_view import inspect_session
 from runguard.policy import Policy
 from runguard.store.events import EventFilter, find_events
 from runguard.web.dashboard.page import Page, Visit, redirect
@@ -38,7 +38,7 @@ async def show_session(visit: Visit) -> Response:
 async def reset(visit: Visit) -> Response:
     # The id travels in the URL, because a form field would change its line breaks.
     app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
-    await reset_session(visit.services.state.sessions, app, session_id)
+    await visit.services.controls.reset(visit.actor, app, session_id)
     return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset")
 
 

@@ -40,7 +40,7 @@ async def sign_out(visit: Visit) -> Response:
 
 
 PAGES = [
-    Page("GET", "/sign-in", show_form, public=True),
-    Page("POST", "/sign-in", sign_in, public=True),
+    Page("GET", "/sign-in", show_form),
+    Page("POST", "/sign-in", sign_in),
     Page("POST", "/sign-out", sign_out),
 ]

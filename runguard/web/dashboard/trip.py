@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from runguard.accounts.customer_caps import Caps
 from runguard.accounts.key_cache import App
-from runguard.guard.session_view import inspect_session, reset_session
+from runguard.guard.session_view import inspect_session
 from runguard.policy import Policy, PolicyError
 from runguard.store.events import EventFilter, find_events, get_event
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
@@ -55,7 +55,7 @@ async def show_trip(visit: Visit) -> Response:
 
 async def reset(visit: Visit) -> Response:
     trip = await _trip(visit)
-    await reset_session(visit.services.state.sessions, visit.app(trip["app_id"]), trip["session_id"])
+    await visit.services.controls.reset(visit.actor, visit.app(trip["app_id"]), trip["session_id"])
     return redirect(f"/trips/{trip['id']}", done="trip_reset")
 
 
@@ -81,7 +81,7 @@ async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
         session = await inspect_session(services.state.sessions, app, trip["session_id"], visit.now)
         if session is None or any(run["halt"]["reason"] != trip["reason"] for run in halted_runs(session)):
             return False
-        return await services.guard.resume(app, trip["session_id"])
+        return await services.controls.lift_halts(visit.actor, app, trip["session_id"])
     except (StoreUnavailableError, StoreBusyError):
         return False
 

@@ -231,7 +231,6 @@ ENDPOINTS = [
         "POST",
         "/api/hooks/claude-code",
         _hook,
-        "guard",
         "Receive a Claude Code hook, and answer in its protocol",
         body=HookEvent,
         headers={customer_ids.HEADER: customer_ids.PURPOSE},

@@ -112,7 +112,6 @@ ENDPOINTS = [
         "POST",
         "/api/hooks/litellm/beta/litellm_basic_guardrail_api",
         _guardrail,
-        "own",
         "Judge a conversation for LiteLLM's generic guardrail",
         body={"type": "object"},
         response=GuardrailAnswer,

@@ -1,0 +1,18 @@
+"""Who the audit log says ran a command."""
+
+import getpass
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runguard.store.audit import Actor
+
+
+def command_line(account_id: int) -> "Actor":
+    from runguard.store.audit import Actor
+
+    try:
+        name = f"Command line ({getpass.getuser()})"
+    except (KeyError, OSError):  # a container's user may have no name
+        name = "Command line"
+    return Actor(account_id, name, time.time())
