@@ -16,6 +16,7 @@ from runguard.lib.lenient_json import without_surrogates
 from runguard.lib.money import dollars
 from runguard.lib.times import utc
 from runguard.web.dashboard.wording import check_title, headline, setting_title
+from runguard.web.prefix import ROOT
 from runguard.wire import digest
 
 STATIC = Path(__file__).parent / "static"
@@ -29,8 +30,16 @@ def render(template: str, context: Mapping[str, Any]) -> str:
 
 
 def link(path: str, **query: Any) -> str:
+    """The address of one of our paths, with the path prefix."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{path}?{urlencode(given)}" if given else path
+    return ROOT.get() + (f"{path}?{urlencode(given)}" if given else path)
+
+
+class _Root:
+    """Prints as the current request's path prefix. As a global, it also reaches imported macros."""
+
+    def __str__(self) -> str:
+        return ROOT.get()
 
 
 def money(amount: Decimal | str | float) -> str:
@@ -100,8 +109,12 @@ def _percent(share: float) -> str:
 
 
 @cache
+def _version(name: str) -> str:
+    return f"{digest((STATIC / name).read_text('utf-8')) >> 32:x}"
+
+
 def _asset(name: str) -> str:
-    return f"/static/{name}?v={digest((STATIC / name).read_text('utf-8')) >> 32:x}"
+    return link(f"/static/{name}", v=_version(name))
 
 
 @cache
@@ -114,7 +127,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(link=link, asset=_asset)
+    # The other sheets build on base.css, so it comes first.
+    sheets = sorted((sheet.name for sheet in STATIC.glob("*.css")), key=lambda name: (name != "base.css", name))
+    environment.globals.update(root=_Root(), link=link, asset=_asset, sheets=sheets)
     environment.filters.update(
         money=money,
         cents=_cents,
