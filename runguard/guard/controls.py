@@ -1,6 +1,8 @@
 """Stopping, resuming and resetting, for the API, the command line and the dashboard alike."""
 
-from collections.abc import Callable
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -13,10 +15,10 @@ from runguard.checks import installed_checks
 from runguard.engine.decide import read_state
 from runguard.engine.session import Session
 from runguard.guard.service import Guard
-from runguard.guard.transaction import read_session
+from runguard.guard.transaction import read_run, read_session
 from runguard.lib.money import ZERO, dollars, plain
 from runguard.store import accounts, audited
-from runguard.store.audit import Actor, Target
+from runguard.store.audit import Actor
 from runguard.store.state.base import Sessions, StoreUnavailableError, scoped_key
 
 
@@ -79,12 +81,8 @@ class Controls:
 
     async def reset(self, actor: Actor, app: App, session_id: str) -> None:
         """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
-        key = scoped_key(app.uid, session_id)
-        session = read_session(await self._sessions.load(key, 0), self._clock())
-        await self._sessions.delete(key)
-        if session is not None:
-            before = {"runs": len(session.runs), "spent_usd": plain(_budget_state(session).spent)}
-            await self._audit_log.record(actor, "session.reset", Target(app, "session", session_id), before)
+        async with self._audited(actor, "reset", app, session_id):
+            await self._sessions.delete(scoped_key(app.uid, session_id))
 
     async def resume(
         self, actor: Actor, app: App, session_id: str | None = None, add_usd: Decimal = ZERO
@@ -96,23 +94,19 @@ class Controls:
         if add_usd and session_id is None:
             raise ValueError("Only a session's budget can be added to.")
         await self._keys.poll()  # another server may have stopped it a moment ago
+        async with self._audited(actor, "resumed", app, session_id):
+            return await self._resume(app, session_id, add_usd)
+
+    async def lift_halts(self, actor: Actor, app: App, session_id: str) -> bool:
+        """Resume a session, but leave any stop on it. False if it is not live."""
+        async with self._audited(actor, "resumed", app, session_id):
+            return await self._guard.resume(app, session_id)
+
+    async def _resume(self, app: App, session_id: str | None, add_usd: Decimal) -> Resumption:
         was_stopped = self._keys.stops.find(app.uid, session_id) is not None
         if was_stopped:
             await self._keys.change(accounts.remove_stop, app.uid, session_id)
         resumption = Resumption(was_stopped, False, self._other_stops(app, session_id))
-        try:
-            await self._resume_session(app, session_id, add_usd, resumption)
-        finally:
-            if was_stopped or resumption.is_live:
-                target = audited.stop_target(app, session_id)
-                added = {"added_usd": plain(add_usd)} if add_usd and resumption.is_live else {}
-                before, after = {"stopped": was_stopped}, {"stopped": False, **added}
-                await self._audit_log.record(actor, f"{target.kind}.resumed", target, before, after)
-        return resumption
-
-    async def _resume_session(
-        self, app: App, session_id: str | None, add_usd: Decimal, resumption: Resumption
-    ) -> None:
         try:
             session = None
             if session_id is not None and await self._guard.resume(app, session_id, add_usd):
@@ -123,9 +117,36 @@ class Controls:
                 resumption.obstacles += await self._spent_budgets(app, session)
         except StoreUnavailableError:
             if session_id is not None and not resumption.is_live:
-                if not resumption.was_stopped:
+                if not was_stopped:
                     raise
                 resumption.obstacles.append(_STORE_UNAVAILABLE)
+        return resumption
+
+    @contextlib.asynccontextmanager
+    async def _audited(
+        self, actor: Actor, verb: str, app: App, session_id: str | None
+    ) -> AsyncIterator[None]:
+        """Record what was done to a stop or a live session, also if it was done only in part."""
+        before, has_succeeded = await self._standing(app, session_id), False
+        try:
+            yield
+            has_succeeded = True
+        finally:
+            after, target = await self._standing(app, session_id), audited.stop_target(app, session_id)
+            if before["stopped"] != after["stopped"] or (has_succeeded and "spent_usd" in before):
+                await self._audit_log.record(actor, f"{target.kind}.{verb}", target, before, after)
+
+    async def _standing(self, app: App, session_id: str | None) -> dict[str, Any]:
+        standing: dict[str, Any] = {"stopped": self._keys.stops.find(app.uid, session_id) is not None}
+        with contextlib.suppress(StoreUnavailableError):
+            if session_id is not None and (session := await self._live_session(app, session_id)):
+                key, budget = scoped_key(app.uid, session_id), _budget_state(session)
+                parts = await asyncio.gather(*(self._sessions.load(key, run) for run in session.runs))
+                runs = [read_run(stored) for part in parts for stored in part.runs.values()]
+                standing["halted_runs"] = sum(run is not None and run.halt is not None for run in runs)
+                standing["spent_usd"] = plain(budget.spent)
+                standing["budget_usd"] = plain(app.policy.budget.max_usd + budget.added)
+        return standing
 
     async def _live_session(self, app: App, session_id: str) -> Session | None:
         return read_session(await self._sessions.load(scoped_key(app.uid, session_id), 0), self._clock())

@@ -1,14 +1,17 @@
 """The audit log: who changed what, when, and from what to what."""
 
+import re
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 import msgspec
+from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import Connection, Row, delete, insert, select, tuple_, update
 
 from runguard.lib.times import utc
 from runguard.store.audit_tables import audit_entries
+from runguard.store.events import Utc
 
 RETENTION = timedelta(days=400)
 ERASED = "(erased)"
@@ -52,15 +55,27 @@ class Entry(msgspec.Struct):
     after: dict[str, Any] | None
 
 
-class AuditFilter(NamedTuple):
+def _valid_cursor(cursor: str) -> str:
+    if entry_number(cursor) is None:
+        raise ValueError("send the next_cursor of the page before, unchanged")
+    return cursor
+
+
+class Paging(BaseModel):
+    limit: int = Field(50, ge=1, le=500)
+    cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
+
+
+class AuditFilter(Paging):
     app_id: str | None = None
-    app_uid: str | None = None
-    actor: str | None = None
-    action: str | None = None  # one action, or with no dot all those of a kind
-    since: datetime | None = None
-    until: datetime | None = None
-    after_id: int | None = None  # the last entry of the page before
-    limit: int = 50
+    actor: str | None = Field(None, description="A key's name.")
+    action: str | None = Field(None, description="Such as key.created, or key for all that concern keys.")
+    since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
+    until: Utc | None = Field(None, description="Not included.")
+
+
+def entry_number(entry_id: str) -> int | None:
+    return int(entry_id) if re.fullmatch(r"[0-9]{1,18}", entry_id) else None
 
 
 def record(
@@ -91,13 +106,13 @@ def record(
 
 
 def find_entries(
-    connection: Connection, account_id: int, wanted: AuditFilter, now: float
+    connection: Connection, account_id: int, wanted: AuditFilter, now: float, app_uid: str | None = None
 ) -> tuple[list[Entry], str | None]:
     """Newest first, and the cursor of the next page."""
     columns = audit_entries.c
     query = select(audit_entries).where(columns.account_id == account_id, columns.at >= utc(now) - RETENTION)
-    for name in ("app_id", "app_uid", "actor"):
-        if (value := getattr(wanted, name)) is not None:
+    for name, value in (("app_id", wanted.app_id), ("app_uid", app_uid), ("actor", wanted.actor)):
+        if value is not None:
             query = query.where(columns[name] == value)
     if (action := wanted.action) is not None:
         is_of_kind = columns.action.startswith(f"{action}.", autoescape=True)
@@ -106,9 +121,9 @@ def find_entries(
         query = query.where(columns.at >= wanted.since)
     if wanted.until is not None:
         query = query.where(columns.at < wanted.until)
-    if wanted.after_id is not None:
+    if wanted.cursor is not None:
         last = select(columns.at, columns.id).where(
-            columns.account_id == account_id, columns.id == wanted.after_id
+            columns.account_id == account_id, columns.id == int(wanted.cursor)
         )
         query = query.where(tuple_(columns.at, columns.id) < last.correlate(None).scalar_subquery())
     rows = connection.execute(query.order_by(columns.at.desc(), columns.id.desc()).limit(wanted.limit + 1))

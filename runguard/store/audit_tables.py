@@ -13,7 +13,7 @@ audit_entries = Table(
     Column("at", UtcDateTime, nullable=False),
     Column("actor", UserText, nullable=False),
     Column("actor_key_id", Text),
-    Column("action", Text, nullable=False),
+    Column("action", UserText, nullable=False),
     Column("app_uid", Text),
     Column("app_id", UserText),
     Column("kind", Text, nullable=False),  # of the target

@@ -9,8 +9,6 @@ from runguard.store.accounts import KeyRow, Role
 from runguard.store.audit import Actor, AppNames, Target, record
 from runguard.store.customer_caps import Caps
 
-POLICY_CHANGED = "policy.changed"
-
 
 class LastAdminError(Exception):
     """Without this key, nobody could manage the account."""
@@ -24,9 +22,15 @@ def create_app(connection: Connection, actor: Actor, app_id: str) -> bool:
     return is_new
 
 
-def save_policy(connection: Connection, actor: Actor, app: AppNames, document: dict[str, Any]) -> None:
+def save_policy(
+    connection: Connection,
+    actor: Actor,
+    app: AppNames,
+    document: dict[str, Any],
+    action: str = "policy.changed",
+) -> None:
     if (before := accounts.save_policy(connection, app.uid, document)) not in (None, document):
-        record(connection, actor, POLICY_CHANGED, Target(app), before, document)
+        record(connection, actor, action, Target(app), before, document)
 
 
 def create_key(

@@ -48,7 +48,7 @@ def _valid_cursor(cursor: str) -> str:
     return cursor
 
 
-_Utc = Annotated[datetime, AfterValidator(_as_utc)]
+Utc = Annotated[datetime, AfterValidator(_as_utc)]
 _Name = Annotated[str, AfterValidator(indexed_name)]
 
 
@@ -65,8 +65,8 @@ class EventFilter(BaseModel):
     customer_id: _Name | None = None
     model: _Name | None = Field(None, description="The latest that the trip's run had used.")
     shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
-    since: _Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
-    until: _Utc | None = Field(None, description="Not included.")
+    since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
+    until: Utc | None = Field(None, description="Not included.")
     limit: int = Field(50, ge=1, le=500)
     cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
 

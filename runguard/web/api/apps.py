@@ -1,10 +1,9 @@
-"""Apps, their keys, their policies and their stops."""
+"""Apps, their policies and their stops."""
 
 from datetime import datetime
 from functools import cache
 from typing import Annotated, Any
 
-import msgspec
 from pydantic import AfterValidator, BaseModel, Field, create_model
 from starlette.responses import Response
 
@@ -12,9 +11,10 @@ from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
 from runguard.policy import GeneralSettings, Policy, PolicyError
 from runguard.store import accounts, audited
+from runguard.web.api import audit, keys
 from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import invalid, json_response, not_found
+from runguard.web.errors import invalid, json_response
 from runguard.web.lenient import Lenient, tidy_policy, validate
 
 
@@ -39,28 +39,6 @@ class AppList(BaseModel):
     apps: list[AppInfo]
 
 
-class NewKey(Lenient):
-    name: str = Field("", max_length=100, description="A note on where the key is used.")
-
-
-class KeyInfo(BaseModel):
-    id: str
-    account: str
-    app_id: str | None
-    prefix: str
-    name: str
-    created_at: datetime
-    revoked_at: datetime | None
-
-
-class CreatedKey(KeyInfo):
-    key: str = Field(description="Shown only here.")
-
-
-class KeyList(BaseModel):
-    keys: list[KeyInfo]
-
-
 class PolicyQuery(BaseModel):
     effective: bool = Field(False, description="Every setting, defaults included.")
 
@@ -82,24 +60,6 @@ async def create_app(call: ApiCall) -> Response:
     app_id, services = validate(NewApp, await call.json()).app_id, call.services
     is_new = await services.keys.change(audited.create_app, call.actor, app_id)
     return json_response(_info(call.app(app_id)), 201 if is_new else 200)
-
-
-async def list_keys(call: ApiCall) -> dict[str, Any]:
-    app = call.app(call.path["app_id"])
-    return {"keys": await call.services.database.read(accounts.list_keys, app.account_id, app.app_id)}
-
-
-async def create_key(call: ApiCall) -> dict[str, Any]:
-    app, services = call.app(call.path["app_id"]), call.services
-    name = validate(NewKey, await call.json()).name
-    key, row = await services.keys.change(audited.create_key, call.actor, app.app_id, name)
-    return {**msgspec.structs.asdict(row), "key": key}
-
-
-async def revoke_key(call: ApiCall) -> None:
-    app, services = call.app(call.path["app_id"]), call.services
-    if not await services.keys.change(audited.revoke_key, call.actor, call.path["id"], app.app_id):
-        raise not_found("This app has no key with that id. Use the id from the list of its keys.")
 
 
 async def show_policy(call: ApiCall) -> dict[str, Any]:
@@ -140,7 +100,6 @@ def _info(app: App) -> dict[str, Any]:
     return {"app_id": app.app_id, "created_at": app.created_at}
 
 
-_KEYS = "/api/apps/{app_id}/keys"
 _POLICY = "/api/apps/{app_id}/policy"
 _Policy = policy_model()
 ENDPOINTS = [
@@ -155,9 +114,8 @@ ENDPOINTS = [
         response=AppInfo,
         other_responses={200: AppInfo},
     ),
-    Endpoint("GET", _KEYS, list_keys, "List an app's keys", response=KeyList),
-    Endpoint("POST", _KEYS, create_key, "Create a guard key", body=NewKey, status=201, response=CreatedKey),
-    Endpoint("DELETE", _KEYS + "/{id}", revoke_key, "Revoke a key", status=204),
+    *keys.ENDPOINTS,
+    *audit.ENDPOINTS,
     Endpoint("GET", _POLICY, show_policy, "The settings that are set", PolicyQuery, response=_Policy),
     Endpoint("PUT", _POLICY, replace_policy, "Replace the policy", body=_Policy, response=_Policy),
     Endpoint(

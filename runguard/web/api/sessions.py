@@ -22,6 +22,10 @@ class SessionQuery(BaseModel):
     )
 
 
+class DeleteQuery(SessionQuery):
+    erase: bool = Field(False, description="Also erase its trips, runs and timelines. Needs an admin key.")
+
+
 class SessionPath(BaseModel):
     id: Id
 

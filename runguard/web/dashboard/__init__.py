@@ -8,8 +8,10 @@ from starlette.staticfiles import StaticFiles
 from runguard.runtime.services import Services
 from runguard.web.dashboard import (
     apps,
+    audit,
     channels,
     controls,
+    keys,
     overview,
     policies,
     replay_export,
@@ -36,6 +38,8 @@ PAGES = [
         sessions,
         replay_export,
         apps,
+        keys,
+        audit,
         policies,
         channels,
         setup,

@@ -1,0 +1,131 @@
+"""Keys: the team's, which have a role, and each app's guard keys."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
+from runguard.runtime.services import Services
+from runguard.store import accounts, audited
+from runguard.store.accounts import Role
+from runguard.store.audit import Actor
+from runguard.web.api.stops import StrictBody
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.errors import ApiError, invalid, not_found
+from runguard.web.lenient import Lenient, snake_case, validate
+
+_LONGEST_NAME = 100
+
+
+def _any_case(role: Any) -> Any:
+    return role.strip().lower() if isinstance(role, str) else role
+
+
+def _not_blank(name: str) -> str:
+    if not name.strip():
+        raise ValueError("it is required")
+    return name.strip()
+
+
+class NewKey(Lenient):
+    name: str = Field("", max_length=_LONGEST_NAME, description="A note on where the key is used.")
+
+
+class NewTeamKey(StrictBody):
+    name: Annotated[str, Field(max_length=_LONGEST_NAME), AfterValidator(_not_blank)] = Field(
+        description="Whose key it is. The audit log shows it."
+    )
+    role: Annotated[Role, BeforeValidator(_any_case)]
+
+
+class KeyInfo(BaseModel):
+    id: str
+    account: str
+    app_id: str | None
+    role: Role | None = Field(description="Null for a guard key.")
+    prefix: str
+    name: str
+    created_at: datetime
+    last_used_at: datetime | None
+    revoked_at: datetime | None
+
+
+class CreatedKey(KeyInfo):
+    key: str = Field(description="Shown only here.")
+
+
+class KeyList(BaseModel):
+    keys: list[KeyInfo]
+
+
+# The dashboard shares the next three. In each, an `app_id` of None stands for the team.
+
+
+async def keys_of(services: Services, account_id: int, app_id: str | None) -> list[dict[str, Any]]:
+    """Oldest first."""
+    rows = await services.database.read(accounts.list_keys, account_id, app_id)
+    used: dict[str, datetime] = {}
+    return [
+        msgspec.structs.asdict(row) | {"last_used_at": used.get(row.id)}
+        for row in rows
+        if row.app_id == app_id
+    ]
+
+
+async def add_key(
+    services: Services, actor: Actor, app_id: str | None, fields: dict[str, Any]
+) -> dict[str, Any]:
+    """Validate and create. Raises ApiError."""
+    if app_id is None:
+        new = validate(NewTeamKey, fields)
+        key, row = await services.keys.change(audited.create_key, actor, None, new.name, new.role)
+    elif any(snake_case(name) == "role" and value for name, value in fields.items()):
+        raise invalid("role", "a guard key has no role. For a key that has one, use POST /api/keys")
+    else:
+        name = validate(NewKey, fields).name.strip()
+        key, row = await services.keys.change(audited.create_key, actor, app_id, name)
+    return msgspec.structs.asdict(row) | {"last_used_at": None, "key": key}
+
+
+async def revoke(services: Services, actor: Actor, app_id: str | None, key_id: str) -> None:
+    """Raises ApiError."""
+    try:
+        was_found = await services.keys.change(audited.revoke_key, actor, key_id, app_id)
+    except audited.LastAdminError:
+        detail = (
+            "This is the account's last admin key. Create another admin key first, and then revoke this one."
+        )
+        raise ApiError(409, "last_admin_key", detail) from None
+    if not was_found:
+        owner = "This team" if app_id is None else "This app"
+        raise not_found(f"{owner} has no key with that id. Use the id from the list of its keys.")
+
+
+def _app_id(call: ApiCall) -> str | None:
+    return call.app(call.path["app_id"]).app_id if "app_id" in call.path else None
+
+
+async def list_keys(call: ApiCall) -> dict[str, Any]:
+    return {"keys": await keys_of(call.services, call.caller.account_id, _app_id(call))}
+
+
+async def create_key(call: ApiCall) -> dict[str, Any]:
+    return await add_key(call.services, call.actor, _app_id(call), await call.json())
+
+
+async def revoke_key(call: ApiCall) -> None:
+    await revoke(call.services, call.actor, _app_id(call), call.path["id"])
+
+
+ENDPOINTS = [
+    endpoint
+    for path, kind, body in (("/api/apps/{app_id}/keys", "guard", NewKey), ("/api/keys", "team", NewTeamKey))
+    for endpoint in (
+        Endpoint("GET", path, list_keys, f"List {kind} keys", response=KeyList),
+        Endpoint(
+            "POST", path, create_key, f"Create a {kind} key", body=body, status=201, response=CreatedKey
+        ),
+        Endpoint("DELETE", path + "/{id}", revoke_key, f"Revoke a {kind} key", status=204),
+    )
+]
