@@ -1,68 +1,93 @@
 """What an app has been sending, for people who are wiring it up."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import asdict
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, case, delete, select
 
+from runguard.lib.tally import Tally
 from runguard.lib.times import utc
 from runguard.store.database import upsert
 from runguard.store.events import RETENTION
+from runguard.store.rejections import Rejection, list_rejections, save_rejections
 from runguard.store.tables import app_activity, apps, rejections
 
-REJECTIONS_KEPT = 20
 GAPS_KEPT = 20  # of each kind, for each app
+SPEND_LAPSE_SECONDS = 3600
+
+# A subject is a check that has had input, or one of these.
 ANY_CALL = ""
-# The other subjects are checks, or gaps in the metering: one of these kinds, and then a name.
+ACCEPTED = "sent:anything"
+TOOL_CALLS = "sent:calls"
+RESULTS = "sent:results"
+USAGE = "usage"  # the budget check runs on every call, yet guards no money until usage is reported
+UNREPORTED = "sent:unreported"  # work that went ahead long after the latest usage
+# Or it is a gap in what RunGuard is told: one of these kinds, and then a name.
 FALLBACK_PRICE = "fallback:"
 UNMETERED_ROUTE = "unmetered:"
-_GAPS = (FALLBACK_PRICE, UNMETERED_ROUTE)
-
-
-class Rejection(Struct):
-    at: datetime
-    path: str
-    status: int
-    code: str
-    detail: str
+MISSPELT_FIELD = "misspelt:"  # the likely spelling, a space, and the name as it was sent
+UNKNOWN_FIELD = "unknown:"
+UNFILLED_TEMPLATE = "template:"  # the field, a space, and the template
+_GAPS = (FALLBACK_PRICE, UNMETERED_ROUTE, MISSPELT_FIELD, UNKNOWN_FIELD, UNFILLED_TEMPLATE)
 
 
 class AppActivity(Struct):
-    last_call_at: datetime | None
-    check_ran_at: dict[str, datetime]  # a check that is missing here has never had input
+    seen: dict[str, Tally]  # by subject, newest first
     rejections: list[Rejection]  # newest first
-    fallback_priced_at: dict[str, datetime]  # by model, newest first
-    unmetered_at: dict[str, datetime]  # by route, newest first
+
+    @property
+    def last_call_at(self) -> datetime | None:
+        """Accepted or not."""
+        return self.last_at(ANY_CALL)
+
+    def last_at(self, subject: str) -> datetime | None:
+        return utc(self.seen[subject].last_at) if subject in self.seen else None
+
+    def gaps(self, kind: str) -> dict[str, Tally]:
+        """By name, newest first."""
+        return {name.removeprefix(kind): tally for name, tally in self.seen.items() if name.startswith(kind)}
 
 
-def save_activity(
-    connection: Connection,
-    seen: Mapping[str, set[str]],
-    rejected: Mapping[str, Sequence[Rejection]],
-    now: float,
-) -> None:
-    known = set(connection.scalars(select(apps.c.uid).where(apps.c.uid.in_({*seen, *rejected}))))
+def save_activity(connection: Connection, news: Mapping[str, AppActivity]) -> None:
+    """Add to what is stored for each app, by its uid."""
+    for uid in connection.scalars(select(apps.c.uid).where(apps.c.uid.in_(news)).order_by(apps.c.uid)).all():
+        # First, because the lock on its ANY_CALL row makes the servers take turns with this app.
+        _save_subjects(connection, uid, dict(news[uid].seen))
+        if news[uid].rejections:
+            save_rejections(connection, uid, news[uid].rejections)
+
+
+def _save_subjects(connection: Connection, app_uid: str, seen: dict[str, Tally]) -> None:
+    stored = _subjects(connection, app_uid)
+    usage, unreported = seen.get(USAGE) or stored.get(USAGE), seen.pop(UNREPORTED, None)
+    if usage and unreported and unreported.last_at - usage.last_at > SPEND_LAPSE_SECONDS:
+        seen[UNREPORTED] = unreported
+    statement = upsert(connection, app_activity)
+    old, new = app_activity.c, statement.excluded
+    totals = {
+        "last_at": case((new.last_at > old.last_at, new.last_at), else_=old.last_at),
+        "times": old.times + new.times,
+        "longest_pause": new.longest_pause,
+    }
     rows = [
-        {"app_uid": uid, "subject": subject, "last_at": utc(now)}
-        for uid in sorted(known & seen.keys())
-        for subject in sorted(seen[uid])
+        {
+            "app_uid": app_uid,
+            "subject": subject,
+            "last_at": utc(tally.last_at),
+            "times": tally.times,
+            "longest_pause": tally.plus(stored.get(subject)).longest_pause,
+        }
+        for subject, tally in sorted(seen.items())
     ]
-    if rows:
-        statement = upsert(connection, app_activity).on_conflict_do_update(
-            index_elements=list(app_activity.primary_key), set_={"last_at": utc(now)}
-        )
-        connection.execute(statement, rows)
-    for uid in sorted(known & seen.keys()):
-        for kind in _GAPS:
-            if any(subject.startswith(kind) for subject in seen[uid]):
-                _keep_latest_gaps(connection, uid, kind)
-    for uid in sorted(known & rejected.keys()):
-        connection.execute(insert(rejections), [asdict(item) | {"app_uid": uid} for item in rejected[uid]])
-        own = rejections.c.app_uid == uid
-        latest = select(rejections.c.id).where(own).order_by(rejections.c.id.desc()).limit(REJECTIONS_KEPT)
-        connection.execute(delete(rejections).where(own, rejections.c.id.not_in(latest)))
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=list(app_activity.primary_key), set_=totals), rows
+    )
+    if USAGE in seen and UNREPORTED in stored and UNREPORTED not in seen:
+        connection.execute(delete(app_activity).where(old.app_uid == app_uid, old.subject == UNREPORTED))
+    for kind in _GAPS:
+        if any(subject.startswith(kind) for subject in seen.keys() - stored.keys()):
+            _keep_latest_gaps(connection, app_uid, kind)
 
 
 def _keep_latest_gaps(connection: Connection, app_uid: str, kind: str) -> None:
@@ -72,23 +97,18 @@ def _keep_latest_gaps(connection: Connection, app_uid: str, kind: str) -> None:
     connection.execute(delete(app_activity).where(own, subject.not_in(latest)))
 
 
-def get_activity(connection: Connection, app_uid: str) -> AppActivity:
+def _subjects(connection: Connection, app_uid: str) -> dict[str, Tally]:
     own = select(app_activity).where(app_activity.c.app_uid == app_uid)
     rows = connection.execute(own.order_by(app_activity.c.last_at.desc(), app_activity.c.subject))
-    times = {row.subject: row.last_at for row in rows}
-    gaps = [
-        {subject.removeprefix(kind): times.pop(subject) for subject in [*times] if subject.startswith(kind)}
-        for kind in _GAPS
-    ]
-    columns = [rejections.c[name] for name in Rejection.__struct_fields__]
-    latest = select(*columns).where(rejections.c.app_uid == app_uid).order_by(rejections.c.id.desc())
-    return AppActivity(
-        times.pop(ANY_CALL, None), times, [Rejection(*row) for row in connection.execute(latest)], *gaps
-    )
+    return {row.subject: Tally(row.last_at.timestamp(), row.times, row.longest_pause) for row in rows}
+
+
+def get_activity(connection: Connection, app_uid: str) -> AppActivity:
+    return AppActivity(_subjects(connection, app_uid), list_rejections(connection, app_uid))
 
 
 def prune_activity(connection: Connection, now: float) -> None:
-    for kind in _GAPS:
+    for kind in (*_GAPS, UNREPORTED):
         is_old = app_activity.c.last_at < utc(now) - RETENTION
         connection.execute(delete(app_activity).where(app_activity.c.subject.startswith(kind), is_old))
     connection.execute(delete(rejections).where(rejections.c.at < utc(now) - RETENTION))

@@ -155,13 +155,15 @@ trip_counts = Table(
     Column("trips", BigInteger, nullable=False),
 )
 
-# When an app last called (subject ""), and when each check last had input.
+# What an app has been sending. store/activity.py lists the subjects.
 app_activity = Table(
     "app_activity",
     metadata,
     Column("app_uid", ForeignKey("apps.uid"), primary_key=True),
     Column("subject", Text, primary_key=True),
     Column("last_at", UtcDateTime, nullable=False),
+    Column("times", BigInteger, nullable=False, server_default="1"),
+    Column("longest_pause", Integer, nullable=False, server_default="0"),
 )
 
 rejections = Table(
@@ -174,5 +176,7 @@ rejections = Table(
     Column("status", Integer, nullable=False),
     Column("code", Text, nullable=False),
     Column("detail", UserText, nullable=False),
+    Column("times", BigInteger, nullable=False, server_default="1"),
+    Column("longest_pause", Integer, nullable=False, server_default="0"),
     Index("rejections_by_app", "app_uid", "id"),
 )

@@ -2,6 +2,7 @@
 
 from runguard.accounts.key_cache import App, Caller
 from runguard.runtime.services import Services
+from runguard.store.rejections import REVOKED_KEY
 from runguard.web.errors import ApiError
 
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
@@ -19,18 +20,39 @@ async def authenticate(services: Services, key: str) -> Caller:
     if not key:
         detail = "No key was sent. Put it in the X-RunGuard-Key header, or in Authorization: Bearer."
         raise ApiError(401, "missing_key", detail, _CHALLENGE)
-    caller = await services.keys.resolve(key)
+    keys = services.keys
+    caller = keys.known(key) or (None if keys.revoked(key) else await keys.resolve(key))
+    if caller is None and (former := keys.revoked(key)):
+        note_revoked(services, former)
+        detail = (
+            "This RunGuard key was revoked. Create another with `runguard keys create` or in the dashboard."
+        )
+        raise ApiError(401, "invalid_key", detail, _CHALLENGE)
     if caller is None:
         detail = "The RunGuard key is unknown or revoked. Create one with `runguard keys create` or in the dashboard."
         raise ApiError(401, "invalid_key", detail, _CHALLENGE)
+    services.setup_status.key_used(caller.key_id)
     return caller
+
+
+def note_revoked(services: Services, former: Caller) -> None:
+    services.setup_status.key_used(former.key_id)
+    if former.app is not None:
+        named = f"“{former.name}” ({former.key_id})" if former.name else former.key_id
+        detail = (
+            f"Requests with the guard key {named} get 401, and are not checked. Give its agent a live key."
+        )
+        services.setup_status.rejected(former.app.uid, "", 401, REVOKED_KEY, detail)
 
 
 async def authorize_agent(services: Services, key: str) -> App:
     """What every door does first: the key must be an app's guard key, and the app within its rate."""
-    app = (services.keys.known(key) or await authenticate(services, key)).app
-    if app is None:
-        detail = "This is an admin key, and only an app's guard key can guard: run `runguard keys create --app ID`."
+    caller = services.keys.known(key) or await authenticate(services, key)
+    services.setup_status.key_used(caller.key_id)
+    if (app := caller.app) is None:
+        detail = (
+            "This is a team key, and only an app's guard key can guard: run `runguard keys create --app ID`."
+        )
         raise ApiError(403, "guard_key_required", detail)
     limit = app.policy.general.max_requests_per_second
     if not services.rate_limiter.allows(app.uid, limit):

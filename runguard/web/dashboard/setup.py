@@ -5,14 +5,13 @@ from typing import Literal, NamedTuple
 
 from starlette.responses import Response
 
+from runguard.accounts.findings import findings, has_spend_stopped, still_unpriced
 from runguard.accounts.key_cache import App
-from runguard.checks.budget import BudgetSettings
 from runguard.policy import Policy, PolicyError
-from runguard.store.activity import AppActivity, get_activity
+from runguard.store.activity import UNKNOWN_FIELD, UNMETERED_ROUTE, USAGE, AppActivity, get_activity
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.policies import store_policy
 from runguard.web.dashboard.wording import about
-from runguard.wire import Usage
 
 _LAPSE = timedelta(days=1)  # a check with no input for this long, while the app calls, has lapsed
 _PRICE_FIELDS = {"input_mtok": "Input", "cached_input_mtok": "Cached input", "output_mtok": "Output"}
@@ -21,12 +20,14 @@ _PRICE_FIELDS = {"input_mtok": "Input", "cached_input_mtok": "Cached input", "ou
 class CheckStatus(NamedTuple):
     check: str
     mode: str
-    state: Literal["off", "waiting", "skipped", "lapsed", "calls_only", "running"]
+    state: Literal["off", "waiting", "skipped", "lapsed", "calls_only", "spend_stopped", "running"]
     ran_at: datetime | None
     needs: str
 
 
 async def open_setup(visit: Visit) -> Response:
+    if app_id := visit.query.get("app_id"):
+        return redirect(f"/apps/{visit.app(app_id).app_id}/setup")
     newest = max(visit.apps, key=lambda app: app.created_at, default=None)
     return redirect(f"/apps/{newest.app_id}/setup" if newest else "/apps")
 
@@ -58,7 +59,8 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
     await visit.services.setup_status.flush()
     activity = await visit.services.database.read(get_activity, app.uid)
     statuses = [
-        _check_status(name, settings.mode, activity) for name, settings in app.policy.settings.items()
+        _check_status(name, settings.mode, activity, visit.now)
+        for name, settings in app.policy.settings.items()
     ]
     return await visit.page(
         "setup",
@@ -68,23 +70,17 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
         activity=activity,
         statuses=statuses,
         url=visit.server_url,
-        unpriced=_still_unpriced(activity, app.policy.budget, visit.now),
+        findings=findings(activity, app, visit.now),
+        unpriced=still_unpriced(activity, app, visit.now),
+        unmetered=activity.gaps(UNMETERED_ROUTE),
+        unknown_fields=activity.gaps(UNKNOWN_FIELD),
         price_fields=_PRICE_FIELDS,
         problems=problems or {},
     )
 
 
-def _still_unpriced(activity: AppActivity, budget: BudgetSettings, now: float) -> dict[str, datetime]:
-    """The policy or a newer price list may have given a model its price since."""
-    return {
-        model: at
-        for model, at in activity.fallback_priced_at.items()
-        if budget.price(Usage(model=model, input_tokens=1), now).price_is_fallback
-    }
-
-
-def _check_status(check: str, mode: str, activity: AppActivity) -> CheckStatus:
-    status = CheckStatus(check, mode, "running", activity.check_ran_at.get(check), about(check).needs)
+def _check_status(check: str, mode: str, activity: AppActivity, now: float) -> CheckStatus:
+    status = CheckStatus(check, mode, "running", activity.last_at(check), about(check).needs)
     if mode == "off":
         return status._replace(state="off")
     if activity.last_call_at is None:
@@ -93,8 +89,10 @@ def _check_status(check: str, mode: str, activity: AppActivity) -> CheckStatus:
         return status._replace(state="skipped")
     if activity.last_call_at - status.ran_at > _LAPSE:
         return status._replace(state="lapsed")
-    if check == "budget" and "usage" not in activity.check_ran_at:
+    if check == "budget" and USAGE not in activity.seen:
         return status._replace(state="calls_only")
+    if check == "budget" and has_spend_stopped(activity, now):
+        return status._replace(state="spend_stopped", ran_at=activity.last_at(USAGE))
     return status
 
 
