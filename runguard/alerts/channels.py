@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from cryptography.fernet import InvalidToken
 
@@ -13,17 +14,21 @@ from runguard.alerts import pagerduty, webhook
 from runguard.alerts.base import Target
 from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
 from runguard.alerts.sender import Sender
-from runguard.alerts.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, parse_url
+from runguard.alerts.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, may_hide_password, parse_url
 from runguard.infra.egress import is_plainly_private
 from runguard.infra.settings import Settings, SettingsError
-from runguard.store import channels, deliveries
+from runguard.store import channel_changes, channels, deliveries
+from runguard.store.audit import Actor
 from runguard.store.channels import MAX_CHANNELS, Channel
 from runguard.store.database import Database
 from runguard.store.deliveries import Delivery, Status
 
 _TEST_WAIT_SECONDS = TIMEOUT_SECONDS + 2
+_PAUSE_WORTH_WAITING_SECONDS = 5
+_HIDDEN_HOST = "(hidden)"
 _DISABLED_MESSAGE = (
-    "The receiver answered 410 Gone, so nothing is sent. A test that succeeds enables it again."
+    "The receiver answered 410 Gone, so new alerts are not queued for it. "
+    "A test or a resend that succeeds enables it again."
 )
 
 log = logging.getLogger(__name__)
@@ -51,13 +56,34 @@ class Channels:
         self._keyring = keyring
         self._sender = sender
         self._clock = clock
+        self._has_checked_hosts = False
 
     async def of_app(self, app: App) -> list[Channel]:
-        found = await self._database.read(channels.list_channels, app.uid)
+        found = await self._database.read(channels.list_channels, app.uid, self._clock())
         return [self._diagnosed(channel, key_id) for channel, key_id in found]
 
+    async def troubled(self, apps: Sequence[App]) -> dict[str, list[Channel]]:
+        """The dead and the failing channels of one account's apps, by app_id. It takes one query."""
+        found = await self._database.read(channels.channels_of_apps, [app.uid for app in apps], self._clock())
+        troubled: dict[str, list[Channel]] = {}
+        for app in apps:
+            for channel, key_id in found.get(app.uid, ()):
+                if self._diagnosed(channel, key_id).health != "ok":
+                    troubled.setdefault(app.app_id, []).append(channel)
+        return troubled
+
+    async def failed_alerts(self, app: App) -> dict[str, int]:
+        """How many can be resent, by channel id."""
+        return await self._database.read(deliveries.count_failed, app.uid)
+
     async def create(
-        self, app: App, kind: str, url: str | None, routing_key: str | None = None, name: str = ""
+        self,
+        app: App,
+        kind: str,
+        url: str | None,
+        routing_key: str | None = None,
+        name: str = "",
+        actor: Actor | None = None,
     ) -> tuple[Channel, str | None]:
         """The channel, and for a webhook its signing secret, which is never shown again."""
         secret = webhook.new_secret() if kind == "webhook" else None
@@ -72,7 +98,7 @@ class Channels:
             raise ChannelError("no_secret_key", detail) from None
         host = parse_url(target.url).raw_host or ""
         channel = await self._database.write(
-            channels.create_channel, app.uid, kind, name, host, sealed, self._clock()
+            channel_changes.create_channel, actor, app, kind, name, host, sealed, self._clock()
         )
         if channel is None:
             raise ChannelError(
@@ -80,27 +106,37 @@ class Channels:
             )
         return self._diagnosed(channel, sealed.key_id), secret
 
-    async def delete(self, app: App, channel_id: str) -> bool:
-        return await self._database.write(channels.delete_channel, app.uid, channel_id)
+    async def delete(self, app: App, channel_id: str, actor: Actor | None = None) -> bool:
+        return await self._database.write(channel_changes.delete_channel, actor, app, channel_id)
 
-    async def test(self, app: App, channel_id: str) -> Delivery | None:
+    async def test(self, app: App, channel_id: str, actor: Actor | None = None) -> Delivery | None:
         """Queue a test, so that it keeps to the channel's rate, and wait for its one attempt."""
-        delivery_id = await self._database.write(deliveries.queue_test, app.uid, channel_id, self._clock())
-        if delivery_id is None:
+        queued = await self._database.write(deliveries.queue_test, app.uid, channel_id, self._clock())
+        if queued is None:
             return None
         self._sender.wake()
-        deadline, pause = time.monotonic() + _TEST_WAIT_SECONDS, 0.02
-        while found := await self._find(app, 1, id=delivery_id):
-            if found[0].status != "pending" or found[0].detail or time.monotonic() > deadline:
-                return found[0]
-            await asyncio.sleep(pause := min(pause * 1.5, 0.5))
-        return None
+        delivery = await self._await_attempt(app, queued.delivery_id)
+        if actor and queued.may_enable and delivery and delivery.status == "delivered":
+            await self._database.write(channel_changes.note_enabled_by_test, actor, app, channel_id)
+        return delivery
+
+    async def resend(self, app: App, channel_id: str, delivery_id: str | None, actor: Actor) -> int | None:
+        """Queue one failed alert again, or all. Returns how many, or None if there is no such channel or delivery."""
+        if count := await self._database.write(channel_changes.resend, actor, app, channel_id, delivery_id):
+            self._sender.wake()
+        return count
 
     async def deliveries(
-        self, app: App, channel_id: str, limit: int = 50, status: Status | None = None
+        self,
+        app: App,
+        channel_id: str,
+        limit: int = 50,
+        status: Status | None = None,
+        before: tuple[datetime, str] | None = None,
     ) -> list[Delivery] | None:
-        """Newest first. None if the app has no such channel."""
-        found = await self._find(app, limit, channel_id=channel_id, **({"status": status} if status else {}))
+        """Newest first, from `before` a delivery's time and id. None if the app has no such channel."""
+        wanted = {"channel_id": channel_id} | ({"status": status} if status else {})
+        found = await self._find(app, limit, before, **wanted)
         return found if found or any(channel.id == channel_id for channel in await self.of_app(app)) else None
 
     async def deliveries_of_event(self, app: App, event_id: str) -> list[Delivery]:
@@ -114,6 +150,8 @@ class Channels:
 
     async def reseal(self) -> None:
         """Encrypt every channel again with the newest secret key, so that the older keys can be dropped."""
+        if not self._has_checked_hosts:
+            await self._hide_doubtful_hosts()
         if not (older := self._keyring.key_ids()[1:]):
             return
         for channel_id, sealed in (await self._database.read(channels.sealed_with, older)).items():
@@ -124,19 +162,53 @@ class Channels:
                     "A channel is now encrypted with the first secret key.", extra={"channel_id": channel_id}
                 )
 
-    async def _find(self, app: App, limit: int, **wanted: str) -> list[Delivery]:
-        found = await self._database.read(deliveries.find_deliveries, app.uid, limit, **wanted)
+    async def _hide_doubtful_hosts(self) -> None:
+        """Earlier releases accepted URLs whose host may be part of a password, and stored it in the clear."""
+        for channel_id, sealed in (
+            await self._database.read(channels.sealed_with, self._keyring.key_ids())
+        ).items():
+            with contextlib.suppress(InvalidToken):
+                if may_hide_password(self._keyring.open(sealed).url):
+                    await self._database.write(channels.replace_host, channel_id, _HIDDEN_HOST)
+        self._has_checked_hosts = True
+
+    async def _await_attempt(self, app: App, delivery_id: str) -> Delivery | None:
+        """It returns at once if no attempt can be made soon."""
+        deadline, pause = time.monotonic() + _TEST_WAIT_SECONDS, 0.02
+        while found := await self._find(app, 1, id=delivery_id):
+            delivery = found[0]
+            if (until := delivery.paused_until) is not None:
+                is_settled = until.timestamp() - self._clock() > _PAUSE_WORTH_WAITING_SECONDS
+            else:
+                is_settled = delivery.status != "pending" or delivery.detail is not None
+            if is_settled or time.monotonic() > deadline:
+                return delivery
+            await asyncio.sleep(pause := min(pause * 1.5, 0.5))
+        return None
+
+    async def _find(
+        self, app: App, limit: int, before: tuple[datetime, str] | None = None, /, **wanted: str
+    ) -> list[Delivery]:
+        found = await self._database.read(
+            deliveries.find_deliveries, app.uid, wanted, limit, self._clock(), before
+        )
         key_ids = self._keyring.key_ids()
         for delivery, key_id in found:
             if delivery.status == "pending" and key_id not in key_ids:
                 delivery.detail = UNKNOWN_KEY_MESSAGE
+            elif delivery.paused_until is not None and delivery.detail is None:
+                until = f"{delivery.paused_until:%H:%M:%S} UTC"
+                delivery.detail = (
+                    f"The channel is paused until {until}, as its receiver asked (Retry-After or 429)."
+                )
         return [delivery for delivery, _ in found]
 
     def _diagnosed(self, channel: Channel, key_id: str) -> Channel:
+        """Adds what is known without an attempt."""
         if key_id not in self._keyring.key_ids():
-            channel.problem = UNKNOWN_KEY_MESSAGE
+            channel.health, channel.problem = "dead", UNKNOWN_KEY_MESSAGE
         elif channel.disabled_at is not None:
-            channel.problem = _DISABLED_MESSAGE
+            channel.health, channel.problem = "dead", _DISABLED_MESSAGE
         elif not self._settings.allow_private_urls and is_plainly_private(channel.host):
-            channel.problem = PRIVATE_MESSAGE
+            channel.health, channel.problem = "dead", PRIVATE_MESSAGE
         return channel

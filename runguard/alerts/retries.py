@@ -28,17 +28,22 @@ def outcome_of(result: Answer | NoAnswerError, claim: Claim, kind: Kind, now: fl
             asked = _FIRST_WAIT_SECONDS
         if may_retry and asked:
             outcome.free_at = max(outcome.free_at, now + min(asked, _LONGEST_WAIT_SECONDS))
+    outcome.is_hopeless, outcome.is_throttled = not may_retry, outcome.status_code == _TOO_MANY_REQUESTS
     if not may_retry or claim.is_test:  # whoever sent a test wants its result now
         return outcome
-    if now - claim.created_at.timestamp() >= _GIVE_UP_HOURS * 3600:
+    age = now - (claim.resent_at or claim.created_at).timestamp()
+    if age >= _GIVE_UP_HOURS * 3600:
+        outcome.is_hopeless = True
         outcome.detail += f" Given up after {_GIVE_UP_HOURS} hours."
         return outcome
-    outcome.status, outcome.retry_at = "pending", max(outcome.free_at, now + _backoff(claim.attempt))
+    outcome.status, outcome.retry_at = "pending", max(outcome.free_at, now + _backoff(claim, age))
     return outcome
 
 
-def _backoff(attempt: int) -> float:
-    doubled = _FIRST_WAIT_SECONDS << min(attempt - 1, 20)
+def _backoff(claim: Claim, age: float) -> float:
+    doubled: float = _FIRST_WAIT_SECONDS << min(claim.attempt - 1, 20)
+    if claim.resent_at is not None:  # its count of attempts carries on, but its waits start short again
+        doubled = min(doubled, _FIRST_WAIT_SECONDS + max(age, 0))
     return min(doubled, _LONGEST_WAIT_SECONDS) * random.uniform(0.9, 1.1)
 
 

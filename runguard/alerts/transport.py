@@ -5,6 +5,7 @@ What went wrong is told in our own words: a library's error or a receiver's page
 
 import asyncio
 import contextlib
+import re
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
@@ -38,6 +39,17 @@ def parse_url(url: str) -> URL:
     if parsed.scheme not in ("http", "https") or not parsed.raw_host or not parsed.port:
         raise ValueError("not an HTTP URL")
     return parsed
+
+
+def may_hide_password(url: str) -> bool:
+    """Whether what reads as the host may be part of a login whose password has a bare /, ? or #.
+
+    In https://ann:p@ss/word@example.com the host is "ss". An @ in the path of a plain host is common, and fine.
+    """
+    parts = re.fullmatch(r"[^/]*//([^/?#]*)(.*)", url, re.DOTALL)
+    if parts is None or "@" not in parts[2]:
+        return False
+    return "@" in parts[1] or re.fullmatch(r"(?!localhost:)[^.\[:]*:.*", parts[1]) is not None
 
 
 async def post(egress: Egress, url: str, message: Message, now: float) -> Answer:

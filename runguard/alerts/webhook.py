@@ -31,7 +31,7 @@ def _compose(alert: Alert, target: Target, now: float) -> Message:
 WEBHOOK = Kind(
     _compose,
     pause_seconds=0,
-    advice={_GONE: "The channel is now disabled. A test that succeeds enables it again."},
+    advice={_GONE: "The channel is disabled until a test or a resend succeeds."},
     # A receiver that is being deployed or mended answers 404 or 401 for a while.
     retries=lambda status: status != _GONE,
     disabled_by=_GONE,

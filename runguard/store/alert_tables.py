@@ -21,6 +21,10 @@ channels = Table(
     # No send starts before this: the end of a lease, or of the pause that follows a send.
     Column("free_at", UtcDateTime, nullable=False),
     Column("lease", Text),
+    # A success clears these three. They are kept here because deliveries are pruned, erased and resent.
+    Column("failing_since", UtcDateTime),
+    Column("failure", Text),  # what went wrong last
+    Column("dead_since", UtcDateTime),
     Index("channels_by_app", "app_uid"),
 )
 
@@ -54,6 +58,7 @@ deliveries = Table(
     Column("next_attempt_at", UtcDateTime),  # set exactly while it is pending
     Column("status_code", Integer),
     Column("detail", Text),
+    Column("resent_at", UtcDateTime),
     Index("deliveries_by_channel", "channel_id", "created_at", "id"),
     Index("deliveries_by_event", "event_id"),
     Index("deliveries_by_notification", "notification_id"),

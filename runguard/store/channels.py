@@ -1,17 +1,21 @@
 """Alert channels. Their URLs and secrets arrive here already encrypted."""
 
 import secrets
-from datetime import datetime
-from typing import NamedTuple
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from runguard.lib.times import utc
 from runguard.store.alert_tables import channels
 from runguard.store.tables import apps
 
 MAX_CHANNELS = 20
+_USUAL_PAUSE = timedelta(seconds=1)  # the longest that follows a send unless the receiver asks for more
+
+Health = Literal["ok", "failing", "dead"]
 
 
 class Sealed(NamedTuple):
@@ -26,7 +30,10 @@ class Channel(Struct):
     host: str
     created_at: datetime
     disabled_at: datetime | None = None
-    problem: str | None = None  # not stored: it depends on the server's settings
+    problem: str | None = None
+    health: Health = "ok"  # as far as the attempts show; a server's settings can make it worse
+    failing_since: datetime | None = None
+    paused_until: datetime | None = None
 
 
 def create_channel(
@@ -54,21 +61,44 @@ def create_channel(
     return channel
 
 
-def list_channels(connection: Connection, app_uid: str) -> list[tuple[Channel, str]]:
-    """Each with the id of the key that opens it."""
-    query = (
-        select(channels).where(channels.c.app_uid == app_uid).order_by(channels.c.created_at, channels.c.id)
-    )
-    return [
-        (Channel(row.id, row.kind, row.name, row.host, row.created_at, row.disabled_at), row.key_id)
-        for row in connection.execute(query)
-    ]
+def list_channels(
+    connection: Connection, app_uid: str, now: float | None = None
+) -> list[tuple[Channel, str]]:
+    """Each with the id of the key that opens it. Pauses are told only if `now` is given."""
+    return channels_of_apps(connection, [app_uid], now).get(app_uid, [])
 
 
-def delete_channel(connection: Connection, app_uid: str, channel_id: str) -> bool:
-    """Its deliveries go with it."""
+def channels_of_apps(
+    connection: Connection, app_uids: Collection[str], now: float | None
+) -> dict[str, list[tuple[Channel, str]]]:
+    """As `list_channels`, by the app's uid."""
+    query = select(channels).where(channels.c.app_uid.in_(app_uids))
+    found: dict[str, list[tuple[Channel, str]]] = {}
+    for row in connection.execute(query.order_by(channels.c.created_at, channels.c.id)):
+        health: Health = "dead" if row.dead_since else "failing" if row.failure else "ok"
+        channel = Channel(
+            *(row.id, row.kind, row.name, row.host, row.created_at, row.disabled_at),
+            *(row.failure, health, row.failing_since, None if now is None else end_of_pause(row, now)),
+        )
+        found.setdefault(row.app_uid, []).append((channel, row.key_id))
+    return found
+
+
+def end_of_pause(row: Row[Any], now: float) -> datetime | None:
+    """Of a pause that the receiver asked for. The row has a channel's `lease` and `free_at`."""
+    free_at: datetime = row.free_at
+    return free_at if row.lease is None and free_at > utc(now) + _USUAL_PAUSE else None
+
+
+def delete_channel(connection: Connection, app_uid: str, channel_id: str) -> Channel | None:
+    """Its deliveries go with it. None if the app has no such channel."""
     owned = delete(channels).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
-    return connection.execute(owned).rowcount > 0
+    row = connection.execute(owned.returning(channels)).first()
+    return None if row is None else Channel(row.id, row.kind, row.name, row.host, row.created_at)
+
+
+def replace_host(connection: Connection, channel_id: str, host: str) -> None:
+    connection.execute(update(channels).where(channels.c.id == channel_id).values(host=host))
 
 
 def sealed_with(connection: Connection, key_ids: list[str]) -> dict[str, Sealed]:

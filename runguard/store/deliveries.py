@@ -4,16 +4,32 @@ A server leases a whole channel, not one delivery. So each channel has one send 
 and a pause after each send keeps it under the receiver's rate limit. Writers lock the channel before its deliveries.
 """
 
+import re
 import secrets
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import Connection, and_, case, delete, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    and_,
+    case,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    true,
+    tuple_,
+    update,
+)
 
 from runguard.lib.times import utc
 from runguard.store.alert_tables import cap_marks, channels, deliveries, folded_trips, notifications, storms
-from runguard.store.channels import Sealed
+from runguard.store.channels import Sealed, end_of_pause
 from runguard.store.events import RETENTION
 from runguard.store.tables import apps, events
 
@@ -21,8 +37,11 @@ Status = Literal["pending", "delivered", "failed"]
 AlertType = Literal["trip.created", "trip.summary", "cap.warning", "cap.spent", "cap.summary", "channel.test"]
 
 _LONGEST_DELAY = timedelta(days=7)
+_DEAD_AFTER = timedelta(hours=1)  # of nothing but failures
+_THROTTLED_FOR_LONG = timedelta(minutes=5)
 _IS_PENDING = deliveries.c.next_attempt_at.is_not(None)
 _IS_TEST = and_(deliveries.c.event_id.is_(None), deliveries.c.notification_id.is_(None))
+_CAN_BE_RESENT = and_(deliveries.c.status == "failed", ~_IS_TEST)
 _OF_NOTIFICATION = notifications.c.id == deliveries.c.notification_id
 _TYPE = func.coalesce(notifications.c.type, case((_IS_TEST, "channel.test"), else_="trip.created"))
 _ALERTED = [column for column in events.c if column.name not in ("account_id", "search", "shadow")]
@@ -54,6 +73,8 @@ class Delivery(Struct):
     detail: str | None
     type: AlertType
     data: dict[str, Any] | None  # a notification's
+    resent_at: datetime | None = None
+    paused_until: datetime | None = None  # while it waits for a pause that the receiver asked for
 
 
 class PendingChannel(NamedTuple):
@@ -78,6 +99,7 @@ class Claim(Struct):
     created_at: datetime
     event: dict[str, Any] | None
     notification: Notification | None = None
+    resent_at: datetime | None = None
 
     @property
     def is_test(self) -> bool:
@@ -91,19 +113,68 @@ class AttemptOutcome(Struct):
     status_code: int | None = None
     detail: str | None = None
     disables: bool = False
+    is_hopeless: bool = False  # the channel will not work until someone mends it
+    is_throttled: bool = False  # the receiver only asked to slow down
 
 
-def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> str | None:
-    """The id of the channel's pending test, or None if the app has no such channel."""
-    owned = select(channels.c.id).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
-    if connection.scalar(owned.with_for_update(read=True, key_share=True)) is None:
+class QueuedTest(NamedTuple):
+    delivery_id: str
+    may_enable: bool  # it is new, and its channel is disabled
+
+
+def cursor_after(delivery: Delivery) -> str:
+    return f"{(delivery.created_at - utc(0)) // timedelta(microseconds=1)}.{delivery.id}"
+
+
+def position_of(cursor: str) -> tuple[datetime, str]:
+    """A time and an id, which serve even if that delivery is gone by now. Raises ValueError."""
+    if (parts := re.fullmatch(r"(\d{1,17})\.(\w+)", cursor, re.ASCII)) is None:
+        raise ValueError("send the next_cursor of the page before, unchanged")
+    return utc(0) + timedelta(microseconds=int(parts[1])), parts[2]
+
+
+def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> QueuedTest | None:
+    """The channel's pending test, or a new one. None if the app has no such channel."""
+    if (channel := _lock_channel(connection, app_uid, channel_id)) is None:
         return None
     tests = select(deliveries.c.id).where(deliveries.c.channel_id == channel_id, _IS_TEST)
     if (pending := connection.scalar(tests.where(_IS_PENDING))) is not None:
-        return str(pending)
+        return QueuedTest(pending, may_enable=False)
     row = new_delivery(channel_id, now, due=now)
     connection.execute(insert(deliveries), row)
-    return str(row["id"])
+    return QueuedTest(row["id"], may_enable=channel.disabled_at is not None)
+
+
+def queue_again(
+    connection: Connection, app_uid: str, channel_id: str, delivery_id: str | None, now: float
+) -> int | None:
+    """Make one failed alert pending again, or with None all of the channel's, and return how many.
+
+    Each keeps its id, so a receiver that had it after all can drop it. None if there is no such channel or delivery.
+    """
+    if _lock_channel(connection, app_uid, channel_id) is None:
+        return None
+    wanted = [deliveries.c.channel_id == channel_id]
+    if delivery_id is not None:
+        wanted.append(deliveries.c.id == delivery_id)
+        if connection.scalar(select(deliveries.c.id).where(*wanted)) is None:
+            return None
+    # Due since they were first queued, so that they go out in that order.
+    again = {"status": "pending", "next_attempt_at": deliveries.c.created_at, "resent_at": utc(now)}
+    statement = update(deliveries).where(*wanted, _CAN_BE_RESENT)
+    return connection.execute(statement.values(**again, status_code=None, detail=None)).rowcount
+
+
+def count_failed(connection: Connection, app_uid: str) -> dict[str, int]:
+    """The alerts that can be resent, by channel id."""
+    query = select(channels.c.id, func.count()).select_from(deliveries.join(channels))
+    query = query.where(channels.c.app_uid == app_uid, _CAN_BE_RESENT).group_by(channels.c.id)
+    return {channel_id: count for channel_id, count in connection.execute(query)}
+
+
+def _lock_channel(connection: Connection, app_uid: str, channel_id: str) -> Row[Any] | None:
+    owned = select(channels.c.disabled_at).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
+    return connection.execute(owned.with_for_update(key_share=True)).first()
 
 
 def waiting_channels(connection: Connection) -> list[PendingChannel]:
@@ -136,23 +207,17 @@ def claim_delivery(
         .order_by(deliveries.c.next_attempt_at)
         .limit(1)
     )
-    # Someone is waiting for a test, so it goes first.
-    delivery = connection.execute(due.where(_IS_TEST)).first() or connection.execute(due).first()
+    # Someone is waiting for a test, so it goes first. A backlog that was resent must not hold up news.
+    delivery = (
+        connection.execute(due.where(_IS_TEST)).first()
+        or connection.execute(due.where(deliveries.c.resent_at.is_(None))).first()
+        or connection.execute(due).first()
+    )
     if delivery is None:
         return None
-    lease, attempt = secrets.token_hex(8), delivery.attempts + 1
-    connection.execute(
-        update(channels)
-        .where(channels.c.id == channel_id)
-        .values(lease=lease, free_at=utc(now + lease_seconds))
-    )
-    connection.execute(
-        update(deliveries)
-        .where(deliveries.c.id == delivery.id)
-        .values(attempts=attempt, last_attempt_at=utc(now))
-    )
+    # An alert may be pruned or erased at any moment. The lease is taken last, so that the next need not wait for it.
     event = connection.execute(select(*_ALERTED).where(events.c.id == delivery.event_id)).mappings().first()
-    if event is None and delivery.event_id is not None:  # pruned just now
+    if event is None and delivery.event_id is not None:
         return None
     notification = None
     if delivery.notification_id is not None:
@@ -162,6 +227,15 @@ def claim_delivery(
         if (row := connection.execute(found).first()) is None:
             return None
         notification = Notification(*row)
+    lease, attempt = secrets.token_hex(8), delivery.attempts + 1
+    attempted = update(deliveries).where(deliveries.c.id == delivery.id)
+    if not connection.execute(attempted.values(attempts=attempt, last_attempt_at=utc(now))).rowcount:
+        return None
+    connection.execute(
+        update(channels)
+        .where(channels.c.id == channel_id)
+        .values(lease=lease, free_at=utc(now + lease_seconds))
+    )
     return Claim(
         lease,
         channel_id,
@@ -173,12 +247,15 @@ def claim_delivery(
         delivery.created_at,
         None if event is None else dict(event),
         notification,
+        delivery.resent_at,
     )
 
 
 def record_outcome(connection: Connection, claim: Claim, outcome: AttemptOutcome, now: float) -> None:
     """Ends the lease. If it has passed to another server, only a success is still worth recording."""
-    change: dict[str, Any] = {"lease": None, "free_at": utc(outcome.free_at)}
+    change: dict[str, Any] = {"lease": None, "free_at": utc(outcome.free_at)} | _health_after(
+        outcome, utc(now)
+    )
     if outcome.disables or outcome.status == "delivered":
         change["disabled_at"] = utc(now) if outcome.disables else None
     leased = update(channels).where(channels.c.id == claim.channel_id, channels.c.lease == claim.lease)
@@ -204,13 +281,35 @@ def record_outcome(connection: Connection, claim: Claim, outcome: AttemptOutcome
         )
 
 
+def _health_after(outcome: AttemptOutcome, now: datetime) -> dict[str, Any]:
+    """New values for the channel's columns."""
+    if outcome.status == "delivered":
+        return {"failing_since": None, "failure": None, "dead_since": None}
+    since, failure, dead_since = channels.c.failing_since, channels.c.failure, channels.c.dead_since
+    moment = literal(now, since.type)
+    is_news: ColumnElement[bool] = true()
+    if outcome.is_throttled and not outcome.is_hopeless:  # rate limits are routine, until they last
+        is_news = failure.is_not(None) | (since <= now - _THROTTLED_FOR_LONG)
+    dies = true() if outcome.is_hopeless else since <= now - _DEAD_AFTER
+    return {
+        "failing_since": func.coalesce(since, moment),
+        "failure": case((is_news, outcome.detail)),
+        "dead_since": func.coalesce(dead_since, case((dies, moment))),
+    }
+
+
 def find_deliveries(
-    connection: Connection, /, app_uid: str, limit: int, **wanted: str
+    connection: Connection,
+    app_uid: str,
+    wanted: Mapping[str, str],
+    limit: int,
+    now: float,
+    before: tuple[datetime, str] | None = None,
 ) -> list[tuple[Delivery, str]]:
     """Newest first, each with the id of the key that opens its channel. `wanted` holds values of columns."""
+    of_channel = channels.c["kind", "name", "host", "key_id", "lease", "free_at"]
     query = (
-        select(deliveries, channels.c.kind, channels.c.name, channels.c.host, channels.c.key_id)
-        .add_columns(_TYPE.label("type"), notifications.c.data)
+        select(deliveries, *of_channel, _TYPE.label("type"), notifications.c.data)
         .select_from(deliveries.join(channels).outerjoin(notifications, _OF_NOTIFICATION))
         .where(
             channels.c.app_uid == app_uid, *(deliveries.c[name] == value for name, value in wanted.items())
@@ -218,10 +317,19 @@ def find_deliveries(
         .order_by(deliveries.c.created_at.desc(), deliveries.c.id.desc())
         .limit(limit)
     )
-    return [
-        (Delivery(*(row[name] for name in Delivery.__struct_fields__)), row["key_id"])
-        for row in connection.execute(query).mappings()
-    ]
+    if before is not None:
+        query = query.where(tuple_(deliveries.c.created_at, deliveries.c.id) < before)
+    return [(_delivery(row, now), row.key_id) for row in connection.execute(query)]
+
+
+def _delivery(row: Row[Any], now: float) -> Delivery:
+    stored = row._asdict()
+    delivery = Delivery(**{name: stored[name] for name in Delivery.__struct_fields__ if name in stored})
+    if (due := delivery.next_attempt_at) is not None:
+        delivery.next_attempt_at = max(due, delivery.resent_at or due)
+        if (until := end_of_pause(row, now)) is not None and until >= due:
+            delivery.next_attempt_at = delivery.paused_until = until
+    return delivery
 
 
 def folded_into(connection: Connection, event_id: str) -> str | None:

@@ -9,10 +9,11 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
 from runguard.accounts.key_cache import App
 from runguard.alerts.channels import ChannelError
-from runguard.alerts.transport import parse_url
+from runguard.alerts.transport import may_hide_password, parse_url
 from runguard.runtime.services import Services
-from runguard.store.channels import Channel
-from runguard.store.deliveries import AlertType, Delivery, Status
+from runguard.store.audit import Actor
+from runguard.store.channels import Channel, Health
+from runguard.store.deliveries import AlertType, Delivery, Status, cursor_after, position_of
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import Lenient, validate
@@ -20,6 +21,9 @@ from runguard.web.lenient import Lenient, validate
 KindName = Literal["slack", "pagerduty", "webhook"]
 
 _NO_CHANNEL = "This app has no channel with that id. Use the id from the list of its channels."
+_NO_DELIVERY = (
+    "This app has no such channel, or the channel no such delivery. Deliveries are kept for 30 days."
+)
 _HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[\da-fA-F.]*:[\da-fA-F:.]+", re.ASCII)
 
 
@@ -47,6 +51,11 @@ class NewChannel(Lenient):
             if info.data.get("kind") != "pagerduty":
                 raise ValueError("it is required for a Slack or webhook channel")
             return None
+        if may_hide_password(url):
+            raise ValueError(
+                "it is unclear where the password ends and the host begins. In a password, write / as %2F, "
+                "? as %3F and # as %23. After the host, write @ as %40"
+            )
         try:
             is_valid = url.isprintable() and " " not in url and _HOST.fullmatch(parse_url(url).raw_host or "")
         except ValueError:
@@ -74,7 +83,11 @@ class ChannelInfo(BaseModel):
     host: str
     created_at: datetime
     disabled_at: datetime | None
-    problem: str | None = Field(description="Why nothing can be sent, where that is known.")
+    problem: str | None = Field(description="Why it is failing or dead.")
+    health: Health = Field(description="A failing channel may recover by itself. A dead one needs mending.")
+    failing_since: datetime | None = Field(description="The first failed attempt since the last success.")
+    paused_until: datetime | None = Field(description="The end of a pause that the receiver asked for.")
+    failed_alerts: int = Field(description="How many can be resent.")
 
 
 class CreatedChannel(ChannelInfo):
@@ -101,42 +114,77 @@ class DeliveryInfo(BaseModel):
     detail: str | None = Field(description="What went wrong.")
     type: AlertType
     data: dict[str, Any] | None = Field(description="The figures of a summary or of a cap's alert.")
+    resent_at: datetime | None
+    paused_until: datetime | None = Field(description="Set while it waits for its channel's pause to end.")
 
 
 class DeliveryList(BaseModel):
     deliveries: list[DeliveryInfo]
+    next_cursor: str | None
+
+
+class Resent(BaseModel):
+    resent: int = Field(description="How many failed alerts are pending again.")
 
 
 class DeliveryQuery(BaseModel):
     status: Status | None = None
     limit: int = Field(50, ge=1, le=500)
+    cursor: str | None = None
+
+    @field_validator("cursor")
+    @classmethod
+    def _readable(cls, cursor: str | None) -> str | None:
+        if cursor is not None:
+            position_of(cursor)
+        return cursor
 
 
-async def add_channel(services: Services, app: App, fields: dict[str, Any]) -> tuple[Channel, str | None]:
+async def add_channel(
+    services: Services, app: App, fields: dict[str, Any], actor: Actor
+) -> tuple[Channel, str | None]:
     """Validate and create. Raises ApiError."""
     new = validate(NewChannel, fields)
     try:
-        return await services.channels.create(app, new.kind, new.url, new.routing_key, new.name)
+        return await services.channels.create(app, new.kind, new.url, new.routing_key, new.name, actor)
     except ChannelError as error:
         raise ApiError(422 if error.code == "too_many_channels" else 503, error.code, str(error)) from None
 
 
+async def page_of_deliveries(
+    services: Services, app: App, channel_id: str, wanted: DeliveryQuery
+) -> tuple[list[Delivery], str | None]:
+    """Newest first, and the cursor of the next page. Raises ApiError."""
+    await services.spend_writer.catch_up()
+    await services.trip_writer.catch_up()
+    before = None if wanted.cursor is None else position_of(wanted.cursor)
+    found = await services.channels.deliveries(app, channel_id, wanted.limit + 1, wanted.status, before)
+    if found is None:
+        raise not_found(_NO_CHANNEL)
+    if len(found) <= wanted.limit:
+        return found, None
+    return found[: wanted.limit], cursor_after(found[wanted.limit - 1])
+
+
 async def list_channels(call: ApiCall) -> dict[str, Any]:
-    return {"channels": await call.services.channels.of_app(call.app(call.path["app_id"]))}
+    app, channels = call.app(call.path["app_id"]), call.services.channels
+    failed = await channels.failed_alerts(app)
+    return {"channels": [_info(channel, failed.get(channel.id, 0)) for channel in await channels.of_app(app)]}
 
 
 async def create_channel(call: ApiCall) -> dict[str, Any]:
-    channel, secret = await add_channel(call.services, call.app(call.path["app_id"]), await call.json())
-    return msgspec.structs.asdict(channel) | ({"secret": secret} if secret else {})
+    app = call.app(call.path["app_id"])
+    channel, secret = await add_channel(call.services, app, await call.json(), call.actor)
+    return _info(channel, 0) | ({"secret": secret} if secret else {})
 
 
 async def delete_channel(call: ApiCall) -> None:
-    if not await call.services.channels.delete(call.app(call.path["app_id"]), call.path["id"]):
+    if not await call.services.channels.delete(call.app(call.path["app_id"]), call.path["id"], call.actor):
         raise not_found(_NO_CHANNEL)
 
 
 async def send_test(call: ApiCall) -> Delivery:
-    delivery = await call.services.channels.test(call.app(call.path["app_id"]), call.path["id"])
+    delivery = await call.services.channels.test(call.app(call.path["app_id"]), call.path["id"], call.actor)
     if delivery is None:
         raise not_found(_NO_CHANNEL)
     return delivery
@@ -144,12 +192,20 @@ async def send_test(call: ApiCall) -> Delivery:
 
 async def list_deliveries(call: ApiCall) -> dict[str, Any]:
     app, wanted = call.app(call.path["app_id"]), call.query(DeliveryQuery)
-    await call.services.spend_writer.catch_up()
-    await call.services.trip_writer.catch_up()
-    found = await call.services.channels.deliveries(app, call.path["id"], wanted.limit, wanted.status)
-    if found is None:
-        raise not_found(_NO_CHANNEL)
-    return {"deliveries": found}
+    found, cursor = await page_of_deliveries(call.services, app, call.path["id"], wanted)
+    return {"deliveries": found, "next_cursor": cursor}
+
+
+async def resend(call: ApiCall) -> dict[str, int]:
+    app, delivery_id = call.app(call.path["app_id"]), call.path.get("delivery_id")
+    count = await call.services.channels.resend(app, call.path["id"], delivery_id, call.actor)
+    if count is None:
+        raise not_found(_NO_CHANNEL if delivery_id is None else _NO_DELIVERY)
+    return {"resent": count}
+
+
+def _info(channel: Channel, failed_alerts: int) -> dict[str, Any]:
+    return msgspec.structs.asdict(channel) | {"failed_alerts": failed_alerts}
 
 
 _CHANNELS = "/api/apps/{app_id}/channels"
@@ -174,5 +230,15 @@ ENDPOINTS = [
         "A channel's deliveries, newest first",
         DeliveryQuery,
         response=DeliveryList,
+    ),
+    Endpoint(
+        "POST", _CHANNEL + "/resend", resend, "Resend all of a channel's failed alerts", response=Resent
+    ),
+    Endpoint(
+        "POST",
+        _CHANNEL + "/deliveries/{delivery_id}/resend",
+        resend,
+        "Resend one failed alert",
+        response=Resent,
     ),
 ]
