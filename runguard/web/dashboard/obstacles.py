@@ -26,7 +26,7 @@ async def obstacles(
 ) -> list[Obstacle]:
     found = []
     if visit.services.keys.stops.find(app.uid):
-        found.append(Obstacle("The whole app is stopped.", "Resume the app", "/stops"))
+        found.append(Obstacle("The whole app is stopped.", "Resume the app", link("/stops")))
     if visit.services.keys.stops.find(app.uid, trip["session_id"]):
         found.append(Obstacle("The session is stopped until you resume it."))
     if session is not None:
@@ -44,7 +44,11 @@ def _halts(session: Mapping[str, Any], trip: Mapping[str, Any]) -> Iterator[Obst
     halts = {run["halt"]["reason"]: run["halt"]["event_id"] for run in halted_runs(session)}
     for check, event_id in halts.items():
         text = f"The {check_title(check)} check has halted a run, until you resume the session."
-        yield Obstacle(text) if event_id == trip["id"] else Obstacle(text, "See why", f"/trips/{event_id}")
+        yield (
+            Obstacle(text)
+            if event_id == trip["id"]
+            else Obstacle(text, "See why", link(f"/trips/{event_id}"))
+        )
 
 
 def _spent_by_session(app: App, budget: Mapping[str, Any]) -> Iterator[Obstacle]:
@@ -55,7 +59,7 @@ def _spent_by_session(app: App, budget: Mapping[str, Any]) -> Iterator[Obstacle]
         )
     if (most := app.policy.budget.max_tokens) is not None and budget["tokens"] >= most:
         text = f"The session has used {budget['tokens']:,} of its {most:,} tokens."
-        yield Obstacle(text, "Raise the limit", f"/apps/{app.app_id}/policy#budget")
+        yield Obstacle(text, "Raise the limit", link(f"/apps/{app.app_id}/policy#budget"))
 
 
 def _spent_cap(gauge: Gauge) -> Obstacle:
@@ -66,5 +70,5 @@ def _spent_cap(gauge: Gauge) -> Obstacle:
         f"No resume or reset changes that: it starts afresh on {gauge.resets_at:%d %b} at 00:00 UTC."
     )
     if use.customer_id is None:
-        return Obstacle(text, "Raise the cap", f"/apps/{app_id}/policy#budget")
+        return Obstacle(text, "Raise the cap", link(f"/apps/{app_id}/policy#budget"))
     return Obstacle(text, "Raise the cap", link("/spend", app_id=app_id, customer_id=use.customer_id))

@@ -1,6 +1,7 @@
 """The templates, and how they write times, money and links."""
 
 import json
+import secrets
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -128,8 +129,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     # The other sheets build on base.css, so it comes first.
-    sheets = sorted((sheet.name for sheet in STATIC.glob("*.css")), key=lambda name: (name != "base.css", name))
-    environment.globals.update(root=_Root(), link=link, asset=_asset, sheets=sheets)
+    sheets = sorted(
+        (sheet.name for sheet in STATIC.glob("*.css")), key=lambda name: (name != "base.css", name)
+    )
+    environment.globals.update(
+        root=_Root(), link=link, asset=_asset, sheets=sheets, new_form_id=lambda: secrets.token_urlsafe(16)
+    )
     environment.filters.update(
         money=money,
         cents=_cents,

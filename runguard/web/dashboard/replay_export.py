@@ -53,7 +53,7 @@ class Offer:
 
 async def trip_offer(visit: Visit, trip: Mapping[str, Any]) -> Offer:
     export = await _export(visit, trip, trip)
-    return _offer(visit, trip["app_id"], f"/trips/{trip['id']}/replay.jsonl", _trip_file(trip), export)
+    return _offer(visit, trip["app_id"], link(f"/trips/{trip['id']}/replay.jsonl"), _trip_file(trip), export)
 
 
 async def download_trip(visit: Visit) -> Response:

@@ -1,18 +1,16 @@
-"""An admin key is exchanged for a random token, which lasts only as long as the key."""
-
-import secrets
+"""A team key is exchanged for a random token, which lasts only as long as the key."""
 
 from starlette.responses import Response
 
+from runguard.store.database import Connection
 from runguard.store.logins import LOGIN_SECONDS, create_login, end_login
-from runguard.web.dashboard.page import LOGIN_COOKIE, SIGN_IN_COOKIE, Page, Visit, redirect
+from runguard.web.dashboard.cookies import LOGIN_COOKIE, delete_cookie, read_cookie, set_cookie
+from runguard.web.dashboard.held_form import HeldForm
+from runguard.web.dashboard.page import Page, Visit, ask_to_resend, ask_to_sign_in, redirect
 
 
 async def show_form(visit: Visit, problem: str | None = None) -> Response:
-    visit.secret = visit.secret or secrets.token_urlsafe(32)
-    response = await visit.page("sign_in", 403 if problem else 200, problem=problem)
-    response.set_cookie(SIGN_IN_COOKIE, visit.secret, path="/sign-in", httponly=True)
-    return response
+    return await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem)
 
 
 async def sign_in(visit: Visit) -> Response:
@@ -21,22 +19,32 @@ async def sign_in(visit: Visit) -> Response:
     if caller is None:
         return await show_form(visit, "That key is unknown or revoked.")
     if caller.app is not None:
-        return await show_form(visit, "That is a guard key, for agents. An admin key starts with rga_.")
-    token = await services.database.write(create_login, caller.key_id, visit.now)
-    response = redirect(visit.next_address or "/")
+        return await show_form(visit, "That is a guard key, for agents. A team key starts with rga_.")
+    earlier = read_cookie(visit.request, LOGIN_COOKIE)
+    token = await services.database.write(_replace_login, earlier, caller.key_id, visit.now)
+    if held := HeldForm.carried_by(visit.form):
+        visit.caller, visit.secret = caller, token
+        response = await ask_to_resend(visit, held, visit.next_address)
+    else:
+        response = redirect(visit.next_address or "/")
     # Behind a TLS proxy the request arrives as http, and only the Origin header shows that it was https.
     origin = visit.request.headers.get("origin", "")
     is_https = (origin if "://" in origin else visit.server_url).startswith("https:")
-    # SameSite stays Lax, so that a link in an alert opens signed in.
-    response.set_cookie(LOGIN_COOKIE, token, LOGIN_SECONDS, httponly=True, secure=is_https)
+    set_cookie(response, LOGIN_COOKIE, token, LOGIN_SECONDS, secure=is_https)
     return response
 
 
 async def sign_out(visit: Visit) -> Response:
     await visit.services.database.write(end_login, visit.secret)
     response = redirect("/sign-in", done="signed_out")
-    response.delete_cookie(LOGIN_COOKIE, httponly=True)
+    delete_cookie(response, LOGIN_COOKIE)
     return response
+
+
+def _replace_login(connection: Connection, earlier_token: str, key_id: str, now: float) -> str:
+    """The browser forgets the earlier token, so no sign-out could end it later."""
+    end_login(connection, earlier_token)
+    return create_login(connection, key_id, now)
 
 
 PAGES = [

@@ -55,9 +55,13 @@ function addLocalTimes(root) {
 }
 addLocalTimes(document);
 
+// Back may bring a page out of the browser's memory, with edits that were never saved and forms already sent.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
 // A reload must neither repeat a notice nor make a second key.
 const address = new URL(location.href);
-if (address.searchParams.has("done") || document.querySelector("[data-shown-once]")) {
-  address.searchParams.delete("done");
+const notices = ["done", "repeated"].filter((name) => address.searchParams.has(name));
+if (notices.length || document.querySelector("[data-shown-once]")) {
+  for (const name of notices) address.searchParams.delete(name);
   history.replaceState(null, "", address);
 }

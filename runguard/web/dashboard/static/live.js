@@ -5,16 +5,20 @@ const HOLD_MS = 8000;
 
 async function fetchPage(url, options) {
   const response = await fetch(url, { signal: AbortSignal.timeout(20_000), ...options });
-  if (new URL(response.url).pathname === "/sign-in") throw new Error("you are signed out");
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (page.querySelector("[data-sign-in]")) throw new Error("you are signed out");
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  return new DOMParser().parseFromString(await response.text(), "text/html");
+  return page;
 }
 
 const reason = (error) => (error.name === "Error" ? error.message : "the server is not answering");
 
+// A form's id is new on every load, and is no reason to replace it.
+const content = (element) => element.innerHTML.replace(/name="form_id" value="[^"]*"/g, "");
+
 function takeContent(element, page) {
   const fresh = page.getElementById(element.id);
-  if (!fresh || fresh.innerHTML === element.innerHTML) return;
+  if (!fresh || content(fresh) === content(element)) return;
   element.replaceChildren(...fresh.cloneNode(true).childNodes);
   addLocalTimes(element);
 }

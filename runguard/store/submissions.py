@@ -1,0 +1,30 @@
+"""Forms that were just sent, so that all servers together act on each only once."""
+
+from sqlalchemy import Connection, delete, select, update
+
+from runguard.lib.times import utc
+from runguard.store.database import upsert
+from runguard.store.login_tables import submissions
+
+KEPT_SECONDS = 60
+
+
+def claim(connection: Connection, submission_id: str, now: float) -> bool:
+    """Whether the caller is the first to bring this form, and so must act on it."""
+    connection.execute(delete(submissions).where(submissions.c.expires_at <= utc(now)))
+    new = upsert(connection, submissions).values(id=submission_id, expires_at=utc(now + KEPT_SECONDS))
+    return connection.execute(new.on_conflict_do_nothing().returning(submissions.c.id)).first() is not None
+
+
+def finish(connection: Connection, submission_id: str, sealed_answer: bytes, now: float) -> None:
+    values = {"sealed_answer": sealed_answer, "expires_at": utc(now + KEPT_SECONDS)}
+    connection.execute(update(submissions).where(submissions.c.id == submission_id).values(values))
+
+
+def release(connection: Connection, submission_id: str) -> None:
+    connection.execute(delete(submissions).where(submissions.c.id == submission_id))
+
+
+def sealed_answer(connection: Connection, submission_id: str) -> bytes | None:
+    query = select(submissions.c.sealed_answer).where(submissions.c.id == submission_id)
+    return connection.execute(query).scalar()
