@@ -50,12 +50,14 @@ def list_keys(
 ) -> None:
     """List keys by their id and first characters."""
     from runguard.store import accounts
+    from runguard.store.key_uses import last_used
 
     with _database() as connection:
+        used = last_used(connection)
         keys = [
             key for key in accounts.list_keys(connection, app_id=app_id) if account in (None, key.account)
         ]
-    rows = [("ID", "KEY", "ACCOUNT", "APP", "CREATED", "STATUS", "NAME")]
+    rows = [("ID", "KEY", "ACCOUNT", "APP", "CREATED", "LAST USED", "STATUS", "NAME")]
     for key in keys:
         status = "revoked" if key.revoked_at else "active"
         name = "".join(filter(str.isprintable, key.name))
@@ -66,6 +68,7 @@ def list_keys(
                 key.account,
                 key.app_id or f"({key.role})",
                 f"{key.created_at:%F}",
+                f"{used[key.id]:%F}" if key.id in used else "never",
                 status,
                 name,
             )

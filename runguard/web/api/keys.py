@@ -10,6 +10,7 @@ from runguard.runtime.services import Services
 from runguard.store import accounts, audited
 from runguard.store.accounts import Role
 from runguard.store.audit import Actor
+from runguard.store.key_uses import last_used
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, not_found
@@ -65,7 +66,8 @@ class KeyList(BaseModel):
 async def keys_of(services: Services, account_id: int, app_id: str | None) -> list[dict[str, Any]]:
     """Oldest first."""
     rows = await services.database.read(accounts.list_keys, account_id, app_id)
-    used: dict[str, datetime] = {}
+    await services.setup_status.flush()
+    used = await services.database.read(last_used, account_id)
     return [
         msgspec.structs.asdict(row) | {"last_used_at": used.get(row.id)}
         for row in rows

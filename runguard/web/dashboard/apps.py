@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from runguard.accounts.findings import findings
 from runguard.accounts.key_cache import App
 from runguard.store import accounts, audited
 from runguard.store.activity import AppActivity, get_activity
@@ -14,7 +15,13 @@ async def list_apps(visit: Visit, problem: str | None = None) -> Response:
     await visit.services.setup_status.flush()
     activities = await visit.services.database.read(_activities, apps)
     return await visit.page(
-        "apps", 422 if problem else 200, apps=apps, activities=activities, problem=problem
+        "apps",
+        422 if problem else 200,
+        apps=apps,
+        activities=activities,
+        findings={app.app_id: findings(activities[app.app_id], app, visit.now) for app in apps},
+        troubled=await visit.services.channels.troubled(apps),
+        problem=problem,
     )
 
 
