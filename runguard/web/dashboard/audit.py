@@ -35,7 +35,7 @@ def _leaves(values: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, st
     for name, value in values.items():
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{path}{name}.")
-        elif value is not None:
+        elif value not in (None, ""):
             yield path + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
