@@ -8,6 +8,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from runguard.lib.lenient_json import as_text, parse_embedded
+from runguard.lib.redact import mask_name
 
 Status = Literal["passed", "warned", "tripped", "shadow", "skipped", "error"]
 
@@ -38,7 +39,7 @@ class Call(Struct, frozen=True):
         cls, tool: str, args: Any = None, call_id: str | None = None, args_hash: str | None = None
     ) -> Self:
         args = None if args == "" else parse_embedded(args)
-        return cls(tool, args, as_text(args), args_hash, call_id)
+        return cls(mask_name(tool), args, as_text(args), args_hash, call_id)
 
 
 class Result(Struct, frozen=True):
@@ -66,7 +67,7 @@ class Result(Struct, frozen=True):
         for problem in (error, http_error):
             if problem and problem is not True:
                 text = f"{text}\n{as_text(problem)}" if text else as_text(problem)
-        return cls(text, bool(error), call_id, tool, status_code, bool(http_error))
+        return cls(text, bool(error), call_id, tool and mask_name(tool), status_code, bool(http_error))
 
 
 class Usage(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """What a check is. See docs/writing-a-check.md."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, field
@@ -11,6 +11,13 @@ from runguard.wire import AppSpend, Decision, Result, Step
 
 MAX_COUNT = 10**12
 _ADVISORY = "advisory_"
+
+
+class Conflict(NamedTuple):
+    """Settings that are each valid, and together can never trip or contradict each other."""
+
+    settings: tuple[str, ...]  # a change of one of these is refused, in the name of the first that changed
+    problem: str  # with the values, and the fix
 
 
 class CheckSettings(BaseModel):
@@ -24,6 +31,24 @@ class CheckSettings(BaseModel):
     def loosens(self, setting: str, value: Any) -> bool:
         """Whether a request's override of `setting` must be ignored."""
         return False
+
+    def conflicts(self) -> Iterator[Conflict]:
+        """Unlike a validator, this refuses only a change, so a policy that is stored already still loads."""
+        if self.required and self.mode == "off":
+            problem = (
+                "a check that is off cannot be required. Set mode to enforce or shadow, or drop required"
+            )
+            yield Conflict(("required",), problem)
+
+    def unreachable(self, limit: str, ceiling: str) -> Iterator[Conflict]:
+        """A limit above one that always trips first. Lowering the ceiling is never refused."""
+        value, most = getattr(self, limit), getattr(self, ceiling)
+        if {limit, ceiling} <= self.model_fields_set and None not in (value, most) and value > most:
+            yield Conflict(
+                (limit,),
+                f"{value} can never be reached, because {ceiling} is {most}. "
+                f"Lower {limit} to {most} or less, or raise {ceiling}",
+            )
 
 
 class Reply(Struct, frozen=True):
@@ -99,6 +124,7 @@ class Check(ABC, Generic[SettingsT, StateT]):
 
     name: ClassVar[str]
     scope: ClassVar[Literal["run", "session"]] = "run"
+    may_quote_calls: ClassVar[bool] = True  # so the engine masks secrets in its verdicts
     Settings: type[SettingsT]
     State: type[StateT]  # a msgspec.Struct or dataclass, with a default for every field
 

@@ -2,9 +2,11 @@
 
 import re
 
+from runguard.lib.url_passwords import find_credentials
 from runguard.wire import Call, digest, label
 
-_URL = re.compile(r"""https?://(?:[^\s/@"'\\]{1,256}@)?([^\s/?#"'\\<>]{1,256})[^\s"'\\<>]*""", re.IGNORECASE)
+_SCHEME = re.compile(r"https?://(?=[^\s/?#\"'\\<>])", re.IGNORECASE)
+_HOST = re.compile(r"""[^\s/?#"'\\<>]{1,256}""")
 _URL_FIELDS = ("url", "uri", "endpoint")
 _SEARCHED_CHARACTERS = 4096
 
@@ -18,6 +20,22 @@ def target_of(call: Call) -> tuple[str, int | None]:
         if isinstance(call.args, dict):
             named = (call.args.get(field) for field in _URL_FIELDS)
             text = next((value for value in named if isinstance(value, str) and "://" in value), text)
-        if url := _URL.search(text, 0, _SEARCHED_CHARACTERS):
-            return label(url[1].lower()), request
+        if scheme := _SCHEME.search(text, 0, _SEARCHED_CHARACTERS):
+            return _host(text[scheme.start() : scheme.end() + _SEARCHED_CHARACTERS], len(scheme[0])), request
     return "", request
+
+
+def without_credentials(host: str) -> str:
+    """Only a name and a port. Earlier releases stored hosts such as "ss@a.example" and "user:pa"."""
+    if "@" not in host and ":" not in host:
+        return host
+    host = host.rpartition("@")[2]
+    name, _, port = host.partition(":")
+    return host if name.startswith("[") or (port.isdecimal() and len(port) <= 5) else name
+
+
+def _host(url: str, start: int) -> str:
+    if "@" in url or len(url) > _SEARCHED_CHARACTERS:
+        start = find_credentials(url[:start].lower() + url[start:], start)[2]
+    host = _HOST.match(url, start)
+    return label(without_credentials(host[0].lower())) if host else ""

@@ -37,6 +37,7 @@ class ContextState(Struct):
 
 class Context(Check[ContextSettings, ContextState]):
     name = "context"
+    may_quote_calls = False
     Settings = ContextSettings
     State = ContextState
 

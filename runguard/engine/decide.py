@@ -14,6 +14,7 @@ from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Tur
 from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
 from runguard.engine.session import Halt, Run, Session
 from runguard.lib.money import ZERO
+from runguard.lib.redact import mask, mask_name, mask_within
 from runguard.policy import Policy
 from runguard.wire import (
     AppSpend,
@@ -145,6 +146,8 @@ def _note_facts(step: Step, session: Session, run: Run, policy: Policy, now: flo
         priced = Usage(ZERO) if is_repeat else policy.budget.price(usage, now)
         step = replace(step, usage=priced)
         run.cost_usd += priced.due_usd
+    if step.worker is not None or step.delegations_per_worker:
+        step = _with_masked_workers(step)
     run.model = step.model or (usage and usage.model) or run.model
     run.flow = step.flow or run.flow
     if step.calls:
@@ -153,6 +156,20 @@ def _note_facts(step: Step, session: Session, run: Run, policy: Policy, now: flo
         run.last_tool = label(step.worker)
         step = replace(step, task=step.task or Call(step.worker))
     return step
+
+
+def _with_masked_workers(step: Step) -> Step:
+    counts = step.delegations_per_worker
+    return replace(
+        step,
+        worker=step.worker and mask_name(step.worker),
+        delegations_per_worker=counts and {mask_name(worker): count for worker, count in counts.items()},
+    )
+
+
+def _masked(verdict: Verdict) -> Verdict:
+    evidence, figures = mask_within(verdict.evidence), mask_within(verdict.figures)
+    return replace(verdict, message=mask(verdict.message), evidence=evidence, figures=figures)
 
 
 def _ask(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn, run: Run) -> Verdict:
@@ -168,7 +185,7 @@ def _ask(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn, run: 
             verdict = PASS
     if measures:
         run.note_peaks(check.name, measures)
-    return verdict
+    return _masked(verdict) if check.may_quote_calls else verdict
 
 
 def _decide_apart(

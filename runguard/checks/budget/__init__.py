@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Limit, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Conflict, Limit, Turn, Verdict
 from runguard.checks.budget.prices import Price, priced
 from runguard.lib.money import MAX_USD, ZERO, Money, dollars, exact, plain
 from runguard.wire import Decision, Step, Usage, digest
@@ -71,6 +71,14 @@ class BudgetSettings(CheckSettings):
     def ceiling_for_holds(self, cap: Decimal, step: Step) -> Decimal:
         return exact(cap * STREAM_OVERDRAFT) if step.is_instalment and not self.strict else cap
 
+    def conflicts(self) -> Iterator[Conflict]:
+        yield from super().conflicts()
+        yield from self.unreachable("app_daily_usd", "app_monthly_usd")
+        yield from self.unreachable("customer_daily_usd", "customer_monthly_usd")
+        yield from self.unreachable("customer_daily_usd", "app_daily_usd")
+        yield from self.unreachable("customer_daily_usd", "app_monthly_usd")
+        yield from self.unreachable("customer_monthly_usd", "app_monthly_usd")
+
     def loosens(self, setting: str, value: Any) -> bool:
         current = getattr(self, setting)
         if setting in _CAPS:
@@ -120,6 +128,7 @@ class Purse(NamedTuple):
 
 class Budget(Check[BudgetSettings, BudgetState]):
     name = "budget"
+    may_quote_calls = False
     scope = "session"
     Settings = BudgetSettings
     State = BudgetState

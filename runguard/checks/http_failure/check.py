@@ -14,6 +14,7 @@ _MAX_BACKOFF_MS = 30_000
 
 class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
     name = "http_failure"
+    may_quote_calls = False
     scope = "session"
     Settings = HttpFailureSettings
     State = HttpFailureState

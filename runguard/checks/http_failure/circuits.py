@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from runguard.checks.base import Reply, Turn
+from runguard.checks.call_target import without_credentials
 from runguard.checks.http_failure.settings import HttpFailureSettings
 from runguard.wire import digest, label
 
@@ -64,6 +65,11 @@ class HttpFailureState(Struct):
     saw_http: bool = False
     saw_failure: bool = False
     rejected: list[Circuit] = field(default_factory=list)  # those of single requests, in the same order
+
+    def __post_init__(self) -> None:
+        if self.saw_failure:  # until then, no host is shown
+            for circuit in (*self.circuits, *self.rejected):
+                circuit.host = without_credentials(circuit.host)
 
     def over(self, tool: str | None, host: str, request: int | None) -> list[Circuit]:
         """The circuits with a say in a call: its service's, and its own once that is open."""

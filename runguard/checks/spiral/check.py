@@ -29,6 +29,7 @@ _REFUSED_WHEN = "refused_when_"
 
 class Spiral(Check[SpiralSettings, SpiralState]):
     name = "spiral"
+    may_quote_calls = False
     Settings = SpiralSettings
     State = SpiralState
 

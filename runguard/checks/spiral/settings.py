@@ -1,13 +1,14 @@
 """The spiral check's settings, and the limits that follow from them."""
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
-from math import ceil, sqrt
+from math import ceil, comb, sqrt
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from runguard.checks.base import MAX_COUNT, CheckSettings
+from runguard.checks.base import MAX_COUNT, CheckSettings, Conflict
 
 
 def _listed(value: Any) -> Any:
@@ -37,6 +38,7 @@ class _Preset(NamedTuple):
 
 
 _MOST_WORDED_CALLS = 10
+_WIDEST_WINDOW = 32
 _PRESETS = {
     "cautious": _Preset(8, 4.2, 6),
     "balanced": _Preset(3, 2.9, 3),
@@ -45,7 +47,9 @@ _PRESETS = {
 
 
 class SpiralSettings(CheckSettings):
-    window: int = Field(4, ge=2, le=32, description="How many of a tool's latest calls are compared.")
+    window: int = Field(
+        4, ge=2, le=_WIDEST_WINDOW, description="How many of a tool's latest calls are compared."
+    )
     threshold: float = Field(
         0.72, gt=0, le=1, description="The Jaccard similarity at which two calls are alike."
     )
@@ -72,6 +76,31 @@ class SpiralSettings(CheckSettings):
         le=MAX_COUNT,
         description='How often a call may get the same "still running" answer. Polling tools have no such limit.',
     )
+
+    def conflicts(self) -> Iterator[Conflict]:
+        yield from super().conflicts()
+        pairs = comb(self.window, 2)
+        if self.min_pairs > pairs and "min_pairs" in self.model_fields_set:
+            needed = self.limits.identical_calls
+            wider = f", or raise window to {needed}" if needed <= _WIDEST_WINDOW else ""
+            yield Conflict(
+                ("min_pairs", "window"),
+                f"a window of {self.window} calls never holds {self.min_pairs} pairs, so similar calls would never "
+                f"trip. Lower min_pairs to {pairs} or less{wider}",
+            )
+        if self.max_polls < self.max_repeats and {"max_polls", "max_repeats"} <= self.model_fields_set:
+            yield Conflict(
+                ("max_polls",),
+                f"{self.max_polls} would never trip, because max_repeats allows any call {self.max_repeats} times. "
+                f"Raise max_polls to {self.max_repeats} or more, or lower max_repeats",
+            )
+        for tool in self.polling_tools:
+            if names_tool(self.ignore_tools, tool):
+                yield Conflict(
+                    ("polling_tools", "ignore_tools"),
+                    f'"{tool}" is in both polling_tools and ignore_tools, so its polling would never trip. '
+                    "Take it out of one of them",
+                )
 
     @cached_property
     def limits(self) -> Limits:
