@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from runguard.checks import installed_checks
 from runguard.checks.base import AnyCheck, CheckSettings
 from runguard.checks.budget import BudgetSettings
+from runguard.lib.choices import tidy_choices
 from runguard.lib.lenient_json import as_text
 
 _VARIANTS_KEPT = 64
@@ -138,6 +139,17 @@ class Policy:
         """Every setting, defaults included, as JSON values."""
         return self._dump(exclude_unset=False)
 
+    def refuse_new_conflicts(self, before: "Policy") -> None:
+        """Raises PolicyError if the change from `before` makes settings that can never trip, or that disagree."""
+        for name, settings in self.settings.items():
+            old = before.settings[name]
+            for conflict in settings.conflicts():
+                changed = [
+                    each for each in conflict.settings if getattr(settings, each) != getattr(old, each)
+                ]
+                if changed and conflict not in old.conflicts():
+                    raise PolicyError(f"{name}.{changed[0]}", conflict.problem)
+
     def with_overrides(self, overrides: Mapping[str, Any]) -> tuple["Policy", list[str]]:
         """The policy for one request, and the names of the overrides that a request may not make."""
         key = as_text(overrides)
@@ -172,7 +184,9 @@ class Policy:
                     allowed.setdefault(name, {})[setting] = value[setting]
                 elif new != getattr(current, setting):
                     ignored.append(f"{name}.{setting}")
-        return Policy(_merge(self.document, allowed)), ignored
+        policy = Policy(_merge(self.document, allowed))
+        policy.refuse_new_conflicts(self)
+        return policy, ignored
 
     def _dump(self, exclude_unset: bool) -> dict[str, Any]:
         dumped = self.general.model_dump(mode="json", exclude_unset=exclude_unset)
@@ -194,7 +208,7 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
     if not isinstance(values, dict):
         raise PolicyError(section, 'give an object of settings, such as {"mode": "shadow"}')
     try:
-        return model.model_validate(values)
+        return model.model_validate(tidy_choices(model, values))
     except ValidationError as invalid:
         error = invalid.errors()[0]
         path = [str(part)[:80] for part in error["loc"] if part != "[key]"]

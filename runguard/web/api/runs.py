@@ -5,15 +5,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from runguard.policy import Policy, PolicyError
 from runguard.runtime.preview import Preview, preview_policy
 from runguard.runtime.run_history import list_runs
 from runguard.store.run_query import RunFilter
 from runguard.web.api.apps import policy_model
 from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import invalid
-from runguard.web.lenient import tidy_policy
+from runguard.web.lenient import read_policy
 
 
 class Run(BaseModel):
@@ -53,10 +51,7 @@ async def show_runs(call: ApiCall) -> dict[str, Any]:
 
 async def show_preview(call: ApiCall) -> dict[str, Any]:
     app = call.app(call.path["app_id"])
-    try:
-        policy = Policy(tidy_policy(await call.json(required=True)))
-    except PolicyError as error:
-        raise invalid(error.field, error.problem) from None
+    policy = read_policy(await call.json(required=True), app.policy)
     return (await preview_policy(call.services, app, policy)).model_dump()
 
 
