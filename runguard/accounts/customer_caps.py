@@ -13,7 +13,7 @@ import msgspec
 
 from runguard.store.audit import Actor, AppNames
 from runguard.store.audited import save_caps
-from runguard.store.customer_caps import Caps, changes_since
+from runguard.store.customer_caps import Caps, changes_since, erasures_so_far
 from runguard.store.database import Database, DatabaseUnavailableError
 from runguard.store.state.base import Records, StoreBusyError, StoreUnavailableError, scoped_key
 
@@ -34,8 +34,9 @@ class CustomerCaps:
         self._records = records
         self._by_app: _ByApp = {}
         self._revision: int | None = None  # None until the database has been read
+        self._erasures = 0
         self._reading = asyncio.Lock()
-        self._published_revision: int | None = None
+        self._published: tuple[int | None, int] | None = None  # the revision and the erasures
         self._published_at = float("-inf")
 
     def of(self, app_uid: str) -> Mapping[str, Caps]:
@@ -59,8 +60,10 @@ class CustomerCaps:
     async def poll(self) -> None:
         """Raises DatabaseUnavailableError, and then keeps the caps that it has."""
         async with self._reading:
-            # A first reading replaces what is in use only once it is whole.
-            by_app, revision = ({}, 0) if self._revision is None else (self._by_app, self._revision)
+            erasures = await self._database.read(erasures_so_far)
+            by_app, revision = self._by_app, self._revision
+            if revision is None or erasures != self._erasures:
+                by_app, revision = {}, 0  # which replaces what is in use only once it is whole
             while True:
                 changes = await self._database.read(changes_since, revision, _CHANGES_AT_A_TIME)
                 if changes is None:
@@ -71,14 +74,19 @@ class CustomerCaps:
                     revision = change.revision
                 if len(changes) < _CHANGES_AT_A_TIME:
                     break
-            self._by_app, self._revision = by_app, revision
+            self._by_app, self._revision, self._erasures = by_app, revision, erasures
 
-    async def publish(self) -> None:
+    async def publish(self, even_if_current: bool = False) -> None:
         """Renew the state store's copy, if it is out of date."""
-        revision, is_due = self._revision, time.monotonic() - self._published_at > _REPUBLISH_SECONDS
-        if revision and (is_due or revision != self._published_revision):
+        is_due = even_if_current or time.monotonic() - self._published_at > _REPUBLISH_SECONDS
+        if (self._revision or self._erasures) and (
+            is_due or (self._revision, self._erasures) != self._published
+        ):
+            with contextlib.suppress(DatabaseUnavailableError):
+                await self.poll()  # so as not to put back a customer whom another server has just erased
+            version = self._revision, self._erasures
             await self._records.put(_COPY, msgspec.json.encode(self._by_app), _COPY_KEPT_SECONDS)
-            self._published_revision, self._published_at = revision, time.monotonic()
+            self._published, self._published_at = version, time.monotonic()
 
 
 def _apply(by_app: _ByApp, app_uid: str, customer_id: str, caps: Caps) -> None:

@@ -49,6 +49,8 @@ class Request(Struct):
     claim: Claim | None = None
     customer_id: str | None = None  # a session keeps the first that it is given
     is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
+    # When the guard first saw it. A later step of one model request, such as its charge, is given the first's.
+    admitted_at: float | None = None
     # Set by the guard.
     posted: Posted | None = None
     is_stopped: bool = False

@@ -19,6 +19,7 @@ from runguard.guard.ledger import Ledger
 from runguard.guard.request import Request
 from runguard.guard.session_lock import SessionLocks
 from runguard.guard.snapshot_cache import SnapshotCache
+from runguard.guard.tombstones import Erased, Tombstones
 from runguard.guard.transaction import Transaction, read_run, read_session
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
@@ -46,6 +47,7 @@ class Guard:
         self.ledger = Ledger(store.ledgers, customer_caps)
         self.stops = stops
         self.records = store.records
+        self.tombstones = Tombstones(store.records)
         self.outage = OutageLog(store.name, "Until it is back, each app's on_store_failure decides.")
         self.tripped = asyncio.Event()  # set when events are queued
         self.has_queued_spend = False
@@ -64,7 +66,9 @@ class Guard:
         request.posted, request.is_stopped = None, self.stops.covers(request.app.uid, request.session_id)
         try:
             if request.is_detached:
-                decision = await self._decide_detached(request, key)
+                has_text = request.customer_id is not None or request.step.judged
+                erased = await self.tombstones.over(request) if has_text else None
+                decision = await self._decide_detached(request, key, erased)
             elif self._locks.try_acquire(key) or await self._locks.wait(key, CONTENTION_SECONDS):
                 try:
                     decision = await self._decide_and_commit(request, key, started + CONTENTION_SECONDS)
@@ -73,6 +77,7 @@ class Guard:
             else:
                 raise StoreBusyError
         except StoreUnavailableError as error:
+            request.admitted_at = request.admitted_at or self._clock()
             return self._degrade(error, request)
         except StoreBusyError:
             if not request.is_stopped:
@@ -114,6 +119,10 @@ class Guard:
         except StoreUnavailableError:
             return None
 
+    def forget(self, is_chosen: Callable[[str], bool]) -> None:
+        """Drop sessions from this process's memory, by their keys."""
+        self._cache.forget(is_chosen)
+
     async def _decide_and_commit(self, request: Request, key: str, deadline: float) -> Decision:
         sessions, cache, tracker = self._sessions, self._cache, request.tracker
         cached = cache.take(key)
@@ -125,6 +134,13 @@ class Guard:
         while not conflicts or time.perf_counter() < deadline:
             snapshot = snapshot or await sessions.load(key, run)
             transaction = Transaction(snapshot, request.policy, self._clock(), request.id)
+            if request.admitted_at is None:
+                request.admitted_at = transaction.now
+            # Only a session that has begun anew since can have been erased, so most requests need not ask.
+            elif transaction.started_at > request.admitted_at and (
+                erased := await self.tombstones.over(request)
+            ):
+                return await self._decide_detached(request, key, erased)
             if snapshot is cached and not transaction.customer_id and self.ledger.caps_customers(request):
                 snapshot = None  # another server may have been told the customer, whose caps then apply
                 continue
@@ -155,8 +171,14 @@ class Guard:
                 await asyncio.sleep(random.uniform(0, 0.002))
         raise StoreBusyError
 
-    async def _decide_detached(self, request: Request, key: str) -> Decision:
+    async def _decide_detached(self, request: Request, key: str, erased: Erased | None) -> Decision:
+        """Also for a request that has outlasted an erasure. Of that, only the cost is stored."""
+        if erased == "app":
+            return stopped_decision(request.id, request.policy)
+        if erased == "customer":
+            request.customer_id = None
         transaction = Transaction(Snapshot(), request.policy, self._clock(), request.id, epoch=key)
+        request.admitted_at = request.admitted_at or transaction.now
         if self.ledger.concerns(request, request.customer_id):
             request.posted = await self.ledger.post(request, request.customer_id, transaction.now)
         decision = transaction.answer(request, transaction.steps_of(request))
@@ -164,7 +186,7 @@ class Guard:
             hold_id = request.step.usage and request.step.usage.hold_id
             await self._spend.add(scoped_key(request.app.uid, hold_id or request.id), rows)
             self._note_spend(rows)
-        if events := transaction.events(request):
+        if not erased and (events := transaction.events(request)):
             await self._trips.add(key, events, transaction.entries())
             self.tripped.set()
         return decision

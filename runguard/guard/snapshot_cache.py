@@ -5,6 +5,7 @@ used only while it is mostly right, which it is not behind a balancer that sprea
 """
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 from runguard.store.state.base import Snapshot
 
@@ -31,6 +32,10 @@ class SnapshotCache:
         snapshot, size = self._entries.pop(key, (None, 0))
         self._bytes -= size
         return snapshot
+
+    def forget(self, is_chosen: Callable[[str], bool]) -> None:
+        for key in list(filter(is_chosen, self._entries)):
+            self.take(key)
 
     def put(self, key: str, snapshot: Snapshot) -> None:
         """Only after `take`."""

@@ -25,7 +25,7 @@ from runguard.lib.times import utc_day
 from runguard.policy import Policy
 from runguard.store.run_summary import RunSummary
 from runguard.store.spend_rows import SpendRow
-from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError
+from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError, scoped_key
 from runguard.wire import AppSpend, Decision, Step, Trip
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,10 @@ class Transaction:
     @property
     def customer_id(self) -> str | None:
         return self._session.customer_id
+
+    @property
+    def started_at(self) -> float:
+        return self._session.started_at
 
     def steps_of(self, request: Request) -> Sequence[Step]:
         if request.tracker is None:
@@ -170,10 +174,27 @@ class Transaction:
             self.events(request),
             self._is_fresh,
             request.claim,
-            b"" if request.claim is None else encode_json(decision),
+            b"" if request.claim is None else _receipt(request, decision),
             self.spend(request),
             [_summary(request.app.uid, request.session_id, session, run) for run in self._runs.values()],
         )
+
+
+class _Owned(msgspec.Struct):
+    session_key: str
+
+
+def _receipt(request: Request, decision: Decision | None) -> bytes:
+    """The decision, with one more field by which an erasure finds it."""
+    key = scoped_key(request.app.uid, request.session_id)
+    return b'%b,"session_key":"%b"}' % (encode_json(decision)[:-1], key.encode())
+
+
+def session_of_receipt(receipt: bytes) -> str | None:
+    try:
+        return msgspec.json.decode(receipt, type=_Owned).session_key
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 def _summary(app_uid: str, session_id: str, session: Session, run: Run) -> RunSummary:

@@ -87,6 +87,7 @@ class Admission:
     warnings: dict[int, str] = field(default_factory=dict)
     owed_results: list[Json] = field(default_factory=list)
     _cursors: Cursors = field(init=False)
+    _admitted_at: float | None = None
     _round_count: int = 0
     _resumes: int = 0
     _filed_under: str = field(init=False)
@@ -114,7 +115,10 @@ class Admission:
             model=self.request.model or None,
             flow=self.flow,
         )
-        return await self.guard.decide(self.guard_request(step, self))
+        request = self.guard_request(step, self)
+        decision = await self.guard.decide(request)
+        self._admitted_at = request.admitted_at
+        return decision
 
     def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
         return Request(
@@ -126,6 +130,7 @@ class Admission:
             is_detached=self.session_id is None,
             customer_id=self.customer.id,
             is_free=self.is_free,
+            admitted_at=self._admitted_at,
         )
 
     def _history_name(self) -> str:

@@ -14,6 +14,7 @@ from runguard.store.activity import prune_activity
 from runguard.store.audit import prune_audit
 from runguard.store.database import DatabaseUnavailableError
 from runguard.store.deliveries import prune_alerts
+from runguard.store.erasure.tombstones import prune_tombstones
 from runguard.store.events import prune_events
 from runguard.store.runs import prune_runs
 from runguard.store.schema import migrate
@@ -80,6 +81,7 @@ class Jobs:
         await services.state.sweep()
         await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_alerts, services.clock())
+        await services.database.write(prune_tombstones, services.clock())
         for prune_some in (prune_events, prune_spend, prune_runs, prune_audit):
             while await services.database.write(prune_some, services.clock()):
                 pass

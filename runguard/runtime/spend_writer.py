@@ -11,6 +11,7 @@ from runguard.checks.budget import WARN_AT
 from runguard.guard.service import Guard
 from runguard.store.cap_alerts import queue_cap_alerts
 from runguard.store.database import Connection, Database
+from runguard.store.erasure.app_removal import existing_apps
 from runguard.store.runs import store_runs
 from runguard.store.spend import store_batches
 from runguard.store.spend_rows import SpendBatch
@@ -20,6 +21,8 @@ from runguard.wire import CapUse
 _IDLE_SECONDS = 10  # how often to look for spend that another server has left
 _CATCH_UP_SECONDS = 5
 _ROWS_IN_A_PORTION = 2000
+
+_Customer = tuple[str, str]  # an app's uid, and a customer's id
 
 
 class SpendWriter:
@@ -53,20 +56,38 @@ class SpendWriter:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await self._drain()
 
-    async def _drain(self) -> None:
+    async def drain_all(self, unalerted: _Customer | None = None) -> None:
+        """Store all that was queued before now, or raise. No alert is queued about the `unalerted` customer."""
+        await self._drain(True, unalerted)
+
+    async def _drain(self, or_fail: bool = False, unalerted: _Customer | None = None) -> None:
         async with self._draining:
             # The first batches may be older ones, behind which more spend has been waiting.
-            if await self._carry_batches():
-                await self._carry_batches()
+            if await self._carry_batches(or_fail, unalerted):
+                await self._carry_batches(or_fail, unalerted)
 
-    async def _carry_batches(self) -> bool:
-        waiting = await self._queue.batches()
+    async def _carry_batches(self, or_fail: bool, unalerted: _Customer | None) -> bool:
+        waiting = await self._queue.batches(or_fail)
         for batches in _portions(waiting):
+            await self._drop_removed_apps(batches)
             await asyncio.gather(*map(self._guard.ledger.add_batch, batches))
-            if await self._database.write(_store, batches, await self._nearly_spent(batches), self._clock()):
+            uses = [
+                use
+                for use in await self._nearly_spent(batches)
+                if (use.app_uid, use.customer_id) != unalerted
+            ]
+            if await self._database.write(_store, batches, uses, self._clock()):
                 self._on_alerts()
             await self._queue.remove(batches)
         return bool(waiting)
+
+    async def _drop_removed_apps(self, batches: Sequence[SpendBatch]) -> None:
+        """Their spend would give them a ledger again, which nothing would delete."""
+        uids = {row.app_uid for batch in batches for row in batch.rows}
+        if unknown := {uid for uid in uids if self._keys.app_with_uid(uid) is None}:
+            removed = unknown - await self._database.read(existing_apps, unknown)
+            for batch in batches:
+                batch.rows = [row for row in batch.rows if row.app_uid not in removed]
 
     async def _nearly_spent(self, batches: Sequence[SpendBatch]) -> list[CapUse]:
         """The caps that these batches count against, and that are at least 80% spent."""
@@ -102,4 +123,9 @@ def _store(
     """How many alerts were queued."""
     new = store_batches(connection, batches)
     store_runs(connection, (run for batch in new for run in batch.runs))
-    return queue_cap_alerts(connection, nearly_spent, now)
+    # Whoever stored the other batches has alerted for them, and their customers may have been erased since.
+    owners = {
+        (row.app_uid, owner) for batch in new for row in batch.rows for owner in (None, row.customer_id)
+    }
+    news = [use for use in nearly_spent if (use.app_uid, use.customer_id) in owners]
+    return queue_cap_alerts(connection, news, now)

@@ -9,6 +9,7 @@ import msgspec
 
 from runguard.infra import metrics
 from runguard.store.database import Connection, Database
+from runguard.store.erasure.tombstones import erased_among
 from runguard.store.event_search import Timeline
 from runguard.store.events import store_trips
 from runguard.store.state.base import Queued, StoreBusyError, StoreUnavailableError, TripQueue
@@ -33,7 +34,13 @@ class TripWriter:
 
     async def drain(self) -> None:
         """Store all that is queued. An event leaves the queue only after its transaction has committed."""
-        while await self._drain_batch():
+        while await self._drain_batch() is not None:
+            pass
+
+    async def drain_all(self) -> None:
+        """Store all that was queued before now, or raise. It ends even while new trips keep coming."""
+        now = self._clock()
+        while (oldest := await self._drain_batch(or_fail=True)) is not None and oldest <= now:
             pass
 
     async def catch_up(self) -> None:
@@ -42,9 +49,10 @@ class TripWriter:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await self.drain()
 
-    async def _drain_batch(self) -> bool:
+    async def _drain_batch(self, or_fail: bool = False) -> float | None:
+        """The time of its oldest trip. None if nothing was queued."""
         async with self._draining:
-            queued = await self._queue.oldest(_BATCH)
+            queued = await self._queue.oldest(_BATCH, or_fail)
             trips = [(trip, item) for item in queued if (trip := _read_trip(item)) is not None]
             now = self._clock()
             metrics.EVENT_BACKLOG_AGE.set(max((now - trip.event.at for trip, _ in trips), default=0))
@@ -54,12 +62,16 @@ class TripWriter:
             if queued:
                 await self._queue.remove(queued)
             metrics.DROPPED_EVENTS.inc(len(queued) - len(trips) + refused)
-            return bool(queued)
+            return min((trip.event.at for trip, _ in trips), default=0) if queued else None
 
 
 def _store(connection: Connection, trips: Sequence[tuple[Trip, Queued]], now: float) -> tuple[int, int]:
     """How many alerts were queued, and how many trips the database refused."""
-    new, refused = store_trips(connection, [(trip, _read_timeline(item)) for trip, item in trips])
+    erased = erased_among(connection, [trip for trip, _ in trips])
+    kept = [
+        (trip, _read_timeline(item)) for (trip, item), gone in zip(trips, erased, strict=True) if not gone
+    ]
+    new, refused = store_trips(connection, kept) if kept else ([], 0)
     return queue_alerts(connection, new, now), refused
 
 

@@ -3,7 +3,19 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Column, Connection, ForeignKey, Index, Table, Text, or_, select, update
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    ForeignKey,
+    Index,
+    Table,
+    Text,
+    delete,
+    or_,
+    select,
+    update,
+)
 
 from runguard.lib.money import plain
 from runguard.store.database import upsert
@@ -23,7 +35,11 @@ customer_caps = Table(
 
 # One row: the number of the latest change. Its lock makes changes commit in the order of their numbers.
 caps_revision = Table(
-    "customer_caps_revision", metadata, Column("revision", BigInteger, primary_key=True, autoincrement=False)
+    "customer_caps_revision",
+    metadata,
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    # An erasure leaves no row to tell of it, so when this count rises, servers read all the caps anew.
+    Column("erasures", BigInteger, nullable=False, server_default="0"),
 )
 
 
@@ -58,6 +74,21 @@ def save_caps(connection: Connection, app_uid: str, customer_id: str, caps: Caps
         .on_conflict_do_update(index_elements=["app_uid", "customer_id"], set_=values)
     )
     return Caps() if before is None else _caps(*before)
+
+
+def erase_caps(connection: Connection, app_uid: str, customer_id: str) -> None:
+    own = (customer_caps.c.app_uid == app_uid) & (customer_caps.c.customer_id == customer_id)
+    if connection.execute(select(customer_caps.c.revision).where(own)).first() is not None:
+        count_erasure(connection)
+        connection.execute(delete(customer_caps).where(own))
+
+
+def count_erasure(connection: Connection) -> None:
+    connection.execute(update(caps_revision).values(erasures=caps_revision.c.erasures + 1))
+
+
+def erasures_so_far(connection: Connection) -> int:
+    return int(connection.execute(select(caps_revision.c.erasures)).scalar_one())
 
 
 def changes_since(connection: Connection, revision: int, limit: int) -> list[Change] | None:

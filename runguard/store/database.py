@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import anyio.to_thread
@@ -12,6 +13,7 @@ from sqlalchemy import Connection, Engine, Table, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
 from runguard.infra.settings import Settings, SettingsError
+from runguard.store.sqlite_scrub import scrub
 from runguard.store.sqlite_wal import use_write_ahead_log
 
 __all__ = ["Connection", "Database", "DatabaseUnavailableError", "QueryTooSlowError", "upsert"]
@@ -23,6 +25,7 @@ _LIMITS = (
     f"SET LOCAL statement_timeout = '{_STATEMENT_SECONDS}s'; "
     "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 )
+_MOST_BYTES_REWRITTEN = 256 << 20  # of a SQLite file, whose writers wait meanwhile
 _QUERY_CANCELED = "57014"
 _UNDEFINED_TABLE = "42P01"
 _POSTGRES_DEFAULTS = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "10000"}
@@ -75,6 +78,15 @@ class Database:
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self._in_thread(True, lambda connection: query(connection, *args, **kwargs))
+
+    async def scrub(self, whatever_its_size: bool = False) -> None:
+        """Clear what was deleted out of a SQLite file. Postgres's files are left to its own vacuum."""
+        if self._engine.dialect.name == "sqlite":
+            most_bytes = None if whatever_its_size else _MOST_BYTES_REWRITTEN
+            try:
+                await anyio.to_thread.run_sync(scrub, Path(str(self._engine.url.database)), most_bytes)
+            except sqlite3.Error as error:
+                raise DatabaseUnavailableError(f"{self.name} cannot be rewritten: {error}.") from None
 
     def close(self) -> None:
         self._engine.dispose()

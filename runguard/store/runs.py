@@ -40,7 +40,7 @@ def store_runs(connection: Connection, summaries: Iterable[RunSummary]) -> None:
     """A later summary replaces its run's earlier ones. Drops those of unknown apps, and those that are bad."""
     if not (latest := {run.epoch: run for run in summaries}.values()):
         return
-    _wait_for_other_writers(connection)
+    wait_for_other_writers(connection)
     known = select(apps.c.uid).where(apps.c.uid.in_({run.app_uid for run in latest}))
     uids = set(connection.scalars(known.with_for_update(read=True, key_share=True)))
     kept = [run for run in latest if run.app_uid in uids]
@@ -51,20 +51,20 @@ def store_runs(connection: Connection, summaries: Iterable[RunSummary]) -> None:
 def end_idle_runs(connection: Connection, now: float) -> int:
     """Mark one batch of idle runs as ended, and say how many. A run's next step makes it live again."""
     idle = select(runs.c.id).where(runs.c.state == LIVE, runs.c.last_at <= now - RUN_IDLE_SECONDS)
-    _wait_for_other_writers(connection)
+    wait_for_other_writers(connection)
     batch = idle.order_by(runs.c.last_at).limit(_ROWS_AT_ONCE)
     return connection.execute(update(runs).where(runs.c.id.in_(batch)).values(state=ENDED)).rowcount
 
 
 def prune_runs(connection: Connection, now: float) -> int:
     """Delete one batch of expired runs, and say how many."""
-    _wait_for_other_writers(connection)
+    wait_for_other_writers(connection)
     is_expired = runs.c.state.in_(STATES), runs.c.last_at < now - RETENTION.total_seconds()
     batch = select(runs.c.id).where(*is_expired).limit(_ROWS_AT_ONCE)
     return connection.execute(delete(runs).where(runs.c.id.in_(batch))).rowcount
 
 
-def _wait_for_other_writers(connection: Connection) -> None:
+def wait_for_other_writers(connection: Connection) -> None:
     """They would lock rows in different orders, and could deadlock."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))

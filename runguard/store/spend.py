@@ -64,7 +64,7 @@ def store_batches(connection: Connection, batches: Sequence[SpendBatch]) -> list
     """Counts and returns the batches that no server has stored yet. Drops bad rows, and those of unknown apps."""
     if not batches:
         return []
-    _wait_for_other_writers(connection)
+    wait_for_other_writers(connection)
     new = _claim_new(connection, batches)
     rows = [row for batch in new for row in batch.rows]
     # The lock keeps an app from being removed before the commit.
@@ -76,7 +76,7 @@ def store_batches(connection: Connection, batches: Sequence[SpendBatch]) -> list
 
 def prune_spend(connection: Connection, now: float) -> int:
     """Delete one batch of expired spend, and say how many rows. Call it until it says 0."""
-    _wait_for_other_writers(connection)
+    wait_for_other_writers(connection)
     is_expired = spend_totals.c.day < (utc(now) - RETENTION).date()
     oldest = connection.execute(select(spend_totals).where(is_expired).order_by("day").limit(1)).first()
     if oldest is None:
@@ -101,7 +101,22 @@ def prune_spend(connection: Connection, now: float) -> int:
     return len(gone)
 
 
-def _wait_for_other_writers(connection: Connection) -> None:
+def disown_some_spend(connection: Connection, app_uid: str, customer_id: str) -> int:
+    """Move one batch of a customer's spend to no customer, and say how many rows. Call it until it says 0."""
+    wait_for_other_writers(connection)
+    moved = 0
+    for table in (spend, spend_ranks):
+        theirs = select(*table.primary_key).where(
+            table.c.app_uid == app_uid, table.c.customer_id == customer_id
+        )
+        removal = delete(table).where(tuple_(*table.primary_key).in_(theirs.limit(_PRUNE_BATCH)))
+        if gone := connection.execute(removal.returning(table)).all():
+            _add(connection, table, [(app_uid, "", *row[2:]) for row in gone])
+        moved += len(gone)
+    return moved
+
+
+def wait_for_other_writers(connection: Connection) -> None:
     """Writers would queue at their apps' totals anyway, and with one lock they cannot deadlock."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))

@@ -18,3 +18,4 @@ def use_write_ahead_log(connection: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.01)
     connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA secure_delete = ON")  # so that what is erased is overwritten

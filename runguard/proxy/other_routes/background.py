@@ -28,25 +28,51 @@ class Debt(msgspec.Struct):
     run_id: str | None
     charged: Usage
     customer_id: str | None = None
+    admitted_at: float | None = None
 
 
 async def remember(guard: Guard, request: Request, response_id: str, charged: Usage) -> None:
     """`request` is the one that charged `charged`. A store that fails is logged, and raises nothing."""
     charged = replace(charged, details=None)
     customer_id = request.posted.customer_id if request.posted else request.customer_id  # the session's own
-    debt = Debt(request.session_id, request.is_detached, request.step.run_id, charged, customer_id)
+    debt = Debt(
+        request.session_id,
+        request.is_detached,
+        request.step.run_id,
+        charged,
+        customer_id,
+        request.admitted_at,
+    )
     try:
+        if erased := await guard.tombstones.over(request):
+            if erased != "app":
+                debt.customer_id = request.customer_id
+                await disown(guard, _key(request.app, response_id), debt, keep_customer=erased == "session")
+            return
         await guard.records.put(_key(request.app, response_id), msgspec.json.encode(debt), _KEPT_SECONDS)
     except (StoreUnavailableError, StoreBusyError):
         log.error("A background response will be charged only its input: the state store is unavailable.")
+
+
+async def disown(guard: Guard, key: str, debt: Debt, keep_customer: bool) -> None:
+    """Store the debt of an erased session without its ids. It is still charged when the response is retrieved."""
+    nameless = Debt("", True, None, debt.charged, debt.customer_id if keep_customer else None)
+    await guard.records.put(key, msgspec.json.encode(nameless), _KEPT_SECONDS)
+
+
+def read_debt(stored: bytes) -> Debt | None:
+    try:
+        return msgspec.json.decode(stored, type=Debt)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 async def debt_for(guard: Guard, app: App, response_id: str) -> Debt | None:
     """None if nothing is owed. Also while the store is down: a later retrieval then pays."""
     try:
         stored = await guard.records.get(_key(app, response_id))
-        return None if stored is None else msgspec.json.decode(stored, type=Debt)
-    except (StoreUnavailableError, msgspec.DecodeError, UnicodeError):
+        return None if stored is None else read_debt(stored)
+    except StoreUnavailableError:
         return None
 
 
@@ -66,6 +92,7 @@ async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt
     charge = Request(
         app, debt.session_id, step, policy, is_detached=debt.is_detached, customer_id=debt.customer_id
     )
+    charge.admitted_at = debt.admitted_at
     await settlement.settle(guard, charge)
     with contextlib.suppress(StoreUnavailableError, StoreBusyError):
         await guard.records.delete(key)

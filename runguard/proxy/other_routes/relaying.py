@@ -178,6 +178,7 @@ class _Purchase:
             is_detached=asked.is_detached,
             customer_id=asked.customer_id,
             is_free=asked.is_free,
+            admitted_at=asked.admitted_at,
         )
 
 

@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
@@ -139,6 +139,18 @@ class Queued(Struct):
     timeline: bytes  # a JSON array
 
 
+Kind = Literal["session", "receipt", "record"]
+
+
+class Found(NamedTuple):
+    """Something of an app's that may hold its users' text."""
+
+    kind: Kind
+    key: str
+    value: bytes  # of a session, its head
+    place: str  # which only the store understands
+
+
 class Sessions(Protocol):
     async def load(self, key: str, run: int) -> Snapshot: ...
 
@@ -170,8 +182,11 @@ class SpendQueue(Protocol):
     async def add(self, charge_key: str, rows: Sequence[SpendRow]) -> None:
         """For a charge that belongs to no stored session. Its key counts once in IDEMPOTENCY_SECONDS."""
 
-    async def batches(self) -> list[SpendBatch]:
-        """Each source's batch. It is handed out again, unchanged, until it is removed."""
+    async def batches(self, or_fail: bool = False) -> list[SpendBatch]:
+        """Each source's batch. It is handed out again, unchanged, until it is removed.
+
+        A cluster's node that is down is passed over, unless `or_fail` is set.
+        """
 
     async def remove(self, batches: Sequence[SpendBatch]) -> None: ...
 
@@ -182,8 +197,8 @@ class TripQueue(Protocol):
     async def add(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
         """Queue events that belong to no stored session."""
 
-    async def oldest(self, limit: int) -> list[Queued]:
-        """Some of the oldest events. They stay queued until they are removed."""
+    async def oldest(self, limit: int, or_fail: bool = False) -> list[Queued]:
+        """Some of the oldest events. They stay queued until they are removed. `or_fail` is as for spend."""
 
     async def remove(self, events: Sequence[Queued]) -> None: ...
 
@@ -208,6 +223,22 @@ class Records(Protocol):
     async def delete(self, key: str) -> None: ...
 
 
+class Erasing(Protocol):
+    """None of this is quick, and none of it holds up a request for long."""
+
+    def scan(self, app_uid: str) -> AsyncIterator[Found]: ...
+
+    async def delete(self, found: Sequence[Found]) -> None: ...
+
+    async def delete_ledger(self, app_uid: str, customer_id: str) -> None: ...
+
+    async def delete_app(self, app_uid: str) -> None:
+        """All but what it has in the queues."""
+
+    async def scrub(self, whatever_its_size: bool = False) -> None:
+        """Clear what was deleted out of the store's files."""
+
+
 class StateStore(ABC):
     """Every method of every part may raise StoreUnavailableError, and every write StoreBusyError."""
 
@@ -218,6 +249,7 @@ class StateStore(ABC):
     spend: SpendQueue
     key_copy: KeyCopy
     records: Records
+    erasing: Erasing
 
     @abstractmethod
     async def sweep(self) -> None:

@@ -27,8 +27,10 @@ class RedisSpendQueue:
         keys = [f"{prefix}spend", f"{prefix}counted:{charge_key}"]
         await self._router.run(shard, _ADD, keys, [IDEMPOTENCY_SECONDS, *spend_arguments(rows)])
 
-    async def batches(self) -> list[SpendBatch]:
-        return [batch for batch in await self._router.on_every_shard(self._take) if batch is not None]
+    async def batches(self, or_fail: bool = False) -> list[SpendBatch]:
+        return [
+            batch for batch in await self._router.on_every_shard(self._take, or_fail) if batch is not None
+        ]
 
     async def remove(self, batches: Sequence[SpendBatch]) -> None:
         shards = [int(batch.source.partition("-")[0]) for batch in batches]

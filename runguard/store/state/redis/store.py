@@ -3,6 +3,7 @@
 import asyncio
 
 from runguard.store.state.base import StateStore, StoreUnavailableError
+from runguard.store.state.redis.erasing import RedisErasing
 from runguard.store.state.redis.key_copy import RedisKeyCopy
 from runguard.store.state.redis.ledgers import RedisLedgers
 from runguard.store.state.redis.records import RedisRecords
@@ -23,6 +24,7 @@ class RedisStore(StateStore):
         self.spend = RedisSpendQueue(router)
         self.key_copy = RedisKeyCopy(router)
         self.records = RedisRecords(router)
+        self.erasing = RedisErasing(router)
 
     async def sweep(self) -> None:
         """Redis expires keys by itself."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import hiredis
@@ -25,9 +25,10 @@ from runguard.infra.settings import SettingsError
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.state.redis.pipeline import PipelinedConnection
 from runguard.store.state.redis.script import Script
-from runguard.store.state.redis.shards import SHARDS
+from runguard.store.state.redis.shards import PREFIXES, SHARDS
 
 _MAX_ATTEMPTS = 100
+_KEYS_SCANNED_AT_A_TIME = 1000
 _MIGRATION_PAUSE_SECONDS = 0.03
 
 T = TypeVar("T")
@@ -78,13 +79,34 @@ class Router:
             await self._clear(shard, keys, error)
         return await self._send(shard, command, script)
 
-    async def on_every_shard(self, read: Callable[[int], Awaitable[T]]) -> list[T]:
+    async def on_every_shard(self, read: Callable[[int], Awaitable[T]], or_fail: bool = False) -> list[T]:
         """What the shards answer. One node of a cluster that is down must not hold up the others."""
         answers = await asyncio.gather(*map(read, range(SHARDS)), return_exceptions=True)
         failures = [answer for answer in answers if isinstance(answer, BaseException)]
-        if len(failures) == SHARDS:
+        if len(failures) == SHARDS or (failures and or_fail):
             raise failures[0]
         return [answer for answer in answers if not isinstance(answer, BaseException)]
+
+    async def scan(self, pattern: str) -> AsyncIterator[list[bytes]]:
+        """The keys that match, on every node. Raises StoreBusyError if a shard moves, since keys could be missed."""
+        owners = await self._settled_owners()
+        for shard in map(owners.index, dict.fromkeys(owners)):
+            cursor = None
+            while cursor != b"0":
+                command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _KEYS_SCANNED_AT_A_TIME)
+                cursor, keys = await self._send(shard, command)
+                yield keys
+        if await self._settled_owners() != owners:
+            raise StoreBusyError
+
+    async def _settled_owners(self) -> list[PipelinedConnection]:
+        await self.on_every_shard(lambda shard: self._send(shard, ("EXISTS", f"{PREFIXES[shard]}ping")), True)
+        owners = list(self._owners)
+        if len(self._connections) > 1:  # only a cluster names other nodes
+            for shard in map(owners.index, dict.fromkeys(owners)):
+                if b"->-" in await self._send(shard, ("CLUSTER", "NODES")):  # a slot is on its way out
+                    raise StoreBusyError
+        return owners
 
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))

@@ -21,9 +21,9 @@ class RedisTripQueue:
                 shard, ("XADD", f"{prefix}events", "*", "event", event, "timeline", timeline)
             )
 
-    async def oldest(self, limit: int) -> list[Queued]:
+    async def oldest(self, limit: int, or_fail: bool = False) -> list[Queued]:
         count = max(limit // SHARDS, 1)
-        streams = await self._router.on_every_shard(lambda shard: self._read_stream(shard, count))
+        streams = await self._router.on_every_shard(lambda shard: self._read_stream(shard, count), or_fail)
         return [event for stream in streams for event in stream]
 
     async def remove(self, events: Sequence[Queued]) -> None:

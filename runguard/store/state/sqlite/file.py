@@ -40,6 +40,7 @@ class StateFile:
 
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
         self.name = f"The state file {path}"
+        self.path = path
         self.clock = clock
         try:
             self._db = _connect(path)

@@ -42,7 +42,7 @@ class SqliteSessions:
         return self._entries(rows[0][0]) if rows else []
 
     async def delete(self, key: str) -> bool:
-        return await self._file.write(lambda: self._delete(key))
+        return await self._file.write(lambda: self.delete_now(key))
 
     async def sweep(self) -> None:
         after = 0
@@ -63,7 +63,7 @@ class SqliteSessions:
         if (row[1] if row else b"") != change.expected:
             return False
         if row and change.fresh:
-            self._delete(key)
+            self.delete_now(key)
             row = None
         written = row[2] if row else 0
         total = written + len(change.entries)
@@ -105,7 +105,8 @@ class SqliteSessions:
         query = "SELECT entry FROM timeline WHERE id >= ? AND id < ? ORDER BY id"
         return [entry for (entry,) in self._file.read(query, *_timeline_range(session))]
 
-    def _delete(self, key: str) -> bool:
+    def delete_now(self, key: str) -> bool:
+        """Only inside `StateFile.write`."""
         rows = self._file.read("SELECT id FROM sessions WHERE key = ?", key)
         for (session,) in rows:
             self._file.execute("DELETE FROM sessions WHERE id = ?", (session,))
@@ -116,7 +117,7 @@ class SqliteSessions:
     def _delete_expired(self, first: int, last: int) -> None:
         query = "SELECT key FROM sessions WHERE id BETWEEN ? AND ? AND expires <= ?"
         for (key,) in self._file.read(query, first, last, self._file.clock()):
-            self._delete(key)
+            self.delete_now(key)
 
 
 def _timeline_range(session: int) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runguard.store.state.base import StateStore
+from runguard.store.state.sqlite.erasing import SqliteErasing
 from runguard.store.state.sqlite.file import StateFile
 from runguard.store.state.sqlite.key_copy import SqliteKeyCopy
 from runguard.store.state.sqlite.ledgers import SqliteLedgers
@@ -28,6 +29,7 @@ class SqliteStore(StateStore):
         self.spend = SqliteSpendQueue(file)
         self.key_copy = SqliteKeyCopy(file)
         self.records = SqliteRecords(file)
+        self.erasing = SqliteErasing(file, self.sessions)
 
     async def sweep(self) -> None:
         await self.sessions.sweep()

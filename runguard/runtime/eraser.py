@@ -1,0 +1,254 @@
+"""Erases a customer, a session or a whole app from both stores. See docs/erasure.md.
+
+Tombstones come first, so that nothing under way is stored afterwards. What tells whose a session is goes last,
+so that an erasure which failed halfway finds everything again when it is repeated.
+"""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Concatenate, ParamSpec
+
+import msgspec
+
+from runguard.accounts.key_cache import App
+from runguard.proxy.other_routes import background
+from runguard.runtime.services import Services
+from runguard.runtime.state_search import Holdings, search
+from runguard.store import accounts, audit
+from runguard.store.audit import Actor, Target
+from runguard.store.customer_caps import erase_caps
+from runguard.store.database import Connection, DatabaseUnavailableError
+from runguard.store.erasure import app_removal, history, mentions, portions, tombstones
+from runguard.store.erasure.history import Selection
+from runguard.store.spend import disown_some_spend
+from runguard.store.state.base import StoreBusyError, StoreUnavailableError, scoped_key
+
+KEYS_SETTLE_SECONDS = 2  # after which every server has heard that a key is revoked
+_PAUSE_SECONDS = 0.03  # between portions; SQLite's waiting writers only look for the lock now and then
+_COUNTED = {"events": "trips", "runs": "runs", "keys": "keys", "channels": "channels"}
+
+P = ParamSpec("P")
+
+
+@dataclass
+class _Subject:
+    """Who is being erased, as far as is known."""
+
+    app: App
+    customer_id: str | None
+    session_ids: set[str] = field(default_factory=set)
+    session_keys: set[str] = field(default_factory=set)  # without those that now serve another customer
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Eraser:
+    """Every method raises if a store cannot be reached, and may then be called again."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._database = services.database
+        self._state = services.state
+
+    async def erase_customer(self, actor: Actor, app: App, customer_id: str) -> dict[str, int]:
+        """Returns how many sessions, runs and trips went."""
+        return await self._erase(actor, _Subject(app, customer_id))
+
+    async def erase_session(self, actor: Actor, app: App, session_id: str) -> dict[str, int]:
+        return await self._erase(actor, _Subject(app, None, {session_id}, {scoped_key(app.uid, session_id)}))
+
+    async def apps_with_session(self, apps: Collection[App], session_id: str) -> list[App]:
+        """Those that hold anything of it, or else those in which an erasure of it was begun lately."""
+        await self._services.audit_log.flush()
+        await self._services.spend_writer.drain_all()
+        if found := [app for app in apps if await self._holds(app, session_id)]:
+            return found
+        await self._services.trip_writer.drain_all()  # a proxied request with no session leaves only trips
+        read = self._database.read
+        return [app for app in apps if await self._holds(app, session_id)] or [
+            app
+            for app in apps
+            if await read(tombstones.stands, tombstones.of_session(scoped_key(app.uid, session_id)))
+        ]
+
+    async def remove_app(self, actor: Actor, app: App) -> dict[str, int]:
+        """The app stays listed until all else has gone, so that a removal which failed can be repeated."""
+        services, erasing = self._services, self._state.erasing
+        await self._begin()
+        await services.keys.change(app_removal.shut, app.row, services.clock())
+        await self._place_tombstones(app, [tombstones.of_app(app.uid)])
+        await asyncio.sleep(KEYS_SETTLE_SECONDS)
+        await erasing.delete_app(app.uid)
+        await services.trip_writer.drain_all()
+        await services.spend_writer.drain_all()
+        counts = dict.fromkeys(_COUNTED.values(), 0)
+        for table in app_removal.tables_to_empty(app.row):
+            deleted = await self._in_portions(app_removal.delete_some_rows, app.row, table)
+            if table.name in _COUNTED:
+                counts[_COUNTED[table.name]] = deleted
+        await erasing.delete_app(app.uid)  # the spend that was queued has made its ledgers anew
+        services.guard.forget(lambda key: key.startswith(app.uid))
+        await services.audit_log.flush()
+        await self._database.write(app_removal.erase_names, app.row)
+        await self._finish()
+        await services.keys.change(app_removal.delete_app, actor, app.row, counts)
+        # Only its name and policy are left to clear, and a repeat would no longer find the app.
+        with contextlib.suppress(StoreUnavailableError, StoreBusyError, DatabaseUnavailableError):
+            await self._finish()
+        return counts
+
+    async def scrub(self, whatever_their_size: bool = False) -> None:
+        await self._database.scrub(whatever_their_size)
+        await self._state.erasing.scrub(whatever_their_size)
+
+    async def _erase(self, actor: Actor, subject: _Subject) -> dict[str, int]:
+        await self._begin()
+        for _ in range(2):  # the second takes what requests stored during the first
+            await self._sweep(subject)
+        await self._finish()
+        kind: audit.Kind = "session" if subject.customer_id is None else "customer"
+        sessions = max(len(subject.session_keys), len(subject.session_ids))
+        counts = {"sessions": sessions, "runs": subject.counts["runs"], "trips": subject.counts["trips"]}
+        await self._database.write(audit.record, actor, f"{kind}.erased", Target(subject.app, kind), counts)
+        return counts
+
+    async def _sweep(self, subject: _Subject) -> None:
+        services, app, customer_id = self._services, subject.app, subject.customer_id
+        if customer_id is not None:
+            await self._place_tombstones(app, [tombstones.of_customer(app.uid, customer_id)])
+        await services.spend_writer.drain_all(unalerted=(app.uid, customer_id) if customer_id else None)
+        held = await search(self._state.erasing, app.uid)
+        if customer_id is not None:
+            await self._find_sessions(subject, customer_id, held)
+        await self._place_tombstones(app, [tombstones.of_session(key) for key in subject.session_keys])
+        await services.trip_writer.drain_all()
+        for session_ids in _chunks(subject.session_ids):
+            await self._delete_history(subject, Selection(None, session_ids, customer_id is not None))
+            await self._database.write(_erase_session_names, app, session_ids)
+        await self._lift_stops(subject)
+        await self._clear_state(subject, held)
+        if customer_id is not None:
+            await self._delete_history(subject, Selection(customer_id))
+            await self._erase_customers_own(app, customer_id)
+
+    async def _find_sessions(self, subject: _Subject, customer_id: str, held: Holdings) -> None:
+        app, read = subject.app, self._database.read
+        subject.session_ids |= await read(history.sessions_of, app.row, customer_id)
+        subject.session_ids |= {debt.session_id for _, debt in held.debts if debt.customer_id == customer_id}
+        live = {found.key for found, owner in held.sessions if owner == customer_id}
+        if (
+            nameless := live - _keys_of(app, subject.session_ids).keys()
+        ):  # the state store has only their hashes
+            candidates = _keys_of(app, await read(history.sessions_without_customer, app.row))
+            subject.session_ids |= {candidates[key] for key in nameless & candidates.keys()}
+        taken_over = {found.key for found, owner in held.sessions if owner not in (None, customer_id)}
+        subject.session_keys = (
+            subject.session_keys | live | _keys_of(app, subject.session_ids).keys()
+        ) - taken_over
+
+    async def _delete_history(self, subject: _Subject, chosen: Selection) -> None:
+        subject.counts["trips"] += await self._in_portions(history.delete_some_trips, subject.app.row, chosen)
+        subject.counts["runs"] += await self._in_portions(history.delete_some_runs, subject.app.row, chosen)
+
+    async def _lift_stops(self, subject: _Subject) -> None:
+        """A stop holds its session's id."""
+        uid = subject.app.uid
+        stopped = [
+            stop.session_id
+            for stop in (await self._listing()).stops
+            if stop.app_uid == uid
+            and stop.session_id
+            and scoped_key(uid, stop.session_id) in subject.session_keys
+        ]
+        for session_id in stopped:
+            await self._database.write(accounts.remove_stop, uid, session_id)
+
+    async def _clear_state(self, subject: _Subject, held: Holdings) -> None:
+        keys, uid = subject.session_keys, subject.app.uid
+        for found, debt in held.debts:
+            is_customers = subject.customer_id is not None and debt.customer_id == subject.customer_id
+            is_sessions = scoped_key(uid, debt.session_id) in keys
+            if is_customers or (is_sessions and None in (debt.customer_id, subject.customer_id)):
+                await background.disown(self._services.guard, found.key, debt, subject.customer_id is None)
+        # A receipt of an earlier release does not say whose it is.
+        receipts = [found for found, key in held.receipts if key is None or key in keys]
+        await self._state.erasing.delete(receipts)
+        await self._state.erasing.delete([found for found, _ in held.sessions if found.key in keys])
+        self._services.guard.forget(keys.__contains__)
+
+    async def _erase_customers_own(self, app: App, customer_id: str) -> None:
+        await self._in_portions(disown_some_spend, app.uid, customer_id)
+        after: str | None = ""
+        while after is not None:
+            after = await self._database.write(mentions.erase_from_some_alerts, app.row, customer_id, after)
+        await self._database.write(_erase_customer_name, app, customer_id, self._services.clock())
+        await self._state.erasing.delete_ledger(app.uid, customer_id)
+
+    async def _holds(self, app: App, session_id: str) -> bool:
+        return (
+            self._services.stops.find(app.uid, session_id) is not None
+            or (await self._state.sessions.load(scoped_key(app.uid, session_id), 0)).head is not None
+            or await self._database.read(history.knows_session, app.row, session_id)
+        )
+
+    async def _begin(self) -> None:
+        """Fail before anything is changed if the state store is down, and write out what waits in memory."""
+        await self._state.ping()
+        await self._services.audit_log.flush()
+        await self._services.setup_status.flush()
+
+    async def _finish(self) -> None:
+        """Renew the state store's copies. Their usual renewal would not tell if it failed."""
+        await self._services.keys.poll()
+        listing = await self._listing()
+        await self._state.key_copy.save(listing.revision, msgspec.json.encode(listing))
+        await self._services.customer_caps.poll()
+        await self._services.customer_caps.publish(even_if_current=True)
+        await self.scrub()
+
+    async def _listing(self) -> accounts.Listing:
+        listing = await self._database.read(accounts.listing_unless, "no revision")
+        assert listing is not None
+        return listing
+
+    async def _place_tombstones(self, app: App, names: list[str]) -> None:
+        now = self._services.clock()
+        await self._services.guard.tombstones.place(names, now)
+        for some in _chunks(names):
+            await self._database.write(tombstones.place, app.uid, some, now)
+
+    async def _in_portions(
+        self, query: Callable[Concatenate[Connection, P], int], /, *args: P.args, **kwargs: P.kwargs
+    ) -> int:
+        total = 0
+        while deleted := await self._database.write(query, *args, **kwargs):
+            total += deleted
+            if deleted >= portions.ROWS:
+                await asyncio.sleep(_PAUSE_SECONDS)
+        return total
+
+
+def _erase_session_names(connection: Connection, app: App, session_ids: Collection[str]) -> None:
+    audit.erase_names(connection, app.uid, "session", session_ids)
+    mentions.erase_quotes(connection, app.row, session_ids)
+
+
+def _erase_customer_name(connection: Connection, app: App, customer_id: str, now: float) -> None:
+    erase_caps(connection, app.uid, customer_id)
+    audit.erase_names(connection, app.uid, "customer", [customer_id])
+    mentions.erase_cap_marks(connection, app.row, customer_id, now)
+    mentions.erase_quotes(connection, app.row, [customer_id])
+
+
+def _keys_of(app: App, session_ids: Collection[str]) -> dict[str, str]:
+    """By their keys in the state store. The database keeps NUL as its symbol."""
+    return {
+        scoped_key(app.uid, form): name for name in session_ids for form in (name, name.replace("␀", "\0"))
+    }
+
+
+def _chunks(names: Collection[str]) -> Iterator[list[str]]:
+    listed = sorted(names)
+    return (listed[start : start + portions.ROWS] for start in range(0, len(listed), portions.ROWS))

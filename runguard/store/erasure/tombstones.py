@@ -1,0 +1,75 @@
+"""A tombstone says, by a hash, that something was erased and when.
+
+It stops what was already under way from being stored afterwards. What begins later is new, and is kept.
+"""
+
+import zlib
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import Connection, delete, func, select
+
+from runguard.store.database import upsert
+from runguard.store.erasure_tables import tombstones
+from runguard.store.state.base import scoped_key
+from runguard.wire import Trip
+
+KEPT_SECONDS = 86_400  # longer than any request or stream
+_LOCK_CLASS = 0x52474572  # "RGEr"
+
+
+def of_app(app_uid: str) -> str:
+    return scoped_key("erased", f"app:{app_uid}")
+
+
+def of_customer(app_uid: str, customer_id: str) -> str:
+    return scoped_key("erased", f"customer:{app_uid}:{customer_id}")
+
+
+def of_session(session_key: str) -> str:
+    return scoped_key("erased", f"session:{session_key}")
+
+
+def covering(app_uid: str, session_id: str, customer_id: str | None) -> list[str]:
+    """The names that would cover a request or a trip. The app's comes first."""
+    names = [of_app(app_uid), of_session(scoped_key(app_uid, session_id))]
+    return names if customer_id is None else [*names, of_customer(app_uid, customer_id)]
+
+
+def place(connection: Connection, app_uid: str, names: Collection[str], now: float) -> None:
+    wait_for_trip_writers(connection, app_uid)
+    statement = upsert(connection, tombstones).on_conflict_do_update(
+        index_elements=["name"], set_={"at": now}
+    )
+    connection.execute(statement, [{"name": name, "at": now} for name in sorted(names)])
+
+
+def stands(connection: Connection, name: str) -> bool:
+    return connection.scalar(select(tombstones.c.at).where(tombstones.c.name == name)) is not None
+
+
+def erased_among(connection: Connection, trips: Sequence[Trip]) -> list[bool]:
+    """For each trip. No tombstone is placed in these apps until the transaction ends."""
+    if connection.dialect.name == "postgresql":
+        for lock in sorted({_lock_of(trip.app_uid) for trip in trips}):
+            connection.execute(select(func.pg_advisory_xact_lock_shared(_LOCK_CLASS, lock)))
+    names = [covering(trip.app_uid, trip.session_id, trip.event.customer_id) for trip in trips]
+    wanted = select(tombstones).where(tombstones.c.name.in_({name for own in names for name in own}))
+    placed = {row.name: row.at for row in connection.execute(wanted)}
+    return [
+        app in placed or any(name in placed and trip.event.at <= placed[name] for name in others)
+        for trip, (app, *others) in zip(trips, names, strict=True)
+    ]
+
+
+def wait_for_trip_writers(connection: Connection, app_uid: str) -> None:
+    """Until the transaction ends, no server stores a trip of this app."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_LOCK_CLASS, _lock_of(app_uid))))
+
+
+def prune_tombstones(connection: Connection, now: float) -> None:
+    connection.execute(delete(tombstones).where(tombstones.c.at < now - KEPT_SECONDS))
+
+
+def _lock_of(app_uid: str) -> int:
+    return zlib.crc32(app_uid.encode()) >> 1
