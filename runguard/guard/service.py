@@ -88,7 +88,7 @@ class Guard:
                 await self.ledger.match_hold(request, request.posted.customer_id, decision, self._clock())
         self.outage.recovered()
         if request.claim is None or decision.decision_id == request.id:  # a repeat counts once
-            self._count(request.app, decision, time.perf_counter() - started)
+            self._count(request, decision, time.perf_counter() - started)
         return decision
 
     async def resume(self, app: App, session_id: str, add_usd: Decimal = ZERO) -> bool:
@@ -211,11 +211,11 @@ class Guard:
         )
         return Decision(True, request.id, dict.fromkeys(policy.settings, "skipped"), [], degraded=True)
 
-    def _count(self, app: App, decision: Decision, seconds: float) -> None:
-        self._setup_status.decided(app.uid, decision)
+    def _count(self, request: Request, decision: Decision, seconds: float) -> None:
+        self._setup_status.decided(request.app.uid, decision, request.step)
         metrics.count_decision(decision, seconds)
         if not decision.allowed or log.isEnabledFor(logging.DEBUG):
-            _log(app, decision)
+            _log(request.app, decision)
 
 
 def _stopped_unrecorded(request: Request) -> Decision:
