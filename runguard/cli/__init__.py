@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from runguard.cli import demo, flowise, keys, replay, server, stops
+from runguard.cli import demo, flowise, keys, move, replay, server, stops
 
 app = typer.Typer(
     help="Stops runaway AI agents.",
@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 app.command()(server.serve)
 app.command()(server.migrate)
+app.command()(move.move)
 app.add_typer(keys.app, name="keys")
 app.command()(stops.stop)
 app.command()(stops.resume)

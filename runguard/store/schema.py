@@ -3,9 +3,17 @@
 import logging
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, text
+
+from runguard.store.database import DatabaseUnavailableError
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+UNFINISHED_MOVE = "unfinished_move"  # a table that `runguard move` creates first, and drops last
+UNFINISHED_MOVE_MESSAGE = "holds a move that has not finished. Wait for `runguard move`, or run it again."
 
 log = logging.getLogger(__name__)
 
@@ -16,27 +24,54 @@ _alembic_lock = threading.Lock()  # Alembic keeps its context in module variable
 def migrate(connection: Connection) -> None:
     """Needs a write transaction, which on SQLite is itself the lock against other processes."""
     from alembic import command
-    from alembic.config import Config
-    from alembic.migration import MigrationContext
-    from alembic.script import ScriptDirectory
 
     if connection.dialect.name == "postgresql":
-        connection.execute(text("SET LOCAL statement_timeout = 0"))
-        connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _ADVISORY_LOCK})
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
+        lock(connection)
+        if has_unfinished_move(connection):
+            raise DatabaseUnavailableError(f"The database {UNFINISHED_MOVE_MESSAGE}")
     with _alembic_lock:
-        current = MigrationContext.configure(connection).get_current_revision()
-        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        current, known = _revisions(connection)
         if current is not None and current not in known:
             log.warning("A later release has migrated the database (to %s): upgrade this server.", current)
         elif current != known[0]:
-            command.upgrade(config, "head")
+            command.upgrade(_config(connection), "head")
+
+
+def lock(connection: Connection) -> None:
+    """On Postgres: nobody else migrates until this transaction ends, and its statements may take any time."""
+    connection.execute(text("SET LOCAL statement_timeout = 0"))
+    connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _ADVISORY_LOCK})
+
+
+def has_unfinished_move(connection: Connection) -> bool:
+    return connection.dialect.has_table(connection, UNFINISHED_MOVE)
+
+
+def is_from_later_release(connection: Connection) -> bool:
+    current, known = _revisions(connection)
+    return current is not None and current not in known
 
 
 def is_modelled(name: str | None, *_: Any) -> bool:
     """False for what only a migration knows: the trigram index exists on Postgres alone."""
     return name != "events_search"
+
+
+def _revisions(connection: Connection) -> tuple[str | None, list[str]]:
+    """The database's, and those of this release, newest first."""
+    from alembic.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
+    scripts = ScriptDirectory.from_config(_config(connection)).walk_revisions()
+    return MigrationContext.configure(connection).get_current_revision(), [each.revision for each in scripts]
+
+
+def _config(connection: Connection) -> "Config":
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
+    return config
 
 
 def _scripts() -> Path:

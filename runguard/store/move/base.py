@@ -1,0 +1,34 @@
+"""What the parts of a move share."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Protocol, TypeVar
+from urllib.parse import urlsplit
+
+from runguard.infra.settings import SettingsError
+
+T = TypeVar("T")
+
+
+class MoveError(Exception):
+    """The message says what was found and what to do, and holds no password."""
+
+
+class Progress(Protocol):
+    def say(self, line: str) -> None: ...
+
+    def track(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
+        """Yields the items, and shows how far they have come."""
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
+
+
+def refuse_split_password(variable: str, url: str) -> None:
+    """A `/`, `?` or `#` in a password ends the host early, and an error would then quote the rest."""
+    parts = urlsplit(url)
+    if "@" in parts.path + parts.fragment or (parts.netloc and "@" not in parts.netloc and "@" in url):
+        raise SettingsError(f"{variable} is wrong: percent-encode the special characters in it.")

@@ -1,0 +1,302 @@
+"""One move, from the first look at the targets to the last commit.
+
+Each target is first marked as unfinished, which keeps servers off it, and lets the next attempt start afresh.
+Postgres is filled in one transaction that ends after Redis is filled, so a single write finishes a move.
+"""
+
+import contextlib
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from sqlalchemy import Connection, exc, select
+
+from runguard.infra.settings import Settings
+from runguard.store import audit, schema
+from runguard.store.accounts import listing_unless
+from runguard.store.database import Database, DatabaseUnavailableError
+from runguard.store.move import plan, postgres
+from runguard.store.move.base import MoveError, Progress, refuse_split_password
+from runguard.store.move.redis_target import Mark, RedisTarget
+from runguard.store.move.rows import copy_rows
+from runguard.store.move.source import DATABASE_FILE, STATE_FILE, Source, open_source
+from runguard.store.move.state import StateCopy, source_in_redis
+from runguard.store.spend_tables import spend_sources
+
+
+@dataclass
+class Outcome:
+    database: str | None = None  # where this run put it
+    state: str | None = None  # likewise
+    already_there: list[str] = field(default_factory=list)  # the targets that were left as they are
+    changed_since: list[str] = field(default_factory=list)  # files written to after they were moved
+
+
+def move(
+    settings: Settings,
+    progress: Progress,
+    actor: Callable[[int], audit.Actor],
+    reseal: Callable[[Connection], None],
+    clock: Callable[[], float] = time.time,
+) -> Outcome:
+    """`reseal` is given the copy of the database before it travels."""
+    if settings.database_url is None and settings.redis_url is None:
+        raise MoveError("There is nowhere to move to. Set RUNGUARD_DATABASE_URL, RUNGUARD_REDIS_URL or both.")
+    refuse_split_password("RUNGUARD_DATABASE_URL", settings.database_url or "")
+    refuse_split_password("RUNGUARD_REDIS_URL", settings.redis_url or "")
+    folder = settings.data_dir.expanduser()
+    files = [DATABASE_FILE] if settings.redis_url is None else [DATABASE_FILE, STATE_FILE]
+    try:
+        if not any((folder / name).is_file() for name in files):
+            raise MoveError(_nothing_to_move(f"{folder} has no {' or '.join(files)}"))
+        with open_source(folder, files) as source, contextlib.ExitStack() as cleanup:
+            return _Move(settings, source, progress, actor, clock, cleanup).run(reseal)
+    except OSError as error:
+        raise MoveError(f"{error.filename or folder} cannot be read: {error.strerror}.") from None
+    except sqlite3.Error as error:
+        raise MoveError(f"The copy of {folder / STATE_FILE} cannot be read: {error}.") from None
+    except (psycopg.Error, exc.DBAPIError) as error:
+        reason = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
+        raise MoveError(f"Postgres did not take the data: {reason}.") from None
+
+
+class _Move:
+    def __init__(
+        self,
+        settings: Settings,
+        source: Source,
+        progress: Progress,
+        actor: Callable[[int], audit.Actor],
+        clock: Callable[[], float],
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self._source, self._progress, self._actor, self._clock = source, progress, actor, clock
+        self._settings, self._cleanup = settings, cleanup
+        self._outcome = Outcome()
+        self._postgres = self._closing(Database(settings)) if settings.database_url else None
+        self._redis = self._closing(RedisTarget(settings.redis_url)) if settings.redis_url else None
+
+    def run(self, reseal: Callable[[Connection], None]) -> Outcome:
+        found = self._inspect_postgres()
+        self._progress.say(f"Taking a snapshot of {self._source.folder}.")
+        sqlite, state = self._snapshot_database(), self._snapshot_state()
+        installation = self._installation(sqlite, state, found)
+
+        target, redis = self._postgres, self._redis
+        move_id = found.unfinished.move_id if found.unfinished else secrets.token_hex(8)
+        moves_database = target is not None and plan.needs_database(
+            target.name, found, installation, redis is not None
+        )
+        # The one that holds the installation's data until this move is finished.
+        database = sqlite if moves_database or target is None else target
+        assert database is not None
+        with database.transaction() as connection:
+            earlier, app_uids = postgres.recorded_moves(connection), postgres.app_uids(connection)
+        mark = None
+        if redis is not None:
+            held = redis.inspect()
+            if held.mark is not None and held.mark.with_database and target is None:
+                raise MoveError(
+                    f"{redis.name} holds a move that included Postgres. Nothing was written. "
+                    "Set RUNGUARD_DATABASE_URL as it was then, or name an empty Redis."
+                )
+            mark, database_move_id = held.mark, move_id if moves_database else None
+            if plan.needs_state(
+                redis.name, held, installation, app_uids, state is not None, database_move_id
+            ):
+                assert state is not None
+                self._prepare_state(state, database, earlier)
+                mark = Mark(installation, move_id, self._source.fingerprint(STATE_FILE), moves_database)
+            elif mark is not None or held.app_uids & app_uids:
+                self._leave(redis.name, STATE_FILE, mark and mark.fingerprint)
+        if target is not None and not moves_database:
+            fingerprints = (entry["database_fingerprint"] for entry in earlier if entry.get("database"))
+            self._leave(target.name, DATABASE_FILE, next(fingerprints, None))
+        moves_state = mark is not None and not mark.is_copied
+
+        if moves_database:
+            with database.transaction(write=True) as connection:
+                reseal(connection)
+            self._begin_postgres(found, postgres.Unfinished(installation, move_id, moves_state))
+        if redis is not None and mark is not None and moves_state:
+            redis.set_mark(mark, only_first=held.mark is None)
+        with self._last_transaction() as connection:
+            if connection is not None and moves_database:
+                self._copy_database(database, connection)
+            if state is not None and mark is not None and moves_state:
+                self._copy_state(state, database, mark)
+            if connection is not None:
+                self._source.check_is_at_rest()
+                is_recorded = mark is None or any(
+                    entry.get("state_move") == mark.move_id for entry in earlier
+                )
+                if moves_database or not is_recorded:
+                    self._record(connection, moves_database, None if is_recorded else mark)
+        return self._outcome
+
+    def _closing(self, resource: Any) -> Any:
+        self._cleanup.callback(resource.close)
+        return resource
+
+    def _inspect_postgres(self) -> postgres.Contents:
+        if self._postgres is None:
+            return postgres.Contents()
+        try:
+            with self._postgres.transaction() as connection:
+                postgres.hold_alone(connection)  # Postgres may still be undoing a killed attempt
+                return postgres.inspect(connection)
+        except DatabaseUnavailableError as error:
+            raise MoveError(f"{error} Check that it runs, and RUNGUARD_DATABASE_URL.") from None
+
+    def _snapshot_database(self) -> Database | None:
+        """Brought up to date. None if the folder has no database, or one without an account."""
+        if not self._source.has(DATABASE_FILE):
+            return None
+        folder = self._source.copy(DATABASE_FILE).parent
+        copy: Database = self._closing(
+            Database(self._settings.model_copy(update={"database_url": None, "data_dir": folder}))
+        )
+        copy.name = f"The database file {self._source.folder / DATABASE_FILE}"
+        with copy.transaction(write=True) as connection:
+            if schema.is_from_later_release(connection):
+                raise MoveError(
+                    f"{copy.name} is from a later release of RunGuard. Move it with that release."
+                )
+            schema.migrate(connection)
+            return copy if postgres.installation_of(connection) else None
+
+    def _snapshot_state(self) -> StateCopy | None:
+        if self._redis is None or not self._source.has(STATE_FILE):
+            return None
+        state: StateCopy = self._closing(StateCopy(self._source.copy(STATE_FILE), self._clock()))
+        return state
+
+    def _installation(
+        self, sqlite: Database | None, state: StateCopy | None, found: postgres.Contents
+    ) -> str:
+        if sqlite is not None:
+            with sqlite.transaction() as connection:
+                return postgres.installation_of(connection) or ""
+        if self._postgres is not None and state is not None and found.installation and not found.unfinished:
+            with self._postgres.transaction() as connection:
+                if postgres.app_uids(connection) & state.app_uids():  # it has used Postgres from the start
+                    return found.installation
+        if state is not None and state.app_uids():
+            raise MoveError(
+                f"{self._source.folder} has a state file, but no database with its apps. "
+                "Set RUNGUARD_DATABASE_URL to the Postgres database that it was used with."
+            )
+        raise MoveError(_nothing_to_move(f"{self._source.folder} holds no account"))
+
+    def _prepare_state(self, state: StateCopy, database: Database, earlier: list[dict[str, Any]]) -> None:
+        assert self._redis is not None
+        # The same file always gives its queue the same name, so a second delivery of it can be noticed.
+        name = f"moved{self._source.fingerprint(STATE_FILE)}"
+
+        def stored_batch(source: str) -> int:
+            with database.transaction() as connection:
+                query = select(spend_sources.c.number).where(spend_sources.c.source == source)
+                return connection.scalar(query) or 0
+
+        if any(entry.get("state") for entry in earlier) or stored_batch(source_in_redis(name)):
+            raise MoveError(
+                f"The state file was moved before, but {self._redis.name} does not have that move. Copying it "
+                "again would bring back old sessions and count spend twice. Nothing was written. Name the "
+                "Redis of that move, or start the servers with this one as it is."
+            )
+        if database is self._postgres:
+            with database.transaction(write=True) as connection:
+                schema.migrate(connection)
+        state.prepare(name, stored_batch, self._redis.is_cluster)
+
+    def _leave(self, target: str, file: str, moved_fingerprint: str | None) -> None:
+        self._outcome.already_there.append(target)
+        if (
+            moved_fingerprint
+            and self._source.has(file)
+            and self._source.fingerprint(file) != moved_fingerprint
+        ):
+            self._outcome.changed_since.append(str(self._source.folder / file))
+
+    def _begin_postgres(self, found: postgres.Contents, unfinished: postgres.Unfinished) -> None:
+        assert self._postgres is not None
+        with self._postgres.transaction(write=True) as connection:
+            postgres.hold_alone(connection)
+            if postgres.has_other_clients(connection) or postgres.inspect(connection) != found:
+                raise MoveError(
+                    f"A server, or another program, is using {self._postgres.name}. Nothing was written. "
+                    "Stop it, then run `runguard move` again."
+                )
+            postgres.mark_unfinished(connection, unfinished)
+        if found.unfinished is not None:
+            self._progress.say("An earlier move did not finish, so this one starts afresh.")
+        elif found.installation is not None:
+            self._progress.say("Replacing the target's unused demo account. Its two keys will stop working.")
+
+    @contextlib.contextmanager
+    def _last_transaction(self) -> Iterator[Connection | None]:
+        if self._postgres is None:
+            yield None
+            return
+        with self._postgres.transaction(write=True) as connection:
+            postgres.hold_alone(connection)
+            yield connection
+
+    def _copy_database(self, sqlite: Database, connection: Connection) -> None:
+        assert self._postgres is not None
+        self._progress.say(f"Copying the database to {self._postgres.name}.")
+        postgres.mark_finished(connection)  # first, since it fails if another move has got there meanwhile
+        counts, spent = copy_rows(sqlite, connection, self._progress)
+        self._progress.say(
+            f"Checked: {sum(counts.values()):,} rows and {_usd(spent)} of spend, on both sides."
+        )
+        self._outcome.database = self._postgres.name
+
+    def _copy_state(self, state: StateCopy, database: Database, mark: Mark) -> None:
+        redis, progress = self._redis, self._progress
+        assert redis is not None
+        progress.say(f"Copying the state to {redis.name}.")
+        with database.transaction() as connection:
+            listing = listing_unless(connection, "")
+        assert listing is not None
+        redis.clear()
+        redis.write(state.fixed_values(listing), self._clock)
+        totals = {part: total for part in state.parts if (total := state.count(part))}
+        for part, total in totals.items():
+            rows = progress.track(part.name, state.rows(part), total)
+            redis.write((value for row in rows for value in part.values_of(*row)), self._clock)
+        everything = ((part, row) for part in totals for row in state.rows(part))
+        rows_again = progress.track("read back", everything, sum(totals.values()))
+        redis.check(state.fixed_values(listing), self._clock)
+        redis.check((value for part, row in rows_again for value in part.values_of(*row)), self._clock)
+        progress.say(f"Checked: every value, with {_usd(state.queued_usd())} of spend still queued.")
+        self._source.check_is_at_rest()
+        mark.is_copied = True
+        redis.set_mark(mark)
+        self._outcome.state = redis.name
+
+    def _record(self, connection: Connection, with_database: bool, mark: Mark | None) -> None:
+        """A later run reads these entries, to know what has been moved."""
+        after: dict[str, str] = {}
+        if with_database:
+            after |= {"database": "Postgres", "database_fingerprint": self._source.fingerprint(DATABASE_FILE)}
+        if mark is not None:
+            after |= {"state": "Redis", "state_move": mark.move_id}
+        before = {store: "SQLite" for store in ("database", "state") if store in after}
+        for account_id in postgres.account_ids(connection):
+            actor = self._actor(account_id)
+            audit.record(connection, actor, postgres.MOVE_ACTION, audit.Target(None), before, after)
+
+
+def _nothing_to_move(reason: str) -> str:
+    return f"There is nothing to move: {reason}. Set RUNGUARD_DATA_DIR to the folder that the server used."
+
+
+def _usd(amount: Decimal) -> str:
+    whole, _, decimals = f"{amount:,f}".partition(".")
+    return f"${whole}.{decimals.rstrip('0'):0<2}"
