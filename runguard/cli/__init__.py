@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from runguard.cli import demo, flowise, keys, move, replay, server, stops
+from runguard.cli import demo, erase, flowise, keys, move, replay, server, stops
 
 app = typer.Typer(
     help="Stops runaway AI agents.",
@@ -18,6 +18,7 @@ app.command()(move.move)
 app.add_typer(keys.app, name="keys")
 app.command()(stops.stop)
 app.command()(stops.resume)
+app.add_typer(erase.app, name="erase")
 app.command()(replay.replay)
 app.command()(demo.demo)
 app.add_typer(flowise.app, name="flowise")

@@ -24,7 +24,15 @@ _unfinished = Table(
 )
 
 # What a migration fills, and what starting a server and signing in to look around leaves behind.
-_NO_ONES_WORK = {"directory_revision", "customer_caps_revision", "logins", "key_uses", "spend_sources", "submissions"}
+_NO_ONES_WORK = {
+    "directory_revision",
+    "customer_caps_revision",
+    "logins",
+    "key_uses",
+    "spend_sources",
+    "submissions",
+    "tombstones",
+}
 _DEMO_TABLES = {"accounts", "apps", "keys"}
 _NAMES_SHOWN = 5
 

@@ -11,12 +11,15 @@ from sqlalchemy import JSON, Connection, Table, Text, cast, func, select
 
 from runguard.store.all_tables import metadata
 from runguard.store.database import Database
+from runguard.store.login_tables import submissions
 from runguard.store.move.base import MoveError, Progress
 from runguard.store.spend_tables import spend, to_usd
 
 # The driver buffers whatever Postgres has not read yet, so each COPY ends after this much.
 _CHARACTERS_IN_A_COPY = 4_000_000
 _MILLION = 10**6
+# A form's submission matters for a minute, and only to the server that took it.
+_CARRIED = [table for table in metadata.sorted_tables if table is not submissions]
 
 Counts = dict[str, int]
 
@@ -24,7 +27,7 @@ Counts = dict[str, int]
 def count_rows(connection: Connection) -> Counts:
     return {
         table.name: connection.execute(select(func.count()).select_from(table)).scalar_one()
-        for table in metadata.sorted_tables
+        for table in _CARRIED
     }
 
 
@@ -41,7 +44,7 @@ def copy_rows(source: Database, target: Connection, progress: Progress) -> tuple
         counts, spent = count_rows(connection), total_spend(connection)
     names = ", ".join(map(target.dialect.identifier_preparer.format_table, metadata.sorted_tables))
     target.exec_driver_sql(f"TRUNCATE {names}")
-    for table in metadata.sorted_tables:
+    for table in _CARRIED:
         if total := counts[table.name]:
             _write(target, table, progress.track(table.name.replace("_", " "), _read(source, table), total))
         _advance_sequence(target, table)

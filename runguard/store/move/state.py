@@ -22,10 +22,9 @@ from runguard.store.state.amounts import read_amount, read_totals
 from runguard.store.state.base import (
     CUSTOMER_LEDGER_SECONDS,
     IDEMPOTENCY_SECONDS,
-    TIMELINE_ENTRIES,
     scoped_key,
 )
-from runguard.store.state.redis.shards import PREFIXES, place
+from runguard.store.state.redis.shards import PREFIXES, claim_key, place
 from runguard.store.state.redis.spend_queue import spend_arguments, summary_arguments
 from runguard.store.state.sqlite.file import StateFile
 from runguard.store.state.sqlite.sessions import _timeline_range
@@ -50,10 +49,11 @@ class Part(NamedTuple):
     values_of: Callable[..., Iterator[Value]]
 
 
-class _Decided(msgspec.Struct):
-    """What a receipt and a line of a timeline have in common."""
+class _Step(msgspec.Struct):
+    """Part of a receipt, or of a line of a timeline."""
 
-    decision_id: str
+    decision_id: str = ""
+    session_key: str = ""
 
 
 class StateCopy:
@@ -194,39 +194,37 @@ class StateCopy:
         elif kind == "batch" and rest == self._old_source()[0]:
             yield Fields(_ledger_name(app_uid), {f"batch:{source_in_redis(self._source_name)}": value})
         elif kind == "receipt":
-            for prefix in self._prefixes_of_step(app_uid, _decision_id(value)):
+            for prefix in self._session_prefixes(name):
                 yield String(f"{prefix}r:{name}", value, expires)
-        elif kind == "claim" and not self._is_cluster:
-            yield String(f"{place(name)[1]}c:{name}", value, expires)
         elif kind == "claim":  # on a cluster, the session and the ledger each keep their own
-            step_id = value.decode(errors="replace").partition(":")[2]
-            for prefix in {*self._prefixes_of_step(app_uid, step_id), place(app_uid)[1]}:
-                yield String(f"{prefix}c:{name}", value, expires)
+            visited = {*self._session_prefixes(name), place(app_uid)[1]} if self._is_cluster else {""}
+            for prefix in visited:
+                yield String(claim_key(name, prefix, self._is_cluster), value, expires)
+
+    def _session_prefixes(self, idempotency_key: str) -> list[str]:
+        """Redis looks for a receipt in its session's shard. If that is not known, it goes to every shard."""
+        found = self._db.execute("SELECT value FROM marks WHERE key = ?", (f"receipt:{idempotency_key}",))
+        step = _read_step((found.fetchone() or [b""])[0])
+        if step.session_key:
+            return [place(step.session_key)[1]]
+        rows = self._db.execute("SELECT prefix FROM steps WHERE id = ?", (step.decision_id,))
+        return [prefix for (prefix,) in rows] or PREFIXES
 
     def _index_recent_steps(self) -> None:
-        """Redis keeps a receipt in its session's shard, and only the timelines tell which session that is."""
+        """An earlier release's receipts do not name their session, but the timelines do."""
         db = self._db
-        db.execute("CREATE TEMP TABLE steps (app, id, prefix, PRIMARY KEY (app, id, prefix)) WITHOUT ROWID")
-        if not db.execute("SELECT 1 FROM marks WHERE key GLOB 'claim:*' OR key GLOB 'receipt:*'").fetchone():
+        db.execute("CREATE TEMP TABLE steps (id, prefix, PRIMARY KEY (id, prefix)) WITHOUT ROWID")
+        receipts = db.execute("SELECT value FROM marks WHERE key GLOB 'receipt:*'")
+        if all(_read_step(receipt).session_key for (receipt,) in receipts):
             return
         since = self._now - IDEMPOTENCY_SECONDS + SESSION_IDLE_SECONDS
         db.execute("BEGIN")
-        for session, key, written in db.execute(
-            "SELECT id, key, entries FROM sessions WHERE expires >= ?", (since,)
-        ):
-            ids = [*filter(None, map(_decision_id, self._timeline(session)))]
-            ids += [""] if written > TIMELINE_ENTRIES else []  # for the steps that it no longer shows
-            steps = [(key.partition(":")[0], step_id, place(key)[1]) for step_id in ids]
-            db.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?, ?)", steps)
+        for session, key in db.execute("SELECT id, key FROM sessions WHERE expires >= ?", (since,)):
+            ids = filter(None, (_read_step(entry).decision_id for entry in self._timeline(session)))
+            db.executemany(
+                "INSERT OR IGNORE INTO steps VALUES (?, ?)", [(each, place(key)[1]) for each in ids]
+            )
         db.execute("COMMIT")
-
-    def _prefixes_of_step(self, app_uid: str, step_id: str) -> list[str]:
-        """Its session's; or else those of the sessions that may have had it; or else all."""
-        for wanted in (step_id, ""):
-            rows = self._db.execute("SELECT prefix FROM steps WHERE app = ? AND id = ?", (app_uid, wanted))
-            if prefixes := [prefix for (prefix,) in rows]:
-                return prefixes
-        return PREFIXES
 
     def _timeline(self, session: int) -> list[bytes]:
         query = "SELECT entry FROM timeline WHERE id >= ? AND id < ? ORDER BY id"
@@ -265,8 +263,8 @@ def _bytes(stored: Any) -> bytes:
     return stored if isinstance(stored, bytes) else str(stored).encode()
 
 
-def _decision_id(stored: bytes) -> str:
+def _read_step(stored: bytes) -> _Step:
     try:
-        return msgspec.json.decode(stored, type=_Decided).decision_id
+        return msgspec.json.decode(_bytes(stored), type=_Step)
     except (msgspec.DecodeError, UnicodeError):
-        return ""
+        return _Step()
