@@ -9,13 +9,13 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
-from runguard.policy import GeneralSettings, Policy, PolicyError
+from runguard.policy import GeneralSettings
 from runguard.store import accounts, audited
-from runguard.web.api import audit, keys
+from runguard.web.api import audit, erasure, keys
 from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, json_response
-from runguard.web.lenient import Lenient, tidy_policy, validate
+from runguard.web.lenient import Lenient, read_policy, validate
 
 
 def _valid_name(name: str) -> str:
@@ -69,10 +69,7 @@ async def show_policy(call: ApiCall) -> dict[str, Any]:
 
 async def replace_policy(call: ApiCall) -> dict[str, Any]:
     app = call.app(call.path["app_id"])
-    try:
-        policy = Policy(tidy_policy(await call.json(required=True)))
-    except PolicyError as error:
-        raise invalid(error.field, error.problem) from None
+    policy = read_policy(await call.json(required=True), app.policy)
     await call.services.keys.change(audited.save_policy, call.actor, app, policy.document)
     await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
     return policy.document
@@ -116,6 +113,7 @@ ENDPOINTS = [
     ),
     *keys.ENDPOINTS,
     *audit.ENDPOINTS,
+    *erasure.ENDPOINTS,
     Endpoint("GET", _POLICY, show_policy, "The settings that are set", PolicyQuery, response=_Policy),
     Endpoint("PUT", _POLICY, replace_policy, "Replace the policy", body=_Policy, response=_Policy),
     Endpoint(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session
 from runguard.lib.money import ZERO, Money
+from runguard.web.api.erasure import erase_session
 from runguard.web.api.stops import StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, not_found
@@ -68,6 +69,10 @@ async def show_session(call: ApiCall) -> dict[str, Any]:
 
 
 async def delete_session(call: ApiCall) -> None:
+    if call.query(DeleteQuery).erase:
+        call.require("admin")
+        await erase_session(call)
+        return
     app, _ = await _find(call)
     await call.services.controls.reset(call.actor, app, call.path["id"])
 
@@ -142,5 +147,5 @@ ENDPOINTS = [
         response=StopState,
     ),
     Endpoint("GET", _PATH, show_session, "A live session's state", SessionQuery, response=LiveSession),
-    Endpoint("DELETE", _PATH, delete_session, "Reset a session", SessionQuery, status=204),
+    Endpoint("DELETE", _PATH, delete_session, "Reset a session, or erase it", DeleteQuery, status=204),
 ]
