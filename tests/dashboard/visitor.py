@@ -101,7 +101,9 @@ class Visitor:
         return Page(self.http.get(path, params=query or None))
 
     def submit(self, page, button, changes=()):
-        form = page.form(button)
+        return self.send(page.form(button), changes)
+
+    def send(self, form, changes=()):
         return Page(self.http.post(form["action"], data=form.values() | dict(changes)))
 
     def post(self, path, **fields):

@@ -218,6 +218,7 @@ class Page:
                     return await ask_to_sign_in(visit, place_to_return_to(request), held)
                 return redirect("/sign-in", next=place_to_return_to(request))
             visit.caller = caller
+            visit.services.setup_status.key_used(caller.key_id)
             self._require_role(visit)
         if self.method != "POST":
             return await self.handler(visit)

@@ -15,7 +15,10 @@ async def show_form(visit: Visit, problem: str | None = None) -> Response:
 
 async def sign_in(visit: Visit) -> Response:
     services = visit.services
-    caller = await services.keys.resolve(visit.form.get("key", "").strip())
+    key = visit.form.get("key", "").strip()
+    caller = await services.keys.resolve(key)
+    if used := caller or services.keys.revoked(key):
+        services.setup_status.key_used(used.key_id)
     if caller is None:
         return await show_form(visit, "That key is unknown or revoked.")
     if caller.app is not None:
