@@ -78,7 +78,7 @@ def test_a_refused_form_can_be_sent_again_as_it_is(app, admin):
     page = admin.open("/apps")
     app.admin.post("/api/apps", json={"app_id": "new"}).raise_for_status()
     assert admin.submit(page, "Create app", {"app_id": "new"}).status == 422
-    app.admin.delete("/api/apps/new", params={"confirm": "new"}).raise_for_status()
+    app.admin.delete("/api/apps/new").raise_for_status()
     assert admin.submit(page, "Create app", {"app_id": "new"}).url.path == "/apps/new/keys"
 
 

@@ -101,7 +101,10 @@ def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Polic
     values = {setting: value for setting, value in values.items() if value is not _UNSET}
     while True:
         try:
-            return Policy(_document(values)), problems
+            policy = Policy(_document(values))
+            if not problems:  # a wrong setting has fallen back to its default, which may be what conflicts
+                policy.refuse_new_conflicts(Policy(before))
+            return policy, problems
         except PolicyError as error:
             # An error from a validator that compares several settings names only their section.
             wrong = [

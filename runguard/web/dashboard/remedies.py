@@ -59,7 +59,10 @@ def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSet
         effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
         yield _setting("spiral", "polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
     effect = f"The Spiral check will no longer see {quoted(tool)}. Budgets still apply."
-    yield _setting("spiral", "ignore_tools", [*settings.ignore_tools, name], "Exempt this tool", effect)
+    lists = {"ignore_tools": [*settings.ignore_tools, name]}
+    if name in settings.polling_tools:
+        lists["polling_tools"] = [other for other in settings.polling_tools if other != name]
+    yield Remedy("ignore_tools", "Exempt this tool", effect, {"spiral": lists})
 
 
 def _for_circuit(evidence: Mapping[str, Any], settings: HttpFailureSettings) -> Iterator[Remedy]:
