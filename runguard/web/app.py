@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -17,9 +16,9 @@ from runguard.proxy.settlement import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
 from runguard.web import dashboard, proxy
-from runguard.web.api import apps, channels, customers, events, guard, health, runs, sessions, usage
+from runguard.web.api import apps, channels, customers, events, guard, health, runs, sessions, setup, usage
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import ApiError
+from runguard.web.wrong_routes import WrongRoutes
 from runguard.web.hooks import claude_code, litellm
 from runguard.web.openapi import openapi_document
 from runguard.web.proxy_paths import PREFIXES
@@ -44,11 +43,13 @@ ENDPOINTS: list[Endpoint] = [
     *runs.ENDPOINTS,
     *sessions.ENDPOINTS,
     *apps.ENDPOINTS,
+    *setup.ENDPOINTS,
     *customers.ENDPOINTS,
     *channels.ENDPOINTS,
     *health.ENDPOINTS,
     Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
 ]
+_DOORS_WITH_SLASH = {f"{door.path}/" for door in (*guard.ENDPOINTS, *claude_code.ENDPOINTS)}
 
 
 def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
@@ -66,13 +67,15 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
     router = Starlette(
         routes=[*_routes(services), *dashboard.routes(services)],
         lifespan=lifespan,
-        exception_handlers={404: _no_route, 405: _no_route},
+        exception_handlers=dict.fromkeys((404, 405), WrongRoutes(services, ENDPOINTS).answer),
     )
     guard_route, proxy_route = guard.GuardRoute(services), proxy.ProxyRoute(services)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """What agents wait for skips the router and its middleware."""
         path = scope["path"] if scope.get("method") == "POST" else ""
+        if path in _DOORS_WITH_SLASH:  # the router would redirect, and many clients do not follow
+            scope["path"] = path = path[:-1]
         route = guard_route if path == guard.PATH else proxy_route if path.startswith(PREFIXES) else router
         await route(scope, receive, send)
 
@@ -91,12 +94,3 @@ def _routes(services: Services) -> list[BaseRoute]:
         return Route(path, serve, methods=list(by_method))
 
     return [route(path, by_method) for path, by_method in by_path.items()]
-
-
-async def _no_route(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    headers = dict(error.headers or {})
-    if error.status_code == 405:
-        detail = f"This route takes {headers.get('Allow', 'another method')}, not {request.method}."
-        return ApiError(405, "method_not_allowed", detail, headers).response()
-    return ApiError(404, "not_found", "There is no such route. /openapi.json lists them.").response()

@@ -45,6 +45,16 @@ def note_revoked(services: Services, former: Caller) -> None:
         services.setup_status.rejected(former.app.uid, "", 401, REVOKED_KEY, detail)
 
 
+def app_of_stray_request(services: Services, key: str) -> App | None:
+    """Whose request has gone to a wrong route. It never waits for the database."""
+    if caller := services.keys.known(key):
+        services.setup_status.key_used(caller.key_id)
+        return caller.app
+    if former := services.keys.revoked(key):
+        note_revoked(services, former)
+    return None
+
+
 async def authorize_agent(services: Services, key: str) -> App:
     """What every door does first: the key must be an app's guard key, and the app within its rate."""
     caller = services.keys.known(key) or await authenticate(services, key)

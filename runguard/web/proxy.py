@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
@@ -21,10 +21,12 @@ from runguard.proxy.tariff import Tariff
 from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, destination_for, upstream_for
 from runguard.runtime.services import Services
 from runguard.web import customer_ids
-from runguard.web.auth import authorize_agent
+from runguard.web.auth import app_of_stray_request, authorize_agent
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, reject
+from runguard.web.headers import AGENT_SESSION_HEADERS, FLOW_HEADER
+from runguard.web.misspellings import note_misspelt_headers
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
 from runguard.web.proxy_keys import take_key
 from runguard.web.proxy_paths import PREFIXES, ProxyPath, read_path
@@ -32,9 +34,7 @@ from runguard.wire import Decision
 
 MAX_BODY_BYTES = 32 << 20
 
-FLOW_HEADER = "X-RunGuard-Flow"
 MARKER_FIELD = "[runguard-session: ID]"
-AGENT_SESSION_HEADERS = ("x-claude-code-session-id", "session-id")  # Claude Code's and Codex's own
 
 
 class ProxyRoute(Response):
@@ -63,14 +63,30 @@ class ProxyRoute(Response):
                 request = ModelRequest(path.shape, body, model=path.model, streams=path.streams)
                 response = await self._guard(app, request, headers, upstream, client)
             else:
+                if meant := path.near_miss(method):
+                    client = Client(receive, self._noting_no_route(app, scope["path"], meant, send))
                 response = await self._relay(app, path, headers, body, upstream, client)
+            note_misspelt_headers(services, app, headers)
         except Exception as error:
+            if isinstance(error, ApiError) and error.code == "not_found":
+                app = app or app_of_stray_request(services, key)
             failure = reject(services, app, scope["path"], _explained(error))
             response = refusals.error(
                 path.dialect, failure.status, failure.code, failure.detail, failure.headers
             )
         if response is not None:
             await response(scope, receive, send)
+
+    def _noting_no_route(self, app: App, path: str, meant: str, send: Send) -> Send:
+        """Only the provider can tell a slip from a route of its own."""
+
+        async def noting(message: Message) -> None:
+            if (status := message.get("status")) in (404, 405):
+                detail = f"The provider has no such route. Did you mean POST {meant}?"
+                self._services.setup_status.rejected(app.uid, path, status, "not_found", detail)
+            await send(message)
+
+        return noting
 
     def _upstream(self, app: App, method: str, path: ProxyPath, query: str, headers: RawHeaders) -> Upstream:
         services = self._services

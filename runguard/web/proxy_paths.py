@@ -3,6 +3,7 @@
 import re
 from collections.abc import Container
 from dataclasses import dataclass
+from difflib import get_close_matches
 from urllib.parse import quote, unquote
 
 from runguard.conversation.formats import FORMATS, PROVIDERS
@@ -14,6 +15,7 @@ _NAMED = "to"
 _OWNERS = {root: provider for provider in PROVIDERS.values() for root in provider.roots}
 _ROOTS = {"v1", *_OWNERS}
 _AMBIGUOUS = re.compile(r"(?:^|/)\.+(?:/|$)|[\\;?#%\x00-\x20\x7f]")
+_GUARDED = {shape.route: f"/v1/{shape.route}" for shape in FORMATS.values()} | {"guard": "/api/guard"}
 _UNESCAPED = "/:@,+="
 
 PREFIXES = tuple(sorted({f"/{root.partition('/')[0]}/" for root in (*_ROOTS, _NAMED)}))
@@ -43,6 +45,11 @@ class ProxyPath:
                     "An upstream is reached by the routes of OpenAI, Anthropic or Gemini, and this is none."
                 )
             raise ApiError(404, "not_found", detail)
+
+    def near_miss(self, method: str) -> str | None:
+        """The guarded path that this unguarded one resembles."""
+        close = get_close_matches(self.route[:64].lower(), _GUARDED, 1, 0.8) if method == "POST" else []
+        return _GUARDED[close[0]] if close else None
 
     def target(self) -> str:
         """The encoded path below the root. It must mean the same to every server on its way."""

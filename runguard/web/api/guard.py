@@ -18,12 +18,13 @@ from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authorize_agent, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import invalid, reject
+from runguard.web.errors import ApiError, invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
-from runguard.wire import Decision, Notice, digest
+from runguard.web.misspellings import NAMES_SHOWN, Ignored, ignored_fields
+from runguard.web.unfilled_templates import unfilled_template
+from runguard.wire import Decision, Notice, Step, digest
 
 PATH = "/api/guard"
-_NAMES_SHOWN = 20
 
 
 class GuardQuery(BaseModel):
@@ -48,9 +49,10 @@ class GuardRoute(Response):
             always_200 = bool(query) and _query(query).always_200
             body = await read_body(receive, headers.get(b"content-length"))
             data = await parse_body(body, _text(headers.get(b"content-type")))
-            request, notices = _read(app, data, _text(headers.get(b"idempotency-key")))
+            request, notices, ignored = _read(app, data, _text(headers.get(b"idempotency-key")))
             decision = await services.guard.decide(request)
-            decision.warnings += notices
+            # After the decision, or Set-up would take this very request for the mended one.
+            decision.warnings += self._note_faults(app, request.step, ignored) + notices
             answer = encode_json(decision)
         except Exception as error:
             await reject(services, app, PATH, error).response()(scope, receive, send)
@@ -60,18 +62,35 @@ class GuardRoute(Response):
         await send({"type": "http.response.start", "status": status, "headers": head})
         await send({"type": "http.response.body", "body": answer})
 
+    def _note_faults(self, app: App, step: Step, ignored: list[Ignored]) -> list[Notice]:
+        """Tell the Set-up page what keeps input from the checks. Returns the same as warnings."""
+        status, notices = self._services.setup_status, []
+        if ignored:
+            for field in ignored:
+                status.ignored_field(app.uid, field.name, field.meant)
+            notices.append(Notice("request", f"Unknown fields were ignored: {', '.join(map(str, ignored))}."))
+        for call in (step.task,) if step.task else step.calls:
+            if unfilled := unfilled_template(call):
+                status.unfilled_template(app.uid, *unfilled)
+                notices.append(Notice("request", f"{unfilled.field}: {unresolved(unfilled.template)}."))
+                break
+        return notices
 
-def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request, list[Notice]]:
-    """The request for the guard, and warnings about the parts of the body that were ignored."""
-    body = validate(GuardRequest, data)
+
+def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request, list[Notice], list[Ignored]]:
+    """The request for the guard, warnings about its overrides, and the fields that were ignored."""
+    try:
+        body = validate(GuardRequest, data)
+        step = body.to_step()
+    except ApiError as error:
+        hints = [f"{one.name} is unknown: did you mean {one.meant}?" for one in ignored_fields(data) if one.meant]
+        raise ApiError(error.status, error.code, " ".join([error.detail, *hints[:3]])) from None
     if body.app_id is not None and body.app_id != app.app_id:
         raise wrong_app(app)
-    request = Request(app, body.session_id, body.to_step(), app.policy, customer_id=body.customer_id)
+    request = Request(app, body.session_id, step, app.policy, customer_id=body.customer_id)
     notices = []
     if idempotency_key:
         request.count_once(_checked_key(idempotency_key), f"{digest(as_text(data)):x}")
-    if unknown := list(body.unknown_fields()):
-        notices.append(Notice("request", f"Unknown fields were ignored: {_names(unknown)}."))
     if body.overrides:
         try:
             request.step.overrides = tidy_policy(body.overrides, "overrides.")
@@ -84,7 +103,7 @@ def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request
                 "or touch a required check; change the app's policy instead."
             )
             notices.append(Notice("request", message))
-    return request, notices
+    return request, notices, [] if next(body.unknown_fields(), None) is None else ignored_fields(data)
 
 
 def _text(header: bytes | None) -> str:
@@ -104,7 +123,7 @@ def _checked_key(key: str) -> str:
 
 
 def _names(names: Iterable[str]) -> str:
-    return ", ".join(name[:80] for name in islice(dict.fromkeys(names), _NAMES_SHOWN))
+    return ", ".join(name[:80] for name in islice(dict.fromkeys(names), NAMES_SHOWN))
 
 
 async def _guard(call: ApiCall) -> Response:

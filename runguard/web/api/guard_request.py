@@ -124,6 +124,15 @@ class DelegationData(Lenient):
     per_worker: Annotated[dict[Id, Count], Field(max_length=1000), Structured] | None = None
 
 
+PARTS: dict[str, type[Lenient]] = {
+    "tool_calls": ToolCall,
+    "results": ToolResult,
+    "usage": UsageReport,
+    "context": ContextSize,
+    "delegation_data": DelegationData,
+}
+
+
 class GuardRequest(Lenient):
     """What has happened since the last request, and what the agent is about to do. Either may be absent."""
 
@@ -192,7 +201,7 @@ class GuardRequest(Lenient):
     def unknown_fields(self) -> Iterator[str]:
         if self.model_extra:
             yield from self.model_extra
-        for name in ("tool_calls", "results", "usage", "context", "delegation_data"):
+        for name in PARTS:
             if (value := getattr(self, name)) is not None:
                 for part in value if isinstance(value, list) else (value,):
                     if part.model_extra:

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 
 from starlette.responses import Response
 
-from runguard.accounts.findings import findings, has_spend_stopped, still_unpriced
+from runguard.accounts.findings import has_spend_stopped, still_unpriced
 from runguard.accounts.key_cache import App
 from runguard.policy import Policy, PolicyError
-from runguard.store.activity import UNKNOWN_FIELD, UNMETERED_ROUTE, USAGE, AppActivity, get_activity
+from runguard.store.activity import UNKNOWN_FIELD, UNMETERED_ROUTE, USAGE, AppActivity
+from runguard.web.api.setup import examine
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.policies import store_policy
 from runguard.web.dashboard.wording import about
@@ -56,8 +57,7 @@ async def set_price(visit: Visit) -> Response:
 
 
 async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | None = None) -> Response:
-    await visit.services.setup_status.flush()
-    activity = await visit.services.database.read(get_activity, app.uid)
+    activity, findings = await examine(visit.services, app)
     statuses = [
         _check_status(name, settings.mode, activity, visit.now)
         for name, settings in app.policy.settings.items()
@@ -70,7 +70,7 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
         activity=activity,
         statuses=statuses,
         url=visit.server_url,
-        findings=findings(activity, app, visit.now),
+        findings=findings,
         unpriced=still_unpriced(activity, app, visit.now),
         unmetered=activity.gaps(UNMETERED_ROUTE),
         unknown_fields=activity.gaps(UNKNOWN_FIELD),

@@ -22,6 +22,7 @@ from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import as_api_error
 from runguard.web.hooks import claude_code_tools as tools
 from runguard.web.lenient import Id, validate
+from runguard.web.misspellings import note_misspelt_headers
 from runguard.web.proxy import header_id
 from runguard.wire import ContextReport, Decision, Notice, Step, digest
 
@@ -85,7 +86,8 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
     app, reading = call.guarded_app, _read(event)
     policy = _for_coding(app.policy)
     tracker = _PromptTracker(event, reading, policy)
-    customer_id = header_id(dict(request.headers.raw), customer_ids.HEADER)
+    headers = dict(request.headers.raw)
+    customer_id = header_id(headers, customer_ids.HEADER)
     try:
         decision = await call.services.guard.decide(
             Request(app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
@@ -94,6 +96,7 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
         if event.hook_event_name != "PreToolUse":
             raise
         return _deny(as_api_error(error).detail)  # an error status would let the tool run
+    note_misspelt_headers(call.services, app, headers)
     return _answer(event.hook_event_name, decision)
 
 

@@ -18,9 +18,9 @@ from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response, reject
+from runguard.web.headers import AGENT_SESSION_HEADERS, FLOW_HEADER
+from runguard.web.misspellings import note_misspelt_headers
 from runguard.web.proxy import (
-    AGENT_SESSION_HEADERS,
-    FLOW_HEADER,
     MARKER_FIELD,
     MAX_BODY_BYTES,
     checked_id,
@@ -78,6 +78,10 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     if not is_judged and not admission.is_stopped():
         return json_response(GuardrailAnswer("NONE"))
     decision = await admission.decide() if is_judged else admission.stopped()
+    names = {name.lower().encode() for name in object_of(request.get("request_headers"))}
+    if session_id is not None:  # LiteLLM has several more ways to name it
+        names.add(b"x-session-id")
+    note_misspelt_headers(call.services, app, names.union(name for name, _ in call.request.headers.raw))
     answer = GuardrailAnswer("NONE")
     if not decision.allowed:
         answer = GuardrailAnswer("BLOCKED", f"{STOPPED} {decision.message}")

@@ -48,6 +48,10 @@ class _AppFactory:
 
     def _welcome(self, guard_key: str, admin_key: str) -> None:
         body = json.dumps({"session_id": "hello", "tool_name": "search", "tool_args": "refund policy"})
+        again = (
+            f"curl -s {self.url}/api/guard -H 'X-RunGuard-Key: {guard_key}' -w ' %{{http_code}}\\n' "
+            "-d session_id=$s -d tool_name=search -d tool_args=refunds"
+        )
         print(
             f"""
 Created the account "default" with the app "demo". Its keys are shown only this once:
@@ -58,6 +62,10 @@ Created the account "default" with the app "demo". Its keys are shown only this 
 Run this three times. The third call is refused as a loop:
 
   curl {self.url}/api/guard -H 'X-RunGuard-Key: {guard_key}' -w '\\n%{{http_code}}\\n' -d '{body}'
+
+That session stays in its loop. To see 200, 200 and 409 again, this takes a new one each time:
+
+  s=$(mktemp -u XXXXXXXX); for n in 1 2 3; do {again}; done
 
 Then find the trip at {self.url}/ (sign in with the admin key), or in {self.url}/api/events.
 """,

@@ -1,0 +1,40 @@
+"""What the Set-up page finds, for a monitor or a deployment's smoke test."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from runguard.accounts.findings import Finding, findings
+from runguard.accounts.key_cache import App
+from runguard.runtime.services import Services
+from runguard.store.activity import AppActivity, get_activity
+from runguard.web.endpoint import ApiCall, Endpoint
+
+
+class SetupReport(Struct):
+    ok: bool  # the app has called, and there are no findings
+    last_call_at: datetime | None
+    findings: list[Finding]
+
+
+async def examine(services: Services, app: App) -> tuple[AppActivity, list[Finding]]:
+    """What the app has sent, and all that is wrong with it and with its alert channels."""
+    await services.setup_status.flush()
+    activity = await services.database.read(get_activity, app.uid)
+    found = findings(activity, app, services.clock())
+    for channel in (await services.channels.troubled([app])).get(app.app_id, ()):
+        title = f"An alert channel is {channel.health}"
+        found.append(Finding(f"{channel.health}_channel", title, f"{channel.name or channel.host}: {channel.problem}"))
+    return activity, found
+
+
+async def show_setup(call: ApiCall) -> SetupReport:
+    activity, found = await examine(call.services, call.app(call.path["app_id"]))
+    return SetupReport(activity.last_call_at is not None and not found, activity.last_call_at, found)
+
+
+ENDPOINTS = [
+    Endpoint(
+        "GET", "/api/apps/{app_id}/setup", show_setup, "What is wrong with an app's set-up", response=SetupReport
+    )
+]

@@ -1,0 +1,49 @@
+"""Answers a request that no route takes, and tells the Set-up page of the app whose key it carries."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runguard.runtime.services import Services
+from runguard.web.auth import app_of_stray_request
+from runguard.web.endpoint import Endpoint
+from runguard.web.errors import ApiError, reject
+from runguard.web.proxy_keys import take_key
+
+_SEGMENTS_SHOWN = 6
+
+
+class WrongRoutes:
+    def __init__(self, services: Services, endpoints: Iterable[Endpoint]) -> None:
+        self._services = services
+        paths = [(one.path, one.access) for one in endpoints if one.in_schema]
+        self._doors = [path for path, access in paths if access in ("guard", "own") and "{" not in path]
+        self._words = {word for path, _ in paths for word in path.split("/") if "{" not in word}
+
+    async def answer(self, request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        key, _, _ = take_key(request.scope["headers"], request.scope["query_string"])
+        app = app_of_stray_request(self._services, key)
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))[:200]
+        headers = dict(error.headers or {})
+        if error.status_code == 405:
+            detail = f"This route takes {headers.get('Allow', 'another method')}, not {request.method}."
+            failure = ApiError(405, "method_not_allowed", detail, headers)
+        else:
+            close = get_close_matches(path.lower(), self._doors, 1) if app else []
+            advice = f"Did you mean POST {close[0]}?" if close else "/openapi.json lists them."
+            failure = ApiError(404, "not_found", f"There is no such route. {advice}")
+        if app is not None:
+            reject(self._services, app, self._without_ids(path), failure)
+        return failure.response()
+
+    def _without_ids(self, path: str) -> str:
+        """Further down a path, what resembles no word of a route may be a session's or a customer's id."""
+        segments = path.split("/")[: _SEGMENTS_SHOWN + 1]
+        return "/".join(
+            segment if depth <= 2 or get_close_matches(segment, self._words, 1, 0.8) else "…"
+            for depth, segment in enumerate(segments)
+        )
