@@ -18,10 +18,10 @@ from runguard.runtime.services import Services
 from runguard.web import dashboard, proxy
 from runguard.web.api import apps, channels, customers, events, guard, health, runs, sessions, setup, usage
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.wrong_routes import WrongRoutes
 from runguard.web.hooks import claude_code, litellm
 from runguard.web.openapi import openapi_document
 from runguard.web.proxy_paths import PREFIXES
+from runguard.web.wrong_routes import WrongRoutes
 
 
 @cache

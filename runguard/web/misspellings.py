@@ -15,7 +15,7 @@ from runguard.web.headers import AGENT_SESSION_HEADERS, FLOW_HEADER
 from runguard.web.lenient import Lenient, snake_case
 
 NAMES_SHOWN = 20
-_NAMES_READ = 200
+_NAMES_READ = 50  # each new name costs a fraction of a millisecond
 _LONGEST_NAME = 80
 # Other APIs' words for a field, which no measure of spelling would find.
 _OTHER_WORDS = {
@@ -116,7 +116,9 @@ def note_misspelt_headers(services: Services, app: App, names: Collection[bytes]
 def _likely_header(name: bytes) -> str | None:
     text = name.decode("latin-1").replace("-", "").replace("_", "").removeprefix("x")
     for word in (text, text.removeprefix("runguard")):
-        if close := get_close_matches(word, _HEADERS, 1, 0.8) or get_close_matches(f"{word}id", _HEADERS, 1, 1):
+        if close := get_close_matches(word, _HEADERS, 1, 0.8) or get_close_matches(
+            f"{word}id", _HEADERS, 1, 1
+        ):
             meant = _HEADERS[close[0]]
             return None if meant.lower().encode() == name else meant
     return None

@@ -26,8 +26,8 @@ from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, reject
 from runguard.web.headers import AGENT_SESSION_HEADERS, FLOW_HEADER
-from runguard.web.misspellings import note_misspelt_headers
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, unresolved
+from runguard.web.misspellings import note_misspelt_headers
 from runguard.web.proxy_keys import take_key
 from runguard.web.proxy_paths import PREFIXES, ProxyPath, read_path
 from runguard.wire import Decision
@@ -66,7 +66,6 @@ class ProxyRoute(Response):
                 if meant := path.near_miss(method):
                     client = Client(receive, self._noting_no_route(app, scope["path"], meant, send))
                 response = await self._relay(app, path, headers, body, upstream, client)
-            note_misspelt_headers(services, app, headers)
         except Exception as error:
             if isinstance(error, ApiError) and error.code == "not_found":
                 app = app or app_of_stray_request(services, key)
@@ -74,6 +73,8 @@ class ProxyRoute(Response):
             response = refusals.error(
                 path.dialect, failure.status, failure.code, failure.detail, failure.headers
             )
+        if app is not None:  # last, or Set-up would take this very request for the mended one
+            note_misspelt_headers(services, app, headers)
         if response is not None:
             await response(scope, receive, send)
 

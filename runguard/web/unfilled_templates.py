@@ -20,9 +20,9 @@ _FLOW_VARIABLE = re.compile(
     r"\{\{\s*\$(?:(?:json|input|node|flow|vars|form|execution|fromAI)\b|\()[^{}]*\}\}|\{\{#\w+(?:\.\w+)+#\}\}"
 )
 _WHOLE_VALUE = re.compile(r"=?\{\{\s*\$?\w[\w.\[\]-]*\s*\}\}|\[object Object\](?:,\[object Object\])*")
-_CODE_WORDS = frozenset(
-    "template templates jinja render code script source command cmd shell bash pattern regex grep "
-    "file filename edit patch diff replace replacement html yaml placeholder expression".split()
+_CODE_WORD = re.compile(
+    r"(?<![a-z])(?:templates?|jinja|render|code|script|command|cmd|shell|bash|pattern|regex|grep|file(?:name)?|"
+    r"edit|patch|diff|replace(?:ment)?|html|yaml|placeholder|expression)(?![a-z])"
 )
 _FILE_NAME = re.compile(r"[\w./\\~-]+\.[a-z][a-z0-9]{0,5}")
 _PLAIN_KEY = re.compile(r"[A-Za-z_]{1,32}")  # any other may be somebody's data
@@ -62,7 +62,7 @@ def _strings(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
 
 
 def _is_about_code(name: str) -> bool:
-    return not _CODE_WORDS.isdisjoint(snake_case(name[:64]).split("_"))
+    return _CODE_WORD.search(snake_case(name[:64])) is not None
 
 
 def _names_a_file(keys: tuple[str, ...], value: str) -> bool:

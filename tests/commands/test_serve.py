@@ -28,6 +28,11 @@ def test_a_newcomer_gets_200_200_409_and_finds_the_trip_after_a_restart(stores):
         assert [(event["app_id"], event["reason"]) for event in history.json()["events"]] == [
             ("demo", "spiral")
         ]
+        (loop,) = re.findall(r"^\s*(s=.*)$", server.stdout, re.MULTILINE)
+        twice = subprocess.run(
+            f"export no_proxy='*'; {loop}; {loop}", shell=True, capture_output=True, text=True
+        )
+        assert [line[-3:] for line in twice.stdout.splitlines()] == ["200", "200", "409"] * 2
         assert server.stdout.count(admin_key) == 1
         assert guard_key not in server.log
         assert admin_key not in server.log

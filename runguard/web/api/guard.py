@@ -77,13 +77,17 @@ class GuardRoute(Response):
         return notices
 
 
-def _read(app: App, data: dict[str, Any], idempotency_key: str) -> tuple[Request, list[Notice], list[Ignored]]:
+def _read(
+    app: App, data: dict[str, Any], idempotency_key: str
+) -> tuple[Request, list[Notice], list[Ignored]]:
     """The request for the guard, warnings about its overrides, and the fields that were ignored."""
     try:
         body = validate(GuardRequest, data)
         step = body.to_step()
     except ApiError as error:
-        hints = [f"{one.name} is unknown: did you mean {one.meant}?" for one in ignored_fields(data) if one.meant]
+        hints = [
+            f"{one.name} is unknown: did you mean {one.meant}?" for one in ignored_fields(data) if one.meant
+        ]
         raise ApiError(error.status, error.code, " ".join([error.detail, *hints[:3]])) from None
     if body.app_id is not None and body.app_id != app.app_id:
         raise wrong_app(app)

@@ -24,7 +24,9 @@ async def examine(services: Services, app: App) -> tuple[AppActivity, list[Findi
     found = findings(activity, app, services.clock())
     for channel in (await services.channels.troubled([app])).get(app.app_id, ()):
         title = f"An alert channel is {channel.health}"
-        found.append(Finding(f"{channel.health}_channel", title, f"{channel.name or channel.host}: {channel.problem}"))
+        found.append(
+            Finding(f"{channel.health}_channel", title, f"{channel.name or channel.host}: {channel.problem}")
+        )
     return activity, found
 
 
@@ -35,6 +37,10 @@ async def show_setup(call: ApiCall) -> SetupReport:
 
 ENDPOINTS = [
     Endpoint(
-        "GET", "/api/apps/{app_id}/setup", show_setup, "What is wrong with an app's set-up", response=SetupReport
+        "GET",
+        "/api/apps/{app_id}/setup",
+        show_setup,
+        "What is wrong with an app's set-up",
+        response=SetupReport,
     )
 ]
