@@ -125,7 +125,7 @@ def _accepted_at(activity: AppActivity, app: App) -> float:
 
 def _rejections(activity: AppActivity, app: App) -> Iterator[_Fault]:
     for item in activity.rejections:
-        title = _REJECTION_TITLES.get(item.code, "Requests are rejected")
+        title = _REJECTION_TITLES.get(item.code, "Rejected requests")
         if item.code == REVOKED_KEY:
             finding = Finding(REVOKED_KEY, title, item.detail)
         else:

@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from decimal import Decimal
 
 from runguard.lib.redact import mask
 from runguard.lib.tally import Tally
@@ -26,7 +25,7 @@ from runguard.store.activity import (
 from runguard.store.database import Connection, Database, DatabaseUnavailableError
 from runguard.store.key_uses import save_key_uses
 from runguard.store.rejections import CAUSES_KEPT, Rejection
-from runguard.wire import Decision, Step, Usage
+from runguard.wire import Decision, Step
 
 _LONGEST_NAME = 256
 
@@ -82,9 +81,7 @@ class SetupStatus:
     def key_used(self, key_id: str) -> None:
         self._key_uses[key_id] = self._clock()
 
-    def decided(self, app_uid: str, decision: Decision, step: Step | None = None) -> None:
-        if step is None:
-            step = Step(usage=Usage(Decimal(decision.budget["spent_usd"])) if decision.budget else None)
+    def decided(self, app_uid: str, decision: Decision, step: Step) -> None:
         notes, now = self._notes[app_uid], self._clock()
         notes.statuses.update(decision.checks.items())
         sent_at, usage = notes.sent_at, step.usage

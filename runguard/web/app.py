@@ -20,6 +20,7 @@ from runguard.web.api import apps, channels, customers, events, guard, health, r
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.hooks import claude_code, litellm
 from runguard.web.openapi import openapi_document
+from runguard.web.prefix import ROOT, PathPrefix
 from runguard.web.proxy_paths import PREFIXES
 from runguard.web.wrong_routes import WrongRoutes
 
@@ -30,7 +31,7 @@ def _schema() -> dict[str, Any]:
 
 
 async def _show_schema(call: ApiCall) -> dict[str, Any]:
-    return _schema()
+    return _schema() | {"servers": [{"url": root}]} if (root := ROOT.get()) else _schema()
 
 
 ENDPOINTS: list[Endpoint] = [
@@ -76,9 +77,10 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
         path = scope["path"] if scope.get("method") == "POST" else ""
         if path in _DOORS_WITH_SLASH:  # the router would redirect, and many clients do not follow
             scope["path"] = path = path[:-1]
-        route = guard_route if path == guard.PATH else proxy_route if path.startswith(PREFIXES) else router
+        route = guard_route if path == guard.PATH else proxy_route if path.startswith(PREFIXES) else prefixed
         await route(scope, receive, send)
 
+    prefixed = PathPrefix(services.settings.public_url, router, app)
     return app
 
 

@@ -52,8 +52,9 @@ class Ignored(NamedTuple):
     name: str  # with its place, as in usage.input_token
     meant: str | None
 
-    def __str__(self) -> str:
-        return f"{self.name} (did you mean {self.meant}?)" if self.meant else self.name
+
+def hints(fields: list[Ignored]) -> list[str]:
+    return [f"By {field.name}, did you mean {field.meant}?" for field in fields if field.meant]
 
 
 def ignored_fields(data: dict[str, Any]) -> list[Ignored]:

@@ -98,7 +98,7 @@ def test_guard_and_team_keys_have_a_last_use(any_server, any_app):
 )
 def test_a_misspelt_field_is_named_with_its_likely_spelling(app, body, name, meant, check):
     work(app)
-    assert f"{name} (did you mean {meant}?)" in app.guard(**body).json()["warnings"][-1]["message"]
+    assert f"By {name}, did you mean {meant}?" in app.guard(**body).json()["warnings"][-1]["message"]
     [finding] = report(app)["findings"]
     assert f"`{name}` is ignored. Did you mean `{meant}`?" in finding["detail"]
     assert (finding["check"], finding["clears_at"]) == (check, None)

@@ -20,7 +20,7 @@ from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
-from runguard.web.misspellings import NAMES_SHOWN, Ignored, ignored_fields
+from runguard.web.misspellings import NAMES_SHOWN, Ignored, hints, ignored_fields
 from runguard.web.unfilled_templates import unfilled_template
 from runguard.wire import Decision, Notice, Step, digest
 
@@ -68,7 +68,8 @@ class GuardRoute(Response):
         if ignored:
             for field in ignored:
                 status.ignored_field(app.uid, field.name, field.meant)
-            notices.append(Notice("request", f"Unknown fields were ignored: {', '.join(map(str, ignored))}."))
+            message = f"Unknown fields were ignored: {_names(field.name for field in ignored)}."
+            notices.append(Notice("request", " ".join([message, *hints(ignored)])))
         for call in (step.task,) if step.task else step.calls:
             if unfilled := unfilled_template(call):
                 status.unfilled_template(app.uid, *unfilled)
@@ -85,10 +86,8 @@ def _read(
         body = validate(GuardRequest, data)
         step = body.to_step()
     except ApiError as error:
-        hints = [
-            f"{one.name} is unknown: did you mean {one.meant}?" for one in ignored_fields(data) if one.meant
-        ]
-        raise ApiError(error.status, error.code, " ".join([error.detail, *hints[:3]])) from None
+        detail = " ".join([error.detail, *hints(ignored_fields(data))[:3]])
+        raise ApiError(error.status, error.code, detail) from None
     if body.app_id is not None and body.app_id != app.app_id:
         raise wrong_app(app)
     request = Request(app, body.session_id, step, app.policy, customer_id=body.customer_id)
