@@ -215,6 +215,8 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
         problem = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden" and len(path) == 1:
             problem = _unknown(path[0], model.model_fields)
+        elif error["type"] in ("decimal_parsing", "float_parsing"):
+            problem += ", such as 0.25, with no unit or currency sign"
         raise PolicyError(".".join(filter(None, [section, *path])), problem) from None
 
 

@@ -40,16 +40,6 @@ class CheckSettings(BaseModel):
             )
             yield Conflict(("required",), problem)
 
-    def unreachable(self, limit: str, ceiling: str) -> Iterator[Conflict]:
-        """A limit above one that always trips first. Lowering the ceiling is never refused."""
-        value, most = getattr(self, limit), getattr(self, ceiling)
-        if {limit, ceiling} <= self.model_fields_set and None not in (value, most) and value > most:
-            yield Conflict(
-                (limit,),
-                f"{value} can never be reached, because {ceiling} is {most}. "
-                f"Lower {limit} to {most} or less, or raise {ceiling}",
-            )
-
 
 class Reply(Struct, frozen=True):
     """A result, with what is known of the call or delegation that it answers."""

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Conflict, Limit, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result
 from runguard.wire import label
 
@@ -22,10 +22,6 @@ class DelegationSettings(CheckSettings):
     max_minutes: float = Field(
         10, gt=0, le=MAX_COUNT, description="Minutes allowed from the first delegation."
     )
-
-    def conflicts(self) -> Iterator[Conflict]:
-        yield from super().conflicts()
-        yield from self.unreachable("max_per_worker", "max_total")
 
 
 class LastReply(Struct, array_like=True):

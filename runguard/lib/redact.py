@@ -156,10 +156,11 @@ def _mask_each(
     parts, copied, at = [], 0, 0
     while match := pattern.search(searched, at):
         at = match.end()
-        if (span := find(text, match)) and span[0] < span[1]:
+        if span := find(text, match):
             start, at, quote = span
-            parts += [text[copied:start], quote, MASK, quote]
-            copied = at
+            if start < at:
+                parts += [text[copied:start], quote, MASK, quote]
+                copied = at
     return "".join(parts) + text[copied:] if parts else text
 
 

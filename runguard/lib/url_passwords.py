@@ -24,7 +24,7 @@ _SHORTEST_TOKEN = 20  # a longer user name with no password is a token
 def find_credentials(text: str, start: int) -> tuple[int, int, int]:
     """For the URL whose `://` ends at `start`: where its secret starts and ends, and where its host starts.
 
-    A URL with no secret gets an empty span.
+    A URL with no secret gets an empty span, before which no other URL has one either.
     """
     authority = text[start : _end(_AUTHORITY, text, start)]
     colon = authority.find(":")
@@ -41,9 +41,9 @@ def find_credentials(text: str, start: int) -> tuple[int, int, int]:
     if len(authority) - max(at, colon) > _LONGEST_HOST:  # a long password has been cut before its end
         return start + colon + 1, start + len(rest), start + len(rest)
     if at < colon:
-        return start, start, start + at + 1
+        return start + len(rest), start + len(rest), start + at + 1
     own_at = authority.rfind("@")
-    if colon < own_at < at and _HOST_WITH_LATER_AT.fullmatch(rest, own_at):
+    if colon < own_at < at and "://" not in rest and _HOST_WITH_LATER_AT.fullmatch(rest, own_at):
         at = own_at
     # With an empty password, the user name is the key.
     return start + (0 if at == colon + 1 else colon + 1), start + at, start + at + 1

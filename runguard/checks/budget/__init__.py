@@ -27,6 +27,14 @@ _CAPS = (
     "customer_daily_usd",
     "customer_monthly_usd",
 )
+# What counts against the first cap counts against the second too.
+_NESTED_CAPS = (
+    ("app_daily_usd", "app_monthly_usd"),
+    ("customer_daily_usd", "customer_monthly_usd"),
+    ("customer_daily_usd", "app_daily_usd"),
+    ("customer_daily_usd", "app_monthly_usd"),
+    ("customer_monthly_usd", "app_monthly_usd"),
+)
 
 
 class BudgetSettings(CheckSettings):
@@ -73,11 +81,14 @@ class BudgetSettings(CheckSettings):
 
     def conflicts(self) -> Iterator[Conflict]:
         yield from super().conflicts()
-        yield from self.unreachable("app_daily_usd", "app_monthly_usd")
-        yield from self.unreachable("customer_daily_usd", "customer_monthly_usd")
-        yield from self.unreachable("customer_daily_usd", "app_daily_usd")
-        yield from self.unreachable("customer_daily_usd", "app_monthly_usd")
-        yield from self.unreachable("customer_monthly_usd", "app_monthly_usd")
+        for cap, ceiling in _NESTED_CAPS:
+            value, most = getattr(self, cap), getattr(self, ceiling)
+            if value is not None and most is not None and value > most:
+                yield Conflict(
+                    (cap,),  # lowering the ceiling is never refused
+                    f"{plain(value)} can never be reached, because {ceiling} is {plain(most)}. "
+                    f"Lower {cap} to {plain(most)} or less, or raise {ceiling}",
+                )
 
     def loosens(self, setting: str, value: Any) -> bool:
         current = getattr(self, setting)
