@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from runguard.alerts.wording import of_notification
 from runguard.web.api.channels import DeliveryQuery, add_channel, page_of_deliveries
+from runguard.web.dashboard.cookies import delete_cookie, read_cookie, set_cookie
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import validate
@@ -26,7 +27,7 @@ async def list_channels(visit: Visit, secret: str | None = None, problem: ApiErr
         (channel, await services.channels.deliveries(app, channel.id, _DELIVERIES_SHOWN) or [])
         for channel in await services.channels.of_app(app)
     ]
-    tested = visit.request.cookies.get(_TESTED_COOKIE)
+    tested = read_cookie(visit.request, _TESTED_COOKIE)
     response = await visit.page(
         "alerts",
         problem.status if problem else 200,
@@ -39,18 +40,19 @@ async def list_channels(visit: Visit, secret: str | None = None, problem: ApiErr
         secret=secret,
         problem=problem and problem.detail,
     )
-    if tested is not None:
-        response.delete_cookie(_TESTED_COOKIE)
+    if tested:
+        delete_cookie(response, _TESTED_COOKIE)
     return response
 
 
 async def show_channel(visit: Visit) -> Response:
     app, services, channel_id = visit.app(), visit.services, visit.path["id"]
     wanted = validate(DeliveryQuery, visit.query)
+    deliveries, cursor = await page_of_deliveries(services, app, channel_id, wanted)
+    # Read last, so that a channel is not called dead above an alert that it has just delivered.
     channel = next((one for one in await services.channels.of_app(app) if one.id == channel_id), None)
     if channel is None:
         raise not_found(_NO_CHANNEL)
-    deliveries, cursor = await page_of_deliveries(services, app, channel_id, wanted)
     return await visit.page(
         "channel",
         app=app,
@@ -80,7 +82,7 @@ async def send_test(visit: Visit) -> Response:
     if (delivery := await visit.services.channels.test(app, visit.path["id"], visit.actor)) is None:
         raise not_found(_NO_CHANNEL)
     response = redirect(f"/apps/{app.app_id}/alerts")
-    response.set_cookie(_TESTED_COOKIE, delivery.id, max_age=60, httponly=True)
+    set_cookie(response, _TESTED_COOKIE, delivery.id, 60)
     return response
 
 
