@@ -66,8 +66,8 @@ class Guard:
         request.posted, request.is_stopped = None, self.stops.covers(request.app.uid, request.session_id)
         try:
             if request.is_detached:
-                has_text = request.customer_id is not None or request.step.judged
-                erased = await self.tombstones.over(request) if has_text else None
+                charges_customer = request.customer_id is not None and request.step.usage is not None
+                erased = await self.tombstones.over(request) if charges_customer else None
                 decision = await self._decide_detached(request, key, erased)
             elif self._locks.try_acquire(key) or await self._locks.wait(key, CONTENTION_SECONDS):
                 try:
@@ -186,7 +186,7 @@ class Guard:
             hold_id = request.step.usage and request.step.usage.hold_id
             await self._spend.add(scoped_key(request.app.uid, hold_id or request.id), rows)
             self._note_spend(rows)
-        if not erased and (events := transaction.events(request)):
+        if (events := transaction.events(request)) and not (erased or await self.tombstones.over(request)):
             await self._trips.add(key, events, transaction.entries())
             self.tripped.set()
         return decision

@@ -10,7 +10,10 @@ def test_a_customer_is_erased_only_once_the_apps_name_is_typed(app, admin):
     app.trip(customer_id=customer)
     page = admin.open("/apps/shop/data", customer_id=customer)
     refused = admin.submit(page, "Erase customer", {"confirm": "shp"})
-    assert (refused.status, refused.texts(".problem")) == (422, ["Nothing was changed. To confirm, type shop."])
+    assert (refused.status, refused.texts(".problem")) == (
+        422,
+        ["Nothing was changed. To confirm, type shop."],
+    )
     assert len(app.events()) == 1
     done = admin.submit(refused, "Erase customer", {"confirm": "shop"})
     assert "The customer is erased: 1 session, 1 run and 1 trip." in done.text
@@ -23,7 +26,9 @@ def test_a_mistyped_id_is_not_reported_as_erased(app, admin):
     page = admin.open("/apps/shop/data")
     unknown = admin.submit(page, "Erase session", {"session_id": "Chat-1", "confirm": "shop"})
     assert (unknown.status, "nothing stored for that session" in unknown.text) == (422, True)
-    assert "check the id" in admin.submit(page, "Erase customer", {"customer_id": "Ann", "confirm": "shop"}).text
+    assert (
+        "check the id" in admin.submit(page, "Erase customer", {"customer_id": "Ann", "confirm": "shop"}).text
+    )
     assert admin.submit(page, "Erase customer", {"confirm": "shop"}).status == 422
     assert len(app.events()) == 1
 
@@ -35,7 +40,6 @@ def test_a_session_is_erased_and_the_app_removed_in_a_browser(app, page, monkeyp
     page.locator("#session").get_by_label("Type shop to confirm").fill("shop")
     page.get_by_role("button", name="Erase session").click()
     expect(page.get_by_role("status")).to_contain_text("The session is erased: 1 session, 1 run and 1 trip.")
-    page.screenshot(path="/tmp/erase-data.png", full_page=True)
     assert app.events() == []
     page.locator("#app").get_by_label("Type shop to confirm").fill("shop")
     page.get_by_role("button", name="Remove app").click()

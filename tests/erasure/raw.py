@@ -33,9 +33,13 @@ def contents(server):
         with redis.Redis.from_url(url, protocol=2) as client:
             for key in client.scan_iter(count=1000):
                 command, *arguments = _READERS[client.type(key)]
-                found[f"key {key.decode()}"] = key + repr(client.execute_command(command, key, *arguments)).encode()
+                found[f"key {key.decode()}"] = (
+                    key + repr(client.execute_command(command, key, *arguments)).encode()
+                )
     for path in Path(server.settings.data_dir).glob("*.sqlite3*"):
-        read = subprocess.run([sys.executable, "-IS", "-c", _PRINT_FILE, path], capture_output=True, check=True)
+        read = subprocess.run(
+            [sys.executable, "-IS", "-c", _PRINT_FILE, path], capture_output=True, check=True
+        )
         found[f"file {path.name}"] = read.stdout
     return found
 

@@ -38,7 +38,11 @@ def uid_of(server, app):
 
 
 def places_of_app(server, uid):
-    return set(places_with(server, uid)) - {"table audit_entries", "file runguard.sqlite3", "file runguard.sqlite3-wal"}
+    return set(places_with(server, uid)) - {
+        "table audit_entries",
+        "file runguard.sqlite3",
+        "file runguard.sqlite3-wal",
+    }
 
 
 def test_a_removed_app_leaves_nothing_and_its_name_starts_empty(server, receiver, monkeypatch):
@@ -63,7 +67,16 @@ def test_a_removed_app_leaves_nothing_and_its_name_starts_empty(server, receiver
     assert app.guard(tool_name="pay").status_code == 401
     assert (places_with(server, mark), places_of_app(server, uid)) == ([], set())
     after = {name: len(held) for name, held in rows(server).items()}
-    for name in ("events", "event_details", "trip_counts", "folded_trips", "deliveries", "runs", "spend", "stops"):
+    for name in (
+        "events",
+        "event_details",
+        "trip_counts",
+        "folded_trips",
+        "deliveries",
+        "runs",
+        "spend",
+        "stops",
+    ):
         assert after[name] == before[name], name
     entry = app.admin.get("/api/audit").json()["entries"][0]
     assert (entry["action"], entry["target"]) == ("app.removed", "apps/shop")
@@ -81,7 +94,9 @@ def test_a_call_in_flight_stores_nothing_for_a_removed_app(server, upstream):
     uid, body = uid_of(server, app), {"model": "gpt-5", "messages": [{"role": "user", "content": mark}]}
     with ThreadPoolExecutor() as pool:
         answers = [
-            pool.submit(app.http.post, "/v1/chat/completions", json=body, headers={"Authorization": "Bearer k", **own})
+            pool.submit(
+                app.http.post, "/v1/chat/completions", json=body, headers={"Authorization": "Bearer k", **own}
+            )
             for own in ({"X-Session-ID": mark, "X-Customer-ID": mark}, {})
         ]
         try:

@@ -65,7 +65,9 @@ def test_a_customer_is_gone_everywhere_and_nothing_else_is(server, receiver, mon
     assert sum(row.trips for row in rows(server)["trip_counts"] if row.account_id == account_id) == 3
     repeat = {"session_id": f"{other}-loop", "run_id": f"run-{other}", "customer_id": f"{other}@example.com"}
     repeat |= {"tool_name": "search", "tool_args": f"orders of {other}"}
-    assert app.http.post("/api/guard", json=repeat, headers={"Idempotency-Key": f"{other}0"}).status_code == 200
+    assert (
+        app.http.post("/api/guard", json=repeat, headers={"Idempotency-Key": f"{other}0"}).status_code == 200
+    )
 
 
 def test_what_is_still_queued_is_erased_and_never_alerted(server, receiver, monkeypatch):

@@ -22,7 +22,9 @@ def work(app, mark):
     customer = f"{mark}@example.com"
     app.admin.put(f"/api/apps/{app.app_id}/customers/{customer}", json={"daily_usd": 4}).raise_for_status()
     app.trip(f"{mark}-late", tool_args=f"early {mark}")  # before the session is given its customer
-    app.guard(f"{mark}-late", customer_id=customer, usage={"cost_usd": "0.7", "model": "m"}).raise_for_status()
+    app.guard(
+        f"{mark}-late", customer_id=customer, usage={"cost_usd": "0.7", "model": "m"}
+    ).raise_for_status()
     loop = {"session_id": f"{mark}-loop", "run_id": f"run-{mark}", "customer_id": customer}
     loop |= {"tool_name": "search", "tool_args": f"orders of {mark}"}
     answers = [
@@ -73,5 +75,7 @@ def queues_held(server, monkeypatch):
 
             patch.setattr(queue, name, only_for_erasures)
         services = server.services
-        wait_until(lambda: not (services.trip_writer._draining.locked() or services.spend_writer._draining.locked()))
+        wait_until(
+            lambda: not (services.trip_writer._draining.locked() or services.spend_writer._draining.locked())
+        )
         yield
