@@ -152,12 +152,15 @@ def _fields(activity: AppActivity) -> Iterator[_Fault]:
 
 
 def _fallback_prices(activity: AppActivity, app: App, now: float) -> Iterator[_Fault]:
-    for model, tally in still_unpriced(activity, app, now).items():
-        remedy = f"Set a price for `{model}`." if model else "Send `model` or `cost_usd` with each usage."
-        detail = f"Its spend is charged at the fallback price, and may differ from your bill. {remedy}"
-        yield _Fault(
-            Finding("unpriced_model", "A model has no known price", detail, check="budget"), tally, 0
-        )
+    if not (unpriced := still_unpriced(activity, app, now)):
+        return
+    model, tally = next(iter(unpriced.items()))
+    remedy = f"Set a price for “{model}”." if model else "Send `model` or `cost_usd` with each usage."
+    detail = f"Spend is charged at the fallback price, and may differ from your bill. {remedy}"
+    title = (
+        f"{len(unpriced)} models have no known price" if len(unpriced) > 1 else "A model has no known price"
+    )
+    yield _Fault(Finding("unpriced_model", title, detail, check="budget"), tally, 0)
 
 
 def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:

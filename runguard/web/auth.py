@@ -61,7 +61,8 @@ async def authorize_agent(services: Services, key: str) -> App:
     services.setup_status.key_used(caller.key_id)
     if (app := caller.app) is None:
         detail = (
-            "This is a team key, and only an app's guard key can guard: run `runguard keys create --app ID`."
+            "This is a viewer, operator or admin key, and only an app's guard key can guard: "
+            "run `runguard keys create --app ID`."
         )
         raise ApiError(403, "guard_key_required", detail)
     limit = app.policy.general.max_requests_per_second

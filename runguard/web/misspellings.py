@@ -93,15 +93,13 @@ def _likely_field(name: str, model: type[Lenient]) -> str | None:
         fields |= {field: f"{part}.{field}" for field, part in _MISPLACED.items()}
     if name.endswith(_HARMLESS_ENDINGS):
         return None
-    if _BY_OTHER_WORD.get(name) in fields:
-        return fields[_BY_OTHER_WORD[name]]
+    if (synonym := _BY_OTHER_WORD.get(name, "")) in model.model_fields:
+        return synonym
     # Without the ending that they share, user_id is nothing like run_id.
     stems = {field.removesuffix("_id"): meant for field, meant in fields.items()}
-    for word, among in ((name.removesuffix("_id"), stems), (name, fields)):
-        if close := get_close_matches(word, among, 1, 0.75 if among is stems else 0.82):
-            return among[close[0]]
-    swapped = (meant for field, meant in fields.items() if sorted(field) == sorted(name))
-    return next(swapped, None)
+    return (
+        _closest(name.removesuffix("_id"), stems, 0.75) or _closest(name, fields, 0.82) or fields.get(synonym)
+    )
 
 
 def note_misspelt_headers(services: Services, app: App, names: Collection[bytes]) -> None:
@@ -117,9 +115,14 @@ def note_misspelt_headers(services: Services, app: App, names: Collection[bytes]
 def _likely_header(name: bytes) -> str | None:
     text = name.decode("latin-1").replace("-", "").replace("_", "").removeprefix("x")
     for word in (text, text.removeprefix("runguard")):
-        if close := get_close_matches(word, _HEADERS, 1, 0.8) or get_close_matches(
-            f"{word}id", _HEADERS, 1, 1
-        ):
-            meant = _HEADERS[close[0]]
+        # Stricter than for fields: other software adds headers such as X-Customer-Tier.
+        if meant := _closest(word, _HEADERS, 0.87) or _HEADERS.get(f"{word}id"):
             return None if meant.lower().encode() == name else meant
     return None
+
+
+def _closest(word: str, meanings: dict[str, str], likeness: float) -> str | None:
+    """In a short word, two swapped letters count for too much, so they are looked for apart."""
+    swapped = (known for known in meanings if sorted(known) == sorted(word))
+    close = get_close_matches(word, meanings, 1, likeness) or [*swapped]
+    return meanings[close[0]] if close else None

@@ -91,6 +91,8 @@ def test_guard_and_team_keys_have_a_last_use(any_server, any_app):
         ({"results": [{"statuscode": 500}]}, "results.statuscode", "results.status_code", "http_failure"),
         ({"tool_calls": {"tool_name": "a", "args": 1}}, "tool_calls.args", "tool_calls.tool_args", "spiral"),
         ({"context": {"toknes": 5}}, "context.toknes", "context.tokens", "context"),
+        ({"result": {"output": 1}}, "result", "results", "spiral"),
+        ({"cost": 1}, "cost", "usage.cost_usd", "budget"),
         ({"wroker": "a"}, "wroker", "worker", "delegation"),
         ({"rnu_id": "a"}, "rnu_id", "run_id", "spiral"),
         ({"custmer_id": "a"}, "custmer_id", "customer_id", "budget"),
@@ -127,7 +129,13 @@ def test_a_flood_of_odd_names_is_bounded_and_hides_no_misspelling(any_app, sign_
 def test_a_misspelt_header_is_named_at_the_proxy_and_the_hooks(server):
     with Upstream() as upstream:
         app = server.new_app(openai_upstream=upstream.url)
-        usual = {"X-Request-ID": "1", "X-User-ID": "u", "session_id": "s", "session-id": "s", "X-Run-ID": "r"}
+        usual = {
+            "X-Request-ID": "1",
+            "X-Customer-Tier": "a",
+            "session_id": "s",
+            "session-id": "s",
+            "X-Run-ID": "r",
+        }
         app.http.post("/v1/chat/completions", json=CHAT, headers=usual).raise_for_status()
         assert codes(app) == []
         app.http.post("/v1/chat/completions", json=CHAT, headers={"X-Sesion-ID": "s"}).raise_for_status()
