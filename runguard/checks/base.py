@@ -14,7 +14,7 @@ _ADVISORY = "advisory_"
 
 
 class Conflict(NamedTuple):
-    """Settings that are each valid, and together can never trip or contradict each other."""
+    """Settings that are each valid, and together can never trip."""
 
     settings: tuple[str, ...]  # a change of one of these is refused, in the name of the first that changed
     problem: str  # with the values, and the fix
@@ -34,11 +34,7 @@ class CheckSettings(BaseModel):
 
     def conflicts(self) -> Iterator[Conflict]:
         """Unlike a validator, this refuses only a change, so a policy that is stored already still loads."""
-        if self.required and self.mode == "off":
-            problem = (
-                "a check that is off cannot be required. Set mode to enforce or shadow, or drop required"
-            )
-            yield Conflict(("required",), problem)
+        return iter(())
 
 
 class Reply(Struct, frozen=True):

@@ -14,13 +14,6 @@ CONFLICTS = [
     ("spiral", {"min_pairs": 60, "window": 4}, "Lower min_pairs to 6 or less, or raise window to 12"),
     ("spiral", {"min_pairs": 7}, "raise window to 5"),
     ("spiral", {"window": 2, "min_pairs": 3}, "Lower min_pairs to 1"),
-    ("spiral", {"max_polls": 5, "max_repeats": 9}, "Raise max_polls to 9"),
-    ("spiral", {"polling_tools": ["job_status"], "ignore_tools": ["job_*"]}, "Take it out"),
-    ("budget", {"app_daily_usd": 50, "app_monthly_usd": 20}, "raise app_monthly_usd"),
-    ("budget", {"customer_daily_usd": 50, "customer_monthly_usd": 20}, "raise customer_monthly_usd"),
-    ("budget", {"customer_daily_usd": 50, "app_daily_usd": 20}, "raise app_daily_usd"),
-    ("http_failure", {"min_calls": 9, "max_rate": 1}, "Lower max_rate"),
-    ("http_failure", {"cooldown_seconds": 0}, "Give a wait"),
 ]
 
 
@@ -36,11 +29,17 @@ def test_a_conflict_is_refused_with_its_field_and_fix(app, check, settings, fix)
     assert app.admin.get(POLICY).json() == {}
 
 
-def test_a_check_that_is_off_cannot_become_required_but_a_required_one_can_be_switched_off(app):
-    off = {"spiral": {"mode": "off", "required": True}}
-    assert "spiral.required" in app.admin.put(POLICY, json=off).text
-    app.set_policy(spiral={"required": True})
-    app.set_policy(**off)
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"spiral": {"mode": "off", "required": True}},
+        {"spiral": {"polling_tools": ["job_status"], "ignore_tools": ["job_*"]}},
+        {"budget": {"app_daily_usd": "50", "app_monthly_usd": "20"}},
+        {"http_failure": {"cooldown_seconds": 0}},
+    ],
+)
+def test_a_setting_that_is_merely_redundant_is_accepted(app, policy):
+    assert app.admin.put(POLICY, json=policy).json() == policy
 
 
 def test_a_lone_small_window_works_and_a_cap_can_always_be_lowered(app):

@@ -28,13 +28,6 @@ _CAPS = (
     "customer_monthly_usd",
 )
 # What counts against the first cap counts against the second too.
-_NESTED_CAPS = (
-    ("app_daily_usd", "app_monthly_usd"),
-    ("customer_daily_usd", "customer_monthly_usd"),
-    ("customer_daily_usd", "app_daily_usd"),
-    ("customer_daily_usd", "app_monthly_usd"),
-    ("customer_monthly_usd", "app_monthly_usd"),
-)
 
 
 class BudgetSettings(CheckSettings):
@@ -78,17 +71,6 @@ class BudgetSettings(CheckSettings):
 
     def ceiling_for_holds(self, cap: Decimal, step: Step) -> Decimal:
         return exact(cap * STREAM_OVERDRAFT) if step.is_instalment and not self.strict else cap
-
-    def conflicts(self) -> Iterator[Conflict]:
-        yield from super().conflicts()
-        for cap, ceiling in _NESTED_CAPS:
-            value, most = getattr(self, cap), getattr(self, ceiling)
-            if value is not None and most is not None and value > most:
-                yield Conflict(
-                    (cap,),  # lowering the ceiling is never refused
-                    f"{plain(value)} can never be reached, because {ceiling} is {plain(most)}. "
-                    f"Lower {cap} to {plain(most)} or less, or raise {ceiling}",
-                )
 
     def loosens(self, setting: str, value: Any) -> bool:
         current = getattr(self, setting)

@@ -1,11 +1,10 @@
 """The http_failure check's part of a policy."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, CheckSettings, Conflict
+from runguard.checks.base import MAX_COUNT, CheckSettings
 
 
 class HttpFailureSettings(CheckSettings):
@@ -23,17 +22,3 @@ class HttpFailureSettings(CheckSettings):
         le=MAX_COUNT,
         description="Let one probe through after this long. Unset: once in each later run.",
     )
-
-    def conflicts(self) -> Iterator[Conflict]:
-        yield from super().conflicts()
-        if self.max_rate == 1 and "min_calls" in self.model_fields_set:
-            yield Conflict(
-                ("min_calls", "max_rate"),
-                f"no share of failures is above a max_rate of 1, so the rate of {self.min_calls} calls would never "
-                "trip. Lower max_rate, or leave min_calls out to go by max_consecutive alone",
-            )
-        if self.cooldown_seconds == 0:
-            yield Conflict(
-                ("cooldown_seconds",),
-                "with 0, every call is a probe and an open circuit stops none. Give a wait such as 30, or leave it out",
-            )

@@ -78,7 +78,6 @@ class SpiralSettings(CheckSettings):
     )
 
     def conflicts(self) -> Iterator[Conflict]:
-        yield from super().conflicts()
         pairs = comb(self.window, 2)
         if self.min_pairs > pairs and "min_pairs" in self.model_fields_set:
             needed = self.limits.identical_calls
@@ -88,19 +87,6 @@ class SpiralSettings(CheckSettings):
                 f"a window of {self.window} calls never holds {self.min_pairs} pairs, so similar calls would never "
                 f"trip. Lower min_pairs to {pairs} or less{wider}",
             )
-        if self.max_polls < self.max_repeats and {"max_polls", "max_repeats"} <= self.model_fields_set:
-            yield Conflict(
-                ("max_polls",),
-                f"{self.max_polls} would never trip, because max_repeats allows any call {self.max_repeats} times. "
-                f"Raise max_polls to {self.max_repeats} or more, or lower max_repeats",
-            )
-        for tool in self.polling_tools:
-            if names_tool(self.ignore_tools, tool):
-                yield Conflict(
-                    ("polling_tools", "ignore_tools"),
-                    f'"{tool}" is in both polling_tools and ignore_tools, so its polling would never trip. '
-                    "Take it out of one of them",
-                )
 
     @cached_property
     def limits(self) -> Limits:
