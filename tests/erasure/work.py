@@ -69,13 +69,17 @@ def queues_held(server, monkeypatch):
     state = server.services.state
     with monkeypatch.context() as patch:
         for queue, name in ((state.trips, "oldest"), (state.spend, "batches")):
-
-            async def only_for_erasures(*arguments, read=getattr(queue, name)):
-                return await read(*arguments) if arguments[-1] is True else []
-
-            patch.setattr(queue, name, only_for_erasures)
+            patch.setattr(queue, name, _only_for_erasures(getattr(queue, name)))
         services = server.services
         wait_until(
             lambda: not (services.trip_writer._draining.locked() or services.spend_writer._draining.locked())
         )
         yield
+
+
+def _only_for_erasures(read_queue):
+    async def read(*arguments):
+        or_fail = arguments[-1]
+        return await read_queue(*arguments) if or_fail else []
+
+    return read
