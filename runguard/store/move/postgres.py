@@ -12,7 +12,7 @@ from runguard.store.all_tables import metadata
 from runguard.store.audit_tables import audit_entries
 from runguard.store.tables import accounts, apps, keys
 
-MOVE_ACTION = "data.move"
+MOVE_ACTION = "data.moved"
 
 # It exists only from the start of a move to its end, so no migration knows it.
 _unfinished = Table(

@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import psycopg
 from sqlalchemy import Connection, exc, select
@@ -28,6 +29,8 @@ from runguard.store.move.source import DATABASE_FILE, STATE_FILE, Source, open_s
 from runguard.store.move.state import StateCopy, source_in_redis
 from runguard.store.spend_tables import spend_sources
 
+_Resource = TypeVar("_Resource", Database, RedisTarget, StateCopy)
+
 
 @dataclass
 class Outcome:
@@ -35,6 +38,18 @@ class Outcome:
     state: str | None = None  # likewise
     already_there: list[str] = field(default_factory=list)  # the targets that were left as they are
     changed_since: list[str] = field(default_factory=list)  # files written to after they were moved
+
+
+@dataclass
+class _Work:
+    installation: str
+    move_id: str  # shared by all attempts at one move
+    database: Database  # the one that holds the installation's data until this move is finished
+    moves_database: bool
+    earlier: list[dict[str, Any]]  # the moves in its audit log
+    state: StateCopy | None = None  # if it is to be copied
+    mark: Mark | None = None  # the one that Redis has, or is to get
+    is_first_attempt: bool = True
 
 
 def move(
@@ -51,13 +66,21 @@ def move(
     refuse_split_password("RUNGUARD_REDIS_URL", settings.redis_url or "")
     folder = settings.data_dir.expanduser()
     files = [DATABASE_FILE] if settings.redis_url is None else [DATABASE_FILE, STATE_FILE]
-    try:
+    with _in_plain_words(folder):
         if not any((folder / name).is_file() for name in files):
             raise MoveError(_nothing_to_move(f"{folder} has no {' or '.join(files)}"))
         with open_source(folder, files) as source, contextlib.ExitStack() as cleanup:
             return _Move(settings, source, progress, actor, clock, cleanup).run(reseal)
+
+
+@contextlib.contextmanager
+def _in_plain_words(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise MoveError(f"{error.filename or folder} cannot be read: {error.strerror}.") from None
+    except DatabaseUnavailableError as error:
+        raise MoveError(str(error)) from None
     except sqlite3.Error as error:
         raise MoveError(f"The copy of {folder / STATE_FILE} cannot be read: {error}.") from None
     except (psycopg.Error, exc.DBAPIError) as error:
@@ -82,64 +105,75 @@ class _Move:
         self._redis = self._closing(RedisTarget(settings.redis_url)) if settings.redis_url else None
 
     def run(self, reseal: Callable[[Connection], None]) -> Outcome:
-        found = self._inspect_postgres()
+        target, found = self._postgres, self._inspect_postgres()
         self._progress.say(f"Taking a snapshot of {self._source.folder}.")
         sqlite, state = self._snapshot_database(), self._snapshot_state()
         installation = self._installation(sqlite, state, found)
-
-        target, redis = self._postgres, self._redis
-        move_id = found.unfinished.move_id if found.unfinished else secrets.token_hex(8)
         moves_database = target is not None and plan.needs_database(
-            target.name, found, installation, redis is not None
+            target.name, found, installation, self._redis is not None
         )
-        # The one that holds the installation's data until this move is finished.
         database = sqlite if moves_database or target is None else target
         assert database is not None
         with database.transaction() as connection:
-            earlier, app_uids = postgres.recorded_moves(connection), postgres.app_uids(connection)
-        mark = None
-        if redis is not None:
-            held = redis.inspect()
-            if held.mark is not None and held.mark.with_database and target is None:
-                raise MoveError(
-                    f"{redis.name} holds a move that included Postgres. Nothing was written. "
-                    "Set RUNGUARD_DATABASE_URL as it was then, or name an empty Redis."
-                )
-            mark, database_move_id = held.mark, move_id if moves_database else None
-            if plan.needs_state(
-                redis.name, held, installation, app_uids, state is not None, database_move_id
-            ):
-                assert state is not None
-                self._prepare_state(state, database, earlier)
-                mark = Mark(installation, move_id, self._source.fingerprint(STATE_FILE), moves_database)
-            elif mark is not None or held.app_uids & app_uids:
-                self._leave(redis.name, STATE_FILE, mark and mark.fingerprint)
-        if target is not None and not moves_database:
-            fingerprints = (entry["database_fingerprint"] for entry in earlier if entry.get("database"))
-            self._leave(target.name, DATABASE_FILE, next(fingerprints, None))
-        moves_state = mark is not None and not mark.is_copied
-
+            earlier = postgres.recorded_moves(connection)
+        move_id = found.unfinished.move_id if found.unfinished else secrets.token_hex(8)
+        work = _Work(installation, move_id, database, moves_database, earlier)
+        self._plan_state(work, state)
         if moves_database:
             with database.transaction(write=True) as connection:
                 reseal(connection)
-            self._begin_postgres(found, postgres.Unfinished(installation, move_id, moves_state))
-        if redis is not None and mark is not None and moves_state:
-            redis.set_mark(mark, only_first=held.mark is None)
-        with self._last_transaction() as connection:
-            if connection is not None and moves_database:
-                self._copy_database(database, connection)
-            if state is not None and mark is not None and moves_state:
-                self._copy_state(state, database, mark)
-            if connection is not None:
-                self._source.check_is_at_rest()
-                is_recorded = mark is None or any(
-                    entry.get("state_move") == mark.move_id for entry in earlier
-                )
-                if moves_database or not is_recorded:
-                    self._record(connection, moves_database, None if is_recorded else mark)
+            self._begin_postgres(found, postgres.Unfinished(installation, move_id, work.state is not None))
+        elif target is not None:
+            fingerprints = (entry["database_fingerprint"] for entry in earlier if entry.get("database"))
+            self._leave(target.name, DATABASE_FILE, next(fingerprints, None))
+        try:
+            with _in_plain_words(self._source.folder):
+                self._write(work)
+        except MoveError as error:
+            raise MoveError(f"{error} The move is not finished, and can be run again.") from None
         return self._outcome
 
-    def _closing(self, resource: Any) -> Any:
+    def _plan_state(self, work: _Work, state: StateCopy | None) -> None:
+        if (redis := self._redis) is None:
+            return
+        held = redis.inspect()
+        if held.mark is not None and held.mark.with_database and self._postgres is None:
+            raise MoveError(
+                f"{redis.name} holds a move that included Postgres. Nothing was written. "
+                "Set RUNGUARD_DATABASE_URL as it was then, or name an empty Redis."
+            )
+        with work.database.transaction() as connection:
+            app_uids = postgres.app_uids(connection)
+        together = work.move_id if work.moves_database else None
+        work.mark, work.is_first_attempt = held.mark, held.mark is None
+        if plan.needs_state(redis.name, held, work.installation, app_uids, state is not None, together):
+            assert state is not None
+            self._prepare_state(state, work.database, work.earlier)
+            fingerprint = self._source.fingerprint(STATE_FILE)
+            work.state, work.mark = (
+                state,
+                Mark(work.installation, work.move_id, fingerprint, work.moves_database),
+            )
+        elif held.mark is not None or held.app_uids & app_uids:
+            self._leave(redis.name, STATE_FILE, held.mark.fingerprint if held.mark else None)
+
+    def _write(self, work: _Work) -> None:
+        mark = work.mark
+        if self._redis is not None and mark is not None and work.state is not None:
+            self._redis.set_mark(mark, only_first=work.is_first_attempt)
+        with self._last_transaction() as connection:
+            if connection is not None and work.moves_database:
+                self._copy_database(work.database, connection)
+            if work.state is not None and mark is not None:
+                self._copy_state(work.state, work.database, mark)
+            if connection is not None:
+                self._source.check_is_at_rest()
+                recorded = {entry.get("state_move") for entry in work.earlier}
+                unrecorded = mark if mark is not None and mark.move_id not in recorded else None
+                if work.moves_database or unrecorded:
+                    self._record(connection, work.moves_database, unrecorded)
+
+    def _closing(self, resource: _Resource) -> _Resource:
         self._cleanup.callback(resource.close)
         return resource
 
@@ -158,7 +192,7 @@ class _Move:
         if not self._source.has(DATABASE_FILE):
             return None
         folder = self._source.copy(DATABASE_FILE).parent
-        copy: Database = self._closing(
+        copy = self._closing(
             Database(self._settings.model_copy(update={"database_url": None, "data_dir": folder}))
         )
         copy.name = f"The database file {self._source.folder / DATABASE_FILE}"
@@ -173,8 +207,7 @@ class _Move:
     def _snapshot_state(self) -> StateCopy | None:
         if self._redis is None or not self._source.has(STATE_FILE):
             return None
-        state: StateCopy = self._closing(StateCopy(self._source.copy(STATE_FILE), self._clock()))
-        return state
+        return self._closing(StateCopy(self._source.copy(STATE_FILE), self._clock()))
 
     def _installation(
         self, sqlite: Database | None, state: StateCopy | None, found: postgres.Contents
@@ -287,7 +320,7 @@ class _Move:
             after |= {"database": "Postgres", "database_fingerprint": self._source.fingerprint(DATABASE_FILE)}
         if mark is not None:
             after |= {"state": "Redis", "state_move": mark.move_id}
-        before = {store: "SQLite" for store in ("database", "state") if store in after}
+        before: dict[str, str] = {store: "SQLite" for store in ("database", "state") if store in after}
         for account_id in postgres.account_ids(connection):
             actor = self._actor(account_id)
             audit.record(connection, actor, postgres.MOVE_ACTION, audit.Target(None), before, after)
