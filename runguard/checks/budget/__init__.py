@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 from pydantic import Field
 
-from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Conflict, Limit, Turn, Verdict
+from runguard.checks.base import MAX_COUNT, PASS, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.checks.budget.prices import Price, priced
 from runguard.lib.money import MAX_USD, ZERO, Money, dollars, exact, plain
 from runguard.wire import Decision, Step, Usage, digest
