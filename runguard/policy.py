@@ -63,6 +63,14 @@ class NamedUpstream(BaseModel):
     free: bool = Field(False, description="It is charged nothing, and still gets every other check.")
 
 
+class McpServer(BaseModel):
+    """An MCP server that clients reach at /mcp/NAME."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    url: BaseUrl
+
+
 class GeneralSettings(BaseModel):
     """A policy's top-level settings."""
 
@@ -81,8 +89,15 @@ class GeneralSettings(BaseModel):
         max_length=64,
         description='More providers, each with the base URL `/to/NAME`: `{"NAME": {"url": "…", "free": true}}`.',
     )
-    proxy_on_trip: Literal["error", "reply"] = Field(
-        "error", description="`reply` ends the run with an ordinary assistant message in place of an error."
+    mcp_servers: dict[UpstreamName, McpServer] = Field(
+        {},
+        max_length=64,
+        description='MCP servers to guard, each at the address `/mcp/NAME`: `{"NAME": {"url": "…"}}`.',
+    )
+    proxy_on_trip: Literal["error", "reply", "bad_request"] = Field(
+        "error",
+        description="`reply` ends the run with an ordinary assistant message in place of an error. "
+        "`bad_request` answers a trip with 400, which no SDK retries or falls back from.",
     )
     proxy_warnings: bool = Field(False, description="Add warnings to the conversation for the model to read.")
     stop_message: str | None = Field(
