@@ -50,10 +50,10 @@ def refusal(
     if is_told_as_reply(decision, policy):
         text = policy.general.stop_message or f"{STOPPED} {decision.user_message}"
         return _reply(request, decision, text, _trip_headers(decision, has_session), now, query)
-    return trip_error(PROVIDERS[request.shape.provider], decision, has_session)
+    return trip_error(PROVIDERS[request.shape.provider], decision, has_session, policy)
 
 
-def trip_error(provider: Provider, decision: Decision, has_session: bool) -> Response:
+def trip_error(provider: Provider, decision: Decision, has_session: bool, policy: Policy) -> Response:
     headers = _trip_headers(decision, has_session)
     facts = {
         "reason": decision.reason,
@@ -67,7 +67,8 @@ def trip_error(provider: Provider, decision: Decision, has_session: bool) -> Res
         return error(provider, 429, "budget_held", message, headers, facts)
     # LangChain.js retries every other 429, whatever its headers say.
     message = f"{STOPPED} {decision.message}"
-    return error(provider, provider.trip_status, "insufficient_quota", message, headers, facts)
+    status = 400 if policy.general.proxy_on_trip == "bad_request" else provider.trip_status
+    return error(provider, status, "insufficient_quota", message, headers, facts)
 
 
 def _trip_headers(decision: Decision, has_session: bool) -> dict[str, str]:

@@ -133,7 +133,7 @@ class ProxyRoute(Response):
         )
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
-        return refusals.trip_error(path.dialect, refused, session_id is not None) if refused else None
+        return refusals.trip_error(path.dialect, refused, session_id is not None, policy) if refused else None
 
     async def _guard(
         self, app: App, request: ModelRequest, headers: dict[bytes, bytes], upstream: Upstream, client: Client

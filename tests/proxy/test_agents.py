@@ -1,5 +1,7 @@
 """The real SDKs, with only their base URL changed."""
 
+import anthropic
+import openai
 import pytest
 
 from tests.proxy.agents import FORMATS, REFUSED, Agent, looping, orders, paging
@@ -44,6 +46,24 @@ def test_an_agent_that_pages_under_a_long_prompt_finishes(app, upstream, format,
     assert agent.statuses == [200] * 13
     if session:
         assert app.session()["runs"][0]["calls"] == 12
+
+
+@every_way
+def test_a_trip_can_be_a_400(proxied, upstream, format, stream):
+    upstream.script = looping
+    agent = Agent(proxied(proxy_on_trip="bad_request"), format, stream)
+
+    with pytest.raises((openai.BadRequestError, anthropic.BadRequestError), match="RunGuard stopped") as refusal:
+        agent.run()
+
+    assert agent.statuses == [200, 200, 200, 200, 400]
+    assert refusal.value.response.headers["x-runguard-reason"] == "spiral"
+
+
+def test_a_route_with_no_conversation_is_refused_with_400_too(proxied, upstream):
+    app = proxied(proxy_on_trip="bad_request", budget={"app_daily_usd": 0})
+    answer = app.http.post("/v1/embeddings", json={"model": "text-embedding-3-small", "input": "refund policy"})
+    assert (answer.status_code, answer.json()["reason"], upstream.requests) == (400, "budget", [])
 
 
 @every_way
