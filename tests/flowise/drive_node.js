@@ -2,6 +2,8 @@
 // Plays a scripted agent through the installed node, with stand-ins for the little of Flowise and LangChain
 // that it touches. Usage: drive_node.js FLOWISE_COMPONENTS_DIST < SCENARIO
 
+const { channel } = require('node:diagnostics_channel')
+const { EventEmitter } = require('node:events')
 const { readFileSync } = require('node:fs')
 
 const dist = process.argv[2]
@@ -13,8 +15,11 @@ require(`${dist}/src/httpSecurity`).secureAxiosRequest = async ({ url, method, h
     report.requests.push({ ...data, idempotencyKey: headers['Idempotency-Key'] })
     if (scenario.hung) return new Promise(() => {})
     if (scenario.denied) throw new Error('isDeniedIP: Error: Access to this host is denied by policy.')
+    if (scenario.redirected) throw new Error('Too many redirects')
+    if (report.requests.length > scenario.downAfter) throw new Error('connect ECONNREFUSED')
     const response = await fetch(url, { method, headers, body: JSON.stringify(data), signal })
     const answer = { status: response.status, data: await response.json().catch(() => '') }
+    if (scenario.degraded) answer.data.degraded = true
     if (scenario.lostAnswers?.includes(report.requests.length)) throw new Error('socket hang up')
     return answer
 }
@@ -75,6 +80,11 @@ class Model {
 
 async function playTurn(steps) {
     const { nodeClass } = require(`${dist}/nodes/chatmodels/RunGuard/RunGuard.js`)
+    // The HTTP request that Flowise is serving meanwhile.
+    if (scenario.serving) {
+        const started = { request: scenario.serving, response: new EventEmitter() }
+        channel('http.server.request.start').publish(started)
+    }
     const write = (level) => (text) => report.logs.push(`${level}: ${text}`)
     const options = { logger: { warn: write('warn'), error: write('error') }, ...scenario.options }
     const inputs = { chatModel: new Model({}), ...scenario.inputs }

@@ -1,11 +1,19 @@
 """Loads the shipped flows and fills in what a user would: URLs and credentials."""
 
 import json
+import re
 from pathlib import Path
 
 FLOWS = Path(__file__).parents[2] / "deploy" / "flowise" / "flows"
 NODE = "runGuardCircuitBreaker"
 DEFAULT_URL = "http://127.0.0.1:8000"
+DOCS = FLOWS.parents[2] / "docs" / "integrations" / "flowise.md"
+# What the docs' first command sets, for a RunGuard on the same machine.
+DOCS_VARIABLES = dict(re.findall(r"^(HTTP_\w+)=(\S+) \\$", DOCS.read_text(), re.MULTILINE))
+
+
+def gives_both_variables(text):
+    return dict(re.findall(r"(HTTP_[A-Z_]+)=(\S+)", text)) == DOCS_VARIABLES
 
 
 def load(name, *, guard_url, model_url, credentials, edit=None, **breaker_inputs):

@@ -42,10 +42,12 @@ class Flowise:
         kind = "AGENTFLOW" if flow["nodes"][0]["type"] == "agentFlow" else "CHATFLOW"
         return self.post("chatflows", {"name": "test", "type": kind, "flowData": json.dumps(flow)})["id"]
 
-    def chat(self, flow_id, *, streaming=False, session=None):
+    def chat(self, flow_id, *, streaming=False, session=None, test_chat=False):
+        """As an end user, or with `test_chat` as the builder on the canvas."""
         session = session or str(uuid.uuid4())
         body = {"question": 'Find "kettle"\nplease', "chatId": session, "streaming": streaming}
-        response = self.http.post(f"prediction/{flow_id}", json=body)
+        route = "internal-prediction" if test_chat else "prediction"
+        response = self.http.post(f"{route}/{flow_id}", json=body)
         if not streaming:
             answer = response.json()
             return Turn(session, answer.get("text", ""), answer.get("message", ""), [])
@@ -57,7 +59,7 @@ class Flowise:
 
 
 @contextmanager
-def running_flowise(postgres_url, home):
+def running_flowise(postgres_url, home, **variables):
     port, database = free_port(), urlsplit(postgres_url)
     environment = {
         "HOST": "127.0.0.1",
@@ -72,9 +74,7 @@ def running_flowise(postgres_url, home):
         "DATABASE_NAME": database.path[1:],
         "DISABLE_FLOWISE_TELEMETRY": "true",
         "MODEL_LIST_CONFIG_JSON": FLOWISE.folder / "node_modules/flowise-components/models.json",
-        # As docs/integrations/flowise.md advises for a RunGuard on the same machine.
-        "HTTP_SECURITY_CHECK": "false",
-        "HTTP_DENY_LIST": "10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,169.254.0.0/16,fc00::/7,fe80::/10",
+        **variables,
     }
     url = f"http://127.0.0.1:{port}"
     with FLOWISE.serving("flowise/bin/run", environment, home, ready_url=f"{url}/api/v1/ping") as log:

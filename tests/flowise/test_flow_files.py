@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.flowise.flows import FLOWS, NODE
+from tests.flowise.flows import DOCS, DOCS_VARIABLES, FLOWS, NODE, gives_both_variables
 from tests.support.backends import require_program
 
 every_flow = pytest.mark.parametrize("path", sorted(FLOWS.glob("*.json")), ids=lambda path: path.stem)
@@ -27,6 +27,23 @@ def test_no_flow_carries_a_credential(path):
     for node in json.loads(path.read_text())["nodes"]:
         assert "credential" not in node["data"]
         assert not node["data"]["inputs"].get("headers")
+
+
+@every_flow
+def test_a_flow_that_the_deny_list_can_block_gives_the_docs_two_variables(path):
+    assert list(DOCS_VARIABLES) == ["HTTP_SECURITY_CHECK", "HTTP_DENY_LIST"]
+    nodes = [node["data"] for node in json.loads(path.read_text())["nodes"]]
+    [note] = [node["inputs"]["note"] for node in nodes if "note" in node["inputs"]]
+    hints = [field.get("description", "") for node in nodes for field in node["inputParams"]]
+    assert gives_both_variables(note) or path.stem.startswith("proxy")
+    assert all(gives_both_variables(text) for text in [note, *hints] if "HTTP_SECURITY_CHECK" in text)
+
+
+def test_the_dockerfile_gives_the_docs_variables_for_a_docker_network():
+    local = "0.0.0.0,127.0.0.0/8,::1"
+    assert f"`{local}` in place of `172.16.0.0/12`" in DOCS.read_text()
+    dockerfile = (FLOWS.parent / "Dockerfile").read_text()
+    assert local in dockerfile and gives_both_variables(dockerfile.replace(local, "172.16.0.0/12"))
 
 
 def test_the_chatflow_shows_the_nodes_current_form():

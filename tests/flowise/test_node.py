@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from runguard.cli.flowise import install
+from tests.flowise.flows import gives_both_variables
 from tests.support.backends import require_program
 from tests.support.servers import DEAD_URL, ThreadServer
 
@@ -214,7 +215,7 @@ def test_no_chat_id_tool_name_or_result_switches_the_guard_off(play, text):
     ("scenario", "level", "cause"),
     [
         ({"inputs": {"runGuardUrl": DEAD_URL}}, "warn", "cannot be reached"),
-        ({"denied": True}, "error", "HTTP_SECURITY_CHECK=false"),
+        ({"denied": True}, "error", "deny list"),
         ({"key": "rg_wrong"}, "error", "401"),
         ({"inputs": {"appId": "another"}}, "error", "403"),
         ({"inputs": {"checks": '["spirals"]'}}, "error", "422"),
@@ -235,6 +236,66 @@ def test_a_refused_override_is_logged_and_the_policy_still_guards(play, inputs, 
     report = play(LOOP, inputs=inputs)
     assert report["modelCalls"] == 4
     assert len([line for line in report["logs"] if named in line]) == 1
+
+
+CANVAS = {
+    "url": "/api/v1/internal-prediction/flow",
+    "headers": {"x-request-from": "internal"},
+    "user": {"id": "builder"},
+    "body": {"chatId": "s"},
+}
+TEST_CHAT = {"serving": CANVAS, "options": {"chatId": "s"}}
+
+
+@pytest.mark.parametrize(
+    ("scenario", "fix"),
+    [
+        ({"denied": True}, "HTTP_DENY_LIST"),
+        ({"redirected": True}, "the address that it leads to"),
+        ({"key": "rg_wrong"}, "runguard keys create"),
+        ({"inputs": {"appId": "another", "onStop": "reply"}}, "Leave app_id out"),
+        ({"inputs": {"checks": '["spirals"]'}}, "guard_types"),
+        ({"inputs": {"overrides": '{"spiral": {"windw": 3}}'}}, "windw"),
+        ({"inputs": {"runGuardUrl": DEAD_URL}}, "correct the RunGuard URL"),
+        ({"hung": True, "inputs": {"deadlineMs": 20}}, "correct the RunGuard URL"),
+    ],
+)
+def test_a_mistake_fails_the_test_chat_with_its_fix(play, scenario, fix):
+    report = play(LOOP, **TEST_CHAT, **scenario)
+    assert fix in report["errors"][0] and report["modelCalls"] == 0
+
+
+def test_a_wrong_path_fails_the_test_chat(play, app):
+    [error] = play(LOOP, **TEST_CHAT, inputs={"runGuardUrl": f"{app.url}/nowhere"})["errors"]
+    assert "Check the RunGuard URL" in error
+
+
+def test_a_blocked_address_is_logged_with_the_docs_two_variables(play):
+    assert gives_both_variables(play([ANSWER], denied=True)["logs"][0])
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [{"url": "/api/v1/prediction/flow"}, {"headers": {}}, {"user": None}, {"body": {"chatId": "another"}}],
+    ids=["prediction", "API key", "not signed in", "beside a test chat"],
+)
+def test_no_other_chat_is_taken_for_the_test_chat(play, difference):
+    report = play([ANSWER], denied=True, **{**TEST_CHAT, "serving": {**CANVAS, **difference}})
+    assert (report["answers"], report["errors"]) == (["Done."], [])
+
+
+def test_an_outage_lets_the_test_chat_carry_on(play):
+    report = play([ANSWER], [ANSWER], downAfter=2, **TEST_CHAT)
+    assert report["answers"] == ["Done."] * 2
+    assert "NOT GUARDED" in report["logs"][0]
+
+
+def test_a_degraded_decision_is_obeyed_and_its_results_are_reported(play, app):
+    report = play(LOOP, degraded=True)
+    assert (report["modelCalls"], report["toolCalls"], len(report["errors"])) == (4, 3, 1)
+    assert len([request for request in report["requests"] if request.get("results")]) == 3
+    assert spent(app) == Decimal("0.60")
+    assert not [line for line in report["logs"] if "NOT GUARDED" in line]
 
 
 def test_a_hung_runguard_costs_two_deadlines(play):

@@ -13,7 +13,7 @@ from tests.flowise import flows
 from tests.flowise.real_flowise import FLOWISE, running_flowise
 from tests.flowise.scripted_model import HEALTHY_ANSWER, healthy, looping, looping_in_parallel
 from tests.support.backends import new_database
-from tests.support.servers import DEAD_URL, run_cli
+from tests.support.servers import DEAD_URL, ThreadServer
 
 pytestmark = [pytest.mark.flowise, pytest.mark.timeout(3600)]
 
@@ -23,34 +23,10 @@ streamed_or_not = pytest.mark.parametrize("streaming", [False, True], ids=["whol
 
 
 @pytest.fixture(scope="module")
-def installed():
-    FLOWISE.install()
-    result = run_cli("flowise", "install", FLOWISE.folder)
-    assert result.returncode == 0, result.stderr
-
-
-@pytest.fixture(scope="module")
 def flowise(installed, postgres_url, tmp_path_factory):
-    with running_flowise(new_database(postgres_url), tmp_path_factory.mktemp("flowise")) as flowise:
+    home = tmp_path_factory.mktemp("flowise")
+    with running_flowise(new_database(postgres_url), home, **flows.DOCS_VARIABLES) as flowise:
         yield flowise
-
-
-@pytest.fixture
-def imported(flowise, model, app):
-    """Imports a shipped flow, and returns its id."""
-
-    def imported(name, guard_url=app.url, key=app.key, edit=None, **breaker_inputs):
-        model_key = f"{key}:sk-test" if name in PROXIED else "sk-test"
-        credentials = {
-            "openAIApi": flowise.credential("openAIApi", openAIApiKey=model_key),
-            "runGuardApi": flowise.credential("runGuardApi", runGuardKey=key),
-            "httpBearerToken": flowise.credential("httpBearerToken", token=key),
-        }
-        urls = {"guard_url": guard_url, "model_url": model.url}
-        return flowise.save(flows.load(name, **urls, credentials=credentials, edit=edit, **breaker_inputs))
-
-    yield imported
-    assert app.key not in flowise.log.read_text()
 
 
 @pytest.fixture
@@ -67,11 +43,13 @@ def show(request, model):
 @pytest.mark.parametrize("name", GUARDED + PROXIED)
 def test_a_loop_is_stopped(flowise, model, app, imported, show, name, script, streaming):
     model.play(script)
-    turn = flowise.chat(imported(name, onStop="error"), streaming=streaming)
+    flow = imported(name, onStop="error")
+    turn = flowise.chat(flow, streaming=streaming)
     show(turn)
     [event] = app.events(session_id=turn.session)
     assert event["reason"] == "spiral"
     assert event["detail"] in turn.error
+    assert event["flow"] == (flow if name in GUARDED else None)
     assert model.calls <= 5
     assert [run["refusals"] for run in app.session(turn.session)["runs"]] == [1]
 
@@ -154,6 +132,48 @@ def test_without_runguard_the_agent_carries_on(flowise, model, imported, show, n
     assert turn.text == HEALTHY_ANSWER
 
 
+@streamed_or_not
+@pytest.mark.parametrize(
+    ("fault", "fix"),
+    [
+        ({"key": "rg_wrong"}, "runguard keys create"),
+        ({"appId": "another"}, "Leave app_id out"),
+        ({"guard_url": DEAD_URL}, "correct the RunGuard URL"),
+        ({"overrides": '{"spiral": {"windw": 3} }'}, "windw"),
+    ],
+    ids=["key", "app", "address", "override"],
+)
+@pytest.mark.parametrize("name", GUARDED)
+def test_a_mistake_fails_only_the_test_chat(flowise, model, imported, show, name, fault, fix, streaming):
+    flow = imported(name, **fault)
+    model.play(healthy)
+    turn = flowise.chat(flow, streaming=streaming, test_chat=True)
+    show(turn)
+    assert fix in turn.error and model.calls == 0
+    turn = flowise.chat(flow, streaming=streaming, session=turn.session)
+    assert (turn.text, turn.error) == (HEALTHY_ANSWER, "")
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_an_outage_does_not_fail_the_test_chat(flowise, model, imported, tmp_path, name):
+    model.play(healthy)
+    with ThreadServer(data_dir=tmp_path) as server:
+        app = server.new_app()
+        flow = imported(name, guard_url=app.url, key=app.key)
+        assert flowise.chat(flow, test_chat=True).text == HEALTHY_ANSWER
+    turn = flowise.chat(flow, test_chat=True)
+    assert turn.text == HEALTHY_ANSWER
+    assert f"{turn.session}: NOT GUARDED" in flowise.log.read_text()
+
+
+@pytest.mark.parametrize("name", ["http-tool-loop", "http-supervisor"])
+def test_an_http_flow_tells_a_wrong_key_from_a_refusal(flowise, model, imported, show, name):
+    model.play(supervising("researcher", "finish"))
+    turn = flowise.chat(imported(name, key="rg_wrong"))
+    show(turn)
+    assert "could not check this step (status 401)" in turn.text and "{{" not in turn.text
+
+
 @pytest.mark.parametrize(("statuses", "api_calls", "stopped"), [([503] * 9, 2, True), ([503], 2, False)])
 def test_http_tool_loop(flowise, model, app, imported, show, statuses, api_calls, stopped):
     model.play(
@@ -233,9 +253,7 @@ def run_in_installation(script, *arguments, **environment):
 
 
 def test_every_provider_stays_guarded_once_its_tools_are_bound(installed, app):
-    outcomes = run_in_installation("every_provider.js", app.url, app.key, HTTP_SECURITY_CHECK="false")[
-        "outcomes"
-    ]
+    outcomes = run_in_installation("every_provider.js", app.url, app.key, **flows.DOCS_VARIABLES)["outcomes"]
     built = {name: outcome for name, outcome in outcomes.items() if not outcome.startswith("not built")}
     print(f"\nproviders\n    {len(built)} stopped before their first request: {', '.join(built)}")
     for name in sorted(outcomes.keys() - built.keys()):
@@ -248,7 +266,7 @@ def test_the_default_deny_list_is_obeyed_and_logged(installed, app):
     report = run_in_installation("every_provider.js", app.url, app.key, "chatOpenAI")
     logs = report["logs"]
     print(f"\ndeny list\n    {logs[0]}")
-    assert "NOT GUARDED" in logs[0] and "HTTP_SECURITY_CHECK=false" in logs[0]
+    assert "NOT GUARDED" in logs[0] and flows.gives_both_variables(logs[0])
     assert app.events() == []
     # The OpenAI node's own base path, which the proxy flows use, is not subject to the list.
     assert report["outcomes"]["chatOpenAI"].startswith("404")

@@ -8,6 +8,7 @@ const { createClient } = require('./client')
 const { DEFAULT_DEADLINE_MS, FIELDS, THRESHOLDS } = require('./fields')
 const { asId } = require('./messages')
 const { replyWhenStopped } = require('./reply')
+const { isTestChat } = require('./testChat')
 
 const NAME = 'runGuardCircuitBreaker'
 const LABEL = 'RunGuard Circuit Breaker'
@@ -142,7 +143,8 @@ class RunGuardCircuitBreaker {
             key: runGuardKey.trim(),
             deadlineMs: Math.ceil(number(inputs.deadlineMs ?? 0, 'Deadline (ms)')) || DEFAULT_DEADLINE_MS,
             common: { ...common, customer_id: customerId(inputs.customerId, log) },
-            log
+            log,
+            inTestChat: isTestChat(options.chatId)
         })
         const model = inputs.chatModel || (await buildModel(nodeData, input, options))
         guardModel(model, { ask, log, nodeId: nodeData.id })

@@ -3,6 +3,7 @@
 // one thing that stops every kind of Flowise agent, and it comes before the tools run.
 
 const { randomUUID } = require('node:crypto')
+const { SetupMistake } = require('./client')
 const { asId, contextOf, newToolMessages, resultOf, toolCallsOf, usageOf } = require('./messages')
 
 const HANDLER_NAME = 'runguard'
@@ -104,7 +105,7 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
         (callback) =>
         (...args) =>
             callback(...args).catch((error) => {
-                if (error instanceof RunStopped) throw error
+                if (error instanceof RunStopped || error instanceof SetupMistake) throw error
                 log('error', `NOT GUARDED, the agent carries on. The node failed: ${error.stack}`)
             })
 

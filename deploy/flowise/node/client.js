@@ -1,24 +1,35 @@
 'use strict'
-// Asks RunGuard within a deadline. Every failure lets the agent carry on, and is logged.
+// Asks RunGuard within a deadline. Every failure is logged and lets the agent carry on, except that a
+// mistake in the set-up fails the builder's test chat.
 
 const { randomUUID } = require('node:crypto')
 const { setTimeout: sleep } = require('node:timers/promises')
 const { secureAxiosRequest } = require('../../../src/httpSecurity')
+const { DENY_LIST_FIX, DENY_LIST_FIX_MARKDOWN } = require('./denyList')
 
 const RETRY_AFTER_MS = 50
 // A RunGuard that has hung would otherwise cost the agent a whole deadline at every step.
 const TIMEOUTS_BEFORE_REST = 2
 const REST_MS = 10_000
 
-const DENY_LIST_FIX =
-    "Flowise's deny list blocks the RunGuard URL. Start Flowise with HTTP_SECURITY_CHECK=false, and " +
-    'list in HTTP_DENY_LIST the ranges that should stay blocked.'
+// A wrong address fails just as an outage does. Only one that has answered before is known to be right.
+const urlsThatAnswered = new Set()
+
+class SetupMistake extends Error {
+    constructor(why) {
+        super(`RunGuard is not set up correctly. ${why}\n\nOnly this test chat fails: other chats carry on.`)
+    }
+}
 
 const isDenied = (error) => /denied by policy/.test(error.message)
+const isRedirect = (error) => /Too many redirects/.test(error.message)
 const isTransient = (status) => status === 429 || status >= 500
+const isDecision = (status, data) =>
+    (status === 200 && data?.allowed === true) || (status === 409 && data?.allowed === false)
+const checkedNothing = ({ checks }) => Object.values(checks ?? {}).every((status) => status === 'skipped')
 
 /** Returns `ask(step)`, which resolves to RunGuard's decision, or to null when there is none. */
-function createClient({ url, key, deadlineMs, common, log }) {
+function createClient({ url, key, deadlineMs, common, log, inTestChat }) {
     let timeouts = 0
     let restUntil = 0
     let { overrides } = common
@@ -43,17 +54,56 @@ function createClient({ url, key, deadlineMs, common, log }) {
         const response = await post(body, signal)
         if (!body.overrides || response.status !== 422 || !/^overrides\b/.test(response.data?.detail))
             return response
-        log(
-            'error',
-            `The node's overrides are ignored, and the app's policy applies. ${response.data.detail}`
-        )
+        const why = `The node's overrides are ignored, and the app's policy applies. ${response.data.detail}`
+        failTestChat(why)
+        log('error', why)
         overrides = undefined
         return post({ ...body, overrides }, signal)
     }
 
+    const withoutKey = (text) => text.replaceAll(key, '[key]')
+
+    function failTestChat(why) {
+        if (inTestChat) throw new SetupMistake(withoutKey(why))
+    }
+
     function unguarded(level, why) {
-        log(level, `NOT GUARDED, the agent carries on. ${why}`.replaceAll(key, '[key]'))
+        log(level, withoutKey(`NOT GUARDED, the agent carries on. ${why}`))
         return null
+    }
+
+    /** For a fault that will not pass by itself. */
+    function misconfigured(why) {
+        failTestChat(`This agent is NOT GUARDED. ${why}`)
+        return unguarded('error', why)
+    }
+
+    function unreachable(why) {
+        if (!urlsThatAnswered.has(url)) {
+            failTestChat(
+                `This agent is NOT GUARDED. ${why} It has not answered at this address since Flowise ` +
+                    'started. Start it, or correct the RunGuard URL. ' +
+                    'In a container, 127.0.0.1 is the container itself.'
+            )
+        }
+        return unguarded('warn', why)
+    }
+
+    function decisionOf({ status, data }) {
+        if (isDecision(status, data) || data?.code) urlsThatAnswered.add(url)
+        if (isDecision(status, data)) {
+            // A degraded answer may still be a real one, made from the server's own memory.
+            if (data.degraded && data.allowed && checkedNothing(data)) {
+                unguarded('warn', 'RunGuard cannot reach its state store.')
+            }
+            return data
+        }
+        // Sent only when the policy says `on_store_failure: deny`.
+        if (data?.code === 'store_unavailable') return { ...data, reason: data.code }
+        const why = `RunGuard answered ${status}: ${data?.detail ?? 'no decision.'}`
+        if (isTransient(status)) return unguarded('warn', why)
+        const isWrongAddress = !data?.code || status === 404 || status === 405
+        return misconfigured(isWrongAddress ? `${why} Check the RunGuard URL.` : why)
     }
 
     return async function ask(step) {
@@ -63,29 +113,29 @@ function createClient({ url, key, deadlineMs, common, log }) {
         // The signal alone would not end a slow name lookup.
         const expired = new Promise((_, reject) => deadline.signal.addEventListener('abort', reject))
         try {
-            const { status, data } = await Promise.race([decide(step, deadline.signal), expired])
+            const response = await Promise.race([decide(step, deadline.signal), expired])
             timeouts = 0
-            if (data?.degraded) return unguarded('warn', 'RunGuard cannot reach its state store.')
-            if ((status === 200 && data?.allowed === true) || (status === 409 && data?.allowed === false)) {
-                return data
-            }
-            // Sent only when the policy says `on_store_failure: deny`.
-            if (data?.code === 'store_unavailable') return { ...data, reason: data.code }
-            const why = `RunGuard answered ${status}: ${data?.detail ?? 'no decision. Check the RunGuard URL.'}`
-            return unguarded(isTransient(status) ? 'warn' : 'error', why)
+            return decisionOf(response)
         } catch (error) {
-            if (isDenied(error)) return unguarded('error', DENY_LIST_FIX)
+            if (error instanceof SetupMistake) throw error
+            if (isDenied(error)) {
+                const fix = inTestChat ? DENY_LIST_FIX_MARKDOWN : DENY_LIST_FIX
+                return misconfigured(`Flowise's deny list blocks the RunGuard URL. ${fix}`)
+            }
+            if (isRedirect(error)) {
+                return misconfigured('The RunGuard URL redirects. Give the address that it leads to.')
+            }
             if (!deadline.signal.aborted) {
-                return unguarded('warn', `RunGuard cannot be reached: ${error.message || error.code}.`)
+                return unreachable(`RunGuard cannot be reached: ${error.message || error.code}.`)
             }
             const rest = ++timeouts >= TIMEOUTS_BEFORE_REST
             if (rest) restUntil = Date.now() + REST_MS
             const next = rest ? ` Asking again in ${REST_MS / 1000} s.` : ''
-            return unguarded('warn', `RunGuard did not answer within ${deadlineMs} ms.${next}`)
+            return unreachable(`RunGuard did not answer within ${deadlineMs} ms.${next}`)
         } finally {
             clearTimeout(timer)
         }
     }
 }
 
-module.exports = { createClient }
+module.exports = { SetupMistake, createClient }

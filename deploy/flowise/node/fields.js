@@ -1,6 +1,8 @@
 'use strict'
 // The node's form. Saved flows refer to these names, so they must not change.
 
+const { DENY_LIST_FIX } = require('./denyList')
+
 const DEFAULT_DEADLINE_MS = 2000
 
 const extra = (field) => ({ ...field, optional: true, additionalParams: true })
@@ -62,7 +64,7 @@ const guard = [
         label: 'App ID',
         name: 'appId',
         type: 'string',
-        description: 'The key decides the app. Set this to have a key of another app reported in the log.'
+        description: 'The key decides the app. Set this to have a key of another app reported.'
     },
     {
         label: 'Checks',
@@ -117,7 +119,7 @@ const FIELDS = [
         name: 'runGuardUrl',
         type: 'string',
         default: 'http://127.0.0.1:8000',
-        description: 'Flowise blocks local and private addresses unless HTTP_SECURITY_CHECK=false.'
+        description: `Flowise blocks local and private addresses. ${DENY_LIST_FIX}`
     },
     ...[...agentflowModel, ...guard].map(extra)
 ]
