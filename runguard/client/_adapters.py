@@ -4,11 +4,12 @@ import os
 import weakref
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from typing import Any
 
 from runguard.client._decision import Decision
-from runguard.client._fields import Context, ToolCall, Usage
+from runguard.client._fields import Context, Result, ToolCall, Usage
 from runguard.client._guard import RunGuard
-from runguard.client._run import Run, ask, enclosing_run
+from runguard.client._run import Run, ask, enclosing_run, report_result
 from runguard.client._transport import log
 
 _LARGEST_BATCH = 128
@@ -47,19 +48,39 @@ async def refusals(
     workers: Collection[str],
 ) -> dict[str, Decision]:
     """The refused calls by id. An answer with no calls is already paid for, so it is never refused."""
-    if usage is None and guard not in _warned_of_missing_usage:
-        _warned_of_missing_usage.add(guard)
-        log.warning("A model reports no token usage, so RunGuard cannot count its cost.")
-    decision = await ask(run, blocking, tool_calls=calls[:_LARGEST_BATCH], usage=usage, context=context)
+    if usage is None:
+        warn_of_missing_usage(guard)
+    return await refused_calls(run, blocking, calls, workers, usage=usage, context=context)
+
+
+async def refused_calls(
+    run: Run, blocking: bool, calls: Sequence[ToolCall], workers: Collection[str], **report: Any
+) -> dict[str, Decision]:
+    """Calls that are made together are judged together, and then each delegation among them."""
+    decision = await ask(run, blocking, tool_calls=calls[:_LARGEST_BATCH], **report)
     if not decision.allowed:
         return {str(call.get("call_id")): decision for call in calls}
     refused = {}
     for call in calls:
-        if call["tool_name"] in workers and not decision.degraded:
+        if call["tool_name"] in workers and not decision.unreachable:
             decision = await ask(run, blocking, worker=call["tool_name"])
             if not decision.allowed:
                 refused[str(call.get("call_id"))] = decision
     return refused
+
+
+async def judge_afterwards(run: Run, blocking: bool, call: ToolCall, result: Result) -> Decision:
+    """For a step that is known to be an attempt only once it is over. A loop of them halts the run."""
+    decision = await ask(run, blocking, tool_calls=[call])
+    if decision.allowed and not decision.unreachable:
+        await report_result(run, blocking, {**result, "call_id": call.get("call_id")})
+    return decision
+
+
+def warn_of_missing_usage(guard: RunGuard) -> None:
+    if guard not in _warned_of_missing_usage:
+        _warned_of_missing_usage.add(guard)
+        log.warning("A model reports no token usage, so RunGuard cannot count its cost.")
 
 
 def log_stop(decision: Decision) -> None:

@@ -8,7 +8,10 @@ from runguard.client._payload import as_name
 
 
 def fields_of(value: Any) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    if isinstance(value, Mapping):
+        return value
+    # A provider's SDK keeps the fields that it does not know, such as OpenRouter's `cost`, apart.
+    return {**getattr(value, "__dict__", {}), **(getattr(value, "__pydantic_extra__", None) or {})}
 
 
 def with_billing(usage: Usage, raw_usage: Any, terms: Iterable[Any], output: Iterable[Any]) -> Usage:

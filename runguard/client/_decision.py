@@ -15,7 +15,8 @@ class Notice(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     allowed: bool
-    degraded: bool = False  # nothing was checked, because RunGuard or its store is down
+    degraded: bool = False  # RunGuard or its store is down, so the checks were partial or skipped
+    unreachable: bool = False  # the server gave no answer, and the client made this one up
     reason: str | None = None
     message: str = ""
     user_message: str = ""  # on a refusal: one sentence that is safe to show to the agent's end user

@@ -5,17 +5,15 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from runguard.client._decision import ConfigurationError
-from runguard.client._run import Run, enclosing_run
+from runguard.client._run import F, Run, enclosing_run
 from runguard.client._sender import Sender
 from runguard.client._tool import guard_tool
 from runguard.client._transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class RunGuard:
@@ -68,7 +66,8 @@ class RunGuard:
         if run is None:
             raise ConfigurationError(
                 "A guarded tool was called outside a run. Call it inside `with guard.run(session_id) as run:`; "
-                "in a thread of your own, enter `with run:` again."
+                "in a thread of your own, enter `with run:` again. If a framework calls it from another thread, "
+                "bind it to its run with `@run.tool` in place of `@guard.tool`."
             )
         return run
 

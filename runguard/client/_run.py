@@ -1,14 +1,17 @@
 """One task of an agent: its questions, its reports, and the `with` block through which tools find it."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from runguard.client._background import finish
 from runguard.client._decision import ConfigurationError, Decision, Tripped, Unavailable
 from runguard.client._fields import Question, Report, Result
 from runguard.client._sender import Sender
 from runguard.client._transport import log
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _entered_runs: ContextVar[tuple["Run", ...]] = ContextVar("runguard_runs", default=())
 
@@ -35,6 +38,17 @@ class Run:
 
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(self, /, *, name: str | None = None, omit: Collection[str] = ()) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None, omit: Collection[str] = ()) -> Any:
+        """Like `RunGuard.tool`, but calls belong to this run in any thread, with no `with` block."""
+        from runguard.client._tool import guard_tool  # it imports this module
+
+        decorate = functools.partial(guard_tool, find_run=lambda: self, name=name, omit=omit)
+        return decorate if function is None else decorate(function)
 
     def check(
         self, tool_name: str | None = None, tool_args: Any = None, **fields: Unpack[Question]

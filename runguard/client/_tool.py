@@ -46,7 +46,7 @@ def guard_tool(function: Any, find_run: Callable[[], Run], name: str | None, omi
                 await report_result(run, blocking, {**result, "call_id": call_id})
             return value
 
-        if decision.degraded:  # the server knows of no call, so a result would only cost another wait
+        if decision.unreachable:  # the server knows of no call, so a result would only cost another wait
             return function(*args, **kwargs) if blocking else await function(*args, **kwargs)
         return await watch(blocking, lambda: function(*args, **kwargs))
 

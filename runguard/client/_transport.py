@@ -75,8 +75,9 @@ class Transport:
             return self._failed(str(error))
         self._failures = 0
         if decision.degraded:
-            return self._unguarded("its state store is down")
-        if self._owes_all_clear:
+            if decision.allowed:  # a refusal stands, however the server came to it
+                self._note_outage("its state store is down", "with partial checks or none")
+        elif self._owes_all_clear:
             log.warning("RunGuard answers again. %d requests went unchecked.", self._unchecked)
             self._owes_all_clear, self._unchecked = False, 0
         return decision
@@ -132,6 +133,10 @@ class Transport:
 
     def _unguarded(self, problem: str) -> Decision:
         self._problem = problem
+        message = self._note_outage(problem, "UNGUARDED")
+        return Decision(allowed=True, degraded=True, unreachable=True, message=message)
+
+    def _note_outage(self, problem: str, consequence: str) -> str:
         message = f"RunGuard at {self._url} is unavailable ({problem})."
         if not self._fail_open:
             raise Unavailable(message)
@@ -139,9 +144,9 @@ class Transport:
         if self._clock() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
             self._warned_at, self._owes_all_clear = self._clock(), True
             log.warning(
-                "%s The agent carries on UNGUARDED. Unchecked requests: %d.", message, self._unchecked
+                "%s The agent carries on %s. Unchecked requests: %d.", message, consequence, self._unchecked
             )
-        return Decision(allowed=True, degraded=True, message=message)
+        return message
 
 
 def _checked_url(url: str) -> str:
