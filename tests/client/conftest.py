@@ -10,9 +10,10 @@ import pytest
 
 from runguard.client import RunGuard
 
-# Nothing may be sent to a tracing service.
+# Nothing may be sent to a tracing service or a model hub.
 os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
+    HF_HUB_OFFLINE="1",
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
     LANGSMITH_TRACING_V2="false",
