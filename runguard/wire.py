@@ -145,6 +145,7 @@ class Step(Struct):
     model: str | None = None  # that it is about to call
     flow: str | None = None  # the name of the workflow that the run belongs to
     overrides: Mapping[str, Any] | None = None  # that its request asked for, kept for a replay
+    is_shared: bool = False  # its run mixes the calls of clients that cannot be told apart, so it never halts
 
     def asks_for(self, check: str, is_required: bool) -> bool:
         return self.judged and (self.only is None or is_required or check in self.only)

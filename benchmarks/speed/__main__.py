@@ -3,12 +3,13 @@
 import argparse
 import json
 
-from benchmarks.speed import guard, history, proxy, runs, sessions, spend
+from benchmarks.speed import gateway, guard, history, proxy, runs, sessions, spend
 from benchmarks.speed.rig import Figures, Rig, show
 
 PARTS = {
     "guard": guard,
     "proxy": proxy,
+    "gateway": gateway,
     "sessions": sessions,
     "history": history,
     "spend": spend,

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from runguard.cli import demo, erase, flowise, keys, move, replay, server, stops
+from runguard.cli import demo, erase, flowise, keys, mcp, move, replay, server, stops
 
 app = typer.Typer(
     help="Stops runaway AI agents.",
@@ -19,6 +19,7 @@ app.add_typer(keys.app, name="keys")
 app.command()(stops.stop)
 app.command()(stops.resume)
 app.add_typer(erase.app, name="erase")
+app.command(context_settings={"allow_interspersed_args": False})(mcp.mcp)
 app.command()(replay.replay)
 app.command()(demo.demo)
 app.add_typer(flowise.app, name="flowise")

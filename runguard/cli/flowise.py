@@ -68,7 +68,11 @@ def install(
         'Restart Flowise, then find "RunGuard Circuit Breaker" under Chat Models.\n'
         f"Flows to import are in {source / 'flows'}\n"
         "\n"
-        "Flowise blocks local and private addresses. If RunGuard has one, start Flowise with\n"
-        "HTTP_SECURITY_CHECK=false and list the ranges that should stay blocked in HTTP_DENY_LIST.\n"
-        "Otherwise your agents run unguarded."
+        "Flowise blocks local and private addresses. For a RunGuard on this machine, start Flowise with\n"
+        "\n"
+        "  HTTP_SECURITY_CHECK=false\n"
+        "  HTTP_DENY_LIST=10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,169.254.0.0/16,fc00::/7,fe80::/10\n"
+        "\n"
+        "On a private network, put 0.0.0.0,127.0.0.0/8,::1 in place of RunGuard's range.\n"
+        "Otherwise your agents run unguarded. Send a message in the test chat to check."
     )

@@ -270,10 +270,11 @@ def _weigh(opinions: list[_Opinion], outcome: Outcome, run: Run) -> list[_Opinio
 
 def _refuse(trip: _Opinion, outcome: Outcome, run: Run) -> None:
     verdict, decision = trip.verdict, outcome.decision
-    counts = verdict.escalates and not verdict.retryable
+    may_halt = not outcome.turn.step.is_shared
+    counts = may_halt and verdict.escalates and not verdict.retryable
     run.refusals += counts
     detail = verdict.message
-    halts = verdict.halt or run.halt is not None
+    halts = (may_halt and verdict.halt) or run.halt is not None
     if counts and not halts and run.refusals >= REFUSALS_THAT_HALT:
         halts = True
         detail += f" This is refusal {run.refusals} in this run, so the run is halted: end it now."

@@ -55,6 +55,7 @@ class Particulars(Struct, omit_defaults=True):
     advisory: list[str] = []
     judged: bool = True
     overrides: dict[str, Any] | None = None
+    is_shared: bool = False
     # What cannot be replayed.
     lost_overrides: bool = False
     hit_shared_cap: bool = False
@@ -138,6 +139,7 @@ def _particulars(outcome: Outcome) -> Particulars:
     found = Particulars(
         step.call_count, asks_to_continue=step.asks_to_continue, collapse=step.collapse, judged=step.judged
     )
+    found.is_shared = step.is_shared
     if (usage := step.usage) is not None:
         found.settles = usage.hold_id and label(usage.hold_id)
         found.is_streamed = step.is_instalment or bool(usage.prepaid_usd)

@@ -12,12 +12,13 @@ from starlette.types import Receive, Send
 from runguard.conversation.formats.base import Answer, object_of
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.stored_responses import is_thread
+from runguard.infra.forwarding import RawHeaders, returned_headers
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
 from runguard.proxy.stop_watch import until_stopped
 from runguard.proxy.stream_guard import StreamGuard
-from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, returned_headers
+from runguard.proxy.upstream import Upstream, UpstreamError
 
 _ERROR_BYTES_READ = 16_384
 _WARNING = b"x-runguard-warning"

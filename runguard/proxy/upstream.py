@@ -1,7 +1,6 @@
-"""The way to the provider: its URL, and the headers that travel in each direction."""
+"""The way to the provider: its URL, and one request to it."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -10,21 +9,11 @@ from yarl import URL
 
 from runguard.conversation.formats.providers import Provider
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+from runguard.infra.forwarding import RawHeaders as RawHeaders
+from runguard.infra.forwarding import sent_headers
 from runguard.infra.settings import Settings
 from runguard.policy import Policy
 
-RawHeaders = list[tuple[bytes, bytes]]
-
-_HOP_BY_HOP = frozenset(
-    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
-    b"transfer-encoding upgrade content-length".split()
-)
-# Cookies belong to the dashboard, which shares the proxy's origin.
-_NOT_SENT = _HOP_BY_HOP | frozenset(
-    b"host expect accept-encoding cookie forwarded x-real-ip x-session-id x-run-id x-customer-id".split()
-)
-_NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
-_DECODED = ("gzip", "deflate", "br", "zstd")
 _HAS_VERSION = re.compile(r"/v\d\w*(?:/openai)?$")
 _AZURE_ROOT = re.compile(r"(?:/openai)?(?:/v1)?$")
 # A model may think for a long time. A client that gives up disconnects, and that ends the wait.
@@ -115,29 +104,8 @@ def upstream_for(
         destination.setting,
         method,
         URL(f"{_root_url(destination.url, root)}/{target}", encoded=True),
-        [
-            # Compression would hold back a stream's chunks.
-            ("accept-encoding", "identity"),
-            *((name.decode(), value.decode(errors="replace")) for name, value in _passed(headers, _NOT_SENT)),
-        ],
+        sent_headers(headers),
         destination.is_free,
-    )
-
-
-def returned_headers(response: aiohttp.ClientResponse) -> RawHeaders:
-    is_decoded = response.headers.get("content-encoding", "").lower() in _DECODED
-    headers = [(name.lower(), value) for name, value in response.raw_headers]
-    return list(_passed(headers, _NOT_RETURNED | {b"content-encoding"} if is_decoded else _NOT_RETURNED))
-
-
-def _passed(headers: RawHeaders, dropped: frozenset[bytes]) -> Iterable[tuple[bytes, bytes]]:
-    for name, value in headers:
-        if name == b"connection" and value != b"keep-alive":
-            dropped |= {option.strip() for option in value.lower().split(b",")}
-    return (
-        header
-        for header in headers
-        if header[0] not in dropped and not header[0].startswith((b"x-runguard-", b"x-forwarded-"))
     )
 
 

@@ -139,6 +139,7 @@ def _step(entry: Entry, texts: _Texts) -> RecordedStep:
         reserve_usd=_amount(entry.reserve_usd),
         least_reserve_usd=_amount(given.least_reserve_usd),
         asks_to_continue=given.asks_to_continue,
+        is_shared=given.is_shared,
         results=[texts.result(line) for line in entry.results],
         settles=given.settles,
         context_tokens=entry.figures.get("context", {}).get("tokens", given.context_tokens),

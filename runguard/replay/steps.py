@@ -61,6 +61,7 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
     only: list[str] | None = None
     advisory: list[str] = field(default_factory=list)
     judged: bool = True
+    is_shared: bool = False
     overrides: dict[str, Any] | None = None
     # What the guard answered.
     refused: str | None = None
@@ -89,6 +90,7 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
             only=None if self.only is None else frozenset(self.only),
             advisory=frozenset(self.advisory),
             judged=self.judged,
+            is_shared=self.is_shared,
             asks_to_continue=self.asks_to_continue,
             least_reserve_usd=self.least_reserve_usd,
             own_results=[result.to_result() for result in self.own_results],

@@ -15,10 +15,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from runguard.proxy.settlement import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
-from runguard.web import dashboard, proxy
+from runguard.web import dashboard, mcp, proxy
 from runguard.web.api import apps, channels, customers, events, guard, health, runs, sessions, setup, usage
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.hooks import claude_code, litellm
+from runguard.web.hooks import mcp as mcp_hook
 from runguard.web.openapi import openapi_document
 from runguard.web.prefix import ROOT, PathPrefix
 from runguard.web.proxy_paths import PREFIXES
@@ -39,6 +40,8 @@ ENDPOINTS: list[Endpoint] = [
     *proxy.ENDPOINTS,
     *claude_code.ENDPOINTS,
     *litellm.ENDPOINTS,
+    *mcp.ENDPOINTS,
+    *mcp_hook.ENDPOINTS,
     *events.ENDPOINTS,
     *usage.ENDPOINTS,
     *runs.ENDPOINTS,
@@ -71,13 +74,17 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
         exception_handlers=dict.fromkeys((404, 405), WrongRoutes(services, ENDPOINTS).answer),
     )
     guard_route, proxy_route = guard.GuardRoute(services), proxy.ProxyRoute(services)
+    mcp_route = mcp.McpRoute(services)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """What agents wait for skips the router and its middleware."""
         path = scope["path"] if scope.get("method") == "POST" else ""
         if path in _DOORS_WITH_SLASH:  # the router would redirect, and many clients do not follow
             scope["path"] = path = path[:-1]
+        route: ASGIApp
         route = guard_route if path == guard.PATH else proxy_route if path.startswith(PREFIXES) else prefixed
+        if scope.get("method") in mcp.METHODS and scope["path"].startswith(mcp.PREFIX):
+            route = mcp_route
         await route(scope, receive, send)
 
     prefixed = PathPrefix(services.settings.public_url, router, app)

@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote, unquote_to_bytes
 
 from runguard.conversation.formats import PROVIDERS
-from runguard.proxy.upstream import RawHeaders
+from runguard.infra.forwarding import RawHeaders
 from runguard.store.accounts import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
 
 _KEY_HEADERS = {header for provider in PROVIDERS.values() for header in provider.key_headers}

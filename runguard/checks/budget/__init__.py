@@ -212,6 +212,8 @@ class Budget(Check[BudgetSettings, BudgetState]):
 
 
 def _calls(turn: Turn) -> int:
+    if turn.step.is_shared:
+        return 0  # max_calls is for one agent's task
     return max(turn.calls_made + len(turn.step.calls), turn.step.call_count or 0)
 
 

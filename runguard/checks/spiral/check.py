@@ -7,7 +7,7 @@ from runguard.checks.base import PASS, SKIP, Check, Limit, Turn, Verdict
 from runguard.checks.context import is_compaction
 from runguard.checks.spiral import messages
 from runguard.checks.spiral.fingerprint.calls import read_arguments
-from runguard.checks.spiral.fingerprint.failure_words import Tone
+from runguard.checks.spiral.fingerprint.failure_words import Tone, hides_cause
 from runguard.checks.spiral.fingerprint.novelty import Seen
 from runguard.checks.spiral.fingerprint.results import (
     ResultFingerprint,
@@ -17,7 +17,7 @@ from runguard.checks.spiral.fingerprint.results import (
     skim_result,
 )
 from runguard.checks.spiral.fingerprint.text import digest
-from runguard.checks.spiral.rules import by_arguments, collapse, progress, stall_score, waiting
+from runguard.checks.spiral.rules import by_arguments, collapse, progress, shared, stall_score, waiting
 from runguard.checks.spiral.settings import Limits, SpiralSettings, names_tool
 from runguard.checks.spiral.state import Call, Finding, SpiralState, Yield
 
@@ -132,6 +132,8 @@ class Spiral(Check[SpiralSettings, SpiralState]):
 def _find(
     call: Call, turn: Turn, state: SpiralState, settings: SpiralSettings, limits: Limits
 ) -> Finding | None:
+    if turn.step.is_shared:
+        return shared.judge(call, state, turn.now, settings, limits)
     if call.polling_since is not None:
         return waiting.judge(call, state, turn.now, settings, limits.max_repeats)
     return (stall_score.judge if state.has_results() else by_arguments.judge)(call, state, limits)
@@ -152,6 +154,8 @@ def _read_call(
         key, form, wording = digest(f"{tool}#{identity}".encode()), digest(tool.encode()), None
     read = Call(number, state.attempts + 1, tool, key, form, wording)
     read.new_subject = call.args is not None or bool(call.args_hash)
+    if turn.step.is_shared:
+        read.at = int(turn.now)
     if polled:
         read.polling_since = turn.now
     return read
@@ -191,11 +195,16 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
 
 
 def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
+    unexplained = {
+        reply.number for reply in turn.replies if reply.result.error and hides_cause(reply.result.text)
+    }
     for _, call in sorted(calls.items()):
         if call.polls and not (call.outcome and call.outcome.waiting):
             call.polling_since, call.polls = None, 0  # the wait is over
         if call.polling_since is None:
             progress.assess(call, state, settings.threshold)
+            if call.number in unexplained and call.yielded is not Yield.REPEAT:
+                call.yielded = Yield.GAP  # equal words, but perhaps another failure each time
         else:
             waiting.assess(call, state, turn.now)
         if stall_score.EFFECT[call.yielded][1]:

@@ -114,4 +114,9 @@ class SpiralSettings(CheckSettings):
 
 
 def names_tool(names: list[str], tool: str) -> bool:
-    return bool(names) and (tool in names or any("*" in name and fnmatchcase(tool, name) for name in names))
+    """A tool behind the MCP gateway is SERVER/TOOL, and may be named with or without its server."""
+    return any(
+        form == name or ("*" in name and fnmatchcase(form, name))
+        for form in {tool, tool.split("/", 1)[-1]}
+        for name in names
+    )

@@ -59,6 +59,7 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     polling_since: float | None = None
     polls: int = 0  # in this wait, if it is one that no setting declared
     new_subject: bool = True  # whether the run had never asked about this, in any range or page
+    at: int = 0  # when it was made; kept only in a shared run
 
 
 _encode = msgspec.msgpack.Encoder().encode

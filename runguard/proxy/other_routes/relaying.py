@@ -12,6 +12,7 @@ from runguard.checks.budget import fallback_warning
 from runguard.conversation.formats.base import Answer, encode, name_of, object_of
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
+from runguard.infra.forwarding import RawHeaders
 from runguard.lib.money import ZERO
 from runguard.proxy import refusals, settlement
 from runguard.proxy.other_routes import background, routes
@@ -23,7 +24,7 @@ from runguard.proxy.other_routes.quote import Quote
 from runguard.proxy.relay import Client, carry, relay, while_connected
 from runguard.proxy.stop_watch import StoppedError, until_stopped
 from runguard.proxy.tariff import Tariff
-from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError
+from runguard.proxy.upstream import Upstream, UpstreamError
 from runguard.wire import Decision, Notice, Step, Usage
 
 __all__ = ["OtherRequest", "priced_fields", "relay_other"]

@@ -197,3 +197,8 @@ def _news(opening: bytes) -> Tone | None:
     if len(opening) <= _LONGEST_RECEIPT and (reassurances or _DONE.pattern_for(words).search(words)):
         return Tone.RECEIPT
     return None
+
+
+def hides_cause(error: str) -> bool:
+    """Whether an error says only that a tool raised, as the MCP SDK does for every exception."""
+    return error.startswith("Error executing tool ") and error.count(" ") == 3

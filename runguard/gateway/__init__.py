@@ -1,0 +1,1 @@
+"""The MCP gateway, over HTTP and over standard input and output."""

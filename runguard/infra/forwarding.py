@@ -1,0 +1,42 @@
+"""The headers that travel through RunGuard, to an upstream server and back."""
+
+from collections.abc import Iterable
+
+import aiohttp
+
+RawHeaders = list[tuple[bytes, bytes]]
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
+    b"transfer-encoding upgrade content-length".split()
+)
+# Cookies belong to the dashboard, which shares the origin.
+_NOT_SENT = _HOP_BY_HOP | frozenset(
+    b"host expect accept-encoding cookie forwarded x-real-ip x-session-id x-run-id x-customer-id".split()
+)
+_NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
+_DECODED = ("gzip", "deflate", "br", "zstd")
+
+
+def sent_headers(headers: RawHeaders) -> list[tuple[str, str]]:
+    return [
+        ("accept-encoding", "identity"),  # compression would hold back a stream's chunks
+        *((name.decode(), value.decode(errors="replace")) for name, value in _passed(headers, _NOT_SENT)),
+    ]
+
+
+def returned_headers(response: aiohttp.ClientResponse) -> RawHeaders:
+    is_decoded = response.headers.get("content-encoding", "").lower() in _DECODED
+    headers = [(name.lower(), value) for name, value in response.raw_headers]
+    return list(_passed(headers, _NOT_RETURNED | {b"content-encoding"} if is_decoded else _NOT_RETURNED))
+
+
+def _passed(headers: RawHeaders, dropped: frozenset[bytes]) -> Iterable[tuple[bytes, bytes]]:
+    for name, value in headers:
+        if name == b"connection" and value != b"keep-alive":
+            dropped |= {option.strip() for option in value.lower().split(b",")}
+    return (
+        header
+        for header in headers
+        if header[0] not in dropped and not header[0].startswith((b"x-runguard-", b"x-forwarded-"))
+    )
