@@ -2,6 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from runguard.cli.flowise import app
+from tests.flowise.flows import gives_both_variables
 
 
 def make_components(folder):
@@ -31,7 +32,7 @@ def test_finds_flowise(tmp_path, components, given):
     assert result.exit_code == 0, result.output
     assert (dist / "nodes/chatmodels/RunGuard/RunGuard.js").is_file()
     assert (dist / "credentials/RunGuardApi.credential.js").is_file()
-    assert "HTTP_SECURITY_CHECK" in result.output
+    assert gives_both_variables(result.output)
 
 
 def test_prefers_the_copy_that_flowise_loads(tmp_path):
