@@ -6,27 +6,30 @@ PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint deploy/constraints.txt
 PYTEST := pytest --numprocesses 2 --dist loadfile
+TYPESCRIPT := clients/typescript
+NPM := cd $(TYPESCRIPT) && PATH="$(CURDIR)/.cache/servers/bin:$$PATH" npm
 
-.PHONY: run test coverage lint test-flowise test-litellm test-n8n bench pins servers
+.PHONY: run test coverage lint test-flowise test-litellm test-n8n bench pins servers node
 
 run: .venv/.runtime
 	@exec $(BIN)/runguard serve --host $(HOST) --port $(PORT)
 
-test: .venv/.dev servers
+test: .venv/.dev servers node
 	$(BIN)/$(PYTEST) $(ARGS)
 
 # The same tests, and then the lines that none of them ran.
-coverage: .venv/.dev servers
+coverage: .venv/.dev servers node
 	rm -rf .cache/coverage
 	$(BIN)/coverage run -m $(PYTEST) $(ARGS)
 	$(BIN)/coverage combine --quiet
 	$(BIN)/coverage report
 
-lint: .venv/.dev
+lint: .venv/.dev node
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(NPM) run --silent lint
 
 test-flowise: .venv/.dev servers
 	$(BIN)/pytest -m flowise tests/flowise -s $(ARGS)
@@ -47,6 +50,10 @@ pins: .venv/.dev
 
 servers:
 	@sh tests/support/install-servers.sh
+
+# Node, and the development packages of the TypeScript client.
+node:
+	@sh tests/support/install-node.sh
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "RunGuard needs Python 3.11 or later. Name yours: make PYTHON=..." >&2; exit 1; }

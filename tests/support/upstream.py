@@ -215,6 +215,7 @@ def _responses(asked, say, model, calls):
         {
             "type": "function_call",
             "id": f"fc_{id}",
+            "status": "completed",
             "call_id": id,
             "name": name,
             "arguments": json.dumps(args),
