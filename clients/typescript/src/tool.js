@@ -35,7 +35,7 @@ function toolGuard(findRun) {
       const callId = randomUUID()
       const decision = await run.check({ toolName: name, toolArgs: readArguments(...args), callId })
       // The server knows of no call, so a result would only cost another wait.
-      if (!decision.answered) return fn.apply(this, args)
+      if (decision.unreachable) return fn.apply(this, args)
       let value
       try {
         value = await fn.apply(this, args)

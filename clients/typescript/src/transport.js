@@ -89,7 +89,7 @@ class Transport {
   #unanswered() {
     const message = `RunGuard at ${this.#server.url} is unavailable (${this.#problem}).`
     this.#noteOutage(message, 'UNGUARDED')
-    return readDecision({ allowed: true, answered: false, degraded: true, message })
+    return readDecision({ allowed: true, unreachable: true, degraded: true, message })
   }
 
   /**

@@ -134,7 +134,7 @@ const estimateTokens = (value) => Math.ceil(Buffer.byteLength(withoutAttachments
 function readDecision(answer) {
   return {
     allowed: answer.allowed,
-    answered: true,
+    unreachable: false,
     degraded: false,
     message: '',
     userMessage: '',

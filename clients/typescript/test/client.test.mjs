@@ -73,7 +73,7 @@ for (const fault of ['stall', 'stall in the body']) {
     const { client, faults } = await setUp(t)
     faults.push([500, ''], fault)
     const decision = await client({ deadlineMs: 200 }).run().check()
-    assert(decision.allowed && decision.degraded && !decision.answered)
+    assert(decision.allowed && decision.degraded && decision.unreachable)
     assert.match(decision.message, /no answer within 200 ms/)
   })
 }

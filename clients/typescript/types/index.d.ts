@@ -62,8 +62,8 @@ export interface Question extends Report, Partial<ToolCall> {
 
 export interface Decision {
   readonly allowed: boolean
-  /** False when the server could not be reached, and the client let the request through by itself. */
-  readonly answered: boolean
+  /** The server gave no answer, and the client let the request through by itself. */
+  readonly unreachable: boolean
   /** RunGuard or its state store is down, so the usual checks did not run. */
   readonly degraded: boolean
   readonly reason?: string

@@ -162,7 +162,8 @@ class Invocation {
     try {
       const decision = await this.#run._ask({ ...report, toolCalls })
       for (const { toolName, toolCallId } of calls) {
-        const delegates = decision.allowed && decision.answered && this.#options.workers?.includes(toolName)
+        const delegates =
+          decision.allowed && !decision.unreachable && this.#options.workers?.includes(toolName)
         const verdict = delegates ? await this.#run._ask({ worker: toolName }) : decision
         this.#verdicts.set(toolCallId, verdict)
         if (verdict.halt) await this.#end(verdict)
@@ -197,7 +198,7 @@ class Invocation {
   /** @param {string} callId */
   #awaitsResult(callId) {
     const verdict = this.#verdicts.get(callId)
-    return verdict?.allowed && verdict.answered
+    return verdict?.allowed && !verdict.unreachable
   }
 
   #onAbort = () => this.#interrupt(true)
