@@ -97,7 +97,7 @@ class GeneralSettings(BaseModel):
     proxy_on_trip: Literal["error", "reply", "bad_request"] = Field(
         "error",
         description="`reply` ends the run with an ordinary assistant message in place of an error. "
-        "`bad_request` answers a trip with 400, which no SDK retries or falls back from.",
+        "`bad_request` answers a trip with 400, which SDKs do not retry.",
     )
     proxy_warnings: bool = Field(False, description="Add warnings to the conversation for the model to read.")
     stop_message: str | None = Field(

@@ -21,6 +21,7 @@ from runguard.gateway.results import CANCELLED, read_response, with_warnings
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _CHUNK_BYTES = 1 << 16
 _GRACE_SECONDS = 5
+_LAST_CALLS_SECONDS = 60
 _PROTOCOL = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 
 
@@ -114,11 +115,12 @@ class StdioRelay:
             self._gate.report(ruling["ticket"], CANCELLED)
 
     def _end_server(self) -> None:
-        """The client has closed its end. A server that stays although it has no call to finish is ended."""
+        """The client has closed its end. A server that stays is ended, after some time to finish its calls."""
         with self._child_lock:
             self._child_input.close()
-        while not self._exits_soon() and self._running:
-            pass
+        for _ in range(_LAST_CALLS_SECONDS // _GRACE_SECONDS):
+            if self._exits_soon() or not self._running:
+                break
         self._child.terminate()
         if not self._exits_soon():
             self._child.kill()

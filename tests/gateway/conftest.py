@@ -33,11 +33,11 @@ def is_refusal(result):
     return bool(result.get("isError")) and result["content"][0]["text"].startswith("RunGuard: ")
 
 
-@contextlib.contextmanager
-def _serving(json_response):
+@pytest.fixture(scope="module")
+def _sdk_server():
     server, ran = tools.build()
     listener = socket.create_server(("127.0.0.1", 0))
-    web = server.streamable_http_app(json_response=json_response)
+    web = server.streamable_http_app()
     runner = uvicorn.Server(uvicorn.Config(web, log_config=None, timeout_graceful_shutdown=1))
     thread = threading.Thread(target=runner.run, args=([listener],), daemon=True)
     thread.start()
@@ -45,12 +45,6 @@ def _serving(json_response):
     yield SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", ran=ran)
     runner.should_exit = True
     thread.join(30)
-
-
-@pytest.fixture(scope="module")
-def _sdk_server():
-    with _serving(json_response=False) as server:
-        yield server
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import pytest
 from runguard.gateway import frames, http_relay
 from runguard.policy import Policy, PolicyError
 from tests.gateway.conftest import call, is_refusal, text_result
-from tests.support.backends import wait_until
 from tests.support.servers import ThreadServer
 
 CALL = json.dumps(call()).encode()
@@ -179,7 +178,7 @@ def test_rejections_reach_the_set_up_page(server, mock):
     assert (answer.status_code, answer.json()["id"]) == (404, 1) and "one of: shop" in answer.text
     assert app.admin.post("/mcp/shop", content=CALL).status_code == 403
     assert httpx.post(f"{app.url}/mcp/shop", content=CALL, trust_env=False).status_code == 401
-    wait_until(lambda: "unknown_mcp_server" in app.admin.get("/api/apps/shop/setup").text)
+    assert "`/mcp/shpo` answered 404" in app.admin.get("/api/apps/shop/setup").text
     app.set_policy(mcp_servers={"shop": {"url": mock.url}}, max_requests_per_second=1)
     assert 429 in [app.http.post("/mcp/shop", content=CALL).status_code for _ in range(10)]
 

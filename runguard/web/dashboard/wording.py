@@ -69,7 +69,14 @@ _LIMITS = {
     ("delegation", "max_minutes"): "The run delegated for too long",
 }
 _NAME_CHARACTERS = 60
-_SPELLINGS = {"usd": "USD", "openai": "OpenAI", "anthropic": "Anthropic", "url": "URL", "http": "HTTP"}
+_SPELLINGS = {
+    "usd": "USD",
+    "openai": "OpenAI",
+    "anthropic": "Anthropic",
+    "url": "URL",
+    "http": "HTTP",
+    "mcp": "MCP",
+}
 
 
 def about(check: str) -> About:
