@@ -9,8 +9,7 @@ from yarl import URL
 
 from runguard.conversation.formats.providers import Provider
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
-from runguard.infra.forwarding import RawHeaders as RawHeaders
-from runguard.infra.forwarding import sent_headers
+from runguard.infra.forwarding import RawHeaders, sent_headers
 from runguard.infra.settings import Settings
 from runguard.policy import Policy
 

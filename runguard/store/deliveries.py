@@ -169,7 +169,7 @@ def count_failed(connection: Connection, app_uid: str) -> dict[str, int]:
     """The alerts that can be resent, by channel id."""
     query = select(channels.c.id, func.count()).select_from(deliveries.join(channels))
     query = query.where(channels.c.app_uid == app_uid, _CAN_BE_RESENT).group_by(channels.c.id)
-    return {channel_id: count for channel_id, count in connection.execute(query)}
+    return dict(connection.execute(query).tuples().all())
 
 
 def _lock_channel(connection: Connection, app_uid: str, channel_id: str) -> Row[Any] | None:

@@ -10,6 +10,7 @@ from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
 from runguard.conversation.formats import FORMATS
 from runguard.conversation.request import ModelRequest
+from runguard.infra.forwarding import RawHeaders
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.proxy import billing, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, policy_for
@@ -18,7 +19,7 @@ from runguard.proxy.other_routes.relaying import OtherRequest, priced_fields, re
 from runguard.proxy.relay import Client, relay_guarded
 from runguard.proxy.stop_watch import StoppedError
 from runguard.proxy.tariff import Tariff
-from runguard.proxy.upstream import RawHeaders, Upstream, UpstreamError, destination_for, upstream_for
+from runguard.proxy.upstream import Upstream, UpstreamError, destination_for, upstream_for
 from runguard.runtime.services import Services
 from runguard.web import customer_ids
 from runguard.web.auth import app_of_stray_request, authorize_agent

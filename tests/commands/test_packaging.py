@@ -124,7 +124,7 @@ def test_the_client_alone_guards_a_loop(repository, tmp_path, app, source):
     assert not program.exists()
 
 
-@pytest.mark.parametrize("extra", ["langchain", "openai-agents"])
+@pytest.mark.parametrize("extra", ["langchain", "openai-agents", "pydantic-ai", "smolagents"])
 def test_an_extra_of_the_client_is_enough_for_its_adapter(repository, tmp_path, extra):
     install(tmp_path, f"{repository}/clients/python[{extra}]")
     module = f"runguard.client.{extra.replace('-', '_')}"

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.backends import require_program
-from tests.support.servers import ThreadServer
+from tests.support.backends import ROOT, require_program
+from tests.support.servers import DEAD_URL, ThreadServer
 
 SETUP = "/apps/shop/setup"
 
@@ -84,6 +84,26 @@ def test_the_snippets_work_as_they_stand(app, admin):
     assert run(sys.executable, "-c", snippet(page, "Python")).startswith("spiral ")
     hook = json.loads(snippet(page, "Claude Code"))["hooks"]["PreToolUse"][0]["hooks"][0]
     assert hook["url"] == f"{app.url}/api/hooks/claude-code"
+
+
+@pytest.mark.parametrize(
+    ("title", "docs_page"),
+    [
+        ("Pydantic AI", "pydantic-ai"),
+        ("smolagents", "smolagents"),
+        ("TypeScript", "typescript"),
+        ("Vercel", "vercel-ai"),
+    ],
+)
+def test_a_frameworks_snippet_is_the_tested_one_from_its_page(admin, title, docs_page):
+    assert snippet(admin.open(SETUP), title) in (ROOT / f"docs/integrations/{docs_page}.md").read_text()
+
+
+def test_the_mcp_snippet_names_the_policys_servers(app, admin):
+    app.set_policy(mcp_servers={name: {"url": DEAD_URL} for name in ("crm", "files")})
+    settings = next(text for text in admin.open(SETUP).texts("pre") if "/mcp/" in text)
+    urls = {name: server["url"] for name, server in json.loads(settings)["mcpServers"].items()}
+    assert urls == {"crm": f"{app.url}/mcp/crm", "files": f"{app.url}/mcp/files"}
 
 
 def test_snippets_name_the_address_that_the_browser_used(admin):

@@ -10,8 +10,12 @@ def member():
     clients = []
 
     def make(app, role, name=None):
-        made = app.admin.post("/api/keys", json={"name": name or role, "role": role}).raise_for_status().json()
-        client = httpx.Client(base_url=app.url, headers={"X-RunGuard-Key": made["key"]}, timeout=60, trust_env=False)
+        made = (
+            app.admin.post("/api/keys", json={"name": name or role, "role": role}).raise_for_status().json()
+        )
+        client = httpx.Client(
+            base_url=app.url, headers={"X-RunGuard-Key": made["key"]}, timeout=60, trust_env=False
+        )
         client.key, client.key_id = made["key"], made["id"]
         clients.append(client)
         return client

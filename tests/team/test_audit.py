@@ -55,7 +55,11 @@ def test_a_sessions_stop_resume_and_reset_show_its_state(any_app, member):
     assert told(stopped) == ("session.stopped", "apps/shop/sessions/s", {"stopped": False}, {"stopped": True})
     assert resumed["before"] == {"stopped": True, "halted_runs": 1, "spent_usd": "1", "budget_usd": "1"}
     assert resumed["after"] == {"stopped": False, "halted_runs": 0, "spent_usd": "1", "budget_usd": "3"}
-    assert (reset["action"], reset["before"], reset["after"]) == ("session.reset", resumed["after"], {"stopped": False})
+    assert (reset["action"], reset["before"], reset["after"]) == (
+        "session.reset",
+        resumed["after"],
+        {"stopped": False},
+    )
 
 
 def test_what_changes_nothing_is_not_recorded(app, member):
@@ -147,7 +151,10 @@ def test_a_policy_version_is_restored_and_holds(any_app):
     assert restored.json() == policy_of(any_app) == {"budget": {"max_calls": 1}}
     assert [any_app.guard(tool_name=name).status_code for name in "ab"] == [200, 409]
     assert told(audit(any_app)[0]) == ("policy.restored", "apps/shop", versions[0]["policy"], restored.json())
-    assert any_app.admin.post("/api/apps/shop/policy/restore", json={"version": versions[2]["version"]}).json() == {}
+    assert (
+        any_app.admin.post("/api/apps/shop/policy/restore", json={"version": versions[2]["version"]}).json()
+        == {}
+    )
 
 
 @pytest.mark.parametrize("version", ["latest", "9" * 30, "-before", "another app's", "a stop"])
@@ -176,5 +183,9 @@ def test_names_stay_text_in_the_page_and_the_export(app, member, sign_in):
     admin = sign_in(app)
     page = admin.open("/audit", actor=name)
     assert (page.texts("bdi")[-1], len(page.all("tr"))) == (name, 2)
-    rows = list(csv.DictReader(io.StringIO(admin.http.get(page.link("Export CSV")).content.decode("utf-8-sig"))))
-    assert [(row["actor"], row["action"], row["after"]) for row in rows] == [(f"'{name}", "app.stopped", '{"stopped":true}')]
+    rows = list(
+        csv.DictReader(io.StringIO(admin.http.get(page.link("Export CSV")).content.decode("utf-8-sig")))
+    )
+    assert [(row["actor"], row["action"], row["after"]) for row in rows] == [
+        (f"'{name}", "app.stopped", '{"stopped":true}')
+    ]

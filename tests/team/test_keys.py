@@ -10,7 +10,10 @@ def test_a_team_key_is_shown_once_listed_and_revoked(any_app, member):
     viewer = member(any_app, " Viewer ", " Support desk ")
     assert viewer.get("/api/apps").status_code == 200
     listing = any_app.admin.get("/api/keys")
-    assert [(key["name"], key["role"]) for key in listing.json()["keys"]] == [("", "admin"), ("Support desk", "viewer")]
+    assert [(key["name"], key["role"]) for key in listing.json()["keys"]] == [
+        ("", "admin"),
+        ("Support desk", "viewer"),
+    ]
     assert viewer.key not in listing.text
 
     assert any_app.admin.delete(f"/api/keys/{viewer.key_id}").status_code == 204

@@ -34,7 +34,9 @@ def filled(path, app_id="absent", thing="absent"):
 
 
 def test_the_table_has_every_route_and_no_other():
-    assert sorted(route_name(route.method, route.path) for route in (*ENDPOINTS, *PAGES)) == sorted(PERMISSIONS)
+    assert sorted(route_name(route.method, route.path) for route in (*ENDPOINTS, *PAGES)) == sorted(
+        PERMISSIONS
+    )
 
 
 def test_only_probes_the_schema_and_signing_in_are_public():
@@ -91,7 +93,9 @@ def test_only_an_admin_erases_a_session(any_app, member):
 def test_no_role_sees_or_changes_another_account(any_server, member, sign_in, role, our_app_id):
     theirs, ours = any_server.new_app("shop"), any_server.new_app(our_app_id)
     theirs.set_policy(stop_message="private policy")
-    theirs.guard("their-session", customer_id="their-customer", usage={"cost_usd": 1, "model": "private-model"})
+    theirs.guard(
+        "their-session", customer_id="their-customer", usage={"cost_usd": 1, "model": "private-model"}
+    )
     event_id = theirs.trip("their-session", tool_name="private_tool")["event_id"]
     theirs.admin.put("/api/apps/shop/customers/their-customer", json={"daily_usd": 7}).raise_for_status()
     channel = {"kind": "webhook", "url": DEAD_URL, "name": "private channel"}
@@ -116,7 +120,9 @@ def test_no_role_sees_or_changes_another_account(any_server, member, sign_in, ro
     visitor.sign_in(client.key)
     form = visitor.open("/apps").form("Sign out").values() | {"version": version, "confirm": "shop"}
     # Removing our own app of that name comes last, so that the other routes still find it.
-    routes = sorted((*MANAGEMENT, *PRIVATE_PAGES), key=lambda r: r.path.endswith(("{app_id}", "{app_id}/remove")))
+    routes = sorted(
+        (*MANAGEMENT, *PRIVATE_PAGES), key=lambda r: r.path.endswith(("{app_id}", "{app_id}/remove"))
+    )
     for route in routes:
         for thing in things if re.search(r"\{(?!app_id)", route.path) else ["their-session"]:
             path, query = filled(route.path, "shop", thing), {"app_id": "shop", "id": thing}
@@ -124,7 +130,9 @@ def test_no_role_sees_or_changes_another_account(any_server, member, sign_in, ro
                 body = {"version": version} if path.endswith("/restore") else {}
                 answer = client.request(route.method, path, params=query, json=body)
             else:
-                answer = visitor.http.request(route.method, path, params=query, data={"csrf": form["csrf"]} | form)
+                answer = visitor.http.request(
+                    route.method, path, params=query, data={"csrf": form["csrf"]} | form
+                )
             assert answer.status_code != 500, (route.method, path)
             assert not re.search("private[ _-](policy|model|tool|channel|key|person)", answer.text), path
     assert their_state() == before
