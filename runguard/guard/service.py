@@ -1,38 +1,27 @@
-"""Load a session, let the engine decide, and commit; on a conflict, again."""
+"""What every door asks for a decision, and what it answers when the state store fails."""
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-
-import msgspec
 
 from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup_status import SetupStatus
 from runguard.accounts.stops import Stops
 from runguard.engine.refusals import stopped_decision
-from runguard.engine.session import Run, run_key
-from runguard.guard.ledger import Ledger
+from runguard.engine.session import Run
+from runguard.guard.committer import Committer
 from runguard.guard.request import Request
-from runguard.guard.session_lock import SessionLocks
-from runguard.guard.snapshot_cache import SnapshotCache
-from runguard.guard.tombstones import Erased, Tombstones
-from runguard.guard.transaction import Transaction, read_run, read_session
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
 from runguard.lib.money import ZERO
 from runguard.store.spend_rows import SpendRow
-from runguard.store.state.base import Snapshot, StateStore, StoreBusyError, StoreUnavailableError, scoped_key
-from runguard.wire import Decision, Step
-
-CONTENTION_SECONDS = 5
+from runguard.store.state.base import StateStore, StoreBusyError, StoreUnavailableError
+from runguard.wire import Decision
 
 log = logging.getLogger("runguard.guard")
-
-_decode = msgspec.json.Decoder(Decision).decode
 
 
 class Guard:
@@ -44,38 +33,23 @@ class Guard:
         stops: Stops,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.ledger = Ledger(store.ledgers, customer_caps)
+        self._committer = Committer(store, customer_caps, clock, self._note_write)
+        self.ledger = self._committer.ledger
+        self.tombstones = self._committer.tombstones
         self.stops = stops
         self.records = store.records
-        self.tombstones = Tombstones(store.records)
         self.outage = OutageLog(store.name, "Until it is back, each app's on_store_failure decides.")
         self.tripped = asyncio.Event()  # set when events are queued
-        self.has_queued_spend = False
-        self._spend = store.spend
-        self._sessions = store.sessions
-        self._trips = store.trips
+        self.has_queued_spend = False  # or a run's summary, which travels with it
         self._setup_status = setup_status
         self._clock = clock
-        self._cache = SnapshotCache()
-        self._locks = SessionLocks()  # so that this process's requests for a session do not conflict
 
     async def decide(self, request: Request) -> Decision:
         """Raises StoreBusyError, IdempotencyConflictError, and StoreUnavailableError if the policy says `deny`."""
         started = time.perf_counter()
-        key, decision = scoped_key(request.app.uid, request.session_id), None
-        request.posted, request.is_stopped = None, self.stops.covers(request.app.uid, request.session_id)
+        request.is_stopped = self.stops.covers(request.app.uid, request.session_id)
         try:
-            if request.is_detached:
-                charges_customer = request.customer_id is not None and request.step.usage is not None
-                erased = await self.tombstones.over(request) if charges_customer else None
-                decision = await self._decide_detached(request, key, erased)
-            elif self._locks.try_acquire(key) or await self._locks.wait(key, CONTENTION_SECONDS):
-                try:
-                    decision = await self._decide_and_commit(request, key, started + CONTENTION_SECONDS)
-                finally:
-                    self._locks.release(key)
-            else:
-                raise StoreBusyError
+            decision = await self._committer.decide(request)
         except StoreUnavailableError as error:
             request.admitted_at = request.admitted_at or self._clock()
             return self._degrade(error, request)
@@ -83,116 +57,24 @@ class Guard:
             if not request.is_stopped:
                 raise
             return _stopped_unrecorded(request)  # after an error, clients would go on
-        finally:
-            if request.posted and request.step.reserve_usd:
-                await self.ledger.match_hold(request, request.posted.customer_id, decision, self._clock())
         self.outage.recovered()
         if request.claim is None or decision.decision_id == request.id:  # a repeat counts once
             self._count(request, decision, time.perf_counter() - started)
         return decision
 
     async def resume(self, app: App, session_id: str, add_usd: Decimal = ZERO) -> bool:
-        """Lift the session's halts and raise its budget. False if it is not live. Raises as the store does."""
-        key, deadline = scoped_key(app.uid, session_id), time.perf_counter() + CONTENTION_SECONDS
-        request = Request(app, session_id, Step(), app.policy)
-        while time.perf_counter() < deadline:
-            snapshot = await self._sessions.load(key, 0)
-            transaction = Transaction(snapshot, app.policy, self._clock(), request.id)
-            # If a run is of a later version than the session, the commit fails, and all is read again.
-            loaded = await asyncio.gather(*(self._sessions.load(key, run) for run in transaction.run_keys))
-            snapshot.runs = {run: stored for part in loaded for run, stored in part.runs.items()}
-            if not transaction.resume(add_usd):
-                return False
-            if await self._sessions.commit(key, transaction.change(request)):
-                self._note_spend(())
-                return True
-        raise StoreBusyError
+        return await self._committer.resume(app, session_id, add_usd)
 
     async def latest_run(self, app: App, session_id: str, besides: str) -> Run | None:
-        """The session's most recently used run other than `besides`. None also if the store fails."""
-        key, skipped = scoped_key(app.uid, session_id), run_key(besides)
-        try:
-            session = read_session(await self._sessions.load(key, skipped), self._clock())
-            if session is None or not (runs := [run for run in session.runs if run != skipped]):
-                return None
-            return read_run((await self._sessions.load(key, runs[-1])).runs[runs[-1]])
-        except StoreUnavailableError:
-            return None
+        return await self._committer.latest_run(app, session_id, besides)
 
     def forget(self, is_chosen: Callable[[str], bool]) -> None:
-        """Drop sessions from this process's memory, by their keys."""
-        self._cache.forget(is_chosen)
+        self._committer.forget(is_chosen)
 
-    async def _decide_and_commit(self, request: Request, key: str, deadline: float) -> Decision:
-        sessions, cache, tracker = self._sessions, self._cache, request.tracker
-        cached = cache.take(key)
-        snapshot = cached if cache.is_trusted else None
-        run = run_key(request.step.run_id)
-        if tracker and cached and not request.step.run_id:
-            run = next(iter(cached.runs), run)  # the tracker will most likely stay in the latest run
-        conflicts = 0
-        while not conflicts or time.perf_counter() < deadline:
-            snapshot = snapshot or await sessions.load(key, run)
-            transaction = Transaction(snapshot, request.policy, self._clock(), request.id)
-            if request.admitted_at is None:
-                request.admitted_at = transaction.now
-            # Only a session that has begun anew since can have been erased, so most requests need not ask.
-            elif transaction.started_at > request.admitted_at and (
-                erased := await self.tombstones.over(request)
-            ):
-                return await self._decide_detached(request, key, erased)
-            if snapshot is cached and not transaction.customer_id and self.ledger.caps_customers(request):
-                snapshot = None  # another server may have been told the customer, whose caps then apply
-                continue
-            steps = transaction.steps_of(request)
-            if steps and transaction.lacks(run := run_key(steps[0].run_id)):
-                version, snapshot = snapshot.version, await sessions.load(key, run)
-                conflicts += snapshot.version != version
-                continue
-            customer_id = transaction.customer_id or request.customer_id
-            if request.posted is None and self.ledger.concerns(request, customer_id):
-                request.posted = await self.ledger.post(request, customer_id, transaction.now)
-            decision = transaction.answer(request, steps)
-            change = transaction.change(request, decision)
-            committed = await sessions.commit(key, change)
-            if isinstance(committed, bytes):
-                return _read_receipt(committed)
-            if committed:
-                if cached is not None:
-                    cache.learn(cached.version == change.expected)
-                cache.put(key, Snapshot(change.version, change.head, change.runs))
-                if change.events:
-                    self.tripped.set()
-                self._note_spend(change.spend)
-                return decision
-            snapshot = None
-            conflicts += 1
-            if conflicts > 2:
-                await asyncio.sleep(random.uniform(0, 0.002))
-        raise StoreBusyError
-
-    async def _decide_detached(self, request: Request, key: str, erased: Erased | None) -> Decision:
-        """Also for a request that has outlasted an erasure. Of that, only the cost is stored."""
-        if erased == "app":
-            return stopped_decision(request.id, request.policy)
-        if erased == "customer":
-            request.customer_id = None
-        transaction = Transaction(Snapshot(), request.policy, self._clock(), request.id, epoch=key)
-        request.admitted_at = request.admitted_at or transaction.now
-        if self.ledger.concerns(request, request.customer_id):
-            request.posted = await self.ledger.post(request, request.customer_id, transaction.now)
-        decision = transaction.answer(request, transaction.steps_of(request))
-        if rows := transaction.spend(request):
-            hold_id = request.step.usage and request.step.usage.hold_id
-            await self._spend.add(scoped_key(request.app.uid, hold_id or request.id), rows)
-            self._note_spend(rows)
-        if (events := transaction.events(request)) and not (erased or await self.tombstones.over(request)):
-            await self._trips.add(key, events, transaction.entries())
+    def _note_write(self, rows: Sequence[SpendRow], has_tripped: bool) -> None:
+        self.has_queued_spend = True
+        if has_tripped:
             self.tripped.set()
-        return decision
-
-    def _note_spend(self, rows: Sequence[SpendRow]) -> None:
-        self.has_queued_spend = True  # or at least a run's summary, which travels with it
         for row in rows:
             if row.is_fallback and row.cost_usd > 0:
                 self._setup_status.charged_fallback(row.app_uid, row.model)
@@ -223,14 +105,6 @@ def _stopped_unrecorded(request: Request) -> Decision:
     # Clients let every degraded answer pass. The proxy's charges need the flag, to be sent again.
     decision.degraded = request.step.is_instalment or not request.step.judged
     return decision
-
-
-def _read_receipt(receipt: bytes) -> Decision:
-    try:
-        return _decode(receipt)
-    except (msgspec.DecodeError, UnicodeError):
-        metrics.UNREADABLE_STATE.inc()
-        raise StoreUnavailableError("The stored answer for an Idempotency-Key is unreadable.") from None
 
 
 def _log(app: App, decision: Decision) -> None:
