@@ -115,7 +115,7 @@ class SpiralSettings(CheckSettings):
 
 def names_tool(names: list[str], tool: str) -> bool:
     """A tool behind the MCP gateway is SERVER/TOOL, and may be named with or without its server."""
-    return any(
+    return bool(names) and any(
         form == name or ("*" in name and fnmatchcase(form, name))
         for form in {tool, tool.split("/", 1)[-1]}
         for name in names
