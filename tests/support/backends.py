@@ -166,6 +166,80 @@ def redis_cluster(*options, size=3, spares=0):
         yield nodes
 
 
+class LocalSentinel(LocalRedis):
+    def __init__(self, *lines):
+        super().__init__()
+        (self.folder / "sentinel.conf").write_text(
+            "\n".join([f"port {self.port}", "bind 127.0.0.1", *lines, ""])
+        )
+
+    def launch(self, **popen):
+        return subprocess.Popen([self.program, self.folder / "sentinel.conf", "--sentinel"], **popen)
+
+
+class SentinelGroup:
+    """A primary, its replica and their sentinels. `primary` and `replica` are the roles that they began with."""
+
+    service = "runguard"
+
+    def __init__(self, primary, replica, sentinels):
+        self.primary, self.replica, self.sentinels = primary, replica, sentinels
+        hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in sentinels)
+        self.url = f"redis+sentinel://{hosts}/{self.service}"
+
+    def wait_for_replica(self):
+        """Until it has all that the primary holds now."""
+        with self.primary.client() as client:
+            client.publish("written", "")  # WAIT covers only what came before this client's own last write
+            wait_until(lambda: client.wait(1, 1000), what="replication")
+
+    def fail_over(self, sentinel=0):
+        """Have a sentinel promote the replica now, whatever state the primary is in, and wait until it has."""
+
+        def has_begun():
+            try:
+                return self.sentinels[sentinel].run("SENTINEL", "FAILOVER", self.service)
+            except redis.ResponseError as error:
+                return "INPROG" in str(error)
+
+        wait_until(has_begun, what="a failover")
+        self.wait_for_promotion(sentinel)
+
+    def wait_for_promotion(self, sentinel=0):
+        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
+        wait_until(
+            lambda: int(self.sentinels[sentinel].run(*question)[1]) == self.replica.port, what="promotion"
+        )
+
+
+@contextlib.contextmanager
+def redis_sentinel(*options, sentinels=3, down_after_ms=60_000):
+    """A SentinelGroup. It fails over by itself once the primary has been silent for `down_after_ms`."""
+    service = SentinelGroup.service
+    options = ("--repl-diskless-sync-delay", "0", *options)
+    with contextlib.ExitStack() as stack:
+        primary = stack.enter_context(LocalRedis(*options))
+        replica = stack.enter_context(LocalRedis(*options, "--replicaof", "127.0.0.1", str(primary.port)))
+        wait_until(lambda: replica.run("INFO")["master_link_status"] == "up", what="the replica")
+        lines = (
+            f"sentinel monitor {service} 127.0.0.1 {primary.port} {sentinels // 2 + 1}",
+            f"sentinel down-after-milliseconds {service} {down_after_ms}",
+            f"sentinel failover-timeout {service} 3000",  # a split vote is repeated after twice this
+        )
+        watchers = [stack.enter_context(LocalSentinel(*lines)) for _ in range(sentinels)]
+
+        def knows_all(sentinel):
+            with sentinel.client() as client:
+                client.execute_command("SENTINEL", "DEBUG", "PUBLISH-PERIOD", 200)  # they meet sooner
+                links = [each.get("master-link-status") for each in client.sentinel_slaves(service)]
+                return links == ["ok"] and len(client.sentinel_sentinels(service)) == sentinels - 1
+
+        wait_until(lambda: all([*map(knows_all, watchers)]), what="the sentinels")
+        group = SentinelGroup(primary, replica, watchers)
+        group.wait_for_replica()
+        yield group
+
+
 class LocalPostgres(LocalServer):
     stop_signal = signal.SIGINT
 
