@@ -2,21 +2,31 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import anyio.to_thread
 import sqlalchemy
 from sqlalchemy import Connection, Engine, Table, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
-from runguard.infra.settings import Settings, SettingsError
+from runguard.infra.settings import Settings
+from runguard.store.postgres_engine import READ_ONLY, hosts_of, postgres_engine
+from runguard.store.sqlite_room import why_it_cannot_grow
 from runguard.store.sqlite_scrub import scrub
 from runguard.store.sqlite_wal import use_write_ahead_log
+from runguard.store.write_faults import WriteFaults
 
-__all__ = ["Connection", "Database", "DatabaseUnavailableError", "QueryTooSlowError", "upsert"]
+__all__ = [
+    "Connection",
+    "Database",
+    "DatabaseUnavailableError",
+    "DatabaseUnwritableError",
+    "QueryTooSlowError",
+    "upsert",
+]
 
 _WAIT_SECONDS = 15  # a frozen server never answers, and its sockets never time out
 _STATEMENT_SECONDS = 10
@@ -28,7 +38,11 @@ _LIMITS = (
 _MOST_BYTES_REWRITTEN = 256 << 20  # of a SQLite file, whose writers wait meanwhile
 _QUERY_CANCELED = "57014"
 _UNDEFINED_TABLE = "42P01"
-_POSTGRES_DEFAULTS = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "10000"}
+_DISK_FULL = "53100"
+_SQLITE_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+_LOCK_SECONDS = 10
+_PROBE_LOCK_SECONDS = 2
+_PROBE_SECONDS = 3
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,6 +50,10 @@ T = TypeVar("T")
 
 class DatabaseUnavailableError(Exception):
     """The message is one line, and holds no password."""
+
+
+class DatabaseUnwritableError(DatabaseUnavailableError):
+    """It is read-only, full or locked, and can still be read."""
 
 
 class QueryTooSlowError(DatabaseUnavailableError):
@@ -49,9 +67,15 @@ class Database:
             self.name = f"The database file {path}"
             self._engine = _sqlite_engine(str(path))
         else:
-            self._engine = _postgres_engine(settings.database_url)
-            url = self._engine.url
-            self.name = f"Postgres at {url.host or url.query.get('host', 'its socket')}:{url.port or 5432}"
+            self._engine = postgres_engine(settings.database_url)
+            self.name = f"Postgres at {hosts_of(self._engine.url)}"
+        self._faults: WriteFaults[DatabaseUnavailableError] = WriteFaults()
+        self._probe: asyncio.Task[None] | None = None
+
+    @property
+    def fault(self) -> DatabaseUnavailableError | None:
+        """Why it takes no writes, as far as the latest probe and writes have shown."""
+        return self._faults.current
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Connection]:
@@ -67,7 +91,10 @@ class Database:
         except (exc.DataError, exc.IntegrityError):
             raise
         except exc.DBAPIError as error:
-            raise self._unavailable(error) from None
+            failure = self._unavailable(error)
+            if write and _is_disk_fault(error):
+                self._faults.write_failed(failure)
+            raise failure from None
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -78,6 +105,19 @@ class Database:
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self._in_thread(True, lambda connection: query(connection, *args, **kwargs))
+
+    async def probe(self) -> None:
+        """Bring `fault` up to date. All who wait share one probe, so a frozen database holds one thread."""
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(self._run_probe())
+        if not (await asyncio.wait([self._probe], timeout=_PROBE_SECONDS))[0]:
+            self._faults.probed(DatabaseUnavailableError(f"{self.name} does not answer."))
+
+    async def if_writable(self, work: Callable[[], Awaitable[object]]) -> None:
+        """For writes that only bring a read up to date, and so must not fail it."""
+        if self.fault is None:
+            with suppress(DatabaseUnwritableError):
+                await work()
 
     async def scrub(self, whatever_its_size: bool = False) -> None:
         """Clear what was deleted out of a SQLite file. Postgres's files are left to its own vacuum."""
@@ -90,6 +130,28 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    async def _run_probe(self) -> None:
+        try:
+            await self._in_thread(False, self._try_writing)
+        except DatabaseUnavailableError as error:
+            self._faults.probed(error)
+        else:
+            self._faults.probed(None)
+
+    def _try_writing(self, connection: Connection) -> None:
+        """It changes nothing, so an idle database stays idle."""
+        if connection.dialect.name != "sqlite":
+            connection.exec_driver_sql("UPDATE directory_revision SET revision = revision WHERE false")
+            return
+        if reason := why_it_cannot_grow(Path(str(self._engine.url.database))):
+            raise DatabaseUnwritableError(f"{self.name} cannot grow: {reason}.")
+        connection.exec_driver_sql("ROLLBACK")
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_PROBE_LOCK_SECONDS * 1000}")
+        try:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000}")
 
     async def _in_thread(self, write: bool, query: Callable[[Connection], T]) -> T:
         def run() -> T:
@@ -108,9 +170,13 @@ class Database:
             return QueryTooSlowError(f"{self.name} needed more than {_STATEMENT_SECONDS} s for a query.")
         if state == _UNDEFINED_TABLE:
             return DatabaseUnavailableError(f"{self.name} is not migrated yet.")
+        if state == READ_ONLY:
+            return DatabaseUnwritableError(f"{self.name} is read-only.")
         reason = (
             str(error.orig).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
         )
+        if _is_disk_fault(error) or _sqlite_code(error) == sqlite3.SQLITE_BUSY:
+            return DatabaseUnwritableError(f"{self.name} cannot be written: {reason}.")
         return DatabaseUnavailableError(f"{self.name} cannot be used: {reason}.")
 
 
@@ -119,34 +185,19 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
-def _postgres_engine(address: str) -> Engine:
-    try:
-        url = sqlalchemy.make_url(address).set(drivername="postgresql+psycopg")
-        if "@" in (url.host or ""):  # an unescaped @ in the password; errors would print the rest of it
-            raise ValueError
-        options: dict[str, Any] = {
-            key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in url.query
-        }
-        return sqlalchemy.create_engine(
-            url,
-            # Unprepared statements suit PgBouncer, and let the planner see each search's words.
-            connect_args={**options, "prepare_threshold": None},
-            pool_size=4,
-            max_overflow=6,
-            pool_timeout=5,
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
-    except (exc.ArgumentError, ValueError):
-        raise SettingsError(
-            "RUNGUARD_DATABASE_URL is wrong: write postgresql://user:password@host/name, "
-            "with special characters percent-encoded."
-        ) from None
+def _is_disk_fault(error: exc.DBAPIError) -> bool:
+    return getattr(error.orig, "sqlstate", None) == _DISK_FULL or _sqlite_code(error) in _SQLITE_DISK_FAULTS
+
+
+def _sqlite_code(error: exc.DBAPIError) -> int:
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
 
 
 def _sqlite_engine(path: str) -> Engine:
     engine = sqlalchemy.create_engine(
-        sqlalchemy.URL.create("sqlite", database=path), connect_args={"timeout": 10}, hide_parameters=True
+        sqlalchemy.URL.create("sqlite", database=path),
+        connect_args={"timeout": _LOCK_SECONDS},
+        hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")

@@ -30,7 +30,7 @@ class Restoration(StrictBody):
 
 
 async def read_audit(services: Services, account_id: int, wanted: AuditFilter) -> AuditPage:
-    await services.audit_log.flush()
+    await services.database.if_writable(services.audit_log.flush)
     return AuditPage(*await services.database.read(find_entries, account_id, wanted, services.clock()))
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from runguard.infra import metrics
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.runtime.health import state_store_works
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response
 
@@ -17,7 +17,7 @@ class Liveness(BaseModel):
 
 class Readiness(BaseModel):
     status: Literal["ok", "degraded", "unavailable"] = Field(
-        description="`degraded`: a store is down and requests are still answered. `unavailable`: no key is known."
+        description="`degraded`: a store is down, full or read-only, and requests are still answered. `unavailable`: no key is known."
     )
     state: Literal["ok", "down"]
     database: Literal["ok", "down"]
@@ -30,17 +30,8 @@ async def liveness(call: ApiCall) -> dict[str, str]:
 async def readiness(call: ApiCall) -> Response:
     """A server stays ready while a store is down: taking every server away would be the worse outage."""
     services = call.services
-    state_is_up = True
-    try:
-        await services.state.ping()
-    except StoreUnavailableError as error:
-        services.guard.outage.failed(error)
-        state_is_up = False
-    except StoreBusyError:
-        pass
-    else:
-        services.guard.outage.recovered()
-    database_is_up = not services.keys.outage.is_ongoing
+    state_is_up = await state_store_works(services)
+    database_is_up = not services.keys.outage.is_ongoing and services.database.fault is None
     can_answer = services.keys.is_loaded
     status = "unavailable" if not can_answer else "ok" if state_is_up and database_is_up else "degraded"
     body = {

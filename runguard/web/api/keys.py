@@ -66,7 +66,7 @@ class KeyList(BaseModel):
 async def keys_of(services: Services, account_id: int, app_id: str | None) -> list[dict[str, Any]]:
     """Oldest first."""
     rows = await services.database.read(accounts.list_keys, account_id, app_id)
-    await services.setup_status.flush()
+    await services.database.if_writable(services.setup_status.flush)
     used = await services.database.read(last_used, account_id)
     return [
         msgspec.structs.asdict(row) | {"last_used_at": used.get(row.id)}

@@ -19,7 +19,7 @@ class SetupReport(Struct):
 
 async def examine(services: Services, app: App) -> tuple[AppActivity, list[Finding]]:
     """What the app has sent, and all that is wrong with it and with its alert channels."""
-    await services.setup_status.flush()
+    await services.database.if_writable(services.setup_status.flush)
     activity = await services.database.read(get_activity, app.uid)
     found = findings(activity, app, services.clock())
     for channel in (await services.channels.troubled([app])).get(app.app_id, ()):

@@ -12,7 +12,7 @@ from runguard.web.dashboard.page import Page, Visit, redirect
 
 async def list_apps(visit: Visit, problem: str | None = None) -> Response:
     apps = visit.apps
-    await visit.services.setup_status.flush()
+    await visit.services.database.if_writable(visit.services.setup_status.flush)
     activities = await visit.services.database.read(_activities, apps)
     return await visit.page(
         "apps",

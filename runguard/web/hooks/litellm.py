@@ -17,7 +17,7 @@ from runguard.web import customer_ids
 from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import json_response, reject
+from runguard.web.errors import ApiError, json_response, reject
 from runguard.web.headers import AGENT_SESSION_HEADERS, FLOW_HEADER
 from runguard.web.misspellings import note_misspelt_headers
 from runguard.web.proxy import (
@@ -33,6 +33,9 @@ _SESSION_HEADERS = ("x-session-id", "x-litellm-session-id", "x-litellm-trace-id"
 _MASKED = "[present]"
 # Unless the caller names a trace, LiteLLM makes one up for each request.
 _MADE_UP = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_ALWAYS_BLOCKED = ("unresolved_template", "invalid_field", "store_unavailable")
+# A busy session must be retried and not let through. A fault of ours must not take the agent down.
+_STATUS_FOR_LITELLM = {"busy": 429, "internal_error": 503}
 
 
 class GuardrailAnswer(Struct, omit_defaults=True):
@@ -54,9 +57,21 @@ async def _guardrail(call: ApiCall) -> Response:
         failure = reject(
             services, app, request.url.path, unreadable(error) if isinstance(error, JsonError) else error
         )
-        if failure.code in ("unresolved_template", "invalid_field"):  # LiteLLM would hide an error's body
-            return json_response(GuardrailAnswer("BLOCKED", f"RunGuard: {failure.detail}"))
-        return failure.response()
+        return _answer_failure(failure, app or failure.app)
+
+
+def _answer_failure(failure: ApiError, app: App | None) -> Response:
+    """LiteLLM takes a 502, 503 or 504 as "unreachable", and lets the request pass.
+
+    After any other error it hides our words and gives its caller a 500, which the SDKs retry. With
+    `fail_on_error: false` that passes too, so only BLOCKED is sure to refuse.
+    """
+    fails_closed = app is not None and app.policy.general.on_store_failure == "deny"
+    if fails_closed or failure.code in _ALWAYS_BLOCKED:
+        return json_response(GuardrailAnswer("BLOCKED", f"RunGuard: {failure.detail}"))
+    response = failure.response()
+    response.status_code = _STATUS_FOR_LITELLM.get(failure.code, failure.status)
+    return response
 
 
 async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:

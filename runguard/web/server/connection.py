@@ -2,17 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from runguard.infra import metrics
 from runguard.web.errors import ApiError
+from runguard.web.server.http10 import for_http10
 
 _PATIENCE_SECONDS = 5
 _MAX_HEADER_BYTES = 64 << 10
+_TOO_LARGE = ("headers_too_large", f"The headers are larger than {_MAX_HEADER_BYTES >> 10} KiB. Send less.")
 _MAX_DISCARDED_BYTES = 64 << 20
 _FRAMING_HEADERS = (b"content-length", b"transfer-encoding")
 
@@ -41,7 +45,21 @@ class LimitedConnection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._writer.begin(cycle)
+        if cycle.scope["http_version"] == "1.0":
+            app = for_http10(cycle, app, self.transport)
         super()._start_asgi_task(cycle, app)
+
+    def on_headers_complete(self) -> None:
+        size = len(self.url) + sum(map(len, chain.from_iterable(self.headers))) + 4 * len(self.headers)
+        if size <= _MAX_HEADER_BYTES:
+            super().on_headers_complete()
+            return
+        # Refused as an application would, so that the answer waits its turn and any body is drained.
+        app, self.app, self.url = self.app, _refuse_large_headers, b"/"
+        try:
+            super().on_headers_complete()
+        finally:
+            self.app = app
 
     def data_received(self, data: bytes) -> None:
         if not self._is_lingering:
@@ -63,6 +81,9 @@ class LimitedConnection(HttpToolsProtocol):
         if not (self.cycle.more_body and self.cycle.response_complete) or self.transport.is_closing():
             self.transport.close()
             return
+        self._start_lingering()
+
+    def _start_lingering(self) -> None:
         self._is_lingering = True
         self.transport.write_eof()
         self._watch(0)
@@ -86,11 +107,15 @@ class LimitedConnection(HttpToolsProtocol):
         if self._has_moved_on():
             self._stage, self._stray_bytes = (self.scope, cycle), 0
             self._stop_timer()
-        if self._expects_headers():
+            if self._expects_headers():
+                size = 0  # this packet may be mostly the end of the previous request
+        if self._is_lingering:
+            limit = _MAX_DISCARDED_BYTES
+        elif self._expects_headers():
             limit = _MAX_HEADER_BYTES
         elif cycle.response_complete:
             limit = _MAX_DISCARDED_BYTES
-            if not self._is_lingering and any(name == b"transfer-encoding" for name, _ in self.headers):
+            if any(name == b"transfer-encoding" for name, _ in self.headers):
                 self.linger()  # the parser would keep its trailers
         else:  # the application reads the body within its own limits, but trailers are headers
             self._stray_bytes = 0 if cycle.body else self._stray_bytes + size
@@ -121,10 +146,10 @@ class LimitedConnection(HttpToolsProtocol):
             self._watch(0)
 
     def _refuse_size(self) -> None:
-        self._refuse("headers_too_large", f"The headers are larger than {_MAX_HEADER_BYTES >> 10} KiB.")
+        self._refuse(*_TOO_LARGE, is_still_sending=True)
 
-    def _refuse(self, code: str, detail: str) -> None:
-        is_free = self.cycle is None or self.cycle.response_complete
+    def _refuse(self, code: str, detail: str, is_still_sending: bool = False) -> None:
+        is_free = not self._is_lingering and (self.cycle is None or self.cycle.response_complete)
         if is_free and self._expects_headers() and not self.transport.is_closing():
             metrics.REJECTED.labels(code).inc()
             body = bytes(ApiError(400, code, detail).response().body)
@@ -132,12 +157,21 @@ class LimitedConnection(HttpToolsProtocol):
                 b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
                 b"content-length: %d\r\n\r\n%b" % (len(body), body)
             )
+            if is_still_sending:
+                self._start_lingering()
+                return
         self.transport.close()
 
     def _stop_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
+
+
+async def _refuse_large_headers(scope: Scope, receive: Receive, send: Send) -> None:
+    error = ApiError(400, *_TOO_LARGE, {"Connection": "close"})
+    metrics.REJECTED.labels(error.code).inc()
+    await error.response()(scope, receive, send)
 
 
 class _ResponseWriter:

@@ -1,11 +1,13 @@
 """The state file: its tables, and the one connection to it."""
 
+import asyncio
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from runguard.infra.settings import SettingsError
+from runguard.store.sqlite_room import why_it_cannot_grow
 from runguard.store.sqlite_wal import use_write_ahead_log
 from runguard.store.state.base import StoreUnavailableError
 from runguard.store.state.sqlite.writer import Writer
@@ -35,6 +37,10 @@ COMMIT;
 """
 
 
+class NoRoomError(StoreUnavailableError):
+    """The file cannot grow. Small writes may still succeed for a while."""
+
+
 class StateFile:
     """`write` runs a function in a transaction, and only there may `execute` and `execute_many` be called."""
 
@@ -46,7 +52,8 @@ class StateFile:
             self._db = _connect(path)
         except sqlite3.Error as error:
             raise SettingsError(f"{self.name} cannot be opened: {error}. Check RUNGUARD_DATA_DIR.") from None
-        self.write = Writer(self._db, self.name).submit
+        self._writer = Writer(self._db, self.name)
+        self.write = self._writer.submit
         self.execute = self._db.execute
         self.execute_many = self._db.executemany
 
@@ -55,6 +62,15 @@ class StateFile:
             return self._db.execute(query, parameters).fetchall()
         except sqlite3.Error as error:
             raise StoreUnavailableError(f"{self.name} cannot be read: {error}.") from None
+
+    async def probe(self) -> None:
+        """Raises StoreUnavailableError if it is locked, has no room, or has just failed a write."""
+        await self.write(lambda: None)
+        reason = await asyncio.to_thread(why_it_cannot_grow, self.path)
+        faults = self._writer.faults
+        faults.probed(NoRoomError(f"{self.name} cannot grow: {reason}.") if reason else None)
+        if faults.current:
+            raise type(faults.current)(*faults.current.args)
 
     def close(self) -> None:
         self._db.close()

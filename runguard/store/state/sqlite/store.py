@@ -38,7 +38,7 @@ class SqliteStore(StateStore):
                 pass
 
     async def ping(self) -> None:
-        await self._file.write(lambda: None)
+        await self._file.probe()
 
     async def close(self) -> None:
         self._file.close()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from runguard.store.state.base import DEADLINE_SECONDS, StoreBusyError, StoreUnavailableError
 from runguard.store.state.stall_timer import StallTimer
+from runguard.store.write_faults import WriteFaults
 
 _RETRY_SECONDS = 0.001
 _CONTENTION_SECONDS = 5
@@ -19,6 +20,7 @@ _Job = tuple[Callable[[], Any], asyncio.Future[Any]]
 
 class Writer:
     def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+        self.faults: WriteFaults[StoreUnavailableError] = WriteFaults()
         self._connection = connection
         self._name = name
         self._jobs: list[_Job] = []
@@ -47,7 +49,9 @@ class Writer:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
                 self._wait_for_lock()
             else:
-                self._fail(StoreUnavailableError(f"{self._name} cannot be written: {error}."))
+                failure = StoreUnavailableError(f"{self._name} cannot be written: {error}.")
+                self.faults.write_failed(failure)
+                self._fail(failure)
         except Exception as error:
             self._fail(error, slice(len(values), len(values) + 1))  # only the job that raised it
         else:
