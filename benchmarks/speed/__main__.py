@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from benchmarks.speed import gateway, guard, history, proxy, runs, sessions, spend
+from benchmarks.speed import bodies, gateway, guard, history, proxy, runs, sessions, spend
 from benchmarks.speed.rig import Figures, Rig, show
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "history": history,
     "spend": spend,
     "runs": runs,
+    "bodies": bodies,
 }
 
 

@@ -13,6 +13,7 @@ _THOUGHT = re.compile(r"\nThought ?\d{0,4}:")
 _CUE = re.compile(r"\nThought ?\d{0,4}:\s*\Z")
 _CUE_CHARACTERS = 32
 _MOST_MESSAGES_READ = 1000
+_SCRATCHPAD_READ = 2 << 20  # characters, from its end
 
 
 class Exchange(Struct):
@@ -55,7 +56,7 @@ def _exchange(texts: list[str], messages: list[Message]) -> Exchange:
 
 def _scratchpad(prompt: str) -> Iterator[Exchange]:
     """A ReAct agent may keep all its steps in one message, which ends with the cue for its next thought."""
-    parts = _OBSERVATION.split(prompt)
+    parts = _OBSERVATION.split(prompt[-_SCRATCHPAD_READ:])
     for at in reversed(range(1, len(parts))):
         yield Exchange(
             _THOUGHT.split(parts[at - 1])[-1], reply=f"Observation:{_THOUGHT.split(parts[at], 1)[0]}"

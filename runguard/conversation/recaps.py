@@ -20,6 +20,7 @@ _EXCHANGES_READ = 24  # of a chat; of an agent, as many more as one call may be 
 _USUAL_MOST_REPEATS = 40
 _CHAT_REPEATS_FORGIVEN = 1  # people do repeat themselves
 _LONGEST_TEMPLATE = 8000
+_LONGEST_FOLDED = 1 << 18  # folding takes up to twelve bytes for each character
 _NUMBER_OR_ID = re.compile(r"\b[^\W\d]*+\d\w*+")
 # What trips name in place of a tool.
 CHAT_TURN = "chat turn"
@@ -119,7 +120,7 @@ def _written_actions(turns: Sequence[Exchange]) -> list[_Attempt]:
     for turn in turns:
         if turn.calls or turn.reply is None or (action := find_action(turn.text)) is None:
             break
-        if not action.names_tool and not is_tool_output(turn.reply) and len(turn.reply.split()) < 3:
+        if not action.names_tool and not is_tool_output(turn.reply) and len(turn.reply.split(maxsplit=2)) < 3:
             break  # "next" asks for the prose as much as for the code in it
         written.append((action, Call.of(action.tool, action.args, "0"), turn.reply))
     uses = Counter((call.tool, call.text) for _, call, _ in written)
@@ -157,6 +158,8 @@ def _chat_turns(turns: Sequence[Exchange]) -> Step | None:
 
 
 def _plain(text: str) -> str:
+    if len(text) > _LONGEST_FOLDED:
+        return f"{digest(text):x}"
     return text.casefold().rstrip(" .!\n")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -20,13 +21,15 @@ from runguard.conversation.formats.base import (
     object_of,
 )
 from runguard.conversation.rounds import Transcript
-from runguard.lib.lenient_json import MAX_VALUES, JsonError, TooDeepError, parse_json
+from runguard.lib.large_bodies import LARGE_BYTES, MAX_VALUES, allowance
+from runguard.lib.lenient_json import TooDeepError, decode_leniently, parse_json
 from runguard.lib.token_estimates import estimate_messages
 
 _MARKER_NAME = b"runguard-session"
-_MARKER = re.compile(r"[ \t]?\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]){0,2000}+)\]")
+_MARKER = re.compile(r"\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]){0,2000}+)\]")
 _SYSTEM_ROLES = ("system", "developer")
 _MOST_MESSAGES = 100_000
+_MOST_MARKERS = 10_000  # in one text
 _SIZES_KEPT = 32_768
 
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -50,16 +53,9 @@ class ModelRequest:
         self._history_field = history_field or shape.history_field
         self._body = body
         self._is_changed = False
-        if len(body) > MAX_VALUES and body.count(b",") > MAX_VALUES:
-            parse_json(body)  # it refuses more values than memory can hold
-        try:
-            self._fields = _decode_fields(body)
-        except (msgspec.DecodeError, UnicodeError):
-            if not isinstance(value := parse_json(body), dict):
-                raise JsonError("it is not an object") from None
-            self._fields = _decode_fields(encode(value))
-        except RecursionError:
-            raise TooDeepError from None
+        self._large_values: dict[str, Any] = {}
+        # Counting would only slow a body that is too short to hold too many values.
+        self._fields = decode_leniently(_decode_fields, body, allowance() if len(body) > MAX_VALUES else None)
         for alias, field in shape.aliases:
             if alias in self._fields:
                 self._fields.setdefault(field, self._fields.pop(alias))
@@ -76,7 +72,17 @@ class ModelRequest:
             outer, _, inner = field.partition(".")
             return object_of(self.get(outer)).get(inner)
         raw = self._fields.get(field)
-        return None if raw is None else decode(raw)
+        if raw is None or len(raw) <= LARGE_BYTES:
+            return None if raw is None else decode(raw)
+        if field not in self._large_values:
+            self._large_values[field] = decode(raw)
+        return self._large_values[field]
+
+    def read_ahead(self) -> None:
+        """Do now, in a large request's thread, what would otherwise be done later on the event loop."""
+        _ = self.tokens, self.agent
+        if len(self._body) > LARGE_BYTES:
+            _ = self.question_digest
 
     def set(self, field: str, value: Any) -> None:
         """None removes the field."""
@@ -84,6 +90,7 @@ class ModelRequest:
             field, _, inner = field.partition(".")
             fields = object_of(self.get(field)) | {inner: value}
             value = {name: kept for name, kept in fields.items() if kept is not None}
+        self._large_values.pop(field, None)
         if value is None:
             self._fields.pop(field, None)
         else:
@@ -192,7 +199,7 @@ class ModelRequest:
         try:
             return [] if raw is None else _decode_items(raw)
         except msgspec.DecodeError:
-            only = self.get(self._history_field)
+            only = None if raw is None else decode(raw)
             only = self.shape.user_entry(only) if isinstance(only, str) else only
             return [Raw(encode(only))] if isinstance(only, dict) else []
 
@@ -209,9 +216,13 @@ def _size(part: Raw) -> int:
 def _without_markers(content: Any, found: list[str]) -> Any:
     """A block that held nothing else is left out, because providers refuse empty ones."""
     if isinstance(content, str):
-        ids = [marked.strip() for marked in _MARKER.findall(content)]
-        found += ids
-        return _MARKER.sub("", content).strip() if ids else content
+        kept, position = [], 0
+        for marker in islice(_MARKER.finditer(content), _MOST_MARKERS):
+            before = content[position : marker.start()]
+            kept.append(before[:-1] if before.endswith((" ", "\t")) else before)
+            found.append(marker[1].strip())
+            position = marker.end()
+        return "".join([*kept, content[position:]]).strip() if kept else content
     if isinstance(content, list):
         return [block for part in content if (block := _without_markers(part, found))]
     if isinstance(content, dict) and "parts" in content:

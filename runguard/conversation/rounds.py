@@ -3,21 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec import Raw, Struct
-from xxhash import xxh3_64_intdigest
+from msgspec.json import Encoder
+from msgspec.structs import replace
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from runguard.conversation.formats.base import Format, ToolCall, ToolResult, decode, object_of
-from runguard.lib.lenient_json import as_text
 from runguard.wire import Call, Result, digest
 
 WAIT_TOOL = "wait"  # Anthropic's
 UNSEEN = ("unseen",)  # the arguments of a call that the request only refers to
 _LARGEST_BATCH = 128
+_LONGEST_ARGUMENTS = 1 << 20  # longer text is only compared whole, which spares two more copies
+
+_encode_sorted = Encoder(order="sorted", enc_hook=str).encode
 
 
 class Round:
     """The calls of one assistant turn, with their results."""
 
-    __slots__ = ("calls", "fingerprint", "has_references", "mark", "position", "results")
+    __slots__ = ("_proposed", "calls", "fingerprint", "has_references", "mark", "position", "results")
 
     def __init__(
         self, position: int, calls: list[ToolCall], results: list[ToolResult], origin: int = 0
@@ -27,21 +31,25 @@ class Round:
         self.results = results
         self.has_references = False  # in place of calls
         # The mark stays the same when the history around it is trimmed, or its results are cleared.
-        self.mark = digest(as_text(calls))
-        outputs = "".join([result.text for result in results])
-        self.fingerprint = digest(f"{origin}:{position}:{self.mark}:{outputs}")
+        self.mark = xxh3_64_intdigest(_encode_sorted(calls))
+        fingerprint = xxh3_64(b"%d:%d:%d:" % (origin, position, self.mark))
+        for result in results:
+            fingerprint.update(result.text.encode("utf-8", "surrogatepass"))
+        self.fingerprint = fingerprint.intdigest()
+        self._proposed: list[Call] | None = None
 
     def proposed(self) -> list[Call]:
         """Calls are named by their place in the batch, since providers' ids repeat or are missing."""
-        return [
-            Call.of(call.name or "tool", None if call.args is UNSEEN else call.args or {}, str(place))
-            for place, call in enumerate(self.calls[:_LARGEST_BATCH])
-        ]
+        if self._proposed is None:
+            self._proposed = [
+                _call(call, str(place)) for place, call in enumerate(self.calls[:_LARGEST_BATCH])
+            ]
+        return self._proposed
 
     def reported(self) -> list[Result]:
         unanswered = dict(enumerate(self.calls[:_LARGEST_BATCH]))
         answers: dict[int, ToolResult] = {}
-        late = ""  # news of earlier calls, which is what a wait brings
+        late = [""]  # news of earlier calls, which is what a wait brings
         for result in self.results[:_LARGEST_BATCH]:
             places = (
                 place
@@ -49,18 +57,24 @@ class Round:
                 if call.id == result.id or not (result.id and call.id)
             )
             if (place := next(places, None)) is None:
-                late += f"\n{result.text}"
+                late.append(result.text)
             else:
                 del unanswered[place]
                 answers[place] = result
         return [
             Result(
-                result.text + late if self.calls[place].name == WAIT_TOOL else result.text,
+                result.text + "\n".join(late) if self.calls[place].name == WAIT_TOOL else result.text,
                 result.is_error,
                 str(place),
             )
             for place, result in answers.items()
         ]
+
+
+def _call(call: ToolCall, call_id: str) -> Call:
+    if type(call.args) is str and len(call.args) > _LONGEST_ARGUMENTS:
+        return replace(Call.of(call.name or "tool", None, call_id), args=call.args, text=call.args)
+    return Call.of(call.name or "tool", None if call.args is UNSEEN else call.args or {}, call_id)
 
 
 class Task(Struct, frozen=True):

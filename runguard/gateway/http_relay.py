@@ -15,6 +15,9 @@ from runguard.gateway.requests import INTERNAL_ERROR, Message, error_response
 from runguard.gateway.results import Response, ToolResult, read_response, with_warnings
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
 from runguard.infra.forwarding import RawHeaders, returned_headers, sent_headers
+from runguard.lib.event_streams import event_data
+from runguard.lib.large_bodies import LARGE_BYTES
+from runguard.lib.off_loop import off_loop
 
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 600
@@ -30,6 +33,7 @@ _ADDED = [
     (b"x-accel-buffering", b"no"),
 ]
 _EVENT_ID = re.compile(rb"(?:^|[\r\n])id: ?[^\s]")
+_MOST_LINES = 100_000  # of an event that is written anew, with a warning
 _BROKEN = (aiohttp.ClientError, OSError)
 
 log = logging.getLogger(__name__)
@@ -117,7 +121,7 @@ class Relay:
                 await self._write(piece.data)
         frame = frames.finish()
         data = frame.data
-        if await self._take(read_response(data) if frame.is_whole else frame.response):
+        if await (self._read(data) if frame.is_whole else self._take(frame.response)):
             data = with_warnings(data, self.warnings) if self.warnings and frame.is_whole else data
         elif frame.is_whole:
             status = response.status
@@ -133,6 +137,7 @@ class Relay:
             async for chunk in response.content.iter_any():
                 for frame in frames.feed(chunk):
                     await self._write(await self._read_event(frame))
+                    await asyncio.sleep(0)  # one chunk may hold thousands of events
         except _BROKEN as error:
             if frames.is_inside_large_message:
                 raise
@@ -151,21 +156,30 @@ class Relay:
             await self._take(frame.response)
             return frame.data
         self._is_resumable |= _EVENT_ID.search(frame.data) is not None
-        lines = frame.data.removeprefix(b"\xef\xbb\xbf").splitlines()
-        data = b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
-        if not (await self._take(read_response(data)) and self.warnings):
+        event = frame.data.removeprefix(b"\xef\xbb\xbf")
+        data = await off_loop(event_data, event) if len(event) > LARGE_BYTES else event_data(event)
+        if (
+            not (await self._read(data) and self.warnings)
+            or event.count(b"\n") + event.count(b"\r") > _MOST_LINES
+        ):
             return frame.data
+        lines = event.splitlines()
         fields = [line for line in lines if line and not line.startswith(b"data:")]
         fields += [b"data: " + line for line in with_warnings(data, self.warnings).splitlines()]
         return b"\n".join(fields) + b"\n\n"
 
-    async def _take(self, response: Response | None) -> bool:
+    async def _read(self, data: bytes) -> bool:
+        if len(data) <= LARGE_BYTES:
+            return await self._take(read_response(data))
+        return await self._take(await off_loop(read_response, data), is_large=True)
+
+    async def _take(self, response: Response | None, is_large: bool = False) -> bool:
         """Whether this answers the request. The result is reported before the client gets it."""
         if response is None or (response.id is not None and str(response.id) != str(self.message.id)):
             return False
         self._is_answered = True
         if self.report:
-            await self.finish(response.tool_result())
+            await self.finish(await off_loop(response.tool_result) if is_large else response.tool_result())
         return True
 
     async def _start(self, response: aiohttp.ClientResponse, *more: tuple[bytes, bytes]) -> None:

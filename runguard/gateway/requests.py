@@ -6,11 +6,15 @@ A message is read strictly. One that a server could read in another way might hi
 import base64
 import contextlib
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from runguard.lib.json_text import measure
+from runguard.lib.large_bodies import MAX_VALUES, allowance
 from runguard.lib.lenient_json import JsonError, parse_json
 
 MAX_REQUEST_BYTES = 32 << 20
@@ -23,6 +27,7 @@ HEADER_MISMATCH = -32020
 
 RequestId = int | str
 
+_LONGEST_NUMBER = 100
 _CALL = "tools/call"
 _ENVELOPE = frozenset({"id", "method", "params"})
 _CALL_FIELDS = frozenset({"name", "arguments"})
@@ -50,8 +55,35 @@ class Message(Struct, frozen=True):
     cancels: RequestId | None = None
 
 
+class _Identified(Struct):
+    id: RequestId | None = None
+
+
 def read_message(data: bytes) -> Message:
     """Raises MessageError."""
+    if len(data) > MAX_VALUES and measure(data).values > MAX_VALUES:
+        problem = f"The message cannot be read: it holds more than {MAX_VALUES:,} values and keys."
+        raise MessageError(INVALID_PARAMS, problem, _skimmed_id(data))
+    message = _read_strictly(data)
+    if message.call is None:
+        return message
+    try:
+        storable = parse_json(data, allowance())["params"]
+    except JsonError as error:
+        raise MessageError(INVALID_PARAMS, f"The call cannot be read: {error}.", message.id) from None
+    call = ToolCall(storable["name"], storable.get("arguments") or {}, message.call.brings_input)
+    return msgspec.structs.replace(message, call=call)
+
+
+def _skimmed_id(data: bytes) -> RequestId | None:
+    try:
+        return msgspec.json.decode(data, type=_Identified).id
+    except (ValueError, RecursionError):
+        return None
+
+
+def _read_strictly(data: bytes) -> Message:
+    """A call comes without its name and arguments, so that they are never in memory twice."""
     value, repeats_a_key = _parse(data)
     if isinstance(value, list):
         if repeats_a_key or any(_method_of(item) == _CALL for item in value):
@@ -70,12 +102,8 @@ def read_message(data: bytes) -> Message:
     _refuse_other_case(params, _CALL_FIELDS, request_id)
     if not (isinstance(params.get("name"), str) and params["name"]):
         raise MessageError(INVALID_PARAMS, "params.name: give the tool's name.", request_id)
-    try:
-        storable = parse_json(data)["params"]
-    except JsonError as error:
-        raise MessageError(INVALID_PARAMS, f"The call cannot be read: {error}.", request_id) from None
     brings_input = params.get("inputResponses") is not None or params.get("requestState") is not None
-    call = ToolCall(storable["name"], storable.get("arguments") or {}, brings_input)
+    call = ToolCall("", None, brings_input)
     meta = params.get("_meta")
     return Message(method, request_id, call, isinstance(meta, dict) and _REVISION in meta)
 
@@ -118,9 +146,14 @@ def _parse(data: bytes) -> tuple[Any, bool]:
         return members
 
     try:
-        return json.loads(data.decode(), object_pairs_hook=as_object), repeats_a_key
+        return json.loads(data.decode(), object_pairs_hook=as_object, parse_int=_whole_number), repeats_a_key
     except (ValueError, RecursionError):
         raise MessageError(PARSE_ERROR, "Send one JSON-RPC message, as JSON in UTF-8.") from None
+
+
+def _whole_number(digits: str) -> int | float:
+    """Converting a long one takes quadratic time, and it is no usable id."""
+    return int(digits) if len(digits) <= _LONGEST_NUMBER else math.inf
 
 
 def _method_of(value: Any) -> str | None:

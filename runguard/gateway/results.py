@@ -1,7 +1,6 @@
 """What an MCP server answers to a call, as text for the checks."""
 
 import contextlib
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +9,11 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
 from runguard.gateway.requests import RequestId, as_id
+from runguard.lib.large_bodies import Allowance
 from runguard.lib.lenient_json import JsonError, as_text, parse_json
 
 _TEXT_CHARACTERS = 1 << 17
+_MOST_MIRRORED_VALUES = 100_000  # the text of more would fill all that is read
 _DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 
@@ -25,6 +26,14 @@ class ToolResult(Struct, frozen=True):
 
 
 CANCELLED = ToolResult("The call was cancelled.", is_error=True)
+
+
+class _Skimmed(Struct):
+    id: RequestId | None
+    result: Raw
+
+
+_skim = msgspec.json.Decoder(_Skimmed).decode
 
 
 class Response(Struct, frozen=True):
@@ -73,8 +82,8 @@ def with_warnings(data: bytes, warnings: Sequence[str]) -> bytes:
 
 def _skim_response(data: bytes) -> Response | None:
     try:
-        members = _members(data)
-        return unread_response(as_id(json.loads(bytes(members["id"]))), xxh3_64_hexdigest(members["result"]))
+        skimmed = _skim(data)
+        return unread_response(skimmed.id, xxh3_64_hexdigest(skimmed.result))
     except (KeyError, ValueError, RecursionError):
         return None
 
@@ -93,7 +102,7 @@ def _mirrors(text: str, structured: Any) -> bool:
     if structured == {"result": text}:
         return True
     try:
-        value = parse_json(text)
+        value = parse_json(text, Allowance(_MOST_MIRRORED_VALUES))
     except JsonError:
         return False
     return structured in (value, {"result": value})

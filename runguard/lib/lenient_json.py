@@ -1,51 +1,70 @@
 """JSON as callers really send it, made safe to store."""
 
+import gc
 import json
-import math
-from typing import Any
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import msgspec
 
-MAX_DEPTH = 128
-MAX_VALUES = 1_000_000  # each takes far more memory than its text
-_CHUNK = 1 << 16
+from runguard.lib import large_bodies
+from runguard.lib.json_text import MAX_DEPTH, JsonError, TooDeepError, as_utf8, measure, mended
+from runguard.lib.large_bodies import LARGE_BYTES, MAX_VALUES, Allowance
+
+__all__ = [
+    "JsonError",
+    "TooDeepError",
+    "as_text",
+    "decode_leniently",
+    "encode_json",
+    "parse_embedded",
+    "parse_json",
+    "without_surrogates",
+]
+
+T = TypeVar("T")
 
 encode_json = msgspec.json.Encoder(enc_hook=str).encode
 _decode = msgspec.json.Decoder().decode
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+_OPENS_STRUCTURE = re.compile(r"\s*+[{\[]")
 
 
-class JsonError(ValueError):
-    """The text is not JSON."""
-
-
-class TooDeepError(JsonError):
-    def __init__(self, problem: str = f"it is nested more than {MAX_DEPTH} levels deep") -> None:
-        super().__init__(problem)
-
-
-def parse_json(data: bytes | str) -> Any:
+def parse_json(data: bytes | str, allowance: Allowance | None = None) -> Any:
     """Parse JSON. Lone surrogates become escapes; NaN and unrepresentable numbers become strings."""
-    raw = data if isinstance(data, bytes) else data.encode("utf-8", "surrogatepass")
-    if len(raw) > MAX_VALUES and _count_values(raw) > MAX_VALUES:
-        raise TooDeepError(f"it holds more than {MAX_VALUES:,} values")
-    try:
-        try:
-            value = _decode(data)
-        except (msgspec.DecodeError, UnicodeError):
-            value = _parse_leniently(data)
-    except RecursionError:
-        raise TooDeepError from None
-    if count_brackets(raw) > MAX_DEPTH:
+    raw = data if isinstance(data, bytes) else data.encode("utf-8", "backslashreplace")
+    value = decode_leniently(_decode, raw, allowance)
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
         _check_depth(value)
     return value
 
 
+def decode_leniently(decode: Callable[[bytes], T], data: bytes, allowance: Allowance | None = None) -> T:
+    """With one of msgspec's decoders. Too many values are refused before any is built."""
+    if allowance is not None or len(data) > MAX_VALUES:
+        data = _within(allowance or Allowance(), as_utf8(data))
+    if len(data) > LARGE_BYTES:
+        decode = _without_collections(decode)
+    try:
+        try:
+            return decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            data = mended(as_utf8(data))
+        return decode(data)
+    except RecursionError:
+        raise TooDeepError from None
+    except UnicodeError:
+        raise JsonError("it is not valid UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise JsonError(_problem(data, error)) from None
+
+
 def parse_embedded(value: Any) -> Any:
     """The object or list that a string holds as JSON, or else the value as it is."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+    if isinstance(value, str) and _OPENS_STRUCTURE.match(value):
         try:
-            return parse_json(value)
+            return parse_json(value, large_bodies.allowance())
         except JsonError:
             return value
     return value
@@ -62,51 +81,37 @@ def without_surrogates(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
-def count_brackets(data: bytes) -> int:
-    return data.count(b"[") + data.count(b"{")
+def _within(allowance: Allowance, data: bytes) -> bytes:
+    values, has_long_number = measure(data)
+    if allowance.used + values > allowance.limit:
+        raise TooDeepError(f"it holds more than {allowance.limit:,} values and keys")
+    allowance.used += values
+    return mended(data) if has_long_number else data
 
 
-def _count_values(data: bytes) -> int:
-    """The brackets and commas outside strings."""
-    data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    count = in_string = 0
-    for start in range(0, len(data), _CHUNK):
-        parts = data[start : start + _CHUNK].split(b'"')
-        structure = b"".join(parts[in_string::2])
-        count += count_brackets(structure) + structure.count(b",")
-        in_string = (in_string + len(parts) - 1) % 2
-    return count
+def _without_collections(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
+    """The collector would scan the growing value again and again, all within one call that holds the GIL."""
+
+    def quicker(data: bytes) -> T:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return decode(data)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    return quicker
 
 
-def _parse_leniently(data: bytes | str) -> Any:
-    if isinstance(data, bytes):
-        data = data.decode(json.detect_encoding(data), "backslashreplace")
-    try:
-        value = json.loads(
-            data.lstrip("\ufeff"), strict=False, parse_int=_int, parse_float=_float, parse_constant=str
-        )
-    except ValueError as error:
-        raise JsonError(str(error)) from None
-    return _scrub(value)
-
-
-def _int(digits: str) -> int | str:
-    return int(digits) if len(digits) <= 100 else digits
-
-
-def _float(digits: str) -> float | str:
-    number = float(digits)
-    return number if math.isfinite(number) else digits
-
-
-def _scrub(value: Any) -> Any:
-    if isinstance(value, str):
-        return without_surrogates(value)
-    if isinstance(value, list):
-        return [_scrub(item) for item in value]
-    if isinstance(value, dict):
-        return {without_surrogates(key): _scrub(item) for key, item in value.items()}
-    return value
+def _problem(data: bytes, error: msgspec.DecodeError) -> str:
+    """The standard library names the line and what it expected, which helps with text that a person wrote."""
+    if len(data) <= LARGE_BYTES:
+        try:
+            json.loads(data.decode(errors="replace"))
+        except (ValueError, RecursionError) as clearer:
+            return str(clearer)
+    return "it is not an object" if isinstance(error, msgspec.ValidationError) else str(error)
 
 
 def _check_depth(value: Any) -> None:

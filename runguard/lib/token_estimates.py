@@ -1,6 +1,7 @@
 """Token estimates for text in any script, with no tokenizer."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from runguard.lib.lenient_json import as_text
@@ -11,6 +12,8 @@ _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1000
 _READ_WHOLE_UP_TO = 400_000
 _SAMPLES = 40
+_WINDOW = 1 << 18  # characters for one search
+_OVERLAP = 128  # two lines of base64
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han put no spaces between words: a token a character.
 _UNSPACED = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef]+")
@@ -45,52 +48,71 @@ _MIXED = re.compile(r"(?=[^A-Z]*+[A-Z])(?=[^a-z]*+[a-z])(?=\D*+\d)")
 
 def estimate_text(text: str) -> int:
     """Long base64, such as a data URL or a screenshot in a tool's result, counts as an attachment."""
-    text, attachments = _without_base64(text)
-    return _estimate_by_samples(text) + attachments * _TOKENS_PER_ATTACHMENT
+    short, tokens, position = [], 0, 0
+    for start, end in [*_base64_spans(text), (len(text), len(text))]:
+        if start - position > _READ_WHOLE_UP_TO:
+            tokens += _estimate_by_samples(text, position, start)
+        else:
+            short.append(text[position:start])
+        tokens += _TOKENS_PER_ATTACHMENT if end > start else 0
+        position = end
+    rest = " ".join(short)
+    return tokens + _estimate_by_samples(rest, 0, len(rest))
 
 
 def estimate_messages(messages: Any) -> int:
     """The size of a conversation in any provider's shape. An attachment counts as a flat amount."""
     texts: list[str] = []
-    attachments = 0
+    tokens = 0
     unread = [messages]
     while unread:
         value = unread.pop()
-        if isinstance(value, str):
+        if isinstance(value, str) and len(value) > _READ_WHOLE_UP_TO:
+            tokens += estimate_text(value)  # joining would copy it
+        elif isinstance(value, str):
             texts.append(value)
         elif isinstance(value, list):
             unread.extend(value)
         elif not isinstance(value, dict):
             texts.append(as_text(value))
         elif value.get("type") in _ATTACHMENT_TYPES or any(map(value.get, _ATTACHMENT_FIELDS)):
-            attachments += 1
+            tokens += _TOKENS_PER_ATTACHMENT
         else:
             unread.extend(item for key, item in value.items() if key not in _NOT_CONTENT)
-    return estimate_text(" ".join(texts)) + attachments * _TOKENS_PER_ATTACHMENT
+    return estimate_text(" ".join(texts)) + tokens
 
 
-def _without_base64(text: str) -> tuple[str, int]:
+def _base64_spans(text: str) -> Iterator[tuple[int, int]]:
     # Probing a few places spares ordinary text a search of every character.
-    probes = range(0, len(text), _SHORTEST_ATTACHMENT // 2)
-    if len(text) < _SHORTEST_ATTACHMENT or not any(_MAY_BE_ENCODED.match(text, at) for at in probes):
-        return text, 0
-    kept, position = [], 0
-    for found in _ENCODED.finditer(text):
-        start, end = found.span()
+    step = _SHORTEST_ATTACHMENT // 2
+    if len(text) < _SHORTEST_ATTACHMENT or not any(
+        _MAY_BE_ENCODED.match(text, at, at + step) for at in range(0, len(text), step)
+    ):
+        return
+    for start, end in _encoded_runs(text):
         if end - start >= _SHORTEST_ATTACHMENT and (
             text.endswith("base64,", 0, start) or _MIXED.match(text, start, start + _SHORTEST_ATTACHMENT)
         ):
-            kept.append(text[position:start])
-            position = end
-    return " ".join([*kept, text[position:]]), len(kept)
+            yield start, end
 
 
-def _estimate_by_samples(text: str) -> int:
-    if len(text) > _READ_WHOLE_UP_TO:
+def _encoded_runs(text: str) -> Iterator[tuple[int, int]]:
+    start = end = 0
+    for at in range(0, len(text), _WINDOW):
+        for found in _ENCODED.finditer(text[at : at + _WINDOW + _OVERLAP]):
+            if at + found.start() > end:
+                yield start, end
+                start = at + found.start()
+            end = max(end, at + found.end())
+    yield start, end
+
+
+def _estimate_by_samples(text: str, start: int, end: int) -> int:
+    if (length := end - start) > _READ_WHOLE_UP_TO:
         size = _READ_WHOLE_UP_TO // _SAMPLES
-        sample = "".join(text[at : at + size] for at in range(0, len(text), len(text) // _SAMPLES))
-        return round(_estimate(sample) * len(text) / len(sample))
-    return round(_estimate(text))
+        sample = "".join(text[at : min(at + size, end)] for at in range(start, end, length // _SAMPLES))
+        return round(_estimate(sample) * length / len(sample))
+    return round(_estimate(text[start:end]))
 
 
 def _estimate(text: str) -> float:

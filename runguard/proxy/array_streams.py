@@ -24,6 +24,10 @@ class ArrayMeter(StreamMeter):
         self._scanned = self._depth = self._item_start = 0
         self._is_in_string = self._has_items = self._is_unread = False
 
+    @property
+    def unread_bytes(self) -> int:
+        return len(self._held)
+
     def feed(self, chunk: bytes) -> bytes:
         held, end = self._held, 0
         held += chunk

@@ -3,12 +3,13 @@
 import re
 
 from runguard.conversation.formats.base import Answer, Cut, Format, Json, object_of
-from runguard.lib.lenient_json import JsonError, parse_json
+from runguard.lib.event_streams import event_data, split_events
+from runguard.lib.lenient_json import JsonError, TooDeepError, parse_json
+from runguard.proxy.receipts import read_receipt
 
 _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
 _MOST_PROSE_KEPT = 256 << 10
-_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
 _NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
@@ -29,6 +30,11 @@ class Meter:
         """The response has ended properly. Returns what is left to relay."""
         return b""
 
+    @property
+    def unread_bytes(self) -> int:
+        """What it has been fed, and will read when more comes or the response ends."""
+        return 0
+
 
 class BodyMeter(Meter):
     def __init__(self, shape: Format) -> None:
@@ -36,6 +42,10 @@ class BodyMeter(Meter):
         self._shape = shape
         self._chunks: list[bytes] = []
         self._size = 0
+
+    @property
+    def unread_bytes(self) -> int:
+        return self._size
 
     def feed(self, chunk: bytes) -> bytes:
         self._size += len(chunk)
@@ -45,7 +55,7 @@ class BodyMeter(Meter):
         return chunk
 
     def finish(self) -> bytes:
-        body = b"".join(self._chunks)
+        body, self._chunks = b"".join(self._chunks), []
         self._shape.read_response(response := _parse(body), self.answer)
         _note_content(self._shape, body, self.answer)
         self.answer.has_content |= not response  # what cannot be read is not known to be empty
@@ -70,6 +80,10 @@ class StreamMeter(Meter):
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
         self._unfinished = bytearray()
         self._pieces = self._bytes = 0
+
+    @property
+    def unread_bytes(self) -> int:
+        return len(self._unfinished)
 
     def feed(self, chunk: bytes) -> bytes:
         unfinished = self._unfinished
@@ -100,7 +114,7 @@ class StreamMeter(Meter):
 
     def ending(self, note: str, input_tokens: int, reply_id: str, with_usage: bool) -> bytes:
         """What ends the stream here, in the provider's format."""
-        events = (_parse(_data(event)) for event in reversed(_EVENT.split(self._latest_events)))
+        events = (_parse(_data(event)) for event in reversed([*split_events(self._latest_events)]))
         text = _unescaped(self._open_prose)
         cut = Cut(note, next(filter(None, events), {}), text, self.output_estimate, input_tokens, reply_id)
         return self._shape.ending(self.answer, cut, with_usage and not self._hides_usage)
@@ -117,7 +131,7 @@ class StreamMeter(Meter):
             if not self.answer.model and (named := _MODEL.search(events)):
                 self.answer.model = named[1].decode()
         if self._notable.search(events):
-            events = b"".join([event for event in _EVENT.split(events) if self._note(event)])
+            events = b"".join([event for event in split_events(events) if self._note(event)])
         else:
             self._note_prose(events)
         if self._hides_usage:
@@ -157,7 +171,7 @@ def _note_content(shape: Format, data: bytes, answer: Answer) -> None:
 
 
 def _data(event: bytes) -> bytes:
-    return b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+    return event_data(event).strip()
 
 
 def _unescaped(text: bytearray) -> str:
@@ -167,5 +181,7 @@ def _unescaped(text: bytearray) -> str:
 def _parse(data: bytes) -> Json:
     try:
         return object_of(parse_json(data))
+    except TooDeepError:
+        return read_receipt(data)
     except JsonError:
         return {}

@@ -13,6 +13,8 @@ from runguard.conversation.formats.base import Answer, object_of
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.stored_responses import is_thread
 from runguard.infra.forwarding import RawHeaders, returned_headers
+from runguard.lib.large_bodies import LARGE_BYTES
+from runguard.lib.off_loop import off_loop
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
@@ -21,6 +23,7 @@ from runguard.proxy.stream_guard import StreamGuard
 from runguard.proxy.upstream import Upstream, UpstreamError
 
 _ERROR_BYTES_READ = 16_384
+_BUSY_BYTES = 8192
 _WARNING = b"x-runguard-warning"
 
 log = logging.getLogger(__name__)
@@ -124,11 +127,13 @@ async def carry(
         if is_started:
             await send_head()
         while True:
-            data = meter.feed(start or await (guard.read(content) if guard else content.readany()))
+            chunk = start or await (guard.read(content) if guard else content.readany())
             start, is_last = b"", content.at_eof()
-            if is_last:
-                data += meter.finish()
-            elif guard and not meter.answer.is_complete and (ending := await guard.ending()):
+            if meter.unread_bytes + len(chunk) > LARGE_BYTES:
+                data = await off_loop(_metered, meter, chunk, is_last)
+            else:
+                data = _metered(meter, chunk, is_last)
+            if guard and not is_last and not meter.answer.is_complete and (ending := await guard.ending()):
                 response.close()  # which is how a provider is told to stop
                 data, is_last = data + ending, True
             if bill and (is_last or meter.answer.is_complete):
@@ -140,12 +145,18 @@ async def carry(
                 await send({"type": "http.response.body", "body": data, "more_body": not is_last})
             if is_last:
                 return
+            if len(chunk) >= _BUSY_BYTES:  # more is probably buffered, so the next read would not wait
+                await asyncio.sleep(0)
     except Exception as error:
         problem = f"The provider's response broke off ({type(error).__name__})."
         if not is_started:
             raise UpstreamError(problem) from None
         # With its response left unfinished, the server cuts the connection, and the client sees that too.
         log.warning(problem, exc_info=not isinstance(error, aiohttp.ClientError | OSError))
+
+
+def _metered(meter: Meter, chunk: bytes, is_last: bool) -> bytes:
+    return meter.feed(chunk) + meter.finish() if is_last else meter.feed(chunk)
 
 
 def _with_warning(headers: RawHeaders, warning: str) -> RawHeaders:

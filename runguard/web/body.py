@@ -2,27 +2,32 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator
 from typing import Any
-from urllib.parse import parse_qsl
 
-from starlette.datastructures import Headers
-from starlette.formparsers import MultiPartException, MultiPartParser
+from python_multipart.multipart import parse_options_header
 from starlette.types import Receive
 
+from runguard.lib import forms
+from runguard.lib.large_bodies import MAX_VALUES, allowance, begin_request
 from runguard.lib.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.web.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
 _PATIENCE_SECONDS = 5
 _SLOWEST_BYTES_PER_SECOND = 32_000  # what arrives buys time at this rate
-_MAX_FORM_FIELDS = 1000
+_LONGEST_NESTED_KEY = 1000
+_MOST_PAGE_FIELDS = 10_000
 _CLOSE = {"Connection": "close"}
+_URLENCODED = re.compile(rb"[\w.%\[\]-]{1,4096}+=")  # which JSON never is
 _NESTED_FORM_KEY = re.compile(r"(\w+)(?:\[(\w*)\]|\.(\w+))")
 
 
 async def read_body(
-    receive: Receive, declared_length: str | bytes | None, limit: int = MAX_BODY_BYTES
+    receive: Receive,
+    declared_length: str | bytes | None,
+    limit: int = MAX_BODY_BYTES,
+    most_values: int = MAX_VALUES,
 ) -> bytes:
     if declared_length and declared_length.isdigit() and int(declared_length) > limit:
         raise _too_large(limit)
@@ -37,6 +42,7 @@ async def read_body(
                 if size > limit:
                     raise _too_large(limit)
                 if not message.get("more_body"):
+                    begin_request(size, most_values)
                     return b"".join(chunks)
                 timeout.reschedule(deadline + size / _SLOWEST_BYTES_PER_SECOND)
     except TimeoutError:
@@ -47,15 +53,29 @@ async def read_body(
 
 
 async def parse_body(body: bytes, content_type: str = "") -> dict[str, Any]:
+    return await off_loop_if_large(_parse, body, content_type)
+
+
+async def parse_flat_form(body: bytes) -> dict[str, str]:
+    """A browser's form. Of a repeated name, the last value counts."""
     try:
-        value = parse_embedded(parse_json(body))
+        return dict(await off_loop_if_large(forms.read_urlencoded, body, _MOST_PAGE_FIELDS))
+    except forms.FormError as error:
+        raise ApiError(400, "invalid_form", f"The form cannot be read: {error}.") from None
+
+
+def _parse(body: bytes, content_type: str) -> dict[str, Any]:
+    if body.startswith(b"--"):
+        return _multipart(body, content_type)
+    if _URLENCODED.match(body):
+        return _urlencoded(body)
+    try:
+        value = parse_embedded(parse_json(body, allowance()))
     except TooDeepError as error:
         raise ApiError(422, "too_deep", f"The body cannot be read: {error}. Flatten it.") from None
     except JsonError as error:
-        if "boundary=" in content_type.lower() or body.startswith(b"--"):
-            return await _multipart(body, content_type)
-        if re.match(rb"[\w.%\[\]-]+=", body):
-            return _urlencoded(body)
+        if "boundary=" in content_type.lower():
+            return _multipart(body, content_type)
         problem = "it is empty" if not body.strip() else str(error)
         detail = (
             f"The body is not valid JSON ({problem}). Send a JSON object. If a value with quotes or line breaks "
@@ -79,41 +99,24 @@ def _unreadable_form(problem: object) -> ApiError:
 
 
 def _urlencoded(body: bytes) -> dict[str, Any]:
-    text = body.decode(errors="backslashreplace").rstrip("\r\n")
     try:
-        return _fields(parse_qsl(text, True, errors="backslashreplace", max_num_fields=_MAX_FORM_FIELDS))
-    except ValueError as error:
+        return _fields(forms.read_urlencoded(body.rstrip(b"\r\n")))
+    except forms.FormError as error:
         raise _unreadable_form(error) from None
 
 
-async def _multipart(body: bytes, content_type: str) -> dict[str, Any]:
-    async def stream() -> AsyncGenerator[bytes, None]:
-        yield body
-
+def _multipart(body: bytes, content_type: str) -> dict[str, Any]:
     if not body.rstrip().endswith(b"--"):
         raise _unreadable_form("it is cut short")
-    if "boundary=" not in content_type.lower():  # a content type set by hand hides the real one
-        boundary = body[2:200].splitlines()[:1] or [b""]
-        content_type = f'multipart/form-data; boundary="{boundary[0].decode("latin-1")}"'
-    parser = MultiPartParser(Headers({"content-type": content_type}), stream(), max_part_size=MAX_BODY_BYTES)
     try:
-        form = await parser.parse()
-    except (MultiPartException, ValueError) as error:
-        raise _unreadable_form(error) from None
-    try:
-        return _fields(
-            [
-                (
-                    name,
-                    value
-                    if isinstance(value, str)
-                    else (await value.read()).decode(errors="backslashreplace"),
-                )
-                for name, value in form.multi_items()
-            ]
+        # A content type set by hand hides the real one.
+        boundary = parse_options_header(content_type)[1].get(b"boundary") or b"".join(
+            body[2:200].splitlines()[:1]
         )
-    finally:
-        await form.close()
+        parts = forms.read_multipart(body, boundary)
+    except ValueError as error:
+        raise _unreadable_form(error) from None
+    return _fields([(part.name, forms.text_of(part.data)) for part in parts])
 
 
 def _fields(pairs: list[tuple[str, str]]) -> dict[str, Any]:
@@ -121,7 +124,7 @@ def _fields(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
         target = fields
-        if nested := _NESTED_FORM_KEY.fullmatch(name):
+        if nested := _NESTED_FORM_KEY.fullmatch(name) if len(name) <= _LONGEST_NESTED_KEY else None:
             name = nested[1]
             if inner := nested[2] or nested[3]:
                 if not isinstance(fields.get(name), dict):

@@ -18,6 +18,8 @@ from runguard.web.errors import ApiError, json_response, not_found, reject
 from runguard.web.lenient import ModelT, validate
 from runguard.web.permissions import Access, access_to, permits
 
+_MOST_VALUES = 70_000  # settings are validated on the event loop; a small body cannot hold so many
+
 
 class ApiCall:
     """A request, with its caller already checked."""
@@ -51,7 +53,7 @@ class ApiCall:
     async def json(self, required: bool = False) -> dict[str, Any]:
         """The body; unless it is `required`, an empty one is an empty object."""
         headers = self.request.headers
-        body = await read_body(self.request.receive, headers.get("content-length"))
+        body = await read_body(self.request.receive, headers.get("content-length"), most_values=_MOST_VALUES)
         return await parse_body(body, headers.get("content-type", "")) if body or required else {}
 
     def app(self, app_id: str) -> App:

@@ -9,11 +9,15 @@ from pydantic_core import PydanticCustomError
 
 from runguard.checks import installed_checks
 from runguard.checks.base import MAX_COUNT
+from runguard.lib.large_bodies import allowance
 from runguard.lib.lenient_json import JsonError, parse_embedded, parse_json
 from runguard.policy import Policy, PolicyError
 from runguard.web.errors import invalid
 
 MAX_ID_CHARACTERS = 256
+_MOST_ITEMS = 10_000  # in comma-separated text; the rest stays one item, which no list accepts
+_MOST_SETTINGS = 20_000
+_UNKNOWN_FIELDS_KEPT = 100
 
 _TEMPLATE = re.compile(
     r"\s*(?:=?\{\{(?:(?!\}\}).){0,300}\}\}\}?|\[object Object\](?:,\[object Object\])*)\s*", re.S
@@ -69,8 +73,19 @@ def as_list(value: Any) -> Any:
     """A list from a list, its JSON, comma-separated text or a lone value."""
     value = parse_embedded(value)
     if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
+        return [part.strip() for part in value.split(",", _MOST_ITEMS) if part.strip()]
     return value if isinstance(value, list) else [value]
+
+
+def at_most(count: int) -> BeforeValidator:
+    """Pydantic's own limit on an object's size applies only after it has validated every member."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict | list) and len(value) > count:
+            raise ValueError(f"it must have at most {count} items")
+        return value
+
+    return BeforeValidator(check)
 
 
 def _as_id(value: Any) -> Any:
@@ -87,7 +102,7 @@ def _structured(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return parse_embedded(parse_json(value))
+        return parse_embedded(parse_json(value, allowance()))
     except JsonError as error:
         raise ValueError(
             f"it must be a JSON object or list, and this text is not valid JSON ({error})"
@@ -119,7 +134,8 @@ class Lenient(BaseModel):
                 meant = snake_case(name)
                 meant = cls.synonyms.get(meant, meant)
                 if meant not in known or data.get(meant) not in (None, ""):
-                    tidy[name] = None
+                    if len(tidy) < _UNKNOWN_FIELDS_KEPT:
+                        tidy[name] = None
                     continue
                 name = meant
             if is_template(value):
@@ -155,15 +171,30 @@ def read_policy(document: dict[str, Any], before: Policy) -> Policy:
 def tidy_policy(document: dict[str, Any], field: str = "") -> dict[str, Any]:
     """A policy or overrides with their names and lists as the policy models expect them."""
     checks = installed_checks()
+    _refuse_bulk(document, field)
     tidy = _tidy_settings(document, field)
     for name, settings in tidy.items():
         if name in checks and isinstance(settings := parse_embedded(settings), dict):
+            _refuse_bulk(settings, field)
             tidy[name] = section = _tidy_settings(settings, f"{field}{name}.")
             for setting, value in section.items():
                 info = checks[name].Settings.model_fields.get(setting)
                 is_list = info is not None and get_origin(info.annotation) in (list, tuple, set, frozenset)
                 section[setting] = as_list(value) if is_list else parse_embedded(value)
+    _refuse_bulk(tidy, field)
     return tidy
+
+
+def _refuse_bulk(settings: dict[str, Any], field: str) -> None:
+    unread: list[Any] = [settings]
+    count = 0
+    while unread:
+        if isinstance(value := unread.pop(), dict | list):
+            if (count := count + len(value)) > _MOST_SETTINGS:
+                raise invalid(
+                    field.rstrip(".") or "policy", f"it must hold at most {_MOST_SETTINGS:,} values"
+                )
+            unread.extend(value.values() if isinstance(value, dict) else value)
 
 
 def _tidy_settings(settings: dict[str, Any], field: str) -> dict[str, Any]:

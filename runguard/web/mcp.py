@@ -15,6 +15,7 @@ from runguard.gateway.http_relay import Relay, UpstreamError
 from runguard.gateway.requests import Message, MessageError
 from runguard.gateway.results import CANCELLED
 from runguard.infra.forwarding import RawHeaders
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.proxy.relay import while_connected
 from runguard.runtime.services import Services
 from runguard.web import customer_ids
@@ -51,7 +52,7 @@ class McpRoute(Response):
             if scope["method"] == "POST":
                 _refuse_encodings(passed_on)
                 body = await read_body(receive, headers.get(b"content-length"), requests.MAX_REQUEST_BYTES)
-                message = requests.read_message(body)
+                message = await off_loop_if_large(requests.read_message, body)
             else:
                 await read_body(receive, headers.get(b"content-length"))  # unchecked, so not passed on
             requests.check_headers(message, passed_on)

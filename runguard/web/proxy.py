@@ -9,9 +9,11 @@ from starlette.types import Message, Receive, Scope, Send
 from runguard.accounts.key_cache import App
 from runguard.conversation import stored_responses
 from runguard.conversation.formats import FORMATS
+from runguard.conversation.formats.base import Format
 from runguard.conversation.request import ModelRequest
 from runguard.infra.forwarding import RawHeaders
 from runguard.lib.lenient_json import JsonError, TooDeepError
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.proxy import billing, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, policy_for
 from runguard.proxy.customer import Customer
@@ -61,8 +63,8 @@ class ProxyRoute(Response):
             body = await read_body(receive, headers.get(b"content-length"), MAX_BODY_BYTES)
             client = Client(receive, send)
             if path.shape:
-                request = ModelRequest(path.shape, body, model=path.model, streams=path.streams)
-                response = await self._guard(app, request, headers, upstream, client)
+                request, marked = await off_loop_if_large(_read, path.shape, body, path)
+                response = await self._guard(app, request, marked, headers, upstream, client)
             else:
                 if meant := path.near_miss(method):
                     client = Client(receive, self._noting_no_route(app, scope["path"], meant, send))
@@ -116,7 +118,7 @@ class ProxyRoute(Response):
         session_id = header_id(headers, "X-Session-ID") or _agent_session(headers)
         policy = policy_for(app, services.settings, session_id is not None, is_free=upstream.is_free)
         content_type = headers.get(b"content-type", b"").decode("latin-1")
-        fields = priced_fields(upstream.method, path.route, content_type, body)
+        fields = await off_loop_if_large(priced_fields, upstream.method, path.route, content_type, body)
         run_id = header_id(headers, "X-Run-ID")
         customer = customer_of(services, app, _customer_id(headers, fields.values.get))
         other = OtherRequest(
@@ -137,15 +139,19 @@ class ProxyRoute(Response):
         return refusals.trip_error(path.dialect, refused, session_id is not None, policy) if refused else None
 
     async def _guard(
-        self, app: App, request: ModelRequest, headers: dict[bytes, bytes], upstream: Upstream, client: Client
+        self,
+        app: App,
+        request: ModelRequest,
+        marked: str | None,
+        headers: dict[bytes, bytes],
+        upstream: Upstream,
+        client: Client,
     ) -> Response | None:
         """Relays the request, or returns its refusal."""
         services = self._services
-        marked = request.take_session_marker()
         session_id = (
             header_id(headers, "X-Session-ID") or checked_id(MARKER_FIELD, marked) or _agent_session(headers)
         )
-        stored_responses.resume(request)
         has_session = session_id is not None
         policy = policy_for(
             app, services.settings, has_session, request.shape.has_wait_tool, upstream.is_free
@@ -153,8 +159,17 @@ class ProxyRoute(Response):
         run_id = header_id(headers, "X-Run-ID")
         customer = customer_of(services, app, _customer_id(headers, request.get))
         flow = header_id(headers, FLOW_HEADER)
-        admission = Admission(
-            services.guard, app, policy, request, session_id, run_id, customer, upstream.is_free, flow
+        admission = await off_loop_if_large(
+            Admission,
+            services.guard,
+            app,
+            policy,
+            request,
+            session_id,
+            run_id,
+            customer,
+            upstream.is_free,
+            flow,
         )
 
         def refuse(decision: Decision) -> Response:
@@ -167,8 +182,9 @@ class ProxyRoute(Response):
         if not decision.allowed:
             if refusals.is_told_as_reply(decision, policy):
                 await unanswered_calls.answer_calls(admission, upstream)
-            return refuse(decision)
-        request.add_warnings(admission.warnings)
+            return await off_loop_if_large(refuse, decision)
+        if admission.warnings:
+            await off_loop_if_large(request.add_warnings, admission.warnings)
         client = unanswered_calls.deliver_owed(admission, client)
         told = [
             (name.encode(), text.encode())
@@ -179,6 +195,15 @@ class ProxyRoute(Response):
         except StoppedError:
             return refuse(admission.stopped())
         return None
+
+
+def _read(shape: Format, body: bytes, path: ProxyPath) -> tuple[ModelRequest, str | None]:
+    """The request as the provider must get it, and the session that its prompt names."""
+    request = ModelRequest(shape, body, model=path.model, streams=path.streams)
+    marked = request.take_session_marker()
+    stored_responses.resume(request)
+    request.read_ahead()
+    return request, marked
 
 
 def checked_id(field: str, value: str | None) -> str | None:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from runguard.checks.base import MAX_COUNT
+from runguard.lib.large_bodies import LARGE_BYTES
 from runguard.lib.lenient_json import as_text, parse_json
 from runguard.wire import Usage, digest
 
@@ -180,9 +181,9 @@ class Format(ABC):
 
 
 def decode(part: Raw) -> Any:
-    """Quicker than `parse_json`, but it does not limit nesting."""
+    """Quicker than `parse_json`, but it does not limit the nesting of a small part."""
     try:
-        return _decode(part)
+        return _decode(part) if len(part) <= LARGE_BYTES else parse_json(bytes(part))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return parse_json(bytes(part))
 

@@ -5,10 +5,11 @@ import io
 import wave
 from dataclasses import dataclass
 
-from python_multipart import FormParser
-from python_multipart.multipart import Field, File, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from runguard.conversation.formats.base import Json, count_of, object_of
+from runguard.lib.forms import FormError, read_multipart
+from runguard.lib.large_bodies import allowance
 from runguard.lib.lenient_json import JsonError, parse_json
 
 _COMPRESSED_BYTES_PER_SECOND = 16_000  # 128 kbit/s
@@ -30,29 +31,14 @@ def read_fields(content_type: str, body: bytes) -> Fields:
     kind, options = parse_options_header(content_type)
     if kind.lower() != b"multipart/form-data":
         with contextlib.suppress(JsonError):
-            fields.values = object_of(parse_json(body))
+            fields.values = object_of(parse_json(body, allowance()))
         return fields
-
-    def on_field(field: Field) -> None:
-        name, value = (
-            part.decode(errors="replace") for part in (field.field_name or b"", field.value or b"")
-        )
-        fields.values[name] = value
-
-    def on_file(file: File) -> None:
-        file.file_object.seek(0)
-        fields.files.append(file.file_object.read())
-
-    with contextlib.suppress(ValueError):
-        parser = FormParser(
-            "multipart/form-data",
-            on_field,
-            on_file,
-            boundary=options.get(b"boundary"),
-            config={"MAX_MEMORY_FILE_SIZE": len(body)},
-        )
-        parser.write(body)
-        parser.finalize()
+    with contextlib.suppress(FormError):
+        for part in read_multipart(body, options.get(b"boundary", b"")):
+            if part.is_file:
+                fields.files.append(bytes(part.data))
+            else:
+                fields.values[part.name] = part.data.decode(errors="replace")
     return fields
 
 

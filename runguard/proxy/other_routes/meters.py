@@ -5,9 +5,12 @@ import re
 import msgspec
 
 from runguard.conversation.formats.base import Json, object_of, objects_of
+from runguard.lib.event_streams import event_data
+from runguard.lib.large_bodies import LARGE_BYTES
 from runguard.lib.lenient_json import JsonError, as_text, parse_json
 from runguard.lib.token_estimates import estimate_text
 from runguard.proxy.meters import Meter
+from runguard.proxy.receipts import read_receipt
 
 _MOST_KEPT = 128 << 20  # of one body or event; past that, the cost is estimated
 _BULKY = frozenset({"data", "embedding", "embeddings", "b64_json", "audio", "segments", "words"})
@@ -34,6 +37,10 @@ class JsonMeter(DocumentMeter):
         self._kept = bytearray()
         self._size = 0
 
+    @property
+    def unread_bytes(self) -> int:
+        return len(self._kept)
+
     def feed(self, chunk: bytes) -> bytes:
         self._size += len(chunk)
         self._kept += chunk
@@ -57,6 +64,10 @@ class EventMeter(DocumentMeter):
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
         self._unfinished = bytearray()
 
+    @property
+    def unread_bytes(self) -> int:
+        return len(self._unfinished)
+
     def feed(self, chunk: bytes) -> bytes:
         unfinished, events, start = self._unfinished, [], 0
         searched = max(len(unfinished) - 2, 0)
@@ -73,7 +84,7 @@ class EventMeter(DocumentMeter):
 
     def _note(self, event: bytes) -> bytes:
         """Returns what the client should see of it."""
-        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+        data = event_data(event).strip()
         parsed = _read(data)
         if data == b"[DONE]" or parsed.get("type") in _RESPONSE_ENDINGS:
             self.answer.is_complete = True
@@ -88,6 +99,8 @@ class EventMeter(DocumentMeter):
 
 def _read(data: bytes) -> Json:
     """A JSON object without its pictures and vectors, which are never decoded."""
+    if len(data) > LARGE_BYTES:
+        return read_receipt(data)
     try:
         return {name: parse_json(bytes(part)) for name, part in _split(data).items() if name not in _BULKY}
     except (msgspec.DecodeError, JsonError, UnicodeError, RecursionError):

@@ -14,6 +14,7 @@ from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.infra.forwarding import RawHeaders
 from runguard.lib.money import ZERO
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.proxy import refusals, settlement
 from runguard.proxy.other_routes import background, routes
 from runguard.proxy.other_routes.admission import OtherRequest, guard_request
@@ -61,7 +62,8 @@ async def relay_other(
     if (product := routes.product_of(method, route)) is not None:
         fields = request.fields
         model = request.model or routes.model_in(route) or name_of(fields.values.get("model"))
-        quote, body_with_usage = Quote(product, fields, model, tariff), _asking_for_usage(product, fields)
+        quote = await off_loop_if_large(Quote, product, fields, model, tariff)
+        body_with_usage = await off_loop_if_large(_asking_for_usage, product, fields)
         asked.step = replace(quote.with_hold(asked.step), model=model or None)
     decision = await guard.decide(asked)
     if not decision.allowed:

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from runguard.accounts.key_cache import App
 from runguard.guard.request import Request
 from runguard.lib.lenient_json import as_text, encode_json
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.policy import PolicyError
 from runguard.runtime.services import Services
 from runguard.web.api.guard_request import GuardRequest
@@ -49,7 +50,8 @@ class GuardRoute(Response):
             always_200 = bool(query) and _query(query).always_200
             body = await read_body(receive, headers.get(b"content-length"))
             data = await parse_body(body, _text(headers.get(b"content-type")))
-            request, notices, ignored = _read(app, data, _text(headers.get(b"idempotency-key")))
+            idempotency_key = _text(headers.get(b"idempotency-key"))
+            request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
             decision = await services.guard.decide(request)
             # After the decision, or Set-up would take this very request for the mended one.
             decision.warnings += self._note_faults(app, request.step, ignored) + notices

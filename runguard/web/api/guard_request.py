@@ -11,7 +11,17 @@ from runguard.lib.money import Money
 from runguard.lib.token_estimates import estimate_messages
 from runguard.web.customer_ids import PURPOSE, CustomerId
 from runguard.web.errors import invalid
-from runguard.web.lenient import Count, Id, Lenient, Structured, as_list, is_template, snake_case, unresolved
+from runguard.web.lenient import (
+    Count,
+    Id,
+    Lenient,
+    Structured,
+    as_list,
+    at_most,
+    is_template,
+    snake_case,
+    unresolved,
+)
 from runguard.wire import Call, ContextReport, Result, Step, Usage
 
 MAX_BATCH = 128
@@ -121,7 +131,7 @@ class ContextSize(Lenient):
 
 class DelegationData(Lenient):
     total: Count | None = None
-    per_worker: Annotated[dict[Id, Count], Field(max_length=1000), Structured] | None = None
+    per_worker: Annotated[dict[Id, Count], Field(max_length=1000), at_most(1000), Structured] | None = None
 
 
 PARTS: dict[str, type[Lenient]] = {
@@ -142,7 +152,12 @@ class GuardRequest(Lenient):
     flow: Id | None = Field(None, description="The workflow that the run belongs to. Its trips name it.")
     app_id: Id | None = Field(None, description="The key decides the app; another value gets 403.")
     guard_types: (
-        Annotated[list[Annotated[str, AfterValidator(_known_check)]], BeforeValidator(as_list)] | None
+        Annotated[
+            list[Annotated[str, AfterValidator(_known_check)]],
+            Field(fail_fast=True),
+            BeforeValidator(as_list),
+        ]
+        | None
     ) = Field(None, description="The checks to run. Default: all.")
     overrides: Annotated[dict[str, Any], Structured] | None = Field(
         None, description="Shaped like the policy."

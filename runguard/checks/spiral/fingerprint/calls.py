@@ -99,7 +99,7 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, int, Wording]:
         subject += dict.fromkeys(form)
     wording.subject = digest(b"\0".join(subject))
     if random:
-        rest = [whole for whole in named if whole not in random]
+        rest = [*filterfalse(set(random).__contains__, named)]
         if is_question or any(whole not in paging and _DIGIT.search(whole) for whole in rest[1:]):
             wording.core = digest(b"\0".join(rest))
     if len(values) == 1 and len(quotable) <= _LONGEST_PAUSE and _PAUSE.fullmatch(named[1]):
