@@ -1,5 +1,6 @@
 """What a door asks of the guard."""
 
+import asyncio
 import random
 from collections.abc import Sequence
 from typing import Protocol
@@ -53,6 +54,8 @@ class Request(Struct):
     admitted_at: float | None = None
     # Set by the guard.
     posted: Posted | None = None
+    # After a failure. It ends once the store is tidied up, with whether the request's write was applied.
+    lost_write: asyncio.Task[bool] | None = None
     is_stopped: bool = False
 
     def count_once(self, idempotency_key: str, body_digest: str) -> None:

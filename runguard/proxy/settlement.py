@@ -5,6 +5,8 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
+from msgspec.structs import replace
+
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
@@ -26,8 +28,16 @@ async def settle(guard: Guard, charge: Request, or_later: Request | None = None)
         decision = await _stored(guard, charge)
     finally:
         if decision is None:
-            settle_later(guard, or_later or charge)
+            settle_later(guard, or_later or _without_hold(charge))
     return decision
+
+
+def _without_hold(charge: Request) -> Request:
+    """A hold that is taken late might outlive its stream."""
+    if charge.step.reserve_usd is None:
+        return charge
+    step = replace(charge.step, reserve_usd=None, least_reserve_usd=None, only=None, judged=False)
+    return replace(charge, step=step)
 
 
 def settle_later(guard: Guard, charge: Request) -> None:

@@ -19,6 +19,7 @@ TIMELINE_ENTRIES = 128
 IDEMPOTENCY_SECONDS = 15 * 60
 CHARGE_MARK_SECONDS = 2 * 3600
 CUSTOMER_LEDGER_SECONDS = 35 * 86_400  # after its last use, which is longer than any month
+TURN = b"turn:"  # how a session's version begins while one request has the session to itself
 
 
 class StoreUnavailableError(Exception):
@@ -101,6 +102,11 @@ class Posting(Struct):
     customer_id: str | None = None  # whose ledger gets the same release, charge and hold
     customer_daily_cap: Decimal | None = None
     customer_monthly_cap: Decimal | None = None
+    attempt: str = ""  # by which it can be withdrawn
+    # It undoes its attempt, which may not have arrived yet. A charge stands while any attempt at it does.
+    is_withdrawal: bool = False
+    # If `now` is in doubt, holds that end after this are kept, though they count as expired.
+    surely_past: float | None = None
 
 
 class Charge(NamedTuple):
@@ -160,6 +166,9 @@ class Sessions(Protocol):
         Raises IdempotencyConflictError.
         """
 
+    async def set_version(self, key: str, run: int, version: bytes, over: bytes = b"") -> Snapshot:
+        """Load the session, after giving it this version unless it is missing or has a TURN other than `over`."""
+
     async def timeline(self, key: str) -> list[bytes]: ...
 
     async def delete(self, key: str) -> bool: ...
@@ -172,8 +181,8 @@ class Ledgers(Protocol):
     async def add_batch(self, app_uid: str, source: str, number: int, charges: Sequence[Charge]) -> None:
         """Unless the app has had this batch, or a later one from the same source."""
 
-    async def totals(self, app_uid: str, customer_ids: Sequence[str | None]) -> list[Totals]:
-        """None stands for the app itself."""
+    async def totals(self, app_uid: str, customer_ids: Sequence[str | None], day: str = "") -> list[Totals]:
+        """On that day, or else on the day of each one's latest use. None stands for the app itself."""
 
 
 class SpendQueue(Protocol):

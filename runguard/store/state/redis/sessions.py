@@ -4,6 +4,7 @@ from runguard.engine.session import SESSION_IDLE_SECONDS
 from runguard.store.state.base import (
     IDEMPOTENCY_SECONDS,
     TIMELINE_ENTRIES,
+    TURN,
     Change,
     IdempotencyConflictError,
     Snapshot,
@@ -14,6 +15,7 @@ from runguard.store.state.redis.spend_queue import spend_arguments, summary_argu
 from runguard.store.state.redis.topology import Argument, CrossSlotError, Router
 
 _COMMIT = Script("sums.lua", "commit.lua")
+_SET_VERSION = Script("set_version.lua")
 _CLAIMED_BY_ANOTHER_BODY = -1
 
 
@@ -56,6 +58,13 @@ class RedisSessions:
         if reply == _CLAIMED_BY_ANOTHER_BODY:
             raise IdempotencyConflictError
         return reply if isinstance(reply, bytes) else bool(reply)
+
+    async def set_version(self, key: str, run: int, version: bytes, over: bytes = b"") -> Snapshot:
+        shard, prefix = place(key)
+        current, head, stored = await self._router.run(
+            shard, _SET_VERSION, [f"{prefix}s:{key}"], [run, version, over, TURN]
+        )
+        return Snapshot(current or b"", head, {run: stored})
 
     async def timeline(self, key: str) -> list[bytes]:
         shard, prefix = place(key)
