@@ -21,7 +21,7 @@ from runguard.conversation.formats.base import (
     object_of,
 )
 from runguard.conversation.rounds import Transcript
-from runguard.lib.large_bodies import LARGE_BYTES, MAX_VALUES, allowance
+from runguard.lib.large_bodies import LARGE_BYTES, UNCOUNTED_BYTES, allowance
 from runguard.lib.lenient_json import TooDeepError, decode_leniently, parse_json
 from runguard.lib.token_estimates import estimate_messages
 
@@ -55,7 +55,9 @@ class ModelRequest:
         self._is_changed = False
         self._large_values: dict[str, Any] = {}
         # Counting would only slow a body that is too short to hold too many values.
-        self._fields = decode_leniently(_decode_fields, body, allowance() if len(body) > MAX_VALUES else None)
+        self._fields = decode_leniently(
+            _decode_fields, body, allowance() if len(body) > UNCOUNTED_BYTES else None
+        )
         for alias, field in shape.aliases:
             if alias in self._fields:
                 self._fields.setdefault(field, self._fields.pop(alias))

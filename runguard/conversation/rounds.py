@@ -3,19 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec import Raw, Struct
-from msgspec.json import Encoder
 from msgspec.structs import replace
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from runguard.conversation.formats.base import Format, ToolCall, ToolResult, decode, object_of
+from runguard.lib.lenient_json import encode_sorted
 from runguard.wire import Call, Result, digest
 
 WAIT_TOOL = "wait"  # Anthropic's
 UNSEEN = ("unseen",)  # the arguments of a call that the request only refers to
 _LARGEST_BATCH = 128
 _LONGEST_ARGUMENTS = 1 << 20  # longer text is only compared whole, which spares two more copies
-
-_encode_sorted = Encoder(order="sorted", enc_hook=str).encode
 
 
 class Round:
@@ -31,7 +29,7 @@ class Round:
         self.results = results
         self.has_references = False  # in place of calls
         # The mark stays the same when the history around it is trimmed, or its results are cleared.
-        self.mark = xxh3_64_intdigest(_encode_sorted(calls))
+        self.mark = xxh3_64_intdigest(encode_sorted([[call.id, call.name, call.args] for call in calls]))
         fingerprint = xxh3_64(b"%d:%d:%d:" % (origin, position, self.mark))
         for result in results:
             fingerprint.update(result.text.encode("utf-8", "surrogatepass"))

@@ -16,8 +16,8 @@ from runguard.gateway.results import Response, ToolResult, read_response, with_w
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
 from runguard.infra.forwarding import RawHeaders, returned_headers, sent_headers
 from runguard.lib.event_streams import event_data
-from runguard.lib.large_bodies import LARGE_BYTES
-from runguard.lib.off_loop import off_loop
+from runguard.lib.large_bodies import LARGE_BYTES, begin_request
+from runguard.lib.off_loop import off_loop, off_loop_if_large
 
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 600
@@ -169,17 +169,16 @@ class Relay:
         return b"\n".join(fields) + b"\n\n"
 
     async def _read(self, data: bytes) -> bool:
-        if len(data) <= LARGE_BYTES:
-            return await self._take(read_response(data))
-        return await self._take(await off_loop(read_response, data), is_large=True)
+        begin_request(len(data))  # the answer is now the body that is worked on
+        return await self._take(await off_loop_if_large(read_response, data))
 
-    async def _take(self, response: Response | None, is_large: bool = False) -> bool:
+    async def _take(self, response: Response | None) -> bool:
         """Whether this answers the request. The result is reported before the client gets it."""
         if response is None or (response.id is not None and str(response.id) != str(self.message.id)):
             return False
         self._is_answered = True
         if self.report:
-            await self.finish(await off_loop(response.tool_result) if is_large else response.tool_result())
+            await self.finish(await off_loop_if_large(response.tool_result))
         return True
 
     async def _start(self, response: aiohttp.ClientResponse, *more: tuple[bytes, bytes]) -> None:

@@ -13,9 +13,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runguard.lib.json_text import measure
-from runguard.lib.large_bodies import MAX_VALUES, allowance
-from runguard.lib.lenient_json import JsonError, parse_json
+from runguard.lib.large_bodies import UNCOUNTED_BYTES, Allowance, allowance
+from runguard.lib.lenient_json import JsonError, parse_json, within
 
 MAX_REQUEST_BYTES = 32 << 20
 
@@ -61,9 +60,12 @@ class _Identified(Struct):
 
 def read_message(data: bytes) -> Message:
     """Raises MessageError."""
-    if len(data) > MAX_VALUES and measure(data).values > MAX_VALUES:
-        problem = f"The message cannot be read: it holds more than {MAX_VALUES:,} values and keys."
-        raise MessageError(INVALID_PARAMS, problem, _skimmed_id(data))
+    if len(data) > UNCOUNTED_BYTES:
+        try:
+            within(Allowance(), data)
+        except JsonError as error:
+            problem = f"The message cannot be read: {error}."
+            raise MessageError(INVALID_PARAMS, problem, _skimmed_id(data)) from None
     message = _read_strictly(data)
     if message.call is None:
         return message

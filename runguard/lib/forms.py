@@ -1,6 +1,7 @@
 """URL-encoded and multipart forms, read in memory of a few times their size."""
 
 import codecs
+import logging
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes
 
@@ -11,6 +12,9 @@ from runguard.lib.large_bodies import SLICE
 MAX_FIELDS = 1000
 _MOST_PARTS = 2 * MAX_FIELDS  # as many files again
 _MOST_GROWTH = 1 << 20  # characters that escapes may add to a text
+
+# It would log a warning for each bad form, of which the caller is told already.
+logging.getLogger("python_multipart").setLevel(logging.ERROR)
 
 
 class FormError(ValueError):

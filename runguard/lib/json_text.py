@@ -48,12 +48,13 @@ class TooDeepError(JsonError):
 
 class Measure(NamedTuple):
     values: int  # keys too, and an empty list or object twice
+    containers: int  # lists and objects that are not empty
     has_long_number: bool
 
 
 def measure(data: bytes) -> Measure:
     """Of UTF-8, by the brackets, commas and colons outside strings."""
-    values = in_string = 0
+    values = containers = in_string = 0
     has_long_number, open_escape, tail = False, b"", b""
     for start in range(0, len(data), SLICE):
         piece = open_escape + data[start : start + SLICE]
@@ -61,12 +62,14 @@ def measure(data: bytes) -> Measure:
             piece = piece.replace(b"\\\\", b"").replace(b'\\"', b"")
         open_escape = b"\\" if piece.endswith(b"\\") else b""
         parts = piece.split(b'"') if _QUOTE in piece else [piece]
-        structure = b"".join(parts[in_string::2])
+        structure = b'"'.join(parts[in_string::2])
         in_string = (in_string + len(parts) - 1) % 2
         values += len(structure) - len(structure.translate(None, b"[{,:"))
+        containers += structure.count(b"[") + structure.count(b"{")
+        containers -= structure.count(b"[]") + structure.count(b"{}")
         digits = tail + structure.translate(_DIGITS_AS_ZEROS)
         has_long_number, tail = has_long_number or _LONG_NUMBER in digits, digits[-_MOST_DIGITS:]
-    return Measure(values, has_long_number)
+    return Measure(values, containers, has_long_number)
 
 
 def as_utf8(data: bytes) -> bytes:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 LARGE_BYTES = 128 << 10
 MAX_VALUES = 1_000_000  # each takes far more memory than its text
+MAX_CONTAINERS = 335_000  # that are not empty; within MAX_VALUES, only those of one item each can be more
+UNCOUNTED_BYTES = 2 * MAX_CONTAINERS  # a shorter text cannot pass either limit
 SLICE = 1 << 16  # bytes or characters for one call into C
 
 
@@ -12,8 +14,9 @@ SLICE = 1 << 16  # bytes or characters for one call into C
 class Allowance:
     """JSON inside a body's strings counts too, once it is read."""
 
-    limit: int = MAX_VALUES
-    used: int = 0
+    most_values: int = MAX_VALUES
+    values: int = 0
+    containers: int = 0
 
 
 _allowance: ContextVar[Allowance | None] = ContextVar("allowance", default=None)

@@ -4,16 +4,20 @@ A thread lets go of the GIL only between calls into C, so each of those must sta
 """
 
 import asyncio
+import contextlib
+import ctypes
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from typing import TypeVar, TypeVarTuple
 
 from runguard.lib.large_bodies import allowance
 
 _THREADS = 4  # so that one slow body does not queue the rest; more would crowd out the event loop
 _SWITCH_SECONDS = 0.0005  # the event loop waits this long for the GIL after each system call
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -27,7 +31,16 @@ async def off_loop_if_large(work: Callable[[*Args], T], *args: *Args) -> T:
 
 
 async def off_loop(work: Callable[[*Args], T], *args: *Args) -> T:
-    if sys.getswitchinterval() > _SWITCH_SECONDS:
-        sys.setswitchinterval(_SWITCH_SECONDS)
+    _prepare_process()
     context = copy_context()
     return await asyncio.get_running_loop().run_in_executor(_threads, lambda: context.run(work, *args))
+
+
+@cache
+def _prepare_process() -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    if sys.platform == "linux":
+        # Left alone, glibc learns to keep freed blocks of up to 32 MiB, and does so for each thread.
+        with contextlib.suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+            ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 4 << 20)

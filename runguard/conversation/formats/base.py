@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from runguard.checks.base import MAX_COUNT
 from runguard.lib.large_bodies import LARGE_BYTES
-from runguard.lib.lenient_json import as_text, parse_json
+from runguard.lib.lenient_json import as_text, decode_strictly, parse_json
 from runguard.wire import Usage, digest
 
 Json = dict[str, Any]
@@ -21,7 +21,6 @@ NOT_BLANK = rb'\s*"(?!(?:\s|\\[nrt])*+")'  # the start of a JSON string that hol
 _LONGEST_NAME = 256
 
 encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
 
 
 class ToolCall(Struct, array_like=True):
@@ -183,7 +182,7 @@ class Format(ABC):
 def decode(part: Raw) -> Any:
     """Quicker than `parse_json`, but it does not limit the nesting of a small part."""
     try:
-        return _decode(part) if len(part) <= LARGE_BYTES else parse_json(bytes(part))
+        return decode_strictly(part) if len(part) <= LARGE_BYTES else parse_json(bytes(part))
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return parse_json(bytes(part))
 
