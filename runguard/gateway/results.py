@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
 from runguard.gateway.requests import RequestId, as_id
-from runguard.lib.large_bodies import Allowance
+from runguard.lib.large_bodies import Allowance, allowance
 from runguard.lib.lenient_json import JsonError, as_text, parse_json
 
 _TEXT_CHARACTERS = 1 << 17
@@ -55,7 +55,7 @@ class Response(Struct, frozen=True):
 def read_response(data: bytes) -> Response | None:
     """None for a request, a notification, and whatever is not JSON-RPC."""
     try:
-        value = parse_json(data)
+        value = parse_json(data, allowance())
     except JsonError:
         return _skim_response(data)
     if not isinstance(value, dict) or "method" in value or "jsonrpc" not in value:

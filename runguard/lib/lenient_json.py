@@ -98,7 +98,7 @@ def as_text(value: Any) -> str:
 
 
 def encode_sorted(value: Any) -> bytes:
-    if large_bodies.allowance() is not None:
+    if (allowance := large_bodies.allowance()) and allowance.values > 2 * _KEYS_AT_A_TIME:
         with contextlib.suppress(RecursionError):
             value = _with_wide_objects_encoded(value)
     return _encode_sorted(value)
