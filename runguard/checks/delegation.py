@@ -95,7 +95,7 @@ class Delegation(Check[DelegationSettings, DelegationState]):
     def admit(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> None:
         if not turn.step.delegates:
             return
-        if state.started_at is None:
+        if state.started_at is None or state.started_at > turn.now:  # a clock may have been ahead
             state.started_at = turn.now
         if turn.step.worker is not None:
             name = label(turn.step.worker)

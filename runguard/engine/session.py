@@ -14,8 +14,9 @@ FORMAT = 1
 SESSION_IDLE_SECONDS = 2 * 3600
 RUN_IDLE_SECONDS = 5 * 60
 RUNS_KEPT = 64
+SETTLED_HOLDS_KEPT = 256
+CLOCKS_DIFFER_SECONDS = 60  # a stored time that is further ahead came from a wrong clock
 
-_SETTLED_HOLDS_KEPT = 256
 _WAITING_KEPT = 128
 _WAITING_KEPT_IF_NEVER_ANSWERED = 16
 _WAITING_NAME_BYTES = 3000
@@ -137,7 +138,7 @@ class Session(Struct):
         """False if the hold was settled before."""
         if (hold := digest(hold_id)) in self.settled:
             return False
-        self.settled = [*self.settled[1 - _SETTLED_HOLDS_KEPT :], hold]
+        self.settled = [*self.settled[1 - SETTLED_HOLDS_KEPT :], hold]
         return True
 
 
@@ -160,4 +161,6 @@ def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) 
             waiting=stored.waiting[-1:],
             is_pardoned=stored.is_pardoned,
         )
+    if stored.started_at > now + CLOCKS_DIFFER_SECONDS:
+        stored.started_at = now
     return stored

@@ -4,7 +4,7 @@ A request visits the ledger only if a cap applies to it. All other spend arrives
 """
 
 import asyncio
-import contextlib
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -15,31 +15,26 @@ from runguard.accounts.customer_caps import Caps, CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.checks.budget import BudgetSettings
 from runguard.guard.request import Posted, Request
+from runguard.lib.steady_clock import SteadyClock
 from runguard.lib.times import utc_day
 from runguard.store.spend_rows import SpendBatch
 from runguard.store.state.base import (
     Charge,
     Ledgers,
     Posting,
-    StoreBusyError,
-    StoreUnavailableError,
     Totals,
     scoped_key,
 )
-from runguard.wire import AppSpend, CapUse, Decision
+from runguard.wire import AppSpend, CapUse
 
 _NO_CAPS = Caps()
 
 
 class Ledger:
-    def __init__(self, ledgers: Ledgers, customer_caps: CustomerCaps) -> None:
+    def __init__(self, ledgers: Ledgers, customer_caps: CustomerCaps, now: float) -> None:
         self._ledgers = ledgers
         self._customer_caps = customer_caps
-
-    def caps_customers(self, request: Request) -> bool:
-        """Whether any of the app's customers may have a cap."""
-        budget = request.policy.budget
-        return budget.caps_customers or bool(self._customer_caps.of(request.app.uid))
+        self._clock = SteadyClock(now)
 
     def concerns(self, request: Request, customer_id: str | None) -> bool:
         step, budget = request.step, request.policy.budget
@@ -48,12 +43,16 @@ class Ledger:
         )
         return has_cap and (step.usage is not None or step.is_action)
 
-    async def post(self, request: Request, customer_id: str | None, now: float) -> Posted:
-        """Charge the step's usage once, and hold its reservation if the caps leave room."""
+    def draft(
+        self, request: Request, customer_id: str | None, now: float, is_repeat: bool = False
+    ) -> Posting:
+        """It charges the step's usage once, and holds its reservation if the caps leave room."""
         step, budget = request.step, request.policy.budget
         caps = _NO_CAPS if customer_id is None else self._caps_for(request, customer_id)
-        posting = Posting(now, utc_day(now), customer_id=customer_id)
-        if (usage := step.usage) is not None:
+        posting = self._posting(now, customer_id, budget.hold_seconds)
+        if step.usage or step.reserve_usd:
+            posting.attempt = random.getrandbits(64).to_bytes(8).hex()
+        if (usage := step.usage) is not None and not is_repeat:
             posting.charge = budget.price(usage, now).due_usd
             if usage.hold_id is not None:
                 posting.charge_id = posting.release = _hold_key(request.session_id, usage.hold_id)
@@ -62,7 +61,6 @@ class Ledger:
         if step.reserve_usd:
             posting.hold_id = _hold_key(request.session_id, request.id)
             posting.hold, posting.least_hold = step.reserve_usd, step.least_reserve_usd
-            posting.hold_until = now + budget.hold_seconds
             if budget.mode == "enforce" and step.asks_for("budget", budget.required):
                 (
                     posting.daily_cap,
@@ -73,25 +71,30 @@ class Ledger:
                     cap and budget.ceiling_for_holds(cap, step)
                     for cap in (budget.app_daily_usd, budget.app_monthly_usd, *caps)
                 )
+        return posting
+
+    async def post(self, request: Request, posting: Posting) -> Posted:
         spend = await self._ledgers.post(request.app.uid, posting)
-        if (customer := spend.customer) is not None:
+        if (customer := spend.customer) is not None and posting.customer_id is not None:
+            caps = self._caps_for(request, posting.customer_id)
             spend = replace(
                 spend, customer=replace(customer, daily_cap=caps.daily_usd, monthly_cap=caps.monthly_usd)
             )
-        return Posted(customer_id, spend)
+        return Posted(posting.customer_id, spend)
 
-    async def match_hold(
-        self, request: Request, customer_id: str | None, decision: Decision | None, now: float
-    ) -> None:
-        """Cut the hold that `post` took down to what the decision granted. If that fails, it expires."""
-        hold_id = _hold_key(request.session_id, request.id)
-        posting = Posting(now, utc_day(now), release=hold_id, customer_id=customer_id)
-        if decision is not None and decision.hold_id == request.id:
-            posting.hold_id, posting.hold = hold_id, Decimal(decision.hold_usd or 0)
-            posting.hold_until = now + request.policy.budget.hold_seconds
-        if posting.hold != request.step.reserve_usd:
-            with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-                await self._ledgers.post(request.app.uid, posting)
+    async def withdraw(self, app_uid: str, posting: Posting, now: float, keeps_charge: bool = False) -> None:
+        """Undo a posting, whether it has been applied, never will be, or is still on its way."""
+        if posting.hold_id or (posting.charge_id and not keeps_charge):
+            undoing = self._posting(now, posting.customer_id, posting.hold_until - posting.now)
+            undoing.release, undoing.attempt, undoing.is_withdrawal = posting.hold_id, posting.attempt, True
+            undoing.charge_id = "" if keeps_charge else posting.charge_id
+            await self._ledgers.post(app_uid, undoing)
+
+    async def cut_hold(self, app_uid: str, posting: Posting, usd: Decimal, now: float) -> None:
+        """Down to what the decision granted."""
+        cut = self._posting(now, posting.customer_id, posting.hold_until - posting.now)
+        cut.hold_id, cut.hold = posting.hold_id, usd
+        await self._ledgers.post(app_uid, cut)
 
     async def add_batch(self, batch: SpendBatch) -> None:
         """Add the spend that was not posted, so that a cap which is set later counts it."""
@@ -109,7 +112,7 @@ class Ledger:
         )
 
     async def spend(self, app_uid: str, now: float) -> AppSpend:
-        return await self._ledgers.post(app_uid, Posting(now, utc_day(now)))
+        return await self._ledgers.post(app_uid, self._posting(now))
 
     async def cap_uses(self, app: App, customer_ids: Sequence[str], now: float) -> list[CapUse]:
         """The app's caps, and those of these customers."""
@@ -117,12 +120,21 @@ class Ledger:
         caps: dict[str | None, Caps] = {None: Caps(budget.app_daily_usd, budget.app_monthly_usd)}
         caps |= {customer_id: self._caps_of(app.uid, budget, customer_id) for customer_id in customer_ids}
         owners = [owner for owner in caps if caps[owner] != _NO_CAPS and budget.mode != "off"]
-        totals = await self._ledgers.totals(app.uid, owners)
+        totals = await self._ledgers.totals(app.uid, owners, utc_day(now))
         return [
             use
             for owner, spent in zip(owners, totals, strict=True)
             for use in _uses(app.uid, owner, caps[owner], spent.on(utc_day(now)))
         ]
+
+    def _posting(self, now: float, customer_id: str | None = None, hold_seconds: float = 0) -> Posting:
+        return Posting(
+            now,
+            utc_day(now),
+            hold_until=now + hold_seconds,
+            customer_id=customer_id,
+            surely_past=self._clock.surely_past(now),
+        )
 
     def _caps_for(self, request: Request, customer_id: str) -> Caps:
         return (

@@ -9,6 +9,7 @@ import msgspec
 from runguard.engine.decide import Outcome, decide
 from runguard.engine.resume import resume
 from runguard.engine.session import (
+    CLOCKS_DIFFER_SECONDS,
     FORMAT,
     RUNS_KEPT,
     SESSION_IDLE_SECONDS,
@@ -54,6 +55,12 @@ class Transaction:
         stored = read_session(snapshot, now)
         self._is_fresh = stored is None
         self._session = stored or Session(started_at=now, last_at=now)
+        if self._session.started_at > now + CLOCKS_DIFFER_SECONDS:
+            self._session.started_at = now
+
+    @property
+    def session(self) -> Session:
+        return self._session
 
     @property
     def customer_id(self) -> str | None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from runguard.checks.budget import fallback_warning
 from runguard.conversation.formats.base import Answer
-from runguard.guard.request import Request, Tracker
+from runguard.guard.request import Request
 from runguard.lib.money import ZERO
 from runguard.proxy import holds, settlement
 from runguard.proxy.admission import Admission
@@ -32,7 +32,7 @@ class Bill:
         self._tariff = tariff
         self._hold_id = ""
         self._held = self._paid = ZERO
-        self._paid_at = tariff.clock()
+        self._paid_at = self._reviewed_at = tariff.clock()
         self._priced_at_tokens = 0
         self._settled: Usage | None = None
 
@@ -59,24 +59,33 @@ class Bill:
     async def pay_instalment(self, answer: Answer, output_estimate: int) -> Decision | None:
         """Charge what a stream has cost so far and renew its hold, when that is due. Returns a refusal to go on."""
         now = self._tariff.clock()
-        is_late = now - self._paid_at >= _INSTALMENT_SECONDS
+        is_late = now - self._reviewed_at >= _INSTALMENT_SECONDS
         has_grown = output_estimate - self._priced_at_tokens >= _TOKENS_BETWEEN_PRICINGS
         if not (is_late or has_grown):
             return None
         self._priced_at_tokens = output_estimate
+        if is_late:
+            self._reviewed_at = now
         so_far = self._priced(answer, output_estimate)
         due = max((so_far.cost_usd or ZERO) - self._paid, ZERO)
-        if not is_late and due <= self._held:
+        needs_renewal = now - self._paid_at >= self._tariff.budget.hold_seconds / 2
+        if not (due > self._held or (is_late and (due or needs_renewal))):
             return None
 
         wanted = self._held - due if self._held > due else self._cost_of_output(_TOKENS_HELD_AHEAD)
         usage = Usage(due, so_far.model, hold_id=self._hold_id, price_is_fallback=so_far.price_is_fallback)
-        report = Step(self.admission.cursor.run_id, usage=usage, judged=False, is_instalment=True)
-        question = replace(report, reserve_usd=wanted, least_reserve_usd=ZERO, judged=True, only=_BUDGET)
-        request = self._request(question)
+        question = Step(
+            self.admission.cursor.run_id,
+            usage=usage,
+            reserve_usd=wanted,
+            least_reserve_usd=ZERO,
+            only=_BUDGET,
+            is_instalment=True,
+        )
+        request = self.admission.guard_request(question, None)
         self._hold_id, self._held, self._paid, self._paid_at = request.id, wanted, self._paid + due, now
-        # If the store fails, the charge is sent again without the hold, which might outlive the stream.
-        decision = await settlement.settle(self.admission.guard, request, or_later=self._request(report))
+        self._reviewed_at = now
+        decision = await settlement.settle(self.admission.guard, request)
         if decision is None:
             return None
         self._held = Decimal(decision.hold_usd or wanted)
@@ -109,11 +118,8 @@ class Bill:
         except Exception:
             log.exception("A model's answer could not be metered.")  # which must not cut it off
         usage = replace(self._settled, hold_id=self._hold_id, prepaid_usd=self._paid)
-        return self._request(Step(self.admission.cursor.run_id, usage=usage, judged=False), notes)
-
-    def _request(self, step: Step, tracker: Tracker | None = None) -> Request:
-        """It keeps nothing of the model request, which may be large, while it waits for the store."""
-        return self.admission.guard_request(step, tracker)
+        step = Step(self.admission.cursor.run_id, usage=usage, judged=False)
+        return self.admission.guard_request(step, notes)
 
     def _priced(self, answer: Answer, output_estimate: int) -> Usage:
         request, cursor = self.admission.request, self.admission.cursor

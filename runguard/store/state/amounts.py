@@ -1,4 +1,4 @@
-"""Reads what either store keeps in a ledger."""
+"""What the ledgers of both stores have in common."""
 
 import logging
 import re
@@ -8,10 +8,20 @@ from typing import Any
 
 from runguard.infra import metrics
 from runguard.lib.money import ZERO
-from runguard.store.state.base import Totals
+from runguard.store.state.base import CHARGE_MARK_SECONDS, IDEMPOTENCY_SECONDS, Claim, Totals
 from runguard.wire import AppSpend, CustomerSpend
 
+LONGEST_HOLD_SECONDS = 25 * 3600  # more than any policy allows, with room for clocks that differ
+WITHDRAWAL_SECONDS = 20 * 60  # longer than TCP keeps trying to deliver a command
+
 log = logging.getLogger(__name__)
+
+
+def mark_of(charge_id: str | Claim) -> tuple[str, int]:
+    """The name under which a charge counts once, and for how many seconds."""
+    if isinstance(charge_id, Claim):
+        return f"{charge_id.key.rpartition(':')[2]}-{charge_id.body_digest}", IDEMPOTENCY_SECONDS
+    return charge_id, CHARGE_MARK_SECONDS if charge_id else 0
 
 
 def read_totals(day: Any = None, day_usd: Any = None, month_usd: Any = None) -> Totals:

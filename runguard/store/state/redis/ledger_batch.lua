@@ -5,11 +5,7 @@ if (tonumber(redis.call('HGET', KEYS[1], source)) or 0) >= tonumber(ARGV[2]) the
 redis.call('HSET', KEYS[1], source, ARGV[2])
 
 for place = 2, #KEYS do
-  local day, amount = ARGV[2 * place], read(ARGV[2 * place + 1])
-  local book = open_book(KEYS[place], day)
-  if day == book.day then book.day_usd = at_least_zero(add(book.day_usd, amount)) end
-  if string.sub(day, 1, 7) == string.sub(book.day, 1, 7) then
-    book.month_usd = at_least_zero(add(book.month_usd, amount))
-  end
-  close_book(book, KEYS[place] ~= KEYS[1], ARGV[3])
+  local book = read_book(KEYS[place])
+  add_to_book(book, ARGV[2 * place], read(ARGV[2 * place + 1]))
+  write_book(book, KEYS[place] ~= KEYS[1], ARGV[3])
 end

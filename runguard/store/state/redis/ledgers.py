@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from runguard.store.state.amounts import read_totals, spend_of
-from runguard.store.state.base import (
-    CHARGE_MARK_SECONDS,
-    CUSTOMER_LEDGER_SECONDS,
-    IDEMPOTENCY_SECONDS,
-    Charge,
-    Claim,
-    Posting,
-    Totals,
-    ledger_key,
+from runguard.store.state.amounts import (
+    LONGEST_HOLD_SECONDS,
+    WITHDRAWAL_SECONDS,
+    mark_of,
+    read_totals,
+    spend_of,
 )
+from runguard.store.state.base import CUSTOMER_LEDGER_SECONDS, Charge, Posting, Totals, ledger_key
+from runguard.store.state.book import Book
 from runguard.store.state.redis.script import Script
-from runguard.store.state.redis.shards import claim_key, place
-from runguard.store.state.redis.topology import Argument, CrossSlotError, Router
+from runguard.store.state.redis.shards import place
+from runguard.store.state.redis.topology import Argument, Router
 from runguard.wire import AppSpend
 
 _LEDGER = Script("money.lua", "ledger.lua")
@@ -31,17 +29,13 @@ class RedisLedgers:
 
     async def post(self, app_uid: str, posting: Posting) -> AppSpend:
         shard, prefix = place(app_uid)
-        ledger, charge_id = f"{prefix}l:{app_uid}", posting.charge_id
-        if isinstance(charge_id, Claim):
-            mark = claim_key(charge_id.key, prefix, self._router.is_cluster)
-            mark_value, mark_seconds = charge_id.value, IDEMPOTENCY_SECONDS
-        else:
-            mark = f"{ledger}:charged:{charge_id}"
-            mark_value, mark_seconds = b"1" if charge_id else b"", CHARGE_MARK_SECONDS
+        ledger = f"{prefix}l:{app_uid}"
+        mark, mark_seconds = mark_of(posting.charge_id)
         arguments: tuple[Any, ...] = (
-            *(posting.now, posting.day, posting.release, _amount(posting.charge), mark_value, mark_seconds),
+            *(posting.now, posting.day, posting.release, _amount(posting.charge), mark_seconds),
             *(posting.hold_id, _amount(posting.hold), _amount(posting.least_hold), posting.hold_until),
-            CUSTOMER_LEDGER_SECONDS,
+            *(posting.attempt, int(posting.is_withdrawal), posting.surely_past or posting.now),
+            *(posting.now + LONGEST_HOLD_SECONDS, CUSTOMER_LEDGER_SECONDS, WITHDRAWAL_SECONDS),
             *map(
                 _amount,
                 (
@@ -52,14 +46,16 @@ class RedisLedgers:
                 ),
             ),
         )
-        keys = [mark, ledger, f"{ledger}:holds"]
+        keys = [
+            f"{ledger}:charged:{mark}",
+            f"{ledger}:charged:not:{posting.attempt}",
+            ledger,
+            f"{ledger}:holds",
+        ]
         if posting.customer_id is not None:
             customers = f"{prefix}l:{ledger_key(app_uid, posting.customer_id)}"
             keys += customers, f"{customers}:holds"
-        try:
-            books = await self._router.run(shard, _LEDGER, keys, arguments)
-        except CrossSlotError:
-            return await self.post(app_uid, posting)
+        books = await self._router.run(shard, _LEDGER, keys, arguments)
         return spend_of([[Decimal(amount.decode()) for amount in book] for book in books])
 
     async def add_batch(self, app_uid: str, source: str, number: int, charges: Sequence[Charge]) -> None:
@@ -71,17 +67,17 @@ class RedisLedgers:
             arguments += charge.day, _amount(charge.usd)
         await self._router.run(shard, _BATCH, keys, arguments)
 
-    async def totals(self, app_uid: str, customer_ids: Sequence[str | None]) -> list[Totals]:
+    async def totals(self, app_uid: str, customer_ids: Sequence[str | None], day: str = "") -> list[Totals]:
+        return await asyncio.gather(*(self._totals(app_uid, owner, day) for owner in customer_ids))
+
+    async def _totals(self, app_uid: str, customer_id: str | None, day: str) -> Totals:
         shard, prefix = place(app_uid)
-        books = await asyncio.gather(
-            *(
-                self._router.call(
-                    shard, ("HMGET", f"{prefix}l:{ledger_key(app_uid, customer_id)}", *Totals._fields)
-                )
-                for customer_id in customer_ids
-            )
-        )
-        return [read_totals(*(value and value.decode(errors="replace") for value in book)) for book in books]
+        key = f"{prefix}l:{ledger_key(app_uid, customer_id)}"
+        stored = await self._router.call(shard, ("HMGET", key, *Totals._fields, "periods"))
+        *totals, periods = ((value or b"").decode(errors="replace") for value in stored)
+        book = Book(read_totals(*totals), periods)
+        book.open(day or book.totals.day)
+        return book.totals
 
 
 def _amount(usd: Decimal | None) -> str:

@@ -10,6 +10,7 @@ import anyio.to_thread
 from runguard.store.sqlite_scrub import scrub
 from runguard.store.state.base import Found, Kind, StoreUnavailableError, ledger_key
 from runguard.store.state.sqlite.file import SWEEP_BATCH, StateFile
+from runguard.store.state.sqlite.ledgers import periods_mark
 from runguard.store.state.sqlite.sessions import SqliteSessions
 
 _MOST_BYTES_REWRITTEN = 32 << 20  # decisions wait meanwhile
@@ -48,8 +49,10 @@ class SqliteErasing:
 
     async def delete_ledger(self, app_uid: str, customer_id: str) -> None:
         def delete() -> None:
+            key = ledger_key(app_uid, customer_id)
             for table in ("ledgers", "holds"):
-                self._file.execute(f"DELETE FROM {table} WHERE app = ?", (ledger_key(app_uid, customer_id),))
+                self._file.execute(f"DELETE FROM {table} WHERE app = ?", (key,))
+            self._file.execute("DELETE FROM marks WHERE key = ?", (periods_mark(key),))
 
         await self._file.write(delete)
 

@@ -6,6 +6,7 @@ from runguard.engine.session import SESSION_IDLE_SECONDS
 from runguard.store.state.base import (
     IDEMPOTENCY_SECONDS,
     TIMELINE_ENTRIES,
+    TURN,
     Change,
     IdempotencyConflictError,
     Snapshot,
@@ -25,6 +26,19 @@ class SqliteSessions:
         self._marks = Marks(file)
 
     async def load(self, key: str, run: int) -> Snapshot:
+        return self._load(key, run)
+
+    async def set_version(self, key: str, run: int, version: bytes, over: bytes = b"") -> Snapshot:
+        def set_and_load() -> Snapshot:
+            self._file.execute(
+                "UPDATE sessions SET version = ? WHERE key = ? AND (version = ? OR substr(version, 1, ?) != ?)",
+                (version, key, over, len(TURN), TURN),
+            )
+            return self._load(key, run)
+
+        return await self._file.write(set_and_load)
+
+    def _load(self, key: str, run: int) -> Snapshot:
         rows = self._file.read(
             "SELECT version, head, (SELECT data FROM runs WHERE session = id AND run = ?) "
             "FROM sessions WHERE key = ?",
