@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.engine.refusals import stopped_decision
@@ -163,7 +164,7 @@ class Committer:
                 await self._undo(request.app.uid, attempt)
                 request.posted = None
                 return await self._decide_detached(request, key, attempt, erased)
-            steps = transaction.steps_of(request)
+            steps = await off_loop_if_large(transaction.steps_of, request)
             if steps and transaction.lacks(run := run_key(steps[0].run_id)):
                 version, snapshot = snapshot.version, await turn.load(run)
                 if snapshot.version not in (version, turn.version):
@@ -175,8 +176,8 @@ class Committer:
             customer_id = transaction.customer_id or request.customer_id
             if attempt.posting or self.ledger.concerns(request, customer_id):
                 await self._post(request, attempt, customer_id, transaction.now, is_repeat)
-            decision = transaction.answer(request, steps)
-            change = transaction.change(request, decision)
+            decision = await off_loop_if_large(transaction.answer, request, steps)
+            change = await off_loop_if_large(transaction.change, request, decision)
             try:
                 committed = await sessions.commit(key, change)
             except (StoreBusyError, IdempotencyConflictError):
@@ -209,7 +210,8 @@ class Committer:
         request.admitted_at = request.admitted_at or transaction.now
         if self.ledger.concerns(request, request.customer_id):
             await self._post(request, attempt, request.customer_id, transaction.now)
-        decision = transaction.answer(request, transaction.steps_of(request))
+        steps = await off_loop_if_large(transaction.steps_of, request)
+        decision = await off_loop_if_large(transaction.answer, request, steps)
         if rows := transaction.spend(request):
             hold_id = request.step.usage and request.step.usage.hold_id
             # It counts once, so the way to be sure of it is to send it again.
