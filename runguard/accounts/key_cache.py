@@ -25,6 +25,7 @@ from runguard.store.state.base import KeyCopy, StoreBusyError, StoreUnavailableE
 
 _UNKNOWN_KEY_WAIT_SECONDS = 2
 _POLL_WAIT_SECONDS = 5
+_CHECK_COPY_SECONDS = 5  # in case the state store has lost it
 _REPUBLISH_SECONDS = 60  # mends a copy that was damaged while its revision was not
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,8 @@ class KeyCache:
         self._callers_by_id: dict[str, Caller] = {}
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[Exception | None] | None = None
-        self._published_at = float("-inf")
+        self._published_at = self._checked_at = float("-inf")
+        self._checked_revision = ""
 
     @property
     def is_loaded(self) -> bool:
@@ -139,7 +141,9 @@ class KeyCache:
         else:
             self.outage.recovered()
             metrics.DATABASE_UP.set(1)
-            await self._publish_copy()
+            is_due = time.monotonic() - self._checked_at >= _CHECK_COPY_SECONDS
+            if is_due or self._checked_revision != self._listing.revision:
+                await self._publish_copy()
 
     async def start(self) -> None:
         """Take up the state store's copy, in case the database cannot be reached."""
@@ -193,11 +197,12 @@ class KeyCache:
 
     async def _publish_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-            stored = await self._copy.revision()
+            revision, stored = self._listing.revision, await self._copy.revision()
             is_due = time.monotonic() - self._published_at > _REPUBLISH_SECONDS
             if self.is_loaded and (is_due or stored != self._listing.revision):
                 await self._copy.save(self._listing.revision, msgspec.json.encode(self._listing))
                 self._published_at = time.monotonic()
+            self._checked_revision, self._checked_at = revision, time.monotonic()
 
     async def _adopt_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):

@@ -3,8 +3,9 @@
 import json
 import logging
 import sys
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
+from runguard.infra.redis_url import read_redis_url
 from runguard.infra.settings import Settings
 from runguard.lib.redact import MASK, mask
 from runguard.lib.times import iso
@@ -57,6 +58,9 @@ def _secrets(settings: Settings) -> list[str]:
     urls += [url for name, url in settings if name.endswith("_upstream")]
     passwords = [urlsplit(url).password or "" for url in urls if url]
     secrets = {*passwords, *map(unquote, passwords)}
+    if settings.redis_url is not None:
+        password = read_redis_url(settings.redis_url).sentinel_login.get("password", "")
+        secrets.update((password, quote(password, safe="")))
     if settings.secret_key is not None:
         secrets.update(key.strip() for key in settings.secret_key.get_secret_value().split(","))
     return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)

@@ -9,6 +9,7 @@ import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from runguard.infra.redis_url import read_redis_url
 from runguard.policy import NamedUpstream, UpstreamName
 
 
@@ -25,14 +26,19 @@ def _url(example: str, *schemes: str) -> AfterValidator:
         except ValueError:
             is_valid = False
         # Only a database may be reached through a local socket, with no host.
-        if not is_valid or not (parts.hostname or parts.scheme.startswith(("unix", "postgres"))):
+        if not is_valid or not (parts.hostname or parts.scheme.startswith("postgres")):
             raise ValueError(f"it must be a URL such as {example}, with special characters percent-encoded")
         return url
 
     return AfterValidator(check)
 
 
-_RedisUrl = Annotated[str, _url("redis://localhost:6379/0", "redis", "rediss", "unix")]
+def _check_redis_url(url: str) -> str:
+    read_redis_url(url.strip())
+    return url.strip()
+
+
+_RedisUrl = Annotated[str, AfterValidator(_check_redis_url)]
 _DatabaseUrl = Annotated[
     str, _url("postgresql://user:password@localhost/runguard", "postgres", "postgresql", "postgresql+psycopg")
 ]

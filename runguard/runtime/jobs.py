@@ -52,7 +52,7 @@ class Jobs:
             asyncio.create_task(job)
             for job in (
                 self._every(1, self._follow_database),
-                self._every(1, services.trip_writer.drain, wake=services.guard.tripped),
+                self._every(1, lambda: services.trip_writer.drain(routine=True), wake=services.guard.tripped),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
                 self._every(5, services.spend_writer.drain_if_due),
                 self._every(30, lambda: end_idle(services)),
@@ -71,9 +71,14 @@ class Jobs:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+            flushes = [services.setup_status.flush, services.audit_log.flush]
+            if services.settings.redis_url is not None:  # other servers look for leftovers only now and then
+                flushes += (
+                    lambda: services.trip_writer.drain(routine=True),
+                    services.spend_writer.drain_if_due,
+                )
             with contextlib.suppress(TimeoutError):
-                flushes = map(self._attempt, (services.setup_status.flush, services.audit_log.flush))
-                await asyncio.wait_for(asyncio.gather(*flushes), _SHUTDOWN_SECONDS)
+                await asyncio.wait_for(asyncio.gather(*map(self._attempt, flushes)), _SHUTDOWN_SECONDS)
             await services.sender.stop(_SHUTDOWN_SECONDS)
 
     async def prune(self) -> None:

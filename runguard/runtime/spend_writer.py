@@ -47,7 +47,7 @@ class SpendWriter:
     async def drain_if_due(self) -> None:
         if self._guard.has_queued_spend or time.monotonic() >= self._next_look:
             self._guard.has_queued_spend, self._next_look = False, 0
-            await self._drain()
+            await self._drain(routine=True)
             self._next_look = time.monotonic() + _IDLE_SECONDS
 
     async def catch_up(self) -> None:
@@ -60,14 +60,16 @@ class SpendWriter:
         """Store all that was queued before now, or raise. No alert is queued about the `unalerted` customer."""
         await self._drain(True, unalerted)
 
-    async def _drain(self, or_fail: bool = False, unalerted: _Customer | None = None) -> None:
+    async def _drain(
+        self, or_fail: bool = False, unalerted: _Customer | None = None, routine: bool = False
+    ) -> None:
         async with self._draining:
             # The first batches may be older ones, behind which more spend has been waiting.
-            if await self._carry_batches(or_fail, unalerted):
-                await self._carry_batches(or_fail, unalerted)
+            if await self._carry_batches(or_fail, unalerted, routine):
+                await self._carry_batches(or_fail, unalerted, routine)
 
-    async def _carry_batches(self, or_fail: bool, unalerted: _Customer | None) -> bool:
-        waiting = await self._queue.batches(or_fail)
+    async def _carry_batches(self, or_fail: bool, unalerted: _Customer | None, routine: bool) -> bool:
+        waiting = await self._queue.batches(or_fail, routine)
         for batches in _portions(waiting):
             await self._drop_removed_apps(batches)
             await asyncio.gather(*map(self._guard.ledger.add_batch, batches))

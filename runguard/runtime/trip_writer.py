@@ -32,10 +32,10 @@ class TripWriter:
         self._on_alerts = on_alerts
         self._draining = asyncio.Lock()
 
-    async def drain(self) -> None:
+    async def drain(self, routine: bool = False) -> None:
         """Store all that is queued. An event leaves the queue only after its transaction has committed."""
-        while await self._drain_batch() is not None:
-            pass
+        while await self._drain_batch(routine=routine) is not None:
+            routine = True  # which returns to every shard that held something
 
     async def drain_all(self) -> None:
         """Store all that was queued before now, or raise. It ends even while new trips keep coming."""
@@ -49,10 +49,10 @@ class TripWriter:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await self.drain()
 
-    async def _drain_batch(self, or_fail: bool = False) -> float | None:
+    async def _drain_batch(self, or_fail: bool = False, routine: bool = False) -> float | None:
         """The time of its oldest trip. None if nothing was queued."""
         async with self._draining:
-            queued = await self._queue.oldest(_BATCH, or_fail)
+            queued = await self._queue.oldest(_BATCH, or_fail, routine)
             trips = [(trip, item) for item in queued if (trip := _read_trip(item)) is not None]
             now = self._clock()
             metrics.EVENT_BACKLOG_AGE.set(max((now - trip.event.at for trip, _ in trips), default=0))

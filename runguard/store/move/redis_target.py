@@ -16,11 +16,14 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.exceptions import OutOfMemoryError, RedisClusterException, RedisError, ResponseError
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError, Sentinel
 
+from runguard.infra.redis_url import Address, RedisUrl, read_redis_url, show_address
 from runguard.infra.settings import SettingsError
 from runguard.store.accounts import Listing
 from runguard.store.move.base import MoveError, chunks
 from runguard.store.move.redis_values import Value
+from runguard.store.state.redis.sentinel import sentinel_name, sentinel_options
 from runguard.store.state.redis.shards import PREFIXES
 
 LISTING = f"{PREFIXES[0]}directory"
@@ -62,19 +65,37 @@ class RedisTarget:
             "retry": Retry(NoBackoff(), 0),
         }
         try:
-            address = parse_url(url)  # type: ignore[no-untyped-call]
-            self._client: Any = redis.Redis.from_url(url, **options)
-            self._client.connection_pool.make_connection()
+            parts = read_redis_url(url)
+            own = parse_url(parts.plain)  # type: ignore[no-untyped-call]
+            redis.ConnectionPool(**options | own).make_connection()
         except (TypeError, ValueError, RedisError) as error:
             raise SettingsError(f"RUNGUARD_REDIS_URL is wrong: {error}") from None
-        place = f"{address['host']}:{address.get('port', 6379)}" if "host" in address else address["path"]
-        self.name = f"Redis at {place}"
+        addresses = parts.addresses
+        if parts.service is not None:
+            self.name = sentinel_name(parts)
+            with self._errors():
+                # Asked once: a move that went on after a failover could lack what the replica had missed.
+                addresses = [_find_primary(parts, sentinel_options(parts, own) | options)]
+        places: list[dict[str, Any]] = [{"host": host, "port": port} for host, port in addresses] or [{}]
+        for place in places:
+            self.name = f"Redis at {place['host']}:{place['port']}" if place else f"Redis at {own['path']}"
+            try:
+                self._connect(options | own | place)
+                return
+            except MoveError:
+                if place is places[-1]:
+                    raise
+
+    def _connect(self, options: dict[str, Any]) -> None:
         with self._errors():
+            self._client: Any = redis.Redis.from_pool(redis.ConnectionPool(**options))
             self._client.ping()
             self.is_cluster = self._is_cluster_node()
             if self.is_cluster:
                 self._client.close()
-                self._client = redis.RedisCluster.from_url(url, **options)
+                is_tls = options.pop("connection_class", None) is redis.SSLConnection
+                options.pop("db", None)
+                self._client = redis.RedisCluster(ssl=is_tls, **options)
 
     def close(self) -> None:
         self._client.close()
@@ -183,3 +204,19 @@ class RedisTarget:
             raise MoveError(
                 f"{self.name} cannot be used: {reason}. Check that it runs, and RUNGUARD_REDIS_URL."
             ) from None
+
+
+def _find_primary(url: RedisUrl, options: dict[str, Any]) -> Address:
+    options = options | {"socket_timeout": options["socket_connect_timeout"]}
+    sentinel: Any = Sentinel(url.addresses, sentinel_kwargs=options)  # type: ignore[no-untyped-call]
+    try:
+        primary: Address = sentinel.discover_master(url.service)
+    except MasterNotFoundError:  # whose text would describe the whole client
+        raise MoveError(
+            f"{sentinel_name(url)} cannot be found through {', '.join(map(show_address, url.addresses))}. Check "
+            "that the sentinels run, and the service's name and sentinel_password in RUNGUARD_REDIS_URL."
+        ) from None
+    finally:
+        for client in sentinel.sentinels:
+            client.close()
+    return primary

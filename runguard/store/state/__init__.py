@@ -11,7 +11,7 @@ def open_state_store(settings: Settings, clock: Callable[[], float]) -> StateSto
     if settings.redis_url is not None:
         from runguard.store.state.redis.store import RedisStore
 
-        return RedisStore(settings.redis_url)
+        return RedisStore(settings.redis_url, clock)
     from runguard.store.state.sqlite.store import SqliteStore
 
     return SqliteStore(settings.data_file("state.sqlite3"), clock)

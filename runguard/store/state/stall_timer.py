@@ -17,8 +17,8 @@ class StallTimer:
         self.seconds = 0.0
         self._last = now
 
-    def tick(self, now: float) -> float:
-        """Call this at least every TICK_SECONDS while waiting."""
-        self.seconds += min(now - self._last, _MOST_PER_TICK)
+    def tick(self, now: float, most: float = _MOST_PER_TICK) -> float:
+        """Call this at least every TICK_SECONDS while waiting. A late call adds `most`."""
+        self.seconds += min(now - self._last, most)
         self._last = now
         return self.seconds

@@ -6,16 +6,22 @@ twice: after a lost reply nobody knows whether the command was applied.
 
 import asyncio
 import contextlib
+import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
-from redis.asyncio.connection import AbstractConnection
+from redis.asyncio.connection import AbstractConnection, DefaultParser
 from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
 from runguard.store.state.base import DEADLINE_SECONDS, StoreUnavailableError
 from runguard.store.state.stall_timer import TICK_SECONDS, StallTimer
 
 _PROBE_SECONDS = 2
+_SILENT_SECONDS = DEADLINE_SECONDS - 0.03  # the rest is for answering without Redis
+# Once a batch has left, Redis needs nothing from this process, so a busy loop's late ticks count in full.
+# The limit still allows four turns of the loop for reading a reply, and excuses a pause of the whole machine.
+_MOST_PER_TICK_ONCE_SENT = 0.06
 
 
 class PipelinedConnection:
@@ -27,9 +33,10 @@ class PipelinedConnection:
         self._task: asyncio.Task[None] | None = None
         self._idle: asyncio.Future[None] | None = None
         self._is_watched = False
-        self._has_heard = False  # since the last tick
+        self._is_sent = False  # a batch is with Redis
         self._stall = StallTimer()
         self._is_frozen = False
+        connection.set_parser(_reporting_parser(self._restart_stall))
 
     def send(self, command: bytes) -> asyncio.Future[Any]:
         """The reply. An error reply is returned as a ResponseError, not raised."""
@@ -37,6 +44,8 @@ class PipelinedConnection:
             raise StoreUnavailableError(self._timeout_message())
         loop = asyncio.get_running_loop()
         reply = loop.create_future()
+        if not self._awaited:
+            self._restart_stall()
         self._unsent.append(command)
         self._awaited.append(reply)
         if self._idle is not None:
@@ -45,8 +54,7 @@ class PipelinedConnection:
         elif self._task is None:
             self._task = loop.create_task(self._pump())
         if not self._is_watched:
-            self._is_watched, self._has_heard = True, False
-            self._stall.restart(loop.time())
+            self._is_watched = True
             loop.call_later(TICK_SECONDS, self._tick)
         return reply
 
@@ -80,6 +88,8 @@ class PipelinedConnection:
             await connection.connect()  # type: ignore[no-untyped-call]
         batch, self._unsent = self._unsent, []
         await connection.send_packed_command(b"".join(batch), check_health=False)
+        self._stall.tick(time.monotonic())
+        self._is_sent = True
         for _ in batch:
             try:
                 value = await connection.read_response()
@@ -87,20 +97,22 @@ class PipelinedConnection:
                 raise  # after a failover, only a new connection finds the new primary behind the same name
             except ResponseError as error:
                 value = error
-            self._has_heard = True
             reply = self._awaited.popleft()
             if not reply.done():
                 reply.set_result(value)
+        self._is_sent = False
+
+    def _restart_stall(self) -> None:
+        self._stall.restart(time.monotonic())
 
     def _tick(self) -> None:
         loop = asyncio.get_running_loop()
         if not self._awaited:
             self._is_watched = False
             return
-        if self._has_heard:
-            self._has_heard = False
-            self._stall.restart(loop.time())
-        if self._stall.tick(loop.time()) < DEADLINE_SECONDS - TICK_SECONDS:
+        now = time.monotonic()
+        silence = self._stall.tick(now, _MOST_PER_TICK_ONCE_SENT) if self._is_sent else self._stall.tick(now)
+        if silence < _SILENT_SECONDS:
             loop.call_later(TICK_SECONDS, self._tick)
             return
         self._is_watched, self._is_frozen = False, True
@@ -116,9 +128,9 @@ class PipelinedConnection:
         while self._is_frozen:
             await self._disconnect()
             probe = loop.create_task(self._probe())
-            self._stall.restart(loop.time())
+            self._restart_stall()
             try:
-                while not probe.done() and self._stall.tick(loop.time()) < _PROBE_SECONDS:
+                while not probe.done() and self._stall.tick(time.monotonic()) < _PROBE_SECONDS:
                     await asyncio.wait([probe], timeout=TICK_SECONDS)
                 self._is_frozen = not probe.done()
             finally:
@@ -138,7 +150,7 @@ class PipelinedConnection:
 
     def _fail(self, message: str) -> None:
         self._unsent = []
-        self._has_heard = True
+        self._is_sent = False
         while self._awaited:
             reply = self._awaited.popleft()
             if not reply.done():
@@ -147,6 +159,18 @@ class PipelinedConnection:
     async def _disconnect(self) -> None:
         with contextlib.suppress(RedisError, OSError):
             await self._connection.disconnect(nowait=True)
+
+
+def _reporting_parser(on_data: Callable[[], None]) -> type[Any]:
+    """A long reply takes many turns of the loop, and each part of it shows that Redis is alive."""
+
+    class ReportingParser(DefaultParser):  # type: ignore[valid-type,misc]
+        async def read_from_socket(self) -> Any:
+            result = await super().read_from_socket()
+            on_data()
+            return result
+
+    return ReportingParser
 
 
 async def _cancel(task: asyncio.Task[None] | None) -> None:

@@ -2,16 +2,18 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from runguard.store.run_summary import RunSummary, pack_summary, read_summary
 from runguard.store.spend_rows import SpendBatch, SpendRow, label_of, row_of
 from runguard.store.state.base import IDEMPOTENCY_SECONDS
+from runguard.store.state.redis.queue_shards import QueueShards
 from runguard.store.state.redis.script import Script
 from runguard.store.state.redis.shards import PREFIXES, place
 from runguard.store.state.redis.topology import Argument, Router
 
+_SWEEP_SECONDS = 60
 _RUN = b"run:"
 _ADD = Script("sums.lua", "spend_add.lua")
 _TAKE = Script("spend_take.lua", frees_memory=True)
@@ -19,18 +21,17 @@ _REMOVE = Script("spend_remove.lua", frees_memory=True)
 
 
 class RedisSpendQueue:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, clock: Callable[[], float]) -> None:
         self._router = router
+        self._shards = QueueShards(router, clock, _SWEEP_SECONDS)
 
     async def add(self, charge_key: str, rows: Sequence[SpendRow]) -> None:
         shard, prefix = place(charge_key)
         keys = [f"{prefix}spend", f"{prefix}counted:{charge_key}"]
         await self._router.run(shard, _ADD, keys, [IDEMPOTENCY_SECONDS, *spend_arguments(rows)])
 
-    async def batches(self, or_fail: bool = False) -> list[SpendBatch]:
-        return [
-            batch for batch in await self._router.on_every_shard(self._take, or_fail) if batch is not None
-        ]
+    async def batches(self, or_fail: bool = False, routine: bool = False) -> list[SpendBatch]:
+        return await self._shards.read(self._take, or_fail, routine)
 
     async def remove(self, batches: Sequence[SpendBatch]) -> None:
         shards = [int(batch.source.partition("-")[0]) for batch in batches]
@@ -41,10 +42,12 @@ class RedisSpendQueue:
             )
         )
 
-    async def _take(self, shard: int) -> SpendBatch | None:
+    async def _take(self, shard: int) -> list[SpendBatch]:
+        if not await self._router.call(shard, ("EXISTS", *_keys(shard)[:2])):  # the script would cost three
+            return []
         taken = await self._router.run(shard, _TAKE, _keys(shard), [secrets.token_hex(8)])
         if taken is None:
-            return None
+            return []
         name, number, fields = taken
         batch = SpendBatch(f"{shard}-{name.decode(errors='replace')}", int(number), [])
         for label, value in zip(fields[::2], fields[1::2], strict=True):
@@ -52,7 +55,7 @@ class RedisSpendQueue:
                 batch.runs += filter(None, [read_summary(value)])
             else:
                 batch.rows += filter(None, [_read_row(label, value)])
-        return batch
+        return [batch]
 
 
 def spend_arguments(rows: Sequence[SpendRow]) -> list[Argument]:

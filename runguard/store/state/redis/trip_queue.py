@@ -2,16 +2,20 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from runguard.store.state.base import TIMELINE_ENTRIES, Queued, json_array
+from runguard.store.state.redis.queue_shards import QueueShards
 from runguard.store.state.redis.shards import PREFIXES, SHARDS, place
 from runguard.store.state.redis.topology import Router
 
+_SWEEP_SECONDS = 30
+
 
 class RedisTripQueue:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, clock: Callable[[], float]) -> None:
         self._router = router
+        self._shards = QueueShards(router, clock, _SWEEP_SECONDS)
 
     async def add(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
         shard, prefix = place(key)
@@ -20,11 +24,11 @@ class RedisTripQueue:
             await self._router.call(
                 shard, ("XADD", f"{prefix}events", "*", "event", event, "timeline", timeline)
             )
+            self._router.writes[shard] += 1
 
-    async def oldest(self, limit: int, or_fail: bool = False) -> list[Queued]:
+    async def oldest(self, limit: int, or_fail: bool = False, routine: bool = False) -> list[Queued]:
         count = max(limit // SHARDS, 1)
-        streams = await self._router.on_every_shard(lambda shard: self._read_stream(shard, count), or_fail)
-        return [event for stream in streams for event in stream]
+        return await self._shards.read(lambda shard: self._read_stream(shard, count), or_fail, routine)
 
     async def remove(self, events: Sequence[Queued]) -> None:
         by_shard = defaultdict(list)

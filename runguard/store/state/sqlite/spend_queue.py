@@ -24,7 +24,7 @@ class SqliteSpendQueue:
 
         await self._file.write(add_once)
 
-    async def batches(self, or_fail: bool = False) -> list[SpendBatch]:
+    async def batches(self, or_fail: bool = False, routine: bool = False) -> list[SpendBatch]:
         if not self._file.read("SELECT 1 FROM spend LIMIT 1"):
             return []
         return await self._file.write(self._take)

@@ -13,7 +13,7 @@ class SqliteTripQueue:
     async def add(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
         await self._file.write(lambda: insert_trips(self._file, events, entries))
 
-    async def oldest(self, limit: int, or_fail: bool = False) -> list[Queued]:
+    async def oldest(self, limit: int, or_fail: bool = False, routine: bool = False) -> list[Queued]:
         rows = self._file.read("SELECT id, event, timeline FROM events ORDER BY id LIMIT ?", limit)
         return [Queued((row_id, b""), event, timeline) for row_id, event, timeline in rows]
 
