@@ -139,8 +139,11 @@ class KeyCache:
             metrics.DATABASE_UP.set(0)
             await self._adopt_copy()
         else:
-            self.outage.recovered()
-            metrics.DATABASE_UP.set(1)
+            if fault := self._database.fault:  # it can be read, and takes no writes
+                self.outage.failed(fault)
+            else:
+                self.outage.recovered()
+            metrics.DATABASE_UP.set(fault is None)
             is_due = time.monotonic() - self._checked_at >= _CHECK_COPY_SECONDS
             if is_due or self._checked_revision != self._listing.revision:
                 await self._publish_copy()

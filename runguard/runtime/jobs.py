@@ -52,6 +52,7 @@ class Jobs:
             asyncio.create_task(job)
             for job in (
                 self._every(1, self._follow_database),
+                self._every(1, services.database.probe),
                 self._every(1, lambda: services.trip_writer.drain(routine=True), wake=services.guard.tripped),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
                 self._every(5, services.spend_writer.drain_if_due),

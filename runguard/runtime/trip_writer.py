@@ -47,7 +47,7 @@ class TripWriter:
         """Call this before reading events, so that a trip can be found as soon as it was answered."""
         with contextlib.suppress(StoreUnavailableError, StoreBusyError, TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
-                await self.drain()
+                await self._database.if_writable(self.drain)
 
     async def _drain_batch(self, or_fail: bool = False, routine: bool = False) -> float | None:
         """The time of its oldest trip. None if nothing was queued."""

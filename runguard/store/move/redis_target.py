@@ -208,7 +208,7 @@ class RedisTarget:
 
 def _find_primary(url: RedisUrl, options: dict[str, Any]) -> Address:
     options = options | {"socket_timeout": options["socket_connect_timeout"]}
-    sentinel: Any = Sentinel(url.addresses, sentinel_kwargs=options)  # type: ignore[no-untyped-call]
+    sentinel: Any = Sentinel(url.addresses, sentinel_kwargs=options)
     try:
         primary: Address = sentinel.discover_master(url.service)
     except MasterNotFoundError:  # whose text would describe the whole client

@@ -34,7 +34,9 @@ from runguard.wire import Trip
 CARRIED_TABLES = frozenset(
     {"sessions", "runs", "timeline", "events", "marks", "ledgers", "holds", "spend", "spend_source"}
 )
-CARRIED_MARKS = frozenset({"claim", "receipt", "charged", "counted", "record", "batch", "directory"})
+CARRIED_MARKS = frozenset(
+    {"claim", "receipt", "charged", "counted", "record", "batch", "periods", "directory"}
+)
 
 # All spend waits in one shard, so that a refund cannot overtake the charge that it corrects.
 _PENDING_SPEND = f"{PREFIXES[0]}spend"
@@ -193,6 +195,8 @@ class StateCopy:
             yield String(f"{_ledger_name(app_uid)}:charged:{rest}", value, expires)
         elif kind == "batch" and rest == self._old_source()[0]:
             yield Fields(_ledger_name(app_uid), {f"batch:{source_in_redis(self._source_name)}": value})
+        elif kind == "periods":  # the name is an app's uid, a colon, and perhaps a customer's digest
+            yield Fields(_ledger_name(name.rstrip(":")), {"periods": value}, expires if rest else None)
         elif kind == "receipt":
             for prefix in self._session_prefixes(name):
                 yield String(f"{prefix}r:{name}", value, expires)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
+from redis.asyncio import Redis
 from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 from redis.exceptions import AuthenticationError, ResponseError
 
@@ -40,7 +41,7 @@ class _OneSentinel(Sentinel):
     async def view(self, service: str) -> _View:
         self.epoch = _NO_EPOCH
         try:
-            primary = await self.discover_master(service)  # type: ignore[no-untyped-call]
+            primary = await self.discover_master(service)
         except MasterNotFoundError:  # whose text would describe the whole client
             if self.epoch != _NO_EPOCH:
                 return _View(self.epoch, problem="says that the primary is down or being replaced")
@@ -59,14 +60,13 @@ class SentinelDiscovery:
         self._on_primary = on_primary
         self._addresses = list(dict.fromkeys(url.addresses))
         self._views: dict[Address, _View] = {}
+        self._clients: dict[Address, Redis] = {}  # of the sentinels that answer
         self._followed = _View()
         self._doubted_at = float("-inf")
         self._first_wait: StallTimer | None = None
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as watchers:
-            for address in self._addresses:
-                watchers.create_task(self._watch(address))
+        await asyncio.gather(*map(self._watch, self._addresses), return_exceptions=True)
 
     def doubt(self) -> None:
         self._doubted_at = time.monotonic()
@@ -81,6 +81,17 @@ class SentinelDiscovery:
                 return
             await asyncio.sleep(TICK_SECONDS)
 
+    async def is_replacing_primary(self) -> bool:
+        """Asked afresh. Sentinels announce a new primary up to a second after they have promoted it."""
+        asked = (client.sentinel_master(self._service) for client in self._clients.values())
+        return any(
+            "failover_in_progress" in state["flags"]
+            if (state["ip"], state["port"]) == self._followed.primary
+            else state["config-epoch"] > self._followed.epoch
+            for state in await asyncio.gather(*asked, return_exceptions=True)
+            if isinstance(state, dict)
+        )
+
     def explain(self) -> str:
         problems = (f"{show_address(at)} {self._views.get(at, _View()).problem}" for at in self._addresses)
         return f"{self.name} cannot be found: {'; '.join(problems)}."
@@ -93,6 +104,7 @@ class SentinelDiscovery:
                 problem = "refuses the login: check sentinel_password and sentinel_username in the URL"
             except Exception as error:  # whatever answers at that address, the others must still be heard
                 problem = f"cannot be asked ({str(error).partition(', with args')[0].rstrip('. ')})"
+            self._clients.pop(address, None)
             await self._consider(address, _View(problem=problem))
             await asyncio.sleep(_POLL_SECONDS)
 
@@ -103,6 +115,7 @@ class SentinelDiscovery:
             await announcements.subscribe("+switch-master")
             while True:
                 await self._consider(address, await sentinel.view(self._service))
+                self._clients[address] = sentinel.sentinels[0]
                 with contextlib.suppress(ResponseError):  # a user who may not subscribe still polls
                     await announcements.get_message(timeout=_POLL_SECONDS)
 

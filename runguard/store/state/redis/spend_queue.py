@@ -31,7 +31,8 @@ class RedisSpendQueue:
         await self._router.run(shard, _ADD, keys, [IDEMPOTENCY_SECONDS, *spend_arguments(rows)])
 
     async def batches(self, or_fail: bool = False, routine: bool = False) -> list[SpendBatch]:
-        return await self._shards.read(self._take, or_fail, routine)
+        # A new primary that missed a batch's making would hand out the same spend under another number.
+        return await self._router.unless_replaced(self._shards.read(self._take, or_fail, routine))
 
     async def remove(self, batches: Sequence[SpendBatch]) -> None:
         shards = [int(batch.source.partition("-")[0]) for batch in batches]

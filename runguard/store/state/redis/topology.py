@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 import hiredis
 from redis.asyncio.connection import Connection, parse_url
@@ -35,6 +35,7 @@ _MAX_ATTEMPTS = 100
 _KEYS_SCANNED_AT_A_TIME = 1000
 _MIGRATION_PAUSE_SECONDS = 0.03
 
+T = TypeVar("T")
 Argument = str | bytes | int | float
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -95,6 +96,18 @@ class Router:
         finally:
             if not script.frees_memory:
                 self.writes[shard] += 1
+
+    async def unless_replaced(self, reading: Awaitable[list[T]]) -> list[T]:
+        """What was read, or StoreBusyError if it may come from a primary whose replica has already taken over."""
+        if not isinstance(self._discovery, SentinelDiscovery):
+            return await reading
+        before = self._owners
+        found = await reading
+        if found and (
+            await self._discovery.is_replacing_primary() or (before and before is not self._owners)
+        ):
+            raise StoreBusyError
+        return found
 
     def one_shard_per_node(self) -> list[int]:
         return [self._owners.index(owner) for owner in dict.fromkeys(self._owners)]
@@ -219,7 +232,7 @@ class Router:
     def _connection_to(self, address: Address) -> PipelinedConnection:
         if address not in self._connections:
             host, port = address
-            options = self._options | ({"host": host, "port": port} if host else {})
+            options: dict[str, Any] = self._options | ({"host": host, "port": port} if host else {})
             options |= client_options(timeout=None)  # the pipeline keeps the deadline
             socket = options.pop("connection_class", Connection)(**options)
             place = show_address(address) if host else options.get("path")
