@@ -8,6 +8,7 @@ from runguard.store.state.base import (
     TIMELINE_ENTRIES,
     TURN,
     Change,
+    Claim,
     IdempotencyConflictError,
     Snapshot,
 )
@@ -57,6 +58,15 @@ class SqliteSessions:
 
     async def delete(self, key: str) -> bool:
         return await self._file.write(lambda: self.delete_now(key))
+
+    async def keep_receipt(self, key: str, claim: Claim, receipt: bytes) -> bool:
+        def keep() -> bool:
+            if claim.conflicts_with(self._marks.claim(claim)):
+                return True
+            earlier = self._marks.put_if_absent(f"receipt:{claim.key}", receipt, IDEMPOTENCY_SECONDS)
+            return earlier in (None, receipt)
+
+        return await self._file.write(keep)
 
     async def sweep(self) -> None:
         after = 0
