@@ -240,6 +240,6 @@ def test_a_client_that_leaves_during_the_charge_is_charged_once(any_server, upst
         gate.set()
         wait_until(lambda: len(commits) == 2)
 
-    wait_until(lambda: len(commits) == 3)
+    wait_until(lambda: len(commits) >= 4)  # the charge again, and the look for the first one
     assert purse(app) == (Decimal("0.02"), 0)
     assert (ledger(any_server, app).day_usd, ledger(any_server, app).held_usd) == (Decimal("0.02"), 0)
