@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -71,13 +71,19 @@ class McpServer(BaseModel):
     url: BaseUrl
 
 
+OnStoreFailure = Literal["allow", "local", "deny"]
+_LAXEST_FIRST = get_args(OnStoreFailure)
+
+
 class GeneralSettings(BaseModel):
     """A policy's top-level settings."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    on_store_failure: Literal["allow", "deny"] = Field(
-        "allow", description="The answer when the state store is down."
+    on_store_failure: OnStoreFailure = Field(
+        "local",
+        description="While the state store is down, `local` goes on guarding from each server's memory, "
+        "`allow` lets requests pass unchecked, and `deny` refuses them.",
     )
     store_previews: bool = Field(True, description="Keep clipped, masked previews of arguments and results.")
     max_requests_per_second: int = Field(10_000, ge=1, le=10**7, description="For each server process.")
@@ -105,7 +111,9 @@ class GeneralSettings(BaseModel):
     )
 
     def loosens(self, setting: str, value: Any) -> bool:
-        is_stricter = (setting, value) in (("on_store_failure", "deny"), ("store_previews", False))
+        if setting == "on_store_failure":
+            return value not in _LAXEST_FIRST[_LAXEST_FIRST.index(self.on_store_failure) :]
+        is_stricter = (setting, value) == ("store_previews", False)
         return not is_stricter and value != getattr(self, setting)
 
 

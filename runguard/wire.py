@@ -223,6 +223,12 @@ class Decision(Struct, omit_defaults=True):
     degraded: bool = False
     hold_usd: str | None = None
     user_message: str | None = None
+    local: bool = False  # with `degraded`: this server decided from its own memory, and stores the step later
+
+    @property
+    def is_unchecked(self) -> bool:
+        """No check has seen the step, and nothing of it is recorded."""
+        return self.degraded and not self.local
 
 
 class TripEvent(Struct):

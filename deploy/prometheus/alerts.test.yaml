@@ -8,6 +8,7 @@ tests:
     input_series:
       - {series: 'up{job="runguard", instance="a"}', values: 1x9 0x30}
       - {series: 'runguard_degraded_total{policy="allow"}', values: 0x9 5+5x30}
+      - {series: 'runguard_outage_dropped_total{what="trips"}', values: 0x24 1x15}
       - {series: runguard_database_up, values: 1x9 0x30}
       - {series: runguard_event_backlog_age_seconds, values: 0x9 60+60x30}
       - {series: 'runguard_decision_seconds_bucket{le="0.1"}', values: 0+95x40}
@@ -26,6 +27,7 @@ tests:
           - {labels: '{alertname="RunGuardDown"}', value: 1}
           - {labels: '{alertname="RunGuardServerDown"}', value: 1}
           - {labels: '{alertname="RunGuardDegraded"}', value: 1}
+          - {labels: '{alertname="RunGuardOutageMemoryFull"}', value: 1}
           - {labels: '{alertname="RunGuardDatabaseDown"}', value: 1}
           - {labels: '{alertname="RunGuardEventBacklog"}', value: 1}
           - {labels: '{alertname="RunGuardSlowDecisions"}', value: 1}
@@ -42,6 +44,7 @@ tests:
       - {series: 'up{job="runguard", instance="a"}', values: 1x19 0x2 1x20}
       - {series: 'up{job="runguard", instance="b"}', values: 1x40}
       - {series: 'runguard_degraded_total{policy="allow"}', values: 0x19 7x20}
+      - {series: 'runguard_outage_dropped_total{what="repeat_marks"}', values: 0x29 900x10}
       - {series: runguard_database_up, values: 1x19 0 1x20}
       - {series: runguard_event_backlog_age_seconds, values: 0x19 70 130 0x20}
       - {series: 'runguard_decision_seconds_bucket{le="0.1"}', values: 0+999x40}

@@ -15,7 +15,7 @@ class Notice(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     allowed: bool
-    degraded: bool = False  # RunGuard or its store is down, so the checks were partial or skipped
+    degraded: bool = False  # RunGuard or its store is down, so the checks were skipped, unless `local` is set
     unreachable: bool = False  # the server gave no answer, and the client made this one up
     reason: str | None = None
     message: str = ""
@@ -30,6 +30,7 @@ class Decision:
     hold_id: str | None = None
     decision_id: str | None = None
     event_id: str | None = None
+    local: bool = False  # degraded but checked: the server decided from its own memory
 
 
 def read_decision(answer: Mapping[str, Any]) -> Decision:

@@ -49,7 +49,7 @@ class Transport:
         self._headers = {
             "X-RunGuard-Key": key,
             "Content-Type": "application/json",
-            "User-Agent": f"runguard-python/{__version__}",
+            "User-Agent": f"runguard-python/{__version__} aiohttp/{aiohttp.__version__}",
         }
         self._deadline = deadline
         self._fail_open = fail_open
@@ -75,7 +75,7 @@ class Transport:
             return self._failed(str(error))
         self._failures = 0
         if decision.degraded:
-            if decision.allowed:  # a refusal stands, however the server came to it
+            if decision.allowed and not decision.local:  # a refusal stands, however the server came to it
                 self._note_outage("its state store is down", "with partial checks or none")
         elif self._owes_all_clear:
             log.warning("RunGuard answers again. %d requests went unchecked.", self._unchecked)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest
 
 from runguard.accounts.key_cache import App
 from runguard.engine.session import RUN_IDLE_SECONDS
@@ -13,6 +14,7 @@ from runguard.gateway.requests import ToolCall
 from runguard.gateway.results import ToolResult
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Call, Decision, Result, Step, digest
 
@@ -39,7 +41,7 @@ class Ruling(Struct, omit_defaults=True):
     refusal: str | None = None
     warnings: list[str] = []
     ticket: Ticket | None = None
-    degraded: bool = False
+    degraded: bool = False  # nothing was checked
 
 
 class _Paused(Struct, array_like=True):
@@ -78,16 +80,20 @@ class Gate:
 
     async def check(self, call: ToolCall) -> Ruling:
         request = self._request(Step(self.run_id, flow=self.flow, is_shared=self.is_shared))
-        proposed = Call.of(f"{self.server}/{call.tool[:256]}", call.arguments, request.id)
+        proposed = await off_loop_if_large(
+            Call.of, f"{self.server}/{call.tool[:256]}", call.arguments, request.id
+        )
         request.step.calls = [proposed]
-        tracker = request.tracker = _CallTracker(proposed, call.brings_input, self.app)
+        tracker = request.tracker = await off_loop_if_large(
+            _CallTracker, proposed, call.brings_input, self.app
+        )
         try:
             decision = await self.guard.decide(request)
         except (StoreUnavailableError, StoreBusyError):
             return Ruling("This call cannot be checked right now, so it was not run. Retry in a moment.")
         if not decision.allowed:
             return Ruling(decision.message)
-        if decision.degraded:
+        if decision.is_unchecked:
             return Ruling(degraded=True)
         tracker.ticket.admitted_at = request.admitted_at
         # In a shared session, a warning may be about other clients' calls.
@@ -116,7 +122,7 @@ class Gate:
 class _CallTracker:
     def __init__(self, call: Call, brings_input: bool, app: App) -> None:
         self._call, self._brings_input, self._app = call, brings_input, app
-        self._mark = digest(f"{call.tool}:{call.text}") >> 16
+        self._mark = xxh3_64_intdigest(f"{call.tool}:".encode() + call.text.encode()) >> 16
         self.ticket = Ticket(call.call_id or "", self._mark)
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:

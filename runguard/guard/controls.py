@@ -82,7 +82,7 @@ class Controls:
     async def reset(self, actor: Actor, app: App, session_id: str) -> None:
         """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
         async with self._audited(actor, "reset", app, session_id):
-            await self._sessions.delete(scoped_key(app.uid, session_id))
+            await self._guard.reset(app, session_id)
 
     async def resume(
         self, actor: Actor, app: App, session_id: str | None = None, add_usd: Decimal = ZERO

@@ -32,6 +32,9 @@ DECISION_SECONDS = Histogram(
     buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1),
 )
 DEGRADED = Counter("runguard_degraded", "Answers given by the failure policy.", ["policy"])
+OUTAGE_DROPPED = Counter(
+    "runguard_outage_dropped", "What a server could not keep until the state store was back.", ["what"]
+)
 REJECTED = Counter("runguard_rejected_requests", "Requests answered with an error.", ["code"])
 CHECK_ERRORS = Counter("runguard_check_errors", "Crashes of a check.", ["check"])
 UNREADABLE_STATE = Counter(
@@ -49,8 +52,10 @@ DATABASE_UP = Gauge(
 ALERT_FAILURES = Counter("runguard_alert_failures", "Failed attempts to deliver an alert.", ["kind", "final"])
 
 # Prometheus sees no increase in a series' first sample, so those that alerts watch start at zero.
-for _policy in ("allow", "deny"):
+for _policy in ("allow", "local", "deny"):
     DEGRADED.labels(_policy)
+for _what in ("repeat_marks", "sessions", "trips", "spend_details", "spend"):
+    OUTAGE_DROPPED.labels(_what)
 for _code in ("busy", "internal_error", "rate_limited"):
     REJECTED.labels(_code)
 DECISIONS.labels("allowed", "")

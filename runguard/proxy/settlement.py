@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 _settling: set[asyncio.Task[None]] = set()
 
 
-async def settle(guard: Guard, charge: Request, or_later: Request | None = None) -> Decision | None:
-    """Try once. If that fails or is cancelled, return None and keep sending it, or `or_later` in its place."""
+async def settle(guard: Guard, charge: Request) -> Decision | None:
+    """Try once. If that fails or is cancelled, return None and keep sending it."""
     decision = None
     try:
         decision = await _stored(guard, charge)
     finally:
         if decision is None:
-            settle_later(guard, or_later or _without_hold(charge))
+            settle_later(guard, _without_hold(charge))
     return decision
 
 
@@ -74,4 +74,4 @@ async def _stored(guard: Guard, charge: Request) -> Decision | None:
         decision = await guard.decide(charge)
     except (StoreUnavailableError, StoreBusyError):
         return None
-    return None if decision.degraded else decision
+    return None if decision.is_unchecked else decision

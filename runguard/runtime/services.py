@@ -45,6 +45,7 @@ class Services:
         )
 
     async def close(self) -> None:
+        await self.guard.close()
         await self.egress.close()
         await self.state.close()
         self.database.close()

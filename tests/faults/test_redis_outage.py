@@ -46,7 +46,7 @@ def full(redis):
 
 
 def check_outage(server, outage, name):
-    lenient, strict = another_app(server), another_app(server, on_store_failure="deny")
+    lenient, strict = (another_app(server, on_store_failure=setting) for setting in ("allow", "deny"))
     for _ in range(2):
         assert is_checked(lenient.guard("looping", **CALL))
 

@@ -64,7 +64,7 @@ class Transport {
       return this.#unanswered()
     }
     this.#failures = 0
-    if (decision.degraded && decision.allowed) {
+    if (decision.degraded && decision.allowed && !decision.local) {
       this.#noteOutage(`RunGuard at ${this.#server.url} cannot reach its state store.`, 'not fully guarded')
     } else if (!decision.degraded && this.#owesAllClear) {
       this.log(`RunGuard answers again. Requests affected: ${this.#affected}.`)

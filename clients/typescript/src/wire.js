@@ -136,6 +136,7 @@ function readDecision(answer) {
     allowed: answer.allowed,
     unreachable: false,
     degraded: false,
+    local: false,
     message: '',
     userMessage: '',
     halt: false,

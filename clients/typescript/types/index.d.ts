@@ -64,8 +64,10 @@ export interface Decision {
   readonly allowed: boolean
   /** The server gave no answer, and the client let the request through by itself. */
   readonly unreachable: boolean
-  /** RunGuard or its state store is down, so the usual checks did not run. */
+  /** RunGuard or its state store is down, so no check ran, unless `local` is true. */
   readonly degraded: boolean
+  /** Degraded but checked: the server decided from its own memory. */
+  readonly local: boolean
   readonly reason?: string
   /** Written for the model. */
   readonly message: string

@@ -35,7 +35,7 @@ function createClient({ url, key, deadlineMs, common, log, inTestChat }) {
     let { overrides } = common
 
     async function post(body, signal) {
-        const headers = { 'X-RunGuard-Key': key, 'Idempotency-Key': randomUUID() }
+        const headers = { 'X-RunGuard-Key': key, 'Idempotency-Key': randomUUID(), 'User-Agent': 'runguard-flowise' }
         // Flowise's own client applies the operator's deny list. No redirects: they would carry the key.
         const send = () => secureAxiosRequest({ method: 'POST', url, headers, data: body, signal }, 0)
         try {
@@ -93,7 +93,7 @@ function createClient({ url, key, deadlineMs, common, log, inTestChat }) {
         if (isDecision(status, data) || data?.code) urlsThatAnswered.add(url)
         if (isDecision(status, data)) {
             // A degraded answer may still be a real one, made from the server's own memory.
-            if (data.degraded && data.allowed && checkedNothing(data)) {
+            if (data.degraded && !data.local && data.allowed && checkedNothing(data)) {
                 unguarded('warn', 'RunGuard cannot reach its state store.')
             }
             return data

@@ -1,6 +1,5 @@
 """A `background` response reports its usage only when it is retrieved, so the rest of its price is charged then."""
 
-import contextlib
 import logging
 
 import msgspec
@@ -32,7 +31,7 @@ class Debt(msgspec.Struct):
 
 
 async def remember(guard: Guard, request: Request, response_id: str, charged: Usage) -> None:
-    """`request` is the one that charged `charged`. A store that fails is logged, and raises nothing."""
+    """`request` is the one that charged `charged`. A store that fails raises nothing."""
     charged = replace(charged, details=None)
     customer_id = request.posted.customer_id if request.posted else request.customer_id  # the session's own
     debt = Debt(
@@ -43,15 +42,17 @@ async def remember(guard: Guard, request: Request, response_id: str, charged: Us
         customer_id,
         request.admitted_at,
     )
+    key, record = _key(request.app, response_id), msgspec.json.encode(debt)
     try:
         if erased := await guard.tombstones.over(request):
             if erased != "app":
                 debt.customer_id = request.customer_id
-                await disown(guard, _key(request.app, response_id), debt, keep_customer=erased == "session")
+                await disown(guard, key, debt, keep_customer=erased == "session")
             return
-        await guard.records.put(_key(request.app, response_id), msgspec.json.encode(debt), _KEPT_SECONDS)
+        await guard.records.put(key, record, _KEPT_SECONDS)
     except (StoreUnavailableError, StoreBusyError):
-        log.error("A background response will be charged only its input: the state store is unavailable.")
+        if not await guard.keep_record_for_later(request, key, record, _KEPT_SECONDS):
+            log.error("A background response will be charged only its input: the state store is unavailable.")
 
 
 async def disown(guard: Guard, key: str, debt: Debt, keep_customer: bool) -> None:
@@ -68,12 +69,14 @@ def read_debt(stored: bytes) -> Debt | None:
 
 
 async def debt_for(guard: Guard, app: App, response_id: str) -> Debt | None:
-    """None if nothing is owed. Also while the store is down: a later retrieval then pays."""
+    """None if nothing is owed. In an outage, a debt that this server has not seen waits for a later retrieval."""
+    key = _key(app, response_id)
     try:
-        stored = await guard.records.get(_key(app, response_id))
-        return None if stored is None else read_debt(stored)
+        stored = await guard.records.get(key)
     except StoreUnavailableError:
-        return None
+        stored = guard.fallback.known.record(key)
+    stored = stored or guard.fallback.unwritten_record(key)
+    return None if stored is None else read_debt(stored)
 
 
 async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt: Debt, usage: Usage) -> None:
@@ -94,8 +97,10 @@ async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt
     )
     charge.admitted_at = debt.admitted_at
     await settlement.settle(guard, charge)
-    with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+    try:
         await guard.records.delete(key)
+    except (StoreUnavailableError, StoreBusyError):
+        await guard.keep_record_for_later(charge, key, None)
 
 
 def _key(app: App, response_id: str) -> str:

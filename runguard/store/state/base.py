@@ -169,6 +169,9 @@ class Sessions(Protocol):
     async def set_version(self, key: str, run: int, version: bytes, over: bytes = b"") -> Snapshot:
         """Load the session, after giving it this version unless it is missing or has a TURN other than `over`."""
 
+    async def keep_receipt(self, key: str, claim: Claim, receipt: bytes) -> bool:
+        """For an answer that was given without the store. False if the same request already has another."""
+
     async def timeline(self, key: str) -> list[bytes]: ...
 
     async def delete(self, key: str) -> bool: ...
@@ -191,10 +194,11 @@ class SpendQueue(Protocol):
     async def add(self, charge_key: str, rows: Sequence[SpendRow]) -> None:
         """For a charge that belongs to no stored session. Its key counts once in IDEMPOTENCY_SECONDS."""
 
-    async def batches(self, or_fail: bool = False) -> list[SpendBatch]:
+    async def batches(self, or_fail: bool = False, routine: bool = False) -> list[SpendBatch]:
         """Each source's batch. It is handed out again, unchanged, until it is removed.
 
         A cluster's node that is down is passed over, unless `or_fail` is set.
+        A `routine` read is cheap: it may leave what other servers have queued for a later one.
         """
 
     async def remove(self, batches: Sequence[SpendBatch]) -> None: ...
@@ -206,8 +210,8 @@ class TripQueue(Protocol):
     async def add(self, key: str, events: Sequence[bytes], entries: Sequence[bytes]) -> None:
         """Queue events that belong to no stored session."""
 
-    async def oldest(self, limit: int, or_fail: bool = False) -> list[Queued]:
-        """Some of the oldest events. They stay queued until they are removed. `or_fail` is as for spend."""
+    async def oldest(self, limit: int, or_fail: bool = False, routine: bool = False) -> list[Queued]:
+        """Some of the oldest events. They stay queued until they are removed. The options are as for spend."""
 
     async def remove(self, events: Sequence[Queued]) -> None: ...
 

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 from pydantic import BaseModel
+from xxhash import xxh3_64_intdigest
 
 from runguard.checks.spiral.settings import SpiralSettings
 from runguard.engine.refusals import STOPPED
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.guard.request import Request
 from runguard.lib.lenient_json import as_text
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
@@ -82,8 +84,10 @@ async def _hook(call: ApiCall) -> dict[str, Any]:
     data = await parse_body(body)
     if isinstance(name := data.get("hook_event_name"), str) and name not in _EVENTS:
         return {}
-    event = validate(HookEvent, {field: value for field, value in data.items() if value != ""})
-    app, reading = call.guarded_app, _read(event)
+    event = validate(
+        HookEvent, {name: data[name] for name in HookEvent.model_fields if data.get(name, "") != ""}
+    )
+    app, reading = call.guarded_app, await off_loop_if_large(_read, event)
     policy = _for_coding(app.policy)
     tracker = _PromptTracker(event, reading, policy)
     headers = dict(request.headers.raw)
@@ -105,7 +109,7 @@ def _read(event: HookEvent) -> _Reading:
     if event.hook_event_name not in _TOOL_EVENTS:
         return _Reading(step, estimate_text(as_text(event.prompt or event.compact_summary)))
     call = tools.read_call(event.tool_name[:256] or "unknown", event.tool_input, event.tool_use_id)
-    mark = digest(f"{call.tool}:{call.text}") >> 32
+    mark = xxh3_64_intdigest(f"{call.tool}:".encode() + call.text.encode()) >> 32
     if event.hook_event_name == "PreToolUse":
         step.calls, step.worker = [call], tools.worker_of(call)
         return _Reading(step, estimate_text(call.text), mark)
@@ -199,7 +203,7 @@ def _for_coding(policy: Policy) -> Policy:
 
 def _answer(event_name: str, decision: Decision) -> dict[str, Any]:
     """Never "allow", which would skip the user's permission prompt."""
-    if decision.degraded and event_name == "UserPromptSubmit":
+    if decision.is_unchecked and event_name == "UserPromptSubmit":
         return {"systemMessage": "RunGuard's state store is down, so this prompt runs unguarded."}
     if decision.reason == STOPPED and event_name == "UserPromptSubmit":
         return {"decision": "block", "reason": "RunGuard: an operator has stopped this session."}

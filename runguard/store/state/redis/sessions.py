@@ -6,6 +6,7 @@ from runguard.store.state.base import (
     TIMELINE_ENTRIES,
     TURN,
     Change,
+    Claim,
     IdempotencyConflictError,
     Snapshot,
 )
@@ -16,6 +17,7 @@ from runguard.store.state.redis.topology import Argument, CrossSlotError, Router
 
 _COMMIT = Script("sums.lua", "commit.lua")
 _SET_VERSION = Script("set_version.lua")
+_RECEIPT = Script("receipt.lua")
 _CLAIMED_BY_ANOTHER_BODY = -1
 
 
@@ -65,6 +67,16 @@ class RedisSessions:
             shard, _SET_VERSION, [f"{prefix}s:{key}"], [run, version, over, TURN]
         )
         return Snapshot(current or b"", head, {run: stored})
+
+    async def keep_receipt(self, key: str, claim: Claim, receipt: bytes) -> bool:
+        shard, prefix = place(key)
+        keys = claim_key(claim.key, prefix, self._router.is_cluster), f"{prefix}r:{claim.key}"
+        try:
+            return bool(
+                await self._router.run(shard, _RECEIPT, keys, [claim.value, receipt, IDEMPOTENCY_SECONDS])
+            )
+        except CrossSlotError:
+            return await self.keep_receipt(key, claim, receipt)
 
     async def timeline(self, key: str) -> list[bytes]:
         shard, prefix = place(key)
