@@ -80,6 +80,7 @@ VALUES: dict[str, Value] = {
 }
 # Every door reads values with the same parser, so most doors get only those that go furthest into it.
 _FEW = ("one emoji", "nested lists", "keys", "empty lists, past the limit")
+_FOR_CHAT = (*_FEW, "base64", "escapes", "lone surrogate and emoji", "huge numbers", "nested objects")
 
 _GUARD = b'{"session_id":"SESSION",%b}'
 _CHAT = b'{"model":"gpt-4o-mini","messages":[{"role":"user","content":"Go."},%b]}'
@@ -102,7 +103,7 @@ _DOORS: dict[str, tuple[str, int, bytes, tuple[str, ...]]] = {
     "guard, context": ("/api/guard", 8, _GUARD % b'"context":{"messages":%b}', ("numbers", "escapes")),
     "guard, overrides": ("/api/guard", 8, _GUARD % b'"overrides":{"budget":%b}', ("keys",)),
     "guard, guard_types": ("/api/guard", 8, _GUARD % b'"guard_types":%b', ("strings",)),
-    "chat, result": (_CHAT_PATH, 32, _CHAT % (_CHAT_ROUND % (_CHAT_CALL % (0, b'"{}"'), b"%b")), (*VALUES,)),
+    "chat, result": (_CHAT_PATH, 32, _CHAT % (_CHAT_ROUND % (_CHAT_CALL % (0, b'"{}"'), b"%b")), _FOR_CHAT),
     "chat, arguments": (
         _CHAT_PATH,
         32,

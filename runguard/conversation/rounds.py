@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from runguard.conversation.formats.base import Format, ToolCall, ToolResult, decode, object_of
+from runguard.lib.large_bodies import SLICE
 from runguard.lib.lenient_json import encode_sorted
 from runguard.wire import Call, Result, digest
 
@@ -32,7 +33,8 @@ class Round:
         self.mark = xxh3_64_intdigest(encode_sorted([[call.id, call.name, call.args] for call in calls]))
         fingerprint = xxh3_64(b"%d:%d:%d:" % (origin, position, self.mark))
         for result in results:
-            fingerprint.update(result.text.encode("utf-8", "surrogatepass"))
+            for at in range(0, len(result.text), SLICE):
+                fingerprint.update(result.text[at : at + SLICE].encode("utf-8", "surrogatepass"))
         self.fingerprint = fingerprint.intdigest()
         self._proposed: list[Call] | None = None
 

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from functools import cache
 from typing import TypeVar, TypeVarTuple
 
-from runguard.lib.large_bodies import allowance
+from runguard.lib.large_bodies import allowance, begin_turn, give_way
 
 _THREADS = 4  # so that one slow body does not queue the rest; more would crowd out the event loop
 _SWITCH_SECONDS = 0.0005  # the event loop waits this long for the GIL after each system call
@@ -33,7 +33,14 @@ async def off_loop_if_large(work: Callable[[*Args], T], *args: *Args) -> T:
 async def off_loop(work: Callable[[*Args], T], *args: *Args) -> T:
     _prepare_process()
     context = copy_context()
-    return await asyncio.get_running_loop().run_in_executor(_threads, lambda: context.run(work, *args))
+
+    def run() -> T:
+        begin_turn()
+        result = context.run(work, *args)
+        give_way()
+        return result
+
+    return await asyncio.get_running_loop().run_in_executor(_threads, run)
 
 
 @cache
