@@ -7,16 +7,18 @@ import asyncio
 import contextlib
 import ctypes
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
 from typing import TypeVar, TypeVarTuple
 
-from runguard.lib.large_bodies import allowance, begin_turn, give_way
+from runguard.lib.large_bodies import allowance, pause
 
 _THREADS = 4  # so that one slow body does not queue the rest; more would crowd out the event loop
 _SWITCH_SECONDS = 0.0005  # the event loop waits this long for the GIL after each system call
+_TURN_SECONDS, _PAUSE_SECONDS = 0.03, 0.005
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's
 
 T = TypeVar("T")
@@ -32,15 +34,22 @@ async def off_loop_if_large(work: Callable[[*Args], T], *args: *Args) -> T:
 
 async def off_loop(work: Callable[[*Args], T], *args: *Args) -> T:
     _prepare_process()
-    context = copy_context()
+    return await asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, lambda: _in_turns(work, *args))
 
-    def run() -> T:
-        begin_turn()
-        result = context.run(work, *args)
-        give_way()
-        return result
 
-    return await asyncio.get_running_loop().run_in_executor(_threads, run)
+def _in_turns(work: Callable[[*Args], T], *args: *Args) -> T:
+    turn_began = time.perf_counter()
+
+    def pause_if_due() -> None:
+        nonlocal turn_began
+        if time.perf_counter() - turn_began > _TURN_SECONDS:
+            time.sleep(_PAUSE_SECONDS)
+            turn_began = time.perf_counter()
+
+    pause.set(pause_if_due)
+    result = work(*args)
+    pause_if_due()
+    return result
 
 
 @cache
