@@ -4,11 +4,8 @@ The calls are taken from the response, and wait in the session for the next requ
 an id of the provider's, which is not stored, because arguments may hold secrets.
 """
 
-import base64
-import binascii
 import hashlib
 import os
-from typing import Any
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -20,33 +17,24 @@ from runguard.conversation.cursors import Cursor, Cursors
 from runguard.conversation.formats import MESSAGES, RESPONSES
 from runguard.conversation.formats.base import (
     Answer,
-    Json,
     ToolCall,
     ToolResult,
-    decode,
     encode,
     name_of,
     object_of,
-    objects_of,
     spelled,
 )
-from runguard.conversation.formats.messages import CUT_SIGNATURE, without_cut_thinking
 from runguard.conversation.formats.responses import CLIENT_TOOLS
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import UNSEEN, Round
 from runguard.lib.lenient_json import as_text, parse_embedded
 from runguard.wire import Usage, digest
 
-REPLY_PREFIX = "runguard"
 _ARGUMENT_CHARACTERS = 4096  # of one response's calls together
 _CALLS_KEPT = 128
 _NONCE_BYTES = 12
 _TRAIL_KEPT = 25  # twelve turns with their replies, and the latest turn
 _RESULT_CHARACTERS = 2048  # of one response's approved calls together
-STOPPED_CALL = "Stopped by RunGuard."
-_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
-_OWED_MEMO = "owed_results"
-_CONVERSATIONS_OWED = 16
 
 
 class _Sealed(Struct):
@@ -55,12 +43,10 @@ class _Sealed(Struct):
 
 
 _decode_sealed = msgspec.json.Decoder(list[ToolCall] | _Sealed).decode
-_decode_unanswered = msgspec.json.Decoder(tuple[str | None, list[tuple[str, str]]]).decode
-_decode_owed = msgspec.msgpack.Decoder(dict[int, list[tuple[str, str]]]).decode
 
 
 def is_chained(request: ModelRequest) -> bool:
-    return bool(_previous_id(request) or conversation_of(request))
+    return bool(previous_id(request) or conversation_of(request))
 
 
 def is_thread(request: ModelRequest) -> bool:
@@ -72,7 +58,7 @@ def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tu
     transcript = request.transcript
     has_rounds = bool(list(transcript.rounds()))
     results, answered = transcript.loose_results, _answered(request)
-    key = _key(request, _previous_id(request), answered)
+    key = _key(request, previous_id(request), answered)
     link = _find(cursors, key)
     if link is None or has_rounds or transcript.task or not answered:
         cursor, rounds = cursors.locate(transcript, request.agent, given_run)
@@ -139,104 +125,7 @@ def links_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage
     return links
 
 
-def reply_id_for(request: ModelRequest, decision_id: str) -> str | None:
-    """The id of RunGuard's own response, if a later request may name it. It holds what `resume` needs."""
-    if request.shape is not RESPONSES and not is_thread(request):
-        return None
-    items = [object_of(decode(raw)) for raw in request.messages] if is_chained(request) else []
-    if request.shape is MESSAGES:
-        blocks = [block for item in items for block in objects_of(item.get("content"))]
-        outputs = [
-            ("tool_result", name_of(block.get("tool_use_id")))
-            for block in blocks
-            if block.get("type") == "tool_result"
-        ]
-    else:
-        outputs = [
-            (item["type"], name_of(item.get("call_id")))
-            for item in items
-            if item.get("type") in _TEXT_OUTPUTS
-        ]
-    unanswered = encode((_previous_id(request) or None, outputs))
-    prefix = "msg" if request.shape is MESSAGES else "resp"
-    return f"{prefix}_{REPLY_PREFIX}{decision_id}_{base64.urlsafe_b64encode(unanswered).decode().rstrip('=')}"
-
-
-def note_owed(memos: dict[str, bytes], conversation: str, results: list[Json] | None) -> None:
-    """Keep the ids of results that a conversation still waits for. None: it waits for nothing."""
-    owed = _owed(memos)
-    earlier = owed.pop(digest(conversation), [])
-    if results is not None:
-        ids = [
-            (item["type"], name_of(item.get("call_id"))) for item in results if item["type"] in _TEXT_OUTPUTS
-        ]
-        owed[digest(conversation)] = list(dict.fromkeys([*earlier, *ids]))[:_CALLS_KEPT]
-    memos[_OWED_MEMO] = msgspec.msgpack.encode(dict(list(owed.items())[-_CONVERSATIONS_OWED:]))
-
-
-def owed_results(memos: dict[str, bytes], request: ModelRequest) -> list[Json]:
-    """Stand-ins, since a result may hold secrets and is not stored."""
-    if _OWED_MEMO not in memos or not (conversation := conversation_of(request)):
-        return []
-    owed = _owed(memos).get(digest(conversation), [])
-    return [{"type": kind, "call_id": call, "output": STOPPED_CALL} for kind, call in owed]
-
-
-def _owed(memos: dict[str, bytes]) -> dict[int, list[tuple[str, str]]]:
-    try:
-        return _decode_owed(memos[_OWED_MEMO])
-    except (KeyError, msgspec.DecodeError, UnicodeError):
-        return {}
-
-
-def resume(request: ModelRequest) -> None:
-    """Take out references to RunGuard's own replies, which the provider has never seen."""
-    if request.shape is MESSAGES:
-        _resume_messages(request)
-    elif request.shape is RESPONSES:
-        _resume_responses(request)
-
-
-def _resume_messages(request: ModelRequest) -> None:
-    if request.mentions(CUT_SIGNATURE.encode()):
-        request.set_messages([without_cut_thinking(decode(raw)) for raw in request.messages])
-    thread = object_of(request.get("thread"))
-    if (stop := _read_reply_id(thread.get("previous_message_id"), "msg")) is None:
-        return
-    earlier, outputs = stop
-    request.set("thread", thread | {"previous_message_id": earlier} if earlier else {"type": "create"})
-    if stopped := [{"type": kind, "tool_use_id": call, "content": STOPPED_CALL} for kind, call in outputs]:
-        request.set_messages([{"role": "user", "content": stopped}, *request.messages])
-
-
-def _resume_responses(request: ModelRequest) -> None:
-    if request.mentions(b'"msg_' + REPLY_PREFIX.encode()):
-        request.set_messages([_without_own_id(decode(raw)) for raw in request.messages])
-    if (stop := _read_reply_id(request.get("previous_response_id"), "resp")) is None:
-        return
-    earlier, outputs = stop
-    request.set("previous_response_id", earlier)
-    stopped = [{"type": kind, "call_id": call, "output": STOPPED_CALL} for kind, call in outputs]
-    request.set_messages([*stopped, *request.messages])
-
-
-def _read_reply_id(reply_id: Any, prefix: str) -> tuple[str | None, list[tuple[str, str]]] | None:
-    """The response before RunGuard's own, and the results that the provider still waits for."""
-    if not isinstance(reply_id, str) or not reply_id.startswith(f"{prefix}_{REPLY_PREFIX}"):
-        return None
-    try:
-        return _decode_unanswered(base64.urlsafe_b64decode(reply_id.split("_", 2)[-1] + "=="))
-    except (binascii.Error, ValueError):
-        return None
-
-
-def _without_own_id(item: Any) -> Any:
-    if name_of(object_of(item).get("id")).startswith(f"msg_{REPLY_PREFIX}"):
-        del item["id"]
-    return item
-
-
-def _previous_id(request: ModelRequest) -> str:
+def previous_id(request: ModelRequest) -> str:
     if request.shape is MESSAGES:
         return name_of(object_of(request.get("thread")).get("previous_message_id"))
     return name_of(request.get("previous_response_id")) if request.shape is RESPONSES else ""

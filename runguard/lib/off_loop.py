@@ -34,7 +34,9 @@ async def off_loop_if_large(work: Callable[[*Args], T], *args: *Args) -> T:
 
 async def off_loop(work: Callable[[*Args], T], *args: *Args) -> T:
     _prepare_process()
-    return await asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, lambda: _in_turns(work, *args))
+    return await asyncio.get_running_loop().run_in_executor(
+        _threads, copy_context().run, lambda: _in_turns(work, *args)
+    )
 
 
 def _in_turns(work: Callable[[*Args], T], *args: *Args) -> T:

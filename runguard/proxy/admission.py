@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
-from runguard.conversation import kept_warnings, recaps, stored_responses
+from runguard.conversation import kept_warnings, own_replies, recaps, stored_responses
 from runguard.conversation.cursors import Cursor, Cursors, Refusal, new_name
 from runguard.conversation.empty_answers import EmptyAnswers
 from runguard.conversation.formats.base import Json
@@ -199,7 +199,7 @@ class Admission:
         self._cursors.save(memos, cursor)
         if decision.allowed:
             self.warnings = self._place_warnings(decision, memos)
-            self.owed_results = stored_responses.owed_results(memos, self.request)
+            self.owed_results = own_replies.owed_results(memos, self.request)
         return decision
 
     def _place_warnings(self, decision: Decision, memos: dict[str, bytes]) -> dict[int, str]:

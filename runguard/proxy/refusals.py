@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from runguard.conversation import stored_responses
+from runguard.conversation import own_replies
 from runguard.conversation.formats import PROVIDERS
 from runguard.conversation.formats.base import STOPPED, Json, encode
 from runguard.conversation.formats.providers import Provider
@@ -84,8 +84,8 @@ def _reply(
     request: ModelRequest, decision: Decision, text: str, headers: dict[str, str], now: float, query: str
 ) -> Response:
     shape = request.shape
-    reply = shape.reply(text, request.model, stored_responses.REPLY_PREFIX + decision.decision_id, int(now))
-    if chained_id := stored_responses.reply_id_for(request, decision.decision_id):
+    reply = shape.reply(text, request.model, own_replies.REPLY_PREFIX + decision.decision_id, int(now))
+    if chained_id := own_replies.reply_id_for(request, decision.decision_id):
         reply["id"] = chained_id
     if not request.streams:
         return Response(encode(reply), 200, headers, "application/json")

@@ -6,7 +6,7 @@ import contextlib
 import aiohttp
 
 from runguard.checks.spiral.rules.collapse import CollapseWatch
-from runguard.conversation import stored_responses
+from runguard.conversation import own_replies
 from runguard.conversation.formats.base import WARNING_PREFIX
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import StreamMeter
@@ -48,7 +48,7 @@ class StreamGuard:
         return meter.ending(
             f"{WARNING_PREFIX} This answer was cut short. {refusal.user_message}",
             request.tokens,
-            stored_responses.REPLY_PREFIX + refusal.decision_id,
+            own_replies.REPLY_PREFIX + refusal.decision_id,
             request.wants_streamed_usage,
         )
 

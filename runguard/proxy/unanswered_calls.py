@@ -13,7 +13,7 @@ from urllib.parse import quote
 import aiohttp
 from starlette.types import Message
 
-from runguard.conversation import stored_responses
+from runguard.conversation import own_replies, stored_responses
 from runguard.conversation.formats.base import Json, decode, encode, name_of, object_of, objects_of
 from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError, parse_json
@@ -69,7 +69,7 @@ class _Owed:
         return (step,)
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
-        stored_responses.note_owed(memos, self.conversation, self.results)
+        own_replies.note_owed(memos, self.conversation, self.results)
         return decisions[0]
 
 
@@ -86,7 +86,7 @@ def _results(request: ModelRequest) -> list[Json]:
     for item in (object_of(decode(raw)) for raw in request.messages):
         kind = name_of(item.get("type"))
         if kind == "mcp_approval_response":
-            results.append(item | {"approve": False, "reason": stored_responses.STOPPED_CALL})
+            results.append(item | {"approve": False, "reason": own_replies.STOPPED_CALL})
         elif kind.endswith("_output"):
             results.append(item)
     return results

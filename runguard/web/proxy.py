@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
-from runguard.conversation import stored_responses
+from runguard.conversation import own_replies
 from runguard.conversation.formats import FORMATS
 from runguard.conversation.formats.base import Format
 from runguard.conversation.request import ModelRequest
@@ -201,7 +201,7 @@ def _read(shape: Format, body: bytes, path: ProxyPath) -> tuple[ModelRequest, st
     """The request as the provider must get it, and the session that its prompt names."""
     request = ModelRequest(shape, body, model=path.model, streams=path.streams)
     marked = request.take_session_marker()
-    stored_responses.resume(request)
+    own_replies.resume(request)
     request.read_ahead()
     return request, marked
 
