@@ -18,6 +18,7 @@ from runguard.runtime.services import Services
 from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authorize_agent, presented_key, wrong_app
 from runguard.web.body import parse_body, read_body
+from runguard.web.early_clients import keep_refusal_binding
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, reject
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
@@ -53,6 +54,7 @@ class GuardRoute(Response):
             idempotency_key = _text(headers.get(b"idempotency-key"))
             request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
             decision = await services.guard.decide(request)
+            keep_refusal_binding(decision, headers)
             # After the decision, or Set-up would take this very request for the mended one.
             decision.warnings += self._note_faults(app, request.step, ignored) + notices
             answer = encode_json(decision)
