@@ -100,7 +100,7 @@ def test_without_redis_the_history_still_works(tmp_path, sign_in):
         assert "Spend cannot be read" in admin.open("/").text
         assert "what came next is unknown" in admin.open(path).text
         page = admin.open("/sessions", id="s")
-        assert (page.status, page.texts("h1")) == (503, ["The session store is not answering"])
+        assert page.texts("h2")[0] == "This session cannot be read now"
 
 
 def test_without_the_database_a_page_says_so_and_the_sign_in_survives(tmp_path, sign_in):
@@ -111,8 +111,11 @@ def test_without_the_database_a_page_says_so_and_the_sign_in_survives(tmp_path, 
         app = server.new_app()
         admin = sign_in(app)
         postgres.stop()
-        for page in (admin.open("/"), admin.open("/trips.csv"), sign_in(url=app.url).sign_in(app.admin_key)):
+        for page in (admin.open("/"), admin.open("/trips.csv")):
             assert (page.status, page.texts("h1")) == (503, ["The database is not answering"])
             assert "127.0.0.1" not in page.text
+        page = sign_in(url=app.url).sign_in(app.admin_key)
+        assert page.status == 503 and "so you are not signed in" in page.text
+        assert app.admin_key not in page.response.text
         postgres.start()
         wait_until(lambda: admin.open("/").texts("h1") == ["Overview"])

@@ -4,8 +4,10 @@ import uuid
 
 import pytest
 
+from runguard.store.state.base import StoreBusyError
 from tests.proxy.agents import turn, user
-from tests.support.backends import wait_until
+from tests.support.backends import LocalRedis, wait_until
+from tests.support.servers import ThreadServer
 
 PATH = "/api/hooks/litellm/beta/litellm_basic_guardrail_api"
 STOPPED = ["NONE"] * 4 + ["BLOCKED"]
@@ -79,3 +81,30 @@ def test_mistakes_in_the_set_up_are_reported(app):
     answer = post(app, [user()], request_headers={"x-litellm-session-id": "{{id}}"}).json()
     assert answer["action"] == "BLOCKED"
     assert "x-litellm-session-id: {{id}} is a template" in answer["blocked_reason"]
+
+
+def test_with_redis_down_each_app_gets_what_its_policy_says(tmp_path):
+    with LocalRedis() as redis, ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
+        strict, lax, local = (server.new_app(on_store_failure=name) for name in ("deny", "allow", "local"))
+        redis.stop()
+        answer = post(strict, [user()], litellm_trace_id="s")
+        assert (answer.status_code, answer.json()["action"]) == (200, "BLOCKED")
+        assert "state store is unavailable" in answer.json()["blocked_reason"]
+        assert play(lax, loop(), litellm_trace_id="s") == ["NONE"] * 5
+        assert play(local, loop(), litellm_trace_id="s") == STOPPED
+
+
+@pytest.mark.parametrize(("error", "status"), [(StoreBusyError(), 429), (RuntimeError("A fault."), 503)])
+def test_a_busy_session_is_retried_a_fault_passes_and_deny_blocks_both(server, monkeypatch, error, status):
+    async def fail(request):
+        raise error
+
+    monkeypatch.setattr(server.services.guard, "decide", fail)
+    assert post(server.new_app(), [user()]).status_code == status
+    assert post(server.new_app(on_store_failure="deny"), [user()]).json()["action"] == "BLOCKED"
+
+
+def test_deny_blocks_what_is_over_the_rate(server):
+    app = server.new_app(on_store_failure="deny", max_requests_per_second=1)
+    reason = wait_until(lambda: post(app, [user()]).json().get("blocked_reason"))
+    assert "max_requests_per_second" in reason

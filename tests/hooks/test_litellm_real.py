@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from tests.proxy.agents import FORMATS, MODELS, PROVIDER_KEY, Agent, looping, orders, paging, user
-from tests.support.backends import free_port, wait_until
+from tests.support.backends import LocalRedis, free_port, wait_until
 from tests.support.customers import set_caps
 from tests.support.litellm_env import ensure_litellm, litellm_environment
 from tests.support.servers import ThreadServer
@@ -26,8 +26,8 @@ GUIDE = Path(__file__).parents[2] / "docs/integrations/litellm.md"
 
 @pytest.fixture(scope="module")
 def stack(new_stores, tmp_path_factory):
-    with Upstream() as upstream, contextlib.ExitStack() as runguard:
-        app = runguard.enter_context(ThreadServer(**new_stores())).new_app()
+    with Upstream() as upstream, LocalRedis() as redis, contextlib.ExitStack() as runguard:
+        app = runguard.enter_context(ThreadServer(**new_stores(), redis_url=redis.url)).new_app()
         pasted = re.search(r"```yaml\n(.*?)```", GUIDE.read_text(), re.S)[1]
         config = yaml.safe_load(pasted.replace("http://127.0.0.1:8000", app.url))
         config["general_settings"] = {"master_key": PROVIDER_KEY}
@@ -43,7 +43,9 @@ def stack(new_stores, tmp_path_factory):
         ]
         with litellm(config, app.key, tmp_path_factory.mktemp("litellm")) as url:
             gateway = SimpleNamespace(url=url, key="unused")
-            yield SimpleNamespace(gateway=gateway, app=app, upstream=upstream, stop_runguard=runguard.close)
+            yield SimpleNamespace(
+                gateway=gateway, app=app, upstream=upstream, redis=redis, stop_runguard=runguard.close
+            )
 
 
 @contextlib.contextmanager
@@ -112,6 +114,19 @@ def test_a_customer_whose_cap_is_spent_is_refused(stack, naming):
     assert ask("globex").choices[0].message.content == "Done."
     with pytest.raises(openai.BadRequestError, match="this customer"):
         ask("acme")
+
+
+def test_deny_blocks_with_redis_down(stack):
+    stack.app.set_policy(on_store_failure="deny")
+    stack.upstream.script, stack.upstream.requests = paging(1), []
+    stack.redis.stop()
+    try:
+        with pytest.raises(openai.BadRequestError, match="state store is unavailable"):
+            Agent(stack.gateway, "chat").run("List my orders.", orders)
+    finally:
+        stack.redis.start()
+        stack.app.set_policy()
+    assert stack.upstream.requests == []
 
 
 def test_litellm_carries_on_with_runguard_down(stack):

@@ -17,7 +17,8 @@ class Liveness(BaseModel):
 
 class Readiness(BaseModel):
     status: Literal["ok", "degraded", "unavailable"] = Field(
-        description="`degraded`: a store is down, full or read-only, and requests are still answered. `unavailable`: no key is known."
+        description="`degraded`: a store is down, full or read-only, and requests are still answered. "
+        "`unavailable`: no key is known."
     )
     state: Literal["ok", "down"]
     database: Literal["ok", "down"]

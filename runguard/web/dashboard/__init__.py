@@ -24,6 +24,7 @@ from runguard.web.dashboard import (
     spend,
     trip,
 )
+from runguard.web.dashboard.logins import Logins
 from runguard.web.dashboard.rendering import STATIC
 
 PAGES = [
@@ -51,7 +52,9 @@ PAGES = [
 
 
 def routes(services: Services) -> list[BaseRoute]:
+    logins = Logins(services)
     pages = [
-        Route(page.path, partial(page.serve, services=services), methods=[page.method]) for page in PAGES
+        Route(page.path, partial(page.serve, services=services, logins=logins), methods=[page.method])
+        for page in PAGES
     ]
     return [*pages, Mount("/static", StaticFiles(directory=STATIC))]

@@ -77,6 +77,8 @@ async def read_gauges(
     visit: Visit, apps: Sequence[App], customer_ids: Mapping[str, Sequence[str]]
 ) -> list[Gauge] | None:
     """The apps' caps and those of some customers, by app id, fullest first. None if the state store is down."""
+    if visit.outage.state_is_down and apps:
+        return None
     ledger = visit.services.guard.ledger
     try:
         uses = await asyncio.gather(

@@ -21,8 +21,8 @@ _NOTICES = {
 
 async def list_channels(visit: Visit, secret: str | None = None, problem: ApiError | None = None) -> Response:
     app, services = visit.app(), visit.services
-    await services.spend_writer.catch_up()
-    await services.trip_writer.catch_up()
+    await visit.catch_up_on_spend()
+    await visit.catch_up_on_trips()
     channels = [
         (channel, await services.channels.deliveries(app, channel.id, _DELIVERIES_SHOWN) or [])
         for channel in await services.channels.of_app(app)

@@ -70,7 +70,7 @@ def _added_usd(visit: Visit) -> Decimal:
 
 
 PAGES = [
-    Page("GET", "/stops", list_stops),
+    Page("GET", "/stops", list_stops, needs_database=False),
     Page("POST", "/apps/{app_id}/stop", stop_app),
     Page("POST", "/apps/{app_id}/resume", resume_app),
     Page("POST", "/sessions/stop", stop_session),

@@ -1,5 +1,6 @@
 """One request for a page: who is asking, what they sent, and the answer's protective headers."""
 
+import asyncio
 import hashlib
 import hmac
 import re
@@ -15,15 +16,17 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from runguard.accounts.key_cache import App, Caller
+from runguard.runtime.health import state_store_works
 from runguard.runtime.services import Services
 from runguard.store.audit import Actor
-from runguard.store.logins import key_of_login
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.store.database import DatabaseUnavailableError
 from runguard.web.body import read_body
 from runguard.web.dashboard.addresses import address_of, is_from_here, local, place_to_return_to
 from runguard.web.dashboard.cookies import LOGIN_COOKIE, SIGN_IN_COOKIE, read_cookie, set_cookie
 from runguard.web.dashboard.held_form import HeldForm
+from runguard.web.dashboard.logins import Logins
 from runguard.web.dashboard.once import FORM_ID, act_once
+from runguard.web.dashboard.outage import Outage, check_database, state_of_database
 from runguard.web.dashboard.rendering import link, render
 from runguard.web.errors import ApiError, as_api_error, not_found
 from runguard.web.permissions import access_to, permits
@@ -37,16 +40,9 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_RETRY = {"Retry-After": "1"}
+_OUTAGE_CODES = ("database_unavailable", "store_unavailable", "busy")
 _TROUBLES = {
-    "database_unavailable": (
-        "The database is not answering",
-        "The dashboard needs it. Your agents are still guarded, and new trips and spend are kept until it is back.",
-    ),
-    "store_unavailable": (
-        "The session store is not answering",
-        "Live sessions cannot be read or reset. Until it is back, each app's on_store_failure setting decides "
-        "whether its agents carry on unguarded. The history and past spend can still be read.",
-    ),
     "query_too_slow": (
         "That search took too long",
         "Use longer words, or narrow it to one app or a few days.",
@@ -65,8 +61,11 @@ class Visit:
 
     caller: Caller  # not set on a public page
 
-    def __init__(self, request: Request, services: Services) -> None:
+    def __init__(self, request: Request, services: Services, logins: Logins) -> None:
         self.request = request
+        self.logins = logins
+        self.outage = Outage()
+        self.has_acted = False  # whether a form may have changed something
         self.services = services
         self.now = services.clock()
         self.path: dict[str, str] = request.path_params
@@ -84,7 +83,7 @@ class Visit:
 
     def may(self, path: str, method: str = "POST") -> bool:
         """Whether the visitor's role may use the route with this pattern."""
-        return permits(self.caller.role, access_to(method, path))
+        return hasattr(self, "caller") and permits(self.caller.role, access_to(method, path))
 
     @property
     def apps(self) -> list[App]:
@@ -111,16 +110,13 @@ class Visit:
         is_https = self.request.headers.get("x-forwarded-proto", "").startswith("https")
         return f"{'https' if is_https else self.request.url.scheme}://{self.request.url.netloc}{ROOT.get()}"
 
-    async def catch_up_on_spend(self) -> bool:
-        """False if the state store is down, so that the database may lack the latest spend."""
-        try:
-            await self.services.state.ping()
-        except StoreUnavailableError:
-            return False
-        except StoreBusyError:
-            pass
-        await self.services.spend_writer.catch_up()
-        return True
+    async def catch_up_on_spend(self) -> None:
+        if not self.outage:
+            await self.services.spend_writer.catch_up()
+
+    async def catch_up_on_trips(self) -> None:
+        if not self.outage:
+            await self.services.trip_writer.catch_up()
 
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         caller = getattr(self, "caller", None)
@@ -130,6 +126,8 @@ class Visit:
             "account": caller.account if caller else None,
             "stops": self.services.controls.stopped(caller.account_id) if caller else [],
             "me": caller,
+            "outage": self.outage,
+            "own_apps": self.apps if caller else [],
             "app_in_view": self._app_in_view(context) if caller else None,
             "may": self.may,
             "csrf_token": self.csrf_token,
@@ -155,10 +153,10 @@ def redirect(path: str, **query: Any) -> Response:
 
 
 async def ask_to_sign_in(
-    visit: Visit, then_to: str | None, held: HeldForm | None, problem: str | None = None
+    visit: Visit, then_to: str | None, held: HeldForm | None, problem: str | None = None, status: int = 403
 ) -> Response:
     visit.secret = read_cookie(visit.request, SIGN_IN_COOKIE) or secrets.token_urlsafe(32)
-    status = 403 if problem or held else 200
+    status = status if problem or held else 200
     response = await visit.page("sign_in", status, next=then_to, held=held, problem=problem)
     set_cookie(response, SIGN_IN_COOKIE, visit.secret)
     return response
@@ -170,10 +168,13 @@ async def ask_to_resend(
     back: str | None,
     status: int = 200,
     title: str = "Your form is not sent yet",
+    why: str | None = None,
 ) -> Response:
     """Only the person sends it again: the account, or what the form was about, may have changed since."""
     action = unquote_plus(re.sub(r"[?&]next=[^&]*", "", held.address))
-    return await visit.page("resend", status, title=title, held=held, action=action, back=back or "/")
+    return await visit.page(
+        "resend", status, title=title, why=why, held=held, action=action, back=back or "/"
+    )
 
 
 def attachment(name: str) -> dict[str, str]:
@@ -185,26 +186,50 @@ class Page:
     method: str
     path: str
     handler: Callable[[Visit], Awaitable[Response]]
+    needs_database: bool = True
+    needs_state_store: bool = False
 
     @property
     def public(self) -> bool:
         return access_to(self.method, self.path) == "public"
 
-    async def serve(self, request: Request, services: Services) -> Response:
-        visit = Visit(request, services)
+    async def serve(self, request: Request, services: Services, logins: Logins) -> Response:
+        visit = Visit(request, services, logins)
         try:
             response = await self._answer(visit)
         except Exception as error:
             failure = as_api_error(error)
-            is_refused_form = self.method == "POST" and failure.status < 500
-            title = _TITLES.get(
-                failure.code, "Nothing was changed" if is_refused_form else "That did not work"
-            )
-            title, text = _TROUBLES.get(failure.code, (title, failure.detail))
-            response = await visit.page("error", failure.status, title=title, text=text, code=failure.status)
+            visit.outage = visit.outage.after(error, failure.code)
+            explain = self._explain_outage if failure.code in _OUTAGE_CODES else self._explain
+            response = await explain(visit, failure)
             response.headers.update(failure.headers)
         response.headers.update(_HEADERS)
         return response
+
+    async def _explain(self, visit: Visit, failure: ApiError) -> Response:
+        is_refused_form = self.method == "POST" and failure.status < 500
+        title = _TITLES.get(failure.code, "Nothing was changed" if is_refused_form else "That did not work")
+        title, text = _TROUBLES.get(failure.code, (title, failure.detail))
+        return await visit.page("error", failure.status, title=title, text=text, code=failure.status)
+
+    async def _explain_outage(self, visit: Visit, failure: ApiError) -> Response:
+        """A form is kept, to be sent again."""
+        cause = "The session is busy" if failure.code == "busy" else visit.outage.title(failure.code)
+        if self.method == "GET":
+            return await visit.page("unavailable", 503, title=cause)
+        back = place_to_return_to(visit.request)
+        if self.public:
+            problem = f"{cause}, so you are not signed in. Try again in a moment."
+            return await ask_to_sign_in(visit, visit.next_address, self._held_form(visit), problem, 503)
+        if visit.has_acted:
+            title = "That may not have taken effect"
+            why = f"{cause}, so RunGuard cannot confirm the change. Check it before you send the form again."
+        else:
+            title = "You are still signed in" if self.path == "/sign-out" else "Nothing was changed"
+            why = f"{cause}. Your form is kept on this page: send it again in a moment."
+        if _is_own_form(visit) and (held := self._held_form(visit)):
+            return await ask_to_resend(visit, held, back, 503, title, why)
+        return await visit.page("error", 503, title=title, text=f"{cause}.", code=503)
 
     async def _answer(self, visit: Visit) -> Response:
         request = visit.request
@@ -212,7 +237,9 @@ class Page:
         if self.method == "POST":
             body = await read_body(request.receive, request.headers.get("content-length"), _MAX_FORM_BYTES)
             visit.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-        if not self.public:
+        if self.public:
+            visit.outage = Outage(database=state_of_database(visit.services.database.fault))
+        else:
             if (caller := await _signed_in(visit)) is None:
                 if self.path != "/sign-out" and (held := self._held_form(visit)):
                     return await ask_to_sign_in(visit, place_to_return_to(request), held)
@@ -221,14 +248,31 @@ class Page:
             visit.services.setup_status.key_used(caller.key_id)
             self._require_role(visit)
         if self.method != "POST":
+            self._require_stores(visit)
             return await self.handler(visit)
         if not _is_own_form(visit):
             return await self._refuse_expired_form(visit)
+        self._require_stores(visit)
         # What a viewer may send, such as a preview, does no harm twice.
-        if not visit.form.get(FORM_ID) or permits("viewer", access_to(self.method, self.path)):
+        if permits("viewer", access_to(self.method, self.path)):
             return await self.handler(visit)
-        act = partial(self.handler, visit)
+        if not visit.form.get(FORM_ID):
+            return await self._act(visit)
+        act = partial(self._act, visit)
         return await act_once(visit.services, visit.secret, address_of(request), visit.form, act)
+
+    async def _act(self, visit: Visit) -> Response:
+        visit.has_acted = True
+        return await self.handler(visit)
+
+    def _require_stores(self, visit: Visit) -> None:
+        """Refusing at once spares the wait, and makes it certain that nothing has changed."""
+        outage = visit.outage
+        is_change = self.method == "POST" and not self.path.endswith("/preview")
+        if self.needs_database and (outage.database == "down" or (outage.database != "ok" and is_change)):
+            raise ApiError(503, "database_unavailable", "", _RETRY)
+        if self.needs_state_store and outage.state_is_down:
+            raise ApiError(503, "store_unavailable", "", _RETRY)
 
     def _require_role(self, visit: Visit) -> None:
         if not visit.may(self.path, self.method):
@@ -256,12 +300,32 @@ class Page:
 
 
 async def _signed_in(visit: Visit) -> Caller | None:
+    """It also finds out which stores work."""
     services = visit.services
-    key_id = await services.database.read(key_of_login, visit.secret, visit.now) if visit.secret else None
-    if key_id is None:
+    if not visit.secret:
         return None
-    await services.keys.poll()  # another server may have revoked the key a moment ago
+    state_works, (key_id, fault), _ = await asyncio.gather(
+        state_store_works(services), _look_up_login(visit), check_database(services)
+    )
+    visit.outage = Outage(not state_works, state_of_database(fault or services.database.fault))
+    if key_id is None:
+        if fault is not None:
+            raise fault
+        return None
+    if visit.outage.database != "down":
+        await services.keys.poll()  # another server may have revoked the key a moment ago
     return services.keys.caller(key_id)
+
+
+async def _look_up_login(visit: Visit) -> tuple[str | None, DatabaseUnavailableError | None]:
+    """Its key's id, and the fault if only this server's memory could be asked."""
+    fault = visit.services.database.fault
+    if state_of_database(fault) != "down":
+        try:
+            return await visit.logins.look_up(visit.secret), None
+        except DatabaseUnavailableError as error:
+            fault = error
+    return visit.logins.recall(visit.secret), fault
 
 
 def _is_own_form(visit: Visit) -> bool:

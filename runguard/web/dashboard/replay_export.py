@@ -58,7 +58,7 @@ async def trip_offer(visit: Visit, trip: Mapping[str, Any]) -> Offer:
 
 async def download_trip(visit: Visit) -> Response:
     services = visit.services
-    await services.trip_writer.catch_up()
+    await visit.catch_up_on_trips()
     trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
     if trip is None:
         raise not_found("This account has no such trip. Trips are kept for 30 days.")
@@ -142,6 +142,6 @@ def _download(file: str, name: str, app_id: str, export: Export) -> Response:
 
 PAGES = [
     Page("GET", "/trips/{id}/replay.jsonl", download_trip),
-    Page("GET", "/sessions/export", show_session_export),
-    Page("GET", "/sessions/replay.jsonl", download_session),
+    Page("GET", "/sessions/export", show_session_export, needs_database=False, needs_state_store=True),
+    Page("GET", "/sessions/replay.jsonl", download_session, needs_database=False, needs_state_store=True),
 ]

@@ -31,7 +31,7 @@ class RunList(NamedTuple):
 async def show_runs(visit: Visit) -> Response:
     filters = {name: visit.query[name] for name in _FILTERS if name in visit.query}
     lists, conditions, problem = [], [], None
-    is_current = await visit.catch_up_on_spend()
+    await visit.catch_up_on_spend()
     try:
         wanted = validate(RunFilter, {**filters, "cursor": visit.query.get("cursor")})
     except ApiError as error:
@@ -48,7 +48,6 @@ async def show_runs(visit: Visit) -> Response:
         lists=lists,
         conditions=conditions,
         problem=problem,
-        is_current=is_current,
         **_IDLE,
     )
 
@@ -78,7 +77,7 @@ def _parts(wanted: RunFilter) -> list[RunFilter]:
 
 
 async def _trips(visit: Visit, app_id: str, run: Mapping[str, Any]) -> list[dict[str, Any]]:
-    await visit.services.trip_writer.catch_up()
+    await visit.catch_up_on_trips()
     wanted = EventFilter(
         app_id=app_id,
         session_id=run["session_id"],

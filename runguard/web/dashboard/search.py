@@ -43,7 +43,7 @@ async def show_history(visit: Visit) -> Response:
     except ApiError as error:
         problem = error.detail
     else:
-        await visit.services.trip_writer.catch_up()
+        await visit.catch_up_on_trips()
         events, cursor = await _find(visit, wanted)
         total = await _count(visit, wanted) if cursor or wanted.cursor else len(events)
     return await visit.page(
@@ -78,7 +78,7 @@ async def _export(
     visit: Visit, suffix: str, media_type: str, encode: Callable[[Events], bytes], head: bytes = b""
 ) -> Response:
     wanted = _wanted(visit, limit=_EXPORT_PAGE)
-    await visit.services.trip_writer.catch_up()
+    await visit.catch_up_on_trips()
     first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
 
     async def pages() -> AsyncIterator[bytes]:

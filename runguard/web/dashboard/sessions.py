@@ -5,9 +5,11 @@ from typing import Any
 
 from starlette.responses import Response
 
+from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session
 from runguard.policy import Policy
 from runguard.store.events import EventFilter, find_events
+from runguard.store.state.base import StoreUnavailableError
 from runguard.web.dashboard.page import Page, Visit, redirect
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.timeline_rows import read_story
@@ -18,21 +20,30 @@ _TRIPS_SHOWN = 10
 async def show_session(visit: Visit) -> Response:
     services, app_id = visit.services, visit.query.get("app_id")
     session_id = visit.query.get("id", "").strip()
-    found = [
-        session
-        for app in ([visit.app(app_id)] if app_id else visit.apps)
-        if session_id
-        and (session := await inspect_session(services.state.sessions, app, session_id, visit.now))
-    ]
-    await services.trip_writer.catch_up()
-    wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
-    trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+    apps = [visit.app(app_id)] if app_id else visit.apps
+    found = await _live_sessions(visit, apps, session_id)
+    trips: list[dict[str, Any]] = []
+    if visit.outage.database != "down":
+        await visit.catch_up_on_trips()
+        wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
+        trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
     if len(found) != 1:
-        return await visit.page("find_session", session_id=session_id, found=found, trips=trips)
+        return await visit.page("find_session", session_id=session_id, apps=apps, found=found, trips=trips)
     session = found[0]
     story = read_story(session["timeline"])
     charts = plots(story, _own_policy(visit.app(session["app_id"]).policy, session))
     return await visit.page("session", session=session, story=story, charts=charts, trips=trips)
+
+
+async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list[dict[str, Any]]:
+    if session_id and not visit.outage.state_is_down:
+        sessions = visit.services.state.sessions
+        try:
+            found = [await inspect_session(sessions, app, session_id, visit.now) for app in apps]
+            return [session for session in found if session]
+        except StoreUnavailableError:
+            visit.outage = visit.outage._replace(state_is_down=True)
+    return []
 
 
 async def reset(visit: Visit) -> Response:
@@ -48,4 +59,7 @@ def _own_policy(policy: Policy, session: Mapping[str, Any]) -> Policy:
     return Policy.from_stored(policy.document | {"budget": budget})[0]
 
 
-PAGES = [Page("GET", "/sessions", show_session), Page("POST", "/sessions/reset", reset)]
+PAGES = [
+    Page("GET", "/sessions", show_session, needs_database=False),
+    Page("POST", "/sessions/reset", reset, needs_state_store=True),
+]

@@ -25,6 +25,7 @@ async def sign_in(visit: Visit) -> Response:
         return await show_form(visit, "That is a guard key, for agents. A team key starts with rga_.")
     earlier = read_cookie(visit.request, LOGIN_COOKIE)
     token = await services.database.write(_replace_login, earlier, caller.key_id, visit.now)
+    visit.logins.forget(earlier)
     if held := HeldForm.carried_by(visit.form):
         visit.caller, visit.secret = caller, token
         response = await ask_to_resend(visit, held, visit.next_address)
@@ -39,6 +40,7 @@ async def sign_in(visit: Visit) -> Response:
 
 async def sign_out(visit: Visit) -> Response:
     await visit.services.database.write(end_login, visit.secret)
+    visit.logins.forget(visit.secret)
     response = redirect("/sign-in", done="signed_out")
     delete_cookie(response, LOGIN_COOKIE)
     return response
@@ -51,7 +53,7 @@ def _replace_login(connection: Connection, earlier_token: str, key_id: str, now:
 
 
 PAGES = [
-    Page("GET", "/sign-in", show_form),
+    Page("GET", "/sign-in", show_form, needs_database=False),
     Page("POST", "/sign-in", sign_in),
     Page("POST", "/sign-out", sign_out),
 ]

@@ -49,7 +49,7 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         period, page = read_period(visit.query, today), validate(_Paging, visit.query).page
     except ApiError as error:
         problem = error.detail
-    is_current = await visit.catch_up_on_spend()
+    await visit.catch_up_on_spend()
     report = await services.database.read(read_report, visit.caller.account_id, period, _wanted(visit), page)
     if customer_id := filters.get("customer_id"):
         await services.customer_caps.poll()  # another server may have set them a moment ago
@@ -66,7 +66,6 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         period=period,
         presets=PRESETS,
         problem=problem,
-        is_current=is_current,
         report=report,
         page=page,
         first_rank=(page - 1) * CUSTOMERS_ON_A_PAGE + 1,
@@ -98,7 +97,7 @@ async def export_csv(visit: Visit) -> Response:
     period, wanted = _period(visit), _wanted(visit)
     if wanted.app_id is not None:
         visit.app(wanted.app_id)
-    await visit.services.spend_writer.catch_up()
+    await visit.catch_up_on_spend()
     # Before the status is sent, so that a failure gets its page.
     days = await _find(visit, replace(during(period, wanted), group_by=["day"]))
 

@@ -31,6 +31,7 @@ async def show_trip(visit: Visit) -> Response:
         afterwards = what_happened_next(trip, session)
     except StoreUnavailableError:
         session, afterwards = None, "The session store is not answering, so what came next is unknown."
+        visit.outage = visit.outage._replace(state_is_down=True)
     wanted = EventFilter(
         app_id=app.app_id, reason=trip["reason"], tool_name=trip["tool_name"], limit=_ALIKE_COUNTED
     )
@@ -102,15 +103,19 @@ def _changed(policy: Policy, remedy: Remedy) -> Policy:
 
 async def _trip(visit: Visit) -> dict[str, Any]:
     services = visit.services
-    await services.trip_writer.catch_up()
+    await visit.catch_up_on_trips()
     trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
     if trip is None:
+        if visit.outage:
+            raise not_found(
+                "This trip is not in the history. If it is new, it appears once the outage is over."
+            )
         raise not_found("This account has no such trip. Trips are kept for 30 days.")
     return trip
 
 
 PAGES = [
     Page("GET", "/trips/{id}", show_trip),
-    Page("POST", "/trips/{id}/reset", reset),
+    Page("POST", "/trips/{id}/reset", reset, needs_state_store=True),
     Page("POST", "/trips/{id}/remedy", apply_remedy),
 ]

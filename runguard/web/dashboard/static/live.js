@@ -2,12 +2,16 @@
 "use strict";
 
 const HOLD_MS = 8000;
+const OUTAGE = "a store is unavailable";
+
+const hasOutage = () => all(".outage").length > 0;
 
 async function fetchPage(url, options) {
-  const response = await fetch(url, { signal: AbortSignal.timeout(20_000), ...options });
+  const response = await fetch(url, { signal: AbortSignal.timeout(10_000), ...options });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (page.querySelector("[data-sign-in]")) throw new Error("you are signed out");
-  if (!response.ok) throw new Error(`the server answered ${response.status}`);
+  if (page.getElementById("outage")) takeContent(document.getElementById("outage"), page);
+  if (!response.ok) throw new Error(hasOutage() ? OUTAGE : `the server answered ${response.status}`);
   return page;
 }
 
@@ -55,8 +59,11 @@ for (const status of all("[data-refresh]")) {
       const page = await fetchPage(location.href);
       if (isPaused || isPressed) return;
       const isHeld = refresh(page, Date.now() - touchedAt < HOLD_MS);
-      show("on", isHeld ? "Updating, with rows held in place" : "Updating");
+      document.body.classList.remove("stale");
+      if (hasOutage()) show("failed", `Out of date: ${OUTAGE}`);
+      else show("on", isHeld ? "Updating, with rows held in place" : "Updating");
     } catch (error) {
+      document.body.classList.add("stale");
       show("failed", `Out of date: ${reason(error)}`);
     } finally {
       setTimeout(poll, status.dataset.refresh * 1000);

@@ -1,0 +1,149 @@
+"""Stores that can be read and take no writes: a full disk, a locked file and a read-only Postgres."""
+
+import contextlib
+import errno
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+
+import psycopg
+import pytest
+
+from runguard.infra.settings import SettingsError
+from runguard.store.postgres_engine import hosts_of, postgres_engine
+from runguard.store.sqlite_room import why_it_cannot_grow
+from runguard.store.write_faults import WriteFaults
+from tests.faults.support import another_app, is_checked, log_lines, metric, readiness
+from tests.faults.test_postgres_outage import stored_trips
+from tests.support.backends import LocalPostgres, new_database, wait_until
+from tests.support.outages import full_disk, locked, read_only
+from tests.support.servers import ProcessServer
+
+WELL = (200, "ok", "ok", "ok")
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "named"),
+    [((), ("down", "down")), (("redis_url",), ("ok", "down")), (("database_url",), ("down", "ok"))],
+    ids=["both files", "the database", "the state file"],
+)
+def test_an_idle_server_notices_a_full_disk_and_its_end(settings, elsewhere, named):
+    with ProcessServer(**{name: settings[name] for name in ("data_dir", *elsewhere)}) as server:
+        app = another_app(server)
+        assert readiness(server) == WELL
+        with full_disk(server):
+            wait_until(lambda: readiness(server) == (200, "degraded", *named))
+            wait_until(lambda: metric(server, "runguard_database_up") == (named[1] == "ok"))
+            assert app.guard(tool_name="read").status_code == 200
+        wait_until(lambda: readiness(server) == WELL)
+        wait_until(lambda: is_checked(app.guard("afterwards")))
+        assert app.trip("looping")["event_id"] == app.events()[0]["id"]
+
+
+def test_a_locked_file_is_named(tmp_path):
+    with ProcessServer(data_dir=tmp_path) as server:
+        for name, named in (("runguard.sqlite3", ("ok", "down")), ("state.sqlite3", ("down", "ok"))):
+            with locked(tmp_path / name):
+                wait_until(lambda named=named: readiness(server) == (200, "degraded", *named))
+            wait_until(lambda: readiness(server) == WELL)
+
+
+def test_a_read_only_file_system_has_no_room(tmp_path, monkeypatch):
+    def refuse(**_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    assert why_it_cannot_grow(tmp_path / "file") is None
+    assert list(tmp_path.iterdir()) == []
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # only root could mount one
+    assert why_it_cannot_grow(tmp_path / "file") == "Read-only file system"
+
+
+def test_a_probe_that_passes_does_not_hide_writes_that_fail():
+    now, full = 0, sqlite3.OperationalError("full")
+    faults = WriteFaults(lambda: now)
+    faults.write_failed(full)
+    faults.probed(None)
+    assert faults.current is full
+    now += 11
+    faults.probed(None)
+    assert faults.current is None
+
+    faults.probed(full)
+    faults.write_failed(full)
+    faults.probed(None)
+    assert faults.current is None
+
+
+def test_trips_are_stored_after_postgres_was_read_only(settings):
+    url = settings["database_url"]
+    with ProcessServer(**settings) as server:
+        app = another_app(server)
+        trips = [app.trip("before")["event_id"]]
+        wait_until(lambda: stored_trips(settings))
+        with read_only(url):
+            wait_until(lambda: readiness(server) == (200, "degraded", "ok", "down"))
+            trips.append(app.trip("meanwhile")["event_id"])
+            wait_until(lambda: metric(server, "runguard_event_backlog_age_seconds") > 4)
+            assert [event["id"] for event in app.events()] == trips[:1]
+            assert app.admin.get("/api/runs").status_code == 200
+            assert readiness(server) == (200, "degraded", "ok", "down")
+            assert metric(server, "runguard_database_up") == 0
+            assert not log_lines(server, "works again")
+        wait_until(lambda: stored_trips(settings) == sorted(trips), what="the trips")
+        wait_until(lambda: log_lines(server, "works again"))
+        assert (readiness(server), metric(server, "runguard_database_up")) == (WELL, 1)
+        assert (len(log_lines(server, "is read-only")), len(log_lines(server, "works again"))) == (1, 1)
+
+
+@contextlib.contextmanager
+def standby_of(primary):
+    standby = LocalPostgres()
+    shutil.rmtree(standby.folder / "data")
+    copy = [standby.bin / "pg_basebackup", "-d", primary.url, "-D", "data", "-R", "-N", "-c", "fast"]
+    subprocess.run(copy, cwd=standby.folder, check=True, **standby.user)
+    with standby:
+        yield standby
+
+
+def test_a_url_with_several_hosts_follows_the_primary(tmp_path):
+    with LocalPostgres() as primary:
+        name = new_database(primary.url).rpartition("/")[2]
+        with standby_of(primary) as standby:
+            url = f"postgresql://runguard@127.0.0.1:{standby.port},127.0.0.1:{primary.port}/{name}"
+            with ProcessServer(data_dir=tmp_path, database_url=url) as server:
+                app = another_app(server)
+                on_standby = {"database_url": f"postgresql://runguard@127.0.0.1:{standby.port}/{name}"}
+                trips = [app.trip("before")["event_id"]]
+                wait_until(lambda: app.events() and replicated(on_standby) == trips)
+                primary.stop()
+                trips.append(app.trip("meanwhile")["event_id"])
+                wait_until(lambda: readiness(server) == (200, "degraded", "ok", "down"))
+                with psycopg.connect(standby.url) as connection:
+                    connection.execute("SELECT pg_promote()")
+                wait_until(lambda: stored_trips(on_standby) == sorted(trips), what="the trips")
+                wait_until(lambda: readiness(server) == WELL)
+
+
+def replicated(settings):
+    with contextlib.suppress(psycopg.Error):
+        return stored_trips(settings)
+
+
+@pytest.mark.parametrize(
+    ("address", "hosts"),
+    [
+        ("postgresql://me:a,b@one/name", "one:5432"),
+        ("postgresql://me:a,b@one:1,two:2/name?sslmode=disable", "one:1, two:2"),
+        ("postgresql://me:a,b@/name?host=one:1&host=two:2", "one:1, two:2"),
+    ],
+)
+def test_the_hosts_of_a_url(address, hosts):
+    url = postgres_engine(address).url
+    assert (hosts_of(url), url.password, url.database) == (hosts, "a,b", "name")
+
+
+def test_a_password_is_never_taken_for_a_list_of_hosts():
+    with pytest.raises(SettingsError):
+        postgres_engine("postgresql://me:se,cr/et@one@two/name")
