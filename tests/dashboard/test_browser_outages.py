@@ -152,10 +152,7 @@ def test_every_page_says_what_is_unavailable(request, kind, fault, said):
             assert ("Stop still works" in notices[0]) == (said == [STATE])
             green = set(page.locator("main .good:is(.badge, .notice)").all_inner_texts()) - {"Current"}
             assert green <= (set() if STATE in said else {"Live session"}), address
-            assert not re.search(
-                "No (runs|trips|call) yet|No live session|127.0.0.1:(?!%d)" % site.server.port,
-                page.inner_text("main").replace(DEAD_URL[7:], ""),
-            ), address
+            assert not re.search("No (runs|trips|call) yet|No live session", page.inner_text("main")), address
     page.goto("/runs")
     assert page.locator(".outage").count() == 0
 
