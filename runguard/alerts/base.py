@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from runguard.alerts import wording
-from runguard.store.deliveries import AlertType, Claim
+from runguard.store.deliveries import AlertType
+from runguard.store.delivery_leases import Claim
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import random
 
 from runguard.alerts.base import Kind
 from runguard.alerts.transport import Answer, NoAnswerError
-from runguard.store.deliveries import AttemptOutcome, Claim
+from runguard.store.delivery_leases import AttemptOutcome, Claim
 
 _FIRST_WAIT_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 3600

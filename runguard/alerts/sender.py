@@ -20,7 +20,7 @@ from runguard.infra import metrics
 from runguard.infra.egress import Egress
 from runguard.lib.times import utc
 from runguard.store.database import Database, DatabaseUnavailableError
-from runguard.store.deliveries import (
+from runguard.store.delivery_leases import (
     AttemptOutcome,
     Claim,
     PendingChannel,

@@ -13,7 +13,7 @@ from runguard.alerts import transport
 from runguard.alerts.sender import LEASE_SECONDS
 from runguard.runtime import trip_writer
 from runguard.runtime.jobs import Jobs
-from runguard.store import deliveries
+from runguard.store import deliveries, delivery_leases
 from runguard.store.database import DatabaseUnavailableError
 from tests.alerts.receiver import HANG
 from tests.support.backends import require_program
@@ -178,11 +178,14 @@ async def test_a_late_failure_changes_nothing_once_the_lease_has_passed_on(any_r
     rig, database = any_rig, any_rig.main.database
     channel = await rig.channel(receivers().url)
     await rig.trip()
-    (waiting,) = await database.read(deliveries.waiting_channels)
-    stale = await database.write(deliveries.claim_delivery, channel.id, [waiting.key_id], rig.now, 30)
+    (waiting,) = await database.read(delivery_leases.waiting_channels)
+    stale = await database.write(delivery_leases.claim_delivery, channel.id, [waiting.key_id], rig.now, 30)
     await rig.send(after=30)
     await database.write(
-        deliveries.record_outcome, stale, deliveries.AttemptOutcome("failed", 0, disables=True), rig.now
+        delivery_leases.record_outcome,
+        stale,
+        delivery_leases.AttemptOutcome("failed", 0, disables=True),
+        rig.now,
     )
     assert (await rig.delivery(channel)).status == "delivered"
     assert (await rig.main.channels.of_app(rig.app))[0].disabled_at is None
@@ -195,7 +198,7 @@ async def test_a_success_is_recorded_after_a_database_outage(rig, receivers, mon
     write, outages = rig.main.database.write, [DatabaseUnavailableError()]
 
     async def flaky(query, *arguments):
-        if query is deliveries.record_outcome and outages:
+        if query is delivery_leases.record_outcome and outages:
             raise outages.pop()
         return await write(query, *arguments)
 

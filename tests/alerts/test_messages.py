@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from runguard.alerts.base import Alert, Target
 from runguard.alerts.sender import KINDS
 from runguard.store.channels import Sealed
-from runguard.store.deliveries import Claim
+from runguard.store.delivery_leases import Claim
 
 MARKUP = "<!channel> <@U123> <https://example.com|click> *bold* `code` :fire: @here &lt;"
 AT = datetime(2026, 1, 2, tzinfo=UTC)
