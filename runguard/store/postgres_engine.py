@@ -1,6 +1,5 @@
 """The pool of connections to Postgres, which follows the primary through a failover."""
 
-import re
 from typing import Any
 
 import sqlalchemy
@@ -12,12 +11,11 @@ from runguard.infra.settings import SettingsError
 READ_ONLY = "25006"
 
 _DEFAULTS = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "10000"}
-_HOST_LIST = re.compile(r"(\w[\w+]*://(?:[^@/]*@)?)([^@/?]*,[^@/?]*)([/?].*)?")
 
 
 def postgres_engine(address: str) -> Engine:
     try:
-        url = _parse(address).set(drivername="postgresql+psycopg")
+        url = sqlalchemy.make_url(address).set(drivername="postgresql+psycopg")
         if "@" in (url.host or ""):  # an unescaped @ in the password; errors would print the rest of it
             raise ValueError
         # Otherwise the first host that answers is taken, also when it has become a standby.
@@ -47,16 +45,6 @@ def postgres_engine(address: str) -> Engine:
 def hosts_of(url: URL) -> str:
     hosts = ", ".join(url.normalized_query.get("host", ()))
     return hosts if "," in hosts else f"{url.host or hosts or 'its socket'}:{url.port or 5432}"
-
-
-def _parse(address: str) -> URL:
-    """Also libpq's `one:5432,two:5432`, which SQLAlchemy takes only as `host` parameters."""
-    if (match := _HOST_LIST.fullmatch(address)) is None:
-        return sqlalchemy.make_url(address)
-    start, hosts, rest = match.groups("")
-    if not all(re.fullmatch(r"[\w.-]+(:\d+)?", host) for host in hosts.split(",")):
-        raise ValueError
-    return sqlalchemy.make_url(start + rest).update_query_pairs([("host", host) for host in hosts.split(",")])
 
 
 def _drop_pool_if_read_only(context: ExceptionContext) -> None:

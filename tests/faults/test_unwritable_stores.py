@@ -11,7 +11,6 @@ import tempfile
 import psycopg
 import pytest
 
-from runguard.infra.settings import SettingsError
 from runguard.store.postgres_engine import hosts_of, postgres_engine
 from runguard.store.sqlite_room import why_it_cannot_grow
 from runguard.store.write_faults import WriteFaults
@@ -111,7 +110,7 @@ def test_a_url_with_several_hosts_follows_the_primary(tmp_path):
     with LocalPostgres() as primary:
         name = new_database(primary.url).rpartition("/")[2]
         with standby_of(primary) as standby:
-            url = f"postgresql://runguard@127.0.0.1:{standby.port},127.0.0.1:{primary.port}/{name}"
+            url = f"postgresql://runguard@/{name}?host=127.0.0.1:{standby.port}&host=127.0.0.1:{primary.port}"
             with ProcessServer(data_dir=tmp_path, database_url=url) as server:
                 app = another_app(server)
                 on_standby = {"database_url": f"postgresql://runguard@127.0.0.1:{standby.port}/{name}"}
@@ -135,15 +134,9 @@ def replicated(settings):
     ("address", "hosts"),
     [
         ("postgresql://me:a,b@one/name", "one:5432"),
-        ("postgresql://me:a,b@one:1,two:2/name?sslmode=disable", "one:1, two:2"),
         ("postgresql://me:a,b@/name?host=one:1&host=two:2", "one:1, two:2"),
     ],
 )
 def test_the_hosts_of_a_url(address, hosts):
     url = postgres_engine(address).url
     assert (hosts_of(url), url.password, url.database) == (hosts, "a,b", "name")
-
-
-def test_a_password_is_never_taken_for_a_list_of_hosts():
-    with pytest.raises(SettingsError):
-        postgres_engine("postgresql://me:se,cr/et@one@two/name")

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
+from urllib.parse import unquote_plus, urlencode, urlsplit
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -20,7 +20,7 @@ from runguard.runtime.health import state_store_works
 from runguard.runtime.services import Services
 from runguard.store.audit import Actor
 from runguard.store.database import DatabaseUnavailableError
-from runguard.web.body import read_body
+from runguard.web.body import parse_flat_form, read_body
 from runguard.web.dashboard.addresses import address_of, is_from_here, local, place_to_return_to
 from runguard.web.dashboard.cookies import LOGIN_COOKIE, SIGN_IN_COOKIE, read_cookie, set_cookie
 from runguard.web.dashboard.held_form import HeldForm
@@ -236,7 +236,7 @@ class Page:
         visit.secret = read_cookie(request, SIGN_IN_COOKIE if self.public else LOGIN_COOKIE)
         if self.method == "POST":
             body = await read_body(request.receive, request.headers.get("content-length"), _MAX_FORM_BYTES)
-            visit.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+            visit.form = await parse_flat_form(body)
         if self.public:
             visit.outage = Outage(database=state_of_database(visit.services.database.fault))
         else:

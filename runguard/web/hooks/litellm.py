@@ -1,6 +1,7 @@
 """LiteLLM's generic guardrail. It shows each request's conversation before the model does, and no usage."""
 
 import re
+from itertools import islice
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from runguard.conversation.formats import CHAT
 from runguard.conversation.formats.base import STOPPED, object_of
 from runguard.conversation.request import ModelRequest
 from runguard.lib.lenient_json import JsonError
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.proxy import refusals
 from runguard.proxy.admission import Admission, policy_for
 from runguard.web import customer_ids
@@ -30,6 +32,7 @@ from runguard.web.proxy import (
 )
 
 _SESSION_HEADERS = ("x-session-id", "x-litellm-session-id", "x-litellm-trace-id")
+_HEADERS_READ = 200
 _MASKED = "[present]"
 # Unless the caller names a trace, LiteLLM makes one up for each request.
 _MADE_UP = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
@@ -52,7 +55,7 @@ async def _guardrail(call: ApiCall) -> Response:
         )
         app = await authorize_agent(services, key)
         body = await read_body(request.receive, headers.get("content-length"), MAX_BODY_BYTES)
-        return await _judge(call, app, ModelRequest(CHAT, body, "structured_messages"))
+        return await _judge(call, app, await off_loop_if_large(_read, body))
     except Exception as error:
         failure = reject(
             services, app, request.url.path, unreadable(error) if isinstance(error, JsonError) else error
@@ -74,6 +77,12 @@ def _answer_failure(failure: ApiError, app: App | None) -> Response:
     return response
 
 
+def _read(body: bytes) -> ModelRequest:
+    request = ModelRequest(CHAT, body, "structured_messages")
+    request.read_ahead()
+    return request
+
+
 async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     # A response's calls come back in the next request, so only a stop concerns it.
     is_judged = request.get("input_type") != "response" and bool(request.messages)
@@ -81,19 +90,23 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
         return json_response(GuardrailAnswer("NONE"))
     sent = {
         name.lower(): value
-        for name, value in object_of(request.get("request_headers")).items()
+        for name, value in islice(object_of(request.get("request_headers")).items(), _HEADERS_READ)
         if isinstance(value, str) and value != _MASKED
     }
-    session_id = _session_id(request, sent)
+    session_id = await off_loop_if_large(_session_id, request, sent)
     policy = policy_for(app, call.services.settings, session_id is not None)
     run_id = checked_id("x-run-id", sent.get("x-run-id"))
     customer = customer_of(call.services, app, _customer_id(call, request, sent))
     flow = checked_id(FLOW_HEADER, sent.get(FLOW_HEADER.lower()))
-    admission = Admission(call.services.guard, app, policy, request, session_id, run_id, customer, flow=flow)
+    admission = await off_loop_if_large(
+        Admission, call.services.guard, app, policy, request, session_id, run_id, customer, False, flow
+    )
     if not is_judged and not admission.is_stopped():
         return json_response(GuardrailAnswer("NONE"))
     decision = await admission.decide() if is_judged else admission.stopped()
-    names = {name.lower().encode() for name in object_of(request.get("request_headers"))}
+    names = {
+        name.lower().encode() for name in islice(object_of(request.get("request_headers")), _HEADERS_READ)
+    }
     if session_id is not None:  # LiteLLM has several more ways to name it
         names.add(b"x-session-id")
     note_misspelt_headers(call.services, app, names.union(name for name, _ in call.request.headers.raw))
