@@ -15,7 +15,7 @@ from runguard.store.state.base import DEADLINE_SECONDS, StoreUnavailableError
 from runguard.store.state.redis.store import RedisStore
 from runguard.store.state.sqlite.writer import Writer
 from tests.store.certificates import write_certificates
-from tests.store.steps import count, take_one, until_available
+from tests.store.steps import KEY, count, take_one, until_available
 from tests.support.backends import LocalPostgres, LocalRedis, free_port
 
 PASSWORD = "s3cret/p@ss word"
@@ -77,6 +77,30 @@ async def test_an_overloaded_loop_is_not_mistaken_for_a_dead_redis(tls_redis, cl
         await asyncio.sleep(0)
     assert await asked
     assert blocked_seconds > DEADLINE_SECONDS
+
+
+async def test_a_long_reply_on_a_busy_loop_is_not_mistaken_for_silence(standalone, closing):
+    store, value = closing(RedisStore(standalone[0].url)), os.urandom(2_000_000)
+    await store.records.put(KEY, value, 60)
+    asked = asyncio.ensure_future(store.records.get(KEY))
+    while not asked.done():
+        time.sleep(DEADLINE_SECONDS / 4)
+        await asyncio.sleep(0)
+    assert await asked == value
+
+
+async def test_a_busy_loop_notices_a_frozen_redis_within_a_few_turns(closing):
+    with LocalRedis() as node:
+        store = closing(RedisStore(node.url))
+        await take_one(store)
+        node.freeze()
+        asked, turns = asyncio.ensure_future(count(store)), 0
+        while not asked.done():
+            time.sleep(DEADLINE_SECONDS / 4)
+            turns += 1
+            await asyncio.sleep(0)
+        assert isinstance(asked.exception(), StoreUnavailableError)
+        assert turns < 16  # at the rate for a connection that is still opening, it would take over 18
 
 
 async def test_a_loop_that_stalls_during_a_write_does_not_blame_redis(closing):
