@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 
+_MOST_EXTENSIONS = 5
+
 
 class SessionLocks:
     def __init__(self) -> None:
@@ -15,20 +17,22 @@ class SessionLocks:
         return True
 
     async def wait(self, key: str, seconds: float) -> bool:
-        """After `try_acquire` has failed. False if the turn did not come in time."""
+        """After `try_acquire` has failed. False if the queue stood still for this long, or is far too long."""
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        queue = self._waiting[key] = self._waiting[key] or deque()
+        if (queue := self._waiting[key]) is None:
+            queue = self._waiting[key] = deque()
         queue.append(turn)
         try:
-            async with asyncio.timeout(seconds):
-                await turn
-        except BaseException as error:
-            if turn.done() and not turn.cancelled():  # it came just as the wait ended
+            for _ in range(1 + _MOST_EXTENSIONS):
+                first = queue[0]
+                await asyncio.wait([turn], timeout=seconds)
+                if turn.done() or queue[0] is first:
+                    break
+        except BaseException:
+            if not turn.cancel():  # it came just as the wait ended
                 self.release(key)
-            if isinstance(error, TimeoutError):
-                return False
             raise
-        return True
+        return not turn.cancel()
 
     def release(self, key: str) -> None:
         queue = self._waiting[key]

@@ -12,6 +12,7 @@ from runguard.store.state.base import TURN, Sessions, Snapshot, StoreBusyError
 
 CONTENTION_SECONDS = 5
 TURN_SECONDS = 1  # then its holder is taken for dead
+_LONGEST_TURN = 4  # in multiples of that, for a request that has shown how slow it is
 _PAUSE_SECONDS = 0.002
 
 
@@ -19,15 +20,19 @@ def new_version() -> bytes:
     return random.getrandbits(96).to_bytes(12).hex().encode()
 
 
+def _seconds_of(turn: bytes) -> float:
+    return TURN_SECONDS * (min(int(turn[-1:]), _LONGEST_TURN) if turn[-1:].isdigit() else 1)
+
+
 class Turn:
     """One request's reads of a session. They raise StoreBusyError once it has tried for too long."""
 
-    __slots__ = ("_deadline", "_key", "_sessions", "version")
+    __slots__ = ("_began", "_key", "_sessions", "version")
 
     def __init__(self, sessions: Sessions, key: str) -> None:
         self._sessions = sessions
         self._key = key
-        self._deadline = time.perf_counter() + CONTENTION_SECONDS
+        self._began = time.perf_counter()
         self.version = b""  # set while it may have the turn
 
     async def load(self, run: int) -> Snapshot:
@@ -36,16 +41,18 @@ class Turn:
         return await self.take(run) if is_anothers else snapshot
 
     async def take(self, run: int) -> Snapshot:
-        self.version = self.version or TURN + new_version()
+        if not self.version:
+            length = min(1 + int(2 * (time.perf_counter() - self._began) / TURN_SECONDS), _LONGEST_TURN)
+            self.version = b"%b%b:%d" % (TURN, new_version(), length)
         holder, held_since = b"", 0.0
-        while (now := time.perf_counter()) < self._deadline:
-            overdue = holder if now - held_since > TURN_SECONDS else b""
+        while (now := time.perf_counter()) < self._began + CONTENTION_SECONDS:
+            overdue = holder if now - held_since > _seconds_of(holder) else b""
             snapshot = await self._sessions.set_version(self._key, run, self.version, overdue)
             if snapshot.version == self.version or not snapshot.version.startswith(TURN):
                 return snapshot
             if snapshot.version != holder:
                 holder, held_since = snapshot.version, now
-            await asyncio.sleep(random.uniform(0, _PAUSE_SECONDS) + (now - held_since) / 10)
+            await asyncio.sleep(random.uniform(0, _PAUSE_SECONDS) + min(now - held_since, 0.5) / 10)
         raise StoreBusyError
 
     async def give_up(self) -> None:

@@ -117,7 +117,12 @@ async def test_a_clock_that_falls_behind_wipes_nothing(server):
 
 
 async def test_a_ledger_that_an_earlier_release_left_in_the_future_counts_today_and_resets(server, backend):
-    fields = {"day": "2027-03-10", "day_usd": "7.000000000000", "month_usd": "7.000000000000", "held_usd": "0"}
+    fields = {
+        "day": "2027-03-10",
+        "day_usd": "7.000000000000",
+        "month_usd": "7.000000000000",
+        "held_usd": "0",
+    }
     for key in (APP, scoped_key(APP, "ann")):
         if file := getattr(server.store, "_file", None):
             file.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?)", (key, *fields.values()))
@@ -160,7 +165,9 @@ async def test_a_leap_frees_nobody_elses_hold_and_its_own_expires(server):
 @pytest.mark.parametrize("is_new", [True, False], ids=["new session", "old session"])
 @pytest.mark.parametrize("runs", ["before", "after"])
 @pytest.mark.parametrize(("part", "method"), [("ledgers", "post"), ("sessions", "commit")])
-async def test_a_write_with_no_reply_leaves_no_hold_whenever_it_runs(server, monkeypatch, part, method, runs, is_new):
+async def test_a_write_with_no_reply_leaves_no_hold_whenever_it_runs(
+    server, monkeypatch, part, method, runs, is_new
+):
     held_up = []
 
     async def time_out(call):
@@ -257,6 +264,7 @@ async def test_a_request_that_would_lose_every_race_gets_its_turn(server, other,
     monkeypatch.setattr(server.store.sessions, "commit", slowly)
     await server.ask(100)
     await asyncio.gather(*rivals)
+    assert len(rivals) <= 2
     spent = 100 + len(rivals)
     assert (await server.purse(), await server.ledgers()) == ((spent, 0), (spent, spent, 0))
 
