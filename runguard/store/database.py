@@ -56,6 +56,10 @@ class DatabaseUnwritableError(DatabaseUnavailableError):
     """It is read-only, full or locked, and can still be read."""
 
 
+class _ReadOnlyError(DatabaseUnwritableError):
+    pass
+
+
 class QueryTooSlowError(DatabaseUnavailableError):
     pass
 
@@ -154,9 +158,15 @@ class Database:
             connection.exec_driver_sql(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000}")
 
     async def _in_thread(self, write: bool, query: Callable[[Connection], T]) -> T:
-        def run() -> T:
+        def attempt() -> T:
             with self.transaction(write) as connection:
                 return query(connection)
+
+        def run() -> T:
+            try:
+                return attempt()
+            except _ReadOnlyError:  # nothing was written, and a new connection may reach the primary
+                return attempt()
 
         try:
             async with asyncio.timeout(_WAIT_SECONDS):
@@ -171,7 +181,7 @@ class Database:
         if state == _UNDEFINED_TABLE:
             return DatabaseUnavailableError(f"{self.name} is not migrated yet.")
         if state == READ_ONLY:
-            return DatabaseUnwritableError(f"{self.name} is read-only.")
+            return _ReadOnlyError(f"{self.name} is read-only.")
         reason = (
             str(error.orig).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip(" .")
         )

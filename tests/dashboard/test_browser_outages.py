@@ -174,7 +174,8 @@ def test_an_agent_is_stopped_while_redis_is_frozen(deployed):
         expect(page.get_by_role("status")).to_contain_text("The app is stopped")
         assert app.guard("another", tool_name="read").json()["reason"] == "stopped"
         click(page, "Resume app demo")
-        expect(page.get_by_role("status")).to_contain_text("The app is resumed")
+        expect(page.get_by_role("heading", level=1)).to_have_text("Resumed, but there is more to do")
+        assert app.guard("another", tool_name="read").status_code == 200
     app.admin.post("/api/sessions/newcomer/resume?app_id=demo").raise_for_status()
 
 

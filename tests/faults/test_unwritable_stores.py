@@ -1,5 +1,6 @@
 """Stores that can be read and take no writes: a full disk, a locked file and a read-only Postgres."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -11,6 +12,8 @@ import tempfile
 import psycopg
 import pytest
 
+from runguard.infra.settings import Settings
+from runguard.store.database import Database
 from runguard.store.postgres_engine import hosts_of, postgres_engine
 from runguard.store.sqlite_room import why_it_cannot_grow
 from runguard.store.write_faults import WriteFaults
@@ -94,6 +97,15 @@ def test_trips_are_stored_after_postgres_was_read_only(settings):
         wait_until(lambda: log_lines(server, "works again"))
         assert (readiness(server), metric(server, "runguard_database_up")) == (WELL, 1)
         assert (len(log_lines(server, "is read-only")), len(log_lines(server, "works again"))) == (1, 1)
+
+
+def test_a_connection_that_stayed_read_only_fails_no_write(settings):
+    database = Database(Settings(**settings))
+    with contextlib.closing(database):
+        with read_only(settings["database_url"]):
+            asyncio.run(database.read(lambda connection: connection.exec_driver_sql("SELECT 1")))
+        asyncio.run(database.write(lambda connection: connection.exec_driver_sql("CREATE TABLE made ()")))
+        assert asyncio.run(database.read(lambda connection: connection.dialect.has_table(connection, "made")))
 
 
 @contextlib.contextmanager
