@@ -1,6 +1,7 @@
 """A customer's doings, which leave their mark in every part of both stores."""
 
 import contextlib
+import inspect
 import uuid
 from decimal import Decimal
 
@@ -79,7 +80,7 @@ def queues_held(server, monkeypatch):
 
 def _only_for_erasures(read_queue):
     async def read(*arguments):
-        or_fail = arguments[-1]
+        or_fail = inspect.signature(read_queue).bind(*arguments).arguments.get("or_fail")
         return await read_queue(*arguments) if or_fail else []
 
     return read
