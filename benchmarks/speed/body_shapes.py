@@ -230,7 +230,7 @@ def _forms() -> Iterator[Case]:
         + part % (b"tool_args", b"%b" + EMOJI)
         + b"--b--"
     )
-    for shape, piece in (("Chinese", chinese), ("invalid UTF-8", b"\xff"), ("percent signs", b"%")):
+    for shape, piece in (("Chinese", chinese), ("invalid UTF-8", b"\xff"), ("percent signs", b"%zz ")):
         yield form("guard, form", shape, "/api/guard", encoded, fields, piece, 8)
     for shape, piece in (
         ("Chinese", "退款".encode()),

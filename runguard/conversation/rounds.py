@@ -31,11 +31,7 @@ class Round:
         self.has_references = False  # in place of calls
         # The mark stays the same when the history around it is trimmed, or its results are cleared.
         self.mark = xxh3_64_intdigest(encode_sorted([[call.id, call.name, call.args] for call in calls]))
-        fingerprint = xxh3_64(b"%d:%d:%d:" % (origin, position, self.mark))
-        for result in results:
-            for at in range(0, len(result.text), SLICE):
-                fingerprint.update(result.text[at : at + SLICE].encode("utf-8", "surrogatepass"))
-        self.fingerprint = fingerprint.intdigest()
+        self.fingerprint = _digest_of(f"{origin}:{position}:{self.mark}:", results)
         self._proposed: list[Call] | None = None
 
     def proposed(self) -> list[Call]:
@@ -69,6 +65,15 @@ class Round:
             )
             for place, result in answers.items()
         ]
+
+
+def _digest_of(start: str, results: list[ToolResult]) -> int:
+    """In slices, since joining or encoding a long text would copy it."""
+    hashed = xxh3_64(start.encode())
+    for result in results:
+        for at in range(0, len(result.text), SLICE):
+            hashed.update(result.text[at : at + SLICE].encode("utf-8", "surrogatepass"))
+    return hashed.intdigest()
 
 
 def _call(call: ToolCall, call_id: str) -> Call:

@@ -32,7 +32,7 @@ _ADDED = [
     (b"x-content-type-options", b"nosniff"),
     (b"x-accel-buffering", b"no"),
 ]
-_EVENT_ID = re.compile(rb"(?:^|[\r\n])id: ?[^\s]")
+_EVENT_ID = re.compile(rb"id(?<![^\r\n]id): ?[^\s]")  # beginning with a literal is many times quicker
 _MOST_LINES = 100_000  # of an event that is written anew, with a warning
 _BROKEN = (aiohttp.ClientError, OSError)
 

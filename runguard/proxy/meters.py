@@ -4,12 +4,14 @@ import re
 
 from runguard.conversation.formats.base import Answer, Cut, Format, Json, object_of
 from runguard.lib.event_streams import event_data, split_events
+from runguard.lib.large_bodies import give_way
 from runguard.lib.lenient_json import JsonError, TooDeepError, parse_json
 from runguard.proxy.receipts import read_receipt
 
 _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
 _MOST_PROSE_KEPT = 256 << 10
+_MOST_PROSE_READ = 1 << 20  # at once; a larger event has been paid for whole, so cutting it saves nothing
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
 _NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
@@ -125,11 +127,13 @@ class StreamMeter(Meter):
             self._pieces += len(pieces)
             self._bytes += sum(map(len, pieces))
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
+        give_way()
         if not self.answer.has_content:
             _note_content(self._shape, events, self.answer)
             # Early, so that instalments go to the model that the final charge names.
             if not self.answer.model and (named := _MODEL.search(events)):
                 self.answer.model = named[1].decode()
+        give_way()
         if self._notable.search(events):
             events = b"".join([event for event in split_events(events) if self._note(event)])
         else:
@@ -141,6 +145,8 @@ class StreamMeter(Meter):
         return events
 
     def _note_prose(self, events: bytes) -> None:
+        if len(events) > _MOST_PROSE_READ:
+            return
         prose = b"".join(self._shape.prose.findall(events))
         self._unread_prose += prose
         if self.answer.open_part and len(self._open_prose) < _MOST_PROSE_KEPT:
@@ -151,6 +157,7 @@ class StreamMeter(Meter):
         if not self._notable.search(event):
             self._note_prose(event)
             return True
+        give_way()
         data = _data(event)
         if data == b"[DONE]":
             self.answer.is_complete = self.answer.usage_is_final = True
