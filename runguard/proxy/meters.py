@@ -12,6 +12,7 @@ _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
 _MOST_PROSE_KEPT = 256 << 10
 _MOST_PROSE_READ = 1 << 20  # at once; a larger event has been paid for whole, so cutting it saves nothing
+_MOST_SEARCHED = 1 << 20  # parsing a larger event is quicker than searching it for what is notable
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
 _NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
@@ -134,7 +135,7 @@ class StreamMeter(Meter):
             if not self.answer.model and (named := _MODEL.search(events)):
                 self.answer.model = named[1].decode()
         give_way()
-        if self._notable.search(events):
+        if len(events) > _MOST_SEARCHED or self._notable.search(events):
             events = b"".join([event for event in split_events(events) if self._note(event)])
         else:
             self._note_prose(events)
@@ -154,7 +155,7 @@ class StreamMeter(Meter):
 
     def _note(self, event: bytes) -> bool:
         """Whether the client should see the event."""
-        if not self._notable.search(event):
+        if len(event) <= _MOST_SEARCHED and not self._notable.search(event):
             self._note_prose(event)
             return True
         give_way()
