@@ -141,7 +141,7 @@ class StreamMeter(Meter):
             self._note_prose(events)
         if self._hides_usage:
             events = events.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
-            if b'"usage"' in events:
+            if b'"usage":null' in events or b'"usage": null' in events:
                 events = _NO_USAGE.sub(b"", events)
         return events
 
