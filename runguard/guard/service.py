@@ -172,7 +172,9 @@ def _stopped_unrecorded(request: Request) -> Decision:
 
 
 def _log(app: App, decision: Decision) -> None:
-    fields = {"decision_id": decision.decision_id, "app_id": app.app_id}
+    fields: dict[str, object] = {"decision_id": decision.decision_id, "app_id": app.app_id}
+    if decision.degraded:
+        fields["degraded"] = True
     if decision.allowed:
         log.debug("Allowed.", extra=fields)
     else:

@@ -84,6 +84,7 @@ class Backlog:
         self.stamp = secrets.token_hex(8)  # by which the store counts it once
         self.began_at = self.used_at = self.sealed_at = now
         self.base = self.state = base  # the session before the first local decision, and after the latest
+        self.customer_id: str | None = None  # the first that its requests named
         self.timeline: deque[bytes] = deque()
         self.summaries: dict[str, RunSummary] = {}  # by epoch
         self.trips: deque[Trips] = deque()

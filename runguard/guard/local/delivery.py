@@ -70,7 +70,7 @@ class Delivery:
             request.customer_id, request.admitted_at = customer_id, since
             return await Tombstones(self._store.records).over(request)
 
-        own = backlog.owner or ours.customer_id
+        own = backlog.owner or ours.customer_id or backlog.customer_id
         customers = list({own, *(row.customer_id or None for row in backlog.rows())})
         found = dict(zip(customers, await _each(map(over, customers)), strict=True))
         self._erased_customers = {name for name in customers if name and found[name] == "customer"}

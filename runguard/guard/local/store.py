@@ -70,7 +70,10 @@ class _Part:
 
     def _write(self, edit: Callable[[Backlog], object]) -> None:
         current = visit.get()
-        backlog = self._backlogs.of(current.key, current.request.app, current.request.session_id)
+        request = current.request
+        backlog = self._backlogs.of(current.key, request.app, request.session_id)
+        backlog.began_at = min(backlog.began_at, request.admitted_at or backlog.began_at)
+        backlog.customer_id = backlog.customer_id or request.customer_id
         edit(backlog)
         self._backlogs.account_for(backlog)
 
