@@ -1,14 +1,17 @@
 """Claude Code's HTTP hooks."""
 
 import contextlib
+import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
 from pydantic import BaseModel
+from starlette.responses import Response
 from xxhash import xxh3_64_intdigest
 
+from runguard.accounts.key_cache import App
 from runguard.checks.spiral.settings import SpiralSettings
 from runguard.engine.refusals import STOPPED
 from runguard.engine.session import RUN_IDLE_SECONDS
@@ -17,11 +20,11 @@ from runguard.lib.lenient_json import as_text
 from runguard.lib.off_loop import off_loop_if_large
 from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web import customer_ids
+from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import as_api_error
+from runguard.web.errors import reject
 from runguard.web.hooks import claude_code_tools as tools
 from runguard.web.lenient import Id, validate
 from runguard.web.misspellings import note_misspelt_headers
@@ -29,6 +32,8 @@ from runguard.web.proxy import header_id
 from runguard.wire import ContextReport, Decision, Notice, Step, digest
 
 _MAX_BODY_BYTES = 32 << 20
+_ALWAYS_DENIED = ("rate_limited", "busy", "store_unavailable")
+_IS_PRE_TOOL_USE = re.compile(rb'"hook_event_name"\s*:\s*"PreToolUse"')  # of a body that was not parsed
 _MEMO = "claude-code"
 _AGENTS_KEPT = 16
 _WARNINGS_KEPT = 16
@@ -78,28 +83,42 @@ class _Memo(msgspec.Struct):
     warned: list[int] = []
 
 
-async def _hook(call: ApiCall) -> dict[str, Any]:
+async def _hook(call: ApiCall) -> dict[str, Any] | Response:
+    """An error status lets the tool run, so a call that must not run unchecked is denied instead."""
+    request, services = call.request, call.services
+    headers, app, body = request.headers, None, b""
+    read = partial(read_body, request.receive, headers.get("content-length"), _MAX_BODY_BYTES)
+    try:
+        key = presented_key(headers.get("x-runguard-key"), headers.get("authorization"))
+        app = await authorize_agent(services, key)
+        body = await read()
+        return await _judge(call, app, body)
+    except Exception as error:
+        failure = reject(services, app, request.url.path, error)
+    if failure.code == "rate_limited":
+        body = await read()
+    fails_closed = app is not None and app.policy.general.on_store_failure == "deny"
+    if (fails_closed or failure.code in _ALWAYS_DENIED) and _IS_PRE_TOOL_USE.search(body):
+        return _deny(failure.detail)
+    return failure.response()
+
+
+async def _judge(call: ApiCall, app: App, body: bytes) -> dict[str, Any]:
     request = call.request
-    body = await read_body(request.receive, request.headers.get("content-length"), _MAX_BODY_BYTES)
     data = await parse_body(body)
     if isinstance(name := data.get("hook_event_name"), str) and name not in _EVENTS:
         return {}
     event = validate(
         HookEvent, {name: data[name] for name in HookEvent.model_fields if data.get(name, "") != ""}
     )
-    app, reading = call.guarded_app, await off_loop_if_large(_read, event)
+    reading = await off_loop_if_large(_read, event)
     policy = _for_coding(app.policy)
     tracker = _PromptTracker(event, reading, policy)
     headers = dict(request.headers.raw)
     customer_id = header_id(headers, customer_ids.HEADER)
-    try:
-        decision = await call.services.guard.decide(
-            Request(app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
-        )
-    except (StoreUnavailableError, StoreBusyError) as error:
-        if event.hook_event_name != "PreToolUse":
-            raise
-        return _deny(as_api_error(error).detail)  # an error status would let the tool run
+    decision = await call.services.guard.decide(
+        Request(app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
+    )
     note_misspelt_headers(call.services, app, headers)
     return _answer(event.hook_event_name, decision)
 
