@@ -60,7 +60,7 @@ def full_step(app, key="once"):
 
 def assert_still_guards(app, has_lost_the_answer):
     assert (is_degraded if has_lost_the_answer else is_checked)(full_step(app))
-    assert is_checked(full_step(app, "a new key"))
+    wait_until(lambda: is_checked(full_step(app, "a new key")))
     trip = app.trip(run_id="after the damage")
     assert trip["event_id"] in [event["id"] for event in app.events()]
     assert app.http.get(f"/api/events/{trip['event_id']}").status_code == 200

@@ -165,11 +165,12 @@ def test_a_json_rpc_error_is_a_result(gated, mock):
     assert "error" in app.http.post("/mcp/shop", json=call(arguments={"id": 2})).json()
 
 
-@pytest.mark.parametrize("choice", ["allow", "deny"])
+@pytest.mark.parametrize("choice", ["allow", "local", "deny"])
 def test_on_store_failure(gated, any_server, monkeypatch, choice):
     async def fail(*_):
         raise StoreUnavailableError("down")
 
     app = gated(on_store_failure=choice)
-    monkeypatch.setattr(any_server.services.guard, "_decide_and_commit", fail)
-    assert app.passes() == (choice == "allow")
+    monkeypatch.setattr(any_server.services.state.sessions, "commit", fail)
+    expected = {"allow": [True] * 4, "local": [True] * 3 + [False], "deny": [False] * 4}
+    assert [app.passes() for _ in range(4)] == expected[choice]

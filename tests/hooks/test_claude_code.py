@@ -446,7 +446,7 @@ def test_shadow_mode_says_nothing(claude, app):
 
 def test_a_store_outage_follows_the_policy(tmp_path):
     with LocalRedis() as redis, ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
-        claude = Claude(app := server.new_app())
+        claude = Claude(app := server.new_app(on_store_failure="allow"))
         redis.kill()
         assert "unguarded" in claude.post("UserPromptSubmit", prompt="Hello")["systemMessage"]
         assert claude.loop(1) == [{}]

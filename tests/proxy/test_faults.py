@@ -31,7 +31,7 @@ def test_the_policy_decides_while_the_store_is_down_and_charges_catch_up(new_sto
         LocalRedis() as redis,
         ThreadServer(**new_stores(), redis_url=redis.url, openai_upstream=upstream.url) as server,
     ):
-        lenient, strict = server.new_app(), server.new_app(on_store_failure="deny")
+        lenient, strict = (server.new_app(on_store_failure=setting) for setting in ("allow", "deny"))
         assert "X-RunGuard-Degraded" not in ask(lenient, "chat").headers
         redis.freeze()
 
