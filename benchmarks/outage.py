@@ -62,9 +62,16 @@ class _Load:
         session, hold_id = f"work-{number}", None
         for step in itertools.count():
             is_last = self.is_over
-            body: dict[str, Any] = {"usage": {"cost_usd": str(_COST), "hold_id": hold_id}, "customer_id": "ann"}
+            body: dict[str, Any] = {
+                "usage": {"cost_usd": str(_COST), "hold_id": hold_id},
+                "customer_id": "ann",
+            }
             if not is_last:
-                body |= {"tool_name": "read_order", "tool_args": {"id": uuid.uuid4().hex}, "reserve_usd": 0.01}
+                body |= {
+                    "tool_name": "read_order",
+                    "tool_args": {"id": uuid.uuid4().hex},
+                    "reserve_usd": 0.01,
+                }
                 body["run_id"] = str(step // 20)
             status, answer = await self._ask(number + step, session, body)
             self.outcome.reported[session] += 1
@@ -80,7 +87,9 @@ class _Load:
             if self.is_over:
                 return
             session, body = f"loop-{number}-{count}", {"tool_name": "search", "tool_args": "refund policy"}
-            self.outcome.loops[session] = [(await self._ask(number, session, body))[0] for _ in range(_LOOP_STEPS)]
+            self.outcome.loops[session] = [
+                (await self._ask(number, session, body))[0] for _ in range(_LOOP_STEPS)
+            ]
 
     async def _ask(self, server: int, session: str, body: dict[str, Any]) -> tuple[int, dict[str, Any]]:
         url, headers = f"{self._urls[server % 2]}/api/guard", {"Idempotency-Key": uuid.uuid4().hex}
@@ -106,7 +115,9 @@ def run(
     budget = {"app_daily_usd": _CAP, "customer_daily_usd": _CAP}
     app = servers[0].new_app(budget=budget)
     apps = [app, servers[1].same_app(app)]
-    backends.wait_until(lambda: "app_remaining_usd" in apps[1].guard("ready", tool_name="t", run_id=uuid.uuid4().hex).text)
+    backends.wait_until(
+        lambda: "app_remaining_usd" in apps[1].guard("ready", tool_name="t", run_id=uuid.uuid4().hex).text
+    )
 
     async def fault(load: _Load) -> None:
         await asyncio.sleep(1)
@@ -119,12 +130,17 @@ def run(
             assert time.perf_counter() - until < 60, "The servers never went back to Redis."
             await asyncio.sleep(0.1)
         load.is_over = True
-        load.outcome.waits = sorted(end - start for start, end in load.spans if end > frozen_at and start < until)
+        load.outcome.waits = sorted(
+            end - start for start, end in load.spans if end > frozen_at and start < until
+        )
 
     async def drive() -> Outcome:
         async with aiohttp.ClientSession(headers={"X-RunGuard-Key": app.key}) as http:
             load = _Load(http, [server.url for server in servers])
-            jobs: list[Awaitable[None]] = [*map(load.work, range(agents)), *map(load.loop, range(agents // 4))]
+            jobs: list[Awaitable[None]] = [
+                *map(load.work, range(agents)),
+                *map(load.loop, range(agents // 4)),
+            ]
             await asyncio.gather(fault(load), *jobs)
             return load.outcome
 
@@ -133,7 +149,8 @@ def run(
         backends.wait_until(lambda: _read_back(apps, outcome), 20)
     call = {"tool_name": "search", "tool_args": "something else"}
     outcome.halts_kept = sum(
-        bool(apps[place % 2].guard(session, **call).json().get("halt")) for place, session in enumerate(outcome.loops)
+        bool(apps[place % 2].guard(session, **call).json().get("halt"))
+        for place, session in enumerate(outcome.loops)
     )
     return outcome
 
@@ -156,13 +173,17 @@ def _read_back(apps: list[Any], outcome: Outcome) -> bool:
         "app's ledger": _CAP - Decimal(left["app_remaining_usd"]),  # with any hold that was left behind
         "customer's ledger": _CAP - Decimal(left["customer_remaining_usd"]),
     }
-    return set(outcome.stored_usd.values()) == {outcome.reported_usd} and len(outcome.trips) == len(outcome.loops)
+    return set(outcome.stored_usd.values()) == {outcome.reported_usd} and len(outcome.trips) == len(
+        outcome.loops
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30, help="how long Redis stays frozen")
-    parser.add_argument("--agents", type=int, default=16, help=f"each makes {_STEPS_A_SECOND} requests a second")
+    parser.add_argument(
+        "--agents", type=int, default=16, help=f"each makes {_STEPS_A_SECOND} requests a second"
+    )
     parser.add_argument("--thaw", action="store_true", help="thaw the primary, in place of a failover")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
@@ -179,7 +200,9 @@ def main() -> None:
 
     waits, loops = [wait * 1000 for wait in outcome.waits], len(outcome.loops)
     print(f"Requests while Redis was frozen: {len(waits):,}. Decided locally: {outcome.local_answers:,}.")
-    print(f"Wait: median {waits[len(waits) // 2]:.1f} ms, p99 {waits[len(waits) * 99 // 100]:.1f} ms, ", end="")
+    print(
+        f"Wait: median {waits[len(waits) // 2]:.1f} ms, p99 {waits[len(waits) * 99 // 100]:.1f} ms, ", end=""
+    )
     print(f"longest {waits[-1]:.0f} ms. Over 300 ms: {sum(wait > 300 for wait in waits)}.")
     print(f"Errors, unchecked answers and false trips: {dict(outcome.failures) or 0}.")
     print(f"Loops: {loops}. Stopped: {outcome.loops_stopped}. Still halted afterwards: {outcome.halts_kept}.")

@@ -26,7 +26,11 @@ def redis(_redis):
 
 @pytest.fixture(scope="package")
 def _pair(_redis, tmp_path_factory):
-    settings = {"data_dir": tmp_path_factory.mktemp("data"), "redis_url": _redis.url, "allow_private_urls": True}
+    settings = {
+        "data_dir": tmp_path_factory.mktemp("data"),
+        "redis_url": _redis.url,
+        "allow_private_urls": True,
+    }
     with ThreadServer(**settings) as first, ThreadServer(**settings) as second:
         yield first, second
 

@@ -47,7 +47,10 @@ def test_caps_go_on_from_the_last_totals(servers, redis):
     with frozen(redis, *servers):
         assert app.guard("c", reserve_usd=3).json()["retryable"]
         app.guard("b", usage={"cost_usd": 1, "hold_id": hold_id})
-        assert app.guard("d", reserve_usd=2, customer_id="ann").json()["evidence"]["limit"] == "customer_daily_usd"
+        assert (
+            app.guard("d", reserve_usd=2, customer_id="ann").json()["evidence"]["limit"]
+            == "customer_daily_usd"
+        )
         assert app.guard("e", usage={"cost_usd": 5}).json()["budget"]["app_remaining_usd"] == "1"
 
     assert app.guard("f", tool_name="t").json()["budget"]["app_remaining_usd"] == "1"
@@ -55,13 +58,20 @@ def test_caps_go_on_from_the_last_totals(servers, redis):
 
 @pytest.mark.parametrize(
     ("setting", "override", "expected"),
-    [("allow", "local", "local"), ("local", "deny", "deny"), ("local", "allow", "local"), ("deny", "local", "deny")],
+    [
+        ("allow", "local", "local"),
+        ("local", "deny", "deny"),
+        ("local", "allow", "local"),
+        ("deny", "local", "deny"),
+    ],
 )
 def test_overrides_only_tighten(servers, redis, setting, override, expected):
     app = servers[0].new_app(on_store_failure=setting)
     with frozen(redis, *servers):
         answer = app.guard(**CALL, overrides={"on_store_failure": override})
-    assert (answer.status_code, answer.json().get("local")) == {"local": (200, True), "deny": (503, None)}[expected]
+    assert (answer.status_code, answer.json().get("local")) == {"local": (200, True), "deny": (503, None)}[
+        expected
+    ]
 
 
 @pytest.mark.parametrize("fault", ["down", "busy"])
@@ -82,7 +92,9 @@ def test_usage_of_a_stopped_session_is_kept(servers, redis, monkeypatch, fault):
 
 def test_a_client_that_fails_closed_accepts_a_local_decision(servers, redis):
     local, lenient = servers[0].new_app(), servers[0].new_app(on_store_failure="allow")
-    run, unchecked = (RunGuard(app.url, app.key, deadline=30, fail_open=False).run() for app in (local, lenient))
+    run, unchecked = (
+        RunGuard(app.url, app.key, deadline=30, fail_open=False).run() for app in (local, lenient)
+    )
     with frozen(redis, *servers):
         assert all(run.check("search", "refund").local for _ in range(2))
         with pytest.raises(Tripped) as raised:
@@ -106,7 +118,9 @@ def test_the_first_client_obeys_a_local_refusal(servers, redis, tmp_path):
         "for step in range(9): run.check('search', 'refund'); print(step)"
     )
     with frozen(redis, *servers):
-        ran = subprocess.run([sys.executable, "-c", script, app.url, app.key], cwd=tmp_path, capture_output=True)
+        ran = subprocess.run(
+            [sys.executable, "-c", script, app.url, app.key], cwd=tmp_path, capture_output=True
+        )
         as_first_node = {"User-Agent": "axios/1.7.9", "Idempotency-Key": "k"}
         halt(app)
         refusal = app.http.post("/api/guard", json={"session_id": "s", **CALL}, headers=as_first_node).json()

@@ -9,7 +9,9 @@ from tests.outage.test_deciding import halt
 
 def dropped():
     kinds = ("sessions", "trips", "spend_details", "spend")
-    return {what: REGISTRY.get_sample_value("runguard_outage_dropped_total", {"what": what}) for what in kinds}
+    return {
+        what: REGISTRY.get_sample_value("runguard_outage_dropped_total", {"what": what}) for what in kinds
+    }
 
 
 def grown(before):

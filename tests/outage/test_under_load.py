@@ -10,9 +10,16 @@ from tests.support.servers import ProcessServer
 @pytest.mark.parametrize("ending", ["thaw", "failover"])
 def test_two_servers_guard_through_an_outage(tmp_path, postgres_url, ending):
     with redis_sentinel(sentinels=1) as group:
-        settings = {"redis_url": group.url, "database_url": new_database(postgres_url), "secret_key": "k" * 32}
+        settings = {
+            "redis_url": group.url,
+            "database_url": new_database(postgres_url),
+            "secret_key": "k" * 32,
+        }
         recover = group.primary.thaw if ending == "thaw" else group.fail_over
-        with ProcessServer(data_dir=tmp_path, **settings) as one, ProcessServer(data_dir=tmp_path, **settings) as two:
+        with (
+            ProcessServer(data_dir=tmp_path, **settings) as one,
+            ProcessServer(data_dir=tmp_path, **settings) as two,
+        ):
             outcome = outage.run([one, two], group.primary.freeze, recover, seconds=1.5, agents=8)
 
     assert outcome.local_answers and not outcome.failures

@@ -126,7 +126,12 @@ def test_a_key_with_another_body_is_refused_locally(servers, redis):
 def test_any_write_may_be_in_doubt(servers, monkeypatch, fate, has_session):
     """First the request's own write fails, and then each write of its write-back in turn."""
     server, state = servers[0], servers[0].services.state
-    writes = [(state.sessions, "commit"), (state.sessions, "keep_receipt"), (state.ledgers, "post"), (state.trips, "add")]
+    writes = [
+        (state.sessions, "commit"),
+        (state.sessions, "keep_receipt"),
+        (state.ledgers, "post"),
+        (state.trips, "add"),
+    ]
     for first, second in [(0, 1), (1, 2), *((1, later) for later in range(3, 11))]:
         app, late, numbers = server.new_app(budget=CAPS), [], itertools.count()
         if has_session:

@@ -96,7 +96,9 @@ class Backlogs:
                 self._dropped("repeat_marks", backlog.sum_entries(_KEPT_WHEN_SHORT), app)
                 yield backlog
 
-        rest = self.of(f"{app.uid}:rest:0000", app, None)  # like every key, it ends in digits that choose a shard
+        rest = self.of(
+            f"{app.uid}:rest:0000", app, None
+        )  # like every key, it ends in digits that choose a shard
         for backlog in sessions:
             self._dissolve(backlog, rest)
             self._resize(rest, rest.size)

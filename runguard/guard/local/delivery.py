@@ -87,8 +87,11 @@ class Delivery:
             repeats = [*answered, *await self._settled_before(theirs, answered)]
             new = _without(backlog.entries, repeats)
             await self._write_ledgers(new, theirs.settled)
-            change = merge(backlog, stored, theirs, repeats)
-            if stored.head is backlog.base.head:
+            was_lost = stored.head is backlog.base.head  # and with it whatever had landed in it
+            change = merge(
+                backlog, stored, theirs, [each for each in repeats if not (was_lost and each.has_landed)]
+            )
+            if was_lost:
                 change.fresh = True
                 change.runs = {
                     key: run for key, run in stored.runs.items() if run and key in theirs.runs
