@@ -21,9 +21,10 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /sign-in",
         "POST /sign-in",
     ),
-    "guard": ("POST /api/hooks/claude-code", "POST /api/hooks/mcp"),
+    "guard": ("POST /api/hooks/mcp",),
     "own": (
         "POST /api/guard",
+        "POST /api/hooks/claude-code",
         "POST /api/hooks/litellm/beta/litellm_basic_guardrail_api",
         "POST /mcp/{name}",
         "GET /mcp/{name}",
