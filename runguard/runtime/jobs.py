@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import anyio.to_thread
 
+from runguard.lib.steady_clock import SteadyClock
 from runguard.runtime.run_history import end_idle
 from runguard.runtime.services import Services
 from runguard.store.accounts import create_first_account
@@ -34,6 +35,7 @@ class Jobs:
     def __init__(self, services: Services, welcome: Welcome | None = None) -> None:
         self._services = services
         self._welcome = welcome
+        self._steady_clock = SteadyClock(services.clock())
         self._is_migrated = False
         self._has_tried = asyncio.Event()
 
@@ -61,7 +63,7 @@ class Jobs:
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
                 self._every(2, services.audit_log.flush),
-                self._every(600, self.prune),
+                self._every(600, self.prune_unless_clock_leapt),
             )
         ]
         with contextlib.suppress(TimeoutError):
@@ -81,6 +83,11 @@ class Jobs:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*map(self._attempt, flushes)), _SHUTDOWN_SECONDS)
             await services.sender.stop(_SHUTDOWN_SECONDS)
+
+    async def prune_unless_clock_leapt(self) -> None:
+        now = self._services.clock()
+        if self._steady_clock.surely_past(now) == now:
+            await self.prune()
 
     async def prune(self) -> None:
         services = self._services

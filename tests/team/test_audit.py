@@ -130,6 +130,17 @@ def test_entries_are_kept_for_400_days(stores):
                 assert len(connection.execute(audit_entries.select()).all()) == len(audit(app)) == kept
 
 
+def test_a_clock_that_leaps_ahead_for_a_moment_prunes_nothing(stores):
+    with ThreadServer(**stores) as server:
+        app, jobs = server.new_app(store_previews=False), Jobs(server.services)
+        app.trip()
+        assert len(app.events()) == 1
+        server.clock.advance(500 * DAY)
+        server.run(jobs.prune_unless_clock_leapt())
+        server.clock.offset = 0
+        assert (len(audit(app)), len(app.events())) == (1, 1)
+
+
 def test_a_reset_works_while_the_database_is_down_and_is_recorded_afterwards(tmp_path):
     with LocalPostgres() as postgres, ThreadServer(data_dir=tmp_path, database_url=postgres.url) as server:
         app = server.new_app()
