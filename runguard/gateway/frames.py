@@ -67,7 +67,12 @@ class Frames:
         held, searched = self._held, max(len(self._held) - 2, 0)
         held += chunk
         while self._end and (found := self._end.search(held, searched)):
-            yield self._last(self._take(found.end()))
+            size = found.end()
+            if not self._large and size > MAX_HELD_BYTES:  # it is read alike, however it has arrived
+                self._large = _LargeMessage(piece := self._take(size - _EDGE))
+                size = _EDGE
+                yield Frame(piece, is_whole=False, is_last=False)
+            yield self._last(self._take(size))
             searched = 0
         # The end stays behind, so that the client cannot act before the result is reported.
         if len(held) > (_EDGE if self._large else MAX_HELD_BYTES):

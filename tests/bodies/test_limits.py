@@ -10,6 +10,7 @@ import pytest
 
 from runguard.conversation.formats import CHAT
 from runguard.conversation.request import ModelRequest
+from runguard.gateway import frames
 from runguard.lib import large_bodies
 from runguard.lib.lenient_json import TooDeepError, as_text, parse_embedded, parse_json
 from runguard.lib.off_loop import off_loop_if_large
@@ -158,6 +159,17 @@ def test_a_crowd_of_wrong_items_costs_one_error(app, fields, field):
 
 def test_a_loop_of_large_calls_is_still_stopped(any_app):
     assert any_app.trip(tool_args={"rows": [{"id": n} for n in range(20_000)]})["reason"] == "spiral"
+
+
+def test_a_result_too_large_to_hold_reads_alike_however_it_arrives(monkeypatch):
+    monkeypatch.setattr(frames, "MAX_HELD_BYTES", 2000)
+    event = b'data: {"result":"%b","jsonrpc":"2.0","id":1}\n\n' % (b"x" * 6000)
+
+    def response(cut):
+        cutter = frames.Frames(frames.EVENT_END)
+        return [*cutter.feed(event[:cut]), *cutter.feed(event[cut:])][-1].response
+
+    assert response(1000) == response(3000) is not None
 
 
 async def test_only_a_large_request_leaves_the_event_loop():
