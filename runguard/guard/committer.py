@@ -8,7 +8,6 @@ from functools import partial
 
 import msgspec
 
-from runguard.lib.off_loop import off_loop_if_large
 from runguard.accounts.customer_caps import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.engine.refusals import stopped_decision
@@ -24,6 +23,7 @@ from runguard.guard.transaction import Transaction, read_run, read_session
 from runguard.guard.turns import CONTENTION_SECONDS, Turn
 from runguard.infra import metrics
 from runguard.lib.money import ZERO
+from runguard.lib.off_loop import off_loop_if_large
 from runguard.store.spend_rows import SpendRow
 from runguard.store.state.base import (
     IdempotencyConflictError,

@@ -143,6 +143,8 @@ def test_commands_work_through_sentinel(tmp_path):
         moved = run_cli("move", **settings)
         assert moved.returncode == 0, moved.stderr
         assert group.primary.run("KEYS", "*}:s:*")
-        erased = run_cli("erase", "session", "looping", "--app", "shop", "--account", "acme", "--yes", **settings)
+        erased = run_cli(
+            "erase", "session", "looping", "--app", "shop", "--account", "acme", "--yes", **settings
+        )
         assert erased.returncode == 0, erased.stderr
         assert not group.primary.run("KEYS", "*}:s:*")

@@ -53,7 +53,9 @@ def test_a_trip_can_be_a_400(proxied, upstream, format, stream):
     upstream.script = looping
     agent = Agent(proxied(proxy_on_trip="bad_request"), format, stream)
 
-    with pytest.raises((openai.BadRequestError, anthropic.BadRequestError), match="RunGuard stopped") as refusal:
+    with pytest.raises(
+        (openai.BadRequestError, anthropic.BadRequestError), match="RunGuard stopped"
+    ) as refusal:
         agent.run()
 
     assert agent.statuses == [200, 200, 200, 200, 400]
@@ -62,7 +64,9 @@ def test_a_trip_can_be_a_400(proxied, upstream, format, stream):
 
 def test_a_route_with_no_conversation_is_refused_with_400_too(proxied, upstream):
     app = proxied(proxy_on_trip="bad_request", budget={"app_daily_usd": 0})
-    answer = app.http.post("/v1/embeddings", json={"model": "text-embedding-3-small", "input": "refund policy"})
+    answer = app.http.post(
+        "/v1/embeddings", json={"model": "text-embedding-3-small", "input": "refund policy"}
+    )
     assert (answer.status_code, answer.json()["reason"], upstream.requests) == (400, "budget", [])
 
 
