@@ -245,6 +245,8 @@ class Committer:
         posting = self.ledger.draft(request, customer_id, now, is_repeat)
         if (earlier := attempt.posting) is not None:
             if (earlier.customer_id, earlier.charge_id) == (customer_id, posting.charge_id):
+                if earlier.release:  # a server that writes back an outage may have taken that hold since
+                    await self.ledger.post(request, earlier)
                 return
             await self.ledger.withdraw(request.app.uid, earlier, now)
         attempt.posting = posting
