@@ -1,6 +1,9 @@
 """What was decided locally reaches the store once, whatever else happens to it."""
 
+import asyncio
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -224,3 +227,37 @@ def test_a_shutdown_writes_back(tmp_path, monkeypatch):
             wait_until(lambda: is_up(server) and is_up(other))
             assert server.services.guard.fallback.backlogs
         assert_spent(survivor, 2)
+
+
+def test_more_holds_than_a_session_remembers_are_settled_elsewhere(servers, redis):
+    app, other = on_both(servers, budget=CAPS)
+    with write_back_held(servers[0]):
+        with frozen(redis):
+            for _ in range(300):
+                spend(other, "0.01", app.guard(reserve_usd=0.1, customer_id="ann").json()["hold_id"])
+        written_back(servers[1])
+        spend(other, 1, "another hold")
+    assert_spent(app, 4)
+
+
+def test_a_write_back_that_overtakes_a_settlement_leaves_nothing_held(servers, redis, monkeypatch):
+    app, other = on_both(servers, budget=CAPS)
+    sessions = servers[1].services.state.sessions
+    commit, may_commit, is_waiting = sessions.commit, threading.Event(), threading.Event()
+
+    async def slow_commit(*arguments):
+        is_waiting.set()
+        await asyncio.to_thread(may_commit.wait, 30)
+        return await commit(*arguments)
+
+    with ThreadPoolExecutor() as pool:
+        with write_back_held(servers[0]):
+            with frozen(redis):
+                hold_id = app.guard(reserve_usd=5, customer_id="ann").json()["hold_id"]
+            written_back(servers[1])
+            monkeypatch.setattr(sessions, "commit", slow_commit)
+            settling = pool.submit(spend, other, 2, hold_id)
+            assert is_waiting.wait(30)
+        may_commit.set()
+        settling.result().raise_for_status()
+    assert_spent(app, 2)

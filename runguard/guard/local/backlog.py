@@ -90,6 +90,7 @@ class Backlog:
         self.trips: deque[Trips] = deque()
         self.entries: deque[Entry] = deque()
         self.sums: dict[bytes, SpendRow] = {}  # of all other requests, by label
+        self.reservations: set[str] = set()  # the requests whose holds it has not seen settled
         self.holds: dict[str, Hold] = {}  # in the ledgers, and still open
         self.releases: dict[str, str | None] = {}  # of holds from before it began, with their customers
         self.records: dict[str, tuple[bytes | None, int]] = {}  # None deletes it
@@ -99,7 +100,7 @@ class Backlog:
 
     @property
     def size(self) -> int:
-        items = len(self.summaries) + len(self.sums) + len(self.releases)
+        items = len(self.summaries) + len(self.sums) + len(self.releases) + len(self.reservations)
         items += 2 * (len(self.holds) + len(self.records))
         return self._bytes + size_of(self.base) + size_of(self.state) + _ITEM_BYTES * items
 
@@ -116,7 +117,10 @@ class Backlog:
         for entry in self.entries:
             yield from entry.rows
 
-    def apply(self, change: Change, entry: Entry) -> None:
+    def apply(self, change: Change, entry: Entry, reserves: bool) -> None:
+        self.reservations.discard(entry.hold_id or "")
+        if reserves:
+            self.reservations.add(entry.request_id)
         self.add_entry(entry)
         if change.fresh:
             self.base = Snapshot()

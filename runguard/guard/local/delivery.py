@@ -84,9 +84,11 @@ class Delivery:
         snapshot = await turn.load(0)
         while not has_stamp(session_in(snapshot), backlog):
             stored, theirs = await self._with_runs(snapshot)
+            closed = await self._settled_elsewhere(theirs)
             repeats = [*answered, *await self._settled_before(theirs, answered)]
+            theirs.settled += closed
             new = _without(backlog.entries, repeats)
-            await self._write_ledgers(new, theirs.settled)
+            await self._write_ledgers(new, set(closed))
             was_lost = stored.head is backlog.base.head  # and with it whatever had landed in it
             change = merge(
                 backlog, stored, theirs, [each for each in repeats if not (was_lost and each.has_landed)]
@@ -118,7 +120,7 @@ class Delivery:
         new = [entry for entry in backlog.entries if not entry.has_landed]
         if keeps_trips:
             await self._write_trips([], [])
-        await self._write_ledgers(new, [])
+        await self._write_ledgers(new, set())
         charges = {scoped_key(self._uid, backlog.stamp): list(backlog.sums.values())}
         charges |= {
             entry.spend_key or scoped_key(self._uid, entry.request_id): list(entry.rows) for entry in new
@@ -138,6 +140,11 @@ class Delivery:
             entry for entry, seen in zip(entries, await _each(map(is_repeat, entries)), strict=True) if seen
         ]
 
+    async def _settled_elsewhere(self, theirs: Session) -> list[int]:
+        """Those of the backlog's own holds that another server has settled."""
+        holds, backlog = SettledHolds(self._store.records), self._backlog
+        return [digest(each) for each in backlog.reservations if await holds.prepare(backlog.key, theirs, each)]
+
     async def _settled_before(self, theirs: Session, answered: Sequence[Entry]) -> list[Entry]:
         """Only their usage is a repeat."""
         holds = SettledHolds(self._store.records)
@@ -155,7 +162,7 @@ class Delivery:
         ) in self._backlog.trips:  # in order, since a later one may say that a run has halted
             await self._store.trips.add(self._backlog.key, events, [*earlier, *timeline][-TIMELINE_ENTRIES:])
 
-    async def _write_ledgers(self, new: Sequence[Entry], settled: Sequence[int]) -> None:
+    async def _write_ledgers(self, new: Sequence[Entry], settled: set[int]) -> None:
         backlog = self._backlog
         postings = [self._posting(owner, release=hold_id) for hold_id, owner in backlog.releases.items()]
         for entry in new:

@@ -79,7 +79,8 @@ def without_repeats(timeline: Sequence[bytes], repeats: Sequence[Entry]) -> list
 def _merge_session(
     base: Session, ours: Session, theirs: Session, backlog: Backlog, repeats: Sequence[Entry]
 ) -> None:
-    settled = [hold for hold in ours.settled if hold not in base.settled]
+    settled = [digest(entry.hold_id) for entry in backlog.entries if entry.hold_id]
+    settled += [hold for hold in ours.settled if hold not in base.settled]
     budget = _merge_budget(base, ours, theirs, backlog, repeats)
     is_later = ours.last_at >= theirs.last_at
     stamps = theirs.memos.get(_STAMPS_MEMO, b"") + (stamp := bytes.fromhex(backlog.stamp))
@@ -88,7 +89,7 @@ def _merge_session(
     }
     theirs.memos = _merge_parts(base.memos, ours.memos, theirs.memos, is_later)
     theirs.memos[_STAMPS_MEMO] = stamps[-_STAMPS_KEPT * len(stamp) :]
-    theirs.settled = list(dict.fromkeys([*theirs.settled, *settled]))
+    theirs.settled = list(dict.fromkeys([*theirs.settled, *settled]))  # the next settlement files the excess
     theirs.started_at = theirs.started_at or ours.started_at
     theirs.last_at = max(theirs.last_at, ours.last_at)
     theirs.customer_id = theirs.customer_id or ours.customer_id

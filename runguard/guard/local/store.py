@@ -110,7 +110,8 @@ class _Sessions(_Part):
                 before = read_run(state.runs.get(entry.run))
                 entry.calls -= before.calls_made if before and before.epoch == summary.epoch else 0
         self._known.keep_receipt(key, change)
-        self._write(lambda backlog: backlog.apply(change, entry))
+        reserves = visit.get().request.step.reserve_usd is not None
+        self._write(lambda backlog: backlog.apply(change, entry, reserves))
         return True
 
     async def keep_receipt(self, key: str, claim: Claim, receipt: bytes) -> bool:
