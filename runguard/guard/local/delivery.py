@@ -143,7 +143,9 @@ class Delivery:
     async def _settled_elsewhere(self, theirs: Session) -> list[int]:
         """Those of the backlog's own holds that another server has settled."""
         holds, backlog = SettledHolds(self._store.records), self._backlog
-        return [digest(each) for each in backlog.reservations if await holds.prepare(backlog.key, theirs, each)]
+        return [
+            digest(each) for each in backlog.reservations if await holds.prepare(backlog.key, theirs, each)
+        ]
 
     async def _settled_before(self, theirs: Session, answered: Sequence[Entry]) -> list[Entry]:
         """Only their usage is a repeat."""
