@@ -39,7 +39,9 @@ class Services:
         keyring = Keyring(settings)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)
-        self.trip_writer = TripWriter(self.database, self.state.trips, clock, self.sender.wake)
+        self.trip_writer = TripWriter(
+            self.database, self.state.trips, self.guard.fallback.write_back, clock, self.sender.wake
+        )
         self.spend_writer = SpendWriter(
             self.database, self.state.spend, self.guard, self.keys, clock, self.sender.wake
         )

@@ -54,6 +54,7 @@ class SpendWriter:
         """Call this before reading spend or runs, or setting a cap, so that every answered request counts."""
         with contextlib.suppress(StoreUnavailableError, StoreBusyError, TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await self._guard.fallback.write_back.catch_up()
                 await self._database.if_writable(self._drain)
 
     async def drain_all(self, unalerted: _Customer | None = None) -> None:

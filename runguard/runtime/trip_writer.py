@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from runguard.guard.local.write_back import WriteBack
 from runguard.infra import metrics
 from runguard.store.database import Connection, Database
 from runguard.store.erasure.tombstones import erased_among
@@ -24,10 +25,16 @@ log = logging.getLogger(__name__)
 
 class TripWriter:
     def __init__(
-        self, database: Database, queue: TripQueue, clock: Callable[[], float], on_alerts: Callable[[], None]
+        self,
+        database: Database,
+        queue: TripQueue,
+        write_back: WriteBack,
+        clock: Callable[[], float],
+        on_alerts: Callable[[], None],
     ) -> None:
         self._database = database
         self._queue = queue
+        self._write_back = write_back
         self._clock = clock
         self._on_alerts = on_alerts
         self._draining = asyncio.Lock()
@@ -47,6 +54,7 @@ class TripWriter:
         """Call this before reading events, so that a trip can be found as soon as it was answered."""
         with contextlib.suppress(StoreUnavailableError, StoreBusyError, TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await self._write_back.catch_up()
                 await self._database.if_writable(self.drain)
 
     async def _drain_batch(self, or_fail: bool = False, routine: bool = False) -> float | None:

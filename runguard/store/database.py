@@ -119,7 +119,8 @@ class Database:
 
     async def if_writable(self, work: Callable[[], Awaitable[object]]) -> None:
         """For writes that only bring a read up to date, and so must not fail it."""
-        if self.fault is None:
+        # A database that was down at the latest probe may be back, and if not, the read fails anyway.
+        if not isinstance(self.fault, DatabaseUnwritableError):
             with suppress(DatabaseUnwritableError):
                 await work()
 

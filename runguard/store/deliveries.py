@@ -118,7 +118,7 @@ def count_failed(connection: Connection, app_uid: str) -> dict[str, int]:
     """The alerts that can be resent, by channel id."""
     query = select(channels.c.id, func.count()).select_from(deliveries.join(channels))
     query = query.where(channels.c.app_uid == app_uid, _CAN_BE_RESENT).group_by(channels.c.id)
-    return dict(connection.execute(query).tuples().all())
+    return dict(connection.execute(query).all())
 
 
 def _lock_channel(connection: Connection, app_uid: str, channel_id: str) -> Row[Any] | None:

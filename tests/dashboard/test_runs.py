@@ -90,6 +90,6 @@ def test_without_redis_the_list_warns_and_stop_still_works(tmp_path, sign_in):
         assert listed(admin.open("/runs")) == ["s"]
         redis.stop()
         page = admin.submit(admin.open("/runs"), "Stop")
-        assert "may be out of date" in page.text and listed(page, "halted") == ["s"]
+        assert "The session store is not answering" in page.text and listed(page, "halted") == ["s"]
         assert app.guard(tool_name="read").json()["reason"] == "stopped"
         assert admin.open("/apps/shop/policy").status == 200

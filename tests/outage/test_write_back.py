@@ -52,6 +52,25 @@ def test_a_local_halt_is_stored_with_its_trip_and_can_be_resumed(servers, redis)
     assert app.guard(tool_name="anything else").status_code == 200
 
 
+@pytest.mark.parametrize("first_read", ["events", "usage"])
+def test_a_read_does_not_wait_for_the_next_write_back(servers, redis, monkeypatch, first_read):
+    server, app = servers[0], servers[0].new_app()
+    monkeypatch.setattr(server.services.guard.fallback.write_back, "start", lambda: None)
+    redis.freeze()
+    spend(app, 2)
+    event_id = app.trip()["event_id"]
+    redis.thaw()
+    wait_until(lambda: is_up(server))
+
+    def is_current():
+        if first_read == "events":
+            return [event["id"] for event in app.events()] == [event_id]
+        return usage_by_customer(app) == {"ann": 2}
+
+    wait_until(is_current, 20)  # for the write that got no reply to be cleared up
+    written_back(server)
+
+
 def test_a_half_finished_loop_goes_on_elsewhere(servers, redis):
     app, other = on_both(servers)
     with frozen(redis, *servers):

@@ -73,8 +73,15 @@ class TestApp:
 
 
 def _client(url, key):
+    # httpx may close a surplus connection just as another thread starts to read from it.
+    keep_all = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60)
     return httpx.Client(
-        base_url=url, headers={"X-RunGuard-Key": key}, timeout=60, trust_env=False, verify=False
+        base_url=url,
+        headers={"X-RunGuard-Key": key},
+        timeout=60,
+        trust_env=False,
+        verify=False,
+        limits=keep_all,
     )
 
 

@@ -56,6 +56,10 @@ class WriteBack:
         if key in self._backlogs and not await asyncio.shield(self._begin(key)):
             raise StoreUnavailableError(f"{self._store.name} has not taken this session's latest steps yet.")
 
+    async def catch_up(self) -> None:
+        """Before a read, so that it misses nothing just after the store has come back."""
+        await self._round()
+
     async def close(self) -> None:
         """Go on for as long as the store takes writes, within the time that a shutdown allows."""
         if self._task is not None:
