@@ -63,9 +63,9 @@ spec:
           resources:
             requests:
               cpu: 500m
-              memory: 256Mi
+              memory: 320Mi
             limits:
-              memory: 512Mi
+              memory: 768Mi # room for an outage and a 32 MB body at once
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
