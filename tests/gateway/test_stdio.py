@@ -17,7 +17,7 @@ from tests.support.servers import DEAD_URL, environment, run_cli
 ECHO = """
 import json, os, sys
 print("Starting up", flush=True)
-print("key:", os.environ.get("RUNGUARD_KEY"), file=sys.stderr)
+os.write(2, f"key: {os.environ.get('RUNGUARD_KEY')}".encode())  # in one piece, since stderr is shared
 for line in sys.stdin:
     message = json.loads(line)
     size = message.get("params", {}).get("arguments", {}).get("size", 0)
