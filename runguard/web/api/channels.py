@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator
 from runguard.accounts.key_cache import App
 from runguard.alerts.channels import ChannelError
 from runguard.alerts.transport import may_hide_password, parse_url
+from runguard.lib.choices import tidy_choices
 from runguard.runtime.services import Services
 from runguard.store.audit import Actor
 from runguard.store.channels import Channel, Health
@@ -42,7 +43,7 @@ class NewChannel(Lenient):
     @field_validator("kind", mode="before")
     @classmethod
     def _any_case(cls, kind: Any) -> Any:
-        return kind.strip().lower() if isinstance(kind, str) else kind
+        return tidy_choices(KindName, kind)
 
     @field_validator("url")
     @classmethod

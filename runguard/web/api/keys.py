@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
+from runguard.lib.choices import tidy_choices
 from runguard.runtime.services import Services
 from runguard.store import accounts, audited
 from runguard.store.accounts import Role
@@ -17,10 +18,6 @@ from runguard.web.errors import ApiError, invalid, not_found
 from runguard.web.lenient import Lenient, snake_case, validate
 
 _LONGEST_NAME = 100
-
-
-def _any_case(role: Any) -> Any:
-    return role.strip().lower() if isinstance(role, str) else role
 
 
 def _not_blank(name: str) -> str:
@@ -37,7 +34,7 @@ class NewTeamKey(StrictBody):
     name: Annotated[str, Field(max_length=_LONGEST_NAME), AfterValidator(_not_blank)] = Field(
         description="Whose key it is. The audit log shows it."
     )
-    role: Annotated[Role, BeforeValidator(_any_case)]
+    role: Annotated[Role, BeforeValidator(lambda role: tidy_choices(Role, role))]
 
 
 class KeyInfo(BaseModel):
