@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import threading
 
 import pytest
 import uvicorn
@@ -11,9 +12,9 @@ import uvicorn
 from runguard.web.server.connection import LimitedConnection
 from tests.dashboard.visitor import Visitor
 from tests.faults.support import another_app, connect, read_answer, request_head
-from tests.proxy.agents import MODELS, PROVIDER_KEY, paging, user
+from tests.proxy.agents import MODELS, PROVIDER_KEY, user
 from tests.support.servers import ProcessServer
-from tests.support.upstream import Upstream
+from tests.support.upstream import Say, Upstream
 
 BODY = b'{"session_id": "s"}'
 
@@ -77,22 +78,26 @@ def test_a_body_does_not_count_towards_the_next_headers(server, app):
         assert read_answer(connection)[0] == 200
 
 
-def ask_in_http10(server, line, headers, body=b""):
+def ask_in_http10(server, line, headers, body=b"", once_begun=lambda: None):
     """The body, read until the server closes."""
     lines = [f"{line} HTTP/1.0", *headers, "Connection: keep-alive", f"Content-Length: {len(body)}", "", ""]
     with connect(server) as connection, connection.makefile("rb") as file:
         connection.sendall("\r\n".join(lines).encode() + body)
-        head, _, body = file.read().partition(b"\r\n\r\n")
+        status_line = file.readline()
+        once_begun()
+        head, _, body = (status_line + file.read()).partition(b"\r\n\r\n")
     assert head.split()[1] == b"200", body
     assert b"transfer-encoding" not in head and b"content-length" not in head and b"connection: close" in head
     return body
 
 
 def test_a_model_streams_to_an_http10_client(server, app, upstream):
-    upstream.script = paging(0)
+    # A stream that had arrived whole would be sent with its length, so this one waits for the client.
+    gate = threading.Event()
+    upstream.script = lambda _: Say(gate=gate)
     request = json.dumps({"model": MODELS["chat"], "messages": [user()], "stream": True}).encode()
     headers = [f"X-RunGuard-Key: {app.key}", f"Authorization: Bearer {PROVIDER_KEY}", "X-Session-ID: old"]
-    events = ask_in_http10(server, "POST /v1/chat/completions", headers, request).split(b"\n\n")
+    events = ask_in_http10(server, "POST /v1/chat/completions", headers, request, gate.set).split(b"\n\n")
     assert events[-2:] == [b"data: [DONE]", b""]
     assert all(event.startswith(b"data: ") for event in events[:-1])
 
