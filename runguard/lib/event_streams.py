@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from runguard.lib.large_bodies import LARGE_BYTES
+from runguard.lib.large_bodies import LARGE_BYTES, give_way
 
 _EVENT_END = re.compile(rb"\n\r?\n")
 
@@ -24,8 +24,10 @@ def event_data(event: bytes) -> bytes:
         return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
     lines, data = b"\n" + event.replace(b"\r", b"\n") + b"\n", bytearray()
     end = 0
+    give_way()
     while (start := lines.find(b"\ndata:", end)) >= 0:
         end = lines.index(b"\n", start + 1)
         data += b"\n"
         data += memoryview(lines)[start + 6 : end]
+    give_way()
     return bytes(memoryview(data)[1:])

@@ -3,6 +3,7 @@
 import re
 
 from runguard.conversation.formats.base import Answer, Cut, Format, Json, object_of
+from runguard.lib import windowed_search
 from runguard.lib.event_streams import event_data, split_events
 from runguard.lib.large_bodies import give_way
 from runguard.lib.lenient_json import JsonError, TooDeepError, parse_json
@@ -15,7 +16,8 @@ _MOST_PROSE_READ = 1 << 20  # at once; a larger event has been paid for whole, s
 _MOST_SEARCHED = 1 << 20  # parsing a larger event is quicker than searching it for what is notable
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
-_NO_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
+_NULL_USAGE = re.compile(rb'"usage": ?null')
+_USAGE_FIELD = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
 
 
 class Meter:
@@ -124,25 +126,24 @@ class StreamMeter(Meter):
 
     def _read(self, events: bytes) -> bytes:
         self._latest_events = events if b"data:" in events else self._latest_events
-        if pieces := self._shape.generated.findall(events):
-            self._pieces += len(pieces)
-            self._bytes += sum(map(len, pieces))
+        if lengths := windowed_search.captured_lengths(self._shape.generated, events):
+            self._pieces += len(lengths)
+            self._bytes += sum(lengths)
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
-        give_way()
         if not self.answer.has_content:
             _note_content(self._shape, events, self.answer)
             # Early, so that instalments go to the model that the final charge names.
-            if not self.answer.model and (named := _MODEL.search(events)):
+            if not self.answer.model and (named := windowed_search.search(_MODEL, events)):
                 self.answer.model = named[1].decode()
-        give_way()
         if len(events) > _MOST_SEARCHED or self._notable.search(events):
             events = b"".join([event for event in split_events(events) if self._note(event)])
         else:
             self._note_prose(events)
         if self._hides_usage:
+            give_way()
             events = events.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
-            if b'"usage":null' in events or b'"usage": null' in events:
-                events = _NO_USAGE.sub(b"", events)
+            if windowed_search.search(_NULL_USAGE, events):
+                events = _USAGE_FIELD.sub(b"", events)
         return events
 
     def _note_prose(self, events: bytes) -> None:
@@ -160,6 +161,7 @@ class StreamMeter(Meter):
             return True
         give_way()
         data = _data(event)
+        give_way()
         if data == b"[DONE]":
             self.answer.is_complete = self.answer.usage_is_final = True
             return True
@@ -174,7 +176,7 @@ class StreamMeter(Meter):
 
 def _note_content(shape: Format, data: bytes, answer: Answer) -> None:
     """An error counts too: a request that is sent again after one is a retry."""
-    if _ERROR.search(data) or shape.content.search(data):
+    if windowed_search.search(_ERROR, data) or windowed_search.search(shape.content, data):
         answer.has_content = True
 
 

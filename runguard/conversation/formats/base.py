@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 WARNING_PREFIX = "[RunGuard]"
 STOPPED = "RunGuard stopped this run."
-NOT_BLANK = rb'\s*"(?!(?:\s|\\[nrt])*+")'  # the start of a JSON string that holds more than white space
+NOT_BLANK = rb'\s*"(?!(?:\s|\\[nrt]|(?!))*+")'  # the start of a JSON string that holds more than white space
 _LONGEST_NAME = 256
 
 encode = msgspec.json.Encoder().encode
@@ -226,7 +226,9 @@ def usage_details(**counts: Any) -> dict[str, int] | None:
 
 
 def generated_text(*fields: str, after: bytes = b"") -> re.Pattern[bytes]:
-    return re.compile(rb'%b"(?:%b)": ?"((?:[^"\\]++|\\.)++)"' % (after, "|".join(fields).encode()))
+    """Captures those fields' strings, even one that the end of the searched text cuts off."""
+    names = "|".join(fields).encode()
+    return re.compile(rb'%b"(?:%b)": ?"((?:[^"\\]++|\\.|(?!))++)(?:"|\\?\Z)' % (after, names))
 
 
 def named_events(events: list[Json]) -> bytes:

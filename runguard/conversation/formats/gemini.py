@@ -84,7 +84,7 @@ class Gemini(Format):
     text_joint = ""  # the SDK's chat keeps each chunk of a stream as a message
     notable = re.compile(rb'"(?:candidates|usageMetadata|promptFeedback|error)"')
     # A call arrives whole, and its arguments are not a string, so the rest of its line stands for them.
-    generated = re.compile(rb'"(?:text": ?"|args": ?)((?<=")(?:[^"\\]++|\\.)++|\{[^\n]*+)')
+    generated = re.compile(rb'"(?:text": ?"|args": ?)((?<=")(?:[^"\\]++|\\.|(?!))++|\{[^\n]*+)')
     content = re.compile(rb'"(?:functionCall|inlineData|fileData|executableCode)":\s*\{')
     prose = generated_text("text")
 

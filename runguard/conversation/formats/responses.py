@@ -36,6 +36,8 @@ _UNFINISHED = ("queued", "in_progress")
 _CLIENT_CALLS = ("function_call", "custom_tool_call")
 CLIENT_TOOLS = ("tool_search", "shell", "local_shell", "apply_patch", "computer")
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
+# Those between an event's type and its delta. Stopping at another type keeps the search linear.
+_OTHER_FIELDS = rb'(?:[^\n"]++|"(?!delta":|response\.\w*text\.delta")|(?!))*+'
 
 
 class Responses(Format):
@@ -49,8 +51,8 @@ class Responses(Format):
         rb'|error":\s*[{"]|type":\s*"error")'
     )
     generated = generated_text("delta")
-    content = re.compile(rb'"response\.output_text\.delta"[^\n]*?"delta":%b' % NOT_BLANK)
-    prose = generated_text("delta", after=rb'"response\.\w*text\.delta"[^\n]*?')
+    content = re.compile(rb'"response\.output_text\.delta"%b"delta":%b' % (_OTHER_FIELDS, NOT_BLANK))
+    prose = generated_text("delta", after=rb'"response\.\w*text\.delta"' + _OTHER_FIELDS)
 
     def read_message(self, message: Json) -> Message | None:
         if message.get("role") == "user":
