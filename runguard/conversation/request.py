@@ -26,7 +26,7 @@ from runguard.lib.lenient_json import TooDeepError, decode_leniently, parse_json
 from runguard.lib.token_estimates import estimate_messages
 
 _MARKER_NAME = b"runguard-session"
-_MARKER = re.compile(r"\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]){0,2000}+)\]")
+_MARKER = re.compile(r"\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]|(?!)){0,2000}+)\]")
 _SYSTEM_ROLES = ("system", "developer")
 _MOST_MESSAGES = 100_000
 _MOST_MARKERS = 10_000  # in one text

@@ -26,7 +26,7 @@ _NAME = (
 )
 _NAME_HINTS = ("pass", "pw", "secret", "token", "cred", "auth", "cookie", "signature", "key", "jwt")
 _Q = r"""\\*+["']"""
-_GAP = rf"(?:\s|{LINE_BREAK}){{0,80}}+"
+_GAP = rf"(?:\s|{LINE_BREAK}|(?!)){{0,80}}+"
 _NAMED = re.compile(
     rf"""({_NAME})(?:[_-]?(?:value|hash|base|confirm(?:ation)?|\d\d?))?(?P<quote>{_Q})?(?:
         (?P<record>,?{_GAP}(?:{_Q})?value(?:{_Q})?[ ]?[:=][ ]*+)
@@ -50,7 +50,7 @@ _ENDS_STRING = re.compile(r"[}\]]*+(?:,\s?\\*+[\"']|$)")
 _SCHEME = re.compile(r"(?:bearer|basic|token) ", re.I)
 _YAML_KEY = re.compile(r"[\w-]{1,64}:\s")
 _VALUE_BEFORE_NAME = re.compile(
-    rf"""(value{_Q}: ?)(?=({_Q})(?:(?!\2).){{1,400}}+\2, ?\2(?:name|key)\2: ?\2([\w-]{{1,64}})\2)"""
+    rf"""(value{_Q}: ?)(?=({_Q})(?:(?!\2).|(?!)){{1,400}}+\2, ?\2(?:name|key)\2: ?\2([\w-]{{1,64}})\2)"""
 )
 _COMMAND_OPTIONS = {
     "curl": re.compile(

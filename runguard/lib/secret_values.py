@@ -11,7 +11,7 @@ LINE_BREAK = r"(?:\r?\n|\\++(?:r\\++)?n)"
 _BRACKET_OR_QUOTE = re.compile(rf"[\[\]{{}}()]|{QUOTE.pattern}")
 _AFTER_STRING = re.compile(r"[\s,}\]):;]|\\++[nr\"']|[\"'](?!\w)|$")
 _QUOTE_IN_SHELL_STRING = re.compile(r"""\\++''(?![,}\]])|\\*+"'\\*+"'""")
-_INDENT = re.compile(rf"(?:[ \t]*+{LINE_BREAK})++([ \t]*+)(- )?")
+_INDENT = re.compile(rf"(?:[ \t]*+{LINE_BREAK}|(?!))++([ \t]*+)(- )?")
 
 
 def _stop_at(pattern: str) -> re.Pattern[str]:

@@ -41,7 +41,7 @@ _NOT_CONTENT = frozenset(
 # Shorter base64 counts as text, which comes to less than an attachment.
 _SHORTEST_ATTACHMENT = _TOKENS_PER_ATTACHMENT * _CHARACTERS_PER_TOKEN
 _BASE64 = r"[A-Za-z0-9+/_\\-]"  # either alphabet, and JSON's escapes of slashes and line ends
-_ENCODED = re.compile(rf"(?<!{_BASE64})(?:{_BASE64}{{60,}}+(?:\r?\n)?)++")
+_ENCODED = re.compile(rf"(?<!{_BASE64})(?:{_BASE64}{{60,}}+(?:\r?\n)?|(?!))++")
 _MAY_BE_ENCODED = re.compile(rf"{_BASE64}{{60}}|{_BASE64}*+[\r\n]++{_BASE64}{{60}}")
 _MIXED = re.compile(r"(?=[^A-Z]*+[A-Z])(?=[^a-z]*+[a-z])(?=\D*+\d)")
 

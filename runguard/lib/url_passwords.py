@@ -3,10 +3,10 @@
 import re
 
 # A quote ends a URL only where punctuation or a space follows it.
-_CHARACTER = r"""(?:[^\s"'\\]|\\++(?![nr"'])|\\*+["'](?=[\w@!#$%^&*]))"""
-_AUTHORITY = re.compile(rf"(?:(?![/?#]){_CHARACTER})*+")
+_CHARACTER = r"""(?:[^\s"'\\]|\\++(?![nr"'])|\\*+["'](?=[\w@!#$%^&*])|(?!))"""
+_AUTHORITY = re.compile(rf"(?:(?![/?#]){_CHARACTER}|(?!))*+")
 _REST = re.compile(rf"{_CHARACTER}*+")
-_REST_BEFORE_NEXT_URL = re.compile(rf"(?:(?!://){_CHARACTER})*+")
+_REST_BEFORE_NEXT_URL = re.compile(rf"(?:(?!://){_CHARACTER}|(?!))*+")
 _HOST_AND_PORT = re.compile(r"([\w.-]*+|\[[\w:.%]*+\]):(\d{1,5}|\$?\{\w+\}|\$PORT)\\*+")
 _IPV6 = re.compile(r"\[[\w:.%]*+\]")
 _SURE_HOST = r"(?:[\w.-]{1,253}\.[A-Za-z]{2,24}|\d{1,3}(?:\.\d{1,3}){3}|localhost|[\w.-]{1,253}(?=:\d))"
@@ -14,7 +14,7 @@ _IS_SURE_HOST = re.compile(rf"{_SURE_HOST}(?::\d{{1,5}})?(?![\w.@:-])").match
 _IS_NAME = re.compile(r"[^\W\d]|\[").match
 # After a host, an @ may open a path segment (/@scope) or stand in a parameter (/find?to=a@b.example).
 _HOST_WITH_LATER_AT = re.compile(
-    rf"@{_SURE_HOST}(?::\d{{1,5}})?(?=/)(?:/@[\w-]++(?![.:@])|[^@?])*+(?:\?[\w.-]++=.*+)?"
+    rf"@{_SURE_HOST}(?::\d{{1,5}})?(?=/)(?:/@[\w-]++(?![.:@])|[^@?]|(?!))*+(?:\?[\w.-]++=.*+)?"
 )
 _IN_PARAMETER = re.compile(r"\?[\w.-]++=")
 _LONGEST_HOST = 260

@@ -7,7 +7,7 @@ from runguard.proxy.meters import StreamMeter
 
 _LARGEST_ITEM = 32 << 20  # past that, the rest is relayed unread
 _NOTABLE = re.compile(rb'[{}"]')
-_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.|(?!))*+', re.DOTALL)
 
 
 def items_of(events: bytes) -> bytes:

@@ -45,7 +45,8 @@ _SUBJECT_FIELD = re.compile(
 # After any prefix: a UUID, a run of hex digits, or a token that keeps changing between digits and letters.
 # Serial numbers and host names do none of that.
 RANDOM = re.compile(
-    rb"(?:[a-z]{1,12}[_-])?(?:(?=[\d-]*+[a-f])(?:\d\d-)?[\da-f]{8}[\da-f-]*+|[a-z]*+(?:\d++[a-z]++){3,}+\d*+)"
+    rb"(?:[a-z]{1,12}[_-])?(?:(?=[\d-]*+[a-f])(?:\d\d-)?[\da-f]{8}[\da-f-]*+"
+    rb"|[a-z]*+(?:\d++[a-z]++|(?!)){3,}+\d*+)"
     rb"|0\.\d{8,}"
 )
 _CODE_FIELDS = frozenset({"", "command", "cmd", "code", "script", "sql", "query", "q", "input"})
