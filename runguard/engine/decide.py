@@ -1,18 +1,17 @@
-"""Runs the checks on one step, and turns their verdicts into a decision."""
+"""Runs the checks on one step."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
 from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
-from runguard.engine.session import Halt, Run, Session
+from runguard.engine.session import Run, Session
+from runguard.engine.verdicts import Opinion, Outcome, refuse, weigh
 from runguard.lib.money import ZERO
 from runguard.lib.redact import mask, mask_name, mask_within
 from runguard.policy import Policy
@@ -20,44 +19,16 @@ from runguard.wire import (
     AppSpend,
     Call,
     Decision,
-    Notice,
     Recap,
-    Status,
     Step,
-    TripEvent,
     Usage,
-    digest,
     label,
 )
 
-REFUSALS_THAT_HALT = 3
-_EPISODES_KEPT = 32
-_HALT_DETAIL_CHARACTERS = 600
-_STATUS: dict[str, Status] = {"pass": "passed", "warn": "warned", "trip": "tripped", "skip": "skipped"}
+__all__ = ["Outcome", "decide", "read_state"]
 
 log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
-
-
-class Outcome(Struct):
-    """A decision, with what the history needs to know about it."""
-
-    decision: Decision
-    turn: Turn
-    events: list[TripEvent]
-    figures: dict[str, dict[str, Any]]
-    escalated: TripEvent | None = (
-        None  # an event that is already written, and now says that its run is halted
-    )
-    is_recap: bool = False
-
-
-class _Opinion(Struct):
-    check: AnyCheck
-    settings: CheckSettings
-    state: Any
-    verdict: Verdict
-    home: dict[str, bytes]  # the run's states or the session's
 
 
 def decide(
@@ -107,7 +78,7 @@ def decide(
                 check.record(turn, state, settings)
                 is_asked = may_judge and step.asks_for(check.name, settings.required)
                 verdict = _ask(check, settings, state, turn, run) if is_asked else SKIP
-                opinions.append(_Opinion(check, settings, state, verdict, states))
+                opinions.append(Opinion(check, settings, state, verdict, states))
         except Exception:
             _crashed(check, decision)
 
@@ -115,9 +86,9 @@ def decide(
         refuse_stopped(decision)
     elif halt is not None:
         refuse_halted(decision, halt)
-    elif trips := _weigh(opinions, outcome, run):
+    elif trips := weigh(opinions, outcome, run):
         # What ends the run matters more than what may be retried.
-        _refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
+        refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
 
     if not decision.allowed:
         decision.user_message = user_message(decision.reason, bool(decision.retryable), policy)
@@ -245,87 +216,3 @@ def _crashed(check: AnyCheck, decision: Decision) -> None:
     """A broken check must not take the agent down with it."""
     log.exception("The %s check crashed.", check.name, extra={"decision_id": decision.decision_id})
     decision.checks[check.name] = "error"
-
-
-def _weigh(opinions: list[_Opinion], outcome: Outcome, run: Run) -> list[_Opinion]:
-    """Note each verdict in the outcome, and return the trips that are enforced."""
-    decision = outcome.decision
-    trips = []
-    for opinion in opinions:
-        name, verdict = opinion.check.name, opinion.verdict
-        decision.checks[name] = _STATUS[verdict.outcome]
-        if verdict.figures:
-            outcome.figures[name] = verdict.figures
-        if verdict.outcome == "pass":
-            continue
-        if verdict.outcome == "warn" and opinion.settings.mode == "enforce":
-            decision.warnings.append(Notice(name, verdict.message, verdict.evidence or None))
-        elif verdict.outcome == "trip" and opinion.settings.mode == "enforce":
-            trips.append(opinion)
-        elif verdict.outcome == "trip":
-            decision.checks[name] = "shadow"
-            _episode(opinion, outcome, run, verdict.message, halt=False)
-    return trips
-
-
-def _refuse(trip: _Opinion, outcome: Outcome, run: Run) -> None:
-    verdict, decision = trip.verdict, outcome.decision
-    may_halt = not outcome.turn.step.is_shared
-    counts = may_halt and verdict.escalates and not verdict.retryable
-    run.refusals += counts
-    detail = verdict.message
-    halts = (may_halt and verdict.halt) or run.halt is not None
-    if counts and not halts and run.refusals >= REFUSALS_THAT_HALT:
-        halts = True
-        detail += f" This is refusal {run.refusals} in this run, so the run is halted: end it now."
-    decision.allowed = False
-    decision.reason = trip.check.name
-    decision.detail = decision.message = detail
-    decision.halt = halts
-    decision.retryable = verdict.retryable
-    decision.evidence = verdict.evidence
-    if run.halt is not None:
-        refuse_halted(decision, run.halt)
-        return
-    decision.event_id = _episode(trip, outcome, run, detail, halts)
-    if halts:
-        run.halt = Halt(trip.check.name, decision.event_id, verdict.message[:_HALT_DETAIL_CHARACTERS])
-
-
-def _episode(trip: _Opinion, outcome: Outcome, run: Run, detail: str, halt: bool) -> str:
-    """The id of the trip's episode. Its first trip also writes the event."""
-    verdict, turn = trip.verdict, outcome.turn
-    shadow = trip.settings.mode == "shadow"
-    # A wait for held money, or for a cheaper step, must not hide the later news that the budget is spent.
-    kind = (shadow, verdict.retryable, verdict.halt)
-    # After a resume, or under other settings, the same trip is news again.
-    settings = digest(trip.settings.model_dump_json())
-    is_first_round = (
-        run.first_tripped_under.setdefault(trip.check.name, settings) == settings and not run.resumes
-    )
-    later_round = () if is_first_round else (settings, run.resumes)
-    episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind, *later_round))
-    event_id = hashlib.blake2b(episode, digest_size=16).hexdigest()
-    mark, step = int(event_id[:12], 16), turn.step
-    if mark in run.episodes and not halt:
-        return event_id
-    event = TripEvent(
-        id=event_id,
-        at=turn.now,
-        decision_id=turn.id,
-        run_id=step.run_id,
-        reason=trip.check.name,
-        detail=detail,
-        evidence=verdict.evidence,
-        tool_name=verdict.tool or (step.calls[0].tool if step.calls else None),
-        worker=verdict.worker or step.worker,
-        shadow=shadow,
-        halt=halt,
-        retryable=verdict.retryable,
-    )
-    if mark in run.episodes:
-        outcome.escalated = event
-    else:
-        run.episodes = [*run.episodes[1 - _EPISODES_KEPT :], mark]
-        outcome.events.append(event)
-    return event_id

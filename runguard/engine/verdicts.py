@@ -1,0 +1,123 @@
+"""Turns the checks' verdicts into warnings, a refusal, a halt and the events of the history."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from runguard.checks.base import AnyCheck, CheckSettings, Turn, Verdict
+from runguard.engine.refusals import refuse_halted
+from runguard.engine.session import Halt, Run
+from runguard.wire import Decision, Notice, Status, TripEvent, digest
+
+REFUSALS_THAT_HALT = 3
+_EPISODES_KEPT = 32
+_HALT_DETAIL_CHARACTERS = 600
+_STATUS: dict[str, Status] = {"pass": "passed", "warn": "warned", "trip": "tripped", "skip": "skipped"}
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Outcome(Struct):
+    """A decision, with what the history needs to know about it."""
+
+    decision: Decision
+    turn: Turn
+    events: list[TripEvent]
+    figures: dict[str, dict[str, Any]]
+    # An event that is already written, and now says that its run is halted.
+    escalated: TripEvent | None = None
+    is_recap: bool = False
+
+
+class Opinion(Struct):
+    check: AnyCheck
+    settings: CheckSettings
+    state: Any
+    verdict: Verdict
+    home: dict[str, bytes]  # the run's states or the session's
+
+
+def weigh(opinions: list[Opinion], outcome: Outcome, run: Run) -> list[Opinion]:
+    """Note each verdict in the outcome, and return the trips that are enforced."""
+    decision = outcome.decision
+    trips = []
+    for opinion in opinions:
+        name, verdict = opinion.check.name, opinion.verdict
+        decision.checks[name] = _STATUS[verdict.outcome]
+        if verdict.figures:
+            outcome.figures[name] = verdict.figures
+        if verdict.outcome == "pass":
+            continue
+        if verdict.outcome == "warn" and opinion.settings.mode == "enforce":
+            decision.warnings.append(Notice(name, verdict.message, verdict.evidence or None))
+        elif verdict.outcome == "trip" and opinion.settings.mode == "enforce":
+            trips.append(opinion)
+        elif verdict.outcome == "trip":
+            decision.checks[name] = "shadow"
+            _episode(opinion, outcome, run, verdict.message, halt=False)
+    return trips
+
+
+def refuse(trip: Opinion, outcome: Outcome, run: Run) -> None:
+    verdict, decision = trip.verdict, outcome.decision
+    may_halt = not outcome.turn.step.is_shared
+    counts = may_halt and verdict.escalates and not verdict.retryable
+    run.refusals += counts
+    detail = verdict.message
+    halts = (may_halt and verdict.halt) or run.halt is not None
+    if counts and not halts and run.refusals >= REFUSALS_THAT_HALT:
+        halts = True
+        detail += f" This is refusal {run.refusals} in this run, so the run is halted: end it now."
+    decision.allowed = False
+    decision.reason = trip.check.name
+    decision.detail = decision.message = detail
+    decision.halt = halts
+    decision.retryable = verdict.retryable
+    decision.evidence = verdict.evidence
+    if run.halt is not None:
+        refuse_halted(decision, run.halt)
+        return
+    decision.event_id = _episode(trip, outcome, run, detail, halts)
+    if halts:
+        run.halt = Halt(trip.check.name, decision.event_id, verdict.message[:_HALT_DETAIL_CHARACTERS])
+
+
+def _episode(trip: Opinion, outcome: Outcome, run: Run, detail: str, halt: bool) -> str:
+    """The id of the trip's episode. Its first trip also writes the event."""
+    verdict, turn = trip.verdict, outcome.turn
+    shadow = trip.settings.mode == "shadow"
+    # A wait for held money, or for a cheaper step, must not hide the later news that the budget is spent.
+    kind = (shadow, verdict.retryable, verdict.halt)
+    # After a resume, or under other settings, the same trip is news again.
+    settings = digest(trip.settings.model_dump_json())
+    is_first_round = (
+        run.first_tripped_under.setdefault(trip.check.name, settings) == settings and not run.resumes
+    )
+    later_round = () if is_first_round else (settings, run.resumes)
+    episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind, *later_round))
+    event_id = hashlib.blake2b(episode, digest_size=16).hexdigest()
+    mark, step = int(event_id[:12], 16), turn.step
+    if mark in run.episodes and not halt:
+        return event_id
+    event = TripEvent(
+        id=event_id,
+        at=turn.now,
+        decision_id=turn.id,
+        run_id=step.run_id,
+        reason=trip.check.name,
+        detail=detail,
+        evidence=verdict.evidence,
+        tool_name=verdict.tool or (step.calls[0].tool if step.calls else None),
+        worker=verdict.worker or step.worker,
+        shadow=shadow,
+        halt=halt,
+        retryable=verdict.retryable,
+    )
+    if mark in run.episodes:
+        outcome.escalated = event
+    else:
+        run.episodes = [*run.episodes[1 - _EPISODES_KEPT :], mark]
+        outcome.events.append(event)
+    return event_id
