@@ -2,6 +2,9 @@
 
 A stale entry is harmless, since the commit compares versions, but it wastes a decision. So the cache is
 used only while it is mostly right, which it is not behind a balancer that spreads a session over servers.
+
+`KnownState` cannot serve in its place: it may hold a run that is older than its session's version, and a commit
+would not notice that.
 """
 
 from collections import OrderedDict
