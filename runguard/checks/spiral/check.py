@@ -196,14 +196,16 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
 
 def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
     unexplained = {
-        reply.number for reply in turn.replies if reply.result.error and hides_cause(reply.result.text)
+        reply.number
+        for reply in turn.replies
+        if reply.result.error and hides_cause(reply.result.text, reply.tool or "")
     }
     for _, call in sorted(calls.items()):
         if call.polls and not (call.outcome and call.outcome.waiting):
             call.polling_since, call.polls = None, 0  # the wait is over
         if call.polling_since is None:
             progress.assess(call, state, settings.threshold)
-            if call.number in unexplained and call.yielded is not Yield.REPEAT:
+            if call.number in unexplained and call.size == 1 and call.yielded is not Yield.REPEAT:
                 call.yielded = Yield.GAP  # equal words, but perhaps another failure each time
         else:
             waiting.assess(call, state, turn.now)

@@ -8,7 +8,7 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
-from runguard.checks.spiral.fingerprint.text import without_marks
+from runguard.checks.spiral.fingerprint.text import fold, without_marks
 
 
 class Tone(IntEnum):
@@ -126,6 +126,14 @@ _WAITING_STATUS = re.compile(
 )
 _LONGEST_STATUS = 160  # bytes; in a longer result, only a field says how the work stands
 
+_FAILURE = frozenset(b"error exception failed failure".split())
+_NO_CAUSE = re.compile(rb"\b(?:(?:unknown|unexpected|unhandled) (?:error|exception)|something went wrong)\b")
+_ABOUT_A_CALL = frozenset(
+    b"""tool function call calling execute executing execution invoke invoking invocation run running
+    occurred raised a an the this in of to with while when during has sorry please try again""".split()
+)
+_LONGEST_BARE_FAILURE = 256  # characters
+
 _OPENING_BYTES = 128  # bad news comes in the first words
 _LONGEST_NOTICE = 100  # words; a longer text that mentions an error is a document
 _HEADLINE_WORDS = 3  # unless it does so at once
@@ -199,6 +207,10 @@ def _news(opening: bytes) -> Tone | None:
     return None
 
 
-def hides_cause(error: str) -> bool:
-    """Whether an error says only that a tool raised, as the MCP SDK does for every exception."""
-    return error.startswith("Error executing tool ") and error.count(" ") == 3
+def hides_cause(error: str, tool: str) -> bool:
+    """Whether an error says nothing beyond the tool's name and that it failed."""
+    if len(error) > _LONGEST_BARE_FAILURE:
+        return False
+    text = _NO_CAUSE.sub(b"error", without_marks(fold(error.encode())))
+    words, name = set(text.split()), without_marks(fold(tool.encode())).split()
+    return not _FAILURE.isdisjoint(words) and not words.difference(_FAILURE, _ABOUT_A_CALL, name)

@@ -1,0 +1,47 @@
+"""Errors that give no cause look equal, although each may be a different failure."""
+
+import pytest
+
+from tests.spiral.agent import Agent
+
+
+def first_refusal(error, edits):
+    """Runs the tests 12 times, and gets this error each time."""
+    agent = Agent()
+    for n in range(12):
+        edit = ("write_file", {"path": "app.py", "text": f"LIMIT = {n}"}, {"output": "Saved."})
+        for tool, arguments, result in [edit] * edits + [("ci/run_tests", {}, {"error": error})]:
+            if not agent.send({"tool_name": tool, "tool_args": arguments}).allowed:
+                return n + 1
+            agent.send({"results": [result]})
+    return None
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "Error executing tool run_tests",
+        "Error calling tool 'run_tests'",
+        "An error occurred while running the tool. Please try again.",
+        "ci/run_tests failed",
+        "Unknown error",
+        "Sorry, something went wrong.",
+    ],
+)
+def test_an_error_without_a_cause_is_a_loop_only_with_no_work_in_between(error):
+    assert first_refusal(error, edits=True) is None
+    assert first_refusal(error, edits=False) == 4
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "Error executing tool run_tests: session expired",
+        "Error executing tool pytest",
+        "Error: unknown tool run_tests",
+        "Error 401",
+        "Error: 会话已过期",
+    ],
+)
+def test_a_cause_that_outlasts_edits_is_a_dead_end(error):
+    assert first_refusal(error, edits=True) is not None
