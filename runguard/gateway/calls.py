@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from runguard.accounts.key_cache import App
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.gateway.requests import ToolCall
-from runguard.gateway.results import ToolResult
+from runguard.gateway.results import ToolResult, fingerprint
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.lib.off_loop import off_loop_if_large
@@ -24,6 +24,7 @@ _FREE_ROUNDS = 10  # of `input_required`; the official clients give up after as 
 _PAUSED_KEPT = 64
 _BATCH_SECONDS = 10
 _LARGEST_BATCH = 10
+_RECENT_KEPT = 8
 _ACCEPTED = 202
 
 
@@ -56,8 +57,10 @@ class _Memo(Struct):
     run_started_at: float = 0
     active_at: float = 0  # of the latest allowed call or result
     paused: list[_Paused] = []
-    running: list[int] = []  # the marks of the latest calls that have no result yet
-    running_since: float = 0
+    recent: list[int] = []  # the marks of the latest calls, each once
+    batch: list[int] = []  # the marks of the calls that began while one of them was running
+    batch_since: float = 0
+    running: list[int] = []  # those of them that have no result yet
 
 
 def shared_session(key_id: str, customer_id: str | None) -> str:
@@ -104,14 +107,7 @@ class Gate:
         """The tool has run, so the client gets its result even if the store is down."""
         request = self._request(Step(ticket.run_id, judged=False, is_shared=self.is_shared))
         request.tracker, request.admitted_at = _ResultTracker(ticket, result), ticket.admitted_at
-        request.step.results = [
-            Result(
-                result.text,
-                result.is_error,
-                ticket.call_id,
-                status_code=_ACCEPTED if result.is_task else None,
-            )
-        ]
+        request.step.results = [Result(result.text, result.is_error, ticket.call_id)]
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):
             await self.guard.decide(request)
 
@@ -141,10 +137,11 @@ class _CallTracker:
             # The client starts over, so the question was all that the earlier call returned.
             step.results = [Result("input_required", call_id=paused[-1].ticket.call_id)]
             paused[-1].has_result = True
-        if now - memo.running_since > _BATCH_SECONDS or len(memo.running) >= _LARGEST_BATCH:
-            memo.running = []
+        if not memo.running or now - memo.batch_since > _BATCH_SECONDS or len(memo.batch) >= _LARGEST_BATCH:
+            memo.batch, memo.batch_since, memo.running = [], now, []
         # Parallel calls arrive one by one. They are one attempt, which was judged at its first call.
-        if memo.running and self._mark not in memo.running and not step.is_shared:
+        follows_own_result = memo.batch.count(self._mark) > memo.running.count(self._mark)
+        if memo.running and not follows_own_result and not step.is_shared:
             step.only = frozenset(self._app.policy.settings) - {"spiral"}
         return (step,)
 
@@ -152,7 +149,8 @@ class _CallTracker:
         memo = self._memo
         if decisions[0].allowed:
             memo.active_at = now
-            memo.running_since = memo.running_since if memo.running else now
+            memo.recent = [*(mark for mark in memo.recent if mark != self._mark), self._mark][-_RECENT_KEPT:]
+            memo.batch = [*memo.batch[1 - _LARGEST_BATCH :], self._mark]
             memo.running = [*memo.running[1 - _LARGEST_BATCH :], self._mark]
         memos[_MEMO] = msgspec.msgpack.encode(memo)
         return decisions[0]
@@ -163,12 +161,19 @@ class _ResultTracker:
         self._ticket, self._result = ticket, result
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
+        if self._result.is_deferred:
+            # The real result is never seen. It may have changed whenever the client has done something new.
+            work = fingerprint(xxh3_64_hexdigest(b"%a" % sorted(_read_memo(memos).recent)))
+            text = f"{self._result.text}\n[result not read, {work}]"
+            result = Result(text, call_id=self._ticket.call_id, status_code=_ACCEPTED)
+            step = msgspec.structs.replace(step, results=[result])
         return () if self._is_interim() else (step,)
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         memo = _read_memo(memos)
         memo.active_at = now
-        memo.running = [mark for mark in memo.running if mark != self._ticket.mark]
+        if self._ticket.mark in memo.running:
+            memo.running.remove(self._ticket.mark)
         if self._result.needs_input:
             memo.paused = [*memo.paused[1 - _PAUSED_KEPT :], _Paused(self._ticket, not self._is_interim())]
         memos[_MEMO] = msgspec.msgpack.encode(memo)

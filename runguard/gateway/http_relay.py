@@ -12,7 +12,7 @@ from yarl import URL
 
 from runguard.gateway.frames import EVENT_END, Frame, Frames
 from runguard.gateway.requests import INTERNAL_ERROR, Message, error_response
-from runguard.gateway.results import Response, ToolResult, read_response, with_warnings
+from runguard.gateway.results import RESUMABLE, Response, ToolResult, read_response, with_warnings
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
 from runguard.infra.forwarding import RawHeaders, returned_headers, sent_headers
 from runguard.lib.event_streams import event_data
@@ -143,7 +143,7 @@ class Relay:
                 raise
             problem = _problem(error)
         if self._is_answered or self._is_resumable:  # a client resumes with GET, and gets its answer there
-            self.report = None
+            await self.finish(RESUMABLE)
             await self._write(frames.finish().data, is_last=True)
             return
         failure = str(self._failure(problem))

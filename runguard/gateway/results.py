@@ -22,10 +22,11 @@ class ToolResult(Struct, frozen=True):
     text: str
     is_error: bool = False
     needs_input: bool = False  # the client is to repeat the call with its answers
-    is_task: bool = False  # the work goes on, and the client polls for it
+    is_deferred: bool = False  # the work goes on, and the client fetches its result in another request
 
 
 CANCELLED = ToolResult("The call was cancelled.", is_error=True)
+RESUMABLE = ToolResult("The client is to resume the stream.", is_deferred=True)
 
 
 class _Skimmed(Struct):
@@ -48,7 +49,7 @@ class Response(Struct, frozen=True):
         if result.get("resultType") == "input_required":
             return ToolResult(_clipped(as_text(result.get("inputRequests"))), needs_input=True)
         if result.get("resultType") == "task" or ("task" in result and not result.get("content")):
-            return ToolResult(_clipped(as_text(result.get("task", result))), is_task=True)
+            return ToolResult(_clipped(as_text(result.get("task", result))), is_deferred=True)
         return ToolResult(_clipped(_text_of(result)), is_error=result.get("isError") is True)
 
 
@@ -65,7 +66,7 @@ def read_response(data: bytes) -> Response | None:
 
 def unread_response(request_id: RequestId | None, hexdigest: str) -> Response:
     """Stands for one that is too large or too deep to read."""
-    return Response(request_id, {"result": f"[a large result, {_fingerprint(hexdigest)}]"})
+    return Response(request_id, {"result": f"[a large result, {fingerprint(hexdigest)}]"})
 
 
 def with_warnings(data: bytes, warnings: Sequence[str]) -> bytes:
@@ -116,7 +117,7 @@ def _block_text(block: Any) -> str:
         return text
     if isinstance(encoded := holder.get("data", holder.get("blob")), str):
         kind = as_text(holder.get("mimeType"))[:64] or "binary"
-        return f"[{kind}, {_fingerprint(xxh3_64_hexdigest(encoded.encode()))}]"
+        return f"[{kind}, {fingerprint(xxh3_64_hexdigest(encoded.encode()))}]"
     return as_text(block)
 
 
@@ -124,9 +125,9 @@ def _clipped(text: str) -> str:
     if len(text) <= _TEXT_CHARACTERS:
         return text
     rest = xxh3_64_hexdigest(text[_TEXT_CHARACTERS:].encode())
-    return f"{text[:_TEXT_CHARACTERS]}\n[and more, {_fingerprint(rest)}]"
+    return f"{text[:_TEXT_CHARACTERS]}\n[and more, {fingerprint(rest)}]"
 
 
-def _fingerprint(hexdigest: str) -> str:
+def fingerprint(hexdigest: str) -> str:
     """In letters, because the checks ignore what looks like a random id."""
     return f"fingerprint {hexdigest.translate(_DIGITS_AS_LETTERS)}"

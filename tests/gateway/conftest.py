@@ -15,6 +15,13 @@ from tests.support.backends import wait_until
 
 PAGE = (Path(__file__).parents[2] / "docs/integrations/mcp.md").read_text()
 
+# Python's arguments for `runguard`. A slow test machine must not make it fail open.
+PATIENT_RUNGUARD = [
+    "-c",
+    "import runpy, runguard.gateway.remote_gate as gate; gate._TIMEOUT_SECONDS *= 60;"
+    "runpy.run_module('runguard', run_name='__main__')",
+]
+
 
 def snippets(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)

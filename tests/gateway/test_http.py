@@ -10,6 +10,7 @@ import pytest
 from runguard.gateway import frames, http_relay
 from runguard.policy import Policy, PolicyError
 from tests.gateway.conftest import call, is_refusal, text_result
+from tests.support.backends import wait_until
 from tests.support.servers import ThreadServer
 
 CALL = json.dumps(call()).encode()
@@ -156,6 +157,18 @@ def test_a_stream_that_can_be_resumed_gets_no_error(http, mock):
     assert http.post("/mcp/shop", content=CALL).content == b"id: 7\ndata:\n\n"
 
 
+def test_a_resumed_stream_passes_unchanged(http, mock):
+    rest = b'id: 8\ndata: {"jsonrpc": "2.0", "id": 1, "result": {"content": []}}\n\n'
+    mock.answer = lambda request: request.reply(rest, SSE)
+    assert http.get("/mcp/shop", headers={"Last-Event-ID": "7"}).content == rest
+
+
+def test_a_tasks_result_passes_unchanged_however_often_it_is_fetched(http, mock):
+    fetch = {"jsonrpc": "2.0", "id": 1, "method": "tasks/result", "params": {"taskId": "a"}}
+    answers = [http.post("/mcp/shop", json=fetch).json()["result"] for _ in range(6)]
+    assert answers == [text_result("Nothing found.")] * 6
+
+
 def test_a_silent_server(http, mock, monkeypatch):
     monkeypatch.setattr(http_relay, "SILENCE_SECONDS", 0.05)
     done = threading.Event()
@@ -180,7 +193,7 @@ def test_rejections_reach_the_set_up_page(server, mock):
     assert httpx.post(f"{app.url}/mcp/shop", content=CALL, trust_env=False).status_code == 401
     assert "`/mcp/shpo` answered 404" in app.admin.get("/api/apps/shop/setup").text
     app.set_policy(mcp_servers={"shop": {"url": mock.url}}, max_requests_per_second=1)
-    assert 429 in [app.http.post("/mcp/shop", content=CALL).status_code for _ in range(10)]
+    wait_until(lambda: app.http.post("/mcp/shop", content=CALL).status_code == 429)
 
 
 @pytest.mark.parametrize("url", ["https://a:b@a.example/mcp", "https://a.example/mcp?key=1", "a.example"])

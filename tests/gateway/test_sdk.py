@@ -11,7 +11,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.gateway import tools
-from tests.gateway.conftest import snippets
+from tests.gateway.conftest import PATIENT_RUNGUARD, snippets
 from tests.support.backends import wait_until
 from tests.support.servers import DEAD_URL
 
@@ -67,7 +67,7 @@ def test_over_standard_input(app, mode):
     assert (entry["command"], entry["args"][-2:]) == ("runguard", ["python", "server.py"])
     ours = {"RUNGUARD_URL": app.url, "RUNGUARD_KEY": app.key}
     assert entry["env"].keys() == ours.keys()
-    arguments = ["-m", "runguard", *entry["args"][:-2], sys.executable, tools.__file__]
+    arguments = [*PATIENT_RUNGUARD, *entry["args"][:-2], sys.executable, tools.__file__]
 
     async def main():
         server = StdioServerParameters(command=sys.executable, args=arguments, env=os.environ | ours)

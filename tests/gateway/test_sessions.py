@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from runguard.gateway import calls
 from runguard.store.state.base import StoreUnavailableError
 from tests.gateway.conftest import call, is_refusal, text_result
 from tests.support.backends import wait_until
@@ -148,6 +149,68 @@ def test_tasks_are_no_loop(gated, mock, headers):
     app = gated()
     poll = {"jsonrpc": "2.0", "id": 2, "method": "tasks/get", "params": {"taskId": "a"}}
     assert all(app.passes(message, headers) for message in [call(task={}), poll, poll] * 10)
+
+
+@pytest.fixture(params=["task", "resumed stream"])
+def passes_unread(request, server, mock):
+    """Calls a server that gives only the results of `write_file` in its answer to the call."""
+
+    def answer(seen):
+        if b"write_file" in seen.body:
+            seen.reply(seen.response(text_result("Saved.")))
+        elif request.param == "task":
+            seen.reply(seen.response({"task": {"taskId": "a", "status": "working"}}))
+        else:
+            seen.reply(b"id: 7\ndata:\n\n", "text/event-stream")
+
+    mock.answer = answer
+    http = server.new_app(mcp_servers={"shop": {"url": mock.url}}, spiral={"max_polls": 8}).http
+    return lambda *what: b"isError" not in http.post("/mcp/shop", json=call(*what), headers=NAMED).content
+
+
+def test_a_call_whose_result_is_not_read_may_repeat_as_a_poll_may(passes_unread):
+    assert [passes_unread("job_status") for _ in range(9)] == [True] * 8 + [False]
+
+
+def test_it_may_go_on_repeating_between_edits(passes_unread):
+    for n in range(15):
+        assert passes_unread("write_file", {"path": "app.py", "text": f"LIMIT = {n}"})
+        assert passes_unread("run_tests", {})
+
+
+@pytest.fixture
+def start(app, monkeypatch):
+    """Starts a call, as `runguard mcp` does. Returns a function that ends it, or None if it is refused."""
+    monkeypatch.setattr(calls, "_BATCH_SECONDS", 600)
+
+    def post(**event):
+        answer = app.http.post("/api/hooks/mcp", json={"server": "shop", **event}, headers=NAMED)
+        return answer.raise_for_status().json()
+
+    def start(tool, **arguments):
+        ticket = post(call={"tool": tool, "arguments": arguments}).get("ticket")
+        return ticket and (lambda text: post(ticket=ticket, result={"text": text}))
+
+    return start
+
+
+def test_equal_calls_in_parallel_are_one_attempt(start):
+    for lap in range(3):
+        running = [start("draw", subject="a red kettle") for _ in range(5)]
+        assert all(running)
+        for n, end in enumerate(running):
+            end(f"Saved as kettle-{'abcde'[n]}{'xyz'[lap]}.png")
+
+
+def test_a_batch_has_ten_calls_at_most(start):
+    assert [bool(start("search", query="refund")) for _ in range(11)] == [True] * 10 + [False]
+
+
+def test_a_loop_beside_a_long_call_is_refused(start):
+    assert start("build")
+    for _ in range(3):
+        start("search", query="refund")("No results.")
+    assert start("search", query="refund") is None
 
 
 def test_structured_content_counts(gated, mock):

@@ -10,7 +10,7 @@ import threading
 import psutil
 import pytest
 
-from tests.gateway.conftest import call, is_refusal
+from tests.gateway.conftest import PATIENT_RUNGUARD, call, is_refusal
 from tests.support.backends import wait_until
 from tests.support.servers import DEAD_URL, environment, run_cli
 
@@ -30,7 +30,7 @@ PING = {"jsonrpc": "2.0", "id": "ping", "method": "ping"}
 
 @contextlib.contextmanager
 def wrapped(url, key, *options, script=ECHO):
-    command = [sys.executable, "-m", "runguard", "mcp", *options, "--", sys.executable, "-c", script]
+    command = [sys.executable, *PATIENT_RUNGUARD, "mcp", *options, "--", sys.executable, "-c", script]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=environment(url=url, key=key), **pipes) as process:
         try:

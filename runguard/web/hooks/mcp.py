@@ -29,7 +29,7 @@ class McpResult(BaseModel):
     text: str
     is_error: bool = False
     needs_input: bool = False
-    is_task: bool = False
+    is_deferred: bool = False
 
 
 class McpTicket(BaseModel):
