@@ -153,9 +153,12 @@ async def test_shared_hooks_keep_invocations_apart_and_keep_nothing(build, app, 
     hooks = RunGuardHooks(WatchedGuard(relay.url, app.key, deadline=60, fail_open=False))
     await asyncio.gather(*(run(build(saying(REFUND, REFUND, "Sorry.")), hooks) for _ in range(5)))
     assert len(set(relay.sent("run_id"))) == len(set(relay.sent("session_id"))) == 5
-    await asyncio.sleep(0)
-    gc.collect()
-    assert [alive() for alive in runs] == [None] * 5
+
+    def are_freed():
+        gc.collect()
+        return [alive() for alive in runs] == [None] * 5
+
+    await asyncio.to_thread(wait_until, are_freed)
 
 
 async def test_an_agent_used_as_a_tool_has_its_own_run_and_can_be_a_worker(build, guard, relay, ran):

@@ -60,6 +60,8 @@ def test_paging_passes(app):
 
 
 def test_a_spent_app_budget_blocks(server):
+    if -server.clock() % 86400 < 600:  # the day must not end during the test
+        server.clock.advance(600)
     app = server.new_app(budget={"app_daily_usd": 1})
     app.guard(usage={"cost_usd": 1})
     assert "spent $1.00" in post(app, [user()]).json()["blocked_reason"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runguard.store.state.base import StoreUnavailableError
 from tests.flowise.scripted_model import HEALTHY_ANSWER, healthy, looping
 from tests.recipes.real_n8n import N8N, running_n8n
 from tests.support.servers import DEAD_URL
@@ -62,6 +63,19 @@ def test_without_runguard_the_workflow_carries_on_and_says_so(tool_loop, fault):
     answer = tool_loop([], **fault)
     assert answer["output"] == FOUND
     assert answer["warning"].startswith("NOT GUARDED")
+
+
+@pytest.mark.parametrize(("choice", "warning"), [("local", ""), ("allow", "NOT GUARDED")])
+def test_without_the_store_only_an_unchecked_call_has_a_warning(
+    tool_loop, server, app, monkeypatch, choice, warning
+):
+    async def fail(*_):
+        raise StoreUnavailableError("down")
+
+    app.set_policy(on_store_failure=choice)
+    monkeypatch.setattr(server.services.state.sessions, "commit", fail)
+    answer = tool_loop([])
+    assert (answer["output"], answer["warning"].partition(":")[0]) == (FOUND, warning)
 
 
 def test_without_runguard_the_loop_still_ends(tool_loop, model):

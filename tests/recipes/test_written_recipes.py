@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from tests.support.backends import require_program
+from tests.support.backends import require_program, wait_until
 from tests.support.servers import DEAD_URL
 
 DOCS = Path(__file__).parents[2] / "docs" / "integrations"
@@ -38,7 +38,7 @@ def test_curl_is_refused_the_third_time(app):
 def test_the_script_stops_with_runguards_reason(app):
     done = shell(GUARDED_SCRIPT, app.url, app.key)
     assert (done.returncode, done.stdout.count("searching")) == (1, 2)
-    assert app.events()[0]["id"] in done.stderr
+    assert wait_until(app.events)[0]["id"] in done.stderr
 
 
 @pytest.mark.parametrize("fault", [{"url": DEAD_URL}, {"key": "rg_wrong"}], ids=["down", "wrong key"])
@@ -77,7 +77,7 @@ def test_dify_stops_on_the_third_call_and_never_sees_an_error_status(app):
     assert [response.status_code for response in responses] == [200] * 3
     outputs = [dify_code_node(response.text) for response in responses]
     assert [output["verdict"] for output in outputs] == ["go", "go", "stop"]
-    assert outputs[2]["message"] == app.events(session_id="chat")[0]["detail"]
+    assert outputs[2]["message"] == wait_until(lambda: app.events(session_id="chat"))[0]["detail"]
 
 
 def test_dify_carries_on_without_a_decision_and_says_why(app):

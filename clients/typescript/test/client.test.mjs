@@ -170,13 +170,15 @@ test('a bad setting is named, without its value', () => {
 })
 
 test('nothing keeps a process alive after an answer or a deadline', async (t) => {
-  const { url, key, faults } = await setUp(t)
-  faults.push('stall')
+  const [silent, { url, key }] = [await setUp(t), await setUp(t)]
+  silent.faults.push('stall')
   const program = `
-    const { RunGuard } = require('runguard-client')
-    const ask = (deadlineMs) => new RunGuard({ deadlineMs }).run().check()
-    ask(1000).then(() => ask(3_600_000)).then((decision) => console.log(decision.allowed))`
+    import { RunGuard } from 'runguard-client'
+    const ask = (settings) => new RunGuard(settings).run().check()
+    for (const settings of [{ url: '${silent.url}', deadlineMs: 200 }, { deadlineMs: 3_600_000 }]) {
+      console.log((await ask(settings)).unreachable === true)
+    }`
   const env = { ...process.env, RUNGUARD_URL: url, RUNGUARD_KEY: key }
-  const { stdout } = await promisify(execFile)(process.execPath, ['-e', program], { env, timeout: 60_000 })
-  assert.equal(stdout, 'true\n')
+  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], { env, timeout: 60_000 })
+  assert.equal(stdout, 'true\nfalse\n')
 })

@@ -1,6 +1,6 @@
 // tests/typescript starts a real server, and names it and an admin key in the environment.
 import assert from 'node:assert/strict'
-import { randomUUID } from 'node:crypto'
+import { createHash, randomUUID } from 'node:crypto'
 import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { text } from 'node:stream/consumers'
@@ -28,7 +28,8 @@ export async function setUp(t, policy = {}) {
   const [faults, requests, log] = [[], [], []]
 
   const relay = createServer(async (request, response) => {
-    const body = await text(request)
+    const body = await text(request).catch(() => '')
+    if (!body) return // the client's deadline has passed
     const id = request.headers['idempotency-key']
     requests.push({ path: request.url, id, body: JSON.parse(body) })
     const fault = faults.shift()
@@ -62,5 +63,7 @@ export const failure = (promise) =>
     (error) => error,
   )
 
-/** A text that is like no other. */
-export const fresh = () => `${randomUUID()} ${randomUUID()}`
+let texts = 0
+
+/** A text that is like no other, and the same in each run of the tests. */
+export const fresh = () => createHash('sha256').update(`${texts++}`).digest('hex').replace(/.{8}/g, '$& ')
