@@ -47,6 +47,11 @@ class UpstreamError(Exception):
         self.status = status
 
 
+def is_endless(method: str, message: Message) -> bool:
+    """Whether the client only listens, for as long as it is connected."""
+    return method == "GET" or message.method == "subscriptions/listen"
+
+
 @dataclass(slots=True)
 class Relay:
     name: str
@@ -62,7 +67,7 @@ class Relay:
         self, session: aiohttp.ClientSession, method: str, url: URL, headers: RawHeaders, body: bytes
     ) -> None:
         """Raises UpstreamError before anything has been sent."""
-        may_idle = method == "GET" or self.message.method == "subscriptions/listen"
+        may_idle = is_endless(method, self.message)
         try:
             async with session.request(
                 method,

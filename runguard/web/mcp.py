@@ -11,7 +11,7 @@ from yarl import URL
 from runguard.accounts.key_cache import App
 from runguard.gateway import requests
 from runguard.gateway.calls import Gate, shared_session
-from runguard.gateway.http_relay import Relay, UpstreamError
+from runguard.gateway.http_relay import Relay, UpstreamError, is_endless
 from runguard.gateway.requests import Message, MessageError
 from runguard.gateway.results import CANCELLED
 from runguard.infra.forwarding import RawHeaders
@@ -30,6 +30,7 @@ from runguard.web.proxy_keys import take_key
 
 PREFIX = "/mcp/"
 METHODS = ("POST", "GET", "DELETE")
+ENDLESS = "is_endless"  # in a request's state: a shutdown must not wait for it
 
 _OTHER_CHARSET = re.compile(rb'charset\s*=(?!\s*"?utf-?8\b)', re.IGNORECASE)
 
@@ -57,6 +58,7 @@ class McpRoute(Response):
                 await read_body(receive, headers.get(b"content-length"))  # unchecked, so not passed on
             requests.check_headers(message, passed_on)
             url = _server_url(app, name, query)
+            scope.setdefault("state", {})[ENDLESS] = is_endless(scope["method"], message)
             relay, refusal = Relay(name, message, send), None
             if message.call:
                 gate = await self._gate(app, key, name, headers, named)

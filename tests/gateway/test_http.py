@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import signal
 import threading
 
 import httpx
@@ -11,7 +12,7 @@ from runguard.gateway import frames, http_relay
 from runguard.policy import Policy, PolicyError
 from tests.gateway.conftest import call, is_refusal, text_result
 from tests.support.backends import wait_until
-from tests.support.servers import ThreadServer
+from tests.support.servers import ProcessServer, ThreadServer
 
 CALL = json.dumps(call()).encode()
 SSE = "text/event-stream"
@@ -176,6 +177,36 @@ def test_a_silent_server(http, mock, monkeypatch):
     answer = http.post("/mcp/shop", content=CALL)
     done.set()
     assert answer.status_code == 504 and "sent nothing" in answer.json()["error"]["message"]
+
+
+def test_a_shutdown_waits_for_calls_and_not_for_listeners(tmp_path, mock):
+    call_may_end, test_has_ended = threading.Event(), threading.Event()
+
+    def answer(request):
+        request.reply(b": open\n\n", SSE)
+        if request.body == CALL:
+            call_may_end.wait(200)
+            request.wfile.write(b"data: %b\n\n" % request.response(text_result("Finished.")))
+        else:
+            test_has_ended.wait(200)
+
+    mock.answer = answer
+    listen = {"jsonrpc": "2.0", "id": 2, "method": "subscriptions/listen"}
+    with ProcessServer(data_dir=tmp_path, allow_private_urls=True, shutdown_seconds=200) as server:
+        http = server.new_app(mcp_servers={"shop": {"url": mock.url}}).http
+        with (
+            http.stream("GET", "/mcp/shop") as older,
+            http.stream("POST", "/mcp/shop", json=listen) as newer,
+            http.stream("POST", "/mcp/shop", content=CALL) as running,
+        ):
+            server.process.send_signal(signal.SIGTERM)
+            for listener in (older, newer):
+                with pytest.raises(httpx.RemoteProtocolError):
+                    listener.read()
+            call_may_end.set()
+            assert b"Finished." in running.read()
+            assert server.process.wait(90) == 0
+        test_has_ended.set()
 
 
 def test_private_addresses_are_refused_also_under_a_prefix(new_stores, mock):

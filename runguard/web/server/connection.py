@@ -12,6 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from runguard.infra import metrics
 from runguard.web.errors import ApiError
+from runguard.web.mcp import ENDLESS
 from runguard.web.server.http10 import for_http10
 
 _PATIENCE_SECONDS = 5
@@ -42,6 +43,13 @@ class LimitedConnection(HttpToolsProtocol):
         self._unset_keepalive_if_required()
         self._stop_timer()
         self._writer.forget()
+
+    def shutdown(self) -> None:
+        """An MCP client's listening stream would keep the process, with its port closed, for all its grace time."""
+        if self.cycle is not None and self.cycle.scope.get("state", {}).get(ENDLESS):
+            self.transport.close()
+        else:
+            super().shutdown()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._writer.begin(cycle)
