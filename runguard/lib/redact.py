@@ -19,6 +19,7 @@ _LOOK_BACK = 160
 _KINDS_OF_KEY = (
     *("api", "access", "private", "secret", "routing", "account", "runguard", "subscription"),
     *("encryption", "signing", "master", "license", "admin", "auth", "client", "app", "ssh"),
+    *("application", "functions"),
 )
 _NAME = (
     r"pass(?:w(?:or)?ds?|phrase|code)?|pwd?|secrets?|tokens?|cred(?:entials?|s)|auth(?:orization|entication)?|"
@@ -27,9 +28,11 @@ _NAME = (
 _NAME_HINTS = ("pass", "pw", "secret", "token", "cred", "auth", "cookie", "signature", "key", "jwt")
 _Q = r"""\\*+["']"""
 _GAP = rf"(?:\s|{LINE_BREAK}|(?!)){{0,80}}+"
+_SUFFIX = r"value|hash|base|confirm(?:ation)?|again|header|str(?:ing)?|data|plain(?:text)?|pem|\d{1,3}"
+_OTHER_FIELD = rf",{_GAP}{_Q}(?!value)\w{{1,32}}+{_Q}:[ ]?(?:{_Q}[\w-]{{0,32}}+{_Q}|true|false)"
 _NAMED = re.compile(
-    rf"""({_NAME})(?:[_-]?(?:value|hash|base|confirm(?:ation)?|\d\d?))?(?P<quote>{_Q})?(?:
-        (?P<record>,?{_GAP}(?:{_Q})?value(?:{_Q})?[ ]?[:=][ ]*+)
+    rf"""({_NAME})(?:[_-]?(?:{_SUFFIX}))?(?P<quote>{_Q})?(?:
+        (?P<record>(?:{_OTHER_FIELD}){{0,2}},?{_GAP}(?:{_Q})?value(?:{_Q})?[ ]?[:=][ ]*+)
       | \]?[ \t]{{0,40}}+(?P<sign>===?|=>|:=|=|:(?!:))[ \t]*+
       | (?(quote)(?P<pair>,{_GAP})(?=b?{_Q})|(?:(?P<flag>[ \t]++)(?!-)|(?P<tag>>)))
     )""",
@@ -40,6 +43,7 @@ _SHORT_NAMES = frozenset({"pass", "pw", "auth", "creds", "jwt"})  # these also e
 _BEFORE_SHORT_NAME = ("db", "pg", "user", "admin", "root", "smtp", "ssh", "key", "store", "basic")
 _KINDS_OF_TOKENS = ("access", "refresh", "api", "auth", "bearer")  # other tokens are counted
 _HEADERS = frozenset({"authorization", "authentication", "cookie", "cookies"})
+_BEFORE_QUOTED = frozenset({"password", "passwd", "authorization"})  # as in SQL's PASSWORD 'x'
 _SCOPES = frozenset({"auth", "secrets", "cookies", "jwt"})  # as in auth:login
 _STARTS_LINE = re.compile(r"""(?:^|\n|\\n|["'])(?:\d+[:\t])?([ \t]*+(?:[-<>] )?)$""")
 _BLANK = re.compile(_GAP)
@@ -47,7 +51,7 @@ _NO_SECRET = re.compile(r"(?:true|false|null|none|undefined)(?=[,}\])]*+(?:\s|\\
 _TEST_REPORT = re.compile(r"\S{0,80}?test|[^\s\\]{1,120}+ (?![\w-]++:)\S", re.I)
 _PREFIXED = re.compile(r"[bruf]{1,2}(?=\\*+[\"'])|[A-Za-z_][\w.]{0,40}+(?=\()")
 _ENDS_STRING = re.compile(r"[}\]]*+(?:,\s?\\*+[\"']|$)")
-_SCHEME = re.compile(r"(?:bearer|basic|token) ", re.I)
+_SCHEME = re.compile(r"(?:bearer|basic|token|(?:api-?)?key|digest|negotiate|ntlm|oauth|jwt|ssws|bot) ", re.I)
 _YAML_KEY = re.compile(r"[\w-]{1,64}:\s")
 _VALUE_BEFORE_NAME = re.compile(
     rf"""(value{_Q}: ?)(?=({_Q})(?:(?!\2).|(?!)){{1,400}}+\2, ?\2(?:name|key)\2: ?\2([\w-]{{1,64}})\2)"""
@@ -58,6 +62,8 @@ _COMMAND_OPTIONS = {
         rf"""(?=(?:{_Q})?[^\s:="'+]{{0,128}}+[:=](?!//))"""
     ),
     "mysql": re.compile(r" -p(?=\S)"),
+    "redis-cli": re.compile(r" -a "),
+    "docker login": re.compile(r" -p "),
     "sshpass": re.compile(r"sshpass -p ?"),
 }
 _URL = re.compile(r":(?://|\\++/\\++/)")
@@ -73,7 +79,7 @@ def _after(separator: str, prefixes: str) -> str:
 _PATTERN_BY_HINT = {
     "Y": r"(-----BEGIN [A-Z ]{0,40}PRIVATE KEY(?: BLOCK)?-----)[\s\S]*",
     "earer ": r"(\b[Bb]earer )[\w.~+/=-]{8,}",
-    "=": r"(=)(?<=[?&]key=|[?&]sig=)[^\s&\"'\\]+",
+    "=": r"(=)(?:(?<=[?&]key=|[?&]sig=)|(?<=sessionid=|SESSIONID=|PHPSESSID=))[^\s&\"'\\]+",
     "/": r"(hooks\.slack\.com/\w+/)[\w/]+",
     "_": _after("_", "rg rga gh[pousr] github_pat [sr]k_live [sr]k_test whsec hf gsk npm") + r"[\w+/=-]{16,}",
     "-": _after("-", "sk xox[a-z] glpat") + r"[\w-]{10,}",
@@ -100,7 +106,13 @@ def mask(text: str) -> str:
     has_colon = ":" in text
     if has_colon and "/" in text and ("@" in text or len(text) > _MASKED_CHARACTERS):
         text = _mask_each(text, _URL, text, _url_password)
-    if has_colon or "=" in text or ("-" in text and " -" in text) or _may_hold_pairs(text):
+    if (
+        has_colon
+        or "=" in text
+        or ("-" in text and " -" in text)
+        or _may_hold_pairs(text)
+        or _has_quoted_word(text)
+    ):
         text = _mask_named(text)
     for hint, pattern in _RULES:
         if hint in text:
@@ -130,6 +142,10 @@ def _may_hold_pairs(text: str) -> bool:
     return ("[" in text or "(" in text or "<" in text or text[:1] == "-") and (
         '",' in text or "'," in text or "</" in text or "--" in text
     )
+
+
+def _has_quoted_word(text: str) -> bool:
+    return " '" in text or ' "' in text
 
 
 def _mask_named(text: str) -> str:
@@ -199,6 +215,9 @@ def _ends_secret_name(text: str, match: re.Match[str], before: str) -> bool:
 def _named_value(text: str, match: re.Match[str]) -> _Span | None:
     at = match.end()
     before = match.string[max(match.start() - _LOOK_BACK, 0) : match.start()]
+    quote = QUOTE.match(text, at) if match["flag"] and match[1] in _BEFORE_QUOTED else None
+    if quote and not values.closes_string(text, quote):
+        return _value(text, at, values.WORD)
     if match["flag"] and "--" not in before[-40:]:
         return None  # the usual case: a word in a sentence
     if not _ends_secret_name(text, match, before):

@@ -59,6 +59,17 @@ TEXTS = [
     "https:\\/\\/bob:Zq1@a.example",
     "https://Zq1Zq1Zq1Zq1Zq1Zq1Zq1Zq1@git.example/a.git",
     "İİİİ password=Zq1",
+    "sent X-Auth: ApiKey Zq1 and got auth: Digest Zq2",
+    'proxy_set_header Authorization "Token Zq1";',
+    "CREATE USER bob WITH PASSWORD 'Zq1 Zq2'",
+    '{"auth_header": "Token Zq1", "cookieString": "a=b; c=Zq2"}',
+    '{"secret_data": {"value": "Zq1"}, "SecretString": "Zq2"}',
+    '{"password_plain": "Zq1", "password_again": "Zq2", "private_key_pem": "Zq3"}',
+    '{"key": "Authorization", "type": "text", "enabled": true, "value": "Token Zq1"}',
+    "X-Hub-Signature-256: sha256=Zq1\nDD-APPLICATION-KEY: Zq2\nx-functions-key: Zq3",
+    "sessionid=Zq1 https://a.example/x;JSESSIONID=Zq2 https://a.example/?PHPSESSID=Zq3",
+    "redis-cli -h cache -a Zq1 ping",
+    "docker login -u bob -p Zq1",
 ]
 
 
@@ -98,6 +109,8 @@ def test_a_secret_is_masked_at_any_depth_and_wherever_it_is_cut(text):
         "http://api:8080/find?to=mia@b.example",
         "http://[::1]:80/@me and ssh://git@a.example:22/x",
         "docker run -u 1000:1000 app",
+        '{"prompt":"Enter your password ","next":"the authorization token expired"}',
+        "unexpected token 'else' in session_id=s1",
     ],
 )
 def test_ordinary_text_is_kept(text):
