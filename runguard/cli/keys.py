@@ -54,9 +54,7 @@ def list_keys(
 
     with _database() as connection:
         used = last_used(connection)
-        keys = [
-            key for key in accounts.list_keys(connection, app_id=app_id) if account in (None, key.account)
-        ]
+        keys = accounts.list_keys(connection, account, app_id)
     rows = [("ID", "KEY", "ACCOUNT", "APP", "CREATED", "LAST USED", "STATUS", "NAME")]
     for key in keys:
         status = "revoked" if key.revoked_at else "active"
@@ -84,14 +82,13 @@ def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or 
     from runguard.store import accounts, audited
 
     with _database() as connection:
-        key_id = accounts.id_of_key(connection, key) or key
-        row = next((row for row in accounts.list_keys(connection) if row.id == key_id), None)
+        row = accounts.find_key(connection, key)
         if row is not None:
             actor = command_line(accounts.ensure_account(connection, row.account, time.time()))
-            audited.revoke_key(connection, actor, key_id, row.app_id, keep_an_admin=False)
+            audited.revoke_key(connection, actor, row.id, row.app_id, keep_an_admin=False)
     if row is None:
         raise typer.BadParameter("there is no such key; `runguard keys list` shows the ids", param_hint="KEY")
-    typer.echo(f"Revoked {key_id}.")
+    typer.echo(f"Revoked {row.id}.")
 
 
 @contextmanager

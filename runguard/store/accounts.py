@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from sqlalchemy import Connection, case, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, select, update
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
@@ -146,27 +146,51 @@ def create_key(
             created_at=utc(now),
         )
     )
-    return key, next(row for row in list_keys(connection, account_id, app_id) if row.id == key_id)
+    return key, _keys_where(connection, keys.c.id == key_id)[0]
 
 
-def list_keys(
-    connection: Connection, account_id: int | None = None, app_id: str | None = None
-) -> list[KeyRow]:
+def list_keys(connection: Connection, account: str | None = None, app_id: str | None = None) -> list[KeyRow]:
+    """Of both kinds, in any account or app that is not named."""
+    named = ((accounts.c.name, account), (apps.c.app_id, app_id))
+    return _keys_where(connection, *(column == name for column, name in named if name is not None))
+
+
+def own_keys(connection: Connection, account_id: int, app_id: str | None) -> list[KeyRow]:
+    """That app's guard keys, or with None the team's keys."""
+    return _keys_where(connection, *_owned_by(account_id, app_id))
+
+
+def find_own_key(connection: Connection, account_id: int, app_id: str | None, key_id: str) -> KeyRow | None:
+    if not key_id.isalnum():  # Postgres refuses a NUL
+        return None
+    return next(iter(_keys_where(connection, *_owned_by(account_id, app_id), keys.c.id == key_id)), None)
+
+
+def find_key(connection: Connection, key_or_id: str) -> KeyRow | None:
+    """In any account."""
+    is_it = (keys.c.hash == hash_key(key_or_id)) | (keys.c.id == key_or_id)
+    return next(iter(_keys_where(connection, is_it)), None)
+
+
+def count_admins(connection: Connection, account_id: int) -> int:
+    is_live_admin = (keys.c.account_id == account_id, keys.c.revoked_at.is_(None), _ROLE == "admin")
+    return connection.execute(select(func.count()).select_from(keys).where(*is_live_admin)).scalar_one()
+
+
+def _owned_by(account_id: int, app_id: str | None) -> tuple[ColumnElement[bool], ...]:
+    return keys.c.account_id == account_id, apps.c.app_id == app_id  # None makes it IS NULL
+
+
+def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[KeyRow]:
+    """Oldest first."""
     columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
     query = (
         select(*columns, keys.c.created_at, keys.c.revoked_at, _ROLE)
         .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
+        .where(*conditions)
         .order_by(keys.c.created_at, keys.c.id)
     )
-    if account_id is not None:
-        query = query.where(keys.c.account_id == account_id)
-    if app_id is not None:
-        query = query.where(apps.c.app_id == app_id)
     return [KeyRow(*row) for row in connection.execute(query)]
-
-
-def id_of_key(connection: Connection, key: str) -> str | None:
-    return connection.execute(select(keys.c.id).where(keys.c.hash == hash_key(key))).scalar()
 
 
 def revoke_key(connection: Connection, key_id: str, now: float) -> None:

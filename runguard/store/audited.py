@@ -47,10 +47,9 @@ def revoke_key(
 ) -> bool:
     """False if that app, or with None the team, has no such key. Raises LastAdminError."""
     accounts.mark_changed(connection)  # so that two admins cannot revoke each other at the same moment
-    keys = [key for key in accounts.list_keys(connection, actor.account_id) if key.app_id == app_id]
-    row = next((key for key in keys if key.id == key_id), None)
+    row = accounts.find_own_key(connection, actor.account_id, app_id, key_id)
     if row is not None and row.revoked_at is None:
-        if keep_an_admin and [key for key in keys if key.role == "admin" and not key.revoked_at] == [row]:
+        if keep_an_admin and row.role == "admin" and accounts.count_admins(connection, actor.account_id) == 1:
             raise LastAdminError
         accounts.revoke_key(connection, key_id, actor.at)
         record(connection, actor, "key.revoked", _key(connection, actor, row), before=_describe(row))

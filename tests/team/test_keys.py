@@ -2,6 +2,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.servers import ThreadServer, run_cli
 
@@ -57,6 +58,10 @@ def test_the_two_kinds_of_key_are_revoked_on_their_own_routes(app):
     assert app.admin.delete(f"/api/apps/shop/keys/{admin_id}").status_code == 404
 
 
+def test_an_id_that_no_key_could_have_is_not_found(any_app):
+    assert any_app.admin.delete("/api/keys/%00").status_code == 404
+
+
 def test_the_last_admin_key_stays(any_app, member, sign_in):
     member(any_app, "operator")
     first = any_app.admin.get("/api/keys").json()["keys"][0]["id"]
@@ -108,5 +113,6 @@ def test_the_team_page_makes_a_key_that_signs_in_with_its_role(app, page):
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Team").click()
 
-    assert page.get_by_role("row", name="<b>Night shift</b> You Operator").is_visible()
+    expect(page.get_by_role("row", name="<b>Night shift</b> You Operator")).to_be_visible()
+    page.wait_for_load_state()
     assert page.locator("main form").count() == 0

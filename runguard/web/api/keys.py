@@ -62,14 +62,10 @@ class KeyList(BaseModel):
 
 async def keys_of(services: Services, account_id: int, app_id: str | None) -> list[dict[str, Any]]:
     """Oldest first."""
-    rows = await services.database.read(accounts.list_keys, account_id, app_id)
+    rows = await services.database.read(accounts.own_keys, account_id, app_id)
     await services.database.if_writable(services.setup_status.flush)
     used = await services.database.read(last_used, account_id)
-    return [
-        msgspec.structs.asdict(row) | {"last_used_at": used.get(row.id)}
-        for row in rows
-        if row.app_id == app_id
-    ]
+    return [msgspec.structs.asdict(row) | {"last_used_at": used.get(row.id)} for row in rows]
 
 
 async def add_key(
