@@ -1,5 +1,6 @@
 """Audit entries for changes to the state store, which must work while the database is down."""
 
+import asyncio
 import contextlib
 import logging
 from collections import deque
@@ -18,6 +19,7 @@ class AuditLog:
         self._database = database
         self._outage = outage
         self._waiting: deque[tuple[Actor, str, Target, Values, Values]] = deque()
+        self._flushing = asyncio.Lock()  # a reader that flushes must also see what is already on its way
 
     async def record(
         self, actor: Actor, action: str, target: Target, before: Values = None, after: Values = None
@@ -32,10 +34,11 @@ class AuditLog:
                 await self.flush()
 
     async def flush(self) -> None:
-        while self._waiting:
-            entry = self._waiting.popleft()
-            try:
-                await self._database.write(record, *entry)
-            except DatabaseUnavailableError:
-                self._waiting.appendleft(entry)
-                raise
+        async with self._flushing:
+            while self._waiting:
+                entry = self._waiting.popleft()
+                try:
+                    await self._database.write(record, *entry)
+                except DatabaseUnavailableError:
+                    self._waiting.appendleft(entry)
+                    raise

@@ -1,8 +1,8 @@
 """Stopping, resuming and resetting, for the API, the command line and the dashboard alike."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -11,12 +11,10 @@ from msgspec import Struct
 
 from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.key_cache import App, KeyCache
-from runguard.checks import installed_checks
-from runguard.engine.decide import read_state
-from runguard.engine.session import Session
 from runguard.guard.service import Guard
-from runguard.guard.transaction import read_run, read_session
-from runguard.lib.money import ZERO, dollars, plain
+from runguard.guard.session_view import SpentLimit, Standing, read_standing, spent_limits
+from runguard.guard.transaction import read_session
+from runguard.lib.money import ZERO, dollars
 from runguard.store import accounts, audited
 from runguard.store.audit import Actor
 from runguard.store.state.base import Sessions, StoreUnavailableError, scoped_key
@@ -41,6 +39,27 @@ class Resumption(Struct):
     was_stopped: bool
     is_live: bool  # always False for an app
     obstacles: list[Obstacle]
+
+
+@dataclass
+class _State:
+    """Of an app or a session, at one moment."""
+
+    is_stopped: bool
+    session: Standing | None  # None unless it is a live session, and the state store answers
+
+    def for_audit(self) -> dict[str, Any]:
+        values: dict[str, Any] = {"stopped": self.is_stopped}
+        if (session := self.session) is not None:
+            values["halted_runs"] = session.halted_runs
+            values["spent_usd"], values["budget_usd"] = session.budget["spent_usd"], session.budget["max_usd"]
+        return values
+
+
+@dataclass
+class _Change:
+    before: _State
+    after: _State
 
 
 class Controls:
@@ -72,7 +91,7 @@ class Controls:
         return [
             app
             for app in self._keys.apps(account_id)
-            if self._keys.stops.find(app.uid, session_id) or await self._live_session(app, session_id)
+            if self._keys.stops.find(app.uid, session_id) or await self._is_live(app, session_id)
         ]
 
     async def stop(self, actor: Actor, app: App, session_id: str | None = None) -> None:
@@ -94,8 +113,12 @@ class Controls:
         if add_usd and session_id is None:
             raise ValueError("Only a session's budget can be added to.")
         await self._keys.poll()  # another server may have stopped it a moment ago
-        async with self._audited(actor, "resumed", app, session_id):
-            return await self._resume(app, session_id, add_usd)
+        async with self._audited(actor, "resumed", app, session_id) as change:
+            resumption = await self._resume(app, session_id, add_usd)
+        if app.policy.budget.mode == "enforce":
+            with contextlib.suppress(StoreUnavailableError):
+                resumption.obstacles += await self._spent_budgets(app, change.after.session)
+        return resumption
 
     async def lift_halts(self, actor: Actor, app: App, session_id: str) -> bool:
         """Resume a session, but leave any stop on it. False if it is not live."""
@@ -108,48 +131,44 @@ class Controls:
             await self._keys.change(accounts.remove_stop, app.uid, session_id)
         resumption = Resumption(was_stopped, False, self._other_stops(app, session_id))
         try:
-            session = None
-            if session_id is not None and await self._guard.resume(app, session_id, add_usd):
-                resumption.is_live, session = True, await self._live_session(app, session_id)
-            elif add_usd:
-                resumption.obstacles.append(_NOT_LIVE)
-            if app.policy.budget.mode == "enforce":
-                resumption.obstacles += await self._spent_budgets(app, session)
+            resumption.is_live = session_id is not None and await self._guard.resume(app, session_id, add_usd)
         except StoreUnavailableError:
-            if session_id is not None and not resumption.is_live:
-                if not was_stopped:
-                    raise
-                resumption.obstacles.append(_STORE_UNAVAILABLE)
+            if not was_stopped:
+                raise
+            resumption.obstacles.append(_STORE_UNAVAILABLE)
+        else:
+            if add_usd and not resumption.is_live:
+                resumption.obstacles.append(_NOT_LIVE)
         return resumption
 
     @contextlib.asynccontextmanager
     async def _audited(
         self, actor: Actor, verb: str, app: App, session_id: str | None
-    ) -> AsyncIterator[None]:
+    ) -> AsyncIterator[_Change]:
         """Record what was done to a stop or a live session, also if it was done only in part."""
-        before, has_succeeded = await self._standing(app, session_id), False
+        before, has_succeeded = await self._state(app, session_id), False
+        change = _Change(before, before)
         try:
-            yield
+            yield change
             has_succeeded = True
         finally:
-            after, target = await self._standing(app, session_id), audited.stop_target(app, session_id)
-            if before["stopped"] != after["stopped"] or (has_succeeded and "spent_usd" in before):
-                await self._audit_log.record(actor, f"{target.kind}.{verb}", target, before, after)
+            after = change.after = await self._state(app, session_id)
+            if before.is_stopped != after.is_stopped or (has_succeeded and before.session):
+                target = audited.stop_target(app, session_id)
+                await self._audit_log.record(
+                    actor, f"{target.kind}.{verb}", target, before.for_audit(), after.for_audit()
+                )
 
-    async def _standing(self, app: App, session_id: str | None) -> dict[str, Any]:
-        standing: dict[str, Any] = {"stopped": self._keys.stops.find(app.uid, session_id) is not None}
-        with contextlib.suppress(StoreUnavailableError):
-            if session_id is not None and (session := await self._live_session(app, session_id)):
-                key, budget = scoped_key(app.uid, session_id), _budget_state(session)
-                parts = await asyncio.gather(*(self._sessions.load(key, run) for run in session.runs))
-                runs = [read_run(stored) for part in parts for stored in part.runs.values()]
-                standing["halted_runs"] = sum(run is not None and run.halt is not None for run in runs)
-                standing["spent_usd"] = plain(budget.spent)
-                standing["budget_usd"] = plain(app.policy.budget.max_usd + budget.added)
-        return standing
+    async def _state(self, app: App, session_id: str | None) -> _State:
+        state = _State(self._keys.stops.find(app.uid, session_id) is not None, None)
+        if session_id is not None:
+            with contextlib.suppress(StoreUnavailableError):
+                state.session = await read_standing(self._sessions, app, session_id, self._clock())
+        return state
 
-    async def _live_session(self, app: App, session_id: str) -> Session | None:
-        return read_session(await self._sessions.load(scoped_key(app.uid, session_id), 0), self._clock())
+    async def _is_live(self, app: App, session_id: str) -> bool:
+        snapshot = await self._sessions.load(scoped_key(app.uid, session_id), 0)
+        return read_session(snapshot, self._clock()) is not None
 
     def _other_stops(self, app: App, session_id: str | None) -> list[Obstacle]:
         if self._keys.stops.find(app.uid):
@@ -159,8 +178,8 @@ class Controls:
             return [Obstacle("sessions_stopped", message)]
         return []
 
-    async def _spent_budgets(self, app: App, session: Session | None) -> list[Obstacle]:
-        obstacles = _spent_by_session(app, session) if session else []
+    async def _spent_budgets(self, app: App, session: Standing | None) -> list[Obstacle]:
+        obstacles = [*map(_obstacle_of, spent_limits(app, session.budget))] if session else []
         customer_ids = [session.customer_id] if session and session.customer_id else []
         for use in await self._guard.ledger.cap_uses(app, customer_ids, self._clock()):
             if use.spent_usd >= use.cap_usd:
@@ -183,23 +202,15 @@ _STORE_UNAVAILABLE = Obstacle(
 )
 
 
-def _budget_state(session: Session) -> Any:
-    return read_state(installed_checks()["budget"], session.states)
-
-
-def _spent_by_session(app: App, session: Session) -> list[Obstacle]:
-    settings, state = app.policy.budget, _budget_state(session)
-    obstacles = []
-    if state.spent >= (cap := settings.max_usd + state.added):
+def _obstacle_of(spent: SpentLimit) -> Obstacle:
+    if spent.setting == "max_usd":
         message = (
-            f"The session has spent {dollars(state.spent)} of its {dollars(cap)} budget. "
+            f"The session has spent {dollars(spent.used)} of its {dollars(spent.limit)} budget. "
             "Resume it again and add budget."
         )
-        obstacles.append(Obstacle("max_usd", message))
-    if settings.max_tokens is not None and state.tokens >= settings.max_tokens:
+    else:
         message = (
-            f"The session has used {state.tokens:,} of its {settings.max_tokens:,} tokens. "
+            f"The session has used {spent.used:,} of its {spent.limit:,} tokens. "
             "Raise budget.max_tokens and resume again."
         )
-        obstacles.append(Obstacle("max_tokens", message))
-    return obstacles
+    return Obstacle(spent.setting, message)

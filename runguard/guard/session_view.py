@@ -1,8 +1,10 @@
 """A live session, as people see it."""
 
+import asyncio
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,28 +21,61 @@ from runguard.store.state.base import Sessions, scoped_key
 _RUNS_SHOWN = 10
 
 
+class Standing(NamedTuple):
+    """What a resume or a reset can change."""
+
+    customer_id: str | None
+    halted_runs: int
+    budget: dict[str, Any]  # as in the session's view
+
+
+class SpentLimit(NamedTuple):
+    setting: str
+    used: Decimal
+    limit: Decimal
+
+
+async def read_standing(sessions: Sessions, app: App, session_id: str, now: float) -> Standing | None:
+    key = scoped_key(app.uid, session_id)
+    session = read_session(await sessions.load(key, 0), now)
+    if session is None:
+        return None
+    policy = _policy_in_force(app, _readable(await sessions.timeline(key)))
+    halted = sum(run.halt is not None for run in await _load_runs(sessions, key, session.runs))
+    check = installed_checks()["budget"]
+    budget = check.describe(read_state(check, session.states), policy.budget, now)
+    return Standing(session.customer_id, halted, budget)
+
+
+def spent_limits(app: App, budget: Mapping[str, Any]) -> Iterator[SpentLimit]:
+    """Those of a session's own limits that it has used up. `budget` is from its view or its standing."""
+    if (spent := Decimal(budget["spent_usd"])) >= (cap := Decimal(budget["max_usd"])):
+        yield SpentLimit("max_usd", spent, cap)
+    if (most := app.policy.budget.max_tokens) is not None and budget["tokens"] >= most:
+        yield SpentLimit("max_tokens", Decimal(budget["tokens"]), Decimal(most))
+
+
 async def inspect_session(sessions: Sessions, app: App, session_id: str, now: float) -> dict[str, Any] | None:
     key = scoped_key(app.uid, session_id)
     session = read_session(await sessions.load(key, 0), now)
     if session is None:
         return None
     timeline = _readable(await sessions.timeline(key))
-    policy, runs = _policy_in_force(app, timeline), []
-    for run_key in reversed(session.runs[-_RUNS_SHOWN:]):
-        if (run := read_run((await sessions.load(key, run_key)).runs[run_key])) is not None:
-            runs.append(
-                {
-                    "run_id": run.id,
-                    "started_at": iso(run.started_at),
-                    "last_at": iso(run.last_at),
-                    "calls": run.calls_made,
-                    "cost_usd": plain(run.cost_usd),
-                    "model": run.model,
-                    "refusals": run.refusals,
-                    "halt": msgspec.to_builtins(run.halt),
-                    "checks": _describe(policy, session, run, now),
-                }
-            )
+    policy = _policy_in_force(app, timeline)
+    runs = [
+        {
+            "run_id": run.id,
+            "started_at": iso(run.started_at),
+            "last_at": iso(run.last_at),
+            "calls": run.calls_made,
+            "cost_usd": plain(run.cost_usd),
+            "model": run.model,
+            "refusals": run.refusals,
+            "halt": msgspec.to_builtins(run.halt),
+            "checks": _describe(policy, session, run, now),
+        }
+        for run in reversed(await _load_runs(sessions, key, session.runs[-_RUNS_SHOWN:]))
+    ]
     return {
         "app_id": app.app_id,
         "session_id": session_id,
@@ -51,6 +86,12 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
         "runs": runs,
         "timeline": timeline,
     }
+
+
+async def _load_runs(sessions: Sessions, key: str, run_keys: Sequence[int]) -> list[Run]:
+    parts = await asyncio.gather(*(sessions.load(key, run_key) for run_key in run_keys))
+    runs = (read_run(part.runs[run_key]) for run_key, part in zip(run_keys, parts, strict=True))
+    return [run for run in runs if run is not None]
 
 
 def _policy_in_force(app: App, timeline: Sequence[Any]) -> Policy:

@@ -1,9 +1,13 @@
+import asyncio
 import csv
 import io
+from types import SimpleNamespace
 
 import pytest
 
+from runguard.accounts.audit_log import AuditLog
 from runguard.runtime.jobs import Jobs
+from runguard.store.audit import Actor, Target
 from runguard.store.audit_tables import audit_entries
 from tests.dashboard.visitor import policy_of
 from tests.support.backends import LocalPostgres, wait_until
@@ -148,8 +152,32 @@ def test_a_reset_works_while_the_database_is_down_and_is_recorded_afterwards(tmp
         postgres.stop()
         assert app.admin.delete("/api/sessions/s").status_code == 204
         postgres.start()
-        wait_until(lambda: app.admin.get("/api/audit").is_success)
-        assert [entry["action"] for entry in audit(app)] == ["session.reset"]
+        entries = wait_until(lambda: app.admin.get("/api/audit").json().get("entries"))
+        assert [entry["action"] for entry in entries] == ["session.reset"]
+
+
+async def test_a_flush_waits_for_the_entry_that_another_is_writing():
+    may_finish, written = asyncio.Event(), []
+
+    async def write(_, *entry):
+        await may_finish.wait()
+        written.append(entry)
+
+    log = AuditLog(SimpleNamespace(write=write), SimpleNamespace(is_ongoing=True))
+    await log.record(Actor(1, "Ann", 0), "session.reset", Target(None))
+    background = asyncio.create_task(log.flush())
+    await asyncio.sleep(0)
+    asyncio.get_running_loop().call_soon(may_finish.set)
+    await log.flush()
+    assert len(written) == 1
+    await background
+
+
+def test_a_resume_goes_by_the_budget_that_the_request_set(any_app):
+    any_app.guard(usage={"cost_usd": 1}, overrides={"budget": {"max_usd": 1}})
+    answer = any_app.admin.post("/api/sessions/s/resume").json()
+    assert [obstacle["code"] for obstacle in answer["obstacles"]] == ["max_usd"]
+    assert audit(any_app)[0]["after"]["budget_usd"] == "1"
 
 
 def test_a_policy_version_is_restored_and_holds(any_app):
