@@ -1,6 +1,7 @@
 """What the parts of a move share."""
 
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
@@ -25,6 +26,17 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
+
+
+def usd(amount: Decimal) -> str:
+    whole, _, decimals = f"{amount:,f}".partition(".")
+    return f"${whole}.{decimals.rstrip('0'):0<2}"
+
+
+def nothing_to_move(reason: str) -> MoveError:
+    return MoveError(
+        f"There is nothing to move: {reason}. Set RUNGUARD_DATA_DIR to the folder that the server used."
+    )
 
 
 def refuse_split_password(variable: str, url: str) -> None:

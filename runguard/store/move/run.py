@@ -10,7 +10,6 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,17 +18,18 @@ from sqlalchemy import Connection, exc, select
 
 from runguard.infra.settings import Settings
 from runguard.store import audit, schema
-from runguard.store.accounts import listing_unless
 from runguard.store.database import Database, DatabaseUnavailableError
 from runguard.store.move import plan, postgres
-from runguard.store.move.base import MoveError, Progress, refuse_split_password
+from runguard.store.move.base import MoveError, Progress, nothing_to_move, refuse_split_password, usd
 from runguard.store.move.redis_target import Mark, RedisTarget
 from runguard.store.move.rows import copy_rows
+from runguard.store.move.snapshot import installation_of, take_snapshot
 from runguard.store.move.source import DATABASE_FILE, STATE_FILE, Source, open_source
 from runguard.store.move.state import StateCopy, source_in_redis
+from runguard.store.move.state_transfer import transfer_state
 from runguard.store.spend_tables import spend_sources
 
-_Resource = TypeVar("_Resource", Database, RedisTarget, StateCopy)
+_Resource = TypeVar("_Resource", Database, RedisTarget)
 
 
 @dataclass
@@ -68,7 +68,7 @@ def move(
     files = [DATABASE_FILE] if settings.redis_url is None else [DATABASE_FILE, STATE_FILE]
     with _in_plain_words(folder):
         if not any((folder / name).is_file() for name in files):
-            raise MoveError(_nothing_to_move(f"{folder} has no {' or '.join(files)}"))
+            raise nothing_to_move(f"{folder} has no {' or '.join(files)}")
         with open_source(folder, files) as source, contextlib.ExitStack() as cleanup:
             return _Move(settings, source, progress, actor, clock, cleanup).run(reseal)
 
@@ -107,18 +107,18 @@ class _Move:
     def run(self, reseal: Callable[[Connection], None]) -> Outcome:
         target, found = self._postgres, self._inspect_postgres()
         self._progress.say(f"Taking a snapshot of {self._source.folder}.")
-        sqlite, state = self._snapshot_database(), self._snapshot_state()
-        installation = self._installation(sqlite, state, found)
+        snapshot = take_snapshot(self._source, self._settings, self._clock(), self._cleanup)
+        installation = installation_of(self._source, snapshot, target, found)
         moves_database = target is not None and plan.needs_database(
             target.name, found, installation, self._redis is not None
         )
-        database = sqlite if moves_database or target is None else target
+        database = snapshot.database if moves_database or target is None else target
         assert database is not None
         with database.transaction() as connection:
             earlier = postgres.recorded_moves(connection)
         move_id = found.unfinished.move_id if found.unfinished else secrets.token_hex(8)
         work = _Work(installation, move_id, database, moves_database, earlier)
-        self._plan_state(work, state)
+        self._plan_state(work, snapshot.state)
         if moves_database:
             with database.transaction(write=True) as connection:
                 reseal(connection)
@@ -187,45 +187,6 @@ class _Move:
         except DatabaseUnavailableError as error:
             raise MoveError(f"{error} Check that it runs, and RUNGUARD_DATABASE_URL.") from None
 
-    def _snapshot_database(self) -> Database | None:
-        """Brought up to date. None if the folder has no database, or one without an account."""
-        if not self._source.has(DATABASE_FILE):
-            return None
-        folder = self._source.copy(DATABASE_FILE).parent
-        copy = self._closing(
-            Database(self._settings.model_copy(update={"database_url": None, "data_dir": folder}))
-        )
-        copy.name = f"The database file {self._source.folder / DATABASE_FILE}"
-        with copy.transaction(write=True) as connection:
-            if schema.is_from_later_release(connection):
-                raise MoveError(
-                    f"{copy.name} is from a later release of RunGuard. Move it with that release."
-                )
-            schema.migrate(connection)
-            return copy if postgres.installation_of(connection) else None
-
-    def _snapshot_state(self) -> StateCopy | None:
-        if self._redis is None or not self._source.has(STATE_FILE):
-            return None
-        return self._closing(StateCopy(self._source.copy(STATE_FILE), self._clock()))
-
-    def _installation(
-        self, sqlite: Database | None, state: StateCopy | None, found: postgres.Contents
-    ) -> str:
-        if sqlite is not None:
-            with sqlite.transaction() as connection:
-                return postgres.installation_of(connection) or ""
-        if self._postgres is not None and state is not None and found.installation and not found.unfinished:
-            with self._postgres.transaction() as connection:
-                if postgres.app_uids(connection) & state.app_uids():  # it has used Postgres from the start
-                    return found.installation
-        if state is not None and state.app_uids():
-            raise MoveError(
-                f"{self._source.folder} has a state file, but no database with its apps. "
-                "Set RUNGUARD_DATABASE_URL to the Postgres database that it was used with."
-            )
-        raise MoveError(_nothing_to_move(f"{self._source.folder} holds no account"))
-
     def _prepare_state(self, state: StateCopy, database: Database, earlier: list[dict[str, Any]]) -> None:
         assert self._redis is not None
         # The same file always gives its queue the same name, so a second delivery of it can be noticed.
@@ -286,28 +247,14 @@ class _Move:
         postgres.mark_finished(connection)  # first, since it fails if another move has got there meanwhile
         counts, spent = copy_rows(sqlite, connection, self._progress)
         self._progress.say(
-            f"Checked: {sum(counts.values()):,} rows and {_usd(spent)} of spend, on both sides."
+            f"Checked: {sum(counts.values()):,} rows and {usd(spent)} of spend, on both sides."
         )
         self._outcome.database = self._postgres.name
 
     def _copy_state(self, state: StateCopy, database: Database, mark: Mark) -> None:
-        redis, progress = self._redis, self._progress
+        redis = self._redis
         assert redis is not None
-        progress.say(f"Copying the state to {redis.name}.")
-        with database.transaction() as connection:
-            listing = listing_unless(connection, "")
-        assert listing is not None
-        redis.clear()
-        redis.write(state.fixed_values(listing), self._clock)
-        totals = {part: total for part in state.parts if (total := state.count(part))}
-        for part, total in totals.items():
-            rows = progress.track(part.name, state.rows(part), total)
-            redis.write((value for row in rows for value in part.values_of(*row)), self._clock)
-        everything = ((part, row) for part in totals for row in state.rows(part))
-        rows_again = progress.track("read back", everything, sum(totals.values()))
-        redis.check(state.fixed_values(listing), self._clock)
-        redis.check((value for part, row in rows_again for value in part.values_of(*row)), self._clock)
-        progress.say(f"Checked: every value, with {_usd(state.queued_usd())} of spend still queued.")
+        transfer_state(state, database, redis, self._progress, self._clock)
         self._source.check_is_at_rest()
         mark.is_copied = True
         redis.set_mark(mark)
@@ -324,12 +271,3 @@ class _Move:
         for account_id in postgres.account_ids(connection):
             actor = self._actor(account_id)
             audit.record(connection, actor, postgres.MOVE_ACTION, audit.Target(None), before, after)
-
-
-def _nothing_to_move(reason: str) -> str:
-    return f"There is nothing to move: {reason}. Set RUNGUARD_DATA_DIR to the folder that the server used."
-
-
-def _usd(amount: Decimal) -> str:
-    whole, _, decimals = f"{amount:,f}".partition(".")
-    return f"${whole}.{decimals.rstrip('0'):0<2}"
