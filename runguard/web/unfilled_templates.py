@@ -19,7 +19,9 @@ _VALUES_READ = 500
 _FLOW_VARIABLE = re.compile(
     r"\{\{\s*\$(?:(?:json|input|node|flow|vars|form|execution|fromAI)\b|\()[^{}]*\}\}|\{\{#\w+(?:\.\w+)+#\}\}"
 )
-_WHOLE_VALUE = re.compile(r"=?\{\{\s*\$?\w[\w.\[\]-]*\s*\}\}|\[object Object\](?:,\[object Object\])*")
+_VARIABLE = re.compile(r"\{\{\s*\$?\w[\w.\[\]-]*\s*(?:\|\s*\w+\s*)*\}\}")
+_WHOLE_VALUE = re.compile(rf"=?{_VARIABLE.pattern}|\[object Object\](?:,\[object Object\])*")
+_BEFORE_VARIABLE_IN_URL = re.compile(r"https?://[^\s{]*")
 _CODE_WORD = re.compile(
     r"(?<![a-z])(?:templates?|jinja|render|code|script|command|cmd|shell|bash|pattern|regex|grep|file(?:name)?|"
     r"edit|patch|diff|replace(?:ment)?|html|yaml|placeholder|expression)(?![a-z])"
@@ -43,11 +45,16 @@ def unfilled_template(call: Call) -> Unfilled | None:
     for keys, value in values:
         if len(value) > _LONGEST_VALUE or "\n" in (value := value.strip()):
             continue
-        found = _WHOLE_VALUE.fullmatch(value) or _FLOW_VARIABLE.search(value)
+        found = _WHOLE_VALUE.fullmatch(value) or _FLOW_VARIABLE.search(value) or _variable_in_url(value)
         if found and not any(map(_is_about_code, keys)):
             shown = (key if _PLAIN_KEY.fullmatch(key) else "*" for key in keys)
             return Unfilled(".".join(("tool_args", *shown))[:80], found[0][:80])
     return None
+
+
+def _variable_in_url(value: str) -> re.Match[str] | None:
+    url = _BEFORE_VARIABLE_IN_URL.match(value)
+    return _VARIABLE.match(value, url.end()) if url else None
 
 
 def _strings(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:

@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from runguard.accounts.key_cache import App
 from runguard.runtime.services import Services
 from runguard.web.auth import app_of_stray_request
 from runguard.web.endpoint import Endpoint
@@ -14,6 +15,18 @@ from runguard.web.errors import ApiError, reject
 from runguard.web.proxy_keys import take_key
 
 _SEGMENTS_SHOWN = 6
+
+
+def note_agent_at_page(services: Services, request: Request, page: str) -> None:
+    """An agent that follows the redirect to the sign-in page gets 200, and takes that for permission."""
+    if (app := _app_of(services, request)) is not None:
+        detail = "This is a page of the dashboard, and checks nothing. Did you mean POST /api/guard?"
+        services.setup_status.rejected(app.uid, page, 303, "not_found", detail)
+
+
+def _app_of(services: Services, request: Request) -> App | None:
+    key, _, _ = take_key(request.scope["headers"], request.scope["query_string"])
+    return app_of_stray_request(services, key)
 
 
 class WrongRoutes:
@@ -25,8 +38,7 @@ class WrongRoutes:
 
     async def answer(self, request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        key, _, _ = take_key(request.scope["headers"], request.scope["query_string"])
-        app = app_of_stray_request(self._services, key)
+        app = _app_of(self._services, request)
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))[:200]
         headers = dict(error.headers or {})
         if error.status_code == 405:

@@ -7,7 +7,8 @@ from runguard.accounts.key_cache import App
 from runguard.store import accounts, audited
 from runguard.store.activity import AppActivity, get_activity
 from runguard.store.database import Connection
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, redirect
 
 
 async def list_apps(visit: Visit, problem: str | None = None) -> Response:

@@ -10,7 +10,8 @@ from runguard.store.audit import AuditFilter, Entry, Paging
 from runguard.store.policy_history import find_versions
 from runguard.web.api.audit import read_audit, restore
 from runguard.web.dashboard.csv_export import csv_head, csv_rows
-from runguard.web.dashboard.page import Page, Visit, attachment, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, attachment, redirect
 from runguard.web.lenient import validate
 
 _FILTERS = ("app_id", "actor", "action")

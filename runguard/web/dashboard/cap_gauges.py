@@ -14,7 +14,7 @@ from runguard.lib.times import utc
 from runguard.store.database import Connection
 from runguard.store.spend_query import SpendQuery, find_spend
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
-from runguard.web.dashboard.page import Visit
+from runguard.web.dashboard.visit import Visit
 from runguard.wire import CapUse
 
 _DAY = 86_400

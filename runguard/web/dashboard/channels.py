@@ -5,7 +5,8 @@ from starlette.responses import Response
 from runguard.alerts.wording import of_notification
 from runguard.web.api.channels import DeliveryQuery, add_channel, page_of_deliveries
 from runguard.web.dashboard.cookies import delete_cookie, read_cookie, set_cookie
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import validate
 

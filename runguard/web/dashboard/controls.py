@@ -7,7 +7,8 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.lib.money import ZERO
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.errors import ApiError, not_found
 
 _MOST_ADDED_USD = 10**9

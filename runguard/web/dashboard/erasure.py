@@ -8,7 +8,8 @@ from runguard.runtime.eraser import Eraser
 from runguard.store.database import DatabaseUnavailableError
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.customer_ids import as_stored
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.lenient import MAX_ID_CHARACTERS
 
 _STORE_ERRORS = (StoreUnavailableError, StoreBusyError, DatabaseUnavailableError)

@@ -5,7 +5,8 @@ from typing import Any
 from starlette.responses import Response
 
 from runguard.web.api.keys import add_key, keys_of, revoke
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.errors import ApiError
 
 

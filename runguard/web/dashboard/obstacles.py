@@ -1,13 +1,13 @@
 """What refuses a trip's session at this moment, so that no remedy or reset promises too much."""
 
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from runguard.accounts.key_cache import App
+from runguard.guard.session_view import SpentLimit, spent_limits
 from runguard.web.dashboard.cap_gauges import Gauge, read_gauges
-from runguard.web.dashboard.page import Visit
 from runguard.web.dashboard.rendering import link, money
+from runguard.web.dashboard.visit import Visit
 from runguard.web.dashboard.wording import check_title
 
 
@@ -33,7 +33,7 @@ async def obstacles(
         found += _halts(session, trip)
     if app.policy.budget.mode == "enforce":
         if session is not None:
-            found += _spent_by_session(app, session["checks"]["budget"])
+            found += [_spent_limit(app, spent) for spent in spent_limits(app, session["checks"]["budget"])]
         customer_ids = [trip["customer_id"]] if trip["customer_id"] else []
         gauges = await read_gauges(visit, [app], {app.app_id: customer_ids}) or []
         found += [_spent_cap(gauge) for gauge in gauges if gauge.share >= 1]
@@ -51,15 +51,12 @@ def _halts(session: Mapping[str, Any], trip: Mapping[str, Any]) -> Iterator[Obst
         )
 
 
-def _spent_by_session(app: App, budget: Mapping[str, Any]) -> Iterator[Obstacle]:
-    spent, cap = Decimal(budget["spent_usd"]), Decimal(budget["max_usd"])
-    if spent >= cap:
-        yield Obstacle(
-            f"The session has spent {money(spent)} of its {money(cap)}. Add budget as you resume it."
-        )
-    if (most := app.policy.budget.max_tokens) is not None and budget["tokens"] >= most:
-        text = f"The session has used {budget['tokens']:,} of its {most:,} tokens."
-        yield Obstacle(text, "Raise the limit", link(f"/apps/{app.app_id}/policy#budget"))
+def _spent_limit(app: App, spent: SpentLimit) -> Obstacle:
+    if spent.setting == "max_usd":
+        amounts = f"{money(spent.used)} of its {money(spent.limit)}"
+        return Obstacle(f"The session has spent {amounts}. Add budget as you resume it.")
+    text = f"The session has used {spent.used:,} of its {spent.limit:,} tokens."
+    return Obstacle(text, "Raise the limit", link(f"/apps/{app.app_id}/policy#budget"))
 
 
 def _spent_cap(gauge: Gauge) -> Obstacle:

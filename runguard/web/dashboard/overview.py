@@ -8,8 +8,9 @@ from runguard.store.spend_query import SpendQuery, find_spend
 from runguard.store.stats import StatsFilter, trip_stats
 from runguard.web.dashboard.cap_gauges import read_gauges
 from runguard.web.dashboard.charts import trip_columns
-from runguard.web.dashboard.page import Page, Visit
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.periods import Period
+from runguard.web.dashboard.visit import Visit
 
 _PERIODS = {"7": 7, "14": 14, "30": 30}
 _LATEST = 5

@@ -7,9 +7,10 @@ from runguard.accounts.key_cache import App
 from runguard.lib.lenient_json import as_text
 from runguard.policy import Policy
 from runguard.store.audited import save_policy
-from runguard.web.dashboard.page import Page, Visit, attachment, redirect
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.policy_form import from_form, sections, to_form
 from runguard.web.dashboard.policy_preview import rehearse
+from runguard.web.dashboard.visit import Visit, attachment, redirect
 from runguard.web.dashboard.wording import about
 from runguard.web.errors import json_response
 from runguard.wire import digest

@@ -8,7 +8,7 @@ from runguard.policy import Policy
 from runguard.runtime.preview import Preview, Spread, preview_policy, spread_of_peaks
 from runguard.web.dashboard.charts import Histogram, histogram
 from runguard.web.dashboard.limits import amount_writer, limit_title, limit_value
-from runguard.web.dashboard.page import Visit
+from runguard.web.dashboard.visit import Visit
 
 
 class LimitPlot(NamedTuple):

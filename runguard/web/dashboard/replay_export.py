@@ -20,8 +20,9 @@ from runguard.replay.recording import RecordError
 from runguard.replay.rerun import rerun
 from runguard.replay.steps import Export
 from runguard.store.events import get_event
-from runguard.web.dashboard.page import Page, Visit, attachment
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.rendering import link
+from runguard.web.dashboard.visit import Visit, attachment
 from runguard.web.errors import not_found
 from runguard.wire import digest
 

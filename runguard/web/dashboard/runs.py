@@ -12,7 +12,8 @@ from runguard.store.events import EventFilter, find_events
 from runguard.store.run_lookup import get_run
 from runguard.store.run_query import RunFilter
 from runguard.web.dashboard.limits import in_words, peaks_against_limits
-from runguard.web.dashboard.page import Page, Visit
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import validate
 

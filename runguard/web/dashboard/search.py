@@ -12,7 +12,8 @@ from runguard.lib.lenient_json import encode_json
 from runguard.store.events import MOST_COUNTED, EventFilter, TypedFilter, count_events, find_events
 from runguard.web.api.events import Event
 from runguard.web.dashboard.csv_export import csv_head, csv_rows
-from runguard.web.dashboard.page import Page, Visit, attachment
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, attachment
 from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import validate
 

@@ -10,9 +10,10 @@ from runguard.guard.session_view import inspect_session
 from runguard.policy import Policy
 from runguard.store.events import EventFilter, find_events
 from runguard.store.state.base import StoreUnavailableError
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.timeline_rows import read_story
+from runguard.web.dashboard.visit import Visit, redirect
 
 _TRIPS_SHOWN = 10
 

@@ -10,8 +10,9 @@ from runguard.accounts.key_cache import App
 from runguard.policy import Policy, PolicyError
 from runguard.store.activity import UNKNOWN_FIELD, UNMETERED_ROUTE, USAGE, AppActivity
 from runguard.web.api.setup import examine
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.policies import store_policy
+from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.dashboard.wording import about
 
 _LAPSE = timedelta(days=1)  # a check with no input for this long, while the app calls, has lapsed

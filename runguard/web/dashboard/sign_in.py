@@ -6,7 +6,8 @@ from runguard.store.database import Connection
 from runguard.store.logins import LOGIN_SECONDS, create_login, end_login
 from runguard.web.dashboard.cookies import LOGIN_COOKIE, delete_cookie, read_cookie, set_cookie
 from runguard.web.dashboard.held_form import HeldForm
-from runguard.web.dashboard.page import Page, Visit, ask_to_resend, ask_to_sign_in, redirect
+from runguard.web.dashboard.page import Page
+from runguard.web.dashboard.visit import Visit, ask_to_resend, ask_to_sign_in, redirect
 
 
 async def show_form(visit: Visit, problem: str | None = None) -> Response:

@@ -18,10 +18,11 @@ from runguard.store.spend_query import GROUPS, SpendQuery, SpendSum, find_spend
 from runguard.web.customer_ids import CustomerId, as_stored
 from runguard.web.dashboard.cap_gauges import Gauge, read_gauges, with_recent_spend
 from runguard.web.dashboard.csv_export import csv_head, csv_rows
-from runguard.web.dashboard.page import Page, Visit, attachment, redirect
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.periods import DEFAULT_PRESET, PRESETS, Period, preset_period, read_period
 from runguard.web.dashboard.policies import store_customer_caps
 from runguard.web.dashboard.spend_report import CUSTOMERS_ON_A_PAGE, Report, during, read_report
+from runguard.web.dashboard.visit import Visit, attachment, redirect
 from runguard.web.errors import ApiError
 from runguard.web.lenient import validate
 

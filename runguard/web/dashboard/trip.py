@@ -12,12 +12,13 @@ from runguard.store.events import EventFilter, find_events, get_event
 from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.dashboard.evidence import facts_about, what_happened_next
 from runguard.web.dashboard.obstacles import halted_runs, obstacles
-from runguard.web.dashboard.page import Page, Visit, redirect
+from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.policies import store_customer_caps, store_policy
 from runguard.web.dashboard.remedies import Remedy, remedies
 from runguard.web.dashboard.replay_export import trip_offer
 from runguard.web.dashboard.timeline_rows import Story, read_story
+from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.errors import invalid, not_found
 
 _ALIKE_COUNTED = 100
