@@ -10,6 +10,7 @@ import hypothesis
 import pytest
 
 from tests.support import backends
+from tests.support.patience import stay_clear_of_midnight, wait_long_for_stores
 from tests.support.servers import ThreadServer
 
 hypothesis.settings.register_profile(
@@ -67,7 +68,9 @@ def _shared_servers(new_stores):
 
 
 def _lend(server):
-    yield server
+    with pytest.MonkeyPatch.context() as patch:
+        wait_long_for_stores(patch)
+        yield server
     server.clock.offset = 0
     server.close_apps()
 
@@ -91,6 +94,11 @@ def app(server):
 @pytest.fixture
 def any_app(any_server):
     return any_server.new_app()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    stay_clear_of_midnight()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -7,6 +7,7 @@ from decimal import Decimal
 import msgspec
 import pytest
 
+from runguard.alerts import transport
 from runguard.infra.settings import Settings
 from runguard.lib.times import utc
 from runguard.runtime.services import Services
@@ -108,7 +109,8 @@ async def any_rig(stores):
 
 
 @pytest.fixture
-def receivers():
+def receivers(monkeypatch):
+    monkeypatch.setattr(transport, "TIMEOUT_SECONDS", 120)  # a receiver hangs for as long as its test wants
     made = []
 
     def make(*answers, **options):

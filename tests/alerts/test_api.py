@@ -28,8 +28,10 @@ def wait_for_answer(app, channel, status):
     return wait_until(lambda: [d for d in deliveries(app, channel) if d["status_code"] == status])[0]
 
 
-def test_503_then_429_then_200_is_one_alert_that_verifies(any_server, any_app, receivers):
+def test_503_then_429_then_200_is_one_alert_that_verifies(any_server, any_app, receivers, monkeypatch):
     receiver = receivers(503, (429, {"Retry-After": "30"}), 200)
+    began = any_server.clock()  # it stands still, so that no retry comes before the test has seen the wait
+    monkeypatch.setattr(type(any_server.clock), "__call__", lambda clock: began + clock.offset)
     channel = create(any_app, receiver.url)
     refusal = any_app.trip()
     receiver.wait_for(1)
@@ -246,7 +248,8 @@ def test_alerts_from_before_and_during_a_postgres_outage_arrive_once(tmp_path, r
         receiver.release.set()
         event_ids.append(app.trip("during", "fetch")["event_id"])
         postgres.start()
-        wait_until(lambda: len(deliveries(app, channel, status="delivered")) == 2)
+        path = f"{CHANNELS}/{channel['id']}/deliveries?status=delivered"
+        wait_until(lambda: len(app.admin.get(path).json().get("deliveries", ())) == 2)  # 503 at first
     assert [request.json["data"]["id"] for request in receiver.requests] == event_ids
 
 

@@ -35,6 +35,7 @@ def page(browser, app):
     page.get_by_label("Admin key").fill(app.admin_key)
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+    page.wait_for_load_state()
     yield page
     context.close()
     assert complaints == []

@@ -10,6 +10,7 @@ from tests.dashboard.visitor import policy_of
 
 def click(page, role, name):
     page.get_by_role(role, name=name, exact=True).first.click()
+    page.wait_for_load_state()  # a page shows its buttons before its script has run
 
 
 def tab_to(page, text):

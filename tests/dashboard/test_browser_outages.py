@@ -153,8 +153,9 @@ def test_every_page_says_what_is_unavailable(request, kind, fault, said):
             green = set(page.locator("main .good:is(.badge, .notice)").all_inner_texts()) - {"Current"}
             assert green <= (set() if STATE in said else {"Live session"}), address
             assert not re.search("No (runs|trips|call) yet|No live session", page.inner_text("main")), address
-    page.goto("/runs")
-    assert page.locator(".outage").count() == 0
+    wait_until(
+        lambda: page.goto("/runs") and page.locator(".outage").count() == 0, what="a page with no notice"
+    )
 
 
 def test_an_agent_is_stopped_while_redis_is_frozen(deployed):

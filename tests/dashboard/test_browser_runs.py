@@ -26,6 +26,7 @@ def screen(request, page):
 
 
 def assert_fits(page):
+    page.wait_for_load_state()  # its text can be read before its styles have arrived
     width = page.viewport_size["width"]
     assert page.evaluate("document.documentElement.scrollWidth") == width
     for panel in page.locator(".menu[open] > div").all():
@@ -40,9 +41,11 @@ def open_runs(page):
 
 
 def refresh_until(page, is_done):
-    for _ in range(200):
-        page.clock.run_for(3000)
-        page.wait_for_timeout(50)  # the answer travels in real time
+    for _ in range(40):
+        # The clock waits for each answer, or the page would give up on a slow one.
+        with page.expect_request_finished():
+            page.clock.run_for(3000)
+        page.wait_for_timeout(50)
         if is_done():
             return
     raise AssertionError("The page never refreshed.")

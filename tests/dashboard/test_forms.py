@@ -22,6 +22,14 @@ SAVED = {
     "stop_message": TYPED["stop_message"],
     "spiral": {"ignore_tools": ["one", "two"]},
 }
+CLICK_AGAIN_ONCE_A_KEY_IS_MADE = """(button, adminKey) => {
+  const list = () => fetch("/api/apps/shop/keys", { headers: { "X-RunGuard-Key": adminKey } });
+  setTimeout(async () => {
+    button.click();
+    while ((await (await list()).json()).keys.length < 2);
+    button.click();
+  }, 50);
+}"""
 
 
 def count(app, path):
@@ -93,9 +101,7 @@ def test_a_double_click_on_a_slow_link_shows_the_one_key(app, browser):
 
         proxy.link_is_clear.clear()
         # The test cannot reach into a page that is navigating, so the page clicks by itself.
-        page.get_by_role("button", name="Create key").evaluate(
-            "button => { for (const delay of [50, 800]) setTimeout(() => button.click(), delay) }"
-        )
+        page.get_by_role("button", name="Create key").evaluate(CLICK_AGAIN_ONCE_A_KEY_IS_MADE, app.admin_key)
         wait_until(lambda: proxy.answered_posts.count("/apps/shop/keys") == 2)
         proxy.link_is_clear.set()
         key = page.locator("[data-shown-once] pre").inner_text()

@@ -140,7 +140,7 @@ def test_a_background_response_is_still_charged_when_it_is_retrieved(server, ups
     wait_until(lambda: usage(app))
     erase_customer(app, mark)
     app.http.get("/v1/responses/resp_1", headers=headers).raise_for_status()
-    wait_until(lambda: cost_by_customer(app) == {None: 1}, 10)
+    wait_until(lambda: cost_by_customer(app) == {None: 1})
     assert places_with(server, mark) == []
 
 

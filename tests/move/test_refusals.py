@@ -72,7 +72,8 @@ def test_another_installations_redis_leaves_postgres_unwritten_too(trial, produc
 
 
 def test_a_server_that_is_running_on_the_target(trial, production):
-    with serving(None, **production):
+    with serving(None, **production) as server:
+        server.run(server.services.customer_caps.publish())  # which it would otherwise do in the background
         assert_refused(trial, production, "is using Postgres")
 
 

@@ -97,6 +97,7 @@ def test_no_role_sees_or_changes_another_account(any_server, member, sign_in, ro
         "their-session", customer_id="their-customer", usage={"cost_usd": 1, "model": "private-model"}
     )
     event_id = theirs.trip("their-session", tool_name="private_tool")["event_id"]
+    assert theirs.events()  # stored before there is a channel, whose health an alert would change
     theirs.admin.put("/api/apps/shop/customers/their-customer", json={"daily_usd": 7}).raise_for_status()
     channel = {"kind": "webhook", "url": DEAD_URL, "name": "private channel"}
     things = [
