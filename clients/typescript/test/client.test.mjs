@@ -179,6 +179,9 @@ test('nothing keeps a process alive after an answer or a deadline', async (t) =>
       console.log((await ask(settings)).unreachable === true)
     }`
   const env = { ...process.env, RUNGUARD_URL: url, RUNGUARD_KEY: key }
-  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], { env, timeout: 60_000 })
+  const { stdout } = await promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], {
+    env,
+    timeout: 60_000,
+  })
   assert.equal(stdout, 'true\nfalse\n')
 })
