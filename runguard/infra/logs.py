@@ -3,9 +3,9 @@
 import json
 import logging
 import sys
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
-from runguard.infra.redis_url import read_redis_url
+from runguard.infra.redis_url import read_redis_url, split_url
 from runguard.infra.settings import Settings
 from runguard.lib.redact import MASK, mask
 from runguard.lib.times import iso
@@ -56,7 +56,7 @@ def _secrets(settings: Settings) -> list[str]:
     """The server's own, which are masked even where no pattern would recognise them."""
     urls = [settings.redis_url, settings.database_url, *(named.url for named in settings.upstreams.values())]
     urls += [url for name, url in settings if name.endswith("_upstream")]
-    passwords = [urlsplit(url).password or "" for url in urls if url]
+    passwords = [split_url(url).password or "" for url in urls if url]
     secrets = {*passwords, *map(unquote, passwords)}
     if settings.redis_url is not None:
         password = read_redis_url(settings.redis_url).sentinel_login.get("password", "")

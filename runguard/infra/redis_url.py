@@ -1,13 +1,15 @@
 """Reads RUNGUARD_REDIS_URL as far as redis-py cannot: several hosts, and the Sentinel form."""
 
+import re
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
 Address = tuple[str, int]
 
 _ENCODED = "with special characters percent-encoded"
 _PLAIN_FORM = f"it must be a URL such as redis://localhost:6379/0, {_ENCODED}"
 _SENTINEL_FORM = f"it must be a URL such as redis+sentinel://host1:26379,host2:26379/SERVICE/0, {_ENCODED}"
+_AUTHORITY = re.compile(r"(?<=://)[^/?#]*")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 
 
@@ -23,7 +25,7 @@ def read_redis_url(url: str) -> RedisUrl:
     """Raises ValueError, whose message quotes no part of the URL."""
     form = _SENTINEL_FORM if "sentinel" in url.partition(":")[0].lower() else _PLAIN_FORM
     try:
-        parts = urlsplit(url)
+        parts = split_url(url)
         if parts.scheme == "unix":
             return RedisUrl([], url)
         scheme = parts.scheme.removesuffix("+sentinel")
@@ -48,6 +50,13 @@ def read_redis_url(url: str) -> RedisUrl:
 
 def show_address(address: Address) -> str:
     return f"{address[0]}:{address[1]}"
+
+
+def split_url(url: str) -> SplitResult:
+    """Like `urlsplit`, which on newer Pythons refuses a list of hosts that has an IPv6 address."""
+    if (found := _AUTHORITY.search(url)) is None or "," not in found[0]:
+        return urlsplit(url)
+    return urlsplit(f"{url[: found.start()]}hosts{url[found.end() :]}")._replace(netloc=found[0])
 
 
 def _address(host: str, default_port: int) -> Address:

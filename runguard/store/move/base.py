@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
 from typing import Protocol, TypeVar
-from urllib.parse import urlsplit
 
+from runguard.infra.redis_url import split_url
 from runguard.infra.settings import SettingsError
 
 T = TypeVar("T")
@@ -41,6 +41,6 @@ def nothing_to_move(reason: str) -> MoveError:
 
 def refuse_split_password(variable: str, url: str) -> None:
     """A `/`, `?` or `#` in a password ends the host early, and an error would then quote the rest."""
-    parts = urlsplit(url)
+    parts = split_url(url)
     if "@" in parts.path + parts.fragment or (parts.netloc and "@" not in parts.netloc and "@" in url):
         raise SettingsError(f"{variable} is wrong: percent-encode the special characters in it.")
