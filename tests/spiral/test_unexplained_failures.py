@@ -45,3 +45,26 @@ def test_an_error_without_a_cause_is_a_loop_only_with_no_work_in_between(error):
 )
 def test_a_cause_that_outlasts_edits_is_a_dead_end(error):
     assert first_refusal(error, edits=True) is not None
+
+
+@pytest.mark.parametrize(
+    "questions",
+    [
+        [
+            f"what is the refund policy for damaged items {word}"
+            for word in ["now", "then", "please", "exactly", "here", "too"]
+        ],
+        ["apple", "cloud", "eagle", "grape", "iris", "kelp", "maple", "otter", "quartz", "river"],
+    ],
+    ids=["reworded", "unrelated"],
+)
+def test_other_attempts_are_stopped_as_soon_as_with_a_cause(questions):
+    def calls_allowed(error):
+        agent = Agent()
+        for n, question in enumerate(questions):
+            if not agent.send({"tool_name": "search", "tool_args": {"q": question}}).allowed:
+                return n
+            agent.send({"results": [{"error": error}]})
+        return None
+
+    assert calls_allowed("Something went wrong") == calls_allowed("Permission denied") is not None

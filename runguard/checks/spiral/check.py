@@ -205,8 +205,8 @@ def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: Sp
             call.polling_since, call.polls = None, 0  # the wait is over
         if call.polling_since is None:
             progress.assess(call, state, settings.threshold)
-            if call.number in unexplained and call.size == 1 and call.yielded is not Yield.REPEAT:
-                call.yielded = Yield.GAP  # equal words, but perhaps another failure each time
+            if call.number in unexplained and progress.may_have_failed_anew(call, state):
+                call.yielded = Yield.GAP
         else:
             waiting.assess(call, state, turn.now)
         if stall_score.EFFECT[call.yielded][1]:

@@ -39,6 +39,19 @@ def assess(call: Call, state: SpiralState, threshold: float) -> None:
         call.yielded = _answer(call, outcome, alike[0] if alike else None, state, threshold)
 
 
+def may_have_failed_anew(call: Call, state: SpiralState) -> bool:
+    """For an assessed call whose error names no cause: it is a check after new work, or the next of a list.
+
+    Other attempts that keep getting such an error are as stuck as if it had a cause.
+    """
+    if call.size > 1 or call.yielded in (Yield.REPEAT, Yield.REWORDED):
+        return False
+    if _first(state.with_key(call.key), call):
+        return True
+    before = _first((other for other in state.backwards() if other.tool == call.tool), call)
+    return before is not None and _in_one_list(call, before) and not _only_noise_changed(call, before)
+
+
 def _is_fallback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> bool:
     """Whether this is what a tool says when a request gets nowhere, in whatever words.
 
