@@ -81,6 +81,9 @@ _PATTERN_BY_HINT = {
     "earer ": r"(\b[Bb]earer )[\w.~+/=-]{8,}",
     "=": r"(=)(?:(?<=[?&]key=|[?&]sig=)|(?<=sessionid=|SESSIONID=|PHPSESSID=))[^\s&\"'\\]+",
     "/": r"(hooks\.slack\.com/\w+/)[\w/]+",
+    "/api/webhooks/": r"(/api/webhooks/\d++/)[\w-]+",  # Discord's
+    "/bot": r"(/bot\d++:)[\w-]+",  # Telegram's
+    "IDENTIFIED BY": r"""(IDENTIFIED BY \\*+["'])[^"'\\]+""",
     "_": _after("_", "rg rga gh[pousr] github_pat [sr]k_live [sr]k_test whsec hf gsk npm") + r"[\w+/=-]{16,}",
     "-": _after("-", "sk xox[a-z] glpat") + r"[\w-]{10,}",
     "I": r"(A)(?:[KS]IA[0-9A-Z]{16}|Iza[\w-]{30,})",

@@ -70,6 +70,9 @@ TEXTS = [
     "sessionid=Zq1 https://a.example/x;JSESSIONID=Zq2 https://a.example/?PHPSESSID=Zq3",
     "redis-cli -h cache -a Zq1 ping",
     "docker login -u bob -p Zq1",
+    "https://discord.com/api/webhooks/123/Zq1aaaaaaaaaaaaaaaaaaaaZq2",
+    "https://api.telegram.org/bot123:Zq1aaaaaaaaaaaaaaaaaaaaZq2/sendMessage",
+    "CREATE USER bob IDENTIFIED BY 'Zq1 Zq2';",
 ]
 
 
