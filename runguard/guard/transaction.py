@@ -183,7 +183,10 @@ class Transaction:
             request.claim,
             b"" if request.claim is None else _receipt(request, decision),
             self.spend(request),
-            [_summary(request.app.uid, request.session_id, session, run) for run in self._runs.values()],
+            [
+                summary_of(request.app.uid, request.session_id, session.customer_id, run)
+                for run in self._runs.values()
+            ],
         )
 
 
@@ -204,10 +207,10 @@ def session_of_receipt(receipt: bytes) -> str | None:
         return None
 
 
-def _summary(app_uid: str, session_id: str, session: Session, run: Run) -> RunSummary:
+def summary_of(app_uid: str, session_id: str, customer_id: str | None, run: Run) -> RunSummary:
     return RunSummary(
         *(app_uid, session_id, run.epoch, run.id, run.started_at, run.last_at, run.calls_made, run.cost_usd),
-        *(session.customer_id, run.model, run.flow, run.last_tool),
+        *(customer_id, run.model, run.flow, run.last_tool),
         run.halt.reason if run.halt else None,
         bool(run.episodes),
         run.peaks,

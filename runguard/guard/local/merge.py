@@ -14,9 +14,8 @@ from runguard.checks.budget import BudgetState
 from runguard.engine.decide import read_state
 from runguard.engine.session import RUN_IDLE_SECONDS, RUNS_KEPT, Run, Session
 from runguard.guard.local.backlog import Backlog, Entry
-from runguard.guard.transaction import read_run, read_session
+from runguard.guard.transaction import read_run, read_session, summary_of
 from runguard.lib.money import ZERO
-from runguard.store.run_summary import RunSummary
 from runguard.store.state.base import Change, Snapshot
 from runguard.wire import digest
 
@@ -55,7 +54,7 @@ def merge(backlog: Backlog, stored: Snapshot, theirs: Session, repeats: Sequence
         own_repeats = [entry for entry in repeats if entry.run == key]
         runs[key] = _merge_run(read_run(backlog.base.runs.get(key)), run, other, own_repeats, has_begun_anew)
         if summary := summaries.pop(run.epoch, None):
-            summaries[runs[key].epoch] = _updated(summary, runs[key])
+            summaries[runs[key].epoch] = summary_of(summary.app_uid, summary.session_id, None, runs[key])
 
     order = [*(key for key in theirs.runs if key not in runs), *(key for key in ours.runs if key in runs)]
     _merge_session(base, ours, theirs, backlog, repeats)
@@ -163,21 +162,4 @@ def _merge_run(
         first_tripped_under=ours.first_tripped_under | theirs.first_tripped_under,
         resumes=max(ours.resumes, theirs.resumes),
         calls_forgiven=max(ours.calls_forgiven, theirs.calls_forgiven),
-    )
-
-
-def _updated(summary: RunSummary, run: Run) -> RunSummary:
-    return replace(
-        summary,
-        epoch=run.epoch,
-        started_at=run.started_at,
-        last_at=run.last_at,
-        calls=run.calls_made,
-        cost_usd=run.cost_usd,
-        model=run.model,
-        flow=run.flow,
-        last_tool=run.last_tool,
-        halted_by=run.halt.reason if run.halt else None,
-        has_tripped=bool(run.episodes),
-        peaks=run.peaks,
     )
