@@ -4,6 +4,7 @@ import asyncio
 from decimal import Decimal
 
 from runguard.store.spend_rows import SpendRow
+from tests.store.conftest import RedisBackend
 from tests.store.steps import APP, KEY, KEYS, change
 
 
@@ -45,3 +46,18 @@ async def test_a_charge_with_no_session_counts_once_whatever_its_shard(store):
     assert sum(row.cost_usd for batch in batches for row in batch.rows) == 3
     await store.spend.remove(batches)
     assert await store.spend.batches() == []
+
+
+async def test_a_charge_that_is_sent_again_after_a_long_outage_counts_once(standalone, closing):
+    redis = RedisBackend(standalone)
+    store, other = closing(redis.open()), closing(redis.open())
+    await store.spend.add(KEY, [row(1)])
+    in_its_shard = [f"{APP}:{n:028x}{KEY[-4:]}" for n in range(300)]
+    await asyncio.gather(*(other.spend.add(key, [row("0.01")]) for key in in_its_shard))
+    redis.age(3 * 86_400)
+    await store.spend.add(KEY, [row(1)])
+    assert sum(row.cost_usd for batch in await store.spend.batches() for row in batch.rows) == 4
+    assert sorted(standalone[0].run("LLEN", key) for key in standalone[0].run("KEYS", "*:charges:*")) == [
+        1,
+        256,
+    ]

@@ -12,8 +12,11 @@ from runguard.store.state.redis.queue_shards import QueueShards
 from runguard.store.state.redis.script import Script
 from runguard.store.state.redis.shards import PREFIXES, place
 from runguard.store.state.redis.topology import Argument, Router
+from runguard.wire import digest
 
 _SWEEP_SECONDS = 60
+_LATEST_CHARGES = 256  # in each shard: more than arrive between an outage's end and the retries
+_LATEST_CHARGES_SECONDS = 7 * 86_400
 _RUN = b"run:"
 _ADD = Script("sums.lua", "spend_add.lua")
 _TAKE = Script("spend_take.lua", frees_memory=True)
@@ -24,11 +27,13 @@ class RedisSpendQueue:
     def __init__(self, router: Router, clock: Callable[[], float]) -> None:
         self._router = router
         self._shards = QueueShards(router, clock, _SWEEP_SECONDS)
+        self._sender = secrets.token_hex(8)
 
     async def add(self, charge_key: str, rows: Sequence[SpendRow]) -> None:
         shard, prefix = place(charge_key)
-        keys = [f"{prefix}spend", f"{prefix}counted:{charge_key}"]
-        await self._router.run(shard, _ADD, keys, [IDEMPOTENCY_SECONDS, *spend_arguments(rows)])
+        keys = [f"{prefix}spend", f"{prefix}counted:{charge_key}", f"{prefix}charges:{self._sender}"]
+        marks = IDEMPOTENCY_SECONDS, digest(charge_key), _LATEST_CHARGES, _LATEST_CHARGES_SECONDS
+        await self._router.run(shard, _ADD, keys, [*marks, *spend_arguments(rows)])
 
     async def batches(self, or_fail: bool = False, routine: bool = False) -> list[SpendBatch]:
         # A new primary that missed a batch's making would hand out the same spend under another number.
