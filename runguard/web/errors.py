@@ -68,7 +68,7 @@ def as_api_error(error: Exception) -> ApiError:
                 503, "busy", "Too many requests are competing for this state. Retry in a moment.", retry
             )
         case StoreUnavailableError():
-            detail = "RunGuard's state store is unavailable, so nothing can be checked. Retry in a moment."
+            detail = "RunGuard's state store is unavailable, and this request needs it. Retry in a moment."
             return ApiError(503, "store_unavailable", detail, retry)
         case QueryTooSlowError():
             detail = "The query took too long. Use longer words in q, or narrow it with since or app_id."

@@ -8,13 +8,18 @@ from pydantic import BaseModel, Field
 from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session
 from runguard.lib.money import ZERO, Money
+from runguard.store.state.base import StoreUnavailableError
 from runguard.web.api.erasure import erase_session
 from runguard.web.api.stops import StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import invalid, not_found
+from runguard.web.errors import ApiError, invalid, not_found
 from runguard.web.lenient import Id, Lenient, validate
 
 _NO_SESSION = "There is no such session. A session is forgotten after two idle hours."
+_APP_UNKNOWN = (
+    "RunGuard's state store is unavailable, so it cannot tell which app has this session."
+    " A stop, or lifting one, works without it if you add ?app_id=APP."
+)
 
 
 class SessionQuery(BaseModel):
@@ -98,7 +103,10 @@ async def _target(call: ApiCall, body: StopRequest) -> tuple[App, str]:
     app_id = call.query(SessionQuery).app_id or body.app_id
     apps = [call.app(app_id)] if app_id else call.services.keys.apps(account_id)
     if len(apps) > 1:
-        apps = await call.services.controls.apps_with_session(account_id, session_id)
+        try:
+            apps = await call.services.controls.apps_with_session(account_id, session_id)
+        except StoreUnavailableError:
+            raise ApiError(503, "store_unavailable", _APP_UNKNOWN, {"Retry-After": "1"}) from None
     if not apps:
         raise not_found("No app has this session now. To stop one that is not live, add ?app_id=APP.")
     _require_one(apps)
