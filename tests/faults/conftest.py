@@ -1,12 +1,13 @@
 import pytest
 
 from tests.support.backends import LocalPostgres, LocalRedis, new_database
+from tests.support.deadlines import patient_stores  # noqa: F401
 
 
 @pytest.fixture
 def redis():
-    """A Redis of the test's own, set up as the docs advise."""
-    with LocalRedis("--appendonly", "yes") as node:
+    """A Redis of the test's own, which keeps its data when it is killed, and never waits for a busy disk."""
+    with LocalRedis("--appendonly", "yes", "--appendfsync", "no") as node:
         yield node
 
 

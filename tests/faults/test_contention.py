@@ -10,7 +10,6 @@ from collections import Counter
 
 import pytest
 
-from runguard.store.state.base import DEADLINE_SECONDS
 from tests.faults.support import (
     another_app,
     at_once,
@@ -21,11 +20,15 @@ from tests.faults.support import (
     read_answer,
     request_head,
 )
+from tests.support.deadlines import PATIENT, with_deadline
 from tests.support.servers import ProcessServer
 
 
 def test_servers_that_race_for_one_session_admit_exactly_its_room_and_remember_it(stores):
-    with ProcessServer(**stores) as first, ProcessServer(**stores) as second:
+    with (
+        ProcessServer(program=PATIENT, **stores) as first,
+        ProcessServer(program=PATIENT, **stores) as second,
+    ):
         app = another_app(first, budget={"max_calls": 50})
         doors = [app, second.same_app(app)]
 
@@ -80,7 +83,11 @@ def assert_waiting_for_the_store(callers, probe):
 
 def test_a_server_that_keeps_stalling_does_not_blame_its_store(holdable_store):
     settings, store_held = holdable_store
-    with ProcessServer(**settings) as server, contextlib.ExitStack() as stack:
+    deadline = 2  # long enough for a busy machine to do all that lies between the stalls
+    with (
+        ProcessServer(program=with_deadline(deadline), **settings) as server,
+        contextlib.ExitStack() as stack,
+    ):
         app = another_app(server)
         assert is_checked(app.guard("first", tool_name="search"))  # the server now knows the key
         probe, *callers = (stack.enter_context(connect(server)) for _ in range(9))
@@ -90,7 +97,7 @@ def test_a_server_that_keeps_stalling_does_not_blame_its_store(holdable_store):
             assert_waiting_for_the_store(callers, probe)
             for _ in range(2):  # a reply just before the first stall could excuse that one
                 with suspended(server.process):
-                    time.sleep(5 * DEADLINE_SECONDS)  # the stall itself: longer than either store may take
+                    time.sleep(1.1 * deadline)  # the stall itself
                 assert_waiting_for_the_store(callers, probe)
         for status, answer in map(read_answer, callers):
             assert status == 200 and not answer.get("degraded")

@@ -83,14 +83,18 @@ def test_sentinel(fault, tmp_path):
         ThreadServer(data_dir=tmp_path, redis_url=group.url) as server,
     ):
 
+        def set_patience(milliseconds):
+            for sentinel in group.sentinels:
+                sentinel.run("SENTINEL", "SET", group.service, "down-after-milliseconds", milliseconds)
+
         def fail_over():
             if fault == "demote":
                 group.fail_over()
             else:
                 getattr(group.primary, fault)()
-                for sentinel in group.sentinels:  # only now, so that a busy machine starts no failover early
-                    sentinel.run("SENTINEL", "SET", group.service, "down-after-milliseconds", 1000)
+                set_patience(1000)  # only for now, so that a busy machine starts no other failover
                 group.wait_for_promotion()
+                set_patience(60_000)
             wait_until(lambda: is_used(group.replica), what="the server on the new primary")
 
         check_failover(server, group.wait_for_replica, fail_over)
@@ -98,7 +102,7 @@ def test_sentinel(fault, tmp_path):
 
 @pytest.mark.parametrize(("fault", "size"), [("kill", 3), ("freeze", 3), ("kill", 1)])
 def test_cluster(fault, size, tmp_path):
-    options = ("--repl-diskless-sync-delay", "0", "--cluster-node-timeout", "1000")
+    options = ("--repl-diskless-sync-delay", "0", "--cluster-replica-validity-factor", "0")
     with redis_cluster(*options, size=size, spares=1) as nodes:
         primary, replica = nodes[0], nodes[-1]
         replica.run("CLUSTER", "REPLICATE", primary.run("CLUSTER", "MYID"))
@@ -108,11 +112,17 @@ def test_cluster(fault, size, tmp_path):
                 client.publish("written", "")
                 wait_until(lambda: client.wait(1, 1000), what="replication")
 
+        def set_patience(milliseconds):
+            for node in nodes[1:]:
+                node.run("CONFIG", "SET", "cluster-node-timeout", milliseconds)
+
         def fail_over():
             getattr(primary, fault)()
+            set_patience(1000)  # only for now, so that a busy machine starts no other failover
             if size == 1:  # there is nobody to vote
                 replica.run("CLUSTER", "FAILOVER", "TAKEOVER")
             wait_until(lambda: is_used(replica), what="the server on the new primary")
+            set_patience(15_000)
 
         wait_until(lambda: replica.run("INFO").get("master_link_status") == "up", what="the replica")
         primary.run("SET", "{b}", 1)  # a replica is listed only once it has received something

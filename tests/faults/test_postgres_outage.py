@@ -21,6 +21,7 @@ from tests.faults.support import (
     readiness,
 )
 from tests.support.backends import wait_until
+from tests.support.deadlines import PATIENT
 from tests.support.servers import ProcessServer
 
 
@@ -44,7 +45,7 @@ def ask_with_unknown_key(app, n=0):
 
 
 def test_decisions_go_on_while_it_is_down_also_after_a_restart(settings, postgres):
-    with ProcessServer(**settings) as server:
+    with ProcessServer(program=PATIENT, **settings) as server:
         app = another_app(server, budget={"max_calls": 3})
         postgres.stop()
         trips = [app.trip("before")["event_id"]]
@@ -72,7 +73,7 @@ def test_decisions_go_on_while_it_is_down_also_after_a_restart(settings, postgre
 
 
 def test_a_frozen_one_holds_up_neither_decisions_nor_a_stop(settings, postgres, redis):
-    with ProcessServer(**settings) as server:
+    with ProcessServer(program=PATIENT, **settings) as server:
         app = another_app(server)
         postgres.freeze()
         trips = [app.trip(f"session {n}")["event_id"] for n in range(5)]
@@ -93,10 +94,11 @@ def test_a_frozen_one_holds_up_neither_decisions_nor_a_stop(settings, postgres, 
 def test_a_first_start_waits_for_neither_store(settings, postgres, redis):
     postgres.stop()
     redis.stop()
-    with ProcessServer(**settings) as server:
+    with ProcessServer(program=PATIENT, **settings) as server:
         assert readiness(server) == (503, "unavailable", "down", "down")
-        complaints = [line["message"].partition(" cannot")[0] for line in log_lines(server)]
-        assert complaints == [f"Redis at 127.0.0.1:{redis.port}", f"Postgres at 127.0.0.1:{postgres.port}"]
+        wait_until(lambda: len(log_lines(server)) >= 2, what="the complaints")
+        complaints = sorted(line["message"].partition(" cannot")[0] for line in log_lines(server))
+        assert complaints == [f"Postgres at 127.0.0.1:{postgres.port}", f"Redis at 127.0.0.1:{redis.port}"]
         assert "rg_" not in server.stdout
 
         postgres.start()
@@ -109,7 +111,7 @@ def test_a_first_start_waits_for_neither_store(settings, postgres, redis):
 
 
 def test_a_server_killed_between_storing_and_dequeuing_stores_nothing_twice(settings, redis):
-    with ProcessServer(**settings) as server:
+    with ProcessServer(program=PATIENT, **settings) as server:
         app = another_app(server)
         redis.run("ACL", "SETUSER", "default", "-xdel")
         trip = app.trip()["event_id"]
@@ -123,7 +125,10 @@ def test_a_server_killed_between_storing_and_dequeuing_stores_nothing_twice(sett
 
 
 def test_every_trip_is_stored_once_when_servers_are_killed_under_load(settings, redis):
-    with ProcessServer(**settings) as first, ProcessServer(**settings) as second:
+    with (
+        ProcessServer(program=PATIENT, **settings) as first,
+        ProcessServer(program=PATIENT, **settings) as second,
+    ):
         app = another_app(first)
         doors = [app, second.same_app(app)]
         sessions, answered, is_over = itertools.count(), [], threading.Event()

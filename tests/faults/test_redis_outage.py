@@ -19,6 +19,7 @@ from tests.faults.support import (
     readiness,
 )
 from tests.support.backends import wait_until
+from tests.support.deadlines import PATIENT
 from tests.support.servers import ProcessServer, ThreadServer
 
 CALL = {"tool_name": "search", "tool_args": "refund policy"}
@@ -71,7 +72,8 @@ def check_outage(server, outage, name):
 
 @pytest.mark.parametrize("fault", [stopped, frozen, full])
 def test_the_policy_answers_until_redis_is_back(redis, tmp_path, fault):
-    with ProcessServer(data_dir=tmp_path, redis_url=redis.url) as server:
+    patience = {} if fault is frozen else {"program": PATIENT}
+    with ProcessServer(data_dir=tmp_path, redis_url=redis.url, **patience) as server:
         check_outage(server, fault(redis), f"Redis at 127.0.0.1:{redis.port}")
 
 
@@ -99,34 +101,37 @@ def test_a_connection_closed_between_requests_costs_no_answer(redis, tmp_path):
 @pytest.mark.parametrize("hang_up", [True, False], ids=["connection lost", "silence"])
 class TestALostReply:
     @pytest.fixture
-    def lossy(self, redis, tmp_path):
+    def lossy(self, redis, tmp_path, patient_stores):
         with (
             LossyRelay(redis.port) as relay,
             ThreadServer(data_dir=tmp_path, redis_url=f"redis://127.0.0.1:{relay.port}") as server,
         ):
             app = server.new_app(on_store_failure="deny", budget={"app_daily_usd": 5})
             assert is_checked(app.guard("loads the scripts", tool_name="first"))
-            yield relay, app
 
-    def resume(self, app):
-        wait_until(lambda: is_checked(app.guard("probe")), what="service")
+            @contextlib.contextmanager
+            def losing_reply_to(command, hang_up):
+                relay.lose_reply_to(command, hang_up, on_loss=lambda: patient_stores.add(relay.port))
+                yield
+                patient_stores.clear()
+                wait_until(lambda: is_checked(app.guard("probe")), what="service")
+
+            yield losing_reply_to, app
 
     def test_is_never_sent_again(self, lossy, hang_up):
-        relay, app = lossy
-        relay.lose_reply_to(b"}:t:", hang_up)
-        assert error_of(app.guard(**CALL)) == (503, "store_unavailable")
-        self.resume(app)
+        losing_reply_to, app = lossy
+        with losing_reply_to(b"}:t:", hang_up):
+            assert error_of(app.guard(**CALL)) == (503, "store_unavailable")
         assert calls_made(app) == 1
         assert [app.guard(**CALL).status_code for _ in range(2)] == [200, 409]
 
     @pytest.mark.parametrize("command", [b"}:c:", b"}:l:", b"}:t:"], ids=["claim", "ledger", "commit"])
     def test_counts_once_when_the_caller_retries_with_its_key(self, lossy, hang_up, command):
-        relay, app = lossy
+        losing_reply_to, app = lossy
         body = {"session_id": "s", "usage": {"cost_usd": 3}, **CALL}
         headers = {"Idempotency-Key": uuid.uuid4().hex}
-        relay.lose_reply_to(command, hang_up)
-        assert app.http.post("/api/guard", json=body, headers=headers).status_code == 503
-        self.resume(app)
+        with losing_reply_to(command, hang_up):
+            assert app.http.post("/api/guard", json=body, headers=headers).status_code == 503
         second, third = (app.http.post("/api/guard", json=body, headers=headers) for _ in range(2))
         assert is_checked(second)
         assert second.json() == third.json()

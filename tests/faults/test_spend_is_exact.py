@@ -12,6 +12,7 @@ import pytest
 
 from tests.faults.support import at_once, is_checked
 from tests.support.backends import new_database, redis_cluster, wait_until
+from tests.support.deadlines import PATIENT
 from tests.support.servers import ProcessServer
 
 CHARGES = 2000
@@ -49,8 +50,8 @@ def add_up(rows):
 def test_charges_sum_exactly_through_a_database_outage_and_a_killed_server(deployment):
     settings, postgres = deployment
     with (
-        ProcessServer(**settings) as first,
-        ProcessServer(**settings) as second,
+        ProcessServer(program=PATIENT, **settings) as first,
+        ProcessServer(program=PATIENT, **settings) as second,
         ThreadPoolExecutor(1) as in_order,
     ):
         app = first.new_app(budget={"max_usd": 1000}, max_requests_per_second=10**6)

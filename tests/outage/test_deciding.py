@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import subprocess
 import sys
-import tarfile
+import zipfile
 from decimal import Decimal
 from io import BytesIO
 
@@ -105,11 +105,13 @@ def test_a_client_that_fails_closed_accepts_a_local_decision(servers, redis):
 
 
 def test_the_first_client_obeys_a_local_refusal(servers, redis, tmp_path):
-    archive = subprocess.run(["git", "archive", "8c31be7", "runguard"], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(
+        ["git", "archive", "--format=zip", "8c31be7", "runguard"], cwd=ROOT, capture_output=True
+    )
     if archive.returncode:
         pytest.skip("this checkout lacks the first release")
-    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path, filter="data")
+    with zipfile.ZipFile(BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path)
     app = servers[0].new_app()
     script = (
         "import sys, runguard.client as client\n"
@@ -129,6 +131,7 @@ def test_the_first_client_obeys_a_local_refusal(servers, redis, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["locked", "full"])
+@pytest.mark.usefixtures("real_deadlines")
 def test_sqlite(tmp_path, fault):
     with ThreadServer(data_dir=tmp_path) as server:
         app = server.new_app(budget=CAPS)
@@ -154,7 +157,11 @@ def test_sqlite(tmp_path, fault):
 
 
 def test_one_node_of_a_cluster_is_away(tmp_path):
-    with redis_cluster() as nodes, ThreadServer(data_dir=tmp_path, redis_url=nodes[0].url) as server:
+    never_noticed = ("--cluster-node-timeout", "600000")  # or else the other nodes would stop serving too
+    with (
+        redis_cluster(*never_noticed) as nodes,
+        ThreadServer(data_dir=tmp_path, redis_url=nodes[0].url) as server,
+    ):
         apps, sessions = [server.new_app(), server.new_app(budget=CAPS)], [f"s{n}" for n in range(24)]
 
         def step(app, session):
@@ -174,3 +181,12 @@ def test_one_node_of_a_cluster_is_away(tmp_path):
             assert {step(app, session).status_code for session in sessions} == {409}  # repeats
             wait_until(lambda: usage_by_customer(app) == {"ann": 72} and len(app.events()) == 24, 20)  # noqa: B023
         assert apps[1].guard("new", tool_name="t").json()["budget"]["app_remaining_usd"] == "28"
+
+
+def test_a_stop_that_cannot_find_its_app_says_how_to_name_it(servers, redis):
+    shop, _ = (servers[0].new_app(name, "two apps") for name in ("shop", "blog"))
+    with frozen(redis, *servers):
+        unnamed = shop.admin.post("/api/sessions/s/stop")
+        assert (unnamed.status_code, "?app_id=" in unnamed.json()["detail"]) == (503, True)
+        shop.admin.post("/api/sessions/s/stop?app_id=shop").raise_for_status()
+        assert shop.guard(**CALL).json()["reason"] == "stopped"

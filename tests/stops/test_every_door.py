@@ -97,13 +97,15 @@ def test_a_stream_in_flight_ends_and_is_charged(proxied, upstream, path):
     app = proxied()
     upstream.script = lambda request: Say("Kettles are in stock, and", gate=threading.Event())
     with app.http.stream("POST", path, json=STREAMS[path], headers=SESSION) as response:
+        text, pieces = "", response.iter_text()
+        while "Kettles are in stock" not in text:
+            text += next(pieces)
         stop(app)
-        text = response.read().decode()
-    assert "Kettles are in stock" in text
+        text += "".join(pieces)
     assert f"This answer was cut short. {PAUSED}" in text
     wait_until(lambda: upstream.requests[0].is_abandoned)
+    wait_until(lambda: app.session()["checks"]["budget"]["holds"] == 0, what="the settlement")
     assert spent(app) > 0
-    assert app.session()["checks"]["budget"]["holds"] == 0
 
 
 def test_a_stream_that_has_not_begun_is_refused(proxied, upstream):

@@ -67,6 +67,7 @@ async def test_a_refused_connection_says_why_without_the_password(
     assert "s3cre" not in str(raised.value)
 
 
+@pytest.mark.usefixtures("real_deadlines")
 async def test_an_overloaded_loop_is_not_mistaken_for_a_dead_redis(tls_redis, closing):
     store = closing(RedisStore(tls_redis[1]))
     asked = asyncio.ensure_future(take_one(store))  # connects, shakes hands and signs in, all under the load
@@ -79,6 +80,7 @@ async def test_an_overloaded_loop_is_not_mistaken_for_a_dead_redis(tls_redis, cl
     assert blocked_seconds > DEADLINE_SECONDS
 
 
+@pytest.mark.usefixtures("real_deadlines")
 async def test_a_long_reply_on_a_busy_loop_is_not_mistaken_for_silence(standalone, closing):
     store, value = closing(RedisStore(standalone[0].url)), os.urandom(2_000_000)
     await store.records.put(KEY, value, 60)
@@ -89,6 +91,7 @@ async def test_a_long_reply_on_a_busy_loop_is_not_mistaken_for_silence(standalon
     assert await asked == value
 
 
+@pytest.mark.usefixtures("real_deadlines")
 async def test_a_busy_loop_notices_a_frozen_redis_within_a_few_turns(closing):
     with LocalRedis() as node:
         store = closing(RedisStore(node.url))
@@ -103,6 +106,7 @@ async def test_a_busy_loop_notices_a_frozen_redis_within_a_few_turns(closing):
         assert turns < 16  # at the rate for a connection that is still opening, it would take over 18
 
 
+@pytest.mark.usefixtures("real_deadlines")
 async def test_a_loop_that_stalls_during_a_write_does_not_blame_redis(closing):
     with LocalRedis() as node, node.client() as operator:
         store = closing(RedisStore(node.url))

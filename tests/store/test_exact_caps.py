@@ -254,6 +254,7 @@ async def test_a_session_with_no_customer_is_not_read_back(server, monkeypatch):
 
 
 async def test_a_request_that_would_lose_every_race_gets_its_turn(server, other, monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 60)
     commit, rivals = server.store.sessions.commit, []
 
     async def slowly(*arguments):

@@ -99,6 +99,7 @@ async def test_through_tls(closing, tmp_path):
         assert await take_one(store)
 
 
+@pytest.mark.usefixtures("real_deadlines")
 async def test_it_starts_with_no_sentinel_and_goes_on_without_them(closing):
     with redis_sentinel() as group:
         frozen, dead, late = group.sentinels

@@ -202,6 +202,8 @@ class SentinelGroup:
             except redis.ResponseError as error:
                 return "INPROG" in str(error)
 
+        # No vote can split here, so nothing is gained by giving up on a slow failover.
+        self.sentinels[sentinel].run("SENTINEL", "SET", self.service, "failover-timeout", 60_000)
         wait_until(has_begun, what="a failover")
         self.wait_for_promotion(sentinel)
 
