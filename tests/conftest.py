@@ -5,12 +5,13 @@
 """
 
 import itertools
+import time
 
 import hypothesis
 import pytest
 
 from tests.support import backends
-from tests.support.patience import stay_clear_of_midnight, wait_long_for_stores
+from tests.support.deadlines import patient_stores, real_deadlines  # noqa: F401
 from tests.support.servers import ThreadServer
 
 hypothesis.settings.register_profile(
@@ -19,6 +20,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 STORE_KINDS = ["sqlite", "redis+postgres"]
+_DAY = 86_400
+_LONGEST_TEST_SECONDS = 90
 _redis_databases = itertools.count(1)
 
 
@@ -68,9 +71,7 @@ def _shared_servers(new_stores):
 
 
 def _lend(server):
-    with pytest.MonkeyPatch.context() as patch:
-        wait_long_for_stores(patch)
-        yield server
+    yield server
     server.clock.offset = 0
     server.close_apps()
 
@@ -98,7 +99,9 @@ def any_app(any_server):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
-    stay_clear_of_midnight()
+    """Daily caps start afresh at 00:00 UTC, and a server in a process of its own has no clock to move."""
+    if (until_midnight := _DAY - time.time() % _DAY) < _LONGEST_TEST_SECONDS:
+        time.sleep(until_midnight + 1)
 
 
 def pytest_terminal_summary(terminalreporter):

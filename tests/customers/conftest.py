@@ -4,7 +4,6 @@ import pytest
 
 from tests.client import conftest as _no_tracing  # noqa: F401
 from tests.proxy.conftest import proxied, upstream  # noqa: F401
-from tests.support.deadlines import patient_stores  # noqa: F401
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 from runguard.runtime import eraser
 from tests.alerts.receiver import Receiver
 from tests.support.backends import redis_cluster
-from tests.support.patience import wait_long_for_stores
 from tests.support.servers import ThreadServer
 from tests.support.upstream import Upstream
 
@@ -30,9 +29,8 @@ def _running(request, new_stores):
 
 
 @pytest.fixture
-def server(_running, monkeypatch):
+def server(_running):
     """On each kind of store. A test must leave none of its secret text behind."""
-    wait_long_for_stores(monkeypatch)
     yield _running
     _running.close_apps()
 

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.backends import LocalPostgres, LocalRedis, new_database
-from tests.support.deadlines import patient_stores  # noqa: F401
 
 
 @pytest.fixture

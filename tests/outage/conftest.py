@@ -4,7 +4,6 @@ from decimal import Decimal
 import pytest
 
 from tests.support.backends import LocalRedis, wait_until
-from tests.support.deadlines import patient_stores, real_deadlines  # noqa: F401
 from tests.support.servers import TestApp, ThreadServer
 from tests.support.upstream import Upstream
 

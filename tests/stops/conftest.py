@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.deadlines import patient_stores  # noqa: F401
 from tests.support.upstream import Upstream
 
 

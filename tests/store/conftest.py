@@ -5,7 +5,6 @@ import pytest
 from runguard.store.state.redis.store import RedisStore
 from runguard.store.state.sqlite.store import SqliteStore
 from tests.support.backends import LocalRedis, redis_cluster
-from tests.support.deadlines import patient_stores, real_deadlines  # noqa: F401
 from tests.support.servers import Clock
 
 

@@ -1,19 +1,24 @@
 """On a busy machine a healthy state store can miss its deadline, and then an answer is degraded.
 
-A suite that imports `patient_stores` keeps the real deadline only for a Redis that the test has silenced.
+So `patient_stores` keeps the real deadline only for a Redis that the test has silenced.
 """
 
 import sys
 
 import pytest
 
-from runguard.store.state.redis import sentinel
 from runguard.store.state.redis.pipeline import PipelinedConnection
-from runguard.store.state.sqlite import writer
 from tests.support.backends import LocalRedis
-from tests.support.patience import wait_long_for_stores
 
 _LONG_SECONDS = 45
+_DEADLINES = (
+    "runguard.runtime.trip_writer._CATCH_UP_SECONDS",
+    "runguard.runtime.spend_writer._CATCH_UP_SECONDS",
+    "runguard.store.database._PROBE_SECONDS",
+    "runguard.store.state.redis.sentinel.DEADLINE_SECONDS",
+    "runguard.store.state.sqlite.writer._STUCK_SECONDS",
+    "runguard.store.state.sqlite.writer._CONTENTION_SECONDS",
+)
 
 
 def with_deadline(seconds):
@@ -58,11 +63,9 @@ def patient_stores(request):
 
     with pytest.MonkeyPatch.context() as patch:
         if "real_deadlines" not in request.fixturenames:
-            wait_long_for_stores(patch)
+            for deadline in _DEADLINES:
+                patch.setattr(deadline, _LONG_SECONDS)
             patch.setattr(PipelinedConnection, "_tick", patient_tick)
             patch.setattr(LocalRedis, "freeze", noted_freeze)
             patch.setattr(LocalRedis, "thaw", noted_thaw)
-            patch.setattr(sentinel, "DEADLINE_SECONDS", _LONG_SECONDS)
-            patch.setattr(writer, "_STUCK_SECONDS", _LONG_SECONDS)
-            patch.setattr(writer, "_CONTENTION_SECONDS", _LONG_SECONDS)
         yield silent_ports
