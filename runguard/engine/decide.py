@@ -25,8 +25,6 @@ from runguard.wire import (
     label,
 )
 
-__all__ = ["Outcome", "decide", "read_state"]
-
 log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 

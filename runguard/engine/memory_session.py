@@ -1,7 +1,8 @@
 """A session that lives in memory, for replays and tests."""
 
-from runguard.engine.decide import Outcome, decide
+from runguard.engine.decide import decide
 from runguard.engine.session import Run, Session, current_run, run_key
+from runguard.engine.verdicts import Outcome
 from runguard.policy import Policy
 from runguard.wire import Step
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
-from runguard.engine.decide import Outcome
+from runguard.engine.verdicts import Outcome
 from runguard.lib.lenient_json import encode_json
 from runguard.lib.money import plain
 from runguard.lib.redact import preview

@@ -69,24 +69,27 @@ class Frames:
         while self._end and (found := self._end.search(held, searched)):
             size = found.end()
             if not self._large and size > MAX_HELD_BYTES:  # it is read alike, however it has arrived
-                self._large = _LargeMessage(piece := self._take(size - _EDGE))
+                yield self._piece(size - _EDGE)
                 size = _EDGE
-                yield Frame(piece, is_whole=False, is_last=False)
             yield self._last(self._take(size))
             searched = 0
         # The end stays behind, so that the client cannot act before the result is reported.
         if len(held) > (_EDGE if self._large else MAX_HELD_BYTES):
-            piece = self._take(len(held) - _EDGE)
-            if self._large:
-                self._large.add(piece)
-            else:
-                self._large = _LargeMessage(piece)
-            yield Frame(piece, is_whole=False, is_last=False)
+            yield self._piece(len(held) - _EDGE)
         elif self._end is EVENT_END and held[:1] == b":" and held.find(b"\n") == len(held) - 1:
             yield self._last(self._take(len(held)))  # a keep-alive comment needs no blank line
 
     def finish(self) -> Frame:
         return self._last(self._take(len(self._held)))
+
+    def _piece(self, size: int) -> Frame:
+        """The next part of a large message."""
+        piece = self._take(size)
+        if self._large:
+            self._large.add(piece)
+        else:
+            self._large = _LargeMessage(piece)
+        return Frame(piece, is_whole=False, is_last=False)
 
     def _take(self, size: int) -> bytes:
         taken = bytes(self._held[:size])

@@ -58,7 +58,6 @@ class _State:
 
 @dataclass
 class _Change:
-    before: _State
     after: _State
 
 
@@ -147,7 +146,7 @@ class Controls:
     ) -> AsyncIterator[_Change]:
         """Record what was done to a stop or a live session, also if it was done only in part."""
         before, has_succeeded = await self._state(app, session_id), False
-        change = _Change(before, before)
+        change = _Change(after=before)
         try:
             yield change
             has_succeeded = True

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import msgspec
 
-from runguard.engine.decide import Outcome, decide
+from runguard.engine.decide import decide
 from runguard.engine.resume import resume
 from runguard.engine.session import (
     CLOCKS_DIFFER_SECONDS,
@@ -19,6 +19,7 @@ from runguard.engine.session import (
     run_key,
 )
 from runguard.engine.timeline import timeline_entry
+from runguard.engine.verdicts import Outcome
 from runguard.guard.request import Request
 from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json

@@ -6,7 +6,7 @@ from runguard.lib.large_bodies import give_way
 
 _WINDOW = 256 << 10
 _OVERLAP = 16 << 10  # how far past its window a match may reach
-_STRING_TEXT = re.compile(rb'(?:[^"\\]++|\\.|(?!))*+')
+REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.|(?!))*+', re.DOTALL)
 
 
 def search(pattern: re.Pattern[bytes], data: bytes) -> re.Match[bytes] | None:
@@ -44,7 +44,7 @@ def captured_lengths(pattern: re.Pattern[bytes], data: bytes) -> list[int]:
 
 
 def _end_of_string(data: bytes, at: int) -> int:
-    while (text := _STRING_TEXT.match(data, at, at + _WINDOW)) and text.end() > at:
+    while (text := REST_OF_STRING.match(data, at, at + _WINDOW)) and text.end() > at:
         at = text.end()
         give_way()
     return at

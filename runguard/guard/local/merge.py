@@ -80,7 +80,8 @@ def _merge_session(
 ) -> None:
     settled = [digest(entry.hold_id) for entry in backlog.entries if entry.hold_id]
     settled += [hold for hold in ours.settled if hold not in base.settled]
-    budget = _merge_budget(base, ours, theirs, backlog, repeats)
+    theirs.settled = list(dict.fromkeys([*theirs.settled, *settled]))  # the next settlement files the excess
+    budget = _merge_budget(base, ours, theirs, repeats)
     is_later = ours.last_at >= theirs.last_at
     stamps = theirs.memos.get(_STAMPS_MEMO, b"") + (stamp := bytes.fromhex(backlog.stamp))
     theirs.states = _merge_parts(base.states, ours.states, theirs.states, is_later) | {
@@ -88,22 +89,19 @@ def _merge_session(
     }
     theirs.memos = _merge_parts(base.memos, ours.memos, theirs.memos, is_later)
     theirs.memos[_STAMPS_MEMO] = stamps[-_STAMPS_KEPT * len(stamp) :]
-    theirs.settled = list(dict.fromkeys([*theirs.settled, *settled]))  # the next settlement files the excess
     theirs.started_at = theirs.started_at or ours.started_at
     theirs.last_at = max(theirs.last_at, ours.last_at)
     theirs.customer_id = theirs.customer_id or ours.customer_id
 
 
-def _merge_budget(
-    base: Session, ours: Session, theirs: Session, backlog: Backlog, repeats: Sequence[Entry]
-) -> BudgetState:
+def _merge_budget(base: Session, ours: Session, theirs: Session, repeats: Sequence[Entry]) -> BudgetState:
+    """`theirs.settled` must already hold what the backlog has settled."""
     before, now, budget = (_budget_of(session) for session in (base, ours, theirs))
     counted = [row for entry in repeats for row in entry.rows]
     gained = now.spent - before.spent - sum(row.cost_usd for row in counted)
     tokens = now.tokens - before.tokens - sum(row.input_tokens + row.output_tokens for row in counted)
     budget.spent, budget.tokens = max(budget.spent + gained, ZERO), budget.tokens + max(tokens, 0)
     closed = {*theirs.settled, *ours.settled, *(before.holds.keys() - now.holds.keys())}
-    closed |= {digest(entry.hold_id) for entry in backlog.entries if entry.hold_id}
     taken = {key: hold for key, hold in now.holds.items() if key not in before.holds}
     budget.holds = {key: hold for key, hold in (budget.holds | taken).items() if key not in closed}
     return budget

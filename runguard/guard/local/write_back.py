@@ -56,17 +56,13 @@ class WriteBack:
         if key in self._backlogs and not await asyncio.shield(self._begin(key)):
             raise StoreUnavailableError(f"{self._store.name} has not taken this session's latest steps yet.")
 
-    async def catch_up(self) -> None:
-        """Before a read, so that it misses nothing just after the store has come back."""
-        await self._round()
-
     async def close(self) -> None:
         """Go on for as long as the store takes writes, within the time that a shutdown allows."""
         if self._task is not None:
             self._task.cancel()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                while self._backlogs and await self._round():
+                while self._backlogs and await self.catch_up():
                     pass
         for task in self._writing.values():
             task.cancel()
@@ -80,10 +76,10 @@ class WriteBack:
     async def _keep_trying(self) -> None:
         while self._backlogs:
             await asyncio.sleep(_PAUSE_SECONDS)
-            await self._round()
+            await self.catch_up()
 
-    async def _round(self) -> bool:
-        """It ends at the first group in which nothing could be written. True if anything was."""
+    async def catch_up(self) -> bool:
+        """Try every backlog, up to the first group in which nothing can be written. True if anything was."""
         keys = list(self._backlogs.sealed.keys() | self._backlogs.open.keys())
         has_written = False
         while keys:

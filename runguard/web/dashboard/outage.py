@@ -26,6 +26,8 @@ class Outage(NamedTuple):
         return self
 
     def title(self, code: str) -> str:
+        if code == "busy":
+            return "The session is busy"
         if code == "store_unavailable":
             return "The session store is not answering"
         return f"The database {'takes no changes' if self.database == 'unwritable' else 'is not answering'}"

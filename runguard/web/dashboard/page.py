@@ -82,7 +82,7 @@ class Page:
 
     async def _explain_outage(self, visit: Visit, failure: ApiError) -> Response:
         """A form is kept, to be sent again."""
-        cause = "The session is busy" if failure.code == "busy" else visit.outage.title(failure.code)
+        cause = visit.outage.title(failure.code)
         if self.method == "GET":
             return await visit.page("unavailable", 503, title=cause)
         back = place_to_return_to(visit.request)

@@ -32,7 +32,6 @@ class RunList(NamedTuple):
 async def show_runs(visit: Visit) -> Response:
     filters = {name: visit.query[name] for name in _FILTERS if name in visit.query}
     lists, conditions, problem = [], [], None
-    await visit.catch_up_on_spend()
     try:
         wanted = validate(RunFilter, {**filters, "cursor": visit.query.get("cursor")})
     except ApiError as error:
