@@ -190,3 +190,13 @@ def test_a_stop_that_cannot_find_its_app_says_how_to_name_it(servers, redis):
         assert (unnamed.status_code, "?app_id=" in unnamed.json()["detail"]) == (503, True)
         shop.admin.post("/api/sessions/s/stop?app_id=shop").raise_for_status()
         assert shop.guard(**CALL).json()["reason"] == "stopped"
+
+
+def test_refused_reservations_take_no_memory(servers, redis):
+    app = servers[0].new_app(budget={"max_usd": 10})
+    with frozen(redis, *servers):
+        hold_id = app.guard("s", reserve_usd=8).json()["hold_id"]
+        assert [app.guard("s", reserve_usd=8).status_code for _ in range(5)] == [409] * 5
+        backlogs = servers[0].services.guard.fallback.backlogs
+        kept = [*backlogs.sealed.values(), *backlogs.open.values()]
+        assert {request for backlog in kept for request in backlog.reservations} == {hold_id}

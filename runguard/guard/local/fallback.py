@@ -33,6 +33,10 @@ class Fallback:
         """Raises IdempotencyConflictError, StoreBusyError, and StoreUnavailableError for state it cannot read."""
         with self._visiting(request):
             decision = await self._committer.decide(request)
+        if decision.hold_id != request.id and (
+            backlog := self.backlogs.open.get(scoped_key(request.app.uid, request.session_id))
+        ):
+            backlog.reservations.discard(request.id)  # it got no hold, so nothing will ever settle it
         decision.degraded = decision.local = True
         return decision
 
