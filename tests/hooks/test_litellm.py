@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 
+from runguard.proxy.admission import Admission
 from runguard.store.state.base import StoreBusyError
 from tests.proxy.agents import turn, user
 from tests.support.backends import LocalRedis, wait_until
@@ -110,3 +111,17 @@ def test_deny_blocks_what_is_over_the_rate(server):
     app = server.new_app(on_store_failure="deny", max_requests_per_second=1)
     reason = wait_until(lambda: post(app, [user()]).json().get("blocked_reason"))
     assert "max_requests_per_second" in reason
+
+
+def test_a_session_marker_is_no_part_of_the_conversation(app, monkeypatch):
+    seen, decide = [], Admission.decide
+
+    def noting(admission):
+        seen.append((admission.request.agent, admission.request.tokens))
+        return decide(admission)
+
+    monkeypatch.setattr(Admission, "decide", noting)
+    for session in ("a", "a much longer name"):
+        post(app, [{"role": "system", "content": f"Be brief. [runguard-session: {session}]"}, user()])
+    first, second = seen
+    assert first == second

@@ -55,7 +55,9 @@ async def _guardrail(call: ApiCall) -> Response:
         )
         app = await authorize_agent(services, key)
         body = await read_body(request.receive, headers.get("content-length"), MAX_BODY_BYTES)
-        return await _judge(call, app, await off_loop_if_large(_read, body))
+        return await _judge(
+            call, app, await off_loop_if_large(ModelRequest, CHAT, body, "structured_messages")
+        )
     except Exception as error:
         failure = reject(
             services, app, request.url.path, unreadable(error) if isinstance(error, JsonError) else error
@@ -77,12 +79,6 @@ def _answer_failure(failure: ApiError, app: App | None) -> Response:
     return response
 
 
-def _read(body: bytes) -> ModelRequest:
-    request = ModelRequest(CHAT, body, "structured_messages")
-    request.read_ahead()
-    return request
-
-
 async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
     # A response's calls come back in the next request, so only a stop concerns it.
     is_judged = request.get("input_type") != "response" and bool(request.messages)
@@ -94,6 +90,7 @@ async def _judge(call: ApiCall, app: App, request: ModelRequest) -> Response:
         if isinstance(value, str) and value != _MASKED
     }
     session_id = await off_loop_if_large(_session_id, request, sent)
+    await off_loop_if_large(request.read_ahead)  # only now, without the session's marker
     policy = policy_for(app, call.services.settings, session_id is not None)
     run_id = checked_id("x-run-id", sent.get("x-run-id"))
     customer = customer_of(call.services, app, _customer_id(call, request, sent))
