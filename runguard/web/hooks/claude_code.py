@@ -24,7 +24,7 @@ from runguard.web import customer_ids
 from runguard.web.auth import authorize_agent, presented_key
 from runguard.web.body import parse_body, read_body
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import reject
+from runguard.web.errors import ApiError, reject
 from runguard.web.hooks import claude_code_tools as tools
 from runguard.web.lenient import Id, validate
 from runguard.web.misspellings import note_misspelt_headers
@@ -96,7 +96,8 @@ async def _hook(call: ApiCall) -> dict[str, Any] | Response:
     except Exception as error:
         failure = reject(services, app, request.url.path, error)
     if failure.code == "rate_limited":
-        body = await read()
+        with contextlib.suppress(ApiError):  # the request has been rejected once already
+            body = await read()
     fails_closed = app is not None and app.policy.general.on_store_failure == "deny"
     if (fails_closed or failure.code in _ALWAYS_DENIED) and _IS_PRE_TOOL_USE.search(body):
         return _deny(failure.detail)
