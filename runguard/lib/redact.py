@@ -56,14 +56,16 @@ _YAML_KEY = re.compile(r"[\w-]{1,64}:\s")
 _VALUE_BEFORE_NAME = re.compile(
     rf"""(value{_Q}: ?)(?=({_Q})(?:(?!\2).|(?!)){{1,400}}+\2, ?\2(?:name|key)\2: ?\2([\w-]{{1,64}})\2)"""
 )
+# Up to the next command. A backslash before a line's end continues this one.
+_SAME_COMMAND = r"(?:\\+(?:\r?\n|\\n)|(?!\\n)[^\n;&|]){0,400}?"
 _COMMAND_OPTIONS = {
     "curl": re.compile(
         rf"""(?<![\w-])(?:-[a-zA-Z]{{0,6}}[uU]|--(?:proxy-)?user|-b)(?:{_Q}, ?|[ =]*+)"""
         rf"""(?=(?:{_Q})?[^\s:="'+]{{0,128}}+[:=](?!//))"""
     ),
     "mysql": re.compile(r" -p(?=\S)"),
-    "redis-cli": re.compile(r" -a "),
-    "docker login": re.compile(r" -p "),
+    "redis-cli": re.compile(rf"redis-cli{_SAME_COMMAND} -a "),
+    "docker login": re.compile(rf"docker login{_SAME_COMMAND} -p "),
     "sshpass": re.compile(r"sshpass -p ?"),
 }
 _URL = re.compile(r":(?://|\\++/\\++/)")
@@ -83,7 +85,7 @@ _PATTERN_BY_HINT = {
     "/": r"(hooks\.slack\.com/\w+/)[\w/]+",
     "/api/webhooks/": r"(/api/webhooks/\d++/)[\w-]+",  # Discord's
     "/bot": r"(/bot\d++:)[\w-]+",  # Telegram's
-    "IDENTIFIED BY": r"""(IDENTIFIED BY \\*+["'])[^"'\\]+""",
+    **dict.fromkeys(("IDENTIFIED ", "identified "), r"""(?i)(identified by \\*+["'])[^"'\\]+"""),
     "_": _after("_", "rg rga gh[pousr] github_pat [sr]k_live [sr]k_test whsec hf gsk npm") + r"[\w+/=-]{16,}",
     "-": _after("-", "sk xox[a-z] glpat") + r"[\w-]{10,}",
     "I": r"(A)(?:[KS]IA[0-9A-Z]{16}|Iza[\w-]{30,})",

@@ -73,6 +73,8 @@ TEXTS = [
     "https://discord.com/api/webhooks/123/Zq1aaaaaaaaaaaaaaaaaaaaZq2",
     "https://api.telegram.org/bot123:Zq1aaaaaaaaaaaaaaaaaaaaZq2/sendMessage",
     "CREATE USER bob IDENTIFIED BY 'Zq1 Zq2';",
+    "create user bob identified by 'Zq1';",
+    "redis-cli -h cache \\\n  -a Zq1 ping",
 ]
 
 
@@ -112,6 +114,8 @@ def test_a_secret_is_masked_at_any_depth_and_wherever_it_is_cut(text):
         "http://api:8080/find?to=mia@b.example",
         "http://[::1]:80/@me and ssh://git@a.example:22/x",
         "docker run -u 1000:1000 app",
+        "docker login -u bob && docker run -p 8080:80 app",
+        "redis-cli ping\nls -a folder",
         '{"prompt":"Enter your password ","next":"the authorization token expired"}',
         "unexpected token 'else' in session_id=s1",
     ],
