@@ -165,23 +165,30 @@ class Step(Struct):
         )
 
 
-class CustomerSpend(Struct, frozen=True):
-    """One customer's ledger, with the caps that apply to them."""
+class CapBalance(Struct):
+    """One cap on money, with what counts against it."""
 
-    day_usd: Decimal
-    month_usd: Decimal
-    held_usd: Decimal
-    daily_cap: Decimal | None = None
-    monthly_cap: Decimal | None = None
+    setting: str  # such as app_daily_usd
+    cap: Decimal
+    spent: Decimal
+    held: Decimal
 
 
-class AppSpend(Struct, frozen=True):
-    """An app's ledger with this step's usage counted, before this step's hold."""
+class Spend(Struct):
+    """What counts against a session's budget and the shared caps. A hold that the step settles is left out."""
 
-    day_usd: Decimal
-    month_usd: Decimal
-    held_usd: Decimal
-    customer: CustomerSpend | None = None
+    usd: Decimal = Decimal(0)
+    held_usd: Decimal = Decimal(0)
+    tokens: int = 0
+    shared: Sequence[CapBalance] = ()
+    is_repeat: bool = False  # the step's usage has been counted before
+
+    def add(self, usage: Usage) -> None:
+        due = usage.due_usd
+        self.usd = max(self.usd + due, Decimal(0))
+        self.tokens += usage.input_tokens + usage.output_tokens
+        for balance in self.shared:
+            balance.spent = max(balance.spent + due, Decimal(0))
 
 
 class CapUse(Struct, frozen=True):
@@ -223,7 +230,7 @@ class Decision(Struct, omit_defaults=True):
     degraded: bool = False
     hold_usd: str | None = None
     user_message: str | None = None
-    local: bool = False  # with `degraded`: this server decided from its own memory, and stores the step later
+    local: bool = False  # with `degraded`: the step was checked and counted without the usual store
 
     @property
     def is_unchecked(self) -> bool:

@@ -11,7 +11,6 @@ import hypothesis
 import pytest
 
 from tests.support import backends
-from tests.support.deadlines import patient_stores, real_deadlines  # noqa: F401
 from tests.support.servers import ThreadServer
 
 hypothesis.settings.register_profile(

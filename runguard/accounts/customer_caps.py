@@ -11,17 +11,17 @@ from collections.abc import Mapping
 
 import msgspec
 
+from runguard.state.base import StoreUnavailableError
+from runguard.state.copies import Copies
 from runguard.store.audit import Actor, AppNames
 from runguard.store.audited import save_caps
 from runguard.store.customer_caps import Caps, changes_since, erasures_so_far
 from runguard.store.database import Database, DatabaseUnavailableError
-from runguard.store.state.base import Records, StoreBusyError, StoreUnavailableError, scoped_key
 
 __all__ = ["Caps", "CustomerCaps"]
 
 _CHANGES_AT_A_TIME = 10_000
-_COPY = scoped_key("every-app", "customer-caps")
-_COPY_KEPT_SECONDS = 30 * 86_400
+_COPY = "customer-caps"
 _REPUBLISH_SECONDS = 3600  # renews the copy, and replaces one that was lost
 _NO_CAPS = Caps()
 
@@ -29,9 +29,9 @@ _ByApp = dict[str, dict[str, Caps]]
 
 
 class CustomerCaps:
-    def __init__(self, database: Database, records: Records) -> None:
+    def __init__(self, database: Database, copies: Copies) -> None:
         self._database = database
-        self._records = records
+        self._copies = copies
         self._by_app: _ByApp = {}
         self._revision: int | None = None  # None until the database has been read
         self._erasures = 0
@@ -53,8 +53,8 @@ class CustomerCaps:
 
     async def start(self) -> None:
         """Take up the state store's copy, in case the database cannot be reached."""
-        with contextlib.suppress(StoreUnavailableError, StoreBusyError, msgspec.DecodeError, UnicodeError):
-            if copy := await self._records.get(_COPY):
+        with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):
+            if copy := await self._copies.get(_COPY):
                 self._by_app = msgspec.json.decode(copy, type=_ByApp)
 
     async def poll(self) -> None:
@@ -85,7 +85,7 @@ class CustomerCaps:
             with contextlib.suppress(DatabaseUnavailableError):
                 await self.poll()  # so as not to put back a customer whom another server has just erased
             version = self._revision, self._erasures
-            await self._records.put(_COPY, msgspec.json.encode(self._by_app), _COPY_KEPT_SECONDS)
+            await self._copies.put({_COPY: msgspec.json.encode(self._by_app)})
             self._published, self._published_at = version, time.monotonic()
 
 

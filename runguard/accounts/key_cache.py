@@ -18,11 +18,13 @@ from runguard.accounts.stops import Stops
 from runguard.infra import metrics
 from runguard.infra.outage_log import OutageLog
 from runguard.policy import Policy
+from runguard.state.base import StoreUnavailableError
+from runguard.state.copies import Copies
 from runguard.store.accounts import AppRow, Grant, Listing, Role, hash_key, listing_unless
 from runguard.store.audit import Actor
 from runguard.store.database import Connection, Database, DatabaseUnavailableError
-from runguard.store.state.base import KeyCopy, StoreBusyError, StoreUnavailableError
 
+_COPY, _COPY_REVISION = "directory", "directory-revision"
 _UNKNOWN_KEY_WAIT_SECONDS = 2
 _POLL_WAIT_SECONDS = 5
 _CHECK_COPY_SECONDS = 5  # in case the state store has lost it
@@ -65,13 +67,13 @@ class Caller(NamedTuple):
 
 
 class KeyCache:
-    def __init__(self, database: Database, copy: KeyCopy) -> None:
+    def __init__(self, database: Database, copies: Copies) -> None:
         self.outage = OutageLog(
             database.name, "Decisions go on with the keys already known, and trips are queued."
         )
         self.stops = Stops()
         self._database = database
-        self._copy = copy
+        self._copies = copies
         self._listing = Listing()
         self._apps: dict[tuple[int, str], App] = {}
         self._apps_by_uid: dict[str, App] = {}
@@ -86,6 +88,10 @@ class KeyCache:
     @property
     def is_loaded(self) -> bool:
         return bool(self._listing.revision)
+
+    @property
+    def account_ids(self) -> list[int]:
+        return list(self._listing.accounts)
 
     def known(self, key: str) -> Caller | None:
         caller = self._callers_by_key.get(key)
@@ -152,6 +158,14 @@ class KeyCache:
         """Take up the state store's copy, in case the database cannot be reached."""
         await self._adopt_copy()
 
+    async def save_copy(self) -> None:
+        """Raises StoreUnavailableError."""
+        listing = self._listing
+        await self._copies.put(
+            {_COPY_REVISION: listing.revision.encode(), _COPY: msgspec.json.encode(listing)}
+        )
+        self._published_at = time.monotonic()
+
     async def _reload(self, seconds: float) -> None:
         """All who wait share the next read, so a flood of unknown keys costs one query and thread at a time."""
         if self._next_read is None:
@@ -198,19 +212,21 @@ class KeyCache:
         account, role = self._listing.accounts[grant.account_id], None if app else grant.role or "admin"
         return Caller(grant.key_id, grant.account_id, account, app, role, grant.name)
 
+    async def _copied_revision(self) -> str:
+        return (await self._copies.get(_COPY_REVISION) or b"").decode(errors="replace")
+
     async def _publish_copy(self) -> None:
-        with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-            revision, stored = self._listing.revision, await self._copy.revision()
+        with contextlib.suppress(StoreUnavailableError):
+            revision, stored = self._listing.revision, await self._copied_revision()
             is_due = time.monotonic() - self._published_at > _REPUBLISH_SECONDS
             if self.is_loaded and (is_due or stored != self._listing.revision):
-                await self._copy.save(self._listing.revision, msgspec.json.encode(self._listing))
-                self._published_at = time.monotonic()
+                await self.save_copy()
             self._checked_revision, self._checked_at = revision, time.monotonic()
 
     async def _adopt_copy(self) -> None:
         with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):
-            stored = await self._copy.revision() or ""
-            if stored > self._listing.revision and (copy := await self._copy.load()):
+            stored = await self._copied_revision()
+            if stored > self._listing.revision and (copy := await self._copies.get(_COPY)):
                 listing = msgspec.json.decode(copy, type=Listing)
                 if listing.revision > self._listing.revision:
                     self._adopt(listing)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 from msgspec import Struct, field
 from pydantic import BaseModel, ConfigDict, Field
 
-from runguard.wire import AppSpend, Decision, Result, Step
+from runguard.wire import Decision, Result, Spend, Step
 
 MAX_COUNT = 10**12
 _ADVISORY = "advisory_"
@@ -57,7 +57,7 @@ class Turn(Struct, frozen=True):
     first_number: int = 1  # calls are numbered within their run; step.calls[i] is first_number + i
     calls_made: int = 0  # allowed so far in this run
     id: str = ""  # unique to this step; also the id of its hold
-    app_spend: AppSpend | None = None
+    spend: Spend = field(default_factory=Spend)  # with this step's usage, and without its hold
     run_epoch: str = ""  # the same for all steps of a run, and new when a run starts afresh under an old id
     run_started_at: float = 0
     calls_forgiven: int = 0  # by resuming a run that had reached its limit of calls

@@ -116,8 +116,8 @@ async def _opened() -> AsyncIterator[tuple["Services", "Eraser"]]:
     from runguard.infra.settings import load_settings
     from runguard.runtime.eraser import Eraser
     from runguard.runtime.services import Services
+    from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store.schema import migrate
-    from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 
     services = Services(load_settings())
     try:

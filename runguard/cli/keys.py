@@ -95,19 +95,19 @@ def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or 
 def _database() -> Iterator["Connection"]:
     from runguard.accounts.key_cache import KeyCache
     from runguard.infra.settings import load_settings
+    from runguard.state.failover import Stores
     from runguard.store.database import Database
     from runguard.store.schema import migrate
-    from runguard.store.state import open_state_store
 
     settings = load_settings()
-    database, store = Database(settings), open_state_store(settings, time.time)
+    database, store = Database(settings), Stores(settings, time.time)
     with database.transaction(write=True) as connection:
         migrate(connection)
         yield connection
 
     async def update_keys_in_state_store() -> None:
         """So that the change also holds for a server that starts while the database is down."""
-        await KeyCache(database, store.key_copy).poll()
+        await KeyCache(database, store.copies).poll()
         await store.close()
 
     asyncio.run(update_keys_in_state_store())

@@ -83,9 +83,9 @@ async def _opened(
     from runguard.infra.settings import load_settings
     from runguard.lib.lenient_json import without_surrogates
     from runguard.runtime.services import Services
+    from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store import accounts
     from runguard.store.schema import migrate
-    from runguard.store.state.base import StoreBusyError, StoreUnavailableError
     from runguard.web.lenient import MAX_ID_CHARACTERS
 
     if session_id is None and app_id is None:

@@ -16,10 +16,10 @@ from runguard.lib.money import ZERO
 from runguard.lib.redact import mask, mask_name, mask_within
 from runguard.policy import Policy
 from runguard.wire import (
-    AppSpend,
     Call,
     Decision,
     Recap,
+    Spend,
     Step,
     Usage,
     label,
@@ -36,16 +36,16 @@ def decide(
     policy: Policy,
     now: float,
     step_id: str,
-    app_spend: AppSpend | None = None,
+    spend: Spend,
     is_stopped: bool = False,
 ) -> Outcome:
-    """Record what has happened, judge the action, and bring `session` and `run` up to date."""
+    """Record what has happened, judge the action, and bring `session`, `run` and `spend` up to date."""
     is_stopped = is_stopped and step.judged  # what has already happened still counts
     if step.recap is not None:
         if not is_stopped:
             return _decide_apart(step, step.recap, session, run, policy, now, step_id)
         step = Step(step.run_id, asks_to_continue=True)  # its calls and results are no part of the run
-    step = _note_facts(step, session, run, policy, now)
+    step = _note_facts(step, spend, run, policy, now)
     replies: Sequence[Reply] = run.match(step.results) if step.results else ()
     turn = Turn(
         step,
@@ -54,7 +54,7 @@ def decide(
         run.numbered + 1,
         run.calls_made,
         step_id,
-        app_spend,
+        spend,
         run.epoch,
         run.started_at,
         run.calls_forgiven,
@@ -108,11 +108,11 @@ def decide(
     return outcome
 
 
-def _note_facts(step: Step, session: Session, run: Run, policy: Policy, now: float) -> Step:
+def _note_facts(step: Step, spend: Spend, run: Run, policy: Policy, now: float) -> Step:
     """Note what a run's summary shows. Returns the step with its usage priced, and a delegation's task filled in."""
     if (usage := step.usage) is not None:
-        is_repeat = usage.hold_id is not None and not session.settle(usage.hold_id)
-        priced = Usage(ZERO) if is_repeat else policy.budget.price(usage, now)
+        priced = Usage(ZERO) if spend.is_repeat else policy.budget.price(usage, now)
+        spend.add(priced)
         step = replace(step, usage=priced)
         run.cost_usd += priced.due_usd
     if step.worker is not None or step.delegations_per_worker:
@@ -164,8 +164,8 @@ def _decide_apart(
     session = Session(customer_id=live.customer_id)
     blank = replace(run, numbered=0, calls_made=0, refusals=0, halt=None, waiting=[], states={})
     for earlier in recap.steps:
-        decide(earlier, session, blank, policy, now, step_id)
-    outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id)
+        decide(earlier, session, blank, policy, now, step_id, Spend())
+    outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id, Spend())
     run.episodes, outcome.is_recap = blank.episodes, True
     if recap.cause is not None:
         decision = outcome.decision

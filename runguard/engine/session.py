@@ -10,11 +10,10 @@ from runguard.checks.call_target import target_of, without_credentials
 from runguard.lib.money import ZERO
 from runguard.wire import Result, Step, digest, label
 
-FORMAT = 1
+FORMAT = 2
 SESSION_IDLE_SECONDS = 2 * 3600
 RUN_IDLE_SECONDS = 5 * 60
 RUNS_KEPT = 64
-SETTLED_HOLDS_KEPT = 256
 CLOCKS_DIFFER_SECONDS = 60  # a stored time that is further ahead came from a wrong clock
 
 _WAITING_KEPT = 128
@@ -132,14 +131,8 @@ class Session(Struct):
     states: dict[str, bytes] = field(default_factory=dict)
     memos: dict[str, bytes] = field(default_factory=dict)  # what each door keeps for itself
     customer_id: str | None = None
-    settled: list[int] = field(default_factory=list)  # the latest holds whose usage has been counted
-
-    def settle(self, hold_id: str) -> bool:
-        """False if the hold was settled before."""
-        if (hold := digest(hold_id)) in self.settled:
-            return False
-        self.settled = [*self.settled[1 - SETTLED_HOLDS_KEPT :], hold]
-        return True
+    halted: list[int] = field(default_factory=list)  # the keys of its halted runs
+    checkpoint: str = ""  # the id of the latest one that it includes
 
 
 def run_key(run_id: str | None) -> int:

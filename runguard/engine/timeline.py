@@ -166,7 +166,7 @@ def _particulars(outcome: Outcome) -> Particulars:
         of_checks = {name: value for name, value in step.overrides.items() if name in outcome.decision.checks}
         found.lost_overrides = len(encode_json(of_checks)) > _OVERRIDES_BYTES
         found.overrides = of_checks if of_checks and not found.lost_overrides else None
-    if outcome.turn.app_spend is not None and outcome.decision.checks.get("budget") in ("tripped", "shadow"):
+    if outcome.turn.spend.shared and outcome.decision.checks.get("budget") in ("tripped", "shadow"):
         evidence = [outcome.decision.evidence or {}, *(event.evidence for event in outcome.events)]
         found.hit_shared_cap = any(str(part.get("limit")).startswith(_SHARED_CAPS) for part in evidence)
     return found

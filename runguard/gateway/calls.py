@@ -15,7 +15,7 @@ from runguard.gateway.results import ToolResult, fingerprint
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.lib.off_loop import off_loop_if_large
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Call, Decision, Result, Step, digest
 
 _MEMO = "mcp"

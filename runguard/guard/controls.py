@@ -13,11 +13,11 @@ from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.key_cache import App, KeyCache
 from runguard.guard.service import Guard
 from runguard.guard.session_view import SpentLimit, Standing, read_standing, spent_limits
-from runguard.guard.transaction import read_session
+from runguard.lib.ids import scoped_key
 from runguard.lib.money import ZERO, dollars
+from runguard.state.base import StoreUnavailableError
 from runguard.store import accounts, audited
 from runguard.store.audit import Actor
-from runguard.store.state.base import Sessions, StoreUnavailableError, scoped_key
 
 
 class Stop(NamedTuple):
@@ -66,13 +66,12 @@ class Controls:
         self,
         keys: KeyCache,
         guard: Guard,
-        sessions: Sessions,
         audit_log: AuditLog,
         clock: Callable[[], float],
     ) -> None:
         self._keys = keys
         self._guard = guard
-        self._sessions = sessions
+        self._sessions = guard.sessions
         self._audit_log = audit_log
         self._clock = clock
 
@@ -90,7 +89,7 @@ class Controls:
         return [
             app
             for app in self._keys.apps(account_id)
-            if self._keys.stops.find(app.uid, session_id) or await self._is_live(app, session_id)
+            if self._keys.stops.find(app.uid, session_id) or await self._sessions.read(app, session_id)
         ]
 
     async def stop(self, actor: Actor, app: App, session_id: str | None = None) -> None:
@@ -100,7 +99,7 @@ class Controls:
     async def reset(self, actor: Actor, app: App, session_id: str) -> None:
         """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
         async with self._audited(actor, "reset", app, session_id):
-            await self._guard.reset(app, session_id)
+            await self._sessions.forget(app, [scoped_key(app.uid, session_id)])
 
     async def resume(
         self, actor: Actor, app: App, session_id: str | None = None, add_usd: Decimal = ZERO
@@ -122,7 +121,7 @@ class Controls:
     async def lift_halts(self, actor: Actor, app: App, session_id: str) -> bool:
         """Resume a session, but leave any stop on it. False if it is not live."""
         async with self._audited(actor, "resumed", app, session_id):
-            return await self._guard.resume(app, session_id)
+            return await self._sessions.resume(app, session_id)
 
     async def _resume(self, app: App, session_id: str | None, add_usd: Decimal) -> Resumption:
         was_stopped = self._keys.stops.find(app.uid, session_id) is not None
@@ -130,7 +129,9 @@ class Controls:
             await self._keys.change(accounts.remove_stop, app.uid, session_id)
         resumption = Resumption(was_stopped, False, self._other_stops(app, session_id))
         try:
-            resumption.is_live = session_id is not None and await self._guard.resume(app, session_id, add_usd)
+            resumption.is_live = session_id is not None and await self._sessions.resume(
+                app, session_id, add_usd
+            )
         except StoreUnavailableError:
             if not was_stopped:
                 raise
@@ -165,10 +166,6 @@ class Controls:
                 state.session = await read_standing(self._sessions, app, session_id, self._clock())
         return state
 
-    async def _is_live(self, app: App, session_id: str) -> bool:
-        snapshot = await self._sessions.load(scoped_key(app.uid, session_id), 0)
-        return read_session(snapshot, self._clock()) is not None
-
     def _other_stops(self, app: App, session_id: str | None) -> list[Obstacle]:
         if self._keys.stops.find(app.uid):
             return [Obstacle("app_stopped", f"The whole app {app.app_id} is stopped. Resume the app too.")]
@@ -180,7 +177,9 @@ class Controls:
     async def _spent_budgets(self, app: App, session: Standing | None) -> list[Obstacle]:
         obstacles = [*map(_obstacle_of, spent_limits(app, session.budget))] if session else []
         customer_ids = [session.customer_id] if session and session.customer_id else []
-        for use in await self._guard.ledger.cap_uses(app, customer_ids, self._clock()):
+        with contextlib.suppress(StoreUnavailableError):
+            await self._guard.stores.of(app.account_id).sync()
+        for use in await self._guard.cap_uses(app, customer_ids):
             if use.spent_usd >= use.cap_usd:
                 owner = "app" if use.customer_id is None else "customer"
                 period = "daily" if use.period == "day" else "monthly"

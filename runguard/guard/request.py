@@ -1,16 +1,14 @@
 """What a door asks of the guard."""
 
-import asyncio
-import random
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
 from runguard.accounts.key_cache import App
+from runguard.lib.ids import new_id, scoped_key
 from runguard.policy import Policy
-from runguard.store.state.base import Claim, scoped_key
-from runguard.wire import AppSpend, Decision, Step
+from runguard.wire import Decision, Step
 
 
 class Tracker(Protocol):
@@ -26,15 +24,11 @@ class Tracker(Protocol):
         """The door's answer, from the decisions on those steps up to the first refusal."""
 
 
-def _new_id() -> str:
-    return random.getrandbits(96).to_bytes(12).hex()
+class Claim(NamedTuple):
+    """A request's use of an idempotency key."""
 
-
-class Posted(Struct):
-    """A request's visit to the ledger, which is made once however often the request is decided."""
-
-    customer_id: str | None
-    spend: AppSpend
+    key: str  # of its receipt
+    body_digest: str
 
 
 class Request(Struct):
@@ -46,17 +40,18 @@ class Request(Struct):
     is_detached: bool = (
         False  # the session starts empty each time: its trips are stored, and its state is not
     )
-    id: str = field(default_factory=_new_id)  # of its decision, and of its hold
+    id: str = field(default_factory=new_id)  # of its decision, and of its hold
     claim: Claim | None = None
-    customer_id: str | None = None  # a session keeps the first that it is given
+    customer_id: str | None = None  # a session keeps the first that it is given, and the guard sets that here
     is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
     # When the guard first saw it. A later step of one model request, such as its charge, is given the first's.
     admitted_at: float | None = None
-    # Set by the guard.
-    posted: Posted | None = None
-    # After a failure. It ends once the store is tidied up, with whether the request's write was applied.
-    lost_write: asyncio.Task[bool] | None = None
-    is_stopped: bool = False
+    is_stopped: bool = False  # set by the guard
 
     def count_once(self, idempotency_key: str, body_digest: str) -> None:
-        self.claim = Claim(scoped_key(self.app.uid, idempotency_key), body_digest, self.id)
+        self.claim = Claim(scoped_key(receipts_of(self.app.uid), idempotency_key), body_digest)
+
+
+def receipts_of(app_uid: str) -> str:
+    """How the keys of an app's receipts begin."""
+    return f"{app_uid}-receipt"

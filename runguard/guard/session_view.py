@@ -1,6 +1,5 @@
 """A live session, as people see it."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -10,13 +9,13 @@ import msgspec
 
 from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
+from runguard.checks.budget import budget_figures
 from runguard.engine.decide import read_state
 from runguard.engine.session import Run, Session
-from runguard.guard.transaction import read_run, read_session
+from runguard.guard.sessions import LiveSession, Sessions
 from runguard.lib.money import plain
 from runguard.lib.times import iso
 from runguard.policy import Policy, PolicyError
-from runguard.store.state.base import Sessions, scoped_key
 
 _RUNS_SHOWN = 10
 
@@ -36,15 +35,11 @@ class SpentLimit(NamedTuple):
 
 
 async def read_standing(sessions: Sessions, app: App, session_id: str, now: float) -> Standing | None:
-    key = scoped_key(app.uid, session_id)
-    session = read_session(await sessions.load(key, 0), now)
-    if session is None:
+    if (live := await sessions.read(app, session_id, with_timeline=True)) is None:
         return None
-    policy = _policy_in_force(app, _readable(await sessions.timeline(key)))
-    halted = sum(run.halt is not None for run in await _load_runs(sessions, key, session.runs))
-    check = installed_checks()["budget"]
-    budget = check.describe(read_state(check, session.states), policy.budget, now)
-    return Standing(session.customer_id, halted, budget)
+    session = live.stored.session
+    policy = _policy_in_force(app, _readable(live.timeline))
+    return Standing(session.customer_id, len(session.halted), _describe_session(policy, live, now)["budget"])
 
 
 def spent_limits(app: App, budget: Mapping[str, Any]) -> Iterator[SpentLimit]:
@@ -56,11 +51,9 @@ def spent_limits(app: App, budget: Mapping[str, Any]) -> Iterator[SpentLimit]:
 
 
 async def inspect_session(sessions: Sessions, app: App, session_id: str, now: float) -> dict[str, Any] | None:
-    key = scoped_key(app.uid, session_id)
-    session = read_session(await sessions.load(key, 0), now)
-    if session is None:
+    if (live := await sessions.read(app, session_id, with_timeline=True)) is None:
         return None
-    timeline = _readable(await sessions.timeline(key))
+    session, timeline = live.stored.session, _readable(live.timeline)
     policy = _policy_in_force(app, timeline)
     runs = [
         {
@@ -74,7 +67,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "halt": msgspec.to_builtins(run.halt),
             "checks": _describe(policy, session, run, now),
         }
-        for run in reversed(await _load_runs(sessions, key, session.runs[-_RUNS_SHOWN:]))
+        for run in reversed([*live.stored.all_runs().values()][-_RUNS_SHOWN:])
     ]
     return {
         "app_id": app.app_id,
@@ -82,16 +75,10 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
         "customer_id": session.customer_id,
         "started_at": iso(session.started_at),
         "last_at": iso(session.last_at),
-        "checks": _describe(policy, session, None, now),
+        "checks": _describe_session(policy, live, now),
         "runs": runs,
         "timeline": timeline,
     }
-
-
-async def _load_runs(sessions: Sessions, key: str, run_keys: Sequence[int]) -> list[Run]:
-    parts = await asyncio.gather(*(sessions.load(key, run_key) for run_key in run_keys))
-    runs = (read_run(part.runs[run_key]) for run_key, part in zip(run_keys, parts, strict=True))
-    return [run for run in runs if run is not None]
 
 
 def _policy_in_force(app: App, timeline: Sequence[Any]) -> Policy:
@@ -102,6 +89,12 @@ def _policy_in_force(app: App, timeline: Sequence[Any]) -> Policy:
             with contextlib.suppress(PolicyError):  # they may not fit a policy that has changed since
                 return app.policy.with_overrides(overrides)[0]
     return app.policy
+
+
+def _describe_session(policy: Policy, live: LiveSession, now: float) -> dict[str, Any]:
+    checks, balance = _describe(policy, live.stored.session, None, now), live.balance
+    figures = budget_figures(checks["budget"]["max_usd"], balance.usd, balance.held_usd)
+    return checks | {"budget": {**figures, "tokens": balance.tokens, "holds": balance.holds}}
 
 
 def _describe(policy: Policy, session: Session, run: Run | None, now: float) -> dict[str, Any]:

@@ -1,211 +1,193 @@
-"""One attempt to run steps on a snapshot of a session. Nothing is stored until the guard commits it."""
+"""One attempt to decide a request on what has been read. Nothing is stored until the guard commits it."""
 
-import logging
 from collections.abc import Sequence
 from decimal import Decimal
 
-import msgspec
-
+from runguard.checks.budget import WARN_AT
 from runguard.engine.decide import decide
-from runguard.engine.resume import resume
-from runguard.engine.session import (
-    CLOCKS_DIFFER_SECONDS,
-    FORMAT,
-    RUNS_KEPT,
-    SESSION_IDLE_SECONDS,
-    Run,
-    Session,
-    current_run,
-    run_key,
-)
+from runguard.engine.session import SESSION_IDLE_SECONDS, Run, current_run, run_key
 from runguard.engine.timeline import timeline_entry
 from runguard.engine.verdicts import Outcome
+from runguard.guard.counters import Cap, hold_name, periods_at, scope_of
+from runguard.guard.history import History
+from runguard.guard.receipts import IDEMPOTENCY_SECONDS
 from runguard.guard.request import Request
-from runguard.infra import metrics
+from runguard.guard.stored_session import StoredSession
 from runguard.lib.lenient_json import encode_json
-from runguard.lib.times import utc_day
-from runguard.policy import Policy
+from runguard.lib.money import ZERO
+from runguard.state.base import LOG_ENTRIES, Addition, Balance, Change, Hold, counter_name
 from runguard.store.run_summary import RunSummary
 from runguard.store.spend_rows import SpendRow
-from runguard.store.state.base import TIMELINE_ENTRIES, Change, Snapshot, StoreUnavailableError, scoped_key
-from runguard.wire import AppSpend, Decision, Step, Trip
+from runguard.wire import CapBalance, Decision, Spend, Step, Trip, Usage
 
-log = logging.getLogger(__name__)
+CHARGE_ID_SECONDS = 2 * 3600
+_PICODOLLAR = Decimal("1e-12")
 
-_pack = msgspec.msgpack.Encoder().encode
-_unpack_session = msgspec.msgpack.Decoder(Session).decode
-_unpack_run = msgspec.msgpack.Decoder(Run).decode
+
+def charge_id_of(request: Request, key: str) -> str:
+    """Under which the request's usage counts once, however often and wherever it is reported."""
+    if (usage := request.step.usage) is None:
+        return ""
+    if usage.hold_id is not None:
+        return hold_name(key, usage.hold_id)
+    return request.id if request.claim is None else ":".join(request.claim)
 
 
 class Transaction:
     def __init__(
         self,
-        snapshot: Snapshot,
-        policy: Policy,
+        request: Request,
+        key: str,
+        stored: StoredSession,
+        caps: Sequence[Cap],
+        balances: Sequence[Balance],
+        is_charged: bool,
         now: float,
-        step_id: str,
-        epoch: str | None = None,
     ) -> None:
-        self.policy = policy
-        self.now = now
+        """`balances` has the session's, and then one for each cap."""
         self.outcomes: list[Outcome] = []
-        self._snapshot = snapshot
-        self._step_id = step_id
-        self._epoch = epoch or step_id
-        self._runs: dict[int, Run] = {}
-        stored = read_session(snapshot, now)
-        self._is_fresh = stored is None
-        self._session = stored or Session(started_at=now, last_at=now)
-        if self._session.started_at > now + CLOCKS_DIFFER_SECONDS:
-            self._session.started_at = now
+        self._request = request
+        self._key = key
+        self._stored = stored
+        self._caps = caps
+        self._balances = balances
+        self._now = now
+        own = Balance() if request.is_detached else balances[0]
+        shared = [
+            CapBalance(cap.setting, cap.usd, b.usd, b.held_usd)
+            for cap, b in zip(caps, balances[1:], strict=True)
+        ]
+        self._spend = Spend(own.usd, own.held_usd, own.tokens, shared, is_charged)
+        self._usage: Usage | None = None  # priced
+        self._hold: Decimal | None = None
+        self._budget: Decision | None = None  # the latest decision that the budget check had a part in
 
-    @property
-    def session(self) -> Session:
-        return self._session
-
-    @property
-    def customer_id(self) -> str | None:
-        return self._session.customer_id
-
-    @property
-    def started_at(self) -> float:
-        return self._session.started_at
-
-    def steps_of(self, request: Request) -> Sequence[Step]:
-        if request.tracker is None:
-            return (request.step,)
-        return request.tracker.steps(request.step, self._session.memos, self.now)
-
-    def lacks(self, run: int) -> bool:
-        """Whether the session has this run and the snapshot does not."""
-        return run not in self._snapshot.runs and run in self._session.runs
-
-    def answer(self, request: Request, steps: Sequence[Step]) -> Decision:
-        """Decide the steps in order, until one is refused."""
-        self._session.customer_id = self.customer_id or request.customer_id
+    def decide(self) -> Decision:
+        """Decide the request's steps in order, until one is refused."""
+        request, session, now = self._request, self._stored.session, self._now
+        session.customer_id = session.customer_id or request.customer_id
+        tracker = request.tracker
         decisions = []
-        for step in steps:
-            decisions.append(
-                self.decide(step, request.posted.spend if request.posted else None, request.is_stopped)
-            )
+        for step in (request.step,) if tracker is None else tracker.steps(request.step, session.memos, now):
+            decisions.append(self._decide_step(step))
             if step.judged and not decisions[-1].allowed:
                 break
         if request.step.is_action and decisions:
-            self._note_action(request, decisions[-1])
-        if request.tracker is None:
-            return decisions[-1]
-        return request.tracker.answer(decisions, self._session.memos, self.now)
+            self._note_action(decisions[-1])
+        return decisions[-1] if tracker is None else tracker.answer(decisions, session.memos, now)
 
-    def _note_action(self, request: Request, decision: Decision) -> None:
-        """For resuming: an allowed action uses up a pardon, and a refused one may have had a limit of its own."""
-        for run in self._runs.values():
-            if decision.allowed:
-                run.is_pardoned &= request.step.is_instalment
-            elif (max_calls := request.policy.budget.max_calls) < request.app.policy.budget.max_calls:
-                run.own_max_calls = max_calls
+    @property
+    def has_tripped_budget(self) -> bool:
+        return self._budget is not None and self._budget.checks["budget"] in ("tripped", "shadow")
 
-    def decide(self, step: Step, app_spend: AppSpend | None = None, is_stopped: bool = False) -> Decision:
-        key = run_key(step.run_id)
-        order = self._session.runs
-        run = self._runs.get(key)
-        if run is None and key in order:
-            run = read_run(self._snapshot.runs[key])
-        if not order or order[-1] != key:
-            self._session.runs = [*(other for other in order if other != key), key]
-        run = self._runs[key] = current_run(run, step.run_id, self._epoch, self.now)
-        outcome = decide(
-            step, self._session, run, self.policy, self.now, self._step_id, app_spend, is_stopped
-        )
-        self.outcomes.append(outcome)
-        return outcome.decision
+    def at_most(self, is_fresh: bool) -> list[Decimal | None]:
+        """For each balance, the most that may be spent and held for the decision to stand.
 
-    def entries(self) -> list[bytes]:
-        previews = self.policy.general.store_previews
+        Balances from the cache are good only below the first warning. Fresh ones are good while an action has room.
+        """
+        if (decision := self._budget) is None or decision.budget is None:
+            return []
+        request, needed = self._request, (self._usage.due_usd if self._usage else ZERO) + (self._hold or ZERO)
+        own = self._balances[0]
+        if not is_fresh:
+            own_most = min(
+                Decimal(decision.budget["max_usd"]) * WARN_AT - needed - _PICODOLLAR, own.usd + own.held_usd
+            )
+            shared = (cap.usd * WARN_AT - needed - _PICODOLLAR for cap in self._caps)
+            return [None if request.is_detached else own_most, *shared]
+        budget, step = request.policy.budget, request.step
+        is_granted = decision.allowed and decision.checks["budget"] in ("passed", "warned")
+        if not (is_granted and step.is_action and budget.mode == "enforce"):
+            return []
+        most: list[Decimal | None] = [None]  # the session's version stands for its own balance
+        for cap, balance in zip(self._caps, self._balances[1:], strict=True):
+            # A cap that is exactly spent refuses too.
+            margin = ZERO if self._hold or balance.held_usd else _PICODOLLAR
+            most.append(budget.ceiling_for_holds(cap.usd, step) - needed - margin)
+        return most
+
+    def change(self, is_retry: bool) -> Change:
+        """`is_retry`: an earlier attempt had no answer, and may have taken the request's hold."""
+        request, key, now, usage = self._request, self._key, self._now, self._usage
+        app_uid, customer_id = request.app.uid, self._stored.session.customer_id
+        shared_scopes = (app_uid,) if customer_id is None else (app_uid, scope_of(app_uid, customer_id))
+        due, tokens = (usage.due_usd, usage.input_tokens + usage.output_tokens) if usage else (ZERO, 0)
+        additions, releases = [], []
+        change = Change(now)
+        if not request.is_detached and (self._spend.usd or self._spend.tokens or due):
+            # Also with nothing to add, since the counter must live as long as the session.
+            additions.append(Addition.of(counter_name(key), due, tokens, now + SESSION_IDLE_SECONDS))
+        if due:
+            for scope in shared_scopes:
+                additions += [
+                    Addition.of(each.counter(scope), due, 0, each.expires) for each in periods_at(now)
+                ]
+        if usage is not None and (reported := request.step.usage) is not None:
+            if not self._spend.is_repeat:
+                is_by_key = reported.hold_id is None and request.claim is not None
+                change.charge_id = charge_id_of(request, key)
+                change.charge_expires = now + (IDEMPOTENCY_SECONDS if is_by_key else CHARGE_ID_SECONDS)
+            if reported.hold_id is not None:
+                releases.append(hold_name(key, reported.hold_id))
+        if self._hold is not None:
+            scopes = shared_scopes if request.is_detached else (key, *shared_scopes)
+            expires = now + request.policy.budget.hold_seconds
+            change.holds = [Hold.of(hold_name(key, request.id), self._hold, scopes, expires)]
+        elif is_retry and request.step.reserve_usd is not None:
+            releases.append(hold_name(key, request.id))
+        change.additions, change.releases = additions, releases
+        return change
+
+    def timeline(self) -> list[bytes]:
+        previews = self._request.policy.general.store_previews
         return [
             timeline_entry(outcome, previews)
-            for outcome in self.outcomes[-TIMELINE_ENTRIES:]
+            for outcome in self.outcomes[-LOG_ENTRIES:]
             if outcome.events
             or not outcome.turn.step.is_instalment  # a stream's whole cost is shown at its end
         ]
 
-    def events(self, request: Request) -> list[bytes]:
-        return [
-            encode_json(Trip(request.app.uid, request.session_id, event))
-            for outcome in self.outcomes
-            for event in (*outcome.events, outcome.escalated)
-            if event is not None
-        ]
+    def history(self) -> History:
+        """Without the trips' timeline."""
+        request, usage = self._request, self._usage
+        app_uid, customer_id = request.app.uid, self._stored.session.customer_id
+        history = History(self._now)
+        if usage is not None and (usage.due_usd or usage.input_tokens or usage.output_tokens):
+            names = app_uid, periods_at(self._now)[0].began, usage.model or "", customer_id or ""
+            amounts = usage.due_usd, usage.input_tokens, usage.output_tokens
+            history.spend.append(SpendRow(*names, usage.price_is_fallback, *amounts))
+        if not request.is_detached:
+            for run in self._stored.runs.values():
+                history.runs.append(summary_of(app_uid, request.session_id, customer_id, run))
+        for outcome in self.outcomes:
+            for event in (*outcome.events, outcome.escalated):
+                if event is not None:
+                    history.trips.append(encode_json(Trip(app_uid, request.session_id, event)))
+        return history
 
-    def spend(self, request: Request) -> list[SpendRow]:
-        posted, customer_id = request.posted, self.customer_id
-        return [
-            SpendRow(
-                request.app.uid,
-                utc_day(self.now),
-                usage.model or "",
-                customer_id or "",
-                usage.price_is_fallback,
-                usage.due_usd,
-                usage.input_tokens,
-                usage.output_tokens,
-                is_in_app_ledger=posted is not None,
-                is_in_customer_ledger=posted is not None and posted.customer_id == customer_id,
-            )
-            for outcome in self.outcomes
-            if (usage := outcome.turn.step.usage)
-            and (usage.due_usd or usage.input_tokens or usage.output_tokens)
-        ]
-
-    @property
-    def run_keys(self) -> Sequence[int]:
-        return self._session.runs
-
-    def resume(self, add_usd: Decimal) -> bool:
-        """The snapshot must hold all of the session's runs. False if there is no such session."""
-        stored = {key: read_run(self._snapshot.runs[key]) for key in self._session.runs}
-        self._runs = {key: run for key, run in stored.items() if run is not None}
-        resume(self._session, self._runs.values(), self.policy, add_usd, self.now)
-        return not self._is_fresh
-
-    def change(self, request: Request, decision: Decision | None = None) -> Change:
-        session = self._session
-        dropped = session.runs[:-RUNS_KEPT]
-        del session.runs[:-RUNS_KEPT]
-        runs = {key: _pack(run) for key, run in self._runs.items() if key not in dropped}
-        return Change(
-            self._snapshot.version,
-            request.id.encode(),
-            _pack(session),
-            runs,
-            dropped,
-            self.entries(),
-            self.events(request),
-            self._is_fresh,
-            request.claim,
-            b"" if request.claim is None else _receipt(request, decision),
-            self.spend(request),
-            [
-                summary_of(request.app.uid, request.session_id, session.customer_id, run)
-                for run in self._runs.values()
-            ],
+    def _decide_step(self, step: Step) -> Decision:
+        request, stored, key = self._request, self._stored, run_key(step.run_id)
+        epoch = self._key if request.is_detached else request.id
+        run = current_run(stored.run(key), step.run_id, epoch, self._now)
+        stored.use(key, run)
+        outcome = decide(
+            step, stored.session, run, request.policy, self._now, request.id, self._spend, request.is_stopped
         )
+        self.outcomes.append(outcome)
+        self._usage = outcome.turn.step.usage or self._usage
+        if (decision := outcome.decision).budget is not None and not outcome.is_recap:
+            self._budget = decision
+            self._hold = None if decision.hold_usd is None else Decimal(decision.hold_usd)
+        return decision
 
-
-class _Owned(msgspec.Struct):
-    session_key: str
-
-
-def _receipt(request: Request, decision: Decision | None) -> bytes:
-    """The decision, with one more field by which an erasure finds it."""
-    key = scoped_key(request.app.uid, request.session_id)
-    return b'%b,"session_key":"%b"}' % (encode_json(decision)[:-1], key.encode())
-
-
-def session_of_receipt(receipt: bytes) -> str | None:
-    try:
-        return msgspec.json.decode(receipt, type=_Owned).session_key
-    except (msgspec.DecodeError, UnicodeError):
-        return None
+    def _note_action(self, decision: Decision) -> None:
+        """For resuming: an allowed action uses up a pardon, and a refused one may have had a limit of its own."""
+        request = self._request
+        for run in self._stored.runs.values():
+            if decision.allowed:
+                run.is_pardoned &= request.step.is_instalment
+            elif (max_calls := request.policy.budget.max_calls) < request.app.policy.budget.max_calls:
+                run.own_max_calls = max_calls
 
 
 def summary_of(app_uid: str, session_id: str, customer_id: str | None, run: Run) -> RunSummary:
@@ -216,30 +198,3 @@ def summary_of(app_uid: str, session_id: str, customer_id: str | None, run: Run)
         bool(run.episodes),
         run.peaks,
     )
-
-
-def read_session(snapshot: Snapshot, now: float) -> Session | None:
-    """None for a session that is new, forgotten or unreadable."""
-    if snapshot.head is None:
-        return None
-    try:
-        session = _unpack_session(snapshot.head)
-    except (msgspec.DecodeError, UnicodeError):
-        _report_unreadable("session")
-        return None
-    if session.format > FORMAT:
-        raise StoreUnavailableError("A later release of RunGuard wrote this session: upgrade this server.")
-    return session if now - session.last_at < SESSION_IDLE_SECONDS else None
-
-
-def read_run(stored: bytes | None) -> Run | None:
-    try:
-        return None if stored is None else _unpack_run(stored)
-    except (msgspec.DecodeError, UnicodeError):
-        _report_unreadable("run")
-        return None
-
-
-def _report_unreadable(what: str) -> None:
-    log.error("The stored state of a %s is unreadable, so it starts afresh.", what)
-    metrics.UNREADABLE_STATE.inc()

@@ -33,7 +33,7 @@ DECISION_SECONDS = Histogram(
 )
 DEGRADED = Counter("runguard_degraded", "Answers given by the failure policy.", ["policy"])
 OUTAGE_DROPPED = Counter(
-    "runguard_outage_dropped", "What a server could not keep until the state store was back.", ["what"]
+    "runguard_outage_dropped", "What a server could not keep until the database was back.", ["what"]
 )
 REJECTED = Counter("runguard_rejected_requests", "Requests answered with an error.", ["code"])
 CHECK_ERRORS = Counter("runguard_check_errors", "Crashes of a check.", ["check"])
@@ -43,7 +43,7 @@ UNREADABLE_STATE = Counter(
 DROPPED_EVENTS = Counter("runguard_dropped_events", "Queued events that could not be read or stored.")
 EVENT_BACKLOG_AGE = Gauge(
     "runguard_event_backlog_age_seconds",
-    "Age of the oldest trip that is not yet in the database.",
+    "Age of the oldest step whose trips and spend are not yet in the history.",
     multiprocess_mode="livemostrecent",
 )
 DATABASE_UP = Gauge(
@@ -54,7 +54,7 @@ ALERT_FAILURES = Counter("runguard_alert_failures", "Failed attempts to deliver 
 # Prometheus sees no increase in a series' first sample, so those that alerts watch start at zero.
 for _policy in ("allow", "local", "deny"):
     DEGRADED.labels(_policy)
-for _what in ("repeat_marks", "sessions", "trips", "spend_details", "spend"):
+for _what in ("trips", "spend"):
     OUTAGE_DROPPED.labels(_what)
 for _code in ("busy", "internal_error", "rate_limited"):
     REJECTED.labels(_code)

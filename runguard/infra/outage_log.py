@@ -19,17 +19,17 @@ class OutageLog:
         self._consequence = consequence
         self._clock = clock
         self._failed_at = self._logged_at = 0.0
-        self._is_announced = False
+        self.is_announced = False
 
     def failed(self, error: Exception) -> None:
         self.is_ongoing = True
         now = self._failed_at = self._clock()
-        if not self._is_announced or now - self._logged_at > _REMINDER_SECONDS:
+        if not self.is_announced or now - self._logged_at > _REMINDER_SECONDS:
             log.error("%s %s", error, self._consequence)
-            self._logged_at, self._is_announced = now, True
+            self._logged_at, self.is_announced = now, True
 
     def recovered(self) -> None:
         self.is_ongoing = False
-        if self._is_announced and self._clock() - self._failed_at > _QUIET_SECONDS:
+        if self.is_announced and self._clock() - self._failed_at > _QUIET_SECONDS:
             log.warning("%s works again.", self._dependency)
-            self._is_announced = False
+            self.is_announced = False

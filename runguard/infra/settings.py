@@ -79,6 +79,7 @@ class Settings(BaseSettings):
     )
     log_format: Literal["auto", "json", "text"] = "auto"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    store_timeout_seconds: float = Field(0.25, ge=0.01, le=300)
     shutdown_seconds: int = Field(60, ge=1)
 
     def data_file(self, name: str) -> Path:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, PlainSerializer
 
 ZERO = Decimal(0)
 MAX_USD = 10**12
+PICOS = 10**12  # in a dollar
 _SMALLEST = Decimal("1e-12")
 
 
@@ -14,6 +15,15 @@ def exact(amount: Decimal) -> Decimal:
     """Round up to twelve decimals, so that sums are exact and nothing is free."""
     # Adding zero turns the 1E+1 that `normalize` makes back into 10.
     return abs(min(amount, Decimal(MAX_USD))).quantize(_SMALLEST, ROUND_CEILING).normalize() + ZERO
+
+
+def to_parts(amount: Decimal) -> tuple[int, int]:
+    """Whole dollars, rounded down, and the picodollars left over, for stores that have no exact decimals."""
+    return divmod(int(amount.scaleb(12)), PICOS)
+
+
+def from_parts(dollars: int, picos: int) -> Decimal:
+    return Decimal(dollars * PICOS + picos).scaleb(-12) if picos else Decimal(dollars)
 
 
 def plain(amount: Decimal) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision
 
 _RETRY_SECONDS = (0.25, 0.5, 1, 2, 4, *[8] * 75)

@@ -11,7 +11,7 @@ from runguard.conversation.formats.base import WARNING_PREFIX
 from runguard.proxy.billing import Bill
 from runguard.proxy.meters import StreamMeter
 from runguard.proxy.stop_watch import STOP_CHECK_SECONDS
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step
 
 _BYTES_AT_A_TIME = 8192  # so that a stream is cut soon after its cause, however fast it comes

@@ -20,7 +20,7 @@ from runguard.lib.lenient_json import JsonError, parse_json
 from runguard.proxy.admission import Admission
 from runguard.proxy.relay import Client
 from runguard.proxy.upstream import Upstream, UpstreamError
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step
 
 _ITEMS_AT_A_TIME = 20  # the provider's limit

@@ -11,11 +11,11 @@ from runguard.engine.timeline import CallLine, Entry, Particulars, ResultLine, s
 from runguard.lib.lenient_json import parse_embedded, parse_json
 from runguard.lib.money import ZERO
 from runguard.replay.steps import Export, RecordedStep, StepCall, StepResult
-from runguard.store.state.base import TIMELINE_ENTRIES
+from runguard.state.base import LOG_ENTRIES
 
 CAVEATS = {
     "no_trip": "The step that tripped is not in the stored timeline.",
-    "lost_start": f"Only the session's last {TIMELINE_ENTRIES} steps are kept, so earlier ones may be missing.",
+    "lost_start": f"Only the session's last {LOG_ENTRIES} steps are kept, so earlier ones may be missing.",
     "older": "An earlier release recorded this, without overrides, agents, the settling of holds "
     "or the caller's own counts.",
     "absent": "Some arguments or results have no preview. The replay can tell whether two were identical, "
@@ -42,7 +42,7 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
     """All of a session's runs, because they share its budget and circuits. A trip's export ends at the trip."""
     entries = msgspec.convert(timeline, list[Entry])
     gaps: set[str] = set()
-    if len(entries) >= TIMELINE_ENTRIES:
+    if len(entries) >= LOG_ENTRIES:
         gaps.add("lost_start")
     elif entries and not entries[0].opens_run:
         gaps.add("older")

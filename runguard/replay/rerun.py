@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runguard.engine.decide import decide
+from runguard.engine import MemorySession
 from runguard.engine.refusals import STOPPED
-from runguard.engine.session import Run, Session, current_run
 from runguard.policy import Policy, PolicyError
 from runguard.replay.recording import RecordError
 from runguard.replay.steps import Export, RecordedStep
@@ -40,12 +39,11 @@ class Answer:
 
 def rerun(export: Export, policy: Policy, *, results: bool = True) -> Iterator[Answer]:
     """Every step, refused or not: a refusal counts towards a halt, and the agent did go on."""
-    session = Session()
-    runs: dict[str | None, Run] = {}
+    session = MemorySession(policy)
     numbered: set[str | None] = set()
     for position, recorded in enumerate(export.steps, 1):
         run_id, step_id = recorded.run_id, recorded.id or str(position)
-        run = runs[run_id] = current_run(runs.get(run_id), run_id, step_id, recorded.at)
+        run = session.run(run_id, step_id, recorded.at)
         if recorded.number is not None:
             run.numbered = recorded.number - 1
             if run_id not in numbered:  # the calls that the timeline has lost count too
@@ -57,7 +55,7 @@ def rerun(export: Export, policy: Policy, *, results: bool = True) -> Iterator[A
             step = replace(step, results=(), own_results=())
         own_policy = _overridden(policy, recorded.overrides, position)
         is_stopped = recorded.refused == STOPPED
-        decision = decide(step, session, run, own_policy, recorded.at, step_id, None, is_stopped).decision
+        decision = decide(step, session, run, own_policy, recorded.at, step_id, Spend(), is_stopped).decision
         yield Answer(position, recorded, number, decision)
 
 

@@ -11,12 +11,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec
 
-import msgspec
-
 from runguard.accounts.key_cache import App
+from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.tombstones import placed
+from runguard.lib.ids import scoped_key
 from runguard.proxy.other_routes import background
 from runguard.runtime.services import Services
-from runguard.runtime.state_search import Holdings, search
+from runguard.runtime.state_search import ErasableState, search
+from runguard.state.base import Change, Commit, Query, StoreBusyError, StoreUnavailableError
 from runguard.store import accounts, audit
 from runguard.store.audit import Actor, Target
 from runguard.store.customer_caps import erase_caps
@@ -24,7 +26,6 @@ from runguard.store.database import Connection, DatabaseUnavailableError
 from runguard.store.erasure import app_removal, history, mentions, portions, tombstones
 from runguard.store.erasure.history import Selection
 from runguard.store.spend import disown_some_spend
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError, scoped_key
 
 KEYS_SETTLE_SECONDS = 2  # after which every server has heard that a key is revoked
 _PAUSE_SECONDS = 0.03  # between portions; SQLite's waiting writers only look for the lock now and then
@@ -62,10 +63,8 @@ class Eraser:
     async def apps_with_session(self, apps: Collection[App], session_id: str) -> list[App]:
         """Those that hold anything of it, or else those in which an erasure of it was begun lately."""
         await self._services.audit_log.flush()
-        await self._services.spend_writer.drain_all()
-        if found := [app for app in apps if await self._holds(app, session_id)]:
-            return found
-        await self._services.trip_writer.drain_all()  # a proxied request with no session leaves only trips
+        for account_id in {app.account_id for app in apps}:
+            await self._services.history.drain_all(account_id)
         read = self._database.read
         return [app for app in apps if await self._holds(app, session_id)] or [
             app
@@ -75,21 +74,22 @@ class Eraser:
 
     async def remove_app(self, actor: Actor, app: App) -> dict[str, int]:
         """The app stays listed until all else has gone, so that a removal which failed can be repeated."""
-        services, erasing = self._services, self._state.erasing
+        services = self._services
         await self._begin()
         await services.keys.change(app_removal.shut, app.row, services.clock())
         await self._place_tombstones(app, [tombstones.of_app(app.uid)])
         await asyncio.sleep(KEYS_SETTLE_SECONDS)
-        await erasing.delete_app(app.uid)
-        await services.trip_writer.drain_all()
-        await services.spend_writer.drain_all()
+        await services.history.drain_all(app.account_id)
+        held = await search(self._state, app)
+        for keys in _chunks(held.debts):
+            await background.store_debts(services.guard, app, dict.fromkeys(keys))
+        await self._drop(app, held.receipts, held.sessions)
         counts = dict.fromkeys(_COUNTED.values(), 0)
         for table in app_removal.tables_to_empty(app.row):
             deleted = await self._in_portions(app_removal.delete_some_rows, app.row, table)
             if table.name in _COUNTED:
                 counts[_COUNTED[table.name]] = deleted
-        await erasing.delete_app(app.uid)  # the spend that was queued has made its ledgers anew
-        services.guard.forget(lambda key: key.startswith(app.uid))
+        self._state.cache.forget(lambda key: key.startswith(app.uid))
         await services.audit_log.flush()
         await self._database.write(app_removal.erase_names, app.row)
         await self._finish()
@@ -101,7 +101,7 @@ class Eraser:
 
     async def scrub(self, whatever_their_size: bool = False) -> None:
         await self._database.scrub(whatever_their_size)
-        await self._state.erasing.scrub(whatever_their_size)
+        await self._state.scrub(whatever_their_size)
 
     async def _erase(self, actor: Actor, subject: _Subject) -> dict[str, int]:
         await self._begin()
@@ -118,12 +118,12 @@ class Eraser:
         services, app, customer_id = self._services, subject.app, subject.customer_id
         if customer_id is not None:
             await self._place_tombstones(app, [tombstones.of_customer(app.uid, customer_id)])
-        await services.spend_writer.drain_all(unalerted=(app.uid, customer_id) if customer_id else None)
-        held = await search(self._state.erasing, app.uid)
+        await services.history.drain_all(app.account_id)
+        held = await search(self._state, app)
         if customer_id is not None:
             await self._find_sessions(subject, customer_id, held)
         await self._place_tombstones(app, [tombstones.of_session(key) for key in subject.session_keys])
-        await services.trip_writer.drain_all()
+        await services.history.drain_all(app.account_id)
         for session_ids in _chunks(subject.session_ids):
             await self._delete_history(subject, Selection(None, session_ids, customer_id is not None))
             await self._database.write(_erase_session_names, app, session_ids)
@@ -133,17 +133,19 @@ class Eraser:
             await self._delete_history(subject, Selection(customer_id))
             await self._erase_customers_own(app, customer_id)
 
-    async def _find_sessions(self, subject: _Subject, customer_id: str, held: Holdings) -> None:
+    async def _find_sessions(self, subject: _Subject, customer_id: str, held: ErasableState) -> None:
         app, read = subject.app, self._database.read
         subject.session_ids |= await read(history.sessions_of, app.row, customer_id)
-        subject.session_ids |= {debt.session_id for _, debt in held.debts if debt.customer_id == customer_id}
-        live = {found.key for found, owner in held.sessions if owner == customer_id}
+        subject.session_ids |= {
+            debt.session_id for debt in held.debts.values() if debt.customer_id == customer_id
+        }
+        live = {key for key, owner in held.sessions.items() if owner == customer_id}
         if (
             nameless := live - _keys_of(app, subject.session_ids).keys()
         ):  # the state store has only their hashes
             candidates = _keys_of(app, await read(history.sessions_without_customer, app.row))
             subject.session_ids |= {candidates[key] for key in nameless & candidates.keys()}
-        taken_over = {found.key for found, owner in held.sessions if owner not in (None, customer_id)}
+        taken_over = {key for key, owner in held.sessions.items() if owner not in (None, customer_id)}
         subject.session_keys = (
             subject.session_keys | live | _keys_of(app, subject.session_ids).keys()
         ) - taken_over
@@ -165,18 +167,25 @@ class Eraser:
         for session_id in stopped:
             await self._database.write(accounts.remove_stop, uid, session_id)
 
-    async def _clear_state(self, subject: _Subject, held: Holdings) -> None:
-        keys, uid = subject.session_keys, subject.app.uid
-        for found, debt in held.debts:
+    async def _clear_state(self, subject: _Subject, held: ErasableState) -> None:
+        keys, app = subject.session_keys, subject.app
+        for key, debt in held.debts.items():
             is_customers = subject.customer_id is not None and debt.customer_id == subject.customer_id
-            is_sessions = scoped_key(uid, debt.session_id) in keys
+            is_sessions = scoped_key(app.uid, debt.session_id) in keys
             if is_customers or (is_sessions and None in (debt.customer_id, subject.customer_id)):
-                await background.disown(self._services.guard, found.key, debt, subject.customer_id is None)
-        # A receipt of an earlier release does not say whose it is.
-        receipts = [found for found, key in held.receipts if key is None or key in keys]
-        await self._state.erasing.delete(receipts)
-        await self._state.erasing.delete([found for found, _ in held.sessions if found.key in keys])
-        self._services.guard.forget(keys.__contains__)
+                nameless = background.disowned(debt, keep_customer=subject.customer_id is None)
+                await background.store_debts(self._services.guard, app, {key: nameless})
+        await self._drop(app, [key for key, owner in held.receipts.items() if owner in keys], keys)
+
+    async def _drop(self, app: App, receipts: Collection[str], sessions: Collection[str]) -> None:
+        for keys in _chunks(receipts):
+            await self._change(app, Change(self._services.clock(), dropped=keys))
+        for keys in _chunks(sessions):
+            await self._services.guard.sessions.forget(app, keys)
+        await self._state.of(app.account_id).sync()
+
+    async def _change(self, app: App, change: Change) -> None:
+        await self._state.commit(app.account_id, Commit(Query(change.at), change=change))
 
     async def _erase_customers_own(self, app: App, customer_id: str) -> None:
         await self._in_portions(disown_some_spend, app.uid, customer_id)
@@ -184,12 +193,14 @@ class Eraser:
         while after is not None:
             after = await self._database.write(mentions.erase_from_some_alerts, app.row, customer_id, after)
         await self._database.write(_erase_customer_name, app, customer_id, self._services.clock())
-        await self._state.erasing.delete_ledger(app.uid, customer_id)
+        now, scope = self._services.clock(), scope_of(app.uid, customer_id)
+        await self._change(app, Change(now, cleared=[period.counter(scope) for period in periods_at(now)]))
+        await self._state.of(app.account_id).sync()
 
     async def _holds(self, app: App, session_id: str) -> bool:
         return (
             self._services.stops.find(app.uid, session_id) is not None
-            or (await self._state.sessions.load(scoped_key(app.uid, session_id), 0)).head is not None
+            or await self._services.guard.sessions.read(app, session_id) is not None
             or await self._database.read(history.knows_session, app.row, session_id)
         )
 
@@ -202,8 +213,7 @@ class Eraser:
     async def _finish(self) -> None:
         """Renew the state store's copies. Their usual renewal would not tell if it failed."""
         await self._services.keys.poll()
-        listing = await self._listing()
-        await self._state.key_copy.save(listing.revision, msgspec.json.encode(listing))
+        await self._services.keys.save_copy()
         await self._services.customer_caps.poll()
         await self._services.customer_caps.publish(even_if_current=True)
         await self.scrub()
@@ -215,8 +225,8 @@ class Eraser:
 
     async def _place_tombstones(self, app: App, names: list[str]) -> None:
         now = self._services.clock()
-        await self._services.guard.tombstones.place(names, now)
         for some in _chunks(names):
+            await self._change(app, Change(now, marks=placed(some, now)))
             await self._database.write(tombstones.place, app.uid, some, now)
 
     async def _in_portions(

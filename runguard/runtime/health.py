@@ -1,19 +1,18 @@
 """Whether the state store works, for the readiness probe and the dashboard alike."""
 
+from typing import NamedTuple
+
 from runguard.runtime.services import Services
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
-from runguard.store.state.sqlite.file import NoRoomError
+from runguard.state.base import StoreUnavailableError
 
 
-async def state_store_works(services: Services) -> bool:
+class StateHealth(NamedTuple):
+    works: bool
+    eviction_policy: str = ""  # of a Redis that may evict keys
+
+
+async def state_health(services: Services) -> StateHealth:
     try:
-        await services.state.ping()
-    except NoRoomError:
-        return False  # not logged as an outage, which each decision that still fits would end
-    except StoreUnavailableError as error:
-        services.guard.outage.failed(error)
-        return False
-    except StoreBusyError:
-        return True
-    services.guard.outage.recovered()
-    return True
+        return StateHealth(True, await services.state.ping())
+    except StoreUnavailableError:
+        return StateHealth(False)

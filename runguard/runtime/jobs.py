@@ -10,6 +10,7 @@ import anyio.to_thread
 from runguard.lib.steady_clock import SteadyClock
 from runguard.runtime.run_history import end_idle
 from runguard.runtime.services import Services
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_activity
 from runguard.store.audit import prune_audit
@@ -20,7 +21,6 @@ from runguard.store.events import prune_events
 from runguard.store.runs import prune_runs
 from runguard.store.schema import migrate
 from runguard.store.spend import prune_spend
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 
 _STARTUP_SECONDS = 10
 _SHUTDOWN_SECONDS = 3
@@ -55,9 +55,10 @@ class Jobs:
             for job in (
                 self._every(1, self._follow_database),
                 self._every(1, services.database.probe),
-                self._every(1, lambda: services.trip_writer.drain(routine=True), wake=services.guard.tripped),
+                self._every(3, services.history.drain, wake=services.guard.tripped),
+                self._every(2, lambda: services.state.patrol(services.keys.account_ids)),
+                self._every(1, services.state.limit_memory),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
-                self._every(5, services.spend_writer.drain_if_due),
                 self._every(30, lambda: end_idle(services)),
                 self._every(600, services.channels.reseal),
                 self._every(10, services.customer_caps.publish),
@@ -75,11 +76,6 @@ class Jobs:
                 task.cancel()
             await asyncio.wait(tasks)
             flushes = [services.setup_status.flush, services.audit_log.flush]
-            if services.settings.redis_url is not None:  # other servers look for leftovers only now and then
-                flushes += (
-                    lambda: services.trip_writer.drain(routine=True),
-                    services.spend_writer.drain_if_due,
-                )
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*map(self._attempt, flushes)), _SHUTDOWN_SECONDS)
             await services.sender.stop(_SHUTDOWN_SECONDS)
@@ -91,7 +87,7 @@ class Jobs:
 
     async def prune(self) -> None:
         services = self._services
-        await services.state.sweep()
+        await self._attempt(lambda: services.state.sweep(services.keys.account_ids))
         await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_alerts, services.clock())
         await services.database.write(prune_tombstones, services.clock())
@@ -143,7 +139,7 @@ class Jobs:
         except DatabaseUnavailableError as error:
             self._services.keys.outage.failed(error)
         except StoreUnavailableError as error:
-            self._services.guard.outage.failed(error)
+            self._services.state.failed(error)
         except StoreBusyError:
             pass
         except Exception:

@@ -57,12 +57,12 @@ class Spreads(BaseModel):
 
 
 async def preview_policy(services: Services, app: App, policy: Policy) -> Preview:
-    await services.spend_writer.catch_up()
+    await services.history.catch_up(app.account_id)
     return await services.database.read(_preview, app, policy, services.clock())
 
 
 async def spread_of_peaks(services: Services, app: App) -> Spreads:
-    await services.spend_writer.catch_up()
+    await services.history.catch_up(app.account_id)
     return await services.database.read(_spreads, app, services.clock())
 
 

@@ -13,7 +13,8 @@ async def list_runs(
     services: Services, apps: Sequence[App], wanted: RunFilter
 ) -> tuple[list[dict[str, Any]], str | None]:
     """A page of these apps' runs, and the cursor of the next."""
-    await services.spend_writer.catch_up()
+    if apps:
+        await services.history.catch_up(apps[0].account_id)
     await services.database.if_writable(lambda: end_idle(services))
     listed = [_listed(services, app) for app in apps if wanted.app_id in (None, app.app_id)]
     return await services.database.read(find_runs, listed, wanted, services.clock())

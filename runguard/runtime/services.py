@@ -15,10 +15,9 @@ from runguard.guard.controls import Controls
 from runguard.guard.service import Guard
 from runguard.infra.egress import Egress
 from runguard.infra.settings import Settings
-from runguard.runtime.spend_writer import SpendWriter
-from runguard.runtime.trip_writer import TripWriter
+from runguard.runtime.history_writer import HistoryWriter
+from runguard.state.failover import Stores
 from runguard.store.database import Database
-from runguard.store.state import open_state_store
 
 
 class Services:
@@ -26,28 +25,24 @@ class Services:
         self.settings = settings
         self.clock = clock
         self.database = Database(settings)
-        self.state = open_state_store(settings, clock)
-        self.keys = KeyCache(self.database, self.state.key_copy)
-        self.customer_caps = CustomerCaps(self.database, self.state.records)
+        self.state = Stores(settings, clock)
+        self.keys = KeyCache(self.database, self.state.copies)
+        self.customer_caps = CustomerCaps(self.database, self.state.copies)
         self.stops = self.keys.stops
         self.audit_log = AuditLog(self.database, self.keys.outage)
         self.setup_status = SetupStatus(self.database, clock)
         self.guard = Guard(self.state, self.setup_status, self.customer_caps, self.stops, clock)
-        self.controls = Controls(self.keys, self.guard, self.state.sessions, self.audit_log, clock)
+        self.controls = Controls(self.keys, self.guard, self.audit_log, clock)
         self.rate_limiter = RateLimiter(clock)
         self.egress = Egress(settings.allow_private_urls)
         keyring = Keyring(settings)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)
-        self.trip_writer = TripWriter(
-            self.database, self.state.trips, self.guard.fallback.write_back, clock, self.sender.wake
-        )
-        self.spend_writer = SpendWriter(
-            self.database, self.state.spend, self.guard, self.keys, clock, self.sender.wake
+        self.history = HistoryWriter(
+            self.database, self.guard, self.keys, settings.store_timeout_seconds, self.sender.wake
         )
 
     async def close(self) -> None:
-        await self.guard.close()
         await self.egress.close()
         await self.state.close()
         self.database.close()

@@ -1,38 +1,60 @@
-"""What the state store holds of an app's sessions and customers, for an erasure."""
+"""What the stores hold of an app's sessions and customers, for an erasure."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-import msgspec
+from runguard.accounts.key_cache import App
+from runguard.guard.receipts import read_receipt
+from runguard.guard.request import receipts_of
+from runguard.guard.stored_session import read_checkpoint, read_head
+from runguard.proxy.other_routes.background import Debt, debts_of, read_debt
+from runguard.state.base import Mark, Query, Record
+from runguard.state.failover import Stores
 
-from runguard.engine.session import Session
-from runguard.guard.transaction import session_of_receipt
-from runguard.proxy.other_routes.background import Debt, read_debt
-from runguard.store.state.base import Erasing, Found
+_ANY_TIME = 0  # so that what has expired, and is still stored, is found too
+_READ_AT_A_TIME = 100
 
 
 @dataclass
-class Holdings:
-    sessions: list[tuple[Found, str | None]] = field(default_factory=list)  # with the customer's id
-    receipts: list[tuple[Found, str | None]] = field(default_factory=list)  # with the session's key
-    debts: list[tuple[Found, Debt]] = field(default_factory=list)
+class ErasableState:
+    """Each by its key."""
+
+    sessions: dict[str, str | None] = field(default_factory=dict)  # with the customer's id
+    receipts: dict[str, str | None] = field(default_factory=dict)  # with the session's key
+    debts: dict[str, Debt] = field(default_factory=dict)
 
 
-async def search(store: Erasing, app_uid: str) -> Holdings:
-    held = Holdings()
-    async for found in store.scan(app_uid):
-        value, found = found.value, found._replace(value=b"")  # all the values together may be large
-        if found.kind == "session":
-            held.sessions.append((found, _customer_of(value)))
-        elif found.kind == "receipt":
-            held.receipts.append((found, session_of_receipt(value)))
-        elif (debt := read_debt(value)) is not None:
-            held.debts.append((found, debt))
-    return held
+async def search(stores: Stores, app: App) -> ErasableState:
+    """Sync first, because marks are read from the database."""
+    found, sessions = ErasableState(), f"{app.uid}:"
+    async for key, mark in _marks(stores, app, sessions):
+        if (checkpoint := read_checkpoint(mark)) is not None:
+            found.sessions[key] = checkpoint.session.customer_id
+    async for key, record in _records(stores, app, sessions):
+        session = read_head(record.value)
+        found.sessions[key] = found.sessions.get(key) or (session.customer_id if session else None)
+    async for key, record in _records(stores, app, receipts_of(app.uid)):
+        found.receipts[key] = receipt.session_key if (receipt := read_receipt(record)) else None
+    async for key, mark in _marks(stores, app, debts_of(app.uid)):
+        if (debt := read_debt(mark)) is not None:
+            found.debts[key] = debt
+    return found
 
 
-def _customer_of(head: bytes) -> str | None:
-    """Also of a session that has been idle for too long, but is still stored."""
-    try:
-        return msgspec.msgpack.decode(head, type=Session).customer_id
-    except (msgspec.DecodeError, UnicodeError):
-        return None
+async def _records(stores: Stores, app: App, prefix: str) -> AsyncIterator[tuple[str, Record]]:
+    for store in dict.fromkeys((stores.usual, stores.sql)):
+        async for keys in store.scan(app.account_id, prefix):
+            for start in range(0, len(keys), _READ_AT_A_TIME):
+                query = Query(_ANY_TIME, keys[start : start + _READ_AT_A_TIME])
+                values = await (stores if store is stores.usual else store).read(app.account_id, query)
+                for key, record in zip(query.keys, values.records, strict=True):
+                    if record is not None:
+                        yield key, record
+
+
+async def _marks(stores: Stores, app: App, prefix: str) -> AsyncIterator[tuple[str, Mark]]:
+    async for keys in stores.sql.scan_marks(app.account_id, prefix):
+        values = await stores.sql.read(app.account_id, Query(_ANY_TIME, keys))
+        for key, mark in zip(keys, values.marks, strict=True):
+            if mark is not None:
+                yield key, mark

@@ -42,7 +42,7 @@ _DISK_FULL = "53100"
 _SQLITE_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 _LOCK_SECONDS = 10
 _PROBE_LOCK_SECONDS = 2
-_PROBE_SECONDS = 3
+_PROBE_TIMEOUTS = 12  # of the state store's
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -74,6 +74,7 @@ class Database:
             self._engine = postgres_engine(settings.database_url)
             self.name = f"Postgres at {hosts_of(self._engine.url)}"
         self._faults: WriteFaults[DatabaseUnavailableError] = WriteFaults()
+        self._probe_seconds = _PROBE_TIMEOUTS * settings.store_timeout_seconds
         self._probe: asyncio.Task[None] | None = None
 
     @property
@@ -114,7 +115,7 @@ class Database:
         """Bring `fault` up to date. All who wait share one probe, so a frozen database holds one thread."""
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(self._run_probe())
-        if not (await asyncio.wait([self._probe], timeout=_PROBE_SECONDS))[0]:
+        if not (await asyncio.wait([self._probe], timeout=self._probe_seconds))[0]:
             self._faults.probed(DatabaseUnavailableError(f"{self.name} does not answer."))
 
     async def if_writable(self, work: Callable[[], Awaitable[object]]) -> None:

@@ -53,8 +53,8 @@ def is_from_later_release(connection: Connection) -> bool:
 
 
 def is_modelled(name: str | None, *_: Any) -> bool:
-    """False for what only a migration knows: the trigram index exists on Postgres alone."""
-    return name != "events_search"
+    """False for what exists on Postgres alone: the trigram index, and the state store's tables."""
+    return name != "events_search" and not (name or "").startswith("state_")
 
 
 def _revisions(connection: Connection) -> tuple[str | None, list[str]]:

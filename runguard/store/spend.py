@@ -1,10 +1,12 @@
 """Storing and pruning spend. `spend_query` reads it."""
 
+import copy
 import logging
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,11 +26,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
+from runguard.lib.money import PICOS
 from runguard.lib.times import utc
 from runguard.store.database import upsert
-from runguard.store.spend_rows import SpendBatch, SpendRow
+from runguard.store.spend_rows import SpendRow
 from runguard.store.spend_tables import (
-    PICOS,
     periods_of,
     spend,
     spend_ranks,
@@ -60,18 +62,41 @@ class _Charge(NamedTuple):
     output_tokens: int = 0
 
 
-def store_batches(connection: Connection, batches: Sequence[SpendBatch]) -> list[SpendBatch]:
-    """Counts and returns the batches that no server has stored yet. Drops bad rows, and those of unknown apps."""
-    if not batches:
-        return []
+def claim_numbers(connection: Connection, numbered: Sequence[tuple[str, int]]) -> list[bool]:
+    """For each source and number, in rising order: whether no server has stored it yet."""
     wait_for_other_writers(connection)
-    new = _claim_new(connection, batches)
-    rows = [row for batch in new for row in batch.rows]
+    stored = select(spend_sources).where(spend_sources.c.source.in_({source for source, _ in numbered}))
+    highest = {row.source: row.number for row in connection.execute(stored)}
+    are_new = [number > highest.get(source, 0) for source, number in numbered]
+    if raised := dict(compress(numbered, are_new)):
+        statement = upsert(connection, spend_sources)
+        connection.execute(
+            statement.on_conflict_do_update(
+                index_elements=["source"], set_={"number": statement.excluded.number}
+            ),
+            [{"source": source, "number": number} for source, number in raised.items()],
+        )
+    return are_new
+
+
+def store_spend(connection: Connection, rows: Sequence[SpendRow]) -> None:
+    """Drops bad rows, and those of unknown apps."""
+    if not rows:
+        return
+    wait_for_other_writers(connection)
     # The lock keeps an app from being removed before the commit.
     known = select(apps.c.uid).where(apps.c.uid.in_({row.app_uid for row in rows}))
     uids = set(connection.scalars(known.with_for_update(read=True, key_share=True)))
-    _store_good_rows(connection, [row for row in rows if row.app_uid in uids])
-    return new
+    sums: dict[_Row, SpendRow] = {}
+    for row in rows:
+        label = row.app_uid, row.day, row.model, row.customer_id, row.is_fallback
+        if (total := sums.get(label)) is None:
+            sums[label] = copy.copy(row)
+        else:
+            total.cost_usd += row.cost_usd
+            total.input_tokens += row.input_tokens
+            total.output_tokens += row.output_tokens
+    _store_good_rows(connection, [row for row in sums.values() if row.app_uid in uids])
 
 
 def prune_spend(connection: Connection, now: float) -> int:
@@ -120,25 +145,6 @@ def wait_for_other_writers(connection: Connection) -> None:
     """Writers would queue at their apps' totals anyway, and with one lock they cannot deadlock."""
     if connection.dialect.name == "postgresql":
         connection.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))
-
-
-def _claim_new(connection: Connection, batches: Sequence[SpendBatch]) -> list[SpendBatch]:
-    stored = select(spend_sources).where(spend_sources.c.source.in_({batch.source for batch in batches}))
-    highest = {row.source: row.number for row in connection.execute(stored)}
-    new = []
-    for batch in sorted(batches, key=lambda batch: batch.number):
-        if batch.source not in highest or batch.number > highest[batch.source]:
-            highest[batch.source] = batch.number
-            new.append(batch)
-    if new:
-        statement = upsert(connection, spend_sources)
-        connection.execute(
-            statement.on_conflict_do_update(
-                index_elements=["source"], set_={"number": statement.excluded.number}
-            ),
-            [{"source": source, "number": number} for source, number in highest.items()],
-        )
-    return new
 
 
 def _store_good_rows(connection: Connection, rows: Sequence[SpendRow]) -> None:

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import BigInteger, Connection, Select, and_, cast, func, or_, select, tuple_
 
+from runguard.lib.money import PICOS
 from runguard.store.spend_ranking import costliest_customers
-from runguard.store.spend_tables import PICOS, SUMS, spend, spend_totals, to_usd
+from runguard.store.spend_tables import SUMS, spend, spend_totals, to_usd
 from runguard.store.tables import apps, indexed_name
 
 Group = Literal["day", "app_id", "model", "customer_id"]

@@ -13,11 +13,11 @@ from datetime import date
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from runguard.lib.money import PICOS
 from runguard.store.spend_tables import (
     ALL_TIME,
     BY_RANK,
     IS_REFUND,
-    PICOS,
     periods_of,
     spend,
     spend_ranks,

@@ -11,9 +11,9 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, Date, ForeignKey, Index, Table, Text, text
 
+from runguard.lib.money import PICOS
 from runguard.store.tables import UserText, metadata
 
-PICOS = 10**12  # in a dollar
 COST = ("cost_dollars", "cost_picos")
 SUMS = (*COST, "fallback_dollars", "fallback_picos", "input_tokens", "output_tokens")
 ALL_TIME = ""
@@ -33,7 +33,7 @@ def _sums(name: str, keys: dict[str, Any], sums: Iterable[str]) -> Table:
     )
 
 
-# The number of the last batch that was stored from each source.
+# The number of the last row that was stored from each account's outbox.
 spend_sources = Table(
     "spend_sources",
     metadata,

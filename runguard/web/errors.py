@@ -6,11 +6,12 @@ from typing import Any
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
+from runguard.guard.receipts import IdempotencyConflictError
 from runguard.infra import metrics
 from runguard.lib.lenient_json import encode_json, without_surrogates
 from runguard.runtime.services import Services
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.database import DatabaseUnavailableError, QueryTooSlowError
-from runguard.store.state.base import IdempotencyConflictError, StoreBusyError, StoreUnavailableError
 
 log = logging.getLogger(__name__)
 

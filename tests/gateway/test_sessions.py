@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from runguard.gateway import calls
-from runguard.store.state.base import StoreUnavailableError
+from runguard.state.base import StoreUnavailableError
 from tests.gateway.conftest import call, is_refusal, text_result
 from tests.support.backends import wait_until
 

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from runguard.proxy.admission import Admission
-from runguard.store.state.base import StoreBusyError
+from runguard.state.base import StoreBusyError
 from tests.proxy.agents import turn, user
 from tests.support.backends import LocalRedis, wait_until
 from tests.support.servers import ThreadServer

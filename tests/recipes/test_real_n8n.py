@@ -2,7 +2,7 @@
 
 import pytest
 
-from runguard.store.state.base import StoreUnavailableError
+from runguard.state.base import StoreUnavailableError
 from tests.flowise.scripted_model import HEALTHY_ANSWER, healthy, looping
 from tests.recipes.real_n8n import N8N, running_n8n
 from tests.support.servers import DEAD_URL

@@ -1,8 +1,8 @@
 """Money and tokens per session, calls per run, and the daily and monthly caps of the app and its customers."""
 
+from runguard.checks.budget.balances import BudgetState, budget_figures
 from runguard.checks.budget.check import Budget
 from runguard.checks.budget.prices import Price
-from runguard.checks.budget.purses import BudgetState, Hold, Purse
 from runguard.checks.budget.settings import STREAM_OVERDRAFT, WARN_AT, BudgetSettings
 from runguard.checks.budget.verdicts import fallback_warning
 
@@ -12,8 +12,7 @@ __all__ = [
     "Budget",
     "BudgetSettings",
     "BudgetState",
-    "Hold",
     "Price",
-    "Purse",
+    "budget_figures",
     "fallback_warning",
 ]

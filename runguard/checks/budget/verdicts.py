@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from runguard.checks.base import Turn
-from runguard.checks.budget.purses import BudgetState, Purse, hold_for
+from runguard.checks.budget.balances import BudgetState, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
 from runguard.lib.money import ZERO, dollars, plain
-from runguard.wire import Usage
+from runguard.wire import CapBalance, Usage
 
 
 class Trip(NamedTuple):
@@ -17,17 +17,33 @@ class Trip(NamedTuple):
     retryable: bool = False
 
 
+_OWNERS = {
+    "max_usd": "This session",
+    "app_daily_usd": "Today this app",
+    "app_monthly_usd": "This month this app",
+    "customer_daily_usd": "Today this customer",
+    "customer_monthly_usd": "This month this customer",
+}
 _STOP = "Do not retry. Stop now and report what you have so far."
 
 
-def _spent(purse: Purse) -> str:
-    return f"{purse.owner} has spent {dollars(purse.spent)} of its {dollars(purse.cap)} budget"
+def _evidence(balance: CapBalance) -> dict[str, Any]:
+    amounts = {"max_usd": balance.cap, "spent_usd": balance.spent, "held_usd": balance.held}
+    return {"limit": balance.setting} | {name: plain(amount) for name, amount in amounts.items()}
 
 
-def evidence_of(trips: list[Trip]) -> dict[str, Any]:
+def _spent(balance: CapBalance) -> str:
+    return (
+        f"{_OWNERS[balance.setting]} has spent {dollars(balance.spent)} of its {dollars(balance.cap)} budget"
+    )
+
+
+def evidence_of(trips: list[Trip], state: BudgetState) -> dict[str, Any]:
     """The first trip's, with that of each other limit which would refuse the step next."""
     by_limit: dict[str, dict[str, Any]] = {}
     for trip in trips:
+        if state.added and trip.evidence["limit"] == "max_usd":
+            trip.evidence["added_usd"] = plain(state.added)
         # Where a cap is spent and also lacks room for the step, raising it must cover both.
         by_limit[trip.evidence["limit"]] = trip.evidence | by_limit.get(trip.evidence["limit"], {})
     others = list(by_limit.values())[1:]
@@ -35,15 +51,15 @@ def evidence_of(trips: list[Trip]) -> dict[str, Any]:
 
 
 def exhausted(
-    purses: list[Purse], calls: int, state: BudgetState, settings: BudgetSettings
+    balances: list[CapBalance], calls: int, tokens: int, settings: BudgetSettings
 ) -> Iterator[Trip]:
-    for purse in purses:
-        if purse.spent >= purse.cap:
-            yield Trip(f"{_spent(purse)}. {_STOP}", purse.evidence, halt=True)
-    if settings.max_tokens is not None and state.tokens >= settings.max_tokens:
+    for balance in balances:
+        if balance.spent >= balance.cap:
+            yield Trip(f"{_spent(balance)}. {_STOP}", _evidence(balance), halt=True)
+    if settings.max_tokens is not None and tokens >= settings.max_tokens:
         yield Trip(
-            f"This session has used {state.tokens:,} tokens of its budget of {settings.max_tokens:,}. {_STOP}",
-            {"limit": "max_tokens", "max_tokens": settings.max_tokens, "tokens": state.tokens},
+            f"This session has used {tokens:,} tokens of its budget of {settings.max_tokens:,}. {_STOP}",
+            {"limit": "max_tokens", "max_tokens": settings.max_tokens, "tokens": tokens},
             halt=True,
         )
     if calls > settings.max_calls:
@@ -54,37 +70,38 @@ def exhausted(
         )
 
 
-def no_room(purses: list[Purse], turn: Turn, state: BudgetState, settings: BudgetSettings) -> Iterator[Trip]:
+def no_room(
+    balances: list[CapBalance], turn: Turn, state: BudgetState, settings: BudgetSettings
+) -> Iterator[Trip]:
     if not turn.step.is_action:
         return
     wanted = hold_for(turn, state, settings) or ZERO
-    for purse in purses:
-        if purse.spent + wanted > purse.cap:
+    for balance in balances:
+        if balance.spent + wanted > balance.cap:
             yield Trip(
-                f"{_spent(purse)}, and this step needs {dollars(wanted)}. "
+                f"{_spent(balance)}, and this step needs {dollars(wanted)}. "
                 "Do not retry it. Take a cheaper step, or finish with what you have.",
-                purse.evidence | {"reserve_usd": plain(wanted)},
+                _evidence(balance) | {"reserve_usd": plain(wanted)},
             )
-    for purse in purses:
-        if purse.spent + purse.held + wanted > settings.ceiling_for_holds(purse.cap, turn.step):
+    for balance in balances:
+        if balance.spent + balance.held + wanted > settings.ceiling_for_holds(balance.cap, turn.step):
             yield Trip(
-                f"{_spent(purse)}, and another {dollars(purse.held)} is only held for work in progress, which "
+                f"{_spent(balance)}, and another {dollars(balance.held)} is only held for work in progress, which "
                 f"leaves no room for this step ({dollars(wanted)}). You may retry once that work has settled.",
-                purse.evidence | {"reserve_usd": plain(wanted)},
+                _evidence(balance) | {"reserve_usd": plain(wanted)},
                 retryable=True,
             )
 
 
-def warnings(
-    purses: list[Purse], calls: int, usage: Usage | None, state: BudgetState, settings: BudgetSettings
-) -> Iterator[str]:
-    for purse in purses:
-        if purse.spent >= purse.cap * WARN_AT:
-            yield f"{_spent(purse)}. Start wrapping up."
+def warnings(balances: list[CapBalance], calls: int, turn: Turn, settings: BudgetSettings) -> Iterator[str]:
+    usage, tokens = turn.step.usage, turn.spend.tokens
+    for balance in balances:
+        if balance.spent >= balance.cap * WARN_AT:
+            yield f"{_spent(balance)}. Start wrapping up."
     if calls and calls >= settings.max_calls * WARN_AT:
         yield f"This run has made {calls:,} of its {settings.max_calls:,} tool calls. Start wrapping up."
-    if settings.max_tokens is not None and state.tokens >= settings.max_tokens * WARN_AT:
-        yield f"This session has used {state.tokens:,} of its {settings.max_tokens:,} tokens. Start wrapping up."
+    if settings.max_tokens is not None and tokens >= settings.max_tokens * WARN_AT:
+        yield f"This session has used {tokens:,} of its {settings.max_tokens:,} tokens. Start wrapping up."
     if usage is not None and usage.price_is_fallback:
         yield fallback_warning(usage)
 

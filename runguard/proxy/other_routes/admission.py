@@ -42,7 +42,7 @@ async def guard_request(guard: Guard, request: OtherRequest, now: float) -> Requ
     own_run = f"{_OWN_RUN}{digest(grounds) >> 32:08x}"
     step = Step(request.given_run or own_run, only=_BUDGET_ONLY, asks_to_continue=True, flow=request.flow)
     if request.session_id is not None and request.given_run is None:
-        latest = await guard.latest_run(app, request.session_id, besides=own_run)
+        latest = await guard.sessions.latest_run(app, request.session_id, besides=own_run)
         if latest is not None and _shares_its_halt(latest, policy, now):
             step.run_id = latest.id
     return Request(

@@ -1,17 +1,22 @@
 """A `background` response reports its usage only when it is retrieved, so the rest of its price is charged then."""
 
+import contextlib
 import logging
+from collections.abc import Mapping
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
+from runguard.guard import tombstones
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
+from runguard.lib.ids import scoped_key
 from runguard.lib.money import ZERO
 from runguard.policy import Policy
 from runguard.proxy import settlement
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError, scoped_key
+from runguard.state.base import Change, Commit, Mark, Query, StoreUnavailableError
 from runguard.wire import Step, Usage
 
 _KEPT_SECONDS = 30 * 86_400  # as long as OpenAI stores a response
@@ -32,51 +37,49 @@ class Debt(msgspec.Struct):
 
 async def remember(guard: Guard, request: Request, response_id: str, charged: Usage) -> None:
     """`request` is the one that charged `charged`. A store that fails raises nothing."""
-    charged = replace(charged, details=None)
-    customer_id = request.posted.customer_id if request.posted else request.customer_id  # the session's own
+    app, run_id, charged = request.app, request.step.run_id, replace(charged, details=None)
     debt = Debt(
-        request.session_id,
-        request.is_detached,
-        request.step.run_id,
-        charged,
-        customer_id,
-        request.admitted_at,
+        request.session_id, request.is_detached, run_id, charged, request.customer_id, request.admitted_at
     )
-    key, record = _key(request.app, response_id), msgspec.json.encode(debt)
     try:
-        if erased := await guard.tombstones.over(request):
-            if erased != "app":
-                debt.customer_id = request.customer_id
-                await disown(guard, key, debt, keep_customer=erased == "session")
-            return
-        await guard.records.put(key, record, _KEPT_SECONDS)
-    except (StoreUnavailableError, StoreBusyError):
-        if not await guard.keep_record_for_later(request, key, record, _KEPT_SECONDS):
-            log.error("A background response will be charged only its input: the state store is unavailable.")
+        read = partial(guard.stores.read, app.account_id, may_fall_back=True)
+        if erased := await tombstones.over(read, request, guard.clock()):
+            debt = disowned(debt, keep_customer=erased == "session")
+        if erased != "app":
+            await store_debts(guard, app, {_key(app, response_id): debt})
+    except StoreUnavailableError:
+        log.error("A background response will be charged only its input: no store is available.")
 
 
-async def disown(guard: Guard, key: str, debt: Debt, keep_customer: bool) -> None:
-    """Store the debt of an erased session without its ids. It is still charged when the response is retrieved."""
-    nameless = Debt("", True, None, debt.charged, debt.customer_id if keep_customer else None)
-    await guard.records.put(key, msgspec.json.encode(nameless), _KEPT_SECONDS)
+def disowned(debt: Debt, keep_customer: bool) -> Debt:
+    """The debt of an erased session, without its ids. It is still charged when the response is retrieved."""
+    return Debt("", True, None, debt.charged, debt.customer_id if keep_customer else None)
 
 
-def read_debt(stored: bytes) -> Debt | None:
+async def store_debts(guard: Guard, app: App, debts: Mapping[str, Debt | None]) -> None:
+    """By their keys. None deletes one."""
+    now = guard.clock()
+    marks = {
+        key: Mark(now + _KEPT_SECONDS, "" if debt is None else msgspec.json.encode(debt).decode())
+        for key, debt in debts.items()
+    }
+    await guard.stores.commit(app.account_id, Commit(Query(now), change=Change(now, marks=marks)), True)
+
+
+def read_debt(mark: Mark | None) -> Debt | None:
     try:
-        return msgspec.json.decode(stored, type=Debt)
+        return None if mark is None else msgspec.json.decode(mark.value, type=Debt)
     except (msgspec.DecodeError, UnicodeError):
         return None
 
 
 async def debt_for(guard: Guard, app: App, response_id: str) -> Debt | None:
-    """None if nothing is owed. In an outage, a debt that this server has not seen waits for a later retrieval."""
-    key = _key(app, response_id)
+    """None if nothing is owed. With both stores away, a debt waits for a later retrieval."""
+    query = Query(guard.clock(), [_key(app, response_id)])
     try:
-        stored = await guard.records.get(key)
+        return read_debt((await guard.stores.read(app.account_id, query, may_fall_back=True)).marks[0])
     except StoreUnavailableError:
-        stored = guard.fallback.known.record(key)
-    stored = stored or guard.fallback.unwritten_record(key)
-    return None if stored is None else read_debt(stored)
+        return None
 
 
 async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt: Debt, usage: Usage) -> None:
@@ -97,11 +100,14 @@ async def collect(guard: Guard, app: App, policy: Policy, response_id: str, debt
     )
     charge.admitted_at = debt.admitted_at
     await settlement.settle(guard, charge)
-    try:
-        await guard.records.delete(key)
-    except (StoreUnavailableError, StoreBusyError):
-        await guard.keep_record_for_later(charge, key, None)
+    with contextlib.suppress(StoreUnavailableError):
+        await store_debts(guard, app, {key: None})
+
+
+def debts_of(app_uid: str) -> str:
+    """How the keys of an app's debts begin."""
+    return f"{app_uid}-debt"
 
 
 def _key(app: App, response_id: str) -> str:
-    return scoped_key(app.uid, f"background:{response_id.lower()}")  # routes are read in lower case
+    return scoped_key(debts_of(app.uid), f"background:{response_id.lower()}")  # routes are read in lower case

@@ -8,10 +8,9 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection, delete, func, select
 
+from runguard.lib.ids import scoped_key
 from runguard.store.database import upsert
 from runguard.store.erasure_tables import tombstones
-from runguard.store.state.base import scoped_key
-from runguard.wire import Trip
 
 KEPT_SECONDS = 86_400  # longer than any request or stream
 _LOCK_CLASS = 0x52474572  # "RGEr"
@@ -47,18 +46,24 @@ def stands(connection: Connection, name: str) -> bool:
     return connection.scalar(select(tombstones.c.at).where(tombstones.c.name == name)) is not None
 
 
-def erased_among(connection: Connection, trips: Sequence[Trip]) -> list[bool]:
-    """For each trip. No tombstone is placed in these apps until the transaction ends."""
-    if connection.dialect.name == "postgresql":
-        for lock in sorted({_lock_of(trip.app_uid) for trip in trips}):
-            connection.execute(select(func.pg_advisory_xact_lock_shared(_LOCK_CLASS, lock)))
-    names = [covering(trip.app_uid, trip.session_id, trip.event.customer_id) for trip in trips]
-    wanted = select(tombstones).where(tombstones.c.name.in_({name for own in names for name in own}))
-    placed = {row.name: row.at for row in connection.execute(wanted)}
-    return [
-        app in placed or any(name in placed and trip.event.at <= placed[name] for name in others)
-        for trip, (app, *others) in zip(trips, names, strict=True)
-    ]
+class Tombstones:
+    """Those that may cover steps made at these times. None is placed in these apps until the transaction ends."""
+
+    def __init__(self, connection: Connection, app_uids: Collection[str], times: Sequence[float]) -> None:
+        if connection.dialect.name == "postgresql":
+            for lock in sorted(set(map(_lock_of, app_uids))):
+                connection.execute(select(func.pg_advisory_xact_lock_shared(_LOCK_CLASS, lock)))
+        is_relevant = (tombstones.c.at >= min(times, default=0)) | tombstones.c.name.in_(
+            [*map(of_app, app_uids)]
+        )
+        self._placed = {row.name: row.at for row in connection.execute(select(tombstones).where(is_relevant))}
+
+    def covers(self, app_uid: str, session_id: str | None, customer_id: str | None, at: float) -> bool:
+        if not (placed := self._placed):
+            return False
+        app, session, *customer = covering(app_uid, session_id or "", customer_id)
+        others = customer if session_id is None else [session, *customer]
+        return app in placed or any(name in placed and at <= placed[name] for name in others)
 
 
 def wait_for_trip_writers(connection: Connection, app_uid: str) -> None:

@@ -71,7 +71,6 @@ async def replace_policy(call: ApiCall) -> dict[str, Any]:
     app = call.app(call.path["app_id"])
     policy = read_policy(await call.json(required=True), app.policy)
     await call.services.keys.change(audited.save_policy, call.actor, app, policy.document)
-    await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
     return policy.document
 
 

@@ -36,7 +36,6 @@ async def read_audit(services: Services, account_id: int, wanted: AuditFilter) -
 
 async def restore(services: Services, actor: Actor, app: App, version: str) -> None:
     """Raises ApiError."""
-    await services.spend_writer.catch_up()  # so that a cap which comes back counts what was already spent
     if not await services.keys.change(restore_version, actor, app.row, version):
         raise not_found("version: this app's policy has no such version. Take one from its history.")
 

@@ -156,8 +156,7 @@ async def page_of_deliveries(
     services: Services, app: App, channel_id: str, wanted: DeliveryQuery
 ) -> tuple[list[Delivery], str | None]:
     """Newest first, and the cursor of the next page. Raises ApiError."""
-    await services.spend_writer.catch_up()
-    await services.trip_writer.catch_up()
+    await services.history.catch_up(app.account_id)
     before = None if wanted.cursor is None else position_of(wanted.cursor)
     found = await services.channels.deliveries(app, channel_id, wanted.limit + 1, wanted.status, before)
     if found is None:

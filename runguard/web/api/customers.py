@@ -82,7 +82,6 @@ async def replace_caps(call: ApiCall) -> dict[str, Any]:
         )
     caps = Caps(body.daily_usd, body.monthly_usd)
     await call.services.customer_caps.set(call.actor, app, customer_id, caps)
-    await call.services.spend_writer.catch_up()  # so that a new cap counts what was already spent
     return _info(customer_id, caps)
 
 

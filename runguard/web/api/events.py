@@ -63,7 +63,7 @@ async def list_events(call: ApiCall) -> dict[str, Any]:
             raise wrong_app(own)
         wanted.app_id = own.app_id
     services = call.services
-    await services.trip_writer.catch_up()
+    await services.history.catch_up(call.caller.account_id)
     events, cursor = await services.database.read(
         find_events, call.caller.account_id, wanted, services.clock()
     )
@@ -72,7 +72,7 @@ async def list_events(call: ApiCall) -> dict[str, Any]:
 
 async def show_event(call: ApiCall) -> dict[str, Any]:
     services, own = call.services, call.caller.app
-    await services.trip_writer.catch_up()
+    await services.history.catch_up(call.caller.account_id)
     event = await services.database.read(get_event, call.caller.account_id, call.path["id"], services.clock())
     if event is None or (own is not None and event["app_id"] != own.app_id):
         raise not_found("There is no such event. Events are kept for 30 days.")
@@ -81,7 +81,7 @@ async def show_event(call: ApiCall) -> dict[str, Any]:
 
 async def show_stats(call: ApiCall) -> dict[str, Any]:
     services, wanted = call.services, call.query(StatsFilter)
-    await services.trip_writer.catch_up()
+    await services.history.catch_up(call.caller.account_id)
     return await services.database.read(trip_stats, call.caller.account_id, wanted, services.clock())
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from runguard.infra import metrics
-from runguard.runtime.health import state_store_works
+from runguard.runtime.health import state_health
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response
 
@@ -22,6 +22,9 @@ class Readiness(BaseModel):
     )
     state: Literal["ok", "down"]
     database: Literal["ok", "down"]
+    eviction_policy: str | None = Field(
+        None, description="Only if Redis may evict keys. That costs no money, but loops are caught later."
+    )
 
 
 async def liveness(call: ApiCall) -> dict[str, str]:
@@ -31,7 +34,7 @@ async def liveness(call: ApiCall) -> dict[str, str]:
 async def readiness(call: ApiCall) -> Response:
     """A server stays ready while a store is down: taking every server away would be the worse outage."""
     services = call.services
-    state_is_up = await state_store_works(services)
+    state_is_up, eviction_policy = await state_health(services)
     database_is_up = not services.keys.outage.is_ongoing and services.database.fault is None
     can_answer = services.keys.is_loaded
     status = "unavailable" if not can_answer else "ok" if state_is_up and database_is_up else "degraded"
@@ -40,6 +43,8 @@ async def readiness(call: ApiCall) -> Response:
         "state": "ok" if state_is_up else "down",
         "database": "ok" if database_is_up else "down",
     }
+    if eviction_policy:
+        body["eviction_policy"] = eviction_policy
     return json_response(body, 200 if can_answer else 503)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session
 from runguard.lib.money import ZERO, Money
-from runguard.store.state.base import StoreUnavailableError
+from runguard.state.base import StoreUnavailableError
 from runguard.web.api.erasure import erase_session
 from runguard.web.api.stops import StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -126,7 +126,7 @@ async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
     found = [
         (app, session)
         for app in apps
-        if (session := await inspect_session(services.state.sessions, app, call.path["id"], services.clock()))
+        if (session := await inspect_session(services.guard.sessions, app, call.path["id"], services.clock()))
     ]
     if not found:
         raise not_found(_NO_SESSION)

@@ -101,7 +101,7 @@ async def show_usage(call: ApiCall) -> dict[str, Any]:
         offset=offset,
         after=after,
     )
-    await call.services.spend_writer.catch_up()
+    await call.services.history.catch_up(call.caller.account_id)
     rows = await call.services.database.read(find_spend, call.caller.account_id, query)
     cursor = None
     if len(rows) > limit:

@@ -11,9 +11,9 @@ from runguard.accounts.key_cache import App
 from runguard.checks.budget import WARN_AT
 from runguard.lib.money import ZERO
 from runguard.lib.times import utc
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.database import Connection
 from runguard.store.spend_query import SpendQuery, find_spend
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.dashboard.visit import Visit
 from runguard.wire import CapUse
 
@@ -76,14 +76,10 @@ class Gauge(NamedTuple):
 async def read_gauges(
     visit: Visit, apps: Sequence[App], customer_ids: Mapping[str, Sequence[str]]
 ) -> list[Gauge] | None:
-    """The apps' caps and those of some customers, by app id, fullest first. None if the state store is down."""
-    if visit.outage.state_is_down and apps:
-        return None
-    ledger = visit.services.guard.ledger
+    """The apps' caps and those of some customers, by app id, fullest first. None if they cannot be read."""
+    guard = visit.services.guard
     try:
-        uses = await asyncio.gather(
-            *(ledger.cap_uses(app, customer_ids.get(app.app_id, ()), visit.now) for app in apps)
-        )
+        uses = await asyncio.gather(*(guard.cap_uses(app, customer_ids.get(app.app_id, ())) for app in apps))
     except (StoreUnavailableError, StoreBusyError):
         return None
     gauges = [Gauge(app, use, visit.now) for app, of_app in zip(apps, uses, strict=True) for use in of_app]

@@ -22,8 +22,7 @@ _NOTICES = {
 
 async def list_channels(visit: Visit, secret: str | None = None, problem: ApiError | None = None) -> Response:
     app, services = visit.app(), visit.services
-    await visit.catch_up_on_spend()
-    await visit.catch_up_on_trips()
+    await visit.catch_up()
     channels = [
         (channel, await services.channels.deliveries(app, channel.id, _DELIVERIES_SHOWN) or [])
         for channel in await services.channels.of_app(app)

@@ -5,8 +5,8 @@ from urllib.parse import quote, unquote
 from starlette.responses import Response
 
 from runguard.runtime.eraser import Eraser
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.database import DatabaseUnavailableError
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.customer_ids import as_stored
 from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.visit import Visit, redirect

@@ -21,8 +21,7 @@ async def show_overview(visit: Visit) -> Response:
     app_id, today = visit.query.get("app_id"), utc(visit.now).date()
     apps = [visit.app(app_id)] if app_id else visit.apps
     wanted = StatsFilter(app_id=app_id, days=_PERIODS.get(visit.query.get("days", ""), 30))
-    await visit.catch_up_on_trips()
-    await visit.catch_up_on_spend()
+    await visit.catch_up()
     read = services.database.read
     stats = await read(trip_stats, account_id, wanted, visit.now)
     latest, _ = await read(find_events, account_id, EventFilter(app_id=app_id, limit=_LATEST), visit.now)

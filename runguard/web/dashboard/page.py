@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import Caller
-from runguard.runtime.health import state_store_works
+from runguard.runtime.health import state_health
 from runguard.runtime.services import Services
 from runguard.store.database import DatabaseUnavailableError
 from runguard.web.body import parse_flat_form, read_body
@@ -173,10 +173,10 @@ async def _signed_in(visit: Visit) -> Caller | None:
     services = visit.services
     if not visit.secret:
         return None
-    state_works, (key_id, fault), _ = await asyncio.gather(
-        state_store_works(services), _look_up_login(visit), check_database(services)
+    state, (key_id, fault), _ = await asyncio.gather(
+        state_health(services), _look_up_login(visit), check_database(services)
     )
-    visit.outage = Outage(not state_works, state_of_database(fault or services.database.fault))
+    visit.outage = Outage(not state.works, state_of_database(fault or services.database.fault))
     if key_id is None:
         if fault is not None:
             raise fault

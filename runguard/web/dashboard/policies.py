@@ -46,12 +46,11 @@ async def export_policy(visit: Visit) -> Response:
 async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
     """The settings of a plug-in that this server lacks are kept: another server may have it."""
     foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
-    await visit.catch_up_on_spend()  # so that a new cap counts all that is spent so far
     await visit.services.keys.change(save_policy, visit.actor, app, foreign | policy.document)
 
 
 async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Caps) -> None:
-    await visit.catch_up_on_spend()
+    await visit.catch_up()
     await visit.services.customer_caps.set(visit.actor, app, customer_id, caps)
 
 

@@ -59,7 +59,7 @@ async def trip_offer(visit: Visit, trip: Mapping[str, Any]) -> Offer:
 
 async def download_trip(visit: Visit) -> Response:
     services = visit.services
-    await visit.catch_up_on_trips()
+    await visit.catch_up()
     trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
     if trip is None:
         raise not_found("This account has no such trip. Trips are kept for 30 days.")
@@ -102,7 +102,7 @@ async def _first_difference(export: Export, policy: Policy) -> str | None:
 
 async def _session(visit: Visit) -> dict[str, Any]:
     app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
-    session = await inspect_session(visit.services.state.sessions, app, session_id, visit.now)
+    session = await inspect_session(visit.services.guard.sessions, app, session_id, visit.now)
     if session is None:
         raise not_found("This app has no such live session. Its trips can still be exported.")
     return session

@@ -54,7 +54,7 @@ async def show_runs(visit: Visit) -> Response:
 
 async def show_run(visit: Visit) -> Response:
     services, apps = visit.services, {app.uid: app for app in visit.apps}
-    await visit.catch_up_on_spend()
+    await visit.catch_up()
     run = await services.database.read(get_run, list(apps), visit.path["id"], visit.now)
     if run is None:
         raise not_found("This account has no such run. Runs are kept for 30 days.")
@@ -77,7 +77,7 @@ def _parts(wanted: RunFilter) -> list[RunFilter]:
 
 
 async def _trips(visit: Visit, app_id: str, run: Mapping[str, Any]) -> list[dict[str, Any]]:
-    await visit.catch_up_on_trips()
+    await visit.catch_up()
     wanted = EventFilter(
         app_id=app_id,
         session_id=run["session_id"],

@@ -44,7 +44,7 @@ async def show_history(visit: Visit) -> Response:
     except ApiError as error:
         problem = error.detail
     else:
-        await visit.catch_up_on_trips()
+        await visit.catch_up()
         events, cursor = await _find(visit, wanted)
         total = await _count(visit, wanted) if cursor or wanted.cursor else len(events)
     return await visit.page(
@@ -79,7 +79,7 @@ async def _export(
     visit: Visit, suffix: str, media_type: str, encode: Callable[[Events], bytes], head: bytes = b""
 ) -> Response:
     wanted = _wanted(visit, limit=_EXPORT_PAGE)
-    await visit.catch_up_on_trips()
+    await visit.catch_up()
     first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
 
     async def pages() -> AsyncIterator[bytes]:

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session
 from runguard.policy import Policy
+from runguard.state.base import StoreUnavailableError
 from runguard.store.events import EventFilter, find_events
-from runguard.store.state.base import StoreUnavailableError
 from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.timeline_rows import read_story
@@ -25,7 +25,7 @@ async def show_session(visit: Visit) -> Response:
     found = await _live_sessions(visit, apps, session_id)
     trips: list[dict[str, Any]] = []
     if visit.outage.database != "down":
-        await visit.catch_up_on_trips()
+        await visit.catch_up()
         wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
         trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
     if len(found) != 1:
@@ -38,7 +38,7 @@ async def show_session(visit: Visit) -> Response:
 
 async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list[dict[str, Any]]:
     if session_id and not visit.outage.state_is_down:
-        sessions = visit.services.state.sessions
+        sessions = visit.services.guard.sessions
         try:
             found = [await inspect_session(sessions, app, session_id, visit.now) for app in apps]
             return [session for session in found if session]

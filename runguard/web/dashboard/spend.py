@@ -50,7 +50,7 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         period, page = read_period(visit.query, today), validate(_Paging, visit.query).page
     except ApiError as error:
         problem = error.detail
-    await visit.catch_up_on_spend()
+    await visit.catch_up()
     report = await services.database.read(read_report, visit.caller.account_id, period, _wanted(visit), page)
     if customer_id := filters.get("customer_id"):
         await services.customer_caps.poll()  # another server may have set them a moment ago
@@ -98,7 +98,7 @@ async def export_csv(visit: Visit) -> Response:
     period, wanted = _period(visit), _wanted(visit)
     if wanted.app_id is not None:
         visit.app(wanted.app_id)
-    await visit.catch_up_on_spend()
+    await visit.catch_up()
     # Before the status is sent, so that a failure gets its page.
     days = await _find(visit, replace(during(period, wanted), group_by=["day"]))
 

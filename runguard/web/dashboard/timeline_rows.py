@@ -9,8 +9,8 @@ import msgspec
 
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.engine.timeline import CallLine, Entry, ResultLine
+from runguard.state.base import LOG_ENTRIES
 from runguard.store.event_search import counts_as_delegation
-from runguard.store.state.base import TIMELINE_ENTRIES
 
 _ROWS_IN_VIEW = 8
 _MOST_ROWS_IN_VIEW = 30
@@ -93,9 +93,7 @@ def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -
     for row in rows:
         row.is_trip = row.entry is tripping
     last = next((row for row in reversed(rows) if row.is_trip), rows[-1] if rows else None)
-    story = Story(
-        rows, [row for row in rows if last and row.run == last.run], len(entries) >= TIMELINE_ENTRIES
-    )
+    story = Story(rows, [row for row in rows if last and row.run == last.run], len(entries) >= LOG_ENTRIES)
     if trip is not None:
         _mark(story.calls, trip)
     return story

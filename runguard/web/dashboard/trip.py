@@ -8,8 +8,8 @@ from runguard.accounts.customer_caps import Caps
 from runguard.accounts.key_cache import App
 from runguard.guard.session_view import inspect_session
 from runguard.policy import Policy, PolicyError
+from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.events import EventFilter, find_events, get_event
-from runguard.store.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.dashboard.evidence import facts_about, what_happened_next
 from runguard.web.dashboard.obstacles import halted_runs, obstacles
 from runguard.web.dashboard.page import Page
@@ -28,7 +28,7 @@ async def show_trip(visit: Visit) -> Response:
     services, trip = visit.services, await _trip(visit)
     app, story = visit.app(trip["app_id"]), read_story(trip["timeline"], trip)
     try:
-        session = await inspect_session(services.state.sessions, app, trip["session_id"], visit.now)
+        session = await inspect_session(services.guard.sessions, app, trip["session_id"], visit.now)
         afterwards = what_happened_next(trip, session)
     except StoreUnavailableError:
         session, afterwards = None, "The session store is not answering, so what came next is unknown."
@@ -80,7 +80,7 @@ async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
     """A stop that a person ordered stays, and so does a halt by another check: the remedy answers neither."""
     services, app = visit.services, visit.app(trip["app_id"])  # now with its new policy
     try:
-        session = await inspect_session(services.state.sessions, app, trip["session_id"], visit.now)
+        session = await inspect_session(services.guard.sessions, app, trip["session_id"], visit.now)
         if session is None or any(run["halt"]["reason"] != trip["reason"] for run in halted_runs(session)):
             return False
         return await services.controls.lift_halts(visit.actor, app, trip["session_id"])
@@ -104,7 +104,7 @@ def _changed(policy: Policy, remedy: Remedy) -> Policy:
 
 async def _trip(visit: Visit) -> dict[str, Any]:
     services = visit.services
-    await visit.catch_up_on_trips()
+    await visit.catch_up()
     trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
     if trip is None:
         if visit.outage:

@@ -80,19 +80,16 @@ class Visit:
         is_https = self.request.headers.get("x-forwarded-proto", "").startswith("https")
         return f"{'https' if is_https else self.request.url.scheme}://{self.request.url.netloc}{ROOT.get()}"
 
-    async def catch_up_on_spend(self) -> None:
-        if not self.outage:
-            await self.services.spend_writer.catch_up()
-
-    async def catch_up_on_trips(self) -> None:
-        if not self.outage:
-            await self.services.trip_writer.catch_up()
+    async def catch_up(self) -> None:
+        if self.outage.database == "ok":
+            await self.services.history.catch_up(self.caller.account_id)
 
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         caller = getattr(self, "caller", None)
         here = {name: value for name, value in self.query.items() if name not in ("done", "repeated")}
         context.setdefault("address", f"{self.request.url.path}?{urlencode(here)}".removesuffix("?"))
         context |= {
+            "has_redis": self.services.state.redis is not None,
             "account": caller.account if caller else None,
             "stops": self.services.controls.stopped(caller.account_id) if caller else [],
             "me": caller,

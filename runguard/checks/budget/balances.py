@@ -1,0 +1,44 @@
+"""The caps on money that a step must fit under. What counts against them comes with the turn."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+from msgspec import Struct
+
+from runguard.checks.base import Turn
+from runguard.checks.budget.settings import BudgetSettings
+from runguard.lib.money import ZERO, plain
+from runguard.wire import CapBalance
+
+
+class BudgetState(Struct, omit_defaults=True):
+    added: Decimal = ZERO  # to this session's budget, by resuming it
+
+
+def balances_of(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[CapBalance]:
+    spend = turn.spend
+    return [CapBalance("max_usd", settings.max_usd + state.added, spend.usd, spend.held_usd), *spend.shared]
+
+
+def hold_for(turn: Turn, state: BudgetState, settings: BudgetSettings) -> Decimal | None:
+    """What the step wants. A step that names a least hold takes what is left instead, down to that."""
+    wanted, least = turn.step.reserve_usd, turn.step.least_reserve_usd
+    if wanted is None or least is None or settings.mode != "enforce":
+        return wanted
+    left = min(balance.cap - balance.spent for balance in balances_of(turn, state, settings))
+    return min(wanted, max(left, least))
+
+
+def budget_figures(
+    max_usd: str, spent: Decimal, held: Decimal, shared: Iterable[CapBalance] = ()
+) -> dict[str, str]:
+    """A decision's `budget`, from the balances after its step."""
+    left = {"remaining_usd": Decimal(max_usd) - spent - held}
+    for balance in shared:
+        name = f"{balance.setting.partition('_')[0]}_remaining_usd"
+        room = balance.cap - balance.spent - balance.held
+        left[name] = min(room, left.get(name, room))
+    figures = {"max_usd": max_usd, "spent_usd": plain(spent), "held_usd": plain(held)}
+    for name, usd in left.items():
+        figures[name] = plain(usd) if usd > 0 else "0"
+    return figures

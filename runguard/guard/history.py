@@ -1,0 +1,16 @@
+"""What a commit adds to the history. It waits in the store's outbox."""
+
+from msgspec import Struct
+
+from runguard.store.run_summary import RunSummary
+from runguard.store.spend_rows import SpendRow
+
+
+class History(Struct, array_like=True):
+    """Fields may be added, with defaults, and never reordered."""
+
+    at: float
+    spend: list[SpendRow] = []
+    runs: list[RunSummary] = []
+    trips: list[bytes] = []  # each a Trip, as JSON
+    timeline: list[bytes] = []  # up to the trips

@@ -1,0 +1,102 @@
+"""Reading, resuming and resetting a live session. These need the usual store, and raise as it does."""
+
+import time
+from collections.abc import Callable
+from decimal import Decimal
+from typing import NamedTuple
+
+from runguard.accounts.key_cache import App
+from runguard.engine.resume import resume
+from runguard.engine.session import SESSION_IDLE_SECONDS, Run, run_key
+from runguard.guard.committer import CONTENTION_SECONDS
+from runguard.guard.history import History
+from runguard.guard.stored_session import StoredSession, forgetting
+from runguard.guard.transaction import summary_of
+from runguard.lib.ids import new_id, scoped_key
+from runguard.lib.money import ZERO
+from runguard.state.base import (
+    Addition,
+    Applied,
+    Balance,
+    Change,
+    Commit,
+    Query,
+    Seen,
+    StoreBusyError,
+    StoreUnavailableError,
+    counter_name,
+    pack,
+)
+from runguard.state.failover import Stores
+
+
+class LiveSession(NamedTuple):
+    stored: StoredSession
+    balance: Balance
+    timeline: list[bytes]
+    seen: Seen
+
+
+class Sessions:
+    def __init__(self, stores: Stores, clock: Callable[[], float]) -> None:
+        self._stores = stores
+        self._clock = clock
+
+    async def read(
+        self, app: App, session_id: str, with_timeline: bool = False, may_fall_back: bool = False
+    ) -> LiveSession | None:
+        key, now = scoped_key(app.uid, session_id), self._clock()
+        query = Query(now, [key], [counter_name(key)], with_logs=with_timeline)
+        values = await self._stores.read(app.account_id, query, may_fall_back)
+        (record,), (mark,), (balance,) = values.records, values.marks, values.balances
+        stored = StoredSession(record, mark, now)
+        if stored.is_new and balance == Balance():
+            return None
+        timeline = record.log if record and not stored.is_new else []
+        return LiveSession(stored, balance, timeline, Seen.of(record, mark))
+
+    async def latest_run(self, app: App, session_id: str, besides: str) -> Run | None:
+        """The session's most recently used run other than `besides`. None also if no store answers."""
+        try:
+            live = await self.read(
+                app, session_id, may_fall_back=app.policy.general.on_store_failure == "local"
+            )
+        except StoreUnavailableError:
+            return None
+        keys = [key for key in live.stored.session.runs if key != run_key(besides)] if live else []
+        return live.stored.run(keys[-1]) if live and keys else None
+
+    async def resume(self, app: App, session_id: str, add_usd: Decimal = ZERO) -> bool:
+        """Lift the session's halts and raise its budget. False if it is not live."""
+        key, began = scoped_key(app.uid, session_id), time.monotonic()
+        while (live := await self.read(app, session_id)) is not None:
+            stored, now = live.stored, self._clock()
+            stored.runs = stored.all_runs()
+            resume(stored.session, stored.runs.values(), app.policy, add_usd, now)
+            write, _, checkpoint = stored.write(new_id(), (), keeps_windows=False)
+            assert checkpoint is not None
+            renewal = Addition.of(counter_name(key), ZERO, 0, now + SESSION_IDLE_SECONDS)
+            runs = [
+                summary_of(app.uid, session_id, stored.session.customer_id, run)
+                for run in stored.runs.values()
+            ]
+            change = Change(now, additions=[renewal], marks={key: checkpoint})
+            commit = Commit(
+                Query(now, [key]), [live.seen], (), [write], change, pack(History(now, runs=runs))
+            )
+            # Sent once, since a repeat could add the budget twice.
+            if isinstance(await (await self._stores.route(app.account_id)).commit(commit), Applied):
+                return True
+            if time.monotonic() - began > CONTENTION_SECONDS:
+                raise StoreBusyError
+        return False
+
+    async def forget(self, app: App, keys: list[str]) -> None:
+        """Delete sessions with their own spend and holds, by their keys."""
+        now = self._clock()
+        values = await self._stores.read(app.account_id, Query(now, keys))
+        marks = {key: forgetting(mark, now) for key, mark in zip(keys, values.marks, strict=True)}
+        change = Change(now, cleared=[counter_name(key) for key in keys], marks=marks, dropped=keys)
+        await self._stores.commit(app.account_id, Commit(Query(now), change=change))
+        for key in keys:
+            self._stores.cache.records.pop(key, None)

@@ -1,0 +1,56 @@
+-- Trims what the database has applied, and installs its rows. Returns the revision that Redis has afterwards.
+-- KEYS: the ledger's three, then a key for each charge's id and two for each dropped record, in the rows' order.
+-- ARGV: the plan, the revisions (that the rows follow, that they reach, and the database's), then names and rows.
+local epoch, now, first_kept, applied = unpack(cmsgpack.unpack(ARGV[1]))
+local since, reached, latest = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local state = redis.call('HMGET', ledger, 'epoch', 'installed', 'trimmed')
+if state[1] ~= epoch then return '0' end
+
+if first_kept ~= '' then redis.call('XTRIM', outbox, 'MINID', first_kept) end
+-- Another server may have trimmed entries that these rows do not count yet.
+if latest < tonumber(state[3] or 0) then return state[2] end
+redis.call('HSET', ledger, 'trimmed', ARGV[4])
+if since > tonumber(state[2]) or reached < tonumber(state[2]) then return state[2] end
+
+local rows = {}
+for i = 5, #ARGV, 2 do rows[ARGV[i]] = cmsgpack.unpack(ARGV[i + 1]) end
+
+-- Redis is ahead of the database by the entries that are left.
+for _, entry in ipairs(#ARGV > 4 and redis.call('XRANGE', outbox, '-', '+') or {}) do
+  local stream, number = entry[2][2], tonumber(entry[2][4])
+  if number > (applied[stream] or 0) then
+    local at, cleared, _, _, additions, releases, _, marks = unpack(cmsgpack.unpack(entry[2][6]))
+    for _, counter in ipairs(cleared) do rows['c:' .. counter] = nil end
+    for _, added in ipairs(additions) do
+      local name = 'c:' .. added[5]
+      rows[name] = rows[name] and plus(live(rows[name], at) or EMPTY, unpack(added))
+    end
+    for _, id in ipairs(releases) do rows['h:' .. id] = nil end
+    for key, mark in pairs(marks) do
+      if rows['m:' .. key] and rows['m:' .. key][1] < mark[1] then rows['m:' .. key] = nil end
+    end
+  end
+end
+
+local next_key = 4
+for i = 5, #ARGV, 2 do
+  local name = ARGV[i]
+  local kind, row = string.sub(name, 1, 1), rows[name]
+  if kind == 'o' then
+    redis.call('SET', KEYS[next_key], 1, 'EX', math.max(math.ceil(row[1] - now), 1))
+    next_key = next_key + 1
+  elseif kind == 'd' then
+    if (get(name) or EMPTY)[1] < row[1] then
+      redis.call('DEL', KEYS[next_key], KEYS[next_key + 1])
+      put(name, row)
+    end
+    next_key = next_key + 2
+  elseif row and kind == 'h' then
+    if #row[4] > 0 then take(row) else release(row[5]) end
+  elseif row then
+    put(name, row)
+  end
+end
+redis.call('HSET', ledger, 'installed', ARGV[3])
+if reached == latest then redis.call('HSET', ledger, 'filled', 1) end
+return ARGV[3]

@@ -1,0 +1,43 @@
+-- The ledger is one hash, so eviction takes all of it or none. Its rows are those of sql/ledger.py.
+local ledger, hold_expiry, outbox = KEYS[1], KEYS[2], KEYS[3]
+local PICOS, MOST, LONGEST_HOLD = 1e12, 1e15, 25 * 3600
+local EMPTY = {0, 0, 0, 0}
+
+local function get(name)
+  local packed = redis.call('HGET', ledger, name)
+  return packed and cmsgpack.unpack(packed)
+end
+
+local function put(name, row) redis.call('HSET', ledger, name, cmsgpack.pack(row)) end
+local function live(row, now) return row and row[1] > now and row end
+
+-- Rows and additions both begin with an expiry, dollars, picodollars and a count.
+local function plus(row, expires, dollars, picos, count)
+  picos = row[3] + picos
+  local carry = math.floor(picos / PICOS)
+  dollars, picos = math.min(row[2] + dollars + carry, MOST), picos - carry * PICOS
+  if dollars < 0 then dollars, picos = 0, 0 end
+  return {math.max(row[1], expires), dollars, picos, math.min(row[4] + count, MOST)}
+end
+
+local function take(hold)
+  if redis.call('HSETNX', ledger, 'h:' .. hold[5], cmsgpack.pack(hold)) == 0 then return end
+  redis.call('ZADD', hold_expiry, hold[1], hold[5])
+  for _, scope in ipairs(hold[4]) do put('p:' .. scope, plus(get('p:' .. scope) or EMPTY, hold[1], hold[2], hold[3], 1)) end
+end
+
+local function release(id)
+  redis.call('ZREM', hold_expiry, id)
+  local hold = get('h:' .. id)
+  if not hold then return end
+  redis.call('HDEL', ledger, 'h:' .. id)
+  for _, scope in ipairs(hold[4]) do
+    local pool = plus(get('p:' .. scope) or EMPTY, 0, -hold[2], -hold[3], -1)
+    if pool[4] > 0 then put('p:' .. scope, pool) else redis.call('HDEL', ledger, 'p:' .. scope) end
+  end
+end
+
+local function release_expired(now)
+  for _, id in ipairs(redis.call('ZRANGE', hold_expiry, '-inf', now, 'BYSCORE')) do release(id) end
+  for _, id in ipairs(redis.call('ZRANGE', hold_expiry, now + LONGEST_HOLD, '(inf', 'BYSCORE')) do release(id) end
+end

@@ -1,0 +1,1 @@
+"""The store in SQL: in a SQLite file, in Postgres, or in memory."""

@@ -1,1 +1,0 @@
-"""What a server process remembers of the state store, so that it can go on without it."""

@@ -1,1 +1,0 @@
-"""State in one SQLite file, which several worker processes may share."""
