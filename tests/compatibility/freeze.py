@@ -20,9 +20,10 @@ from pathlib import Path
 
 import httpx
 import psycopg
+import redis
 
-from tests.compatibility import dumps, surface, traffic
-from tests.compatibility.traffic import SEARCH
+from tests.compatibility import dumps, spending, surface, traffic
+from tests.compatibility.traffic import SEARCH, answer
 from tests.support.backends import LocalPostgres, LocalRedis, new_database, wait_until
 from tests.support.servers import ProcessServer, TestApp
 from tests.support.upstream import Upstream
@@ -32,11 +33,18 @@ STORED = Path(__file__).parent / "stored"
 WEBHOOK_PORTS = {"sqlite": 9471, "redis+postgres": 9472}
 POLICIES = {
     "shop": {
-        "budget": {"max_usd": "5", "prices": {traffic.MODEL: {"input_mtok": "100", "output_mtok": "500"}}},
+        "budget": {"max_usd": "5", "prices": traffic.PRICES},
         "delegation": {"max_per_worker": 2},
     },
     "capped": {"budget": {"app_daily_usd": "8", "app_monthly_usd": "9"}},
+    **spending.POLICIES,
 }
+_SERVE_YESTERDAY = (
+    "import runpy, time\n"
+    "now = time.time\n"
+    "time.time = lambda: now() - 86_400\n"
+    "runpy.run_module('runguard', run_name='__main__')"
+)
 
 
 def main():
@@ -48,8 +56,10 @@ def main():
     target = STORED / _output("git", "-C", checkout, "rev-parse", "--short=7", "HEAD")
     if target.exists():
         sys.exit(f"{target} exists, and a frozen release never changes.")
-    if not 300 < time.time() % 86_400 < 86_400 - 600:
-        sys.exit("Daily caps start afresh at midnight UTC, which is too near. Try again in 15 minutes.")
+    if not 300 < time.time() % 86_400 < 86_400 - 1500:
+        sys.exit("Daily caps start afresh at midnight UTC, which is too near. Try again in 30 minutes.")
+    if time.gmtime().tm_mday == 1:
+        sys.exit("The data needs spend from an earlier day of this month. Try again tomorrow.")
     # -P keeps the current folder, which holds today's code, off the path.
     python = ("env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-B")
     if not Path(_output(*python, "-c", "import runguard; print(runguard.__file__)")).is_relative_to(checkout):
@@ -67,13 +77,21 @@ def main():
 
 
 def freeze_sqlite(python, data_dir, folder):
-    @contextlib.contextmanager
-    def database_locked():
-        with contextlib.closing(sqlite3.connect(data_dir / "runguard.sqlite3", timeout=60)) as database:
-            database.execute("BEGIN IMMEDIATE")
-            yield
+    def connect(name):
+        return contextlib.closing(sqlite3.connect(data_dir / f"{name}.sqlite3", timeout=60))
 
-    names = use_and_kill(python, folder, database_locked, data_dir=data_dir)
+    def has_batch():
+        with connect("state") as state:
+            return state.execute("SELECT 1 FROM spend WHERE batch > 0").fetchall()
+
+    def kill_with_full_queues(server, apps):
+        spending.queue_spend(apps, "earlier", "1")
+        store_spend(apps)
+        with connect("runguard") as database:
+            database.execute("BEGIN IMMEDIATE")
+            return fill_queues_and_kill(server, apps, has_batch)
+
+    names = use_and_kill(python, folder, kill_with_full_queues, data_dir=data_dir)
     for name in ("runguard", "state"):
         _write(folder / f"{name}.sql", dumps.dump_sqlite(data_dir / f"{name}.sqlite3"))
     shutil.copyfile(data_dir / "secret.key", folder / "secret.key")
@@ -81,69 +99,111 @@ def freeze_sqlite(python, data_dir, folder):
 
 
 def freeze_redis_and_postgres(python, data_dir, folder):
-    with LocalRedis() as redis, LocalPostgres() as postgres:
-        database_url = new_database(postgres.url)
+    with (
+        LocalRedis() as node,
+        LocalPostgres() as postgres,
+        redis.Redis.from_url(node.url) as state,
+        psycopg.connect(database_url := new_database(postgres.url), autocommit=True) as database,
+    ):
 
         @contextlib.contextmanager
         def database_locked():
             with psycopg.connect(database_url) as connection:
-                connection.execute("LOCK TABLE events IN EXCLUSIVE MODE")
+                connection.execute("LOCK TABLE events IN EXCLUSIVE MODE; LOCK TABLE spend_sources")
                 yield
 
-        settings = {"redis_url": redis.url, "database_url": database_url, "secret_key": secrets.token_hex(32)}
-        use_and_kill(python, folder, database_locked, data_dir=data_dir, **settings)
-        _write(folder / "redis.jsonl", dumps.dump_redis(redis.url))
+        def batches():
+            return len(state.keys("*spend:batch"))
+
+        def value(query):
+            return database.execute(query).fetchone()[0]
+
+        def kill_with_full_queues(server, apps):
+            # Each shard has a batch of its own, so there is also room for one that is stored but not removed.
+            latest = value("SELECT max(number) FROM spend_sources")
+            waiting = (
+                "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'spend_sources'::regclass"
+            )
+            with database_locked():
+                spending.queue_spend(apps, "earlier", "1")
+                wait_until(lambda: value(waiting), what="a batch that waits for the database")
+                state.client_pause(60_000, all=False)
+            wait_until(lambda: value("SELECT max(number) FROM spend_sources") > latest, what="the batch")
+            server.stop(signal.SIGKILL)
+            wait_until(lambda: len(state.client_list()) == 1, what="the end of the server's connections")
+            state.client_unpause()
+            assert batches() == 1
+            with database_locked():
+                server.start()
+                return fill_queues_and_kill(server, apps, lambda: batches() == 2)
+
+        settings = {"redis_url": node.url, "database_url": database_url, "secret_key": secrets.token_hex(32)}
+        use_and_kill(python, folder, kill_with_full_queues, data_dir=data_dir, **settings)
+        _write(folder / "redis.jsonl", dumps.dump_redis(node.url))
         _write(folder / "postgres.sql", dumps.dump_postgres(postgres.bin / "pg_dump", database_url))
 
 
-def use_and_kill(python, folder, database_locked, **settings):
+def use_and_kill(python, folder, kill_with_full_queues, **settings):
     """Fills the stores, writes `facts.json`, and returns the names that the server offers."""
     port = WEBHOOK_PORTS[folder.name]
     facts = {"secret_key": settings.get("secret_key"), "webhook_port": port}
-    with (
-        traffic.webhook(port),
-        Upstream(traffic.looping_model) as upstream,
-        ProcessServer(
-            program=(*python, "-m", "runguard"),
-            openai_upstream=upstream.url,
-            allow_private_urls=True,
-            **settings,
-        ) as server,
-    ):
-        facts["admin_key"] = wait_until(lambda: re.search(r"rga_\S+", server.stdout), what="the first keys")[
-            0
-        ]
-        shop, capped = (create_app(server, app_id, facts["admin_key"]) for app_id in ("shop", "capped"))
-        facts["keys"] = {"shop": shop.key, "capped": capped.key}
-        facts |= manage(shop, port) | trip(shop) | leave_unfinished(shop, capped)
-        facts["answers"] = read_back(shop, facts)
-        names = {
-            "http": surface.http_names(shop.http),
-            "required": surface.required_inputs(shop.http),
-            "metrics": surface.metric_names(shop.http),
-        }
-        with database_locked():  # so that this trip is still in the state store's queue
-            facts["queued_trip"] = shop.trip("queued")["event_id"]
-            server.stop(signal.SIGKILL)
-        facts["frozen_at"] = time.time()
+    with traffic.webhook(port), Upstream(traffic.looping_model) as upstream:
+        settings |= {"openai_upstream": upstream.url, "allow_private_urls": True}
+        with ProcessServer(program=(*python, "-c", _SERVE_YESTERDAY), **settings) as server:
+            admin_key = wait_until(lambda: re.search(r"rga_\S+", server.stdout), what="the first keys")[0]
+            apps = {app_id: create_app(server, app_id, admin_key) for app_id in POLICIES}
+            spending.spend_yesterday(apps)
+            store_spend(apps)
+        with ProcessServer(program=(*python, "-m", "runguard"), **settings) as server:
+            apps = {app_id: server.same_app(app) for app_id, app in apps.items()}
+            shop = apps["shop"]
+            facts |= {"admin_key": admin_key, "keys": {app_id: app.key for app_id, app in apps.items()}}
+            facts |= manage(shop, port) | trip(shop) | leave_unfinished(shop, apps["capped"])
+            facts["spending"] = spending.use(apps, f"http://127.0.0.1:{port}")
+            facts["answers"] = read_back(shop, facts)
+            names = {
+                "http": surface.http_names(shop.http),
+                "required": surface.required_inputs(shop.http),
+                "metrics": surface.metric_names(shop.http),
+            }
+            facts |= kill_with_full_queues(server, apps)
+            facts["frozen_at"] = time.time()
     _write_json(folder / "facts.json", facts)
     return names
 
 
+def store_spend(apps):
+    """Reading the usage empties the queue of spend."""
+    answer(apps["shop"].admin.get("/api/usage"))
+
+
+def fill_queues_and_kill(server, apps, has_batch):
+    """While the database is locked: a batch of spend that is taken, more spend behind it, and trips."""
+    spending.queue_spend(apps, "worker", "0.5")
+    wait_until(has_batch, what="a batch of spend")
+    spending.queue_spend(apps, "worker", "0.25")
+    facts = {
+        "queued_halt": spending.queue_halt(apps),
+        "queued_trip": apps["shop"].trip("queued", "fetch")["event_id"],
+    }
+    server.stop(signal.SIGKILL)
+    return facts
+
+
 def create_app(server, app_id, admin_key):
     with httpx.Client(base_url=server.url, headers={"X-RunGuard-Key": admin_key}, trust_env=False) as admin:
-        _json(admin.post("/api/apps", json={"app_id": app_id}))
-        _json(admin.put(f"/api/apps/{app_id}/policy", json=POLICIES[app_id]))
-        key = _json(admin.post(f"/api/apps/{app_id}/keys", json={"name": "Kundendienst, Köln"}))["key"]
+        answer(admin.post("/api/apps", json={"app_id": app_id}))
+        answer(admin.put(f"/api/apps/{app_id}/policy", json=POLICIES[app_id]))
+        key = answer(admin.post(f"/api/apps/{app_id}/keys", json={"name": "Kundendienst, Köln"}))["key"]
     return server.same_app(TestApp(server.url, app_id, key, admin_key))
 
 
 def manage(shop, webhook_port):
     """A revoked key, a channel and a dashboard login."""
-    revoked = _json(shop.admin.post("/api/apps/shop/keys", json={"name": "Leaked"}))
+    revoked = answer(shop.admin.post("/api/apps/shop/keys", json={"name": "Leaked"}))
     shop.admin.delete(f"/api/apps/shop/keys/{revoked['id']}").raise_for_status()
     wanted = {"kind": "webhook", "name": "On call", "url": f"http://127.0.0.1:{webhook_port}/on-call"}
-    channel = _json(shop.admin.post("/api/apps/shop/channels", json=wanted))
+    channel = answer(shop.admin.post("/api/apps/shop/channels", json=wanted))
     with httpx.Client(base_url=shop.url, trust_env=False) as browser:
         csrf = re.search(r'name="csrf" value="(\w+)"', browser.get("/sign-in").text)[1]
         login = browser.post("/sign-in", data={"csrf": csrf, "key": shop.admin_key}).cookies["runguard_login"]
@@ -155,11 +215,11 @@ def manage(shop, webhook_port):
 
 
 def trip(shop):
-    """A run with one refusal, and a halted one."""
+    """A run with one refusal, and a halted one. Each has its own tool, so each gets its own alert."""
     refused = shop.trip("refused", tool_args="Rückgabe 返品")
-    halted = shop.trip("halted", run_id="first")
+    halted = shop.trip("halted", "lookup", run_id="first")
     for _ in range(2):
-        last = shop.guard("halted", run_id="first", tool_name="search", tool_args="refund policy")
+        last = shop.guard("halted", run_id="first", tool_name="lookup", tool_args="refund policy")
     assert last.json()["halt"]
     return {"trips": {"refused": refused["event_id"], "halted": halted["event_id"]}}
 
@@ -167,23 +227,23 @@ def trip(shop):
 def leave_unfinished(shop, capped):
     """Work that is allowed so far, through every door."""
     for _ in range(2):
-        _json(shop.guard("looping", **SEARCH))
+        answer(shop.guard("looping", **SEARCH))
     for task in ("Find the refund policy", "Compare delivery prices"):
-        _json(shop.guard("delegating", worker="researcher", tool_args=task))
-    _json(shop.guard("holding", usage={"cost_usd": "1.5"}))
-    _json(capped.guard("spender", usage={"cost_usd": "4.25"}))
+        answer(shop.guard("delegating", worker="researcher", tool_args=task))
+    answer(shop.guard("holding", usage={"cost_usd": "1.5"}))
+    answer(capped.guard("spender", usage={"cost_usd": "4.25"}))
     for number in (1, 2, 3):
         traffic.hook(shop, "PreToolUse", number)
         if number < 3:  # the third command is still running
             traffic.finish_command(shop, number)
     response = None
     for rounds in range(3):
-        _json(traffic.chat(shop, range(1, rounds + 1)))
-        response = _json(traffic.respond(shop, response))
+        answer(traffic.chat(shop, range(1, rounds + 1)))
+        response = answer(traffic.respond(shop, response))
     return {
-        "session_hold": _json(shop.guard("holding", reserve_usd="2"))["hold_id"],
-        "app_hold": _json(capped.guard("spender", reserve_usd="3"))["hold_id"],
-        "receipt": _json(traffic.retried_request(shop)),
+        "session_hold": answer(shop.guard("holding", reserve_usd="2"))["hold_id"],
+        "app_hold": answer(capped.guard("spender", reserve_usd="3"))["hold_id"],
+        "receipt": answer(traffic.retried_request(shop)),
         "last_response": {"id": response["id"], "output": response["output"][-1:]},
     }
 
@@ -193,7 +253,7 @@ def read_back(shop, facts):
 
     def is_delivered():
         path = f"/api/apps/shop/channels/{facts['channel']['id']}/deliveries?status=delivered"
-        return len(_json(shop.admin.get(path))["deliveries"]) == len(facts["trips"])
+        return len(answer(shop.admin.get(path))["deliveries"]) == len(facts["trips"])
 
     wait_until(is_delivered, what="the alerts")
     paths = [
@@ -202,18 +262,15 @@ def read_back(shop, facts):
         "/api/apps/capped/policy",
         *(f"/api/events/{event_id}" for event_id in facts["trips"].values()),
         *(f"/api/sessions/{session_id}" for session_id in ("halted", "holding", "coding", "chained")),
+        *spending.paths_to_read_back(facts["spending"]),
     ]
-    answers = {path: _json(shop.admin.get(path)) for path in paths}
-    for answer in answers.values():
+    answers = {path: answer(shop.admin.get(path)) for path in paths}
+    for body in answers.values():
         # How a check describes its state may improve. The tests carry on from that state instead.
-        for described in (answer, *answer.get("runs", [])):
+        for described in (body, *body.get("runs", [])):
             described.pop("checks", None)
+    del answers["/api/keys"]["keys"][0]["last_used_at"]  # the tests read with this key
     return answers
-
-
-def _json(response):
-    assert response.is_success, f"{response.url.path}: {response.status_code} {response.text}"
-    return response.json()
 
 
 def _output(*command):

@@ -11,12 +11,13 @@ folder, facts, alerts = stored.folder, stored.facts, stored.alerts
 upstream, upgraded = stored.upstream, stored.upgraded
 
 
-def test_a_stored_trip_is_replayed_and_says_that_it_is_older(upgraded, facts, tmp_path):
+def test_a_stored_trip_is_replayed_and_says_if_it_lacks_details(upgraded, folder, facts, tmp_path):
+    is_older = folder.parent.name == "8c31be7"
     admin = Visitor(upgraded.url)
     with closing(admin.http):
         admin.sign_in(facts["admin_key"])
         event_id = facts["trips"]["refused"]
-        assert CAVEATS["older"] in admin.open(f"/trips/{event_id}").texts(".caveat")
+        assert (CAVEATS["older"] in admin.open(f"/trips/{event_id}").texts(".caveat")) == is_older
         report = replayed(admin, f"/trips/{event_id}/replay.jsonl", tmp_path)
-    assert CAVEATS["older"] in report["exports"][0]["caveats"]
+    assert (CAVEATS["older"] in report["exports"][0]["caveats"]) == is_older
     assert [stop["reason"] for stop in report["stops"]] == ["spiral"]

@@ -4,31 +4,35 @@ import base64
 import contextlib
 import hmac
 import json
-import shutil
-import time
 from decimal import Decimal
-from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.compatibility import dumps, traffic
+from tests.compatibility import traffic
 from tests.compatibility.traffic import SEARCH
+from tests.compatibility.upgrading import (
+    FROZEN,
+    load_stores,
+    money,
+    name_of,
+    read_facts,
+    refusal,
+    todays_server,
+)
 from tests.support.backends import wait_until
-from tests.support.servers import TestApp, ThreadServer
+from tests.support.servers import TestApp
 from tests.support.upstream import Upstream
 
-FROZEN = sorted(facts.parent for facts in (Path(__file__).parent / "stored").glob("*/*/facts.json"))
 
-
-@pytest.fixture(params=FROZEN, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+@pytest.fixture(params=FROZEN, ids=name_of)
 def folder(request):
     return request.param
 
 
 @pytest.fixture
 def facts(folder):
-    return json.loads((folder / "facts.json").read_text())
+    return read_facts(folder)
 
 
 @pytest.fixture
@@ -46,23 +50,7 @@ def upstream():
 @pytest.fixture
 def upgraded(folder, facts, new_stores, upstream, alerts):
     """Today's server on a copy of the stores, at the moment when the release stopped."""
-
-    def read(name):
-        return (folder / name).read_text(encoding="utf-8")
-
-    stores = new_stores(folder.name)
-    if folder.name == "sqlite":
-        for name in ("runguard", "state"):
-            dumps.load_sqlite(stores["data_dir"] / f"{name}.sqlite3", read(f"{name}.sql"))
-        shutil.copy(folder / "secret.key", stores["data_dir"])
-    else:
-        dumps.load_postgres(stores["database_url"], read("postgres.sql"))
-        dumps.load_redis(stores["redis_url"], read("redis.jsonl"))
-    server = ThreadServer(
-        **stores, secret_key=facts["secret_key"], openai_upstream=upstream.url, allow_private_urls=True
-    )
-    server.clock.advance(facts["frozen_at"] - time.time())
-    with server:
+    with todays_server(load_stores(folder, new_stores), facts, upstream) as server:
         yield server
 
 
@@ -88,15 +76,6 @@ def without_new_fields(today, then):
     if isinstance(today, list) and isinstance(then, list) and len(today) == len(then):
         return list(map(without_new_fields, today, then))
     return today
-
-
-def refusal(answer):
-    assert answer.status_code == 409, answer.text
-    return answer.json()
-
-
-def money(answer, *names):
-    return [Decimal(answer.json()["budget"][name]) for name in names]
 
 
 def calls_by_run(app, session_id):
@@ -149,7 +128,7 @@ def test_the_channel_signs_the_queued_trip_with_its_secret_and_repeats_no_alert(
         return [delivery["status"] for delivery in shop.admin.get(path).json()["deliveries"]]
 
     wait_until(lambda: statuses() == ["delivered"] * 3, what="the queued trip's alert")
-    ((url_path, headers, body),) = alerts
+    ((url_path, headers, body),) = [alert for alert in alerts if alert[0] != "/storm"]  # another app's
     assert (url_path, json.loads(body)["data"]["id"]) == ("/on-call", facts["queued_trip"])
     secret = base64.b64decode(facts["channel"]["secret"].removeprefix("whsec_"))
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
