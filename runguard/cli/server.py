@@ -13,12 +13,10 @@ def serve(
 ) -> None:
     """Migrate, then serve the API, the proxy and the dashboard."""
     from runguard.infra.settings import load_settings
-    from runguard.store.move.gate import refuse_unfinished_move
     from runguard.web.server import run
 
     settings = load_settings()
     with contextlib.suppress(KeyboardInterrupt):
-        refuse_unfinished_move(settings)
         run.serve(settings, host, port, workers)
 
 

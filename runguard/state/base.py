@@ -147,6 +147,7 @@ class Write(Struct):
     log: Sequence[bytes] = ()  # appended; the last LOG_ENTRIES are kept
     replaces: bool = False  # forget the stored parts and log first
     keeps_balances: bool = False  # as this commit leaves them, so that a repeat can give the same figures
+    balances: Sequence[Balance] = ()  # to keep instead, for a record that comes from another store
 
 
 class Seen(Struct, array_like=True):
@@ -198,6 +199,12 @@ _unpack_balances = msgspec.msgpack.Decoder(PackedBalances).decode
 
 def read_balances(packed: bytes) -> list[Balance]:
     return balances_of(_unpack_balances(packed))
+
+
+def pack_balances(balances: Sequence[Balance]) -> bytes:
+    if not balances:
+        return b""
+    return pack([(*to_parts(b.usd), b.tokens, *to_parts(b.held_usd), b.holds) for b in balances])
 
 
 def balances_of(numbers: PackedBalances) -> list[Balance]:

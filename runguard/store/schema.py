@@ -7,13 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, text
 
-from runguard.store.database import DatabaseUnavailableError
-
 if TYPE_CHECKING:
     from alembic.config import Config
-
-UNFINISHED_MOVE = "unfinished_move"  # a table that `runguard move` creates first, and drops last
-UNFINISHED_MOVE_MESSAGE = "holds a move that has not finished. Wait for `runguard move`, or run it again."
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +22,6 @@ def migrate(connection: Connection) -> None:
 
     if connection.dialect.name == "postgresql":
         lock(connection)
-        if has_unfinished_move(connection):
-            raise DatabaseUnavailableError(f"The database {UNFINISHED_MOVE_MESSAGE}")
     with _alembic_lock:
         current, known = _revisions(connection)
         if current is not None and current not in known:
@@ -41,10 +34,6 @@ def lock(connection: Connection) -> None:
     """On Postgres: nobody else migrates until this transaction ends, and its statements may take any time."""
     connection.execute(text("SET LOCAL statement_timeout = 0"))
     connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _ADVISORY_LOCK})
-
-
-def has_unfinished_move(connection: Connection) -> bool:
-    return connection.dialect.has_table(connection, UNFINISHED_MOVE)
 
 
 def is_from_later_release(connection: Connection) -> bool:

@@ -23,6 +23,7 @@ from runguard.state.base import (
     StoreUnavailableError,
     Values,
     pack,
+    pack_balances,
     read_balances,
 )
 from runguard.state.lane import Lane
@@ -35,6 +36,7 @@ _ACKNOWLEDGE = Script("ledger.lua", "acknowledge.lua", frees_memory=True)
 _SWEEP = Script("ledger.lua", "sweep.lua", frees_memory=True)
 _PING = Script("ping.lua")
 _DISCARD = Script("discard.lua", frees_memory=True)
+_DELETE = Script("delete.lua", frees_memory=True)
 _NO_ENTRY = Entry("", 0, b"", b"")
 
 log = logging.getLogger(__name__)
@@ -108,6 +110,16 @@ class RedisStore:
         start = f"{self._shard(account).prefix}r:"
         async for names in self._client.scan(f"{start}{prefix}*"):
             yield [name.removeprefix(start) for name in names]
+
+    def all_keys(self) -> AsyncIterator[list[str]]:
+        """Every key of RunGuard's, by its name in Redis."""
+        return self._client.scan("rg:{*}:*")
+
+    async def delete(self, account: int, names: Sequence[str]) -> None:
+        """Keys of any kind, by what follows the account's prefix. The database does not hear of it."""
+        if names:
+            shard = self._shard(account)
+            await self._submit(shard, Call(_DELETE, [shard.prefix + name for name in names]))
 
     async def pending(self, account: int, limit: int) -> Backlog:
         shard = self._shard(account)
@@ -192,7 +204,8 @@ class RedisStore:
                     arguments += part
                 arguments += lines
                 counts = len(write.parts), write.dropped_parts, len(lines)
-                writes.append((write.version, write.seconds, *counts, write.replaces, write.keeps_balances))
+                kept = write.keeps_balances or pack_balances(write.balances)
+                writes.append((write.version, write.seconds, *counts, write.replaces, kept))
             conditions = commit.seen, [most is not None and to_parts(most) for most in commit.at_most], writes
             if commit.change is not None and commit.change.dropped:
                 keys += shard.record_keys(commit.change.dropped)

@@ -16,6 +16,7 @@ from runguard.state.base import (
     Values,
     balances_of,
     pack,
+    pack_balances,
     unpack_change,
 )
 from runguard.state.sql import tables
@@ -53,7 +54,8 @@ class Shard:
             self._apply(commit.change, commit.history)
         after = self.ledger.balances(query)
         for key, write in zip(query.keys, commit.writes, strict=False):
-            self.records.write(key, write, query.now, pack(after) if write.keeps_balances else b"")
+            kept = pack(after) if write.keeps_balances else pack_balances(write.balances)
+            self.records.write(key, write, query.now, kept)
         return Applied(balances_of(after))
 
     def replay(self, entries: Sequence[Entry], is_in_redis: bool = False) -> bool:

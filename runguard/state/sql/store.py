@@ -69,6 +69,11 @@ class SqlStore:
         async for names in self._scan("state_ledger", "name", account, MARK + prefix):
             yield [name.removeprefix(MARK) for name in names]
 
+    async def expiries(self, account: int, keys: Sequence[str]) -> dict[str, float]:
+        """Of records."""
+        query = "SELECT key, expires FROM state_records WHERE account = ? AND key IN"
+        return dict(await self._on_sql(lambda sql: sql.among(query, account, keys)))
+
     async def replay(self, account: int, entries: Sequence[Entry]) -> None:
         await self._on_shard(account, lambda shard: shard.replay(entries))
 

@@ -6,54 +6,51 @@ import shutil
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from runguard.store.move.base import MoveError
+from runguard.runtime.move.base import MoveError
 
 DATABASE_FILE = "runguard.sqlite3"
 STATE_FILE = "state.sqlite3"
+_FILES = (DATABASE_FILE, STATE_FILE)
 _SUFFIXES = ("", "-wal", "-journal")  # after a crash, the latest commits are only in the log
 _BLOCK_BYTES = 1 << 20
 
 
 class Source:
-    """`watched` are the files that no server may have open."""
-
-    def __init__(self, folder: Path, watched: Sequence[str], copies: Path) -> None:
+    def __init__(self, folder: Path, copies: Path) -> None:
         self.folder = folder
         self.copies = copies
-        self._watched = watched
         self._stamps = self._stamp()
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
 
-    def fingerprint(self, name: str) -> str:
-        """It changes whenever the file is written to."""
+    def fingerprint(self) -> str:
+        """It changes whenever the database file is written to."""
         digest = xxh3_64()
-        for path in self._parts(name):
+        for path in self._parts(DATABASE_FILE):
             with path.open("rb") as file:
                 while block := file.read(_BLOCK_BYTES):
                     digest.update(block)
         return digest.hexdigest()
 
-    def copy(self, name: str) -> Path:
+    def copy(self) -> None:
         try:
-            for path in self._parts(name):
+            for path in (path for name in _FILES for path in self._parts(name)):
                 shutil.copyfile(path, self.copies / path.name)
         except OSError as error:
             raise MoveError(
-                f"{self.folder / name} cannot be copied to {self.copies.parent}: {error.strerror}. "
+                f"{self.folder} cannot be copied to {self.copies.parent}: {error.strerror}. "
                 "The move works from a copy, so TMPDIR must name a folder with room for one."
             ) from None
         self.check_is_at_rest()
-        return self.copies / name
 
     def check_is_at_rest(self) -> None:
-        for name in self._watched:
+        for name in _FILES:
             if self.has(name) and _is_open_elsewhere(self.folder / name):
                 raise MoveError(
                     f"A server, or another program, is still using {self.folder / name}. What it writes "
@@ -69,18 +66,18 @@ class Source:
         return [path for suffix in _SUFFIXES if (path := self.folder / f"{name}{suffix}").is_file()]
 
     def _stamp(self) -> list[tuple[Path, int, int]]:
-        stats = ((path, path.stat()) for name in self._watched for path in self._parts(name))
+        stats = ((path, path.stat()) for name in _FILES for path in self._parts(name))
         return [(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats]
 
 
 @contextlib.contextmanager
-def open_source(folder: Path, watched: Sequence[str]) -> Iterator[Source]:
+def open_source(folder: Path) -> Iterator[Source]:
     prefix = f"runguard-move-{xxh3_64_hexdigest(os.fsencode(folder.resolve()))}-"
     with _alone_in(folder):
         for left_by_a_kill in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
             shutil.rmtree(left_by_a_kill, ignore_errors=True)
         with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as copies:
-            source = Source(folder, watched, Path(copies))
+            source = Source(folder, Path(copies))
             source.check_is_at_rest()
             yield source
 

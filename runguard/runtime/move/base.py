@@ -1,14 +1,9 @@
 """What the parts of a move share."""
 
-from collections.abc import Iterable, Iterator
-from decimal import Decimal
-from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from runguard.infra.redis_url import split_url
 from runguard.infra.settings import SettingsError
-
-T = TypeVar("T")
 
 
 class MoveError(Exception):
@@ -18,19 +13,8 @@ class MoveError(Exception):
 class Progress(Protocol):
     def say(self, line: str) -> None: ...
 
-    def track(self, what: str, items: Iterable[T], total: int) -> Iterator[T]:
-        """Yields the items, and shows how far they have come."""
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
-
-
-def usd(amount: Decimal) -> str:
-    whole, _, decimals = f"{amount:,f}".partition(".")
-    return f"${whole}.{decimals.rstrip('0'):0<2}"
+    def count(self, what: str, done: int) -> None:
+        """Called often, while a long step goes on."""
 
 
 def nothing_to_move(reason: str) -> MoveError:

@@ -1,27 +1,20 @@
-"""Postgres as the target: what it holds, and the marks that a move leaves in it."""
+"""Postgres as the target: what it holds, and whose data that is."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, Column, Connection, MetaData, Table, Text, func, insert, select, text
+from sqlalchemy import Connection, func, select, text
 from sqlalchemy import table as any_table
 from xxhash import xxh3_64_hexdigest
 
+from runguard.state.sql import tables as state
 from runguard.store import schema
 from runguard.store.alert_tables import channels
 from runguard.store.all_tables import metadata
 from runguard.store.audit_tables import audit_entries
-from runguard.store.tables import accounts, apps, keys
+from runguard.store.tables import accounts, apps, directory_revision, keys
 
 MOVE_ACTION = "data.moved"
-
-# It exists only from the start of a move to its end, so no migration knows it.
-_unfinished = Table(
-    schema.UNFINISHED_MOVE,
-    MetaData(),
-    Column("installation", Text, nullable=False),
-    Column("move_id", Text, nullable=False),
-    Column("with_state", Boolean, nullable=False),
-)
 
 # What a migration fills, and what starting a server and signing in to look around leaves behind.
 _NO_ONES_WORK = {
@@ -30,6 +23,7 @@ _NO_ONES_WORK = {
     "logins",
     "key_uses",
     "spend_sources",
+    "state_accounts",
     "submissions",
     "tombstones",
 }
@@ -50,16 +44,10 @@ _OTHER_CLIENTS = text("""
 """)
 
 
-class Unfinished(NamedTuple):
-    installation: str
-    move_id: str
-    with_state: bool
-
-
 class Contents(NamedTuple):
     installation: str | None = None
-    unfinished: Unfinished | None = None
     other_data: str | None = None  # in words; None if there is nothing, or just an untouched demo account
+    moves: Sequence[dict[str, Any]] = ()  # what the audit log says of each earlier move
 
 
 def installation_of(connection: Connection) -> str | None:
@@ -71,14 +59,13 @@ def installation_of(connection: Connection) -> str | None:
 def inspect(connection: Connection) -> Contents:
     """It only reads, and so must understand the schema of any earlier release."""
     present = set(connection.scalars(_TABLES))
-    ours = {*metadata.tables, _unfinished.name} if "alembic_version" in present else set()
+    ours = {*metadata.tables, *state.metadata.tables} if "alembic_version" in present else set()
     if schema.is_from_later_release(connection):
         return Contents(other_data="the tables of a later release of RunGuard, or of another program")
     installation = installation_of(connection) if accounts.name in present & ours else None
-    if _unfinished.name in present & ours:
-        return Contents(installation, Unfinished(*connection.execute(select(_unfinished)).one()))
+    moves = _recorded_moves(connection) if audit_entries.name in present & ours else []
     if foreign := sorted(present - ours - {"alembic_version"}):
-        return Contents(installation, other_data=f"tables that are not RunGuard's ({_some(foreign)})")
+        return Contents(installation, f"tables that are not RunGuard's ({_some(foreign)})", moves)
     used = {
         name
         for name in present & ours - _NO_ONES_WORK
@@ -87,9 +74,7 @@ def inspect(connection: Connection) -> Contents:
     if not used or (used == _DEMO_TABLES and _is_as_first_created(connection)):
         return Contents(installation)
     names = _some(list(connection.scalars(select(accounts.c.name).order_by("id").limit(_NAMES_SHOWN + 1))))
-    return Contents(
-        installation, other_data=f"other data (accounts: {names}; rows in: {_some(sorted(used))})"
-    )
+    return Contents(installation, f"other data (accounts: {names}; rows in: {_some(sorted(used))})", moves)
 
 
 def has_other_clients(connection: Connection) -> bool:
@@ -102,37 +87,28 @@ def hold_alone(connection: Connection) -> None:
     schema.lock(connection)
 
 
-def mark_unfinished(connection: Connection, unfinished: Unfinished) -> None:
-    _unfinished.drop(connection, checkfirst=True)
-    schema.migrate(connection)
-    _unfinished.create(connection)
-    connection.execute(insert(_unfinished).values(unfinished._asdict()))
-
-
-def mark_finished(connection: Connection) -> None:
-    _unfinished.drop(connection)
-
-
-def recorded_moves(connection: Connection) -> list[dict[str, Any]]:
-    """What the audit log says of each earlier move."""
-    if not connection.dialect.has_table(connection, audit_entries.name):
-        return []
-    first_account = select(func.min(accounts.c.id)).scalar_subquery()
-    columns = audit_entries.c
-    query = select(columns.after).where(columns.account_id == first_account, columns.action == MOVE_ACTION)
-    return list(connection.scalars(query))
-
-
 def account_ids(connection: Connection) -> list[int]:
     return list(connection.scalars(select(accounts.c.id).order_by("id")))
 
 
-def app_uids(connection: Connection) -> set[str]:
-    return set(connection.scalars(select(apps.c.uid)))
+def identifiers(connection: Connection) -> set[str]:
+    """What no other installation has."""
+    return {*connection.scalars(select(apps.c.uid)), *connection.scalars(select(keys.c.hash))}
+
+
+def listing_revision(connection: Connection) -> str:
+    return str(connection.scalar(select(directory_revision.c.revision)))
 
 
 def count_channels(connection: Connection) -> int:
     return connection.execute(select(func.count()).select_from(channels)).scalar_one()
+
+
+def _recorded_moves(connection: Connection) -> list[dict[str, Any]]:
+    first_account = select(func.min(accounts.c.id)).scalar_subquery()
+    columns = audit_entries.c
+    query = select(columns.after).where(columns.account_id == first_account, columns.action == MOVE_ACTION)
+    return list(connection.scalars(query))
 
 
 def _is_as_first_created(connection: Connection) -> bool:

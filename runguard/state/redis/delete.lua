@@ -1,0 +1,1 @@
+redis.call('UNLINK', unpack(KEYS))
