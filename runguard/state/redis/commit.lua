@@ -72,10 +72,10 @@ local after = cmsgpack.pack(before)
 local next_argument = 6
 for i, write in ipairs(writes) do
   local record, log = KEYS[3 + 2 * i], KEYS[4 + 2 * i]
-  local version, seconds, parts, dropped_parts, entries, replaces, kept = unpack(write)
+  local version, seconds, parts, dropped_parts, entries, replaces, keeps_balances = unpack(write)
   local last_part = next_argument + 2 * parts
   if replaces then redis.call('DEL', record, log) end
-  redis.call('HSET', record, 'v', version, 'b', kept == true and after or kept, 'h', unpack(ARGV, next_argument, last_part))
+  redis.call('HSET', record, 'v', version, 'b', keeps_balances and after or '', 'h', unpack(ARGV, next_argument, last_part))
   if #dropped_parts > 0 then redis.call('HDEL', record, unpack(dropped_parts)) end
   redis.call('EXPIRE', record, seconds)
   if entries > 0 then

@@ -202,10 +202,11 @@ class RedisStore:
                 arguments.append(write.value)
                 for part in write.parts.items():
                     arguments += part
+                if write.balances:  # as a last part, which overwrites the script's own
+                    arguments += "b", pack_balances(write.balances)
                 arguments += lines
-                counts = len(write.parts), write.dropped_parts, len(lines)
-                kept = write.keeps_balances or pack_balances(write.balances)
-                writes.append((write.version, write.seconds, *counts, write.replaces, kept))
+                counts = len(write.parts) + bool(write.balances), write.dropped_parts, len(lines)
+                writes.append((write.version, write.seconds, *counts, write.replaces, write.keeps_balances))
             conditions = commit.seen, [most is not None and to_parts(most) for most in commit.at_most], writes
             if commit.change is not None and commit.change.dropped:
                 keys += shard.record_keys(commit.change.dropped)
