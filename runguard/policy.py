@@ -82,7 +82,7 @@ class GeneralSettings(BaseModel):
 
     on_store_failure: OnStoreFailure = Field(
         "local",
-        description="While the state store is down, `local` goes on guarding from each server's memory, "
+        description="While the state store is down, `local` goes on guarding through the database or from memory, "
         "`allow` lets requests pass unchecked, and `deny` refuses them.",
     )
     store_previews: bool = Field(True, description="Keep clipped, masked previews of arguments and results.")

@@ -44,7 +44,6 @@ tests:
       - {series: 'up{job="runguard", instance="a"}', values: 1x19 0x2 1x20}
       - {series: 'up{job="runguard", instance="b"}', values: 1x40}
       - {series: 'runguard_degraded_total{policy="allow"}', values: 0x19 7x20}
-      - {series: 'runguard_outage_dropped_total{what="repeat_marks"}', values: 0x29 900x10}
       - {series: runguard_database_up, values: 1x19 0 1x20}
       - {series: runguard_event_backlog_age_seconds, values: 0x19 70 130 0x20}
       - {series: 'runguard_decision_seconds_bucket{le="0.1"}', values: 0+999x40}

@@ -24,14 +24,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: RunGuard cannot use its state store.
-          description: Each server guards from its own memory (policy local), or actions pass unchecked (allow) or are refused (deny). Check that Redis is up and not full.
+          description: Servers guard through the database or from memory (policy local), or actions pass unchecked (allow) or are refused (deny). Check that Redis is up and not full.
 
       - alert: RunGuardOutageMemoryFull
-        expr: sum by (what) (increase(runguard_outage_dropped_total{what!="repeat_marks"}[15m])) > 0
+        expr: sum by (what) (increase(runguard_outage_dropped_total[15m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: A RunGuard server has dropped some of what it kept during an outage of the state store.
-          description: Its log names the app. Bring the state store back, and do not restart the servers before that.
+          summary: A RunGuard server has dropped some of what it kept while both stores were away.
+          description: Bring the database back, and do not restart the servers before that.
 
       - alert: RunGuardDatabaseDown
         expr: min(runguard_database_up) == 0

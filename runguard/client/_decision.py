@@ -30,7 +30,7 @@ class Decision:
     hold_id: str | None = None
     decision_id: str | None = None
     event_id: str | None = None
-    local: bool = False  # degraded but checked: the server decided from its own memory
+    local: bool = False  # degraded but checked: the server decided without its usual store
 
 
 def read_decision(answer: Mapping[str, Any]) -> Decision:

@@ -55,7 +55,7 @@ def rerun(export: Export, policy: Policy, *, results: bool = True) -> Iterator[A
             step = replace(step, results=(), own_results=())
         own_policy = _overridden(policy, recorded.overrides, position)
         is_stopped = recorded.refused == STOPPED
-        decision = decide(step, session, run, own_policy, recorded.at, step_id, Spend(), is_stopped).decision
+        decision = session.decide_in(run, step, own_policy, recorded.at, step_id, is_stopped).decision
         yield Answer(position, recorded, number, decision)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from runguard.accounts.key_cache import KeyCache
+from runguard.accounts.key_cache import App, KeyCache
 from runguard.checks.budget import WARN_AT
 from runguard.guard.history import History
 from runguard.guard.service import Guard
@@ -26,7 +26,7 @@ from runguard.store.spend import claim_numbers, store_spend
 from runguard.store.trip_alerts import queue_alerts
 from runguard.wire import CapUse, Trip
 
-_ROWS_READ = 500
+_ROWS_READ, _ALL_ROWS = 500, 2**31
 _STEPS_IN_A_PORTION = 10_000  # after an outage, all that has waited would not fit into one transaction's time
 _TRIPS_IN_A_PORTION = 256
 _CATCH_UP_TIMEOUTS = 20
@@ -82,6 +82,15 @@ class HistoryWriter:
         """Store all that was committed before now, or raise."""
         await self._stores.of(account).sync()
         await self._drain(account)
+
+    async def waiting_sessions(self, app: App, customer_id: str) -> set[str]:
+        """The ids of a customer's sessions that have runs in the outbox."""
+        await self._stores.of(app.account_id).sync()
+        rows = await self._stores.sql.pending(_ALL_ROWS, app.account_id)
+        runs = (
+            run for portion in _portions(rows) for _, steps in portion for step in steps for run in step.runs
+        )
+        return {run.session_id for run in runs if (run.app_uid, run.customer_id) == (app.uid, customer_id)}
 
     async def _drain(self, account: int | None) -> None:
         while True:

@@ -8,21 +8,23 @@ import msgspec
 import pytest
 
 from runguard.alerts import transport
+from runguard.guard.history import History
 from runguard.infra.settings import Settings
 from runguard.lib.times import utc
 from runguard.runtime.services import Services
 from runguard.store import accounts
 from runguard.store.cap_alerts import queue_cap_alerts
 from runguard.store.schema import migrate
-from runguard.store.state.base import scoped_key
 from runguard.wire import CapUse, Trip, TripEvent
 from tests.alerts.receiver import Receiver
+from tests.support.servers import PATIENT
+from tests.support.state import commit_history
 
 
 class Rig:
     def __init__(self, stores):
         self.now = float(time.time() // 86400 * 86400 + 3600)  # far from the end of a daily cap
-        self.settings = {"redis_url": None, "database_url": None, "secret_key": None} | stores
+        self.settings = {"redis_url": None, "database_url": None, "secret_key": None} | PATIENT | stores
         self.settings |= {"allow_private_urls": True, "public_url": "https://guard.example/"}
         self.servers = []
 
@@ -68,8 +70,8 @@ class Rig:
 
     async def enqueue(self, events):
         encoded = [msgspec.json.encode(Trip(self.app.uid, "s", event)) for event in events]
-        await self.main.state.trips.add(scoped_key(self.app.uid, "s"), encoded, [])
-        await self.main.trip_writer.drain()
+        await commit_history(self.main, self.app.account_id, History(self.now, trips=encoded))
+        await self.main.history.drain_all(self.app.account_id)
 
     async def start_sending(self, server=None):
         sender = (server or self.main).sender

@@ -11,7 +11,7 @@ from prometheus_client import REGISTRY
 
 from runguard.alerts import transport
 from runguard.alerts.sender import LEASE_SECONDS
-from runguard.runtime import trip_writer
+from runguard.runtime import history_writer
 from runguard.runtime.jobs import Jobs
 from runguard.store import deliveries, delivery_leases
 from runguard.store.database import DatabaseUnavailableError
@@ -225,9 +225,9 @@ async def test_an_event_and_its_alerts_are_stored_together_and_once(any_rig, mon
     rig = any_rig
     channel = await rig.channel(DEAD_URL)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(trip_writer, "queue_alerts", lambda *_: 1 / 0)
+        patch.setattr(history_writer, "queue_alerts", lambda *_: 1 / 0)
         await rig.trip()
-    await rig.main.trip_writer.drain()
+    await rig.main.history.drain()
     assert len(await rig.deliveries(channel)) == 1
     await rig.enqueue(await rig.trip())
     assert len(await rig.deliveries(channel)) == 2

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.backends import LocalRedis
 from tests.support.servers import ThreadServer
+from tests.support.state import app_of
 
 
 @pytest.fixture(scope="module")
@@ -17,24 +18,28 @@ def running(tmp_path_factory):
         yield node, server
 
 
-def commands_for(node, app, headers):
-    """Those that the server sends about a session, a ledger or an idempotency key, for one request."""
+def commands_for(node, app, app_uid, headers):
+    """Those that the server sends for one request, apart from its background work."""
     body = {"session_id": "s", "tool_name": "pay", "tool_args": uuid.uuid4().hex, "usage": {"cost_usd": 1}}
+    body["customer_id"] = "ann"
     with node.client() as client, client.monitor() as monitor:
         app.http.post("/api/guard", json=body, headers=headers).raise_for_status()
         node.run("ECHO", "done")
         seen = iter(monitor.next_command, None)
         sent = []
         while (line := next(seen))["command"] != "ECHO done":
-            if line["client_type"] != "lua" and any(f"}}:{kind}:" in line["command"] for kind in "slcr"):
+            if line["client_type"] != "lua" and f"}}:r:{app_uid}" in line["command"]:
                 sent.append(line["command"].split()[0])
         return sent
 
 
-@pytest.mark.parametrize(("budget", "scripts"), [({}, 1), ({"app_daily_usd": 100}, 2)])
-def test_an_idempotency_key_adds_no_round_trip(running, budget, scripts):
+@pytest.mark.parametrize(
+    "budget", [{}, {"app_daily_usd": 100, "app_monthly_usd": 900, "customer_daily_usd": 50}]
+)
+def test_a_request_is_one_round_trip_with_caps_and_an_idempotency_key(running, budget):
     node, server = running
     app = server.new_app(budget=budget)
-    commands_for(node, app, {})  # reads the session, and teaches Redis the scripts
+    uid = app_of(server, app).uid
+    commands_for(node, app, uid, {})  # reads the session, and teaches Redis the scripts
     for headers in ({}, {"Idempotency-Key": "k"}):
-        assert commands_for(node, app, headers) == ["EVALSHA"] * scripts
+        assert commands_for(node, app, uid, headers) == ["EVALSHA"]

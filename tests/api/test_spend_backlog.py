@@ -2,22 +2,24 @@
 
 from decimal import Decimal
 
+from runguard.guard.history import History
 from runguard.lib.times import utc_day
 from runguard.store.spend_rows import SpendRow
-from runguard.store.state.base import scoped_key
-from tests.support.backends import wait_until
+from tests.support.state import app_of, commit_history
 
 
-def test_a_backlog_of_several_portions_sums_exactly(any_server, any_app):
-    uid, today = any_server.services.keys.known(any_app.key).app.uid, utc_day(any_server.clock())
-    for part in range(9):
-        rows = [
-            SpendRow(uid, today, "gpt-4o", f"{part}-{n}", False, Decimal("0.01"), 1, 1) for n in range(500)
-        ]
-        any_server.run(any_server.services.state.spend.add(scoped_key(uid, str(part)), rows))
+def test_a_backlog_of_more_rows_than_are_read_at_once_sums_exactly(any_server, any_app):
+    stored, now = app_of(any_server, any_app), any_server.clock()
 
-    def spent():
-        return [row["cost_usd"] for row in any_app.http.get("/api/usage?group_by=app_id").json()["rows"]]
+    async def pile_up():
+        for part in range(900):
+            rows = [
+                SpendRow(stored.uid, utc_day(now), "gpt-4o", f"{part}-{n}", False, Decimal("0.01"), 1, 1)
+                for n in range(5)
+            ]
+            await commit_history(any_server.services, stored.account_id, History(now, rows))
 
-    assert wait_until(lambda: spent() == ["45"])
-    assert any_server.run(any_server.services.guard.ledger.spend(uid, any_server.clock())).day_usd == 45
+    any_server.run(pile_up())
+    assert [row["cost_usd"] for row in any_app.http.get("/api/usage?group_by=app_id").json()["rows"]] == [
+        "45"
+    ]

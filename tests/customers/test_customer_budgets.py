@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.customers import set_caps, spend_by_customer
-from tests.support.deadlines import PATIENT
 from tests.support.servers import ProcessServer
 
 
@@ -71,8 +70,8 @@ def test_an_unfit_id_is_refused(app, sent):
 
 def test_200_holds_over_two_servers_with_room_for_50_allow_exactly_50(stores):
     with (
-        ProcessServer(program=PATIENT, **stores) as first,
-        ProcessServer(program=PATIENT, **stores) as second,
+        ProcessServer(**stores) as first,
+        ProcessServer(**stores) as second,
     ):
         app = first.new_app(budget={"customer_daily_usd": 5})
         apps = [app, second.same_app(app)]

@@ -1,5 +1,7 @@
 """The stores' raw contents: every Redis key and value, every row, and the bytes of the SQLite files."""
 
+import base64
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import redis
 from sqlalchemy import select
 
+from runguard.state.sql.tables import metadata as state_tables
 from runguard.store.all_tables import metadata
 
 _READERS = {
@@ -29,6 +32,11 @@ def rows(server):
 def contents(server):
     """By place."""
     found = {f"table {name}": repr(held).encode() for name, held in rows(server).items()}
+    if server.settings.database_url:
+        with server.services.database.transaction() as connection:
+            for table in state_tables.sorted_tables:
+                stored = connection.execute(select(table)).all()
+                found[f"state {table.name}"] = repr(stored).encode()
     for url in getattr(server, "redis_urls", filter(None, [server.settings.redis_url])):
         with redis.Redis.from_url(url, protocol=2) as client:
             for key in client.scan_iter(count=1000):
@@ -45,4 +53,10 @@ def contents(server):
 
 
 def places_with(server, text):
-    return sorted(place for place, held in contents(server).items() if text.encode() in held.lower())
+    def with_decoded(held):  # a checkpoint is in base64
+        blocks = re.findall(rb"[0-9a-f]{24}:([A-Za-z0-9+/]{40,})", held)
+        return b" ".join(
+            [held, *(base64.b64decode(block[: len(block) // 4 * 4]) for block in blocks)]
+        ).lower()
+
+    return sorted(place for place, held in contents(server).items() if text.encode() in with_decoded(held))

@@ -1,5 +1,6 @@
 """After an erasure, the stores' raw contents hold none of the text, and all else is as it was."""
 
+import functools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,11 @@ import pytest
 from aiohttp import web
 from sqlalchemy import delete
 
-from runguard.runtime import spend_writer, trip_writer
+from runguard.lib.times import utc_day
+from runguard.runtime import history_writer
+from runguard.state.base import StoreUnavailableError
 from runguard.store.erasure import portions
 from runguard.store.run_tables import runs
-from runguard.store.state.base import StoreUnavailableError
 from runguard.wire import CapUse
 from tests.erasure.raw import places_with, rows
 from tests.erasure.work import (
@@ -27,6 +29,7 @@ from tests.erasure.work import (
 )
 from tests.support.backends import wait_until
 from tests.support.servers import ThreadServer
+from tests.support.state import app_of
 from tests.support.upstream import Say
 
 
@@ -90,16 +93,14 @@ def test_a_batch_that_another_server_was_carrying_brings_nothing_back(server, re
     add_channel(app, receiver)
     with queues_held(server, monkeypatch):
         customer = work(app, mark)
-        trips = server.run(services.state.trips.oldest(1000, True))
-        batches = server.run(services.state.spend.batches(True))
-        assert len(trips) == 3
-        assert batches
+        stored = app_of(server, app)
+        server.run(services.state.of(stored.account_id).sync())
+        (carried,) = history_writer._portions(server.run(services.state.sql.pending(1000, stored.account_id)))
+        assert sum(len(step.trips) for _, steps in carried for step in steps) == 3
         erase_customer(app, customer)
-    now, uid = server.clock(), services.keys.known(app.key).app.uid
-    spent = CapUse(uid, customer, "day", batches[0].rows[0].day if batches[0].rows else "2026-01-01", 4, 4)
-    carried = [(trip_writer._read_trip(item), item) for item in trips]
-    server.run(services.database.write(trip_writer._store, carried, now))
-    server.run(services.database.write(spend_writer._store, batches, [spent], now))
+    now = server.clock()
+    spent = CapUse(stored.uid, customer, "day", utc_day(now), 4, 4)
+    server.run(services.database.write(history_writer._store, carried, [spent], now))
     assert places_with(server, mark) == []
     assert cost_by_customer(app) == {None: Decimal("3.3")}
 
@@ -187,7 +188,7 @@ def test_other_servers_forget_the_caps_and_do_not_publish_them_again(server):
         assert places_with(server, mark) == []
 
 
-@pytest.mark.parametrize("step", ["scan", "delete", "delete_ledger", "scrub"])
+@pytest.mark.parametrize("step", ["usual.scan", "guard.sessions.forget", "sql.scan_marks", "scrub"])
 def test_an_erasure_that_fails_halfway_says_so_and_can_be_repeated(server, monkeypatch, step):
     app, mark = server.new_app(), new_mark()
     customer = work(app, mark)
@@ -196,7 +197,9 @@ def test_an_erasure_that_fails_halfway_says_so_and_can_be_repeated(server, monke
         raise StoreUnavailableError("It is down.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(server.services.state.erasing, step, fail)
+        *path, name = step.split(".")
+        root = server.services if "guard" in path else server.services.state
+        patch.setattr(functools.reduce(getattr, path, root), name, fail)
         assert app.admin.delete(f"/api/apps/shop/customers/{customer}").status_code == 503
     erase_customer(app, customer)
     assert places_with(server, mark) == []

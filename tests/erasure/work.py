@@ -1,7 +1,6 @@
 """A customer's doings, which leave their mark in every part of both stores."""
 
 import contextlib
-import inspect
 import uuid
 from decimal import Decimal
 
@@ -43,12 +42,9 @@ def work(app, mark):
 
 def settle(server):
     services = server.services
-    for job in (
-        services.spend_writer.drain_all,
-        services.trip_writer.drain_all,
-        services.setup_status.flush,
-        services.customer_caps.publish,
-    ):
+    for account_id in services.keys.account_ids:
+        server.run(services.history.drain_all(account_id))
+    for job in (services.setup_status.flush, services.customer_caps.publish):
         server.run(job())
 
 
@@ -67,20 +63,18 @@ def erase_customer(app, customer):
 @contextlib.contextmanager
 def queues_held(server, monkeypatch):
     """Only an erasure drains them meanwhile."""
-    state = server.services.state
+    history = server.services.history
+    drain = history._drain
+
+    async def only_for_erasures(account):
+        if account is not None:
+            await drain(account)
+
+    async def never(_):
+        pass
+
     with monkeypatch.context() as patch:
-        for queue, name in ((state.trips, "oldest"), (state.spend, "batches")):
-            patch.setattr(queue, name, _only_for_erasures(getattr(queue, name)))
-        services = server.services
-        wait_until(
-            lambda: not (services.trip_writer._draining.locked() or services.spend_writer._draining.locked())
-        )
+        patch.setattr(history, "_drain", only_for_erasures)
+        patch.setattr(history, "catch_up", never)
+        wait_until(lambda: not history._draining.locked())
         yield
-
-
-def _only_for_erasures(read_queue):
-    async def read(*arguments):
-        or_fail = inspect.signature(read_queue).bind(*arguments).arguments.get("or_fail")
-        return await read_queue(*arguments) if or_fail else []
-
-    return read

@@ -5,9 +5,9 @@ import uuid
 import pytest
 
 from runguard.gateway import calls
-from runguard.state.base import StoreUnavailableError
 from tests.gateway.conftest import call, is_refusal, text_result
 from tests.support.backends import wait_until
+from tests.support.state import take_store_away
 
 NAMED = {"X-Session-ID": "s"}
 either_session = pytest.mark.parametrize("headers", [{}, NAMED], ids=["shared", "named"])
@@ -230,10 +230,7 @@ def test_a_json_rpc_error_is_a_result(gated, mock):
 
 @pytest.mark.parametrize("choice", ["allow", "local", "deny"])
 def test_on_store_failure(gated, any_server, monkeypatch, choice):
-    async def fail(*_):
-        raise StoreUnavailableError("down")
-
     app = gated(on_store_failure=choice)
-    monkeypatch.setattr(any_server.services.state.sessions, "commit", fail)
+    take_store_away(any_server, monkeypatch)
     expected = {"allow": [True] * 4, "local": [True] * 3 + [False], "deny": [False] * 4}
     assert [app.passes() for _ in range(4)] == expected[choice]

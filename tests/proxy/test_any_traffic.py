@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.proxy.agents import body
-from tests.proxy.test_money import ledger
 from tests.support.backends import wait_until
+from tests.support.state import spent_today
 from tests.support.upstream import ROUTES, Say, gemini_route
 
 # The provider's own price list: dollars for a million tokens in, read from a cache, and out.
@@ -134,5 +134,5 @@ def test_the_ledger_equals_the_bill_and_no_hold_is_left(any_server, upstream, ex
     reported, estimated = budget_of(app, "reported")[0], budget_of(app, "estimated")[0]
     assert reported == sum(exchange.bill for exchange in exchanges if not exchange.is_estimated)
     assert bool(estimated) == any(exchange.is_estimated for exchange in exchanges)
-    spend = ledger(any_server, app)
+    spend = spent_today(any_server, app)
     assert (spend.month_usd, spend.held_usd) == (reported + estimated, 0)

@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from tests.proxy.test_money import ledger, purse
+from tests.proxy.test_money import purse
 from tests.proxy.test_other_routes import CAPPED, answering, sdk
+from tests.support.state import spent_today
 
 QUEUED = {"id": "resp_Ab1", "object": "response", "model": "gpt-5", "status": "queued", "output": []}
 DONE = QUEUED | {"status": "completed", "usage": {"input_tokens": 160_000, "output_tokens": 1_000_000}}
@@ -40,18 +41,18 @@ def test_it_is_charged_once_to_the_session_that_created_it(server, proxied, upst
     upstream.script = answering(reply)
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(retrieve, [sdk(app, session) for session in ("s", "another", None) * 2]))
-    assert (purse(app), ledger(server, app).day_usd) == ((PRICE, 0), PRICE)
+    assert (purse(app), spent_today(server, app).usd) == ((PRICE, 0), PRICE)
     server.clock.advance(3 * 3600)
-    before = ledger(server, app)
+    before = spent_today(server, app)
     retrieve(sdk(app))
-    assert ledger(server, app) == before
+    assert spent_today(server, app) == before
 
 
 def test_an_ordinary_stored_response_is_not_charged_again(server, proxied, upstream):
     app, upstream.script = proxied(budget=CAPPED), answering(DONE)
     sdk(app).responses.create(model="gpt-5", input="Hello")
     sdk(app).responses.retrieve("resp_Ab1")
-    assert (purse(app), ledger(server, app).day_usd) == ((PRICE, 0), PRICE)
+    assert (purse(app), spent_today(server, app).usd) == ((PRICE, 0), PRICE)
 
 
 def test_an_estimate_that_was_too_high_is_given_back(server, proxied, upstream):
@@ -59,4 +60,4 @@ def test_an_estimate_that_was_too_high_is_given_back(server, proxied, upstream):
     sdk(app).responses.create(model="gpt-5", input="word " * 50_000, background=True)
     upstream.script = answering(DONE | {"usage": {"input_tokens": 8000, "output_tokens": 0}})
     sdk(app, session=None).responses.retrieve("resp_Ab1")
-    assert (purse(app)[0], ledger(server, app).day_usd) == (Decimal("0.01"), Decimal("0.01"))
+    assert (purse(app)[0], spent_today(server, app).usd) == (Decimal("0.01"), Decimal("0.01"))

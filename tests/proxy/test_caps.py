@@ -12,9 +12,10 @@ import pytest
 
 from tests.proxy.agents import FORMATS, MODELS, Agent, ask, body, user
 from tests.proxy.test_collapse import LIMIT_REACHED, read_stream
-from tests.proxy.test_money import ledger, purse
+from tests.proxy.test_money import purse
 from tests.support.backends import wait_until
 from tests.support.servers import ProcessServer
+from tests.support.state import spent_today
 from tests.support.upstream import ROUTES, Say
 
 # A tenth of a cent for a token out, and nothing for input.
@@ -63,7 +64,7 @@ def test_the_reported_usage_corrects_the_instalments(any_server, upstream):
     upstream.script = lambda request: Say("word", repeat=5000, output_tokens=2500)
     assert ask(app, "chat", stream=True).text.count('"word"') == 5000
     assert purse(app) == (Decimal("2.5"), 0)
-    assert (ledger(any_server, app).day_usd, ledger(any_server, app).held_usd) == (Decimal("2.5"), 0)
+    assert (spent_today(any_server, app).usd, spent_today(any_server, app).held_usd) == (Decimal("2.5"), 0)
     assert len(app.session()["timeline"]) == 2
 
 

@@ -10,9 +10,11 @@ import genai_prices
 import pytest
 from aiohttp import web
 
+from runguard.state.base import Applied
 from tests.proxy.agents import FORMATS, Agent, ask, body, user
 from tests.support.backends import wait_until
 from tests.support.servers import DEAD_URL, ThreadServer
+from tests.support.state import app_of, spent_today
 from tests.support.upstream import ROUTES, Say
 
 every_format = pytest.mark.parametrize("format", FORMATS)
@@ -37,11 +39,6 @@ EXTRAS = {
 def purse(app, session="s"):
     budget = app.session(session)["checks"]["budget"]
     return Decimal(budget["spent_usd"]), Decimal(budget["held_usd"])
-
-
-def ledger(server, app):
-    uid = server.services.keys.known(app.key).app.uid
-    return server.run(server.services.guard.ledger.spend(uid, server.clock()))
 
 
 @every_format
@@ -159,7 +156,7 @@ def test_with_no_session_only_the_apps_budget_applies(proxied, server):
     assert [answer.status_code for answer in answers] == [200, 200, 200, 429]
     assert "This month this app has spent $0.06" in answers[-1].text
     assert app.guard(tool_name="search").status_code == 409
-    assert ledger(server, app).held_usd == 0
+    assert spent_today(server, app).held_usd == 0
 
 
 def test_a_hundred_sessions_on_two_servers_stay_within_the_daily_cap(stores, upstream):
@@ -180,7 +177,7 @@ def test_a_hundred_sessions_on_two_servers_stay_within_the_daily_cap(stores, ups
                 return response
 
             responses = await asyncio.gather(*map(start, range(100)))
-            held = ledger(first, app).held_usd
+            held = spent_today(first, app).held_usd
             for response in responses:
                 response.close()
             return [response.status for response in responses], held
@@ -191,9 +188,9 @@ def test_a_hundred_sessions_on_two_servers_stay_within_the_daily_cap(stores, ups
 
         assert (statuses.count(200), statuses.count(429), held) == (30, 70, 30)
         assert len(upstream.requests) == 30
-        wait_until(lambda: ledger(second, app).held_usd == 0)
+        wait_until(lambda: spent_today(second, app).held_usd == 0)
         wait_until(lambda: all(request.is_abandoned for request in upstream.requests))
-        assert 0 < ledger(second, app).day_usd < 1
+        assert 0 < spent_today(second, app).usd < 1
         wait_until(lambda: all(purse(app, f"s{number}")[1] == 0 for number in range(100)))
 
 
@@ -223,14 +220,16 @@ def test_odd_usage_is_neither_free_nor_an_error(app, upstream, usage, dollars):
 
 def test_a_client_that_leaves_during_the_charge_is_charged_once(any_server, upstream, monkeypatch):
     app = any_server.new_app(openai_upstream=upstream.url, budget=FLAT | {"app_daily_usd": 5})
-    store, commits = any_server.services.state.sessions, []
-    commit = store.commit
+    store, commits = any_server.services.state.usual, []
+    commit, account_id = store.commit, app_of(any_server, app).account_id
 
     async def second_reply_never_comes(*arguments):
-        commits.append(await commit(*arguments))
-        if len(commits) == 2:
-            await asyncio.Event().wait()
-        return commits[-1]
+        result = await commit(*arguments)
+        if isinstance(result, Applied) and arguments[0] == account_id:
+            commits.append(result)
+            if len(commits) == 2:
+                await asyncio.Event().wait()
+        return result
 
     monkeypatch.setattr(store, "commit", second_reply_never_comes)
     asked = {"json": body("chat", stream=True), "headers": {"X-Session-ID": "s"}}
@@ -240,6 +239,6 @@ def test_a_client_that_leaves_during_the_charge_is_charged_once(any_server, upst
         gate.set()
         wait_until(lambda: len(commits) == 2)
 
-    wait_until(lambda: len(commits) >= 4)  # the charge again, and the look for the first one
+    wait_until(lambda: len(commits) >= 3)  # the charge again
     assert purse(app) == (Decimal("0.02"), 0)
-    assert (ledger(any_server, app).day_usd, ledger(any_server, app).held_usd) == (Decimal("0.02"), 0)
+    assert (spent_today(any_server, app).usd, spent_today(any_server, app).held_usd) == (Decimal("0.02"), 0)

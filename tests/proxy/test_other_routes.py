@@ -16,8 +16,9 @@ from google import genai
 
 from tests.dashboard.visitor import Visitor, policy_of
 from tests.proxy.agents import REFUSED, Agent, looping
-from tests.proxy.test_money import ledger, purse
+from tests.proxy.test_money import purse
 from tests.support.backends import wait_until
+from tests.support.state import spent_today
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # the SDK, of old routes
 
@@ -128,8 +129,8 @@ def test_a_paid_route_is_charged_its_price_until_the_budget_is_spent(server, pro
     call(sdk(app))
     assert purse(app) == (Decimal(price), 0)
     call(sdk(app, session=None))
-    spend = ledger(server, app)
-    assert (spend.day_usd, spend.held_usd) == (2 * Decimal(price), 0)
+    spend = spent_today(server, app)
+    assert (spend.usd, spend.held_usd) == (2 * Decimal(price), 0)
 
     app.set_policy(openai_upstream=upstream.url, budget={"app_daily_usd": price})
     for session in ("s", None):
@@ -301,4 +302,4 @@ def test_a_free_upstream_is_neither_charged_nor_unmetered(server, upstream):
     for route in ("embeddings", "images/generations", "rerank"):
         response = app.http.post(f"/to/local/v1/{route}", json={"model": "nomic"})
         assert (response.status_code, response.headers.get("x-runguard-unmetered")) == (200, None)
-    assert ledger(server, app).day_usd == 0
+    assert spent_today(server, app).usd == 0

@@ -2,10 +2,10 @@
 
 import pytest
 
-from runguard.state.base import StoreUnavailableError
 from tests.flowise.scripted_model import HEALTHY_ANSWER, healthy, looping
 from tests.recipes.real_n8n import N8N, running_n8n
 from tests.support.servers import DEAD_URL
+from tests.support.state import take_store_away
 
 pytestmark = [pytest.mark.n8n, pytest.mark.timeout(3600)]
 
@@ -69,11 +69,8 @@ def test_without_runguard_the_workflow_carries_on_and_says_so(tool_loop, fault):
 def test_without_the_store_only_an_unchecked_call_has_a_warning(
     tool_loop, server, app, monkeypatch, choice, warning
 ):
-    async def fail(*_):
-        raise StoreUnavailableError("down")
-
     app.set_policy(on_store_failure=choice)
-    monkeypatch.setattr(server.services.state.sessions, "commit", fail)
+    take_store_away(server, monkeypatch)
     answer = tool_loop([])
     assert (answer["output"], answer["warning"].partition(":")[0]) == (FOUND, warning)
 

@@ -3,10 +3,11 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
+from runguard.guard.history import History
+from runguard.runtime.history_writer import _Steps, _store
 from runguard.runtime.jobs import Jobs
-from runguard.runtime.spend_writer import _store
+from runguard.state.sql.store import OutboxRow
 from runguard.store.run_summary import RunSummary
-from runguard.store.spend_rows import SpendBatch
 
 DAY = 86_400
 
@@ -118,12 +119,12 @@ def test_stopped_runs_read_as_halted_until_they_are_resumed(any_server, any_app)
 
 def test_a_batch_that_is_carried_twice_does_not_undo_a_later_one(any_server, any_app):
     services, now = any_server.services, any_server.clock()
-    uid = services.keys.known(any_app.key).app.uid
+    stored = services.keys.known(any_app.key).app
+    uid = stored.uid
 
     def carry(number, *summaries):
-        any_server.run(
-            services.database.write(_store, [SpendBatch(uid, number, [], list(summaries))], [], now)
-        )
+        steps = _Steps(OutboxRow(stored.account_id, number, []), [History(now, runs=list(summaries))])
+        any_server.run(services.database.write(_store, [steps], [], now))
 
     halted = RunSummary(
         uid, "s", uid, None, now, now, 1, Decimal(1), None, None, None, None, "spiral", True, {}

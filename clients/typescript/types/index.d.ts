@@ -66,7 +66,7 @@ export interface Decision {
   readonly unreachable: boolean
   /** RunGuard or its state store is down, so no check ran, unless `local` is true. */
   readonly degraded: boolean
-  /** Degraded but checked: the server decided from its own memory. */
+  /** Degraded but checked: the server decided without its usual store. */
   readonly local: boolean
   readonly reason?: string
   /** Written for the model. */
