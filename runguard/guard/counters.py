@@ -62,7 +62,8 @@ def scope_of(app_uid: str, customer_id: str | None) -> str:
 
 def hold_name(session_key: str, hold_id: str) -> str:
     """Also the id of the charge that settles it."""
-    return f"{session_key}:{digest(hold_id):x}"
+    app_uid, _, session = session_key.partition(":")
+    return scoped_key(app_uid, f"settled:{session}:{digest(hold_id)}")
 
 
 def caps_of(
