@@ -1,6 +1,8 @@
 """`runguard serve` and `runguard migrate`."""
 
+import asyncio
 import contextlib
+import sys
 from typing import Annotated
 
 import typer
@@ -21,12 +23,25 @@ def serve(
 
 
 def migrate() -> None:
-    """Upgrade the database. Safe from several processes at once."""
+    """Upgrade the database and the live state. Safe from several processes at once."""
     from runguard.infra.settings import load_settings
+    from runguard.runtime.services import Services
+    from runguard.runtime.upgrade import upgrade_state
+    from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store import schema
-    from runguard.store.database import Database
 
-    database = Database(load_settings())
-    with database.transaction(write=True) as connection:
-        schema.migrate(connection)
-    typer.echo(f"{database.name} is up to date.")
+    async def run() -> None:
+        services = Services(load_settings())
+        try:
+            with services.database.transaction(write=True) as connection:
+                schema.migrate(connection)
+            await upgrade_state(services)
+        except (StoreUnavailableError, StoreBusyError) as error:
+            sys.exit(
+                f"{str(error) or 'The state store is busy.'} This is not finished: run the command again."
+            )
+        finally:
+            await services.close()
+        typer.echo(f"{services.database.name} is up to date.")
+
+    asyncio.run(run())

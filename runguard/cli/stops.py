@@ -82,7 +82,9 @@ async def _opened(
 ) -> AsyncIterator[tuple["Services", "App"]]:
     from runguard.infra.settings import load_settings
     from runguard.lib.lenient_json import without_surrogates
+    from runguard.runtime.health import state_health
     from runguard.runtime.services import Services
+    from runguard.runtime.upgrade import upgrade_state
     from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store import accounts
     from runguard.store.schema import migrate
@@ -103,6 +105,8 @@ async def _opened(
         if account_id is None:
             problem = f"the stores that this environment names have no account {account}"
             raise typer.BadParameter(problem, param_hint="--account")
+        if (await state_health(services)).works:  # a stop must work without it
+            await upgrade_state(services)
         await services.keys.poll()
         await services.customer_caps.poll()
         yield services, await _find_app(services, account_id, app_id, session_id)

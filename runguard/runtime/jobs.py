@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -10,6 +11,7 @@ import anyio.to_thread
 from runguard.lib.steady_clock import SteadyClock
 from runguard.runtime.run_history import end_idle
 from runguard.runtime.services import Services
+from runguard.runtime.upgrade import upgrade_state
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_activity
@@ -23,6 +25,7 @@ from runguard.store.schema import migrate
 from runguard.store.spend import prune_spend
 
 _STARTUP_SECONDS = 10
+_UPGRADE_ATTEMPTS = 3  # on stores that answer, before the server serves all the same
 _SHUTDOWN_SECONDS = 3
 
 log = logging.getLogger(__name__)
@@ -36,8 +39,10 @@ class Jobs:
         self._services = services
         self._welcome = welcome
         self._steady_clock = SteadyClock(services.clock())
-        self._is_migrated = False
+        self._is_migrating = self._is_migrated = False
         self._has_tried = asyncio.Event()
+        self._may_upgrade = asyncio.Event()
+        self._may_serve = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -54,6 +59,7 @@ class Jobs:
             asyncio.create_task(job)
             for job in (
                 self._every(1, self._follow_database),
+                self._upgrade_state(),
                 self._every(1, services.database.probe),
                 self._every(3, services.history.drain, wake=services.guard.tripped),
                 self._every(2, lambda: services.state.patrol(services.keys.account_ids)),
@@ -67,9 +73,8 @@ class Jobs:
                 self._every(600, self.prune_unless_clock_leapt),
             )
         ]
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._has_tried.wait(), _STARTUP_SECONDS)
         try:
+            await self._wait_until_ready()
             yield
         finally:
             for task in tasks:
@@ -95,11 +100,36 @@ class Jobs:
             while await services.database.write(prune_some, services.clock()):
                 pass
 
+    async def _wait_until_ready(self) -> None:
+        """Stores that answer are brought up to date first, however long that takes."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._has_tried.wait(), _STARTUP_SECONDS)
+        if self._is_migrating:
+            await self._has_tried.wait()
+        if self._is_migrated:
+            await self._may_serve.wait()
+
+    async def _upgrade_state(self) -> None:
+        await self._may_upgrade.wait()
+        state = self._services.state
+        for attempts in itertools.count(1):
+            if await self._attempt(lambda: upgrade_state(self._services)):
+                break
+            if attempts >= _UPGRADE_ATTEMPTS:
+                self._may_serve.set()
+            await asyncio.sleep(min(attempts, 30))  # a store that was only slow is trusted again meanwhile
+            while not (await self._attempt(state.ping) and await self._attempt(state.sql.ping)):
+                self._may_serve.set()
+                await asyncio.sleep(1)
+        self._may_serve.set()
+
     async def _follow_database(self) -> None:
         try:
             if not self._is_migrated:
                 # With no deadline, unlike other queries: a migration takes as long as it takes.
                 await self._attempt(lambda: anyio.to_thread.run_sync(self._prepare, abandon_on_cancel=True))
+            if self._is_migrated:
+                self._may_upgrade.set()
             await self._services.keys.poll()
             if not self._services.keys.outage.is_ongoing:
                 await self._services.customer_caps.poll()
@@ -108,6 +138,7 @@ class Jobs:
 
     def _prepare(self) -> None:
         with self._services.database.transaction(write=True) as connection:
+            self._is_migrating = True
             migrate(connection)
             keys = self._welcome and create_first_account(connection, self._services.clock())
         self._is_migrated = True

@@ -1,8 +1,70 @@
-"""Converts the live state of earlier releases, once, so that all other code knows one format."""
+"""Converts the live state of releases 8c31be7 and 7f39144, once, so that all other code knows one format.
+
+Every write counts once however often it is sent, and the old state goes last. So a conversion may be interrupted,
+and several may run at the same time.
+"""
+
+import contextlib
+import logging
+import re
 
 from runguard.runtime.services import Services
+from runguard.runtime.upgrade import progress
+from runguard.runtime.upgrade.old import OldStore
+from runguard.runtime.upgrade.old_file import OldFile
+from runguard.runtime.upgrade.old_redis import OldRedis
+from runguard.runtime.upgrade.totals import totals_of
+from runguard.runtime.upgrade.writer import Writer
+from runguard.state.base import StoreBusyError, StoreUnavailableError
+
+log = logging.getLogger(__name__)
 
 
 async def upgrade_state(services: Services) -> None:
-    """Call this once the database is migrated. Raises StoreUnavailableError and DatabaseUnavailableError."""
-    raise NotImplementedError
+    """Call this once the database is migrated. It costs little when there is nothing left to convert.
+
+    Raises StoreUnavailableError, StoreBusyError and DatabaseUnavailableError, and may then be called again.
+    """
+    if not (accounts := await services.database.read(progress.accounts_by_app)):
+        return
+    old: OldStore = OldRedis(services) if services.state.redis else OldFile(services.settings)
+    async with contextlib.aclosing(old):
+        if not await _is_converted(services, old):
+            await _convert(services, old, accounts)
+            if _is_own(await old.key_copy(), accounts):
+                await old.delete()
+        else:  # its deletion was interrupted, or Redis has gone back to an old snapshot
+            with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+                if (key_copy := await old.key_copy()) and _is_own(key_copy, accounts):
+                    await old.delete()
+
+
+async def _convert(services: Services, old: OldStore, accounts: dict[str, int]) -> None:
+    database, writer = services.database, Writer(services, accounts)
+    stored = await database.write(progress.stored_totals, services.clock())
+    await writer.raise_totals(stored)  # first, so that caps count it even while Redis is down
+    has_state = bool(key_copy := await old.key_copy())
+    if _is_own(key_copy, accounts):
+        if has_state:
+            log.info("Converting the state that an earlier release has left.")
+        books, batches = await old.money()
+        if await _is_converted(services, old):
+            return  # by another server, which may have deleted a part of what was just read
+        numbers = await database.read(progress.source_numbers)
+        unstored = [batch for batch in batches if not batch.is_among(numbers)]
+        await writer.raise_totals(totals_of(books, batches, stored, unstored, services.clock()))
+        await writer.queue(unstored)
+        async for items in old.items():
+            await writer.write(items)
+    await writer.finish()
+    await database.write(progress.note_converted, old.kind)
+
+
+async def _is_converted(services: Services, old: OldStore) -> bool:
+    return not old.is_surely_unconverted and await services.database.read(progress.is_converted, old.kind)
+
+
+def _is_own(key_copy: bytes, accounts: dict[str, int]) -> bool:
+    """State that belongs to another database is left alone, since a wrong URL must not destroy it."""
+    uids = re.findall(r'"uid":"(\w+)"', key_copy.decode(errors="replace"))
+    return not uids or any(uid in accounts for uid in uids)
