@@ -43,9 +43,10 @@ def fill(folder: Path, trips: int) -> None:
         _multiply(database, "runs", trips, id=_NEW_ID)
     sessions = trips // _TRIPS_FOR_EACH_SESSION
     with contextlib.closing(sqlite3.connect(folder / "state.sqlite3")) as state:
-        _multiply(state, "sessions", sessions, id="id + n", key=f"substr(key, 1, 17) || {_NEW_ID}")
-        _multiply(state, "runs", sessions, session="session + n")
-        _multiply(state, "timeline", sessions, id="id + (n << 28)")
+        state.execute("DELETE FROM state_records WHERE account = 0")
+        for table in ("state_records", "state_parts"):
+            _multiply(state, table, sessions, key="key || n")
+        _multiply(state, "state_ledger", sessions, name="name || n", revision="revision - n * 100")
 
 
 def main(trips: int) -> None:
@@ -68,4 +69,4 @@ def main(trips: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100_000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 20_000)

@@ -14,13 +14,13 @@ import redis
 from standardwebhooks import Webhook
 
 from runguard.cli.actor import command_line
-from runguard.cli.move import Display, reseal
+from runguard.cli.move import Display
 from runguard.infra.settings import Settings
 from runguard.runtime.jobs import Jobs
-from runguard.store.move import run
+from runguard.runtime.move import run
 from tests.alerts.receiver import Receiver
 from tests.support.backends import wait_until
-from tests.support.servers import TestApp, ThreadServer, run_cli
+from tests.support.servers import PATIENT, TestApp, ThreadServer, run_cli
 
 SECRET_KEY = "production-" * 4
 SEARCH = {"tool_name": "search", "tool_args": "refund policy"}
@@ -49,13 +49,8 @@ def serving(folder, **settings):
 
 
 def stop_draining(server):
-    """From now on trips and spend stay in the state store's queues."""
-
-    async def take_the_locks():
-        await server.services.trip_writer._draining.acquire()
-        await server.services.spend_writer._draining.acquire()
-
-    server.run(take_the_locks())
+    """From now on trips and spend stay in the state store's outbox."""
+    server.run(server.services.history._draining.acquire())
 
 
 def retry(app, **changes):
@@ -125,8 +120,10 @@ def move_command(trial, production):
 
 def move(folder, production, clock=time.time):
     """In this process, which is quicker."""
-    settings = Settings(**{"redis_url": None, "database_url": None} | production | {"data_dir": folder})
-    return run.move(settings, Display(), command_line, lambda copy: reseal(settings, copy), clock)
+    settings = Settings(
+        **{"redis_url": None, "database_url": None} | PATIENT | production | {"data_dir": folder}
+    )
+    return run.move(settings, Display(), command_line, clock)
 
 
 def first_start(production):
@@ -143,6 +140,11 @@ def first_start(production):
     return keys
 
 
+def record_keys(production):
+    with redis.Redis.from_url(production["redis_url"]) as client:
+        return client.keys("rg:{a[1-9]*}:r:*")
+
+
 def files_in(folder):
     return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
 
@@ -155,4 +157,7 @@ def contents_of(production):
             for (name,) in tables
         }
     with redis.Redis.from_url(production["redis_url"]) as client:
-        return rows, {key: client.dump(key) for key in client.scan_iter() if not key.endswith(b":ping")}
+        return rows, {  # a hash's dump changes its order as it is read
+            key: client.hgetall(key) if client.type(key) == b"hash" else client.dump(key)
+            for key in client.scan_iter()
+        }

@@ -1,8 +1,8 @@
 """What a move carries."""
 
+import asyncio
 import contextlib
 import json
-import re
 import shutil
 import signal
 import sqlite3
@@ -15,32 +15,30 @@ import psycopg
 import pytest
 import redis
 
-import runguard.store.state.sqlite
 from runguard.engine.session import SESSION_IDLE_SECONDS
-from runguard.store.move.base import MoveError
-from runguard.store.move.state import CARRIED_MARKS, CARRIED_TABLES
-from runguard.store.spend import store_batches
-from runguard.store.state.base import Posting, scoped_key
-from runguard.store.state.redis.store import RedisStore
-from runguard.store.state.sqlite.file import StateFile
-from runguard.store.state.sqlite.store import SqliteStore
+from runguard.runtime.move.base import MoveError
+from runguard.state.base import Addition, Change, Commit, Query, Write
+from runguard.state.redis.store import RedisStore
+from runguard.state.sql.drivers import Sqlite
+from runguard.state.sql.store import SqlStore
 from tests.compatibility import dumps, traffic
 from tests.move.support import (
     SEARCH,
     assert_carries_on,
+    contents_of,
     files_in,
     move,
     move_command,
-    retry,
+    record_keys,
     serving,
     stop_draining,
     total_spend,
 )
 from tests.store.certificates import write_certificates
-from tests.support.backends import LocalRedis, free_port, redis_cluster, wait_until
+from tests.support.backends import LocalRedis, free_port, redis_cluster, redis_sentinel, wait_until
 from tests.support.servers import ProcessServer, TestApp
 
-OLD_RELEASE = Path(__file__).parents[1] / "compatibility/stored/8c31be7/sqlite"
+STORED = Path(__file__).parents[1] / "compatibility/stored"
 
 
 def same_app(server, app):
@@ -53,9 +51,9 @@ def test_a_trial_carries_on_in_production_and_its_folder_is_untouched(trial, pro
     assert (done.returncode, done.stderr) == (0, "")
     for line in (
         "events: 1",
-        "queued trips: 1",
-        "$3.000000000001 of spend",
-        "$4.25 of spend",
+        "state_outbox: ",
+        "records: ",
+        "$3.000000000001 of stored spend",
         "runguard serve",
     ):
         assert line in done.stdout
@@ -81,6 +79,13 @@ def test_into_a_cluster(trial, production):
         production["redis_url"] = nodes[1].url
         move(trial.folder, production)
         assert move(trial.folder, production).state is None
+        assert_carries_on(trial, production)
+
+
+def test_into_the_primary_that_sentinel_names(trial, production):
+    with redis_sentinel(sentinels=1) as group:
+        production["redis_url"] = group.url
+        move(trial.folder, production)
         assert_carries_on(trial, production)
 
 
@@ -119,7 +124,7 @@ def test_one_store_now_and_the_other_after_more_use(trial, production, first):
         spent = total_spend(app)
         trial.receiver.wait_for(2)
     outcome = move(trial.folder, production)
-    assert (len(outcome.already_there), outcome.changed_since) == (1, [])
+    assert (len(outcome.already_there), outcome.has_changed_since) == (1, False)
     assert_carries_on(trial, production, spent)
 
 
@@ -134,70 +139,96 @@ def test_an_installation_that_had_one_of_the_two_from_the_start(production, only
         assert (app.guard(**SEARCH).status_code, total_spend(app)) == (409, 2)
 
 
-@pytest.mark.parametrize("reached", ["nothing", "the ledgers", "the database"])
-def test_a_batch_that_was_on_its_way_counts_once(new_stores, production, reached):
+def test_commits_that_only_redis_has_follow_the_database(production):
+    folder = production["data_dir"]
+    with serving(folder, redis_url=production["redis_url"]) as server:
+        app = server.new_app(budget={"app_daily_usd": 10})
+        app.guard(**SEARCH, usage={"cost_usd": 1}).raise_for_status()
+        assert total_spend(app) == 1
+        sync = server.services.state.of(1)
+        server.run(sync._syncing.acquire())
+        app.guard(**SEARCH, usage={"cost_usd": 2}).raise_for_status()
+        sync._unsaved.clear()  # as when the server is killed
+    move(folder, production)
+    with redis.Redis.from_url(production["redis_url"]) as client:
+        assert client.xlen("rg:{a1}:outbox") == 1
+        with serving(None, **production) as server, same_app(server, app) as app:
+            assert (app.guard(**SEARCH).status_code, total_spend(app)) == (409, 3)
+            client.flushdb()
+            assert app.guard("new", **SEARCH).json()["budget"]["app_remaining_usd"] == "7"
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_spend_that_was_on_its_way_to_the_history_counts_once(new_stores, production, is_stored):
+    async def never(rows):
+        pass
+
     folder = new_stores()["data_dir"]
     with serving(folder) as server:
-        app, services = server.new_app(), server.services
-        stop_draining(server)
+        app = server.new_app(budget={"app_daily_usd": 10})
+        server.services.state.sql.acknowledge = never
+        if not is_stored:
+            stop_draining(server)
         app.guard(customer_id="ann", usage={"cost_usd": 1}).raise_for_status()
-        (batch,) = server.run(services.state.spend.batches())
-        if reached != "nothing":
-            server.run(services.guard.ledger.add_batch(batch))
-        if reached == "the database":
-            server.run(services.database.write(store_batches, [batch]))
+        if is_stored:
+            assert total_spend(app) == 1
+            stop_draining(server)
         app.guard(usage={"cost_usd": 2}).raise_for_status()
     move(folder, production)
     with serving(None, **production) as server, same_app(server, app) as app:
         assert total_spend(app) == 3
         assert [run["cost_usd"] for run in app.admin.get("/api/runs").json()["runs"]] == ["3"]
-        totals = server.run(server.services.state.ledgers.totals(batch.rows[0].app_uid, [None, "ann"]))
-        assert [each.month_usd for each in totals] == [3, 3]
+        assert app.guard("new", **SEARCH).json()["budget"]["app_remaining_usd"] == "7"
 
 
-@pytest.mark.parametrize(("is_reset", "copies"), [(False, 1), (True, 64)])
-def test_a_receipt_that_does_not_name_its_session(new_stores, production, is_reset, copies):
+def test_a_session_that_was_reset_keeps_its_later_steps(new_stores, production):
     folder = new_stores()["data_dir"]
     with serving(folder) as server:
         app = server.new_app()
-        receipt = retry(app).json()
-        if is_reset:
-            app.admin.delete("/api/sessions/retried").raise_for_status()
-    with contextlib.closing(sqlite3.connect(folder / "state.sqlite3")) as state, state:
-        state.execute(
-            "UPDATE marks SET value = ? WHERE key GLOB 'receipt:*'", (json.dumps(receipt).encode(),)
-        )
+        app.trip()
+        app.admin.delete("/api/sessions/s").raise_for_status()
+        assert [app.guard(**SEARCH).status_code for _ in range(2)] == [200, 200]
     move(folder, production)
-    with redis.Redis.from_url(production["redis_url"]) as client:
-        assert len(client.keys("rg:{??}:r:*")) == copies
     with serving(None, **production) as server, same_app(server, app) as app:
-        assert (retry(app).json(), total_spend(app)) == (receipt, Decimal("0.25"))
+        assert app.guard(**SEARCH).status_code == 409
 
 
-async def test_records_and_the_marks_of_charges(trial, production):
-    app, key = "ab12" * 4, scoped_key("ab12" * 4, "note")
-    charge = Posting(time.time(), "2026-03-30", charge=Decimal("1E-12"), charge_id="c1")
-    source = SqliteStore(trial.folder / "state.sqlite3")
-    await source.records.put(key, b"\0\xff", 60)
-    await source.ledgers.post(app, charge)
-    await source.spend.add(key, [])
-    await source.close()
+def test_a_record_arrives_whole_and_a_charge_stays_counted(trial, production):
+    now = time.time()
+    query = Query(now, ["note"], ["scope/"], "c1", with_logs=True)
+    write = Write("7", b"\0\xff", 600, {"part": b"\xfe"}, log=[b"a", b"b"], keeps_balances=True)
+    added = Addition.of("scope/", Decimal("1.000000000001"), 5, now + 600)
+    commit = Commit(query, writes=[write], change=Change(now, (), "c1", now + 600, [added]))
+
+    async def read(store, commit=None):
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(store.close)
+            if commit:
+                await store.commit(1, commit)
+            return await store.read(1, query)
+
+    before = asyncio.run(read(SqlStore(Sqlite(trial.folder / "state.sqlite3"), 45), commit))
+    assert before.is_charged
+    assert before.records[0].balances[0].usd == Decimal("1.000000000001")
     move(trial.folder, production)
-    target = RedisStore(production["redis_url"])
-    assert await target.records.get(key) == b"\0\xff"
-    assert (await target.ledgers.post(app, charge)).day_usd == Decimal("1E-12")
-    await target.close()
-    with redis.Redis.from_url(production["redis_url"]) as client:
-        assert len(client.keys(f"rg:*:counted:{key}")) == 1
+    assert asyncio.run(read(RedisStore(production["redis_url"], 45))) == before
+
+
+def test_a_servers_copy_of_customers_caps_stays_out_of_postgres(trial, production):
+    query = "SELECT count(*) FROM state_records WHERE account = 0"
+    with contextlib.closing(sqlite3.connect(trial.folder / "state.sqlite3")) as state:
+        assert state.execute(query).fetchone() > (0,)
+    move(trial.folder, {"database_url": production["database_url"]})
+    with psycopg.connect(production["database_url"]) as database:
+        assert database.execute(query).fetchone() == (0,)
 
 
 def test_sessions_keep_the_time_that_they_had_left(trial, production):
     move(trial.folder, production, lambda: time.time() + SESSION_IDLE_SECONDS - 600)
     with redis.Redis.from_url(production["redis_url"]) as client:
-        lifetimes = [client.ttl(key) for key in client.keys("rg:{??}:[st]:*")]
-        assert len(lifetimes) >= 12
+        lifetimes = [client.ttl(key) for key in client.keys("rg:{a1}:[rt]:*")]
+        assert len(lifetimes) == 14  # seven sessions with their timelines, and no receipt: it has expired
         assert all(300 < seconds <= 600 for seconds in lifetimes)
-        assert client.keys("rg:{??}:[cr]:*") == []  # these last only a quarter of an hour
 
 
 def test_values_that_only_sqlite_takes(trial, production):
@@ -231,17 +262,41 @@ def test_a_running_server_is_named_and_a_crashed_one_loses_nothing(new_stores, p
         assert (app.guard(**SEARCH).status_code, total_spend(app)) == (409, 2)
 
 
-def test_the_folder_of_the_first_release(new_stores, production):
-    folder, facts = new_stores()["data_dir"], json.loads((OLD_RELEASE / "facts.json").read_text())
+def load_release(release, folder):
+    stored = STORED / release / "sqlite"
     for name in ("runguard", "state"):
-        dumps.load_sqlite(
-            folder / f"{name}.sqlite3", (OLD_RELEASE / f"{name}.sql").read_text(encoding="utf-8")
-        )
-    shutil.copy(OLD_RELEASE / "secret.key", folder)
+        dumps.load_sqlite(folder / f"{name}.sqlite3", (stored / f"{name}.sql").read_text(encoding="utf-8"))
+    shutil.copy(stored / "secret.key", folder)
+    return json.loads((stored / "facts.json").read_text())
+
+
+def test_an_earlier_releases_state_does_not_return_through_a_second_redis(production, new_stores):
+    folder = production["data_dir"]
+    facts = load_release("7f39144", folder)
+    move(folder, production, lambda: facts["frozen_at"])
+    assert record_keys(production)
+    production["redis_url"] = new_stores("redis+postgres")["redis_url"]
+    move(folder, production, lambda: facts["frozen_at"])
+    assert record_keys(production) == []
+
+
+def test_an_earlier_releases_folder_is_refused_if_it_would_stay_in_use(production):
+    load_release("7f39144", production["data_dir"])
+    with pytest.raises(MoveError, match="Start `runguard serve` on it once"):
+        move(production["data_dir"], {"redis_url": production["redis_url"]})
+    assert contents_of(production) == ({}, {})
+
+
+@pytest.mark.parametrize("release", ["8c31be7", "7f39144"])
+@pytest.mark.parametrize("without", [None, "redis_url"])
+def test_the_folder_of_an_earlier_release(production, release, without):
+    folder = production["data_dir"]
+    facts = load_release(release, folder)
+    production.pop(without, None)
     before = files_in(folder)
     move(folder, production, lambda: facts["frozen_at"])
     assert files_in(folder) == before
-    server = serving(None, **production)
+    server = serving(None, **production)  # on the same folder, whose old state must not count a second time
     server.clock.advance(facts["frozen_at"] - time.time())
     with contextlib.ExitStack() as stack:
         alerts = stack.enter_context(traffic.webhook(facts["webhook_port"]))
@@ -258,23 +313,3 @@ def test_the_folder_of_the_first_release(new_stores, production):
         assert capped.guard("other", **SEARCH).json()["budget"]["app_remaining_usd"] == "3"
         trip = f"{server.url}/trips/{facts['queued_trip']}"
         assert httpx.get(trip, headers={"Cookie": facts["login_cookie"]}, trust_env=False).status_code == 200
-
-
-def test_the_move_knows_every_table_of_the_state_file(tmp_path):
-    with contextlib.closing(StateFile(tmp_path / "state.sqlite3", time.time)) as file:
-        tables = file.read("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
-    assert {name for (name,) in tables} == CARRIED_TABLES, "teach runguard/store/move/state.py to carry it"
-
-
-def test_the_move_knows_every_kind_of_mark():
-    code = "".join(
-        path.read_text() for path in Path(runguard.store.state.sqlite.__file__).parent.glob("*.py")
-    )
-    assert set(re.findall(r'"([a-z_]+):[^ ]', code)) == CARRIED_MARKS
-
-
-def test_a_table_that_the_move_does_not_know_is_never_left_behind(trial, production):
-    with contextlib.closing(sqlite3.connect(trial.folder / "state.sqlite3")) as state:
-        state.execute("CREATE TABLE quotas (id)")
-    with pytest.raises(MoveError, match="cannot move: quotas"):
-        move(trial.folder, production)

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 import redis
 
-from runguard.store.move.base import MoveError
+from runguard.runtime.move.base import MoveError
 from tests.move.support import assert_carries_on, contents_of, first_start, move, move_command, serving
 from tests.support.backends import LocalRedis
 from tests.support.servers import DEAD_URL, TestApp, run_cli
@@ -61,7 +61,7 @@ def test_another_programs_tables(trial, production):
 
 
 @pytest.mark.parametrize(
-    ("calls", "found"), [(0, "apps: other/shop"), (1, "apps: other/shop; .*sessions: 1")]
+    ("calls", "found"), [(0, "apps: other/shop"), (1, "apps: other/shop; sessions or spend")]
 )
 def test_another_installations_redis_leaves_postgres_unwritten_too(trial, production, calls, found):
     with serving(production["data_dir"], redis_url=production["redis_url"]) as server:
@@ -69,6 +69,27 @@ def test_another_installations_redis_leaves_postgres_unwritten_too(trial, produc
         for _ in range(calls):
             app.guard(tool_name="search").raise_for_status()
     assert_refused(trial, production, f"another RunGuard's data \\({found}")
+
+
+def test_another_installations_demo_account_in_redis(trial, production):
+    settings = {"data_dir": production["data_dir"], "redis_url": production["redis_url"]}
+    keys = first_start(settings)
+    with serving(None, **settings) as server, contextlib.closing(TestApp(server.url, "demo", *keys)) as demo:
+        demo.guard(usage={"cost_usd": 1}).raise_for_status()
+    assert_refused(trial, production, r"another RunGuard's data \(sessions or spend")
+
+
+def test_a_redis_that_another_folder_has_just_moved_to(trial, production):
+    with serving(production["data_dir"]) as server:
+        server.new_app()
+    move(production["data_dir"], {"redis_url": production["redis_url"]})
+    assert_refused(trial, production, "a move from another data folder")
+
+
+def test_a_redis_of_an_earlier_release(trial, production):
+    with redis.Redis.from_url(production["redis_url"]) as client:
+        client.set("rg:{00}:directory", "{}")
+    assert_refused(trial, production, "earlier release")
 
 
 def test_a_server_that_is_running_on_the_target(trial, production):

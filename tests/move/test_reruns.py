@@ -1,6 +1,5 @@
 """A move that is interrupted, or run once too often."""
 
-import contextlib
 import shutil
 import signal
 import subprocess
@@ -11,32 +10,32 @@ import psycopg
 import pytest
 import redis
 
-from runguard.infra.settings import Settings, SettingsError
-from runguard.store.move import rows, run
-from runguard.store.move.base import MoveError
-from runguard.store.move.gate import refuse_unfinished_move
-from runguard.store.move.redis_target import RedisTarget
-from runguard.store.move.source import open_source
+from runguard.runtime.move import redis_target, rows, run
+from runguard.runtime.move.base import MoveError
+from runguard.runtime.move.source import open_source
 from tests.move.support import (
+    SEARCH,
     SPENT,
     assert_carries_on,
     contents_of,
     files_in,
+    first_start,
     move,
     move_command,
+    record_keys,
     serving,
     stop_draining,
     total_spend,
 )
 from tests.support.backends import LocalRedis
-from tests.support.servers import environment, run_cli
+from tests.support.servers import environment
 
-MOVE = "runguard.store.move."
+MOVE = "runguard.runtime.move."
 AFTER_THE_FIRST_WRITE = [
-    ("run._Move._begin_postgres", 1),
+    ("redis_target._by_account", 1),  # Redis is claimed, and empty
+    ("redis_target.Write", 3),  # it has the ledger, and no record
     ("rows._write", 5),
-    ("redis_target.RedisTarget.write", 3),
-    ("redis_target.RedisTarget.set_mark", 2),  # Redis is whole, and Postgres has not committed
+    ("run._Move._record", 1),  # Redis is whole, and Postgres has not committed
 ]
 
 
@@ -58,48 +57,54 @@ def spend_more(trial):
 
 
 @pytest.mark.parametrize(("function", "call"), AFTER_THE_FIRST_WRITE)
-def test_after_a_kill_no_server_starts_and_a_rerun_takes_the_source_as_it_is_now(
+def test_after_a_kill_postgres_is_empty_and_a_rerun_takes_the_source_as_it_is_now(
     trial, production, function, call, tmp_path, monkeypatch
 ):
     before = files_in(trial.folder)
     kill_a_move(trial, production, function, call, tmp_path)
     assert files_in(trial.folder) == before
-    with pytest.raises(SettingsError, match="has not finished"):
-        refuse_unfinished_move(Settings(**production))
+    assert contents_of(production)[0] == {}
     spent = spend_more(trial)
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert list(tmp_path.glob("runguard-move-*"))
     move(trial.folder, production)
     assert not list(tmp_path.glob("runguard-move-*"))
-    refuse_unfinished_move(Settings(**production))
     assert_carries_on(trial, production, spent)
 
 
 def test_a_kill_of_a_move_to_redis_alone(trial, production, tmp_path):
     settings = {"data_dir": trial.folder, "redis_url": production["redis_url"]}
-    kill_a_move(trial, settings, "redis_target.RedisTarget.write", 6, tmp_path)
-    started = run_cli("serve", "--port", "0", **settings)
-    assert (started.returncode, "run it again" in started.stderr) == (1, True)
+    kill_a_move(trial, settings, "redis_target.Write", 3, tmp_path)
     spent = spend_more(trial)
     move(trial.folder, settings)
     assert_carries_on(trial, settings, spent)
 
 
-def test_no_command_writes_to_a_half_moved_database(trial, production, tmp_path):
+def test_a_server_that_was_started_on_the_targets_of_a_killed_move_does_no_harm(trial, production, tmp_path):
     kill_a_move(trial, production, "rows._write", 1, tmp_path)
-    created = run_cli("keys", "create", "--admin", **production)
-    assert (created.returncode, "has not finished" in created.stderr) == (1, True)
-    with pytest.raises(MoveError, match="included Redis"):
-        move(trial.folder, production | {"redis_url": None})
+    first_start(production)
+    move(trial.folder, production)
+    assert_carries_on(trial, production)
+
+
+def test_a_session_that_is_reset_between_attempts_stays_reset(trial, production, tmp_path):
+    kill_a_move(trial, production, "rows._write", 1, tmp_path)
+    with serving(trial.folder) as server, trial.app_on(server) as app:
+        app.admin.delete("/api/sessions/looping").raise_for_status()
+    move(trial.folder, production)
+    with serving(None, **production) as server, trial.app_on(server) as app:
+        assert app.guard("looping", **SEARCH).status_code == 200
 
 
 def test_redis_runs_out_of_memory(trial, production, monkeypatch):
     with LocalRedis() as server:
-        production["redis_url"], clear = server.url, RedisTarget.clear
+        production["redis_url"], fill = server.url, redis_target.fill
         with monkeypatch.context() as patch:
             patch.setattr(
-                RedisTarget, "clear", lambda it: (clear(it), server.run("CONFIG", "SET", "maxmemory", 1))
+                redis_target,
+                "fill",
+                lambda *call: (server.run("CONFIG", "SET", "maxmemory", 1), fill(*call))[1],
             )
             with pytest.raises(MoveError, match="is full"):
                 move(trial.folder, production)
@@ -127,21 +132,21 @@ def test_postgres_hangs_up_in_the_middle(trial, production, monkeypatch):
 
 @pytest.mark.parametrize("lost", ["a row", "a session"])
 def test_what_does_not_arrive_is_noticed(trial, production, monkeypatch, lost):
-    write, check = rows._write, RedisTarget.check
+    write, copy = rows._write, redis_target._copy
 
-    def evict_and_check(target, *arguments):
+    async def copy_and_evict(*arguments):
+        lifetimes = await copy(*arguments)
         with redis.Redis.from_url(production["redis_url"]) as client:
-            client.delete(client.keys("rg:{??}:s:*")[0])
-        check(target, *arguments)
+            client.delete(record_keys(production)[0])
+        return lifetimes
 
     if lost == "a row":
         monkeypatch.setattr(rows, "_write", lambda *call: call[1].name == "stops" or write(*call))
     else:
-        monkeypatch.setattr(RedisTarget, "check", evict_and_check)
-    with pytest.raises(MoveError, match=r"stops has 1 rows, but 0 arrived|does not hold what was written"):
+        monkeypatch.setattr(redis_target, "_copy", copy_and_evict)
+    with pytest.raises(MoveError, match=r"stops has 1 rows, but 0 arrived|records, but holds"):
         move(trial.folder, production)
-    with pytest.raises(SettingsError):
-        refuse_unfinished_move(Settings(**production))
+    assert contents_of(production)[0] == {}
 
 
 def test_a_server_that_writes_to_the_source_during_the_move_stops_it(trial, production, monkeypatch):
@@ -155,7 +160,7 @@ def test_a_server_that_writes_to_the_source_during_the_move_stops_it(trial, prod
 
 
 def test_two_moves_do_not_run_at_once(trial, production):
-    with open_source(trial.folder, []), pytest.raises(MoveError, match="Another `runguard move`"):
+    with open_source(trial.folder), pytest.raises(MoveError, match="Another `runguard move`"):
         move(trial.folder, production)
 
 
@@ -172,26 +177,40 @@ def test_a_rerun_never_undoes_what_production_has_done(trial, production):
     assert contents_of(production) == before
 
 
-def test_half_of_a_finished_move_is_not_paired_with_a_stale_copy(trial, production, new_stores):
+def test_a_rerun_before_any_server_has_started_copies_nothing(trial, production):
     move(trial.folder, production)
+    before = contents_of(production)
+    assert len(move(trial.folder, production).already_there) == 2
+    assert contents_of(production) == before
+
+
+def test_productions_redis_is_not_paired_with_the_stale_folder(trial, production, new_stores):
+    move(trial.folder, production)
+    assert_carries_on(trial, production)
     empty = new_stores("redis+postgres")
-    with pytest.raises(MoveError, match="count spend twice"):
-        move(trial.folder, production | {"redis_url": empty["redis_url"]})
-    with pytest.raises(MoveError, match="into another database"):
-        move(trial.folder, production | {"database_url": empty["database_url"]})
+    for database_url in (empty["database_url"], None):
+        with pytest.raises(MoveError, match="used with another database"):
+            move(trial.folder, production | {"database_url": database_url})
     assert contents_of(empty) == ({}, {})
 
 
-def test_queued_spend_is_not_delivered_again_through_a_second_redis(trial, production):
-    settings = {"data_dir": trial.folder, "redis_url": production["redis_url"]}
+@pytest.mark.parametrize("with_postgres", [False, True])
+def test_nothing_counts_again_through_a_second_redis(trial, production, with_postgres):
+    settings = production | {"data_dir": trial.folder} | ({} if with_postgres else {"database_url": None})
     move(trial.folder, settings)
     assert_carries_on(trial, settings)
-    with contextlib.closing(redis.Redis.from_url(production["redis_url"])) as client:
+    with redis.Redis.from_url(production["redis_url"]) as client:
         client.flushdb()
-    with pytest.raises(MoveError, match="count spend twice"):
-        move(trial.folder, settings)
+    move(trial.folder, settings)
+    with serving(None, **settings) as server, trial.app_on(server) as app:
+        assert total_spend(app) == SPENT + Decimal("0.5")
+        assert (
+            Decimal(app.guard("other", **SEARCH).json()["budget"]["app_remaining_usd"])
+            == Decimal("9.5") - SPENT
+        )
+        assert app.guard("stopped", **SEARCH).status_code == 409
 
 
 def test_a_folder_may_be_renamed_between_attempts(trial, production, tmp_path):
-    kill_a_move(trial, production, "redis_target.RedisTarget.write", 2, tmp_path)
+    kill_a_move(trial, production, "rows._write", 1, tmp_path)
     assert move(shutil.move(trial.folder, tmp_path / "renamed"), production).state

@@ -78,7 +78,10 @@ def inspect(connection: Connection) -> Contents:
 
 
 def has_other_clients(connection: Connection) -> bool:
-    return bool(connection.scalar(_OTHER_CLIENTS))
+    found = bool(connection.scalar(_OTHER_CLIENTS))
+    # If this move is killed, the next must not take it for a server while Postgres tidies up after it.
+    connection.exec_driver_sql("SET application_name = 'runguard move'")
+    return found
 
 
 def hold_alone(connection: Connection) -> None:

@@ -21,6 +21,7 @@ from runguard.runtime.move.rows import attach_state, copy_rows, ledger_revisions
 from runguard.runtime.move.source import DATABASE_FILE, STATE_FILE, Source, open_source
 from runguard.runtime.services import Services
 from runguard.runtime.upgrade import upgrade_state
+from runguard.runtime.upgrade.old_file import OldFile
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.state.redis.store import RedisStore
 from runguard.store import audit, schema
@@ -111,13 +112,17 @@ class _Move:
             return self._outcome
         if self._postgres is not None and is_in_use:
             raise _in_use(self._postgres)
+        if self._postgres is None:
+            self._refuse_earlier_state(copy)
+        # An earlier release's state stays in the file when it has been moved, and must not return from there.
+        is_in_redis = self._redis is not None and held is None
+        is_file_current = not is_in_redis and not any("state" in entry for entry in found.moves)
 
         with _in_plain_words(self._source.folder, " The move is not finished, and can be run again."):
             with origin.database.transaction(write=True) as connection:
                 schema.migrate(connection)
                 accounts = postgres.account_ids(connection)
-            # Beside a Redis that is in use, an earlier release's state in the file is out of date.
-            if self._redis is None or held is not None:
+            if is_file_current:
                 self._wait(upgrade_state(origin))
             if self._redis is not None and held is not None:
                 self._progress.say(f"Copying live sessions to {self._redis.name}.")
@@ -215,6 +220,16 @@ class _Move:
                 "Name an empty Redis, or an unused database number, in RUNGUARD_REDIS_URL."
             )
         return held
+
+    def _refuse_earlier_state(self, copy: Services) -> None:
+        """The ledger stays in the folder, which only a server may convert."""
+        old = OldFile(copy.settings)
+        self._wait(old.aclose())
+        if old.is_surely_unconverted:
+            raise MoveError(
+                f"{self._source.folder} is from an earlier release, and would stay in use. Nothing was written. "
+                "Start `runguard serve` on it once without RUNGUARD_REDIS_URL, stop it, and run the move again."
+            )
 
     def _refuse_stale_folder(self, redis: RedisStore, held: redis_target.Contents, copy: Connection) -> None:
         attach_state(copy, self._source.copies / STATE_FILE)
