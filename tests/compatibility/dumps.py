@@ -71,8 +71,8 @@ def dump_redis(url):
     return "".join(json.dumps([_as_json(part) for part in command]) + "\n" for command in commands)
 
 
-def load_redis(url, dump):
-    with redis.Redis.from_url(url, protocol=2) as client:
+def load_redis(url, dump, kind=redis.Redis):
+    with kind.from_url(url, protocol=2) as client:
         for command in map(json.loads, dump.splitlines()):
             client.execute_command(
                 *(base64.b64decode(part["base64"]) if isinstance(part, dict) else part for part in command)

@@ -1,44 +1,61 @@
 """What a release has stored must open whole in every later one. Add a file for a new format; never edit one."""
 
+import contextlib
 import json
+import time
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
+import redis
 
-from runguard.guard.transaction import Transaction
-from runguard.policy import Policy
-from runguard.store.state.base import Snapshot, scoped_key
-from runguard.wire import Call, ContextReport, Result, Step, Usage
+from runguard.lib.ids import scoped_key
+from tests.compatibility.upgrading import money, refusal
+from tests.support.servers import TestApp, ThreadServer
 
 STORED = sorted((Path(__file__).parent / "stored").glob("session-*.json"))
 NOW = 1_790_000_060
-SEARCH = Call.of("search", {"q": "refund policy"})
 
 # Each step is refused only because of what the stored session remembers.
 NEXT_STEPS = {
-    "spiral": Step("looping", [SEARCH], results=[Result.of("No results.")]),
-    "delegation": Step("busy", worker="research"),
-    "context": Step("busy", context=ContextReport(15_000)),
-    "http_failure": Step("busy", [Call.of("fetch", {"url": "https://a.example/3"})]),
-    "budget": Step("busy", reserve_usd=Decimal(4)),
+    "spiral": {
+        "run_id": "looping",
+        "tool_name": "search",
+        "tool_args": {"q": "refund policy"},
+        "results": {"output": "No results."},
+    },
+    "delegation": {"run_id": "busy", "worker": "research"},
+    "context": {"run_id": "busy", "context": {"tokens": 15_000}},
+    "http_failure": {"run_id": "busy", "tool_name": "fetch", "tool_args": {"url": "https://a.example/3"}},
+    "budget": {"run_id": "busy", "reserve_usd": "4"},
 }
 
 
-def opened(path):
-    stored = json.loads(path.read_text())
-    runs = {int(key): bytes.fromhex(run) for key, run in stored["runs"].items()}
+@pytest.fixture(params=STORED, ids=lambda path: path.stem)
+def app(request, new_stores):
+    """Its session chat-42 lay in Redis, as the releases kept it, when the server started."""
+    stored, stores = json.loads(request.param.read_text()), new_stores("redis+postgres")
     assert stored["key"] == scoped_key("0123456789abcdef", "chat-42")
-    return Transaction(Snapshot(b"v", bytes.fromhex(stored["head"]), runs), Policy(), NOW, "next")
+    with ThreadServer(**stores) as server:
+        made = server.new_app()
+        uid = server.services.keys.known(made.key).app.uid
+    key = scoped_key(uid, "chat-42")
+    fields = {name: bytes.fromhex(value) for name, value in {"h": stored["head"], **stored["runs"]}.items()}
+    with redis.Redis.from_url(stores["redis_url"], protocol=2) as client:
+        client.hset(f"rg:{{{int(key[-4:], 16) % 64:02}}}:s:{key}", mapping=fields)
+
+    server = ThreadServer(**stores)
+    server.clock.advance(NOW - time.time())
+    with server, contextlib.closing(TestApp(server.url, made.app_id, made.key, made.admin_key)) as app:
+        yield app
 
 
 @pytest.mark.parametrize("check", NEXT_STEPS)
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
-def test_every_check_remembers(path, check):
-    assert opened(path).decide(NEXT_STEPS[check]).reason == check
+def test_every_check_remembers(app, check):
+    assert app.guard("another", **NEXT_STEPS[check]).status_code == 200
+    assert refusal(app.guard("chat-42", **NEXT_STEPS[check]))["reason"] == check
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
-def test_a_stored_hold_settles(path):
-    budget = opened(path).decide(Step(usage=Usage(Decimal(1), hold_id="first"))).budget
-    assert (budget["spent_usd"], budget["held_usd"]) == ("3.5", "0")
+def test_a_stored_hold_settles(app):
+    settled = app.guard("chat-42", usage={"cost_usd": "1", "hold_id": "first"})
+    assert money(settled, "spent_usd", "held_usd") == [Decimal("3.5"), 0]

@@ -15,7 +15,7 @@ from runguard.state.base import StoreUnavailableError
 from runguard.state.redis.client import Call, RedisClient, Script
 
 _SHARDS = 64
-_ALL = "rg:{[0-9][0-9]}:*"
+_ALL = "rg:{[0-9][0-9]*}:*"  # the star in the tag sends the scan to every node of a cluster
 _KEY_COPY = "rg:{00}:directory"
 _WANTED = re.compile(r"(rg:\{\d\d\}:)(events|l|s|r|record)(?::([\w-]+(?::[0-9a-f]{32})?))?")
 _WAIT_SECONDS = 10
@@ -44,7 +44,7 @@ class OldRedis:
         assert settings.redis_url is not None
         self._client = RedisClient(settings.redis_url, settings.store_timeout_seconds)
         self._services = services
-        self._found: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # prefixes and keys, by kind
+        self._found: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)  # prefixes and keys, by kind
 
     async def key_copy(self) -> bytes:
         await self._services.state.ping()  # it has the short deadline
@@ -53,7 +53,7 @@ class OldRedis:
     async def money(self) -> tuple[dict[str, old.Book], list[old.Batch]]:
         async for names in self._client.scan(_ALL):
             for found in filter(None, map(_WANTED.fullmatch, names)):
-                self._found[found[2]].append((found[1], found[3]))
+                self._found[found[2]].add((found[1], found[3] or ""))
         books = {}
         for page in self._pages("l"):
             for (_, key), fields in zip(
@@ -95,14 +95,14 @@ class OldRedis:
     async def delete(self) -> None:
         """The key copy goes last, so that a later start knows if some are left."""
         async for names in self._client.scan(_ALL):
-            await self._run([Call(_DELETE, [name]) for name in names if name != _KEY_COPY])
+            await self._run([Call(_DELETE, [name]) for name in sorted(names) if name != _KEY_COPY])
         await self._run([Call(_DELETE, [_KEY_COPY])])
 
     async def aclose(self) -> None:
         await self._client.close()
 
     def _pages(self, kind: str) -> Iterator[list[tuple[str, str]]]:
-        found = [each for each in dict.fromkeys(self._found[kind]) if each[1]]  # a scan may repeat a key
+        found = [each for each in sorted(self._found[kind]) if each[1]]  # a cluster takes one shard at a time
         return (found[start : start + old.AT_A_TIME] for start in range(0, len(found), old.AT_A_TIME))
 
     async def _batches(self, shard: int) -> list[old.Batch]:
@@ -127,7 +127,7 @@ class OldRedis:
     async def _run(self, calls: list[Call]) -> list[Any]:
         try:
             async with asyncio.timeout(_WAIT_SECONDS):
-                replies = await self._client.run(calls) if calls else []
+                replies = await self._client.run(calls, lambda: None) if calls else []
         except TimeoutError:
             raise StoreUnavailableError(f"{self._client.name} does not answer.") from None
         for reply in replies:

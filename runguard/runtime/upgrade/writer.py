@@ -1,9 +1,13 @@
-"""Commits old state to today's stores. Money is added to what is there, and nothing else replaces anything."""
+"""Commits old state to today's stores. Money is added to what is there, and nothing else replaces anything.
+
+Changes to the ledger go straight to the database. In Redis, one that got no answer would be void, and yet its charge's
+id would turn the next attempt away.
+"""
 
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 import msgspec
@@ -17,7 +21,7 @@ from runguard.guard.history import History
 from runguard.guard.receipts import Receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import StoredSession
-from runguard.lib.ids import new_id, scoped_key
+from runguard.lib.ids import scoped_key
 from runguard.lib.money import ZERO
 from runguard.proxy.other_routes.background import debts_of
 from runguard.runtime.services import Services
@@ -40,6 +44,7 @@ from runguard.state.base import (
 )
 from runguard.wire import Decision, Trip
 
+_VERSION = "upgrade"  # of a session that has not been used since
 _QUEUED_ID_SECONDS = 400 * 86_400  # for as long as an interrupted conversion might wait
 
 
@@ -127,10 +132,8 @@ class Writer:
             result = await self._stores.sql.commit(account, Commit(query, at_most=carried, change=change))
 
     async def _queue_once(self, account: int, name: str, history: History, now: float) -> None:
-        self._changed.add(account)
         change = Change(now, charge_id=scoped_key("upgrade", name), charge_expires=now + _QUEUED_ID_SECONDS)
-        query = Query(now, charge_id=change.charge_id)
-        await self._stores.sql.commit(account, Commit(query, change=change, history=pack(history)))
+        await self._commit(account, change, history=pack(history))
 
     async def _write(self, item: old.Item) -> None:
         with old.unless_damaged(type(item).__name__.lower()):
@@ -194,32 +197,40 @@ class Writer:
         if budget.added:
             session.states["budget"] = pack(BudgetState(budget.added))
         stored.runs = stored.all_runs()
-        write, _, checkpoint = stored.write(new_id(), item.timeline, keeps_windows=False)
+        write, _, checkpoint = stored.write(_VERSION, item.timeline, keeps_windows=False)
         write.seconds = math.ceil(expires - now)
-        whole = msgspec.structs.replace(change, marks={key: checkpoint} if checkpoint else {})
-        result = await self._commit(account, whole, key, write)
-        if isinstance(result, Values) and not result.is_charged:  # the session is in use
-            await self._commit(account, change)
+        if await self._write_if_absent(account, key, write) and checkpoint is not None:
+            whole = msgspec.structs.replace(change, marks={key: checkpoint})
+            await self._commit(account, whole, {key: Seen("" if self._stores.redis else _VERSION)})
+        await self._commit(account, change)  # also for a session that is in use; it counts once
 
     async def _write_receipt(self, account: int, key: str, item: old.Receipt, now: float) -> None:
         body_digest = str(item.claim, "ascii").partition(":")[0]
         owner = msgspec.json.decode(item.answer, type=_Owned).session_key
         write = Receipt(owner, body_digest, msgspec.json.decode(item.answer, type=Decision), []).write()
         write.seconds, write.keeps_balances = math.ceil(item.expires - now), False  # it has its figures
-        change = Change(now, charge_id=f"{key}:{body_digest}", charge_expires=item.expires)
-        await self._commit(account, change, key, write)
+        await self._write_if_absent(account, key, write)
+        await self._commit(
+            account, Change(now, charge_id=f"{key}:{body_digest}", charge_expires=item.expires)
+        )
+
+    async def _write_if_absent(self, account: int, key: str, write: Write) -> bool:
+        """Returns whether the record is a converted one, from this attempt or another."""
+        commit = Commit(Query(self._clock(), [key]), [Seen()], writes=[write])
+        result = await self._stores.commit(account, commit)
+        return isinstance(result, Applied) or Seen.of(result.records[0], None).version == write.version
 
     async def _mark_if_absent(self, account: int, key: str, mark: Mark) -> None:
-        await self._commit(account, Change(self._clock(), marks={key: mark}), key)
+        await self._commit(account, Change(self._clock(), marks={key: mark}), {key: Seen()})
 
     async def _commit(
-        self, account: int, change: Change, unused_key: str = "", *writes: Write
-    ) -> Applied | Values:
-        """It is rejected if its charge has been counted, or if there is something under the key."""
+        self, account: int, change: Change, seen: Mapping[str, Seen] = {}, history: bytes = b""
+    ) -> None:
+        """It is rejected if its charge has been counted, or if a key has something else."""
         self._changed.add(account)
-        query = Query(change.at, [unused_key] if unused_key else [], charge_id=change.charge_id)
-        return await self._stores.commit(
-            account, Commit(query, [Seen()] * len(query.keys), (), writes, change)
+        query = Query(change.at, list(seen), charge_id=change.charge_id)
+        await self._stores.sql.commit(
+            account, Commit(query, list(seen.values()), change=change, history=history)
         )
 
 
