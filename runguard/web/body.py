@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import nullcontext
 from typing import Any
 
 from python_multipart.multipart import parse_options_header
@@ -14,6 +15,7 @@ from runguard.lib.off_loop import off_loop_if_large
 from runguard.web.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
+HAS_ARRIVED = "has_arrived"  # in a request's state: the server holds its whole body
 _PATIENCE_SECONDS = 5
 _SLOWEST_BYTES_PER_SECOND = 32_000  # what arrives buys time at this rate
 _LONGEST_NESTED_KEY = 1000
@@ -28,14 +30,14 @@ async def read_body(
     declared_length: str | bytes | None,
     limit: int = MAX_BODY_BYTES,
     most_values: int = MAX_VALUES,
+    has_arrived: bool = False,
 ) -> bytes:
     if declared_length and declared_length.isdigit() and int(declared_length) > limit:
         raise _too_large(limit)
     chunks: list[bytes] = []
     size = 0
-    deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
     try:
-        async with asyncio.timeout_at(deadline) as timeout:
+        async with nullcontext() if has_arrived else asyncio.timeout(_PATIENCE_SECONDS) as timeout:
             while (message := await receive())["type"] == "http.request":
                 chunks.append(message.get("body", b""))
                 size += len(chunks[-1])
@@ -44,7 +46,8 @@ async def read_body(
                 if not message.get("more_body"):
                     begin_request(size, most_values)
                     return b"".join(chunks)
-                timeout.reschedule(deadline + size / _SLOWEST_BYTES_PER_SECOND)
+                if timeout and (deadline := timeout.when()) is not None:
+                    timeout.reschedule(deadline + len(chunks[-1]) / _SLOWEST_BYTES_PER_SECOND)
     except TimeoutError:
         pass
     raise ApiError(

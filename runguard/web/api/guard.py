@@ -11,13 +11,14 @@ from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.guard.request import Request
+from runguard.lib.cohorts import Cohorts
 from runguard.lib.lenient_json import as_text, encode_json
 from runguard.lib.off_loop import off_loop_if_large
 from runguard.policy import PolicyError
 from runguard.runtime.services import Services
 from runguard.web.api.guard_request import GuardRequest
 from runguard.web.auth import authorize_agent, presented_key, wrong_app
-from runguard.web.body import parse_body, read_body
+from runguard.web.body import HAS_ARRIVED, parse_body, read_body
 from runguard.web.early_clients import keep_refusal_binding
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, reject
@@ -40,24 +41,30 @@ class GuardRoute(Response):
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._cohorts = Cohorts()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        services, query = self._services, scope["query_string"]
+        services, cohorts, query = self._services, self._cohorts, scope["query_string"]
         headers: dict[bytes, bytes] = dict(scope["headers"])
         key = presented_key(_text(headers.get(b"x-runguard-key")), _text(headers.get(b"authorization")))
         app = None
         try:
             app = await authorize_agent(services, key)
             always_200 = bool(query) and _query(query).always_200
-            body = await read_body(receive, headers.get(b"content-length"))
-            data = await parse_body(body, _text(headers.get(b"content-type")))
-            idempotency_key = _text(headers.get(b"idempotency-key"))
-            request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
-            decision = await services.guard.decide(request)
-            keep_refusal_binding(decision, headers)
-            # After the decision, or Set-up would take this very request for the mended one.
-            decision.warnings += self._note_faults(app, request.step, ignored) + notices
-            answer = encode_json(decision)
+            has_arrived = HAS_ARRIVED in scope.get("state", ())
+            body = await read_body(receive, headers.get(b"content-length"), has_arrived=has_arrived)
+            with cohorts:
+                await cohorts.assemble()
+                data = await parse_body(body, _text(headers.get(b"content-type")))
+                idempotency_key = _text(headers.get(b"idempotency-key"))
+                request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
+                await cohorts.next_stage()
+                decision = await services.guard.decide(request)
+                keep_refusal_binding(decision, headers)
+                # After the decision, or Set-up would take this very request for the mended one.
+                decision.warnings += self._note_faults(app, request.step, ignored) + notices
+                answer = encode_json(decision)
+                await cohorts.next_stage()
         except Exception as error:
             await reject(services, app, PATH, error).response()(scope, receive, send)
             return

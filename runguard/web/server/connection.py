@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from runguard.infra import metrics
+from runguard.web.body import HAS_ARRIVED
 from runguard.web.errors import ApiError
 from runguard.web.mcp import ENDLESS
 from runguard.web.server.http10 import for_http10
@@ -83,6 +84,8 @@ class LimitedConnection(HttpToolsProtocol):
         cycle = self.cycle
         if cycle is None or cycle.more_body or cycle.response_complete or cycle.scope is not self.scope:
             self._watch(len(data))
+        else:
+            cycle.scope["state"][HAS_ARRIVED] = True
 
     def linger(self) -> None:
         """Close once the client has stopped sending. Closing sooner would reset it before it reads the answer."""
