@@ -39,6 +39,7 @@ POLICIES = {
     "capped": {"budget": {"app_daily_usd": "8", "app_monthly_usd": "9"}},
     **spending.POLICIES,
 }
+_HOLD_UP_HISTORY = "LOCK TABLE tombstones"  # the history writer reads it before it stores anything
 _SERVE_YESTERDAY = (
     "import runpy, time\n"
     "now = time.time\n"
@@ -50,10 +51,12 @@ _SERVE_YESTERDAY = (
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("checkout", type=Path, help="a clean git checkout of the release")
-    checkout = parser.parse_args().checkout.resolve()
+    parser.add_argument("--into", type=Path, default=STORED, help="another folder, for a trial")
+    arguments = parser.parse_args()
+    checkout = arguments.checkout.resolve()
     if _output("git", "-C", checkout, "status", "--porcelain"):
         sys.exit(f"{checkout} has uncommitted changes. Freeze a clean checkout.")
-    target = STORED / _output("git", "-C", checkout, "rev-parse", "--short=7", "HEAD")
+    target = arguments.into / _output("git", "-C", checkout, "rev-parse", "--short=7", "HEAD")
     if target.exists():
         sys.exit(f"{target} exists, and a frozen release never changes.")
     if not 300 < time.time() % 86_400 < 86_400 - 1500:
@@ -77,19 +80,13 @@ def main():
 
 
 def freeze_sqlite(python, data_dir, folder):
-    def connect(name):
-        return contextlib.closing(sqlite3.connect(data_dir / f"{name}.sqlite3", timeout=60))
-
-    def has_batch():
-        with connect("state") as state:
-            return state.execute("SELECT 1 FROM spend WHERE batch > 0").fetchall()
-
     def kill_with_full_queues(server, apps):
         spending.queue_spend(apps, "earlier", "1")
         store_spend(apps)
-        with connect("runguard") as database:
+        with contextlib.closing(sqlite3.connect(data_dir / "runguard.sqlite3", timeout=60)) as database:
             database.execute("BEGIN IMMEDIATE")
-            return fill_queues_and_kill(server, apps, has_batch)
+            spending.queue_spend(apps, "worker", "0.5")
+            return fill_queues_and_kill(server, apps)
 
     names = use_and_kill(python, folder, kill_with_full_queues, data_dir=data_dir)
     for name in ("runguard", "state"):
@@ -106,36 +103,35 @@ def freeze_redis_and_postgres(python, data_dir, folder):
         psycopg.connect(database_url := new_database(postgres.url), autocommit=True) as database,
     ):
 
-        @contextlib.contextmanager
-        def database_locked():
-            with psycopg.connect(database_url) as connection:
-                connection.execute("LOCK TABLE events IN EXCLUSIVE MODE; LOCK TABLE spend_sources")
-                yield
-
-        def batches():
-            return len(state.keys("*spend:batch"))
+        def lock(statement):
+            """It lasts until the connection ends."""
+            connection = psycopg.connect(database_url)
+            connection.execute(statement)
+            return connection
 
         def value(query):
             return database.execute(query).fetchone()[0]
 
+        def wait_for_sync():
+            wait_until(lambda: not any(map(state.xlen, state.keys("rg:*:outbox"))), what="Redis's outbox")
+
         def kill_with_full_queues(server, apps):
-            # Each shard has a batch of its own, so there is also room for one that is stored but not removed.
+            """Leaves spend that is stored but still in the database's outbox, more behind it, and more in Redis."""
+            store_spend(apps)
             latest = value("SELECT max(number) FROM spend_sources")
-            waiting = (
-                "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'spend_sources'::regclass"
-            )
-            with database_locked():
+            with lock(_HOLD_UP_HISTORY):
                 spending.queue_spend(apps, "earlier", "1")
-                wait_until(lambda: value(waiting), what="a batch that waits for the database")
-                state.client_pause(60_000, all=False)
-            wait_until(lambda: value("SELECT max(number) FROM spend_sources") > latest, what="the batch")
-            server.stop(signal.SIGKILL)
-            wait_until(lambda: len(state.client_list()) == 1, what="the end of the server's connections")
-            state.client_unpause()
-            assert batches() == 1
-            with database_locked():
+                wait_for_sync()
+                unremovable = lock("SELECT FROM state_outbox FOR UPDATE")
+            with unremovable:
+                wait_until(lambda: value("SELECT max(number) FROM spend_sources") > latest, what="the spend")
+                server.stop(signal.SIGKILL)
+            with lock(_HOLD_UP_HISTORY):
                 server.start()
-                return fill_queues_and_kill(server, apps, lambda: batches() == 2)
+                spending.queue_spend(apps, "worker", "0.5")
+                wait_for_sync()
+                with lock("LOCK TABLE state_accounts IN EXCLUSIVE MODE"):
+                    return fill_queues_and_kill(server, apps)
 
         settings = {"redis_url": node.url, "database_url": database_url, "secret_key": secrets.token_hex(32)}
         use_and_kill(python, folder, kill_with_full_queues, data_dir=data_dir, **settings)
@@ -177,10 +173,8 @@ def store_spend(apps):
     answer(apps["shop"].admin.get("/api/usage"))
 
 
-def fill_queues_and_kill(server, apps, has_batch):
-    """While the database is locked: a batch of spend that is taken, more spend behind it, and trips."""
-    spending.queue_spend(apps, "worker", "0.5")
-    wait_until(has_batch, what="a batch of spend")
+def fill_queues_and_kill(server, apps):
+    """Spend and trips that cannot reach the database, because it is locked."""
     spending.queue_spend(apps, "worker", "0.25")
     facts = {
         "queued_halt": spending.queue_halt(apps),
