@@ -77,7 +77,7 @@ class Committer:
             )
             transaction = Transaction(request, key, stored, (), [Balance()], False, now)
             transaction.decide()
-            self._keep_only_charge(request.app.account_id, transaction.change(False), transaction.history())
+            self._keep_only_charge(request, transaction.change(False), transaction.history())
 
     async def _decide_on_any_store(self, request: Request, key: str) -> Decision:
         account, may_fall_back = request.app.account_id, request.policy.general.on_store_failure == "local"
@@ -86,18 +86,22 @@ class Committer:
             decision, history = await self.stores.on_any_route(account, may_fall_back, attempts.decide_on)
         except BaseException:
             if (unanswered := attempts.unanswered) is not None:
-                self._keep_only_charge(account, *unanswered)
+                self._keep_only_charge(request, *unanswered)
             raise
         if history is not None:
             self._on_commit(request, history)
         return decision
 
-    def _keep_only_charge(self, account: int, change: Change, history: History) -> None:
+    def _keep_only_charge(self, request: Request, change: Change, history: History) -> None:
         """For a request that gets no decision. Its usage was real, and nobody will settle its hold."""
         if change.charge_id or change.holds:
+            if change.holds:
+                change.dropped = request.receipt_keys  # or a repeat would be told that it has the hold
             change.releases = [*change.releases, *(hold.id for hold in change.holds)]
             change.holds, change.marks = (), {}
-            self.stores.of(account).save_later(change, pack(History(history.at, history.spend)))
+            self.stores.of(request.app.account_id).save_later(
+                change, pack(History(history.at, history.spend))
+            )
 
 
 class _Attempts:
@@ -130,6 +134,10 @@ class _Attempts:
                     values, is_fresh = await route.read(query), True
             receipt = values.records[1] if request.claim is not None else None
             if request.claim and receipt and (answer := first_answer(receipt, request.claim.body_digest)):
+                if self.unanswered is not None and answer.decision_id == request.id:
+                    # Its own commit, which the database may have been told is void. A repeat counts once.
+                    change, history = self.unanswered
+                    self._committer.stores.of(request.app.account_id).save_later(change, pack(history))
                 return answer, None
 
             stored = self._open_session(values, cached if is_fresh else None, route, now)

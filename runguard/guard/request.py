@@ -48,6 +48,10 @@ class Request(Struct):
     admitted_at: float | None = None
     is_stopped: bool = False  # set by the guard
 
+    @property
+    def receipt_keys(self) -> tuple[str, ...]:
+        return () if self.claim is None else (self.claim.key,)
+
     def count_once(self, idempotency_key: str, body_digest: str) -> None:
         self.claim = Claim(scoped_key(receipts_of(self.app.uid), idempotency_key), body_digest)
 

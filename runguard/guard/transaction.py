@@ -135,6 +135,7 @@ class Transaction:
             change.holds = [Hold.of(hold_name(key, request.id), self._hold, scopes, expires)]
         elif is_retry and request.step.reserve_usd is not None:
             releases.append(hold_name(key, request.id))
+            change.dropped = request.receipt_keys  # or a repeat would be told that it has the hold
         change.additions, change.releases = additions, releases
         return change
 

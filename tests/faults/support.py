@@ -128,8 +128,8 @@ class LossyRelay:
     def __exit__(self, *_):
         _hang_up(self._listener)
 
-    def lose_reply_to(self, marker, hang_up, on_loss=lambda: None):
-        self._hangs_up, self._on_loss, self._marker = hang_up, on_loss, marker
+    def lose_reply_to(self, marker, hang_up):
+        self._hangs_up, self._marker = hang_up, marker
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -146,7 +146,6 @@ class LossyRelay:
                 if self._marker is not None and self._marker in data:
                     self._marker = None
                     is_losing.set()
-                    self._on_loss()
                 server.sendall(data)
         _hang_up(server)
 
