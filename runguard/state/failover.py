@@ -176,13 +176,13 @@ class Stores:
         return await self.on_any_route(account, may_fall_back, lambda route: route.commit(commit))
 
     async def patrol(self, accounts: Iterable[int]) -> None:
-        """Sync the accounts that are new, and the next of the others, in case a dead server left something."""
-        if self.redis is not None:
+        """Sync the accounts that Redis may have lost, or else the next, in case a dead server left something."""
+        if (redis := self.redis) is not None:
             known = [*accounts]
-            new = [account for account in known if account not in self._syncs]
+            due = [each for each in known if not redis.is_trusted(each) and redis.fault(each) is None]
             self._unvisited = self._unvisited or known
-            for account in new or self._unvisited[-1:]:
-                if not new:
+            for account in due or self._unvisited[-1:]:
+                if not due:
                     self._unvisited.pop()
                 await self.of(account).sync()
 
