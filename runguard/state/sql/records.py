@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from runguard.state.base import LOG_ENTRIES, Record, Write, read_balances
+import msgspec
+
+from runguard.infra import metrics
+from runguard.state.base import LOG_ENTRIES, Balance, Record, Write, read_balances
 from runguard.state.sql import tables
 from runguard.state.sql.drivers import Sql
 
@@ -40,7 +43,7 @@ class Records:
         parts = dict(self._sql.run(query, self._account, key, "\x7f" if with_log else _LOG))
         places = range(max(logged - LOG_ENTRIES, 0), logged) if with_log else ()
         log = [entry for place in places if (entry := parts.pop(_log_part(place), None))]
-        return Record(version, value, parts, log, read_balances(balances) if balances else [])
+        return Record(version, value, parts, log, _read_balances(balances))
 
     def write(self, key: str, write: Write, now: float, balances: bytes) -> None:
         if key in self._written:
@@ -76,6 +79,14 @@ class Records:
         if parts := [part for own in self._written.values() for part in own]:
             self._sql.put(tables.parts, parts)
         self._dropped, self._written = [], {}
+
+
+def _read_balances(packed: bytes) -> list[Balance]:
+    try:
+        return read_balances(packed) if packed else []
+    except msgspec.DecodeError:
+        metrics.UNREADABLE_STATE.inc()
+        return []
 
 
 def _log_part(place: int) -> str:
