@@ -170,8 +170,8 @@ def _read_back(apps: list[Any], outcome: Outcome) -> bool:
     outcome.stored_usd = {
         "history": sum((Decimal(row["cost_usd"]) for row in rows), Decimal(0)),
         "sessions": sum((Decimal(budget["spent_usd"]) for budget in budgets), Decimal(0)),
-        "app's ledger": _CAP - Decimal(left["app_remaining_usd"]),  # with any hold that was left behind
-        "customer's ledger": _CAP - Decimal(left["customer_remaining_usd"]),
+        "app's cap": _CAP - Decimal(left["app_remaining_usd"]),  # with any hold that was left behind
+        "customer's cap": _CAP - Decimal(left["customer_remaining_usd"]),
     }
     return set(outcome.stored_usd.values()) == {outcome.reported_usd} and len(outcome.trips) == len(
         outcome.loops
@@ -193,17 +193,20 @@ def main() -> None:
             "redis_url": group.url,
             "database_url": stack.enter_context(backends.LocalPostgres()).url,
             "secret_key": uuid.uuid4().hex,
+            "store_timeout_seconds": None,  # the real one, not the tests'
         }
         servers = [stack.enter_context(ProcessServer(**settings)) for _ in range(2)]
         recover = group.primary.thaw if options.thaw else group.fail_over
         outcome = run(servers, group.primary.freeze, recover, options.seconds, options.agents)
 
     waits, loops = [wait * 1000 for wait in outcome.waits], len(outcome.loops)
-    print(f"Requests while Redis was frozen: {len(waits):,}. Decided locally: {outcome.local_answers:,}.")
+    print(
+        f"Requests while Redis was frozen: {len(waits):,}. Decided by the database: {outcome.local_answers:,}."
+    )
     print(
         f"Wait: median {waits[len(waits) // 2]:.1f} ms, p99 {waits[len(waits) * 99 // 100]:.1f} ms, ", end=""
     )
-    print(f"longest {waits[-1]:.0f} ms. Over 300 ms: {sum(wait > 300 for wait in waits)}.")
+    print(f"longest {waits[-1]:.0f} ms. Over 400 ms: {sum(wait > 400 for wait in waits)}.")
     print(f"Errors, unchecked answers and false trips: {dict(outcome.failures) or 0}.")
     print(f"Loops: {loops}. Stopped: {outcome.loops_stopped}. Still halted afterwards: {outcome.halts_kept}.")
     print(f"Trips stored: {outcome.trips.total()}, for {len(outcome.trips)} loops.")

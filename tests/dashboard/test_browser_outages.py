@@ -24,7 +24,7 @@ WITHOUT_DATABASE = {"/sessions", "/sessions/export", "/stops", "/sign-in"}
 def furnished(browser, **settings):
     """A server with something on every page, and a browser that is signed in to it."""
     with (
-        ProcessServer(**settings, allow_private_urls=True) as server,
+        ProcessServer(**settings, allow_private_urls=True, store_timeout_seconds=0.5) as server,
         contextlib.closing(first_app(server)) as app,
     ):
         app.set_policy(budget={"app_daily_usd": 50})

@@ -4,7 +4,6 @@ import contextlib
 import json
 import select
 import signal
-import sqlite3
 import time
 from collections import Counter
 
@@ -20,14 +19,14 @@ from tests.faults.support import (
     read_answer,
     request_head,
 )
-from tests.support.deadlines import PATIENT, with_deadline
+from tests.support.outages import locked
 from tests.support.servers import ProcessServer
 
 
 def test_servers_that_race_for_one_session_admit_exactly_its_room_and_remember_it(stores):
     with (
-        ProcessServer(program=PATIENT, **stores) as first,
-        ProcessServer(program=PATIENT, **stores) as second,
+        ProcessServer(**stores) as first,
+        ProcessServer(**stores) as second,
     ):
         app = another_app(first, budget={"max_calls": 50})
         doors = [app, second.same_app(app)]
@@ -50,13 +49,6 @@ def suspended(process):
         yield
     finally:
         process.send_signal(signal.SIGCONT)
-
-
-@contextlib.contextmanager
-def locked(path):
-    with contextlib.closing(sqlite3.connect(path, timeout=60)) as other_program:
-        other_program.execute("BEGIN IMMEDIATE")
-        yield
 
 
 @pytest.fixture(params=["sqlite", "redis+postgres"])
@@ -84,8 +76,9 @@ def assert_waiting_for_the_store(callers, probe):
 def test_a_server_that_keeps_stalling_does_not_blame_its_store(holdable_store):
     settings, store_held = holdable_store
     deadline = 2  # long enough for a busy machine to do all that lies between the stalls
+    timeout = deadline if "redis_url" in settings else deadline / 4  # SQL gets four times that
     with (
-        ProcessServer(program=with_deadline(deadline), **settings) as server,
+        ProcessServer(store_timeout_seconds=timeout, **settings) as server,
         contextlib.ExitStack() as stack,
     ):
         app = another_app(server)

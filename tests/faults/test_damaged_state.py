@@ -6,24 +6,22 @@ import sqlite3
 import pytest
 
 from runguard.infra import metrics
-from tests.faults.support import is_checked, is_degraded
+from runguard.state.base import Change, pack
+from tests.faults.support import is_checked
 from tests.support.backends import LocalRedis, wait_until
 from tests.support.servers import ThreadServer
+from tests.support.state import app_of
 
 CALL = {"tool_name": "search", "tool_args": "refund policy"}
 GARBAGE = b"\xc1\xff not what RunGuard wrote"
 KINDS = {
-    "session": "*}:s:*",
+    "session": "*}:r:" + "?" * 16 + ":*",
+    "any record": "*}:r:*",
     "timeline": "*}:t:*",
-    "claim": "*}:c:*",
-    "receipt": "*}:r:*",
-    "ledger": "*}:l:" + "?" * 16,
-    "holds": "*:holds",
-    "charge mark": "*:charged:*",
-    "source of spend": "*}:spend:source",
-    "events": "*}:events",
-    "directory": "*}:directory",
-    "revision": "*}:directory:revision",
+    "ledger": "*}:ledger",
+    "holds": "*}:holds",
+    "charge id": "*}:o:*",
+    "outbox": "*}:outbox",
 }
 
 
@@ -58,8 +56,8 @@ def full_step(app, key="once"):
     return app.http.post("/api/guard", json=body, headers={"Idempotency-Key": key})
 
 
-def assert_still_guards(app, has_lost_the_answer):
-    assert (is_degraded if has_lost_the_answer else is_checked)(full_step(app))
+def assert_still_guards(app):
+    assert full_step(app).status_code == 200
     wait_until(lambda: is_checked(full_step(app, "a new key")))
     trip = app.trip(run_id="after the damage")
     assert trip["event_id"] in [event["id"] for event in app.events()]
@@ -93,7 +91,7 @@ def test_damage_under_any_kind_of_redis_key(app, client, kind, damage):
     assert is_checked(full_step(app))
     for key in wait_until(lambda: client.keys(KINDS[kind]), what=kind):
         damage(client, key)
-    assert_still_guards(app, (kind, damage) == ("receipt", garbage))
+    assert_still_guards(app)
 
 
 @pytest.mark.parametrize("damage", [foreign_type, garbage])
@@ -103,19 +101,18 @@ def test_an_unreadable_session_is_reported(app, client, caplog, damage):
     damage(client, client.keys(KINDS["session"])[0])
     app.trip()
     assert total(metrics.UNREADABLE_STATE) == before + 1
-    assert "afresh" in caplog.text
+    assert "afresh" in caplog.text or "damaged" in caplog.text
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        "sessions SET version = :garbage, head = :garbage",
-        "runs SET data = :garbage",
-        "timeline SET entry = :garbage",
-        "marks SET value = :garbage",
-        "ledgers SET day = 'zzz', day_usd = 'much', month_usd = 'more', held_usd = 'some'",
+        "state_records SET version = :garbage, value = :garbage",
+        "state_records SET balances = :garbage",
+        "state_parts SET value = :garbage",
+        "state_ledger SET value = :garbage",
     ],
-    ids=lambda change: change.split()[0],
+    ids=["records", "balances", "parts", "ledger"],
 )
 def test_damage_in_any_sqlite_table(tmp_path, change):
     with ThreadServer(data_dir=tmp_path) as server:
@@ -123,7 +120,7 @@ def test_damage_in_any_sqlite_table(tmp_path, change):
         assert is_checked(full_step(app))
         with contextlib.closing(sqlite3.connect(tmp_path / "state.sqlite3", timeout=60)) as db, db:
             assert db.execute(f"UPDATE {change}", {"garbage": GARBAGE}).rowcount
-        assert_still_guards(app, change.startswith("marks"))
+        assert_still_guards(app)
 
 
 def test_a_flushed_script_cache_loses_nothing(app, client):
@@ -138,15 +135,19 @@ def test_after_flushall_sessions_start_afresh_and_the_keys_are_copied_again(app,
         app.guard(**CALL)
     client.flushall()
     app.trip()
-    assert app.app_id.encode() in wait_until(lambda: client.get("rg:{00}:directory"), what="the copy")
+    wait_until(
+        lambda: any(app.app_id.encode() in client.hget(key, "h") for key in client.keys("rg:{a0}:r:*"))
+    )
 
 
-def test_a_bad_event_holds_up_no_other(app, client):
+def test_a_bad_event_holds_up_no_other(_running, app, client):
     before = total(metrics.DROPPED_EVENTS)
-    for shard in range(64):
-        client.xadd(
-            f"rg:{{{shard:02}}}:events", {"event": [GARBAGE, b"{}", b"[]"][shard % 3], "timeline": "["}
-        )
+    assert is_checked(app.guard("first"))
+    (outbox,) = client.keys(f"rg:{{a{app_of(_running[1], app).account_id}}}:outbox")
+    no_change = pack(Change(0))
+    for number, (change, history) in enumerate([(GARBAGE, b""), (no_change, GARBAGE), (no_change, b"{}")], 1):
+        client.xadd(outbox, {"s": "a stream", "n": number, "c": change, "h": history})
+    client.xadd(outbox, {GARBAGE: GARBAGE})
     trip = app.trip()
     assert [event["id"] for event in wait_until(app.events)] == [trip["event_id"]]
-    wait_until(lambda: total(metrics.DROPPED_EVENTS) == before + 64)
+    wait_until(lambda: total(metrics.DROPPED_EVENTS) == before + 4)

@@ -4,16 +4,15 @@ import pytest
 
 from tests.faults.support import at_once
 from tests.support.backends import wait_until
-from tests.support.servers import ThreadServer
+from tests.support.servers import IMPATIENT, ThreadServer
 
 CAPS = {"app_daily_usd": 100, "customer_daily_usd": 100}
 
 
-@pytest.mark.parametrize("budget", [{}, CAPS], ids=["session", "ledgers"])
 @pytest.mark.parametrize("mode", ["allow", "deny", "local"])
-def test_only_answered_holds_remain_after_a_freeze(redis, tmp_path, mode, budget):
-    with ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
-        app = server.new_app(on_store_failure=mode, budget=budget)
+def test_only_answered_holds_remain_after_a_freeze(redis, tmp_path, mode):
+    with ThreadServer(data_dir=tmp_path, redis_url=redis.url, **IMPATIENT) as server:
+        app = server.new_app(on_store_failure=mode, budget=CAPS)
         sessions = [f"s{n}" for n in range(6)]
 
         def reserve(session):
@@ -39,7 +38,7 @@ def test_only_answered_holds_remain_after_a_freeze(redis, tmp_path, mode, budget
             return all(
                 left
                 and left["held_usd"] == "0"
-                and left.get("app_remaining_usd", "100") == left.get("customer_remaining_usd", "100") == "100"
+                and left["app_remaining_usd"] == left["customer_remaining_usd"] == "100"
                 for left in budgets
             )
 

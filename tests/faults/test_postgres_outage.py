@@ -21,7 +21,6 @@ from tests.faults.support import (
     readiness,
 )
 from tests.support.backends import wait_until
-from tests.support.deadlines import PATIENT
 from tests.support.servers import ProcessServer
 
 
@@ -36,8 +35,19 @@ def counted_trips(settings):
         return connection.execute("SELECT sum(trips) FROM trip_counts").fetchone()[0]
 
 
-def is_drained(redis):
-    return not any(redis.run("XLEN", stream) for stream in redis.run("KEYS", "rg:*:events"))
+def run_sql(settings, statement):
+    with psycopg.connect(settings["database_url"]) as connection:
+        return connection.execute(statement).rowcount
+
+
+def waiting(redis, settings):
+    """Whether Redis's outboxes hold anything, and whether the database's does."""
+    in_redis = any(redis.run("XLEN", stream) for stream in redis.run("KEYS", "rg:*:outbox"))
+    return in_redis, run_sql(settings, "SELECT FROM state_outbox") > 0
+
+
+def is_drained(redis, settings):
+    return not any(waiting(redis, settings))
 
 
 def ask_with_unknown_key(app, n=0):
@@ -45,7 +55,7 @@ def ask_with_unknown_key(app, n=0):
 
 
 def test_decisions_go_on_while_it_is_down_also_after_a_restart(settings, postgres):
-    with ProcessServer(program=PATIENT, **settings) as server:
+    with ProcessServer(**settings) as server:
         app = another_app(server, budget={"max_calls": 3})
         postgres.stop()
         trips = [app.trip("before")["event_id"]]
@@ -73,7 +83,7 @@ def test_decisions_go_on_while_it_is_down_also_after_a_restart(settings, postgre
 
 
 def test_a_frozen_one_holds_up_neither_decisions_nor_a_stop(settings, postgres, redis):
-    with ProcessServer(program=PATIENT, **settings) as server:
+    with ProcessServer(**settings, store_timeout_seconds=0.5) as server:
         app = another_app(server)
         postgres.freeze()
         trips = [app.trip(f"session {n}")["event_id"] for n in range(5)]
@@ -86,7 +96,7 @@ def test_a_frozen_one_holds_up_neither_decisions_nor_a_stop(settings, postgres, 
         server.start()
         trips.append(app.trip("after")["event_id"])
         postgres.thaw()
-        wait_until(lambda: is_drained(redis), what="the queue")
+        wait_until(lambda: is_drained(redis, settings), what="the queue")
         assert stored_trips(settings) == sorted(trips)
         assert counted_trips(settings) == 6
 
@@ -94,7 +104,7 @@ def test_a_frozen_one_holds_up_neither_decisions_nor_a_stop(settings, postgres, 
 def test_a_first_start_waits_for_neither_store(settings, postgres, redis):
     postgres.stop()
     redis.stop()
-    with ProcessServer(program=PATIENT, **settings) as server:
+    with ProcessServer(**settings) as server:
         assert readiness(server) == (503, "unavailable", "down", "down")
         wait_until(lambda: len(log_lines(server)) >= 2, what="the complaints")
         complaints = sorted(line["message"].partition(" cannot")[0] for line in log_lines(server))
@@ -111,23 +121,26 @@ def test_a_first_start_waits_for_neither_store(settings, postgres, redis):
 
 
 def test_a_server_killed_between_storing_and_dequeuing_stores_nothing_twice(settings, redis):
-    with ProcessServer(program=PATIENT, **settings) as server:
+    with ProcessServer(**settings) as server:
         app = another_app(server)
-        redis.run("ACL", "SETUSER", "default", "-xdel")
+        assert is_checked(app.guard("first"))
+        redis.run("ACL", "SETUSER", "default", "-xtrim")
+        run_sql(settings, "CREATE RULE kept AS ON DELETE TO state_outbox DO INSTEAD NOTHING")
         trip = app.trip()["event_id"]
         wait_until(lambda: stored_trips(settings))
         server.stop(signal.SIGKILL)
-        assert not is_drained(redis)
-        redis.run("ACL", "SETUSER", "default", "+xdel")
+        assert waiting(redis, settings) == (True, True)
+        redis.run("ACL", "SETUSER", "default", "+xtrim")
+        run_sql(settings, "DROP RULE kept ON state_outbox")
         server.start()
-        wait_until(lambda: is_drained(redis), what="the queue")
+        wait_until(lambda: is_drained(redis, settings), what="the queue")
     assert (stored_trips(settings), counted_trips(settings)) == ([trip], 1)
 
 
 def test_every_trip_is_stored_once_when_servers_are_killed_under_load(settings, redis):
     with (
-        ProcessServer(program=PATIENT, **settings) as first,
-        ProcessServer(program=PATIENT, **settings) as second,
+        ProcessServer(**settings) as first,
+        ProcessServer(**settings) as second,
     ):
         app = another_app(first)
         doors = [app, second.same_app(app)]
@@ -164,6 +177,6 @@ def test_every_trip_is_stored_once_when_servers_are_killed_under_load(settings, 
             finally:
                 is_over.set()
         assert [agent.exception() for agent in agents] == [None] * 4
-        wait_until(lambda: is_drained(redis), what="the queue")
+        wait_until(lambda: is_drained(redis, settings), what="the queue")
     assert stored_trips(settings) == sorted(answered)
     assert counted_trips(settings) == len(answered) == next(sessions)

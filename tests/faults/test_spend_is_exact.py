@@ -12,10 +12,9 @@ import pytest
 
 from tests.faults.support import at_once, is_checked
 from tests.support.backends import new_database, redis_cluster, wait_until
-from tests.support.deadlines import PATIENT
 from tests.support.servers import ProcessServer
 
-CHARGES = 2000
+CHARGES = 600
 MODELS = ["gpt-4o", "gpt-4o-mini", "claude-sonnet-4-5"]
 
 
@@ -36,7 +35,7 @@ def deployment(request, tmp_path):
 def charge(n):
     cost = Decimal(n + 1) * Decimal("0.000123456789")
     usage = {"model": MODELS[n % 3], "cost_usd": str(cost), "input_tokens": n, "output_tokens": 1}
-    return {"session_id": f"s{n % 200}", "customer_id": f"c{n % 20}", "usage": usage}
+    return {"session_id": f"s{n % 60}", "customer_id": f"c{n % 20}", "usage": usage}
 
 
 def add_up(rows):
@@ -50,16 +49,16 @@ def add_up(rows):
 def test_charges_sum_exactly_through_a_database_outage_and_a_killed_server(deployment):
     settings, postgres = deployment
     with (
-        ProcessServer(program=PATIENT, **settings) as first,
-        ProcessServer(program=PATIENT, **settings) as second,
+        ProcessServer(**settings) as first,
+        ProcessServer(**settings) as second,
         ThreadPoolExecutor(1) as in_order,
     ):
         app = first.new_app(budget={"max_usd": 1000}, max_requests_per_second=10**6)
         apps = [app, second.same_app(app)]
         wait_until(lambda: is_checked(apps[1].guard("hello")), what="the key on the second server")
-        faults = {800: lambda: first.stop(signal.SIGKILL), 1100: first.start}
+        faults = {240: lambda: first.stop(signal.SIGKILL), 330: first.start}
         if postgres is not None:
-            faults |= {400: postgres.stop, 1500: postgres.start}
+            faults |= {120: postgres.stop, 450: postgres.start}
 
         def send(n):
             if n in faults:

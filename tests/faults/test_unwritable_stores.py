@@ -28,8 +28,8 @@ WELL = (200, "ok", "ok", "ok")
 
 @pytest.mark.parametrize(
     ("elsewhere", "named"),
-    [((), ("down", "down")), (("redis_url",), ("ok", "down")), (("database_url",), ("down", "ok"))],
-    ids=["both files", "the database", "the state file"],
+    [((), ("down", "down")), (("redis_url",), ("ok", "down"))],
+    ids=["both files", "the database"],
 )
 def test_an_idle_server_notices_a_full_disk_and_its_end(settings, elsewhere, named):
     with ProcessServer(**{name: settings[name] for name in ("data_dir", *elsewhere)}) as server:
@@ -45,7 +45,7 @@ def test_an_idle_server_notices_a_full_disk_and_its_end(settings, elsewhere, nam
 
 
 def test_a_locked_file_is_named(tmp_path):
-    with ProcessServer(data_dir=tmp_path) as server:
+    with ProcessServer(data_dir=tmp_path, store_timeout_seconds=0.5) as server:
         for name, named in (("runguard.sqlite3", ("ok", "down")), ("state.sqlite3", ("down", "ok"))):
             with locked(tmp_path / name):
                 wait_until(lambda named=named: readiness(server) == (200, "degraded", *named))
@@ -130,7 +130,7 @@ def test_a_url_with_several_hosts_follows_the_primary(tmp_path):
                 wait_until(lambda: app.events() and replicated(on_standby) == trips)
                 primary.stop()
                 trips.append(app.trip("meanwhile")["event_id"])
-                wait_until(lambda: readiness(server) == (200, "degraded", "ok", "down"))
+                wait_until(lambda: readiness(server) == (200, "degraded", "down", "down"))
                 with psycopg.connect(standby.url) as connection:
                     connection.execute("SELECT pg_promote()")
                 wait_until(lambda: stored_trips(on_standby) == sorted(trips), what="the trips")

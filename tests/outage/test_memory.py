@@ -1,57 +1,42 @@
-"""When an outage fills the memory, the app that filled it loses something, and spend goes last."""
+"""When an outage of both stores fills the memory, spend goes last."""
 
 from prometheus_client import REGISTRY
 
-from runguard.lib.fair_cache import FairCache
-from tests.outage.conftest import CALL, CAPS, frozen, usage_by_customer
-from tests.outage.test_deciding import halt
+from tests.outage.support import CALL, CAPS, becomes, charge, halt, is_halted, money_left
+from tests.support.customers import spend_by_customer
 
 
-def dropped():
-    kinds = ("sessions", "trips", "spend_details", "spend")
-    return {
-        what: REGISTRY.get_sample_value("runguard_outage_dropped_total", {"what": what}) for what in kinds
-    }
+def dropped(what):
+    return REGISTRY.get_sample_value("runguard_outage_dropped_total", {"what": what})
 
 
-def grown(before):
-    return {what for what, count in dropped().items() if count > before[what]}
-
-
-def test_a_flood_of_sessions_costs_only_its_own_apps_idle_ones(servers, redis, monkeypatch, caplog):
-    monkeypatch.setattr(servers[0].services.guard.fallback.backlogs, "most_bytes", 200_000)
-    quiet, flooding, before = servers[0].new_app(), servers[0].new_app(budget=CAPS), dropped()
-    with frozen(redis, *servers):
+def test_a_flood_of_sessions_costs_no_halt_no_dollar_and_no_other_accounts_loop(site, monkeypatch):
+    monkeypatch.setattr("runguard.state.failover._MEMORY_BYTES", 100_000)
+    server = site.servers[0]
+    quiet, flooding = server.new_app(), server.new_app(budget=CAPS)
+    with site.without(site.postgres, site.redis):
         quiet.guard(**CALL), quiet.guard(**CALL)
-        halt(flooding)
+        halt(flooding, "halted")
         for number in range(200):
-            flooding.guard(f"s{number}", usage={"cost_usd": "0.25"}, customer_id="ann")
+            charge(flooding, "0.25", session_id=f"s{number}")
+        server.run(server.services.state.limit_memory())
         assert quiet.guard(**CALL).status_code == 409
-        assert flooding.guard(tool_name="anything").json()["halt"]
+        assert is_halted(flooding, "halted")
 
-    assert grown(before) == {"sessions"}
-    assert "sessions are being dropped" in caplog.text
-    assert (usage_by_customer(flooding), len(flooding.events())) == ({"ann": 50}, 1)
-    left = flooding.guard("new", tool_name="t", customer_id="ann").json()["budget"]
-    assert (left["app_remaining_usd"], left["customer_remaining_usd"]) == ("50", "50")
+    becomes(lambda: (spend_by_customer(flooding), len(flooding.events())), ({"ann": 50}, 1))
+    assert money_left(flooding) == [100, 50, 50]
 
 
-def test_trips_and_names_go_before_any_dollar(servers, redis, monkeypatch):
-    monkeypatch.setattr(servers[0].services.guard.fallback.backlogs, "most_bytes", 30_000)
-    app, before = servers[0].new_app(), dropped()
-    with frozen(redis, *servers):
-        for number in range(150):
-            app.guard(f"s{number}", usage={"cost_usd": 1}, customer_id=f"c{number}", call_count=501)
+def test_trips_go_before_any_dollar_and_each_loss_is_counted(site, monkeypatch):
+    monkeypatch.setattr("runguard.state.sync._MOST_WITHOUT_MONEY", 10)
+    monkeypatch.setattr("runguard.state.sync._MOST_UNSAVED", 30)
+    (app, _), before = site.new_app(), {what: dropped(what) for what in ("trips", "spend")}
+    with site.without(site.postgres, site.redis):
+        for number in range(10):
+            app.trip(f"loop {number}")
+        for number in range(30):
+            charge(app, 1, session_id=f"s{number}")
 
-    assert grown(before) == {"sessions", "trips", "spend_details"}
-    assert len(app.events(limit=200)) + dropped()["trips"] - before["trips"] == 150
-    assert sum(usage_by_customer(app).values()) == 150
-
-
-def test_no_app_pushes_the_others_out_of_the_cache():
-    cache = FairCache(100_000)
-    cache.put("quiet:session", "kept", 1000)
-    for number in range(1000):
-        cache.put(f"busy:{number}", number, 1000)
-    assert (cache.get("quiet:session"), cache.get("busy:0"), cache.get("busy:999")) == ("kept", None, 999)
-    assert sum(cache.get(f"busy:{number}") is not None for number in range(1000)) < 100
+    assert dropped("trips") > before["trips"]
+    assert dropped("spend") - before["spend"] == 10
+    becomes(lambda: spend_by_customer(app), {"ann": 20})

@@ -14,6 +14,7 @@ def test_two_servers_guard_through_an_outage(tmp_path, postgres_url, ending):
             "redis_url": group.url,
             "database_url": new_database(postgres_url),
             "secret_key": "k" * 32,
+            "store_timeout_seconds": 0.5,
         }
         recover = group.primary.thaw if ending == "thaw" else group.fail_over
         with (
