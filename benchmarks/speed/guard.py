@@ -17,7 +17,7 @@ def measure(rig: Rig) -> Figures:
     for name, store in (("Redis", redis), ("SQLite", None)):
         server = rig.runguard(store)
         pids = [server.process.pid, *([store.process.pid] if store else [])]
-        key = server.new_app(max_requests_per_second=10**6).key
+        key = server.new_app(max_requests_per_second=10**6, budget={"app_daily_usd": 100_000}).key
         contestants[name] = Contestant(server.port, Sessions(key, _LIVE, _CALLS, True), pids)
     alternate(contestants, 1, 32, requests=_LIVE * _CALLS)  # until sessions of every age are live
 

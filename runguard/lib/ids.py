@@ -1,13 +1,12 @@
 """Ids that RunGuard makes, and keys for ids that users chose."""
 
-import random
+import os
 
 from xxhash import xxh3_128_hexdigest
 
 
 def new_id() -> str:
-    """Unique, and no secret."""
-    return random.getrandbits(96).to_bytes(12).hex()
+    return os.urandom(12).hex()  # not `random`, which a plug-in may seed
 
 
 def scoped_key(scope: str, name: str) -> str:

@@ -52,7 +52,8 @@ class Jobs:
                 "RUNGUARD_SECRET_KEY is not set, so alert channels are encrypted with a key in this machine's data "
                 "folder, and no other machine can send their alerts. A deployment must set it."
             )
-        await self._attempt(services.state.ping)
+        if services.state.redis is not None:  # the database is not migrated yet
+            await self._attempt(services.state.ping)
         await services.keys.start()
         await services.customer_caps.start()
         tasks = [

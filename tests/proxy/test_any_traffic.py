@@ -135,4 +135,4 @@ def test_the_ledger_equals_the_bill_and_no_hold_is_left(any_server, upstream, ex
     assert reported == sum(exchange.bill for exchange in exchanges if not exchange.is_estimated)
     assert bool(estimated) == any(exchange.is_estimated for exchange in exchanges)
     spend = spent_today(any_server, app)
-    assert (spend.month_usd, spend.held_usd) == (reported + estimated, 0)
+    assert (spend.usd, spend.held_usd) == (reported + estimated, 0)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.proxy.agents import PROVIDER_KEY, REFUSED, Agent, ask, body
 from tests.support.backends import LocalRedis, wait_until
-from tests.support.servers import ProcessServer, ThreadServer
+from tests.support.servers import IMPATIENT, ProcessServer, ThreadServer
 from tests.support.upstream import ROUTES, Say
 
 
@@ -29,7 +29,9 @@ def tokens_and_holds(app, session="s"):
 def test_the_policy_decides_while_the_store_is_down_and_charges_catch_up(new_stores, upstream):
     with (
         LocalRedis() as redis,
-        ThreadServer(**new_stores(), redis_url=redis.url, openai_upstream=upstream.url) as server,
+        ThreadServer(
+            **new_stores(), redis_url=redis.url, openai_upstream=upstream.url, **IMPATIENT
+        ) as server,
     ):
         lenient, strict = (server.new_app(on_store_failure=setting) for setting in ("allow", "deny"))
         assert "X-RunGuard-Degraded" not in ask(lenient, "chat").headers

@@ -10,7 +10,7 @@ from runguard.runtime.jobs import Jobs
 from runguard.store.audit import Actor, Target
 from runguard.store.audit_tables import audit_entries
 from tests.dashboard.visitor import policy_of
-from tests.support.backends import LocalPostgres, wait_until
+from tests.support.backends import LocalPostgres, LocalRedis, wait_until
 from tests.support.servers import DEAD_URL, ThreadServer
 
 DAY = 86_400
@@ -146,7 +146,11 @@ def test_a_clock_that_leaps_ahead_for_a_moment_prunes_nothing(stores):
 
 
 def test_a_reset_works_while_the_database_is_down_and_is_recorded_afterwards(tmp_path):
-    with LocalPostgres() as postgres, ThreadServer(data_dir=tmp_path, database_url=postgres.url) as server:
+    with (
+        LocalRedis() as redis,
+        LocalPostgres() as postgres,
+        ThreadServer(data_dir=tmp_path, database_url=postgres.url, redis_url=redis.url) as server,
+    ):
         app = server.new_app()
         app.guard(tool_name="search")
         postgres.stop()
