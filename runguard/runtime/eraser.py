@@ -18,6 +18,7 @@ from runguard.lib.ids import scoped_key
 from runguard.proxy.other_routes import background
 from runguard.runtime.services import Services
 from runguard.runtime.state_search import ErasableState, search
+from runguard.runtime.upgrade import upgrade_state
 from runguard.state.base import Change, Commit, Query, StoreBusyError, StoreUnavailableError
 from runguard.store import accounts, audit
 from runguard.store.audit import Actor, Target
@@ -209,6 +210,7 @@ class Eraser:
     async def _begin(self) -> None:
         """Fail before anything is changed if the state store is down, and write out what waits in memory."""
         await self._state.ping()
+        await upgrade_state(self._services)  # in case a store was away at start
         await self._services.audit_log.flush()
         await self._services.setup_status.flush()
 
