@@ -50,10 +50,13 @@ def test_a_cluster_that_cannot_be_searched_whole_fails_the_erasure(tmp_path, tro
     ):
         app, mark = server.new_app(), new_mark()
         customer = work(app, mark)
+        (owner,) = (node for node in nodes if node.run("KEYS", "rg:{a1}:ledger"))
         if trouble == "a node is down":
-            nodes[2].kill()
+            owner.kill()
         else:
-            nodes[0].run("CLUSTER", "SETSLOT", 0, "MIGRATING", nodes[1].run("CLUSTER", "MYID"))
+            other = next(node for node in nodes if node is not owner)
+            slot = owner.run("CLUSTER", "KEYSLOT", "a1")
+            owner.run("CLUSTER", "SETSLOT", slot, "MIGRATING", other.run("CLUSTER", "MYID"))
         assert app.admin.delete(f"/api/apps/shop/customers/{customer}").status_code == 503
 
 
