@@ -26,7 +26,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from runguard.lib.money import PICOS
+from runguard.lib.money import MAX_USD, PICOS
 from runguard.lib.times import utc
 from runguard.store.database import upsert
 from runguard.store.spend_rows import SpendRow
@@ -89,7 +89,8 @@ def store_spend(connection: Connection, rows: Sequence[SpendRow]) -> None:
     uids = set(connection.scalars(known.with_for_update(read=True, key_share=True)))
     sums: dict[_Row, SpendRow] = {}
     for row in rows:
-        label = row.app_uid, row.day, row.model, row.customer_id, row.is_fallback
+        is_sound = row.cost_usd.is_finite() and abs(row.cost_usd) <= MAX_USD  # or it would spoil a good sum
+        label = row.app_uid, row.day, row.model, row.customer_id, row.is_fallback, is_sound
         if (total := sums.get(label)) is None:
             sums[label] = copy.copy(row)
         else:

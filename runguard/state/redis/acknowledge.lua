@@ -19,13 +19,19 @@ for i = 5, #ARGV, 2 do rows[ARGV[i]] = cmsgpack.unpack(ARGV[i + 1]) end
 for _, entry in ipairs(#ARGV > 4 and redis.call('XRANGE', outbox, '-', '+') or {}) do
   local stream, number = entry[2][2], tonumber(entry[2][4])
   if number > (applied[stream] or 0) then
-    local at, cleared, _, _, additions, releases, _, marks = unpack(cmsgpack.unpack(entry[2][6]))
-    for _, counter in ipairs(cleared) do rows['c:' .. counter] = nil end
+    local at, cleared, _, _, additions, releases, holds, marks = unpack(cmsgpack.unpack(entry[2][6]))
+    for _, counter in ipairs(cleared) do
+      rows['c:' .. counter] = nil
+      for name, row in pairs(rows) do
+        if row and string.sub(name, 1, 1) == 'h' then leave_scope(row, counter) end
+      end
+    end
     for _, added in ipairs(additions) do
       local name = 'c:' .. added[5]
       rows[name] = rows[name] and plus(live(rows[name], at) or EMPTY, unpack(added))
     end
     for _, id in ipairs(releases) do rows['h:' .. id] = nil end
+    for _, hold in ipairs(holds) do rows['h:' .. hold[5]] = nil end
     for key, mark in pairs(marks) do
       if rows['m:' .. key] and rows['m:' .. key][1] < mark[1] then rows['m:' .. key] = nil end
     end
@@ -37,7 +43,11 @@ for i = 5, #ARGV, 2 do
   local name = ARGV[i]
   local kind, row = string.sub(name, 1, 1), rows[name]
   if kind == 'o' then
-    redis.call('SET', KEYS[next_key], 1, 'EX', math.max(math.ceil(row[1] - now), 1))
+    if row[1] > now then
+      redis.call('SET', KEYS[next_key], 1, 'EX', math.ceil(row[1] - now))
+    else
+      redis.call('DEL', KEYS[next_key])
+    end
     next_key = next_key + 1
   elseif kind == 'd' then
     if (get(name) or EMPTY)[1] < row[1] then
@@ -46,7 +56,8 @@ for i = 5, #ARGV, 2 do
     end
     next_key = next_key + 2
   elseif row and kind == 'h' then
-    if #row[4] > 0 then take(row) else release(row[5]) end
+    release(row[5])
+    if #row[4] > 0 then take(row) end
   elseif row then
     put(name, row)
   end

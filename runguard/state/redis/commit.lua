@@ -7,8 +7,6 @@ if epoch ~= '' and (redis.call('EXISTS', ledger, hold_expiry, outbox) < 3 or red
   return 0
 end
 
-local function scope_of(counter) return string.match(counter, '^[^/]*') end
-
 local function balances(left_out)
   local all = {}
   for i, counter in ipairs(counters) do
@@ -51,9 +49,22 @@ if not may_apply() then
   return reply
 end
 
+local function clear(counter)
+  local row = get('c:' .. counter)
+  if row then put('c:' .. counter, {row[1], 0, 0, 0}) end
+  for _, id in ipairs(get('p:' .. scope_of(counter)) and redis.call('ZRANGE', hold_expiry, 0, -2) or {}) do
+    local hold = get('h:' .. id)
+    if hold and leave_scope(hold, counter) then
+      release(id)
+      if #hold[4] > 0 then take(hold) end
+    end
+  end
+end
+
+local has_moved = without_hold ~= ''
 if change then
   local _, cleared, charge_id, charge_expires, additions, releases, holds, marks, dropped = unpack(change)
-  for _, counter in ipairs(cleared) do redis.call('HDEL', ledger, 'c:' .. counter, 'p:' .. scope_of(counter)) end
+  for _, counter in ipairs(cleared) do clear(counter) end
   for _, added in ipairs(additions) do
     put('c:' .. added[5], plus(live(get('c:' .. added[5]), now) or EMPTY, unpack(added)))
   end
@@ -65,8 +76,9 @@ if change then
     redis.call('DEL', KEYS[3 + 2 * (#keys + i)], KEYS[4 + 2 * (#keys + i)])
   end
   if charge_id ~= '' then redis.call('SET', charge, 1, 'EX', math.max(math.ceil(charge_expires - now), 1)) end
-  if #cleared + #additions + #releases + #holds > 0 or without_hold ~= '' then before = balances() end
+  has_moved = has_moved or #cleared + #additions + #releases + #holds > 0
 end
+if has_moved then before = balances() end
 local after = cmsgpack.pack(before)
 
 local next_argument = 6
@@ -82,8 +94,8 @@ for i, write in ipairs(writes) do
     if redis.call('RPUSH', log, unpack(ARGV, last_part + 1, last_part + entries)) > log_length then
       redis.call('LTRIM', log, -log_length, -1)
     end
-    redis.call('EXPIRE', log, seconds)
   end
+  redis.call('EXPIRE', log, seconds)
   next_argument = last_part + entries + 1
 end
 

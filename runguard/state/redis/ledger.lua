@@ -20,6 +20,15 @@ local function plus(row, expires, dollars, picos, count)
   return {math.max(row[1], expires), dollars, picos, math.min(row[4] + count, MOST)}
 end
 
+local function scope_of(counter) return string.match(counter, '^[^/]*') end
+
+-- The holds on a cleared counter's scope must forget it, or their release would take away those that come later.
+local function leave_scope(hold, counter)
+  for place, scope in ipairs(hold[4]) do
+    if scope == scope_of(counter) then return table.remove(hold[4], place) end
+  end
+end
+
 local function take(hold)
   if redis.call('HSETNX', ledger, 'h:' .. hold[5], cmsgpack.pack(hold)) == 0 then return end
   redis.call('ZADD', hold_expiry, hold[1], hold[5])

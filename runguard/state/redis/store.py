@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
@@ -85,11 +85,13 @@ class RedisStore:
 
     def generation(self, account: int) -> int:
         """It rises whenever Redis may have missed or lost writes."""
-        return self._client.connects + self._shard(account).lane.recoveries
+        shard = self._shard(account)
+        return self._client.connects(shard.prefix) + shard.lane.recoveries
 
     def is_trusted(self, account: int) -> bool:
         shard = self._shard(account)
-        return shard.generation == self._client.connects + shard.lane.recoveries and shard.lane.fault is None
+        generation = self._client.connects(shard.prefix) + shard.lane.recoveries
+        return shard.generation == generation and shard.lane.fault is None
 
     def trust(self, account: int, backlog: Backlog) -> bool:
         """Returns whether writes may have been lost since it was last trusted."""
@@ -145,7 +147,9 @@ class RedisStore:
                 keys.append(shard.prefix + name)
             elif name.startswith(DROP):
                 keys += shard.record_keys([name.removeprefix(DROP)])
-        return int(await self._submit(shard, Call(_ACKNOWLEDGE, keys, arguments)))
+        # Another Redis may lack entries that the backlog had, and that the refill therefore leaves out.
+        connects = backlog.generation - shard.lane.recoveries
+        return int(await self._submit(shard, Call(_ACKNOWLEDGE, keys, arguments, connects)))
 
     async def sweep(self, account: int, now: float) -> None:
         shard, cursor = self._shard(account), None
@@ -173,17 +177,26 @@ class RedisStore:
         return shard
 
     def _new_lane(self, account: int) -> Lane[Call]:
-        return Lane(self.name, self._client.run, _ping(account), self._timeout)
+        lane: Lane[Call] = Lane(
+            self.name,
+            lambda calls: self._client.run(calls, lane.note_progress),
+            _ping(account),
+            self._timeout,
+        )
+        return lane
 
     async def _submit(self, shard: _Shard, call: Call) -> Any:
         try:
             return await shard.lane.submit(call)
         except DamagedError as error:
-            log.error("%s It is deleted, and the account's totals are refilled from the database.", error)
-            metrics.UNREADABLE_STATE.inc()
-            shard.generation = -1
-            await shard.lane.submit(Call(_DISCARD, call.keys))
-            raise RerouteError(*error.args) from None
+            await self._discard(shard, call.keys, str(error))
+
+    async def _discard(self, shard: _Shard, keys: Sequence[str], reason: str) -> NoReturn:
+        log.error("%s It is deleted, and the account's totals are refilled from the database.", reason)
+        metrics.UNREADABLE_STATE.inc()
+        shard.generation = -1
+        await shard.lane.submit(Call(_DISCARD, keys))
+        raise RerouteError(reason) from None
 
     async def _run(
         self, shard: _Shard, query: Query, commit: Commit | None, entry: Entry
@@ -221,13 +234,17 @@ class RedisStore:
             shard.generation = -1
             raise RerouteError(f"{self.name} has lost an account's totals.")
         balances, is_charged, *found = reply
-        records = [_read_record(fields, lines) for _, fields, lines in found]
-        marks = [_read_mark(mark, query.now) for mark, _, _ in found]
+        try:
+            records = [_read_record(fields, lines) for _, fields, lines in found]
+            marks = [_read_mark(mark, query.now) for mark, _, _ in found]
+        except (msgspec.DecodeError, UnicodeError):
+            await self._discard(shard, keys, f"{self.name} holds a damaged record.")
         return Values(records, marks, read_balances(balances), bool(is_charged))
 
 
 def _ping(account: int) -> Call:
-    return Call(_PING, [f"rg:{{a{account}}}:ledger"])
+    # The key never exists, so a cluster refuses this, like any commit, for as long as it moves the slot.
+    return Call(_PING, [f"rg:{{a{account}}}:ping"])
 
 
 def _read_mark(packed: bytes | None, now: float) -> Mark | None:
@@ -242,9 +259,7 @@ def _read_record(fields: list[bytes], lines: list[bytes]) -> Record | None:
     if "v" not in parts:
         return None
     version, value, balances = parts.pop("v"), parts.pop("h", b""), parts.pop("b", b"")
-    return Record(
-        version.decode(errors="replace"), value, parts, lines, read_balances(balances) if balances else []
-    )
+    return Record(version.decode(), value, parts, lines, read_balances(balances) if balances else [])
 
 
 def _read_entry(fields: list[bytes]) -> Entry | None:

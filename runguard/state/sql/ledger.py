@@ -119,7 +119,7 @@ class Ledger:
         at = change.at
         for counter in change.cleared:
             self._put(COUNTER + counter, ((self.get(COUNTER + counter) or (at,))[0], 0, 0, 0))
-            self._put(POOL + counter.partition("/")[0], _EMPTY, is_shared=False)
+            self._leave_holds(counter.partition("/")[0])
         is_new = not (change.charge_id and self.get(CHARGE + change.charge_id, at))
         if is_new and change.charge_id:
             self._put(CHARGE + change.charge_id, (change.charge_expires,), is_shared=not is_in_redis)
@@ -152,8 +152,11 @@ class Ledger:
         for added in change.additions:
             name = COUNTER + added.counter
             self._put(name, self.get(name) or (added.expires, 0, 0, 0))
+        # These two stand-ins have expired, so that the request's next attempt can still charge and hold.
+        if change.charge_id:
+            self._put(CHARGE + change.charge_id, self.get(CHARGE + change.charge_id) or (0,))
         for hold in change.holds:
-            self._put(HOLD + hold.id, self.get(HOLD + hold.id) or (hold.expires, 0, 0, [], hold.id))
+            self._put(HOLD + hold.id, self.get(HOLD + hold.id) or (0, 0, 0, [], hold.id))
         for hold_id in change.releases:
             if stored := self.get(HOLD + hold_id):
                 self._put(HOLD + hold_id, stored)
@@ -215,6 +218,17 @@ class Ledger:
     def _put(self, name: str, row: Row, is_shared: bool = True) -> None:
         self._rows[name] = row
         self._changed[name] = is_shared
+
+    def _leave_holds(self, scope: str) -> None:
+        """Its holds must forget it, or their release would take away those that come later."""
+        if self.get(POOL + scope):
+            query = "SELECT name FROM state_ledger WHERE account = ? AND held_until IS NOT NULL"
+            self.load(name for (name,) in self._sql.run(query, self._account))
+            for name, row in list(self._rows.items()):
+                if row and name.startswith(HOLD) and scope in row[3]:
+                    self._take(
+                        Hold(row[0], row[1], row[2], [each for each in row[3] if each != scope], row[4])
+                    )
 
     def _take(self, hold: Hold) -> None:
         self._release(hold.id, 0)  # an earlier attempt of the same request may have taken it
