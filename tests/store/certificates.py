@@ -1,13 +1,14 @@
 """A certificate authority of our own, and a certificate from it for `localhost`."""
 
 import datetime
+import ipaddress
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-def write_certificates(folder):
+def write_certificates(folder, with_address=False):
     """The paths of the authority's certificate, the server's certificate and the server's key."""
     authority_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     issuer = x509.Name.from_rfc4514_string("CN=Test authority")
@@ -27,7 +28,8 @@ def write_certificates(folder):
         return builder.sign(authority_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
     signs_certificates = x509.KeyUsage(*[False] * 5, True, True, False, False)
-    localhost = x509.SubjectAlternativeName([x509.DNSName("localhost")])
+    addresses = [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))] if with_address else []
+    localhost = x509.SubjectAlternativeName([x509.DNSName("localhost"), *addresses])
     files = {
         "ca.pem": sign(issuer, authority_key, x509.BasicConstraints(True, None), signs_certificates),
         "server.pem": sign(x509.Name.from_rfc4514_string("CN=localhost"), key, localhost),

@@ -10,10 +10,10 @@ from sqlalchemy import delete, func, insert, select
 from runguard.infra.settings import Settings
 from runguard.store.database import Database
 from runguard.store.schema import migrate
-from runguard.store.spend import prune_spend, store_batches
+from runguard.store.spend import claim_numbers, prune_spend, store_spend
 from runguard.store.spend_query import SpendQuery, find_spend
 from runguard.store.spend_ranking import costliest_customers
-from runguard.store.spend_rows import SpendBatch, SpendRow
+from runguard.store.spend_rows import SpendRow
 from runguard.store.spend_tables import spend, spend_ranks, spend_totals
 from runguard.store.tables import accounts, apps
 
@@ -39,9 +39,9 @@ def row(cost, customer="", app="a", day=DAY, model="m", fallback=False, tokens=(
     return SpendRow(app, str(day), model, customer, fallback, Decimal(cost), *tokens)
 
 
-def store(database, *rows, source="s", number=1):
+def store(database, *rows):
     with database.transaction(write=True) as connection:
-        store_batches(connection, [SpendBatch(source, number, list(rows))])
+        store_spend(connection, rows)
 
 
 def find(database, *group_by, **wanted):
@@ -56,9 +56,9 @@ def row_counts(database):
 
 
 def test_sums_are_exact_from_the_smallest_amount_to_the_largest(database):
-    for number, cost in enumerate(["1e12", "1e-12", "0.999999999999", "0.7", "-0.000000000003", "1e12"]):
-        store(database, row(cost, "c", fallback=cost == "0.7", tokens=(3, 1)), number=number)
-    store(database, row("-0.25", "refunded", tokens=(-1, 0)), row(5, app="z"), number=9)
+    for cost in ["1e12", "1e-12", "0.999999999999", "0.7", "-0.000000000003", "1e12"]:
+        store(database, row(cost, "c", fallback=cost == "0.7", tokens=(3, 1)))
+    store(database, row("-0.25", "refunded", tokens=(-1, 0)), row(5, app="z"))
     assert find(database)[0][:4] == (Decimal("2000000000001.449999999997"), Decimal("0.7"), 17, 6)
     assert [(r.customer_id, str(r.cost_usd)) for r in find(database, "customer_id", order="cost")] == [
         ("c", "2000000000001.699999999997"),
@@ -66,14 +66,14 @@ def test_sums_are_exact_from_the_smallest_amount_to_the_largest(database):
     ]
 
 
-def test_a_batch_counts_once_however_many_servers_carry_it(database):
+def test_a_numbered_row_of_the_outbox_counts_once_however_many_servers_carry_it(database):
     def carry(seed):
         shuffled = random.Random(seed).sample
         for number in range(1, 9):
             rows = [row("0.1", customer, app) for customer in "xyz" for app in "ab"]
-            batches = [SpendBatch(source, number, shuffled(rows, 6)) for source in "pq" * 2]
+            numbered = [(source, number) for source in shuffled("pq", 2)]
             with database.transaction(write=True) as connection:
-                store_batches(connection, shuffled(batches, 4))
+                store_spend(connection, shuffled(rows, 6) * sum(claim_numbers(connection, numbered)))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(carry, range(4)))
