@@ -118,8 +118,8 @@ class Eraser:
     async def _sweep(self, subject: _Subject) -> None:
         services, app, customer_id = self._services, subject.app, subject.customer_id
         if customer_id is not None:
-            # The tombstone keeps these runs out of the history, where sessions are otherwise found.
-            subject.session_ids |= await services.history.waiting_sessions(app, customer_id)
+            # Their runs tell which sessions are theirs, and the tombstone would drop those that are waiting.
+            await services.history.store_waiting_runs(app, customer_id)
             await self._place_tombstones(app, [tombstones.of_customer(app.uid, customer_id)])
         await self._state.of(app.account_id).sync()
         held = await search(self._state, app)

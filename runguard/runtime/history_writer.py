@@ -83,14 +83,15 @@ class HistoryWriter:
         await self._stores.of(account).sync()
         await self._drain(account)
 
-    async def waiting_sessions(self, app: App, customer_id: str) -> set[str]:
-        """The ids of a customer's sessions that have runs in the outbox."""
+    async def store_waiting_runs(self, app: App, customer_id: str) -> None:
+        """Store a customer's runs ahead of the rest of the outbox."""
         await self._stores.of(app.account_id).sync()
         rows = await self._stores.sql.pending(_ALL_ROWS, app.account_id)
         runs = (
             run for portion in _portions(rows) for _, steps in portion for step in steps for run in step.runs
         )
-        return {run.session_id for run in runs if (run.app_uid, run.customer_id) == (app.uid, customer_id)}
+        theirs = [run for run in runs if (run.app_uid, run.customer_id) == (app.uid, customer_id)]
+        await self._database.write(store_runs, theirs)
 
     async def _drain(self, account: int | None) -> None:
         while True:

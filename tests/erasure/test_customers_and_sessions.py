@@ -191,12 +191,12 @@ def test_other_servers_forget_the_caps_and_do_not_publish_them_again(server):
 @pytest.mark.parametrize("step", ["usual.scan", "guard.sessions.forget", "sql.scan_marks", "scrub"])
 def test_an_erasure_that_fails_halfway_says_so_and_can_be_repeated(server, monkeypatch, step):
     app, mark = server.new_app(), new_mark()
-    customer = work(app, mark)
 
     def fail(*_):
         raise StoreUnavailableError("It is down.")
 
-    with monkeypatch.context() as patch:
+    with queues_held(server, monkeypatch), monkeypatch.context() as patch:
+        customer = work(app, mark)
         *path, name = step.split(".")
         root = server.services if "guard" in path else server.services.state
         patch.setattr(functools.reduce(getattr, path, root), name, fail)
