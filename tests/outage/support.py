@@ -39,10 +39,10 @@ class Site:
         return app, second._apps[-1]
 
     @contextlib.contextmanager
-    def new_server(self, app):
+    def new_server(self, app, **settings):
         """The app, through a server that remembers nothing."""
         with (
-            ThreadServer(**self.settings) as server,
+            ThreadServer(**self.settings | settings) as server,
             contextlib.closing(TestApp(server.url, app.app_id, app.key, app.admin_key)) as there,
         ):
             yield there

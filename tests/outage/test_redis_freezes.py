@@ -11,7 +11,7 @@ from tests.outage.support import CAPS, assert_spent, becomes, bought, buy, charg
 from tests.proxy.agents import REFUSED, Agent, looping
 from tests.support.backends import LocalRedis, wait_until
 from tests.support.customers import spend_by_customer
-from tests.support.servers import IMPATIENT, ProcessServer
+from tests.support.servers import DEAD_URL, IMPATIENT, ProcessServer
 
 
 def test_three_servers_share_a_cap_and_a_killed_one_loses_nothing(settings, upstream):
@@ -92,11 +92,11 @@ def test_charges_that_redis_takes_in_late_count_once(impatient_site):
 
 def test_a_repeat_is_not_given_a_hold_that_only_the_frozen_redis_granted(impatient_site):
     site = impatient_site
-    app, other = site.new_app(budget={"app_daily_usd": 10})
+    app, _ = site.new_app(budget={"app_daily_usd": 10})
     body, key = {"session_id": "s", "reserve_usd": 6}, {"Idempotency-Key": "once"}
-    app.guard(tool_name="first")  # the server now knows enough to commit without reading
-    with site.frozen(site.redis):
-        assert other.guard("rival", tool_name="first").json()["local"]
-        assert other.guard("rival", reserve_usd=6).json()["allowed"]
-        assert app.http.post("/api/guard", json=body, headers=key).status_code == 409
+    with site.new_server(app, redis_url=DEAD_URL.replace("http", "redis")) as cut_off:
+        app.guard(tool_name="first")  # its server now knows enough to commit without reading
+        with site.frozen(site.redis):
+            assert cut_off.guard("rival", reserve_usd=6).json()["allowed"]
+            assert app.http.post("/api/guard", json=body, headers=key).status_code == 409
     assert app.http.post("/api/guard", json=body, headers=key).status_code == 409
