@@ -12,8 +12,8 @@ if latest < tonumber(state[3] or 0) then return state[2] end
 redis.call('HSET', ledger, 'trimmed', ARGV[4])
 if since > tonumber(state[2]) or reached < tonumber(state[2]) then return state[2] end
 
-local rows = {}
-for i = 5, #ARGV, 2 do rows[ARGV[i]] = cmsgpack.unpack(ARGV[i + 1]) end
+local given = {}
+for i = 5, #ARGV, 2 do given[ARGV[i]] = cmsgpack.unpack(ARGV[i + 1]) end
 
 -- Redis is ahead of the database by the entries that are left.
 for _, entry in ipairs(#ARGV > 4 and redis.call('XRANGE', outbox, '-', '+') or {}) do
@@ -21,19 +21,19 @@ for _, entry in ipairs(#ARGV > 4 and redis.call('XRANGE', outbox, '-', '+') or {
   if number > (applied[stream] or 0) then
     local at, cleared, _, _, additions, releases, holds, marks = unpack(cmsgpack.unpack(entry[2][6]))
     for _, counter in ipairs(cleared) do
-      rows['c:' .. counter] = nil
-      for name, row in pairs(rows) do
+      given['c:' .. counter] = nil
+      for name, row in pairs(given) do
         if row and string.sub(name, 1, 1) == 'h' then leave_scope(row, counter) end
       end
     end
     for _, added in ipairs(additions) do
       local name = 'c:' .. added[5]
-      rows[name] = rows[name] and plus(live(rows[name], at) or EMPTY, unpack(added))
+      given[name] = given[name] and plus(live(given[name], at) or EMPTY, unpack(added))
     end
-    for _, id in ipairs(releases) do rows['h:' .. id] = nil end
-    for _, hold in ipairs(holds) do rows['h:' .. hold[5]] = nil end
+    for _, id in ipairs(releases) do given['h:' .. id] = nil end
+    for _, hold in ipairs(holds) do given['h:' .. hold[5]] = nil end
     for key, mark in pairs(marks) do
-      if rows['m:' .. key] and rows['m:' .. key][1] < mark[1] then rows['m:' .. key] = nil end
+      if given['m:' .. key] and given['m:' .. key][1] < mark[1] then given['m:' .. key] = nil end
     end
   end
 end
@@ -41,7 +41,7 @@ end
 local next_key = 4
 for i = 5, #ARGV, 2 do
   local name = ARGV[i]
-  local kind, row = string.sub(name, 1, 1), rows[name]
+  local kind, row = string.sub(name, 1, 1), given[name]
   if kind == 'o' then
     if row[1] > now then
       redis.call('SET', KEYS[next_key], 1, 'EX', math.ceil(row[1] - now))
@@ -62,6 +62,7 @@ for i = 5, #ARGV, 2 do
     put(name, row)
   end
 end
+flush()
 redis.call('HSET', ledger, 'installed', ARGV[3])
 if reached == latest then redis.call('HSET', ledger, 'filled', 1) end
 return ARGV[3]

@@ -1,26 +1,33 @@
 -- Reads, or commits. KEYS: the ledger's three, the charge's id, and then a record and its log for each key.
 -- ARGV: the plan; the entry's stream, number, change and history; then each write's value, parts and log entries.
-local epoch, now, keys, counters, has_charge, without_hold, with_logs, seen, at_most, writes, log_length, drop_seconds =
+local epoch, now, names, key_count, has_charge, without_hold, with_logs, seen, at_most, writes, log_length, drop_seconds =
   unpack(cmsgpack.unpack(ARGV[1]))
 local charge = KEYS[4]
-if epoch ~= '' and (redis.call('EXISTS', ledger, hold_expiry, outbox) < 3 or redis.call('HGET', ledger, 'epoch') ~= epoch) then
-  return 0
+
+-- `names` has a mark for each key, and then each counter with its pool.
+local found = redis.call('HMGET', ledger, 'epoch', unpack(names))
+if epoch ~= '' and (found[1] ~= epoch or redis.call('EXISTS', hold_expiry, outbox) < 2) then return 0 end
+local has_holds = false
+for i = 1, #names do
+  rows[names[i]] = found[i + 1] and cmsgpack.unpack(found[i + 1])
+  has_holds = has_holds or (i > key_count and (i - key_count) % 2 == 0 and found[i + 1])
 end
+if has_holds then release_expired(now) end
 
 local function balances(left_out)
   local all = {}
-  for i, counter in ipairs(counters) do
-    local scope = scope_of(counter)
-    local spent, held = live(get('c:' .. counter), now) or EMPTY, get('p:' .. scope) or EMPTY
-    for _, other in ipairs(left_out and held[4] > 0 and left_out[4] or {}) do
-      if other == scope then held = plus(held, 0, -left_out[2], -left_out[3], -1) end
+  for i = key_count + 1, #names, 2 do
+    local spent, held = live(rows[names[i]], now) or EMPTY, rows[names[i + 1]] or EMPTY
+    if left_out and held[4] > 0 then
+      for _, scope in ipairs(left_out[4]) do
+        if 'p:' .. scope == names[i + 1] then held = plus(held, 0, -left_out[2], -left_out[3], -1) end
+      end
     end
-    all[i] = {spent[2], spent[3], spent[4], held[2], held[3], held[4]}
+    all[#all + 1] = {spent[2], spent[3], spent[4], held[2], held[3], held[4]}
   end
   return all
 end
 
-if #counters > 0 and redis.call('ZCARD', hold_expiry) > 1 then release_expired(now) end
 local before = balances(without_hold ~= '' and get('h:' .. without_hold))
 local is_charged = has_charge and redis.call('EXISTS', charge) == 1
 local change = ARGV[4] ~= '' and cmsgpack.unpack(ARGV[4])
@@ -28,24 +35,26 @@ local change = ARGV[4] ~= '' and cmsgpack.unpack(ARGV[4])
 local function may_apply()
   if not writes or (is_charged and change and change[3] ~= '') then return false end
   for i, expected in ipairs(seen) do
-    local mark = live(get('m:' .. keys[i]), now)
+    local mark = live(rows[names[i]], now)
     if (redis.call('HGET', KEYS[3 + 2 * i], 'v') or '') ~= expected[1] or (mark and mark[1] or 0) ~= expected[2] then
       return false
     end
   end
   for i, most in ipairs(at_most) do
-    local used = plus({0, before[i][1], before[i][2], 0}, 0, before[i][4], before[i][5], 0)
-    if most and (used[2] > most[1] or (used[2] == most[1] and used[3] > most[2])) then return false end
+    local used = before[i]
+    -- Exact near zero, where it matters.
+    if most and (used[1] + used[4] - most[1]) * PICOS + (used[2] + used[5] - most[2]) > 0 then return false end
   end
   return true
 end
 
 if not may_apply() then
   local reply = {cmsgpack.pack(before), is_charged and 1 or 0}
-  for i, key in ipairs(keys) do
+  for i = 1, key_count do
     local log = with_logs and redis.call('LRANGE', KEYS[4 + 2 * i], 0, -1) or {}
-    reply[2 + i] = {redis.call('HGET', ledger, 'm:' .. key), redis.call('HGETALL', KEYS[3 + 2 * i]), log}
+    reply[2 + i] = {found[i + 1], redis.call('HGETALL', KEYS[3 + 2 * i]), log}
   end
+  flush()
   return reply
 end
 
@@ -54,8 +63,9 @@ local function clear(counter)
   if row then put('c:' .. counter, {row[1], 0, 0, 0}) end
   for _, id in ipairs(get('p:' .. scope_of(counter)) and redis.call('ZRANGE', hold_expiry, 0, -2) or {}) do
     local hold = get('h:' .. id)
-    if hold and leave_scope(hold, counter) then
+    if hold then
       release(id)
+      leave_scope(hold, counter)
       if #hold[4] > 0 then take(hold) end
     end
   end
@@ -73,13 +83,14 @@ if change then
   for key, mark in pairs(marks) do put('m:' .. key, mark) end
   for i, key in ipairs(dropped) do
     put('d:' .. key, {change[1] + drop_seconds})
-    redis.call('DEL', KEYS[3 + 2 * (#keys + i)], KEYS[4 + 2 * (#keys + i)])
+    redis.call('DEL', KEYS[3 + 2 * (key_count + i)], KEYS[4 + 2 * (key_count + i)])
   end
-  if charge_id ~= '' then redis.call('SET', charge, 1, 'EX', math.max(math.ceil(charge_expires - now), 1)) end
+  if charge_id ~= '' then redis.call('SET', charge, '1', 'EX', math.max(math.ceil(charge_expires - now), 1)) end
   has_moved = has_moved or #cleared + #additions + #releases + #holds > 0
 end
 if has_moved then before = balances() end
 local after = cmsgpack.pack(before)
+flush()
 
 local next_argument = 6
 for i, write in ipairs(writes) do

@@ -3,12 +3,31 @@ local ledger, hold_expiry, outbox = KEYS[1], KEYS[2], KEYS[3]
 local PICOS, MOST, LONGEST_HOLD = 1e12, 1e15, 25 * 3600
 local EMPTY = {0, 0, 0, 0}
 
+-- A command costs more than the rest of a script, so rows are read and written together. False: there is none.
+local rows, changed = {}, {}
+
 local function get(name)
-  local packed = redis.call('HGET', ledger, name)
-  return packed and cmsgpack.unpack(packed)
+  if rows[name] == nil then
+    local packed = redis.call('HGET', ledger, name)
+    rows[name] = packed and cmsgpack.unpack(packed)
+  end
+  return rows[name]
 end
 
-local function put(name, row) redis.call('HSET', ledger, name, cmsgpack.pack(row)) end
+local function put(name, row) rows[name], changed[name] = row, true end
+
+local function flush()
+  local fields, count = {}, 0
+  for name in pairs(changed) do
+    if rows[name] then
+      fields[count + 1], fields[count + 2], count = name, cmsgpack.pack(rows[name]), count + 2
+    else
+      redis.call('HDEL', ledger, name)
+    end
+  end
+  for first = 1, count, 1000 do redis.call('HSET', ledger, unpack(fields, first, math.min(first + 999, count))) end
+end
+
 local function live(row, now) return row and row[1] > now and row end
 
 -- Rows and additions both begin with an expiry, dollars, picodollars and a count.
@@ -30,7 +49,8 @@ local function leave_scope(hold, counter)
 end
 
 local function take(hold)
-  if redis.call('HSETNX', ledger, 'h:' .. hold[5], cmsgpack.pack(hold)) == 0 then return end
+  if get('h:' .. hold[5]) then return end
+  put('h:' .. hold[5], hold)
   redis.call('ZADD', hold_expiry, hold[1], hold[5])
   for _, scope in ipairs(hold[4]) do put('p:' .. scope, plus(get('p:' .. scope) or EMPTY, hold[1], hold[2], hold[3], 1)) end
 end
@@ -39,10 +59,10 @@ local function release(id)
   redis.call('ZREM', hold_expiry, id)
   local hold = get('h:' .. id)
   if not hold then return end
-  redis.call('HDEL', ledger, 'h:' .. id)
+  put('h:' .. id, false)
   for _, scope in ipairs(hold[4]) do
     local pool = plus(get('p:' .. scope) or EMPTY, 0, -hold[2], -hold[3], -1)
-    if pool[4] > 0 then put('p:' .. scope, pool) else redis.call('HDEL', ledger, 'p:' .. scope) end
+    put('p:' .. scope, pool[4] > 0 and pool)
   end
 end
 

@@ -28,7 +28,7 @@ from runguard.state.base import (
 )
 from runguard.state.lane import Lane
 from runguard.state.redis.client import Call, DamagedError, RedisClient, Script
-from runguard.state.sql.ledger import CHARGE, DROP, Refill
+from runguard.state.sql.ledger import CHARGE, DROP, Refill, rows_read_by
 
 _COMMIT = Script("ledger.lua", "commit.lua")
 _PENDING = Script("ledger.lua", "pending.lua", frees_memory=True)
@@ -219,11 +219,19 @@ class RedisStore:
                     arguments += "b", pack_balances(write.balances)
                 arguments += lines
                 counts = len(write.parts) + bool(write.balances), write.dropped_parts, len(lines)
-                writes.append((write.version, write.seconds, *counts, write.replaces, write.keeps_balances))
+                writes.append(
+                    (write.version, str(write.seconds), *counts, write.replaces, write.keeps_balances)
+                )
             conditions = commit.seen, [most is not None and to_parts(most) for most in commit.at_most], writes
             if commit.change is not None and commit.change.dropped:
                 keys += shard.record_keys(commit.change.dropped)
-        asked = query.keys, query.counters, bool(query.charge_id), query.without_hold, query.with_logs
+        asked = (
+            rows_read_by(query),
+            len(query.keys),
+            bool(query.charge_id),
+            query.without_hold,
+            query.with_logs,
+        )
         arguments[0] = pack((shard.epoch, query.now, *asked, *conditions, LOG_ENTRIES, DROP_KEPT_SECONDS))
         # A ledger that has never been trusted is not in use, so a new connection does it no harm.
         connects = shard.generation - shard.lane.recoveries if shard.epoch else None

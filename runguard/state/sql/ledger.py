@@ -5,7 +5,7 @@ A row is a MessagePack array that begins with its expiry, and Redis keeps the sa
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -254,16 +254,21 @@ class Ledger:
             self._put(POOL + scope, pool if pool[3] > 0 else _EMPTY, is_shared=False)
 
 
-def names_read_by(query: Query) -> Iterator[str]:
-    for key in query.keys:
-        yield MARK + key
+def rows_read_by(query: Query) -> list[str]:
+    """A mark for each key, and then each counter with its pool."""
+    names = [MARK + key for key in query.keys]
     for counter in query.counters:
-        yield COUNTER + counter
-        yield POOL + counter.partition("/")[0]
+        names += COUNTER + counter, POOL + counter.partition("/")[0]
+    return names
+
+
+def names_read_by(query: Query) -> list[str]:
+    names = rows_read_by(query)
     if query.charge_id:
-        yield CHARGE + query.charge_id
+        names.append(CHARGE + query.charge_id)
     if query.without_hold:
-        yield HOLD + query.without_hold
+        names.append(HOLD + query.without_hold)
+    return names
 
 
 def names_changed_by(change: Change) -> list[str]:
