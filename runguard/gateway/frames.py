@@ -9,16 +9,18 @@ from xxhash import xxh3_64
 
 from runguard.gateway.requests import RequestId
 from runguard.gateway.results import Response, unread_response
+from runguard.lib.event_streams import EVENT_END, Splitter
 
 MAX_HELD_BYTES = 8 << 20
 
 LINE_END = re.compile(rb"\n")
-EVENT_END = re.compile(rb"\n\r?\n|\r\r")
+NO_END = re.compile(rb"\A(?!)")  # all the output is one message
 
 _EDGE = 512  # a large message has its id within so many bytes of one end
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[ !#-\[\]-~]*")'
 _OPENING = re.compile(rb'[^{]*\{(?:\s*"jsonrpc"\s*:\s*"2.0"\s*,|\s*%b\s*,)*\s*"(?:result|error)"' % _ID)
 _CLOSING = re.compile(rb'%b\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$' % _ID)
+_COMMENT = re.compile(rb":[^\r\n]*+(?:\r\n|\n|\r)")
 
 
 class Frame(Struct, frozen=True):
@@ -53,10 +55,9 @@ class _LargeMessage:
 
 
 class Frames:
-    def __init__(self, end: re.Pattern[bytes] | None) -> None:
-        """With no `end`, all the output is one message."""
-        self._end = end
-        self._held = bytearray()
+    def __init__(self, end: re.Pattern[bytes]) -> None:
+        self._splitter = Splitter(end)
+        self._has_comments = end is EVENT_END
         self._large: _LargeMessage | None = None
 
     @property
@@ -64,37 +65,30 @@ class Frames:
         return self._large is not None
 
     def feed(self, chunk: bytes) -> Iterator[Frame]:
-        held, searched = self._held, max(len(self._held) - 2, 0)
-        held += chunk
-        while self._end and (found := self._end.search(held, searched)):
-            size = found.end()
-            if not self._large and size > MAX_HELD_BYTES:  # it is read alike, however it has arrived
-                yield self._piece(size - _EDGE)
-                size = _EDGE
-            yield self._last(self._take(size))
-            searched = 0
+        splitter = self._splitter
+        for message in splitter.feed(chunk):
+            if not self._large and len(message) > MAX_HELD_BYTES:  # it is read alike, however it has arrived
+                yield self._piece(message[:-_EDGE])
+                yield self._last(message[-_EDGE:])
+            else:
+                yield self._last(message)
         # The end stays behind, so that the client cannot act before the result is reported.
-        if len(held) > (_EDGE if self._large else MAX_HELD_BYTES):
-            yield self._piece(len(held) - _EDGE)
-        elif self._end is EVENT_END and held[:1] == b":" and held.find(b"\n") == len(held) - 1:
-            yield self._last(self._take(len(held)))  # a keep-alive comment needs no blank line
+        held = len(splitter.unfinished)
+        if held > (_EDGE if self._large else MAX_HELD_BYTES):
+            yield self._piece(splitter.take(held - _EDGE))
+        elif self._has_comments and not self._large and _COMMENT.fullmatch(splitter.unfinished):
+            yield self.finish()  # a keep-alive comment needs no blank line
 
     def finish(self) -> Frame:
-        return self._last(self._take(len(self._held)))
+        return self._last(self._splitter.take())
 
-    def _piece(self, size: int) -> Frame:
+    def _piece(self, piece: bytes) -> Frame:
         """The next part of a large message."""
-        piece = self._take(size)
         if self._large:
             self._large.add(piece)
         else:
             self._large = _LargeMessage(piece)
         return Frame(piece, is_whole=False, is_last=False)
-
-    def _take(self, size: int) -> bytes:
-        taken = bytes(self._held[:size])
-        del self._held[:size]
-        return taken
 
     def _last(self, data: bytes) -> Frame:
         large, self._large = self._large, None

@@ -10,12 +10,12 @@ import aiohttp
 from starlette.types import Send
 from yarl import URL
 
-from runguard.gateway.frames import EVENT_END, Frame, Frames
+from runguard.gateway.frames import NO_END, Frame, Frames
 from runguard.gateway.requests import INTERNAL_ERROR, Message, error_response
 from runguard.gateway.results import RESUMABLE, Response, ToolResult, read_response, with_warnings
 from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
 from runguard.infra.forwarding import RawHeaders, returned_headers, sent_headers
-from runguard.lib.event_streams import event_data
+from runguard.lib.event_streams import EVENT_END, event_data
 from runguard.lib.large_bodies import LARGE_BYTES, begin_request
 from runguard.lib.off_loop import off_loop, off_loop_if_large
 
@@ -118,7 +118,7 @@ class Relay:
         await self._write(b"", is_last=True)
 
     async def _carry_body(self, response: aiohttp.ClientResponse) -> None:
-        frames = Frames(None)
+        frames = Frames(NO_END)
         is_json = response.content_type == "application/json"
         while is_json and (chunk := await response.content.readany()):
             for piece in frames.feed(chunk):

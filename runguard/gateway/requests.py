@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runguard.lib.large_bodies import UNCOUNTED_BYTES, Allowance, allowance, give_way
+from runguard.lib.large_bodies import UNCOUNTED_BYTES, Allowance, allowance, release_gil
 from runguard.lib.lenient_json import JsonError, parse_json, within
 
 MAX_REQUEST_BYTES = 32 << 20
@@ -143,14 +143,14 @@ def _parse(data: bytes) -> tuple[Any, bool]:
 
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         nonlocal repeats_a_key
-        give_way()
+        release_gil()
         members = dict(pairs)
         repeats_a_key |= len(members) < len(pairs)
         return members
 
     try:
         text = data.decode()
-        give_way()
+        release_gil()
         return json.loads(text, object_pairs_hook=as_object, parse_int=_whole_number), repeats_a_key
     except (ValueError, RecursionError):
         raise MessageError(PARSE_ERROR, "Send one JSON-RPC message, as JSON in UTF-8.") from None

@@ -1,21 +1,39 @@
-"""The parts of server-sent events, found without an object for each of their lines."""
+"""Server-sent events: where each one ends, and what its data is."""
 
 import re
-from collections.abc import Iterator
 
-from runguard.lib.large_bodies import LARGE_BYTES, give_way
+from runguard.lib.large_bodies import LARGE_BYTES, release_gil
 
-_EVENT_END = re.compile(rb"\n\r?\n")
+# A blank line, where lines end in LF, CRLF or CR. After LF CR at the very end, wait for the next byte: it is nearly
+# always the LF of a CRLF, and some clients need the whole of CRLF CRLF to see an event.
+EVENT_END = re.compile(rb"\n(?:\n|\r\n|\r(?!\Z))|\r\r\n?")
+_LONGEST_END = 3
 
 
-def split_events(events: bytes) -> Iterator[bytes]:
-    """Each with its blank line, and then the unfinished rest, if there is any."""
-    start = 0
-    for gap in _EVENT_END.finditer(events):
-        yield events[start : gap.end()]
-        start = gap.end()
-    if start < len(events):
-        yield events[start:]
+class Splitter:
+    """Cuts a stream into events, however the network has cut it into chunks. No byte is lost or changed."""
+
+    def __init__(self, end: re.Pattern[bytes] = EVENT_END) -> None:
+        self._end = end
+        self.unfinished = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that this chunk completes, each with its blank line."""
+        unfinished, events, start = self.unfinished, [], 0
+        searched = max(len(unfinished) - _LONGEST_END + 1, 0)
+        unfinished += chunk
+        while found := self._end.search(unfinished, searched):
+            searched = found.end()
+            events.append(bytes(unfinished[start:searched]))
+            start = searched
+        del unfinished[:start]
+        return events
+
+    def take(self, size: int | None = None) -> bytes:
+        """Remove the unfinished event, or its first bytes: at the stream's end, or when it is too large to hold."""
+        taken = bytes(self.unfinished[:size])
+        del self.unfinished[:size]
+        return taken
 
 
 def event_data(event: bytes) -> bytes:
@@ -24,10 +42,10 @@ def event_data(event: bytes) -> bytes:
         return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
     lines, data = b"\n" + event.replace(b"\r", b"\n") + b"\n", bytearray()
     end = 0
-    give_way()
+    release_gil()
     while (start := lines.find(b"\ndata:", end)) >= 0:
         end = lines.index(b"\n", start + 1)
         data += b"\n"
         data += memoryview(lines)[start + 6 : end]
-    give_way()
+    release_gil()
     return bytes(memoryview(data)[1:])

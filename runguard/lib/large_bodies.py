@@ -34,7 +34,7 @@ def allowance() -> Allowance | None:
     return _allowance.get()
 
 
-def give_way() -> None:
+def release_gil() -> None:
     """Call this after a call into C that may have been long. On the event loop it does nothing.
 
     A small request needs the GIL several times, and would otherwise wait out one long call for each.

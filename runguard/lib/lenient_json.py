@@ -97,7 +97,7 @@ def as_text(value: Any) -> str:
     if len(data) <= _LONGEST_WIDE_TEXT:
         return data.decode()
     text = _with_rare_emoji_escaped(data).decode()
-    large_bodies.give_way()
+    large_bodies.release_gil()
     return text
 
 
@@ -108,7 +108,7 @@ def encode_sorted(value: Any) -> bytes:
         with contextlib.suppress(RecursionError):
             value = _with_wide_objects_encoded(value)
     data = _encode_sorted(value)
-    large_bodies.give_way()
+    large_bodies.release_gil()
     return data
 
 
@@ -132,14 +132,14 @@ def _without_collections(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
     """The collector would scan the growing value again and again, all within one call that holds the GIL."""
 
     def quicker(data: bytes) -> T:
-        large_bodies.give_way()
+        large_bodies.release_gil()
         was_enabled = gc.isenabled()
         gc.disable()
         try:
             return decode(data)
         finally:
             if was_enabled:
-                large_bodies.give_way()
+                large_bodies.release_gil()
                 gc.enable()
 
     return quicker
@@ -168,7 +168,7 @@ def _with_wide_objects_encoded(value: Any) -> Any:
 def _with_rare_emoji_escaped(data: bytes) -> bytes:
     """One character beyond U+FFFF makes Python store every character of its text in four bytes."""
     for lead in range(0xF0, 0xF5):
-        large_bodies.give_way()
+        large_bodies.release_gil()
         if lead in data and data.count(lead) < len(data) // 64:
             data = re.sub(b"%c..." % lead, lambda found: json.dumps(found[0].decode())[1:-1].encode(), data)
     return data

@@ -3,11 +3,11 @@
 import re
 
 from runguard.conversation.formats.base import Format
-from runguard.lib.windowed_search import REST_OF_STRING
 from runguard.proxy.meters import StreamMeter
 
 _LARGEST_ITEM = 32 << 20  # past that, the rest is relayed unread
 _NOTABLE = re.compile(rb'[{}"]')
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.|(?!))*+', re.DOTALL)
 
 
 def items_of(events: bytes) -> bytes:
@@ -56,7 +56,7 @@ class ArrayMeter(StreamMeter):
         held = self._held
         while True:
             if self._is_in_string:
-                rest = REST_OF_STRING.match(held, self._scanned)
+                rest = _REST_OF_STRING.match(held, self._scanned)
                 self._scanned = rest.end() if rest else self._scanned
                 if held[self._scanned : self._scanned + 1] != b'"':
                     return False

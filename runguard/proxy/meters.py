@@ -1,13 +1,15 @@
 """Reads a response as it passes through, to learn what it cost."""
 
+import contextlib
 import re
 
+import msgspec
+from msgspec import Raw
+
 from runguard.conversation.formats.base import Answer, Cut, Format, Json, object_of
-from runguard.lib import windowed_search
-from runguard.lib.event_streams import event_data, split_events
-from runguard.lib.large_bodies import give_way
+from runguard.lib.event_streams import Splitter, event_data
+from runguard.lib.large_bodies import Allowance, release_gil
 from runguard.lib.lenient_json import JsonError, TooDeepError, parse_json
-from runguard.proxy.receipts import read_receipt
 
 _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated
@@ -18,6 +20,18 @@ _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
 _NULL_USAGE = re.compile(rb'"usage": ?null')
 _USAGE_FIELD = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
+
+# The short ones come first, so that a long one cannot use up the allowance before them.
+_BILLING_FIELDS = (
+    *("id", "type", "model", "modelVersion", "status", "service_tier", "usage", "usageMetadata", "duration"),
+    *("tool_usage", "total_tokens", "background", "error", "choices", "output", "tools"),
+)
+_LONGEST_FIELD = 4 << 20
+_MOST_VALUES = 200_000
+
+_split_fields = msgspec.json.Decoder(
+    msgspec.defstruct("BillingFields", [(name, Raw, Raw()) for name in (*_BILLING_FIELDS, "response")])
+).decode
 
 
 class Meter:
@@ -75,7 +89,7 @@ class StreamMeter(Meter):
 
     def __init__(self, shape: Format, hides_usage: bool, reads_fragments: bool = False) -> None:
         super().__init__()
-        self._latest_events = b""
+        self._latest_events: list[bytes] = []
         self._unread_prose = bytearray()  # as JSON writes it
         self._open_prose = bytearray()  # of the part that is being written
         self._shape = shape
@@ -83,29 +97,21 @@ class StreamMeter(Meter):
         if reads_fragments and shape.fragments:
             self._notable = re.compile(b"%b|%b" % (shape.notable.pattern, shape.fragments.pattern))
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
-        self._unfinished = bytearray()
+        self._splitter = Splitter()
         self._pieces = self._bytes = 0
 
     @property
     def unread_bytes(self) -> int:
-        return len(self._unfinished)
+        return len(self._splitter.unfinished)
 
     def feed(self, chunk: bytes) -> bytes:
-        unfinished = self._unfinished
-        if not unfinished and chunk.endswith((b"\n\n", b"\n\r\n")):
-            return self._read(chunk)
-        searched = max(len(unfinished) - 2, 0)
-        unfinished += chunk
-        end = max(
-            (at + len(gap) for gap in (b"\n\n", b"\n\r\n") if (at := unfinished.rfind(gap, searched)) >= 0),
-            default=len(unfinished) if len(unfinished) > _MOST_KEPT else 0,
-        )
-        events = bytes(unfinished[:end])
-        del unfinished[:end]
+        events = self._splitter.feed(chunk)
+        if len(self._splitter.unfinished) > _MOST_KEPT:
+            events.append(self._splitter.take())
         return self._read(events)
 
     def finish(self) -> bytes:
-        rest = self._read(bytes(self._unfinished))
+        rest = self._read([self._splitter.take()])
         self._shape.read_end(self.answer)
         return rest
 
@@ -119,32 +125,34 @@ class StreamMeter(Meter):
 
     def ending(self, note: str, input_tokens: int, reply_id: str, with_usage: bool) -> bytes:
         """What ends the stream here, in the provider's format."""
-        events = (_parse(_data(event)) for event in reversed([*split_events(self._latest_events)]))
+        events = (_parse(_data(event)) for event in reversed(self._latest_events))
         text = _unescaped(self._open_prose)
         cut = Cut(note, next(filter(None, events), {}), text, self.output_estimate, input_tokens, reply_id)
         return self._shape.ending(self.answer, cut, with_usage and not self._hides_usage)
 
-    def _read(self, events: bytes) -> bytes:
-        self._latest_events = events if b"data:" in events else self._latest_events
-        if lengths := windowed_search.captured_lengths(self._shape.generated, events):
-            self._pieces += len(lengths)
-            self._bytes += sum(lengths)
+    def _read(self, events: list[bytes]) -> bytes:
+        """Searches them all at once, and looks at each only if one is notable."""
+        data = b"".join(events)
+        if b"data:" in data:
+            self._latest_events = events
+        if pieces := self._shape.generated.findall(data):
+            self._pieces += len(pieces)
+            self._bytes += sum(map(len, pieces))
             self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if not self.answer.has_content:
-            _note_content(self._shape, events, self.answer)
+            _note_content(self._shape, data, self.answer)
             # Early, so that instalments go to the model that the final charge names.
-            if not self.answer.model and (named := windowed_search.search(_MODEL, events)):
+            if not self.answer.model and (named := _MODEL.search(data)):
                 self.answer.model = named[1].decode()
-        if len(events) > _MOST_SEARCHED or self._notable.search(events):
-            events = b"".join([event for event in split_events(events) if self._note(event)])
+        if len(data) > _MOST_SEARCHED or self._notable.search(data):
+            data = b"".join([event for event in events if self._note(event)])
         else:
-            self._note_prose(events)
+            self._note_prose(data)
         if self._hides_usage:
-            give_way()
-            events = events.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
-            if windowed_search.search(_NULL_USAGE, events):
-                events = _USAGE_FIELD.sub(b"", events)
-        return events
+            data = data.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
+            if _NULL_USAGE.search(data):
+                data = _USAGE_FIELD.sub(b"", data)
+        return data
 
     def _note_prose(self, events: bytes) -> None:
         if len(events) > _MOST_PROSE_READ:
@@ -159,9 +167,9 @@ class StreamMeter(Meter):
         if len(event) <= _MOST_SEARCHED and not self._notable.search(event):
             self._note_prose(event)
             return True
-        give_way()
+        release_gil()
         data = _data(event)
-        give_way()
+        release_gil()
         if data == b"[DONE]":
             self.answer.is_complete = self.answer.usage_is_final = True
             return True
@@ -176,8 +184,10 @@ class StreamMeter(Meter):
 
 def _note_content(shape: Format, data: bytes, answer: Answer) -> None:
     """An error counts too: a request that is sent again after one is a retry."""
-    if windowed_search.search(_ERROR, data) or windowed_search.search(shape.content, data):
+    release_gil()
+    if _ERROR.search(data) or shape.content.search(data):
         answer.has_content = True
+    release_gil()
 
 
 def _data(event: bytes) -> bytes:
@@ -192,6 +202,22 @@ def _parse(data: bytes) -> Json:
     try:
         return object_of(parse_json(data))
     except TooDeepError:
-        return read_receipt(data)
+        return read_billing_fields(data)
     except JsonError:
         return {}
+
+
+def read_billing_fields(data: bytes | Raw, is_inner: bool = False) -> Json:
+    """What bears on the price, of a JSON object too large to build whole. An event's `response` is read alike."""
+    try:
+        parts = msgspec.structs.asdict(_split_fields(data))
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return {}
+    fields, allowance = {}, Allowance(_MOST_VALUES)
+    for name in _BILLING_FIELDS:
+        if 0 < len(parts[name]) <= _LONGEST_FIELD:
+            with contextlib.suppress(JsonError):
+                fields[name] = parse_json(bytes(parts[name]), allowance)
+    if len(parts["response"]) and not is_inner:
+        fields["response"] = read_billing_fields(parts["response"], is_inner=True)
+    return fields

@@ -3,7 +3,6 @@
 from starlette.responses import Response
 
 from runguard.conversation import own_replies
-from runguard.conversation.formats import PROVIDERS
 from runguard.conversation.formats.base import STOPPED, Json, encode
 from runguard.conversation.formats.providers import Provider
 from runguard.conversation.request import ModelRequest
@@ -50,7 +49,7 @@ def refusal(
     if is_told_as_reply(decision, policy):
         text = policy.general.stop_message or f"{STOPPED} {decision.user_message}"
         return _reply(request, decision, text, _trip_headers(decision, has_session), now, query)
-    return trip_error(PROVIDERS[request.shape.provider], decision, has_session, policy)
+    return trip_error(request.shape.provider, decision, has_session, policy)
 
 
 def trip_error(provider: Provider, decision: Decision, has_session: bool, policy: Policy) -> Response:

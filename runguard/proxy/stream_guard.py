@@ -19,21 +19,44 @@ _PROSE_BYTES_AT_A_TIME = 512
 _SPIRAL = frozenset({"spiral"})
 
 
+class _PauseTimer:
+    """Ends a long wait for a chunk. One timer serves many reads, since setting one costs as much as metering."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._wait: asyncio.Timeout | None = None
+
+    async def read(self, content: aiohttp.StreamReader) -> bytes:
+        if not self._is_set:
+            self._is_set = True
+            asyncio.get_running_loop().call_later(STOP_CHECK_SECONDS, self._ring)
+        try:
+            async with asyncio.timeout(None) as self._wait:
+                return await content.read(_BYTES_AT_A_TIME)
+        except TimeoutError:
+            if content.exception():
+                raise
+            return b""
+        finally:
+            self._wait = None
+
+    def _ring(self) -> None:
+        self._is_set = False
+        if self._wait:
+            self._wait.reschedule(0)
+
+
 class StreamGuard:
     def __init__(self, bill: Bill, meter: StreamMeter) -> None:
         self._bill = bill
         self._admission = bill.admission
         self._meter = meter
         self._watch = CollapseWatch() if bill.admission.policy.settings["spiral"].mode != "off" else None
+        self._pauses = _PauseTimer()
 
     async def read(self, content: aiohttp.StreamReader) -> bytes:
         """The next chunk, or nothing after a pause: a stream that stalls is metered and stopped too."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(STOP_CHECK_SECONDS):
-                return await content.read(_BYTES_AT_A_TIME)
-        if error := content.exception():
-            raise error
-        return b""
+        return content.read_nowait(_BYTES_AT_A_TIME) or await self._pauses.read(content)
 
     async def ending(self) -> bytes | None:
         """Call this after each read. Returns the stream's last events if it must end here."""

@@ -35,7 +35,7 @@ class ProxyPath:
     @property
     def dialect(self) -> Provider:
         """Whose errors the client understands."""
-        return PROVIDERS[self.shape.provider] if self.shape else self.provider
+        return self.shape.provider if self.shape else self.provider
 
     def check_root(self) -> None:
         if self.route.lower().startswith(("api/", *(f"{root}/" for root in _ROOTS))):
@@ -82,7 +82,7 @@ def read_path(
     for shape in FORMATS.values() if method == "POST" else ():
         if found := shape.match(route):
             below_root = quote(before + found.path, safe=_UNESCAPED)
-            provider = owner or PROVIDERS[shape.provider]
+            provider = owner or shape.provider
             return ProxyPath(
                 upstream,
                 root or "v1",

@@ -17,10 +17,9 @@ from runguard.gateway import frames, requests, results
 from runguard.lib import event_streams, forms, json_text
 from runguard.lib.lenient_json import JsonError, TooDeepError, encode_json, parse_json, without_surrogates
 from runguard.proxy.array_streams import ArrayMeter
-from runguard.proxy.meters import BodyMeter, StreamMeter
+from runguard.proxy.meters import BodyMeter, StreamMeter, read_billing_fields
 from runguard.proxy.other_routes.fields import read_fields
 from runguard.proxy.other_routes.meters import EventMeter
-from runguard.proxy.receipts import read_receipt
 from runguard.web import body
 from runguard.web.errors import ApiError
 
@@ -144,11 +143,10 @@ def event_stream(data):
     whole, split = EventMeter(), EventMeter()
     assert _metered(whole, [data]) == _metered(split, _pieces(data))
     assert (whole.document, whole.written_tokens) == (split.document, split.written_tokens)
-    assert b"".join(event_streams.split_events(data)) == data
     expected = event_streams.event_data(data)
     with mock.patch.object(event_streams, "LARGE_BYTES", -1):
         assert event_streams.event_data(data) == expected
-    read_receipt(expected)
+    read_billing_fields(expected)
 
 
 def array_stream(data):
@@ -189,8 +187,10 @@ def gateway(data):
         return [text for frame in found if (text := event_streams.event_data(frame.data))]
 
     assert _frames(frames.LINE_END, [data]) == _frames(frames.LINE_END, _pieces(data))
-    assert messages(_frames(frames.EVENT_END, [data])) == messages(_frames(frames.EVENT_END, _pieces(data)))
-    for end in (None, frames.LINE_END, frames.EVENT_END):
+    assert messages(_frames(event_streams.EVENT_END, [data])) == messages(
+        _frames(event_streams.EVENT_END, _pieces(data))
+    )
+    for end in (frames.NO_END, frames.LINE_END, event_streams.EVENT_END):
         with mock.patch.multiple(frames, MAX_HELD_BYTES=64, _EDGE=40):
             assert b"".join(frame.data for frame in _frames(end, _pieces(data))) == data
     for message in (data, event_streams.event_data(data)):

@@ -12,6 +12,7 @@ from runguard.conversation.formats import CHAT
 from runguard.conversation.request import ModelRequest
 from runguard.gateway import frames
 from runguard.lib import large_bodies
+from runguard.lib.event_streams import EVENT_END
 from runguard.lib.lenient_json import TooDeepError, as_text, parse_embedded, parse_json
 from runguard.lib.off_loop import off_loop_if_large
 from runguard.lib.token_estimates import estimate_text
@@ -166,7 +167,7 @@ def test_a_result_too_large_to_hold_reads_alike_however_it_arrives(monkeypatch):
     event = b'data: {"result":"%b","jsonrpc":"2.0","id":1}\n\n' % (b"x" * 6000)
 
     def response(cut):
-        cutter = frames.Frames(frames.EVENT_END)
+        cutter = frames.Frames(EVENT_END)
         return [*cutter.feed(event[:cut]), *cutter.feed(event[cut:])][-1].response
 
     assert response(1000) == response(3000) is not None

@@ -1,15 +1,11 @@
 """However the network cuts a stream, the client gets the same bytes and the same usage is read."""
 
-import json
-from unittest import mock
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from runguard.conversation.formats import CHAT, FORMATS
 from runguard.conversation.formats.gemini import Gemini
-from runguard.lib import windowed_search
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.meters import StreamMeter
 
@@ -18,7 +14,7 @@ USAGE = b'data: {"choices": [],\ndata: "usage": {"prompt_tokens": 7, "completion
 END = b": a comment\n\ndata: [DONE]"
 
 
-@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("last_gap", [b"\n\n", b""])
 @given(cuts=st.lists(st.integers(0, 330)).map(sorted))
 def test_chunk_boundaries_change_nothing(newline, last_gap, cuts):
@@ -47,33 +43,6 @@ def test_chunk_boundaries_change_nothing_in_a_json_array(cuts):
     assert b"".join(map(meter.feed, chunks)) + meter.finish() == stream
     assert meter.take_prose() == 'a "}]} \\'
     assert meter.answer.usage == {"promptTokenCount": 7}
-
-
-_WRITTEN = st.text('a "\\\n{', max_size=150)
-_FIELDS = st.sampled_from(["content", "text", "delta", "args", "data", "other"])
-
-
-@pytest.mark.parametrize("shape", FORMATS.values(), ids=FORMATS)
-@given(
-    events=st.lists(st.dictionaries(_FIELDS, _WRITTEN | st.fixed_dictionaries({"q": _WRITTEN})), max_size=6),
-    window=st.integers(2, 90),
-)
-def test_a_search_by_windows_finds_the_output_that_one_search_does(shape, events, window):
-    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
-
-    with mock.patch.multiple(windowed_search, _WINDOW=window, _OVERLAP=24):
-        lengths = windowed_search.captured_lengths(shape.generated, stream)
-
-    assert lengths == [len(piece) for piece in shape.generated.findall(stream)]
-
-
-@pytest.mark.parametrize(("text", "is_content"), [(b" \\n", False), (b" a", True)])
-@given(before=st.integers(0, 100))
-def test_blank_text_is_no_content_wherever_a_window_ends(text, is_content, before):
-    data = b'%b{"content":"%b"}%b' % (b" " * before, text, b" " * 50)
-
-    with mock.patch.multiple(windowed_search, _WINDOW=30, _OVERLAP=24):
-        assert bool(windowed_search.search(CHAT.content, data)) == is_content
 
 
 def test_a_very_large_event_is_estimated_by_its_text_alone():

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from runguard.checks.base import MAX_COUNT
+from runguard.conversation.formats.providers import Provider
 from runguard.lib.large_bodies import LARGE_BYTES
 from runguard.lib.lenient_json import as_text, decode_strictly, parse_json
 from runguard.wire import Usage, digest
@@ -105,7 +106,7 @@ class Format(ABC):
     stream_route: ClassVar[str | None] = None  # if streams have one of their own
     event_stream_query: ClassVar[str | None] = None  # without it in the query, a stream is a JSON array
     streams_usage_on_request: ClassVar[bool] = False  # only with `stream_options.include_usage`
-    provider: ClassVar[str]  # its name
+    provider: ClassVar[Provider]
     aliases: ClassVar[tuple[tuple[str, str], ...]] = ()  # other spellings of fields, each with the usual one
     count_fields: ClassVar[tuple[str, ...]] = ("n",)  # a dot leads into an object, in `limit_fields` too
     has_wait_tool: ClassVar[bool] = False
@@ -226,7 +227,7 @@ def usage_details(**counts: Any) -> dict[str, int] | None:
 
 
 def generated_text(*fields: str, after: bytes = b"") -> re.Pattern[bytes]:
-    """Captures those fields' strings, even one that the end of the searched text cuts off."""
+    """Captures those fields' strings, even one that the end of the stream cuts off."""
     names = "|".join(fields).encode()
     return re.compile(rb'%b"(?:%b)": ?"((?:[^"\\]++|\\.|(?!))++)(?:"|\\?\Z)' % (after, names))
 

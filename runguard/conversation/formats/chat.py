@@ -22,12 +22,13 @@ from runguard.conversation.formats.base import (
     user_message,
 )
 from runguard.conversation.formats.charges import note_tier, with_stated_cost
+from runguard.conversation.formats.providers import OpenAI
 from runguard.wire import Usage
 
 
 class Chat(Format):
     route = "chat/completions"
-    provider = "openai"
+    provider = OpenAI()
     streams_usage_on_request = True
     limit_fields = ("max_completion_tokens", "max_tokens")
     notable = re.compile(rb'"(?:usage":\s*\{|error":\s*[{"]|finish_reason":\s*")|\[DONE\]')

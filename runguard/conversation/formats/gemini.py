@@ -75,7 +75,7 @@ class Gemini(Format):
     route = "models/{model}:generateContent"
     stream_route = "models/{model}:streamGenerateContent"
     event_stream_query = "alt=sse"
-    provider = "gemini"
+    provider = Google()
     history_field = "contents"
     system_field = "systemInstruction"
     aliases = tuple((_SNAKE_CASE[name], name) for name in ("systemInstruction", "generationConfig"))

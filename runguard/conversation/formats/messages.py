@@ -28,6 +28,7 @@ from runguard.conversation.formats.base import (
     written,
 )
 from runguard.conversation.formats.charges import with_stated_cost
+from runguard.conversation.formats.providers import Anthropic
 from runguard.wire import Usage
 
 CUT_SIGNATURE = "cut-by-runguard"
@@ -35,7 +36,7 @@ CUT_SIGNATURE = "cut-by-runguard"
 
 class Messages(Format):
     route = "messages"
-    provider = "anthropic"
+    provider = Anthropic()
     system_field = "system"
     has_wait_tool = True
     limit_fields = ("max_tokens",)

@@ -28,6 +28,7 @@ from runguard.conversation.formats.charges import (
     note_tier,
     with_stated_cost,
 )
+from runguard.conversation.formats.providers import OpenAI
 from runguard.lib.lenient_json import as_text
 from runguard.wire import Usage
 
@@ -42,7 +43,7 @@ _OTHER_FIELDS = rb'(?:[^\n"]++|"(?!delta":|response\.\w*text\.delta")|(?!))*+'
 
 class Responses(Format):
     route = "responses"
-    provider = "openai"
+    provider = OpenAI()
     history_field = "input"
     system_field = "instructions"
     limit_fields = ("max_output_tokens",)

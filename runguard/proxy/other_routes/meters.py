@@ -1,20 +1,16 @@
 """Finds the part of an answer that states its usage."""
 
-import re
-
 import msgspec
 
 from runguard.conversation.formats.base import Json, object_of, objects_of
-from runguard.lib.event_streams import event_data
+from runguard.lib.event_streams import Splitter, event_data
 from runguard.lib.large_bodies import LARGE_BYTES
 from runguard.lib.lenient_json import JsonError, as_text, parse_json
 from runguard.lib.token_estimates import estimate_text
-from runguard.proxy.meters import Meter
-from runguard.proxy.receipts import read_receipt
+from runguard.proxy.meters import Meter, read_billing_fields
 
 _MOST_KEPT = 128 << 20  # of one body or event; past that, the cost is estimated
 _BULKY = frozenset({"data", "embedding", "embeddings", "b64_json", "audio", "segments", "words"})
-_EVENT_END = re.compile(rb"\n\r?\n")
 _RESPONSE_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -62,25 +58,20 @@ class EventMeter(DocumentMeter):
     def __init__(self, hides_usage: bool = False) -> None:
         super().__init__()
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
-        self._unfinished = bytearray()
+        self._splitter = Splitter()
 
     @property
     def unread_bytes(self) -> int:
-        return len(self._unfinished)
+        return len(self._splitter.unfinished)
 
     def feed(self, chunk: bytes) -> bytes:
-        unfinished, events, start = self._unfinished, [], 0
-        searched = max(len(unfinished) - 2, 0)
-        unfinished += chunk
-        ends = [gap.end() for gap in _EVENT_END.finditer(unfinished, searched)]
-        for end in ends or ([len(unfinished)] if len(unfinished) > _MOST_KEPT else []):
-            events.append(self._note(bytes(unfinished[start:end])))
-            start = end
-        del unfinished[:start]
-        return b"".join(events)
+        events = self._splitter.feed(chunk)
+        if self.unread_bytes > _MOST_KEPT:
+            events.append(self._splitter.take())
+        return b"".join(map(self._note, events))
 
     def finish(self) -> bytes:
-        return self._note(bytes(self._unfinished))
+        return self._note(self._splitter.take())
 
     def _note(self, event: bytes) -> bytes:
         """Returns what the client should see of it."""
@@ -100,7 +91,7 @@ class EventMeter(DocumentMeter):
 def _read(data: bytes) -> Json:
     """A JSON object without its pictures and vectors, which are never decoded."""
     if len(data) > LARGE_BYTES:
-        return read_receipt(data)
+        return read_billing_fields(data)
     try:
         return {name: parse_json(bytes(part)) for name, part in _split(data).items() if name not in _BULKY}
     except (msgspec.DecodeError, JsonError, UnicodeError, RecursionError):
