@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from xxhash import xxh3_64_hexdigest
 
 from runguard.engine.verdicts import Outcome
@@ -36,7 +36,7 @@ class ResultLine(Struct, omit_defaults=True):
     http_error: bool = False
 
 
-class Particulars(Struct, omit_defaults=True):
+class ReplayDetails(Struct, omit_defaults=True):
     """What a replay needs beyond the rest of a line. The usual step has none of it."""
 
     call_count: int | None = None
@@ -63,7 +63,7 @@ class Particulars(Struct, omit_defaults=True):
     is_recap: bool = False
 
 
-_USUAL = Particulars()
+_USUAL = ReplayDetails()
 
 
 class Entry(Struct, omit_defaults=True):
@@ -80,8 +80,8 @@ class Entry(Struct, omit_defaults=True):
     warned: list[str] = []
     shadow: list[str] = []
     figures: dict[str, dict[str, Any]] = {}  # by check: similarity, delegation counts, tokens, spend
-    opens_run: bool = False  # releases that kept no particulars never set it
-    particulars: Particulars | None = None
+    opens_run: bool = False  # releases that kept no replay details never set it
+    replay_details: ReplayDetails | None = field(default=None, name="particulars")
 
     def caused(self, trip: Mapping[str, Any]) -> bool:
         checks = self.shadow if trip["shadow"] else [self.reason]
@@ -129,14 +129,14 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
         entry.warned = [name for name in statuses if statuses[name] == "warned"]
         entry.shadow = [name for name in statuses if statuses[name] == "shadow"]
     entry.opens_run = turn.now == turn.run_started_at
-    if (particulars := _particulars(outcome)) != _USUAL:
-        entry.particulars = particulars
+    if (details := _replay_details(outcome)) != _USUAL:
+        entry.replay_details = details
     return encode_json(entry)
 
 
-def _particulars(outcome: Outcome) -> Particulars:
+def _replay_details(outcome: Outcome) -> ReplayDetails:
     step = outcome.turn.step
-    found = Particulars(
+    found = ReplayDetails(
         step.call_count, asks_to_continue=step.asks_to_continue, collapse=step.collapse, judged=step.judged
     )
     found.is_shared = step.is_shared
@@ -172,7 +172,7 @@ def _particulars(outcome: Outcome) -> Particulars:
     return found
 
 
-def _note_delegations(found: Particulars, step: Step) -> None:
+def _note_delegations(found: ReplayDetails, step: Step) -> None:
     """Of up to a thousand counts, the check reads only their sum and one worker's."""
     counts = step.delegations_per_worker or {}
     found.delegations = max(step.delegations or 0, sum(counts.values()))

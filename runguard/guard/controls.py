@@ -12,7 +12,7 @@ from msgspec import Struct
 from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.key_cache import App, KeyCache
 from runguard.guard.service import Guard
-from runguard.guard.session_view import SpentLimit, Standing, read_standing, spent_limits
+from runguard.guard.session_view import ResumableState, SpentLimit, read_resumable_state, spent_limits
 from runguard.lib.ids import scoped_key
 from runguard.lib.money import ZERO, dollars
 from runguard.state.base import StoreUnavailableError
@@ -46,7 +46,7 @@ class _State:
     """Of an app or a session, at one moment."""
 
     is_stopped: bool
-    session: Standing | None  # None unless it is a live session, and the state store answers
+    session: ResumableState | None  # None unless it is a live session, and the state store answers
 
     def for_audit(self) -> dict[str, Any]:
         values: dict[str, Any] = {"stopped": self.is_stopped}
@@ -163,7 +163,7 @@ class Controls:
         state = _State(self._keys.stops.find(app.uid, session_id) is not None, None)
         if session_id is not None:
             with contextlib.suppress(StoreUnavailableError):
-                state.session = await read_standing(self._sessions, app, session_id, self._clock())
+                state.session = await read_resumable_state(self._sessions, app, session_id, self._clock())
         return state
 
     def _other_stops(self, app: App, session_id: str | None) -> list[Obstacle]:
@@ -174,7 +174,7 @@ class Controls:
             return [Obstacle("sessions_stopped", message)]
         return []
 
-    async def _spent_budgets(self, app: App, session: Standing | None) -> list[Obstacle]:
+    async def _spent_budgets(self, app: App, session: ResumableState | None) -> list[Obstacle]:
         obstacles = [*map(_obstacle_of, spent_limits(app, session.budget))] if session else []
         customer_ids = [session.customer_id] if session and session.customer_id else []
         with contextlib.suppress(StoreUnavailableError):

@@ -20,7 +20,7 @@ from runguard.policy import Policy, PolicyError
 _RUNS_SHOWN = 10
 
 
-class Standing(NamedTuple):
+class ResumableState(NamedTuple):
     """What a resume or a reset can change."""
 
     customer_id: str | None
@@ -34,12 +34,16 @@ class SpentLimit(NamedTuple):
     limit: Decimal
 
 
-async def read_standing(sessions: Sessions, app: App, session_id: str, now: float) -> Standing | None:
+async def read_resumable_state(
+    sessions: Sessions, app: App, session_id: str, now: float
+) -> ResumableState | None:
     if (live := await sessions.read(app, session_id, with_timeline=True)) is None:
         return None
     session = live.stored.session
     policy = _policy_in_force(app, _readable(live.timeline))
-    return Standing(session.customer_id, len(session.halted), _describe_session(policy, live, now)["budget"])
+    return ResumableState(
+        session.customer_id, len(session.halted), _describe_session(policy, live, now)["budget"]
+    )
 
 
 def spent_limits(app: App, budget: Mapping[str, Any]) -> Iterator[SpentLimit]:

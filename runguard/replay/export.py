@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from runguard.engine.timeline import CallLine, Entry, Particulars, ResultLine, short_digest
+from runguard.engine.timeline import CallLine, Entry, ReplayDetails, ResultLine, short_digest
 from runguard.lib.lenient_json import parse_embedded, parse_json
 from runguard.lib.money import ZERO
 from runguard.replay.steps import Export, RecordedStep, StepCall, StepResult
@@ -33,7 +33,7 @@ CAVEATS = {
 # The spiral check overlooks what resembles a random id, so digests are written in letters alone.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _NO_TEXT = short_digest("")
-_USUAL = Particulars()
+_USUAL = ReplayDetails()
 
 _Line = CallLine | ResultLine
 
@@ -50,10 +50,10 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
     if trip and end is None:
         gaps.add("no_trip")
     entries = entries[:end]
-    ends_in_trip = end is not None and not _particulars(entries[-1]).is_recap
-    gaps.update(gap for entry in entries for gap in _gaps(_particulars(entry)))
+    ends_in_trip = end is not None and not _replay_details(entries[-1]).is_recap
+    gaps.update(gap for entry in entries for gap in _gaps(_replay_details(entry)))
 
-    entries = [entry for entry in entries if not _particulars(entry).is_recap]
+    entries = [entry for entry in entries if not _replay_details(entry).is_recap]
     texts = _Texts(line for entry in entries for line in _lines(entry))
     steps = [_step(entry, texts) for entry in entries]
     _add_usage(steps, entries)
@@ -64,20 +64,20 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
     return Export(caveats=caveats, ends_in_trip=ends_in_trip, steps=steps)
 
 
-def _particulars(entry: Entry) -> Particulars:
-    return entry.particulars or _USUAL
+def _replay_details(entry: Entry) -> ReplayDetails:
+    return entry.replay_details or _USUAL
 
 
 def _lines(entry: Entry) -> list[_Line]:
     return [*(call for call in entry.calls if call.digest and not call.is_hash), *entry.results]
 
 
-def _gaps(particulars: Particulars) -> list[str]:
+def _gaps(details: ReplayDetails) -> list[str]:
     flags = {
-        "shared_cap": particulars.hit_shared_cap,
-        "stream": particulars.is_streamed,
-        "recap": particulars.is_recap,
-        "overrides": particulars.lost_overrides,
+        "shared_cap": details.hit_shared_cap,
+        "stream": details.is_streamed,
+        "recap": details.is_recap,
+        "overrides": details.lost_overrides,
     }
     return [gap for gap, is_set in flags.items() if is_set]
 
@@ -122,7 +122,7 @@ def _is_whole(line: _Line) -> bool:
 
 
 def _step(entry: Entry, texts: _Texts) -> RecordedStep:
-    given = _particulars(entry)
+    given = _replay_details(entry)
     calls = [texts.call(line) for line in entry.calls]
     is_task = len(calls) == 1 and calls[0].tool == entry.worker and not given.worker_is_tool
     return RecordedStep(
@@ -163,7 +163,7 @@ def _add_usage(steps: list[RecordedStep], entries: list[Entry]) -> None:
     spent, tokens = ZERO, 0
     holds: dict[str | None, str | None] = {}  # each run's latest
     for step, entry in zip(steps, entries, strict=True):
-        given, totals = _particulars(entry), entry.figures.get("budget", {})
+        given, totals = _replay_details(entry), entry.figures.get("budget", {})
         step.cost_usd, step.tokens = _amount(entry.cost_usd), given.tokens
         if "spent_usd" in totals:
             step.cost_usd = max(Decimal(totals["spent_usd"]) - spent, ZERO)
@@ -178,7 +178,7 @@ def _add_usage(steps: list[RecordedStep], entries: list[Entry]) -> None:
 def _add_own_results(steps: list[RecordedStep], entries: list[Entry]) -> None:
     """The proxy judges calls that have already run, and reports their results with the following step."""
     for step, entry, following in zip(steps, entries, steps[1:], strict=False):
-        if _particulars(entry).has_run and step.judged and following.id == step.id:
+        if _replay_details(entry).has_run and step.judged and following.id == step.id:
             step.own_results = following.results
 
 

@@ -88,7 +88,7 @@ class Jobs:
 
     async def prune_unless_clock_leapt(self) -> None:
         now = self._services.clock()
-        if self._steady_clock.surely_past(now) == now:
+        if self._steady_clock.trusted_now(now) == now:
             await self.prune()
 
     async def prune(self) -> None:

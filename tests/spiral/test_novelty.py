@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 from runguard.checks.spiral.fingerprint.novelty import Seen
-from runguard.checks.spiral.state import Yield
+from runguard.checks.spiral.state import ResultNovelty
 from tests.acceptance_cases import calls, run
 from tests.spiral.agent import Agent
 from tests.spiral.material import MODULES, prose, rounds
@@ -133,4 +133,9 @@ def test_the_sketch_knows_old_parts_and_forgets_when_full():
 
 
 def test_every_stored_kind_of_result_is_read():
-    assert [Yield(number) for number in (3, 10, 14, 15)] == [Yield.WALL, Yield.WALL, Yield.REPEAT, Yield.WALL]
+    assert [ResultNovelty(number) for number in (3, 10, 14, 15)] == [
+        ResultNovelty.WALL,
+        ResultNovelty.WALL,
+        ResultNovelty.REPEAT,
+        ResultNovelty.WALL,
+    ]

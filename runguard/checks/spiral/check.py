@@ -19,7 +19,7 @@ from runguard.checks.spiral.fingerprint.results import (
 from runguard.checks.spiral.fingerprint.text import digest
 from runguard.checks.spiral.rules import by_arguments, collapse, progress, shared, stall_score, waiting
 from runguard.checks.spiral.settings import Limits, SpiralSettings, names_tool
-from runguard.checks.spiral.state import Call, Finding, SpiralState, Yield
+from runguard.checks.spiral.state import Call, Finding, ResultNovelty, SpiralState
 
 _LARGEST_BATCH = 4  # a larger one is remembered as a single call, so that history spans enough attempts
 _LARGEST_READ_CLOSELY = 16
@@ -186,7 +186,7 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
         if not is_bulk and (not is_plainly_new or call.closest or state.may_know(outcome.exact)):
             outcome = _read_closely(reply.result, call, outcome, state.seen)
         elif call.size == 1 and call.polling_since is None:
-            call.outcome, call.yielded = outcome, Yield.NEW
+            call.outcome, call.novelty = outcome, ResultNovelty.NEW
             continue
         call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
         to_assess[call.number] = call
@@ -206,10 +206,10 @@ def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: Sp
         if call.polling_since is None:
             progress.assess(call, state, settings.threshold)
             if call.number in unexplained and progress.may_have_failed_anew(call, state):
-                call.yielded = Yield.GAP
+                call.novelty = ResultNovelty.GAP
         else:
             waiting.assess(call, state, turn.now)
-        if stall_score.EFFECT[call.yielded][1]:
+        if stall_score.EFFECT[call.novelty][1]:
             state.last_stale = state.attempts
 
 

@@ -17,7 +17,7 @@ _UNRELATED = 0.2
 _attempt_of = attrgetter("attempt")
 
 
-class Yield(IntEnum):
+class ResultNovelty(IntEnum):
     """What a call's result added to the run. The numbers are stored."""
 
     PENDING = 0
@@ -34,12 +34,14 @@ class Yield(IntEnum):
     WALL = 13  # bad news that outlasts an edit, a rewording or a change of tool
 
     @classmethod
-    def _missing_(cls, value: object) -> "Yield":
+    def _missing_(cls, value: object) -> "ResultNovelty":
         """Stored sessions may hold finer kinds."""
         return cls.REPEAT if value == 14 else cls.WALL
 
 
-PROGRESS = frozenset({Yield.NEW, Yield.CHANGED, Yield.ACKNOWLEDGED, Yield.EXCUSED})
+PROGRESS = frozenset(
+    {ResultNovelty.NEW, ResultNovelty.CHANGED, ResultNovelty.ACKNOWLEDGED, ResultNovelty.EXCUSED}
+)
 
 
 class Call(msgspec.Struct, array_like=True, gc=False):
@@ -50,7 +52,7 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     form: int
     wording: Wording | None
     outcome: ResultFingerprint | None = None
-    yielded: Yield = Yield.PENDING
+    novelty: ResultNovelty = ResultNovelty.PENDING
     closest: float = 0.0  # its similarity to the latest call like it
     fresh: bool = True  # going by its arguments
     asked: int = 1  # identical calls so far with nothing fresh in between

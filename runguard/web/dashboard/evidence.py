@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from runguard.web.dashboard.rendering import money
-from runguard.web.dashboard.timeline_rows import Row, Story, read_story
+from runguard.web.dashboard.timeline_rows import Row, TimelineTable, read_timeline_table
 from runguard.web.dashboard.wording import quoted
 
 
@@ -14,20 +14,20 @@ class Fact(NamedTuple):
     text: str
 
 
-def facts_about(trip: Mapping[str, Any], story: Story) -> list[Fact]:
-    if trip["reason"] == "spiral" and len(story.marked) > 1:
-        return list(_of_loop(story.marked))
+def facts_about(trip: Mapping[str, Any], table: TimelineTable) -> list[Fact]:
+    if trip["reason"] == "spiral" and len(table.marked) > 1:
+        return list(_of_loop(table.marked))
     if trip["reason"] == "http_failure":
         evidence = trip["evidence"]
         return [Fact("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed.")]
-    return list(_of_run(story))
+    return list(_of_run(table))
 
 
 def what_happened_next(trip: Mapping[str, Any], session: Mapping[str, Any] | None) -> str:
     """What the run did after the trip, as far as the live session shows."""
     if session is None:
         return "The session is not live: it has ended or was reset, or the request named none."
-    rows = read_story(session["timeline"], trip).run
+    rows = read_timeline_table(session["timeline"], trip).run
     places = [index for index, row in enumerate(rows) if row.is_trip]
     if not places:
         return "The session has moved on since."
@@ -65,8 +65,8 @@ def _of_loop(marked: list[Row]) -> Iterator[Fact]:
         yield Fact("against", "Their results are not identical. See whether more than ids and times changed.")
 
 
-def _of_run(story: Story) -> Iterator[Fact]:
-    calls = story.calls
+def _of_run(table: TimelineTable) -> Iterator[Fact]:
+    calls = table.calls
     if len(calls) > 1:
         if repeats := sum(row.same_call_as is not None for row in calls):
             yield Fact("for", f"{repeats} of {len(calls)} calls repeated an earlier one exactly.")
@@ -79,5 +79,5 @@ def _of_run(story: Story) -> Iterator[Fact]:
     if workers := Counter(row.entry.worker for row in calls if row.entry.worker and row.starts_step):
         shares = ", ".join(f"{count} to {quoted(worker)}" for worker, count in workers.most_common(4))
         yield Fact("note", f"Delegations: {shares}.")
-    if len(costs := [row.cost for row in story.run if row.cost]) > 1:
+    if len(costs := [row.cost for row in table.run if row.cost]) > 1:
         yield Fact("note", f"Its {len(costs)} model calls cost up to {money(max(costs))} each.")

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from cachetools import TTLCache
+
 from runguard.runtime.services import Services
 from runguard.store.accounts import hash_key
 from runguard.store.database import DatabaseUnavailableError
@@ -15,7 +17,8 @@ _MOST_REMEMBERED = 1000
 class Logins:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._seen: dict[str, tuple[str, float]] = {}  # by the token's hash: its key's id, and when
+        # Key ids, by the hash of the token.
+        self._seen: TTLCache[str, str] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS, services.clock)
 
     async def look_up(self, token: str) -> str | None:
         """The id of its key. Raises DatabaseUnavailableError."""
@@ -27,14 +30,11 @@ class Logins:
             raise DatabaseUnavailableError(f"{database.name} does not answer.") from None
         self.forget(token)
         if key_id is not None:
-            if len(self._seen) >= _MOST_REMEMBERED:
-                del self._seen[next(iter(self._seen))]
-            self._seen[hash_key(token)] = key_id, now
+            self._seen[hash_key(token)] = key_id
         return key_id
 
     def recall(self, token: str) -> str | None:
-        key_id, seen_at = self._seen.get(hash_key(token), (None, 0))
-        return key_id if self._services.clock() - seen_at < _REMEMBERED_SECONDS else None
+        return self._seen.get(hash_key(token))
 
     def forget(self, token: str) -> None:
         self._seen.pop(hash_key(token), None)

@@ -60,7 +60,7 @@ def _named(check: str, evidence: Mapping[str, Any], policy: Policy, own_caps: Ca
 
 def _unnamed(tripped: str, evidence: Mapping[str, Any], step: Entry, policy: Policy) -> Iterator[Raise]:
     """A trip names one limit of one check. The step's figures show which others it had passed too."""
-    advisory = step.particulars.advisory if step.particulars else ()
+    advisory = step.replay_details.advisory if step.replay_details else ()
     for check in ("context", "delegation"):
         settings = policy.settings[check]
         if settings.mode != "enforce" or check in step.warned:

@@ -6,10 +6,10 @@ from typing import Any
 from runguard.policy import Policy
 from runguard.web.dashboard.charts import Line, line
 from runguard.web.dashboard.rendering import money
-from runguard.web.dashboard.timeline_rows import Story
+from runguard.web.dashboard.timeline_rows import TimelineTable
 
 
-def plots(story: Story, policy: Policy | None, trip: Mapping[str, Any] | None = None) -> list[Line]:
+def plots(table: TimelineTable, policy: Policy | None, trip: Mapping[str, Any] | None = None) -> list[Line]:
     """A live session is drawn against its policy, and a trip against the limit that it met at the time."""
 
     def limit(check: str, setting: str) -> float | None:
@@ -18,7 +18,7 @@ def plots(story: Story, policy: Policy | None, trip: Mapping[str, Any] | None = 
         value = policy.effective[check][setting] if policy and policy.settings[check].mode != "off" else None
         return None if value is None else float(value)
 
-    steps = [row for row in story.run if row.starts_step]
+    steps = [row for row in table.run if row.starts_step]
     spent = [None if row.spent is None else float(row.spent) for row in steps]
     used = [row.tokens_used for row in steps]
     charts = [

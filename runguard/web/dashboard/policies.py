@@ -9,7 +9,7 @@ from runguard.policy import Policy
 from runguard.store.audited import save_policy
 from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.policy_form import from_form, sections, to_form
-from runguard.web.dashboard.policy_preview import rehearse
+from runguard.web.dashboard.policy_preview import load_policy_preview
 from runguard.web.dashboard.visit import Visit, attachment, redirect
 from runguard.web.dashboard.wording import about
 from runguard.web.errors import json_response
@@ -74,7 +74,7 @@ async def _form(
         problems=problems,
         conflict=status == 409,
         version=version or _version(app),
-        rehearsal=await rehearse(visit, app, policy, problems),
+        policy_preview=await load_policy_preview(visit, app, policy, problems),
     )
 
 

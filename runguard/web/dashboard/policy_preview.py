@@ -17,14 +17,16 @@ class LimitPlot(NamedTuple):
     landmarks: dict[str, str]
 
 
-class Rehearsal(NamedTuple):
+class PolicyPreview(NamedTuple):
     preview: Preview
     plots: dict[str, LimitPlot]  # by setting
     choices: dict[str, dict[str, int]]  # by setting, how many runs each choice stops
     modes: dict[str, str]  # by check
 
 
-async def rehearse(visit: Visit, app: App, policy: Policy, wrong_settings: Collection[str]) -> Rehearsal:
+async def load_policy_preview(
+    visit: Visit, app: App, policy: Policy, wrong_settings: Collection[str]
+) -> PolicyPreview:
     preview = await preview_policy(visit.services, app, policy)
     spreads = await spread_of_peaks(visit.services, app)
     plots = {
@@ -32,7 +34,7 @@ async def rehearse(visit: Visit, app: App, policy: Policy, wrong_settings: Colle
         for path, spread in spreads.limits.items()
     }
     modes: dict[str, str] = {check: settings.mode for check, settings in policy.settings.items()}
-    return Rehearsal(preview, plots, spreads.choices if spreads.runs else {}, modes)
+    return PolicyPreview(preview, plots, spreads.choices if spreads.runs else {}, modes)
 
 
 def _plot(path: str, spread: Spread, limit: float | None) -> LimitPlot:

@@ -12,7 +12,7 @@ from runguard.state.base import StoreUnavailableError
 from runguard.store.events import EventFilter, find_events
 from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.plots import plots
-from runguard.web.dashboard.timeline_rows import read_story
+from runguard.web.dashboard.timeline_rows import read_timeline_table
 from runguard.web.dashboard.visit import Visit, redirect
 
 _TRIPS_SHOWN = 10
@@ -31,9 +31,9 @@ async def show_session(visit: Visit) -> Response:
     if len(found) != 1:
         return await visit.page("find_session", session_id=session_id, apps=apps, found=found, trips=trips)
     session = found[0]
-    story = read_story(session["timeline"])
-    charts = plots(story, _own_policy(visit.app(session["app_id"]).policy, session))
-    return await visit.page("session", session=session, story=story, charts=charts, trips=trips)
+    table = read_timeline_table(session["timeline"])
+    charts = plots(table, _own_policy(visit.app(session["app_id"]).policy, session))
+    return await visit.page("session", session=session, table=table, charts=charts, trips=trips)
 
 
 async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list[dict[str, Any]]:

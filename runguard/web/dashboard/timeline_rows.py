@@ -47,7 +47,7 @@ class Row:
 
 
 @dataclass
-class Story:
+class TimelineTable:
     """A session's timeline as table rows, with the one run that the page is about."""
 
     rows: list[Row] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Story:
         return max((row.entry.figures.get("delegation", {}).get("total", 0) for row in self.run), default=0)
 
 
-def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -> Story:
+def read_timeline_table(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -> TimelineTable:
     entries = msgspec.convert(timeline, list[Entry])
     tripping = next((entry for entry in entries if trip and entry.caused(trip)), None)
     rows = _rows(entries)
@@ -93,10 +93,12 @@ def read_story(timeline: Sequence[Any], trip: Mapping[str, Any] | None = None) -
     for row in rows:
         row.is_trip = row.entry is tripping
     last = next((row for row in reversed(rows) if row.is_trip), rows[-1] if rows else None)
-    story = Story(rows, [row for row in rows if last and row.run == last.run], len(entries) >= LOG_ENTRIES)
+    table = TimelineTable(
+        rows, [row for row in rows if last and row.run == last.run], len(entries) >= LOG_ENTRIES
+    )
     if trip is not None:
-        _mark(story.calls, trip)
-    return story
+        _mark(table.calls, trip)
+    return table
 
 
 def _rows(entries: list[Entry]) -> list[Row]:

@@ -17,7 +17,7 @@ from runguard.web.dashboard.plots import plots
 from runguard.web.dashboard.policies import store_customer_caps, store_policy
 from runguard.web.dashboard.remedies import Remedy, remedies
 from runguard.web.dashboard.replay_export import trip_offer
-from runguard.web.dashboard.timeline_rows import Story, read_story
+from runguard.web.dashboard.timeline_rows import TimelineTable, read_timeline_table
 from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.errors import invalid, not_found
 
@@ -26,7 +26,7 @@ _ALIKE_COUNTED = 100
 
 async def show_trip(visit: Visit) -> Response:
     services, trip = visit.services, await _trip(visit)
-    app, story = visit.app(trip["app_id"]), read_story(trip["timeline"], trip)
+    app, table = visit.app(trip["app_id"]), read_timeline_table(trip["timeline"], trip)
     try:
         session = await inspect_session(services.guard.sessions, app, trip["session_id"], visit.now)
         afterwards = what_happened_next(trip, session)
@@ -40,16 +40,16 @@ async def show_trip(visit: Visit) -> Response:
     return await visit.page(
         "trip",
         trip=trip,
-        story=story,
-        charts=plots(story, None, trip),
-        facts=facts_about(trip, story),
+        table=table,
+        charts=plots(table, None, trip),
+        facts=facts_about(trip, table),
         afterwards=afterwards,
         is_live=session is not None,
         is_stopped=services.keys.stops.find(app.uid, trip["session_id"]) is not None,
         obstacles=await obstacles(visit, app, trip, session),
         alike=len(alike) - 1,
         more_alike=more is not None,
-        remedies=_remedies(visit, app, trip, story),
+        remedies=_remedies(visit, app, trip, table),
         replay=await trip_offer(visit, trip),
         deliveries=await services.channels.deliveries_of_event(app, trip["id"]),
     )
@@ -63,8 +63,8 @@ async def reset(visit: Visit) -> Response:
 
 async def apply_remedy(visit: Visit) -> Response:
     trip = await _trip(visit)
-    app, story = visit.app(trip["app_id"]), read_story(trip["timeline"], trip)
-    offered = {remedy.name: remedy for remedy in _remedies(visit, app, trip, story)}
+    app, table = visit.app(trip["app_id"]), read_timeline_table(trip["timeline"], trip)
+    offered = {remedy.name: remedy for remedy in _remedies(visit, app, trip, table)}
     if (chosen := offered.get(visit.form.get("setting", ""))) is None:
         return redirect(f"/trips/{trip['id']}", done="nothing")
     if chosen.settings:
@@ -88,9 +88,9 @@ async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
         return False
 
 
-def _remedies(visit: Visit, app: App, trip: dict[str, Any], story: Story) -> list[Remedy]:
+def _remedies(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> list[Remedy]:
     own_caps = visit.services.customer_caps.of(app.uid).get(trip["customer_id"], Caps())
-    return remedies(trip, story.tripping_step, app.policy, own_caps)
+    return remedies(trip, table.tripping_step, app.policy, own_caps)
 
 
 def _changed(policy: Policy, remedy: Remedy) -> Policy:

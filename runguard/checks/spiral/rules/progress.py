@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from runguard.checks.spiral.fingerprint.calls import moves_on, similarity
 from runguard.checks.spiral.fingerprint.failure_words import Tone
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint
-from runguard.checks.spiral.state import PROGRESS, Call, SpiralState, Yield, likeness
+from runguard.checks.spiral.state import PROGRESS, Call, ResultNovelty, SpiralState, likeness
 
 _RELATED = 0.3  # calls this alike are one question if they get one answer
 _SAME_ANSWER = 0.7
@@ -28,15 +28,15 @@ def assess(call: Call, state: SpiralState, threshold: float) -> None:
     if matches and _is_fallback(call, outcome, matches, state):
         outcome.tone = Tone.EMPTY
     if twin and (same := _same_again(call, outcome, twin, state)):
-        call.yielded = _repeat(call, outcome, same, state, is_latest=same.number == twin.number)
+        call.novelty = _repeat(call, outcome, same, state, is_latest=same.number == twin.number)
     elif outcome.is_bad and alike:
-        call.yielded = _setback(call, outcome, alike, state)
+        call.novelty = _setback(call, outcome, alike, state)
     elif twin:
-        call.yielded = Yield.CHANGED
+        call.novelty = ResultNovelty.CHANGED
     elif outcome.is_bad:
-        call.yielded = _failure(call, outcome, state)
+        call.novelty = _failure(call, outcome, state)
     else:
-        call.yielded = _answer(call, outcome, alike[0] if alike else None, state, threshold)
+        call.novelty = _answer(call, outcome, alike[0] if alike else None, state, threshold)
 
 
 def may_have_failed_anew(call: Call, state: SpiralState) -> bool:
@@ -44,7 +44,7 @@ def may_have_failed_anew(call: Call, state: SpiralState) -> bool:
 
     Other attempts that keep getting such an error are as stuck as if it had a cause.
     """
-    if call.size > 1 or call.yielded in (Yield.REPEAT, Yield.REWORDED):
+    if call.size > 1 or call.novelty in (ResultNovelty.REPEAT, ResultNovelty.REWORDED):
         return False
     if _first(state.with_key(call.key), call):
         return True
@@ -88,14 +88,14 @@ def _before(call: Call, state: SpiralState) -> Call | None:
     return next((other for other in state.backwards() if other.attempt < call.attempt), None)
 
 
-def _failure(call: Call, outcome: ResultFingerprint, state: SpiralState) -> Yield:
+def _failure(call: Call, outcome: ResultFingerprint, state: SpiralState) -> ResultNovelty:
     """Bad news that no other call has had in just these words."""
     if call.closest:
-        return Yield.WALL
+        return ResultNovelty.WALL
     if outcome.stale and (last := _before(call, state)) and _is_bad(last):
         same_fields = call.wording and last.wording and call.wording.names == last.wording.names
-        return Yield.GAP if same_fields and _in_one_list(call, last) else Yield.DEAD_END
-    return Yield.NEW if outcome.tone is Tone.FAILED else Yield.EXCUSED
+        return ResultNovelty.GAP if same_fields and _in_one_list(call, last) else ResultNovelty.DEAD_END
+    return ResultNovelty.NEW if outcome.tone is Tone.FAILED else ResultNovelty.EXCUSED
 
 
 def _first(others: Iterator[Call], call: Call) -> Call | None:
@@ -117,71 +117,73 @@ def _only_noise_changed(call: Call, other: Call) -> bool:
     return 0 != call.wording.core == other.wording.core and call.outcome.exact == other.outcome.exact
 
 
-def _repeat(call: Call, outcome: ResultFingerprint, twin: Call, state: SpiralState, is_latest: bool) -> Yield:
+def _repeat(
+    call: Call, outcome: ResultFingerprint, twin: Call, state: SpiralState, is_latest: bool
+) -> ResultNovelty:
     first, last = sorted((twin.attempt, call.attempt))
-    progress = [other for other in state.after(first) if other.attempt < last and other.yielded in PROGRESS]
+    progress = [other for other in state.after(first) if other.attempt < last and other.novelty in PROGRESS]
     is_reread = first <= state.compacted < last
     if is_latest and not progress:
         call.unchanged = twin.unchanged = twin.unchanged + (not is_reread)
     if is_reread:
-        return Yield.EXCUSED
+        return ResultNovelty.EXCUSED
     if not progress:
-        return Yield.REPEAT
+        return ResultNovelty.REPEAT
     if any(other.polling_since is not None for other in progress):
-        return Yield.EXCUSED  # a pause between two polls
-    work = [other for other in progress if other.yielded is Yield.ACKNOWLEDGED]
+        return ResultNovelty.EXCUSED  # a pause between two polls
+    work = [other for other in progress if other.novelty is ResultNovelty.ACKNOWLEDGED]
     if len(work) == len(progress):
         # Checking again after a change is healthy, unless the check fails or there were only remarks and pauses.
         only_remarks = all(other.wording and other.wording.is_remark for other in work)
         is_idle = outcome.tone > Tone.EMPTY or (only_remarks and outcome.tone is not Tone.RECEIPT)
-        return Yield.WALL if is_idle else Yield.EXCUSED
+        return ResultNovelty.WALL if is_idle else ResultNovelty.EXCUSED
     if outcome.is_bad:
         tools = {other.tool for other in state.with_result(outcome.exact, outcome.gist)}
-        return Yield.WALL if len(tools) > 1 else Yield.DEAD_END
+        return ResultNovelty.WALL if len(tools) > 1 else ResultNovelty.DEAD_END
     if work:
-        return Yield.EXCUSED
+        return ResultNovelty.EXCUSED
     # A lap that brings nothing but other numbers from one unrelated call is no progress.
     if outcome.tone is not Tone.RECEIPT and all(_only_drifted(other, call, state) for other in progress):
         return (
-            Yield.DEAD_END
-            if twin.yielded not in PROGRESS and len(state.after(first)) > _SHORTEST_LAP
-            else Yield.REVISIT
+            ResultNovelty.DEAD_END
+            if twin.novelty not in PROGRESS and len(state.after(first)) > _SHORTEST_LAP
+            else ResultNovelty.REVISIT
         )
-    return Yield.REVISIT
+    return ResultNovelty.REVISIT
 
 
 def _only_drifted(other: Call, call: Call, state: SpiralState) -> bool:
-    if other.yielded is not Yield.CHANGED or other.form == call.form:
+    if other.novelty is not ResultNovelty.CHANGED or other.form == call.form:
         return False
     return _same_shape(other, _first(state.with_key(other.key), other))
 
 
-def _setback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> Yield:
+def _setback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> ResultNovelty:
     """Bad news heard before. Misses are to be expected in a list, so they count for less than failed attempts."""
     before = next((other for other in alike if other.tool == call.tool), alike[0])
     across_tools = any(other.tool != call.tool for other in alike)
     if call.wording and call.wording.is_prose and any(likeness(call, other) >= _RELATED for other in alike):
-        return Yield.REWORDED
+        return ResultNovelty.REWORDED
     if outcome.tone is not Tone.FAILED and _wrote_since(before, state):
-        return Yield.GAP  # making sure that something is not there before adding it
+        return ResultNovelty.GAP  # making sure that something is not there before adding it
     is_stock = outcome.tone is Tone.EMPTY and not outcome.quotes
     if not _in_one_list(call, before):
         if across_tools:
-            return Yield.WALL
-        return Yield.MISS if is_stock and _tool_has_hits(call, state) else Yield.DEAD_END
+            return ResultNovelty.WALL
+        return ResultNovelty.MISS if is_stock and _tool_has_hits(call, state) else ResultNovelty.DEAD_END
     if across_tools and is_stock and call.wording and before.wording and not call.new_subject:
-        return Yield.WALL
+        return ResultNovelty.WALL
     if _list_has_hits(call, before, state):
-        return Yield.GAP
+        return ResultNovelty.GAP
     if _only_noise_changed(call, before):
-        return Yield.WALL
+        return ResultNovelty.WALL
     if outcome.tone is Tone.FAILED:
-        return Yield.DEAD_END
+        return ResultNovelty.DEAD_END
     if call.wording and before.wording and call.form != before.form and outcome.tone is Tone.MISSING:
-        return Yield.DEAD_END  # guessing at names
+        return ResultNovelty.DEAD_END  # guessing at names
     if not call.wording or not before.wording or call.wording.target != before.wording.target:
-        return Yield.GAP if outcome.tone is Tone.MISSING else Yield.EXCUSED
-    return Yield.WALL if across_tools and before is alike[0] else Yield.MISS
+        return ResultNovelty.GAP if outcome.tone is Tone.MISSING else ResultNovelty.EXCUSED
+    return ResultNovelty.WALL if across_tools and before is alike[0] else ResultNovelty.MISS
 
 
 def _tool_has_hits(call: Call, state: SpiralState) -> bool:
@@ -190,7 +192,7 @@ def _tool_has_hits(call: Call, state: SpiralState) -> bool:
 
 def _wrote_since(miss: Call, state: SpiralState) -> bool:
     return any(
-        other.wording and other.wording.is_write and other.yielded in PROGRESS and not _is_bad(other)
+        other.wording and other.wording.is_write and other.novelty in PROGRESS and not _is_bad(other)
         for other in state.after(miss.attempt)
     )
 
@@ -218,7 +220,7 @@ def _list_has_hits(call: Call, last_miss: Call, state: SpiralState) -> bool:
         if other.outcome.is_bad:
             if later_hit and in_list:
                 return True
-        elif other.number > last_miss.number and other.yielded in PROGRESS:
+        elif other.number > last_miss.number and other.novelty in PROGRESS:
             return True
         else:
             later_hit = later_hit or in_list
@@ -227,31 +229,35 @@ def _list_has_hits(call: Call, last_miss: Call, state: SpiralState) -> bool:
 
 def _answer(
     call: Call, outcome: ResultFingerprint, alike: Call | None, state: SpiralState, threshold: float
-) -> Yield:
+) -> ResultNovelty:
     if (alike or call.closest) and _is_reworded(call, outcome, state, threshold):
-        return Yield.REWORDED
+        return ResultNovelty.REWORDED
     if outcome.records and outcome.tone is Tone.CONTENT and _page_stands_still(call, outcome, state):
-        return Yield.DEAD_END
+        return ResultNovelty.DEAD_END
     if _shows_old_lines(call, outcome):
         if not ((last := _before(call, state)) and last.outcome and last.outcome.stale):
-            return Yield.ACKNOWLEDGED  # one closer look is ordinary
+            return ResultNovelty.ACKNOWLEDGED  # one closer look is ordinary
         return (
-            Yield.EXCUSED if outcome.lines < last.outcome.lines else Yield.DEAD_END
+            ResultNovelty.EXCUSED if outcome.lines < last.outcome.lines else ResultNovelty.DEAD_END
         )  # a line gone may be the work
     if not alike or not alike.outcome:
         if outcome.quotes and not outcome.long and not call.new_subject:
             # One more line about an old subject is little news, unless it ends a run of misses.
             last = _before(call, state)
-            return Yield.NEW if last and last.yielded is Yield.GAP else Yield.ACKNOWLEDGED
-        return Yield.NEW
+            return (
+                ResultNovelty.NEW
+                if last and last.novelty is ResultNovelty.GAP
+                else ResultNovelty.ACKNOWLEDGED
+            )
+        return ResultNovelty.NEW
     if not call.wording and not call.new_subject and outcome.tone is not Tone.RECEIPT:
-        return Yield.REWORDED  # whatever the arguments were, they made no difference
+        return ResultNovelty.REWORDED  # whatever the arguments were, they made no difference
     is_same_content = outcome.tone is Tone.CONTENT and alike.outcome.exact == outcome.exact
     if is_same_content and alike.tool == call.tool and (now := call.wording) and not now.is_write:
         turns_page = alike.wording and alike.wording.page != now.page
         if turns_page or (outcome.long and (now.is_prose or _only_noise_changed(call, alike))):
-            return Yield.DEAD_END  # the arguments make no difference
-    return Yield.ACKNOWLEDGED
+            return ResultNovelty.DEAD_END  # the arguments make no difference
+    return ResultNovelty.ACKNOWLEDGED
 
 
 def _shows_old_lines(call: Call, outcome: ResultFingerprint) -> bool:

@@ -5,27 +5,27 @@ from collections import Counter
 from runguard.checks.spiral.fingerprint.text import unpack
 from runguard.checks.spiral.rules import unchanged_result
 from runguard.checks.spiral.settings import Limits
-from runguard.checks.spiral.state import MAX_CALLS, Call, Finding, SpiralState, Yield, likeness
+from runguard.checks.spiral.state import MAX_CALLS, Call, Finding, ResultNovelty, SpiralState, likeness
 
 # What each kind of result does to the stall score: the share of it that is kept, and the points added.
 EFFECT = {
-    Yield.CHANGED: (0.5, 0.0),
-    Yield.NEW: (0.7, 0.0),
-    Yield.ACKNOWLEDGED: (0.9, 0.0),
-    Yield.EXCUSED: (1.0, 0.0),
-    Yield.GAP: (1.0, 0.1),
-    Yield.REVISIT: (1.0, 0.15),
-    Yield.MISS: (1.0, 0.25),
-    Yield.DEAD_END: (1.0, 0.45),
-    Yield.REWORDED: (1.0, 1.0),
-    Yield.REPEAT: (1.0, 1.0),
-    Yield.WALL: (1.0, 1.0),
+    ResultNovelty.CHANGED: (0.5, 0.0),
+    ResultNovelty.NEW: (0.7, 0.0),
+    ResultNovelty.ACKNOWLEDGED: (0.9, 0.0),
+    ResultNovelty.EXCUSED: (1.0, 0.0),
+    ResultNovelty.GAP: (1.0, 0.1),
+    ResultNovelty.REVISIT: (1.0, 0.15),
+    ResultNovelty.MISS: (1.0, 0.25),
+    ResultNovelty.DEAD_END: (1.0, 0.45),
+    ResultNovelty.REWORDED: (1.0, 1.0),
+    ResultNovelty.REPEAT: (1.0, 1.0),
+    ResultNovelty.WALL: (1.0, 1.0),
 }
 _WARN_AT = 0.6
 _PATTERNS = {
-    Yield.REVISIT: "cycle",
-    Yield.REPEAT: "cycle",
-    Yield.REWORDED: "same_answer",
+    ResultNovelty.REVISIT: "cycle",
+    ResultNovelty.REPEAT: "cycle",
+    ResultNovelty.REWORDED: "same_answer",
 }
 _RELATED = 0.3
 
@@ -47,11 +47,11 @@ def _stalled(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
     score, stale = stall_score(state)
     if score < limits.stall * _WARN_AT or not _continues(call, stale, state):
         return None
-    if all(other.key == call.key and other.yielded is Yield.REPEAT for other in stale):
+    if all(other.key == call.key and other.novelty is ResultNovelty.REPEAT for other in stale):
         return None  # plain repeats are counted exactly, by `unchanged_result`
     points: Counter[str] = Counter()
     for other in stale:
-        points[_PATTERNS.get(other.yielded, "dead_end")] += round(100 * EFFECT[other.yielded][1])
+        points[_PATTERNS.get(other.novelty, "dead_end")] += round(100 * EFFECT[other.novelty][1])
     calls = [(other, likeness(call, other)) for other in stale]
     return Finding(points.most_common(1)[0][0], score >= limits.stall, calls, len(stale), score, limits.stall)
 
@@ -62,9 +62,9 @@ def stall_score(state: SpiralState) -> tuple[float, list[Call]]:
         return 0, []
     score, weight, stale = 0.0, 1.0, []
     for attempt in state.attempts_backwards():
-        if answered := [call for call in attempt if call.yielded]:
-            call = answered[0] if len(answered) == 1 else min(answered, key=lambda call: EFFECT[call.yielded])
-            kept, added = EFFECT[call.yielded]
+        if answered := [call for call in attempt if call.novelty]:
+            call = answered[0] if len(answered) == 1 else min(answered, key=lambda call: EFFECT[call.novelty])
+            kept, added = EFFECT[call.novelty]
             if added:
                 score += weight * added
                 stale.append(call)
@@ -82,9 +82,9 @@ def _continues(call: Call, stale: list[Call], state: SpiralState) -> bool:
         if any(other.key == call.key or _related(call, other) for other in stale):
             return True
         # Looking again at something that worked is how the cause of a dead end is found.
-        is_circling = _PATTERNS.get(stale[-1].yielded) == "cycle"
+        is_circling = _PATTERNS.get(stale[-1].novelty) == "cycle"
         return not is_second_thought and (is_circling or bool(twin.outcome and twin.outcome.is_bad))
-    tries = [other for other in stale if _PATTERNS.get(other.yielded) != "cycle"]
+    tries = [other for other in stale if _PATTERNS.get(other.novelty) != "cycle"]
     if any(_related(call, other) for other in tries):
         return True
     # Attempts with nothing in common leave no pattern to stay out of. Once told, the agent gets its chance.

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from runguard.checks.spiral.settings import Limits
-from runguard.checks.spiral.state import PROGRESS, Call, Finding, SpiralState, Yield
+from runguard.checks.spiral.state import PROGRESS, Call, Finding, ResultNovelty, SpiralState
 
 
 def judge(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
@@ -11,9 +11,9 @@ def judge(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
     last = next(twins, None)
     if last is None or last.unchanged + 1 < limits.max_repeats:
         return None
-    if any(other.yielded in PROGRESS for other in state.after(last.attempt)):
+    if any(other.novelty in PROGRESS for other in state.after(last.attempt)):
         return None
-    if last.unchanged == 1 and last.yielded is Yield.CHANGED and limits.max_repeats > 1:
+    if last.unchanged == 1 and last.novelty is ResultNovelty.CHANGED and limits.max_repeats > 1:
         return None
     shown = [(twin, 1.0) for twin in reversed([last, *islice(twins, last.unchanged - 1)])]
     return Finding("unchanged_result", last.unchanged >= limits.max_repeats, shown, last.unchanged)

@@ -4,7 +4,7 @@ A call is a poll if `polling_tools` names its tool, or if its last result said t
 """
 
 from runguard.checks.spiral.settings import SpiralSettings
-from runguard.checks.spiral.state import Call, Finding, SpiralState, Yield
+from runguard.checks.spiral.state import Call, Finding, ResultNovelty, SpiralState
 
 _WARN_AT = 0.8
 
@@ -19,7 +19,7 @@ def resume(call: Call, twin: Call, state: SpiralState, now: float) -> None:
         return
     call.closest = 1.0
     for other in state.after(twin.attempt):
-        is_new = other.yielded is Yield.NEW if other.outcome else other.fresh
+        is_new = other.novelty is ResultNovelty.NEW if other.outcome else other.fresh
         if is_new and other.polling_since is None:
             return
     call.polling_since = twin.polling_since
@@ -29,13 +29,13 @@ def resume(call: Call, twin: Call, state: SpiralState, now: float) -> None:
 
 def assess(call: Call, state: SpiralState, now: float) -> None:
     """A changed result starts the wait afresh."""
-    call.yielded = Yield.ACKNOWLEDGED
+    call.novelty = ResultNovelty.ACKNOWLEDGED
     twins = list(state.with_key(call.key))
     earlier = [other.outcome for other in twins if other.outcome and other.number != call.number]
     if call.outcome and earlier and not any(map(call.outcome.repeats, earlier)):
         twins[0].polling_since, twins[0].polls = now, min(call.polls, 1)
         if call.polls:
-            call.yielded = Yield.CHANGED
+            call.novelty = ResultNovelty.CHANGED
 
 
 def judge(
