@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from runguard.accounts.customer_caps import Caps
 from runguard.accounts.key_cache import App
 from runguard.conversation import kept_warnings, own_replies, recaps, stored_responses
 from runguard.conversation.cursors import Cursor, Cursors, Refusal, new_name
 from runguard.conversation.empty_answers import EmptyAnswers
-from runguard.conversation.formats.base import Json
+from runguard.conversation.formats.base import Answer, Json
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.rounds import WAIT_TOOL, Round
 from runguard.engine.refusals import STOPPED, stopped_decision, user_message
@@ -22,14 +24,25 @@ from runguard.infra.settings import Settings
 from runguard.lib.lenient_json import as_text
 from runguard.lib.money import MAX_USD
 from runguard.policy import Policy
-from runguard.proxy.customer import Customer
-from runguard.wire import ContextReport, Decision, Step, digest
+from runguard.wire import ContextReport, Decision, Step, Usage, digest
 
 _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no more calls than this
-_MOST_POLLING_TOOLS = 255  # of the app's own, so that one more still makes a valid policy
+_MOST_POLLING_TOOLS = 255  # leaves room in a valid policy for the format's own wait tool
 _ADVISORY = frozenset({"context"})
 
 _policies: WeakKeyDictionary[Policy, dict[tuple[int | None, ...], Policy]] = WeakKeyDictionary()
+
+
+class Customer(NamedTuple):
+    """Whom a request is for."""
+
+    id: str | None = None
+    own_caps: Caps | None = None
+
+    @property
+    def caps_text(self) -> str:
+        """Goes into a refusal's digest, so that the request is judged afresh once a cap is raised."""
+        return "" if self.own_caps is None else f":{self.own_caps.daily_usd}:{self.own_caps.monthly_usd}"
 
 
 def policy_for(
@@ -81,8 +94,8 @@ class Admission:
     is_free: bool = False
     flow: str | None = None
     cursor: Cursor = field(init=False)  # the conversation's place in its run
-    empty_answers: int = 0  # that this request has had in a row
-    is_repeat: bool = False  # of a request that was refused
+    empty_answers: int = 0  # how many empty answers this request has had in a row
+    is_repeat: bool = False  # it repeats a request that was refused
     # What the provider must get beside the client's messages.
     warnings: dict[int, str] = field(default_factory=dict)
     owed_results: list[Json] = field(default_factory=list)
@@ -90,15 +103,15 @@ class Admission:
     _admitted_at: float | None = None
     _round_count: int = 0
     _resumes: int = 0
-    _filed_under: str = field(init=False)
+    _stored_session_id: str = field(init=False)
 
     def __post_init__(self) -> None:
         name = "history" if self.session_id is None else new_name()  # until `steps` finds the conversation
         self.cursor = Cursor(name, self.given_run, self.request.agent)
-        self._filed_under = self.session_id or self._history_name()
+        self._stored_session_id = self.session_id or self._history_name()
 
     def is_stopped(self) -> bool:
-        return self.guard.stops.covers(self.app.uid, self._filed_under)
+        return self.guard.stops.covers(self.app.uid, self._stored_session_id)
 
     def stopped(self) -> Decision:
         """The refusal for a request that was admitted before its stop."""
@@ -123,7 +136,7 @@ class Admission:
     def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
         return Request(
             self.app,
-            self._filed_under,
+            self._stored_session_id,
             step,
             self.policy,
             tracker,
@@ -142,7 +155,7 @@ class Admission:
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> list[Step]:
         """The tool rounds that have not been counted, turns that repeat, and then the model request.
 
-        None for a refused retry.
+        A retry of a refused request has no steps.
         """
         empty = EmptyAnswers(memos, now)
         self.empty_answers = empty.count(self.request.question_digest) if empty else 0
@@ -208,9 +221,8 @@ class Admission:
         notices = decision.warnings if self.policy.general.proxy_warnings else []
         if not notices and kept_warnings.MEMO not in memos:
             return {}
-        if stored_responses.is_chained(request) or stored_responses.is_thread(
-            request
-        ):  # the provider keeps it
+        provider_keeps_history = stored_responses.is_chained(request) or stored_responses.is_thread(request)
+        if provider_keeps_history:
             return {len(request.messages) - 1: kept_warnings.text_of(notices)} if notices else {}
         return {} if self.session_id is None else kept_warnings.place(request, notices, memos)
 
@@ -245,11 +257,43 @@ class Admission:
             )
 
     def _digest(self, now: float) -> int:
-        """Of all that a refusal rests on. An app's budget begins anew with the day."""
+        """A digest of all that a refusal depends on. That includes the day, with which an app's budget resets."""
         grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
         if self.empty_answers or self.cursor.trail:
             grounds += f":{self.empty_answers}:{self.cursor.trail}"
-        return digest(grounds + self.customer.grounds)
+        return digest(grounds + self.customer.caps_text)
+
+
+class AnswerNotes(NamedTuple):
+    """A Tracker that saves, with an answer's charge, what later requests need to know of that answer."""
+
+    links: list[Cursor]  # where a chained request will find its calls
+    question: int | None  # set if the answer adds to a streak of empty ones, or ends it
+    is_empty: bool
+
+    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
+        return (step,)
+
+    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        for link in self.links:
+            Cursors(memos).save(memos, link)
+        if self.question is not None:
+            EmptyAnswers(memos, now).note(self.question, self.is_empty)
+        return decisions[0]
+
+
+def notes_on(admission: Admission, answer: Answer, usage: Usage) -> AnswerNotes | None:
+    request = admission.request
+    links = stored_responses.links_to(request, answer, admission.cursor, usage)
+    is_empty = answer.is_complete and not answer.has_content and not _wants_no_answer(request)
+    if is_empty or (admission.empty_answers and answer.has_content):
+        return AnswerNotes(links, request.question_digest, is_empty)
+    return AnswerNotes(links, None, False) if links else None
+
+
+def _wants_no_answer(request: ModelRequest) -> bool:
+    """Such requests warm a cache, or test a connection."""
+    return any(request.get(field) in (0, 1) for field in request.shape.limit_fields)
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:

@@ -3,23 +3,22 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
-from typing import NamedTuple, Protocol
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 import aiohttp
 from starlette.types import Receive, Send
 
-from runguard.conversation.formats.base import Answer, object_of
+from runguard.conversation.formats.base import object_of
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.stored_responses import is_thread
 from runguard.infra.forwarding import RawHeaders, returned_headers
 from runguard.lib.large_bodies import LARGE_BYTES
 from runguard.lib.off_loop import off_loop
 from runguard.proxy.array_streams import ArrayMeter
-from runguard.proxy.billing import Bill
+from runguard.proxy.billing import Bill, ConversationBill, M
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
-from runguard.proxy.stop_watch import until_stopped
-from runguard.proxy.stream_guard import StreamGuard
+from runguard.proxy.stream_guard import StreamGuard, until_stopped
 from runguard.proxy.upstream import Upstream, UpstreamError
 
 _ERROR_BYTES_READ = 16_384
@@ -36,23 +35,23 @@ class Client(NamedTuple):
     send: Send
 
 
-class Payable(Protocol):
-    async def settle(self, answer: Answer | None, output_estimate: int = 0) -> None: ...
-
-
 async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
     """For a request that is not guarded. Raises UpstreamError before anything has been sent."""
     async with while_connected(client.receive), await upstream.send(body) as response:
-        await carry(response, Meter(), None, [], client)
+        await carry(response, Meter(), None, list, client)
 
 
 async def relay_guarded(
-    upstream: Upstream, request: ModelRequest, bill: Bill, headers: RawHeaders, client: Client
+    upstream: Upstream, request: ModelRequest, bill: ConversationBill, headers: RawHeaders, client: Client
 ) -> None:
     """The bill is settled however this ends. Raises UpstreamError or StoppedError before anything has been sent."""
     meter = Meter()  # a provider bills the input even of a request whose client has left
     # It also bills the whole of an answer that is not streamed, so that is waited for, to learn its price.
-    patience = 0 if request.streams or bill.is_free else bill.admission.policy.budget.hold_seconds
+    patience = 0 if request.streams or upstream.is_free else bill.admission.policy.budget.hold_seconds
+
+    def own_headers() -> RawHeaders:
+        return _with_warning(headers, bill.price_warning())
+
     try:
         async with while_connected(client.receive, patience):
             async with (
@@ -70,12 +69,13 @@ async def relay_guarded(
                     headers = [*headers, (b"x-accel-buffering", b"no")]
                 else:
                     meter = BodyMeter(request.shape)
-                await carry(response, meter, bill, headers, client, start)
+                guard = StreamGuard(bill, meter) if isinstance(meter, StreamMeter) else None
+                await carry(response, meter, bill, own_headers, client, start, guard)
     except UpstreamError:
         await bill.settle(None)
         raise
     finally:
-        bill.settle_later(meter.answer, meter.output_estimate)
+        bill.settle_later(meter)
 
 
 def _is_stream(request: ModelRequest, response: aiohttp.ClientResponse) -> bool:
@@ -106,23 +106,26 @@ async def _ask(upstream: Upstream, request: ModelRequest) -> tuple[aiohttp.Clien
 
 async def carry(
     response: aiohttp.ClientResponse,
-    meter: Meter,
-    bill: Payable | None,
-    own_headers: RawHeaders,
+    meter: M,
+    bill: Bill[M] | None,
+    own_headers: Callable[[], RawHeaders],
     client: Client,
     start: bytes = b"",
+    guard: StreamGuard | None = None,
+    head_waits: bool = False,
 ) -> None:
-    """The bill is charged before the client gets the end, so its next request finds the money spent."""
+    """The bill is charged before the client gets the end, so its next request finds the money spent.
+
+    With `head_waits`, the headers wait until the meter lets data through, so that they can say how it was charged.
+    """
     content, send = response.content, client.send
-    guard = StreamGuard(bill, meter) if isinstance(bill, Bill) and isinstance(meter, StreamMeter) else None
 
     async def send_head(*more: tuple[bytes, bytes]) -> None:
-        own = _with_warning(own_headers, bill.price_warning()) if isinstance(bill, Bill) else own_headers
-        headers = [*returned_headers(response), *own, *more]
+        headers = [*returned_headers(response), *own_headers(), *more]
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
 
     # A response of known length can wait for its body, and then usually leaves in one packet.
-    is_started = response.content_length is None and not content.is_eof()
+    is_started = response.content_length is None and not content.is_eof() and not head_waits
     try:
         if is_started:
             await send_head()
@@ -137,8 +140,8 @@ async def carry(
                 response.close()  # which is how a provider is told to stop
                 data, is_last = data + ending, True
             if bill and (is_last or meter.answer.is_complete):
-                await bill.settle(meter.answer, meter.output_estimate)
-            if not is_started:
+                await bill.settle(meter)
+            if not is_started and (data or is_last or not head_waits):
                 await send_head(*([(b"content-length", b"%d" % len(data))] if is_last and data else []))
                 is_started = True
             if data or is_last:

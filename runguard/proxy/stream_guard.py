@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator, Callable
 
 import aiohttp
 
 from runguard.checks.spiral.rules.collapse import CollapseWatch
 from runguard.conversation import own_replies
 from runguard.conversation.formats.base import WARNING_PREFIX
-from runguard.proxy.billing import Bill
+from runguard.proxy.billing import ConversationBill
 from runguard.proxy.meters import StreamMeter
-from runguard.proxy.stop_watch import STOP_CHECK_SECONDS
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step
 
+_STOP_CHECK_SECONDS = 0.25  # with a second for a stop to reach this server, a stream ends within two
 _BYTES_AT_A_TIME = 8192  # so that a stream is cut soon after its cause, however fast it comes
 _PROSE_BYTES_AT_A_TIME = 512
 _SPIRAL = frozenset({"spiral"})
@@ -29,7 +30,7 @@ class _PauseTimer:
     async def read(self, content: aiohttp.StreamReader) -> bytes:
         if not self._is_set:
             self._is_set = True
-            asyncio.get_running_loop().call_later(STOP_CHECK_SECONDS, self._ring)
+            asyncio.get_running_loop().call_later(_STOP_CHECK_SECONDS, self._ring)
         try:
             async with asyncio.timeout(None) as self._wait:
                 return await content.read(_BYTES_AT_A_TIME)
@@ -47,7 +48,7 @@ class _PauseTimer:
 
 
 class StreamGuard:
-    def __init__(self, bill: Bill, meter: StreamMeter) -> None:
+    def __init__(self, bill: ConversationBill, meter: StreamMeter) -> None:
         self._bill = bill
         self._admission = bill.admission
         self._meter = meter
@@ -64,7 +65,7 @@ class StreamGuard:
         refusal = (
             (self._admission.stopped() if self._admission.is_stopped() else None)
             or await self._collapse()
-            or await self._bill.pay_instalment(meter.answer, meter.output_estimate)
+            or await self._bill.pay_instalment(meter)
         )
         if refusal is None:
             return None
@@ -87,3 +88,32 @@ class StreamGuard:
             if not decision.allowed:
                 return decision
         return None
+
+
+class StoppedError(Exception):
+    pass
+
+
+@contextlib.asynccontextmanager
+async def until_stopped(is_stopped: Callable[[], bool]) -> AsyncIterator[None]:
+    """Cancels its block and raises StoppedError, once someone stops the agent."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def check() -> None:
+        nonlocal timer
+        if is_stopped():
+            scope.reschedule(loop.time())
+        else:
+            timer = loop.call_later(_STOP_CHECK_SECONDS, check)
+
+    timer = loop.call_later(_STOP_CHECK_SECONDS, check)
+    try:
+        async with asyncio.timeout(None) as scope:
+            yield
+    except TimeoutError:
+        if scope.expired():
+            raise StoppedError from None
+        raise
+    finally:
+        timer.cancel()

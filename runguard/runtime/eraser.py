@@ -15,7 +15,7 @@ from runguard.accounts.key_cache import App
 from runguard.guard.counters import periods_at, scope_of
 from runguard.guard.tombstones import placed
 from runguard.lib.ids import scoped_key
-from runguard.proxy.other_routes import background
+from runguard.proxy import background
 from runguard.runtime.services import Services
 from runguard.runtime.state_search import ErasableState, search
 from runguard.runtime.upgrade import upgrade_state
@@ -82,8 +82,8 @@ class Eraser:
         await asyncio.sleep(KEYS_SETTLE_SECONDS)
         await services.history.drain_all(app.account_id)
         held = await search(self._state, app)
-        for keys in _chunks(held.debts):
-            await background.store_debts(services.guard, app, dict.fromkeys(keys))
+        for keys in _chunks(held.pending_charges):
+            await background.store_pending_charges(services.guard, app, dict.fromkeys(keys))
         await self._drop(app, held.receipts, held.sessions)
         counts = dict.fromkeys(_COUNTED.values(), 0)
         for table in app_removal.tables_to_empty(app.row):
@@ -140,7 +140,9 @@ class Eraser:
         app, read = subject.app, self._database.read
         subject.session_ids |= await read(history.sessions_of, app.row, customer_id)
         subject.session_ids |= {
-            debt.session_id for debt in held.debts.values() if debt.customer_id == customer_id
+            pending.session_id
+            for pending in held.pending_charges.values()
+            if pending.customer_id == customer_id
         }
         live = {key for key, owner in held.sessions.items() if owner == customer_id}
         if (
@@ -172,12 +174,12 @@ class Eraser:
 
     async def _clear_state(self, subject: _Subject, held: ErasableState) -> None:
         keys, app = subject.session_keys, subject.app
-        for key, debt in held.debts.items():
-            is_customers = subject.customer_id is not None and debt.customer_id == subject.customer_id
-            is_sessions = scoped_key(app.uid, debt.session_id) in keys
-            if is_customers or (is_sessions and None in (debt.customer_id, subject.customer_id)):
-                nameless = background.disowned(debt, keep_customer=subject.customer_id is None)
-                await background.store_debts(self._services.guard, app, {key: nameless})
+        for key, pending in held.pending_charges.items():
+            is_customers = subject.customer_id is not None and pending.customer_id == subject.customer_id
+            is_sessions = scoped_key(app.uid, pending.session_id) in keys
+            if is_customers or (is_sessions and None in (pending.customer_id, subject.customer_id)):
+                nameless = pending.without_ids(keep_customer=subject.customer_id is None)
+                await background.store_pending_charges(self._services.guard, app, {key: nameless})
         await self._drop(app, [key for key, owner in held.receipts.items() if owner in keys], keys)
 
     async def _drop(self, app: App, receipts: Collection[str], sessions: Collection[str]) -> None:

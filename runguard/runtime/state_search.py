@@ -7,7 +7,7 @@ from runguard.accounts.key_cache import App
 from runguard.guard.receipts import read_receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import read_checkpoint, read_head
-from runguard.proxy.other_routes.background import Debt, debts_of, read_debt
+from runguard.proxy.background import PendingCharge, pending_charges_of, read_pending_charge
 from runguard.state.base import Mark, Query, Record
 from runguard.state.failover import Stores
 
@@ -21,7 +21,7 @@ class ErasableState:
 
     sessions: dict[str, str | None] = field(default_factory=dict)  # with the customer's id
     receipts: dict[str, str | None] = field(default_factory=dict)  # with the session's key
-    debts: dict[str, Debt] = field(default_factory=dict)
+    pending_charges: dict[str, PendingCharge] = field(default_factory=dict)
 
 
 async def search(stores: Stores, app: App) -> ErasableState:
@@ -35,9 +35,9 @@ async def search(stores: Stores, app: App) -> ErasableState:
         found.sessions[key] = found.sessions.get(key) or (session.customer_id if session else None)
     async for key, record in _records(stores, app, receipts_of(app.uid)):
         found.receipts[key] = receipt.session_key if (receipt := read_receipt(record)) else None
-    async for key, mark in _marks(stores, app, debts_of(app.uid)):
-        if (debt := read_debt(mark)) is not None:
-            found.debts[key] = debt
+    async for key, mark in _marks(stores, app, pending_charges_of(app.uid)):
+        if (pending := read_pending_charge(mark)) is not None:
+            found.pending_charges[key] = pending
     return found
 
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from runguard.proxy.settlement import finish_settling
+from runguard.proxy.billing import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
 from runguard.web import dashboard, mcp, proxy

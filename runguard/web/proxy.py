@@ -15,12 +15,11 @@ from runguard.infra.forwarding import RawHeaders
 from runguard.lib.lenient_json import JsonError, TooDeepError
 from runguard.lib.off_loop import off_loop_if_large
 from runguard.proxy import billing, refusals, unanswered_calls
-from runguard.proxy.admission import Admission, policy_for
-from runguard.proxy.customer import Customer
-from runguard.proxy.other_routes.relaying import OtherRequest, priced_fields, relay_other
+from runguard.proxy.admission import Admission, Customer, policy_for
+from runguard.proxy.other_requests import OtherRequest, priced_fields, relay_other
+from runguard.proxy.pricing import Tariff
 from runguard.proxy.relay import Client, relay_guarded
-from runguard.proxy.stop_watch import StoppedError
-from runguard.proxy.tariff import Tariff
+from runguard.proxy.stream_guard import StoppedError
 from runguard.proxy.upstream import Upstream, UpstreamError, destination_for, upstream_for
 from runguard.runtime.services import Services
 from runguard.web import customer_ids
@@ -177,8 +176,7 @@ class ProxyRoute(Response):
             return refusals.refusal(request, decision, has_session, policy, services.clock(), query)
 
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
-        bill = billing.Bill(admission, tariff)
-        decision = await bill.admit()
+        decision, bill = await billing.admit(admission, tariff)
         if not decision.allowed:
             if refusals.is_told_as_reply(decision, policy):
                 await unanswered_calls.answer_calls(admission, upstream)

@@ -2,7 +2,7 @@
 
 import threading
 
-from runguard.proxy.billing import Bill
+from runguard.proxy.billing import ConversationBill
 from tests.proxy.agents import body
 from tests.support.backends import wait_until
 from tests.support.upstream import ROUTES, Say
@@ -10,7 +10,7 @@ from tests.support.upstream import ROUTES, Say
 
 def test_a_stalled_stream_pays_once_and_then_only_renews_its_hold(server, app, upstream, monkeypatch):
     guard, instalments, looks = server.services.guard, [], []
-    decide, pay = guard.decide, Bill.pay_instalment
+    decide, pay = guard.decide, ConversationBill.pay_instalment
 
     async def noting(request):
         if request.step.is_instalment:
@@ -30,7 +30,7 @@ def test_a_stalled_stream_pays_once_and_then_only_renews_its_hold(server, app, u
         return [cost > 0 for cost in instalments]
 
     monkeypatch.setattr(guard, "decide", noting)
-    monkeypatch.setattr(Bill, "pay_instalment", looking)
+    monkeypatch.setattr(ConversationBill, "pay_instalment", looking)
     gate = threading.Event()
     upstream.script = lambda request: Say(gate=gate)
     asked = {"json": body("chat", stream=True), "headers": {"X-Session-ID": "s"}}

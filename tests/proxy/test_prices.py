@@ -9,7 +9,7 @@ from runguard.conversation.formats.messages import Messages
 from runguard.conversation.formats.responses import Responses
 from runguard.conversation.request import ModelRequest
 from runguard.proxy.meters import BodyMeter, StreamMeter
-from runguard.proxy.tariff import Tariff
+from runguard.proxy.pricing import Tariff
 from runguard.wire import Usage
 
 CHAT, MESSAGES, RESPONSES = Chat(), Messages(), Responses()

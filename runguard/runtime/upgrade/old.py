@@ -76,7 +76,7 @@ class Receipt(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A background debt, a settled hold, a tombstone or a copy of the customers' caps."""
+    """A pending charge, a settled hold, a tombstone or a copy of the customers' caps."""
 
     key: str
     value: bytes

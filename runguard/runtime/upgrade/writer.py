@@ -23,7 +23,7 @@ from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import StoredSession
 from runguard.lib.ids import scoped_key
 from runguard.lib.money import ZERO
-from runguard.proxy.other_routes.background import debts_of
+from runguard.proxy.background import pending_charges_of
 from runguard.runtime.services import Services
 from runguard.runtime.upgrade import old
 from runguard.runtime.upgrade.totals import Totals, name_of
@@ -74,7 +74,7 @@ class Writer:
         self._clock = services.clock
         self._accounts = accounts
         self._changed: set[int] = set()
-        self._owed: set[int] = set()  # accounts that have background debts
+        self._owed: set[int] = set()  # accounts that have pending charges
         self._tombstones: dict[str, Mark] = {}
 
     async def raise_totals(self, totals: Totals) -> None:
@@ -107,7 +107,7 @@ class Writer:
 
     async def finish(self) -> None:
         """Afterwards the database has all that was written, and so has Redis."""
-        # A tombstone does not name its account. It stops only what began earlier, and of that only debts are left.
+        # A tombstone names no account. It stops only what began earlier, which can only be a pending charge.
         for account in self._owed:
             for key, mark in self._tombstones.items():
                 await self._mark_if_absent(account, key, mark)
@@ -156,8 +156,8 @@ class Writer:
                 await self._commit(account, Change(now, charge_id=item.key, charge_expires=item.expires))
             else:
                 self._owed.add(account)
-                debt = Mark(item.expires, str(item.value, "utf-8"))
-                await self._mark_if_absent(account, f"{debts_of(app_uid)}:{name}", debt)
+                pending = Mark(item.expires, str(item.value, "utf-8"))
+                await self._mark_if_absent(account, f"{pending_charges_of(app_uid)}:{name}", pending)
 
     async def _write_trip(self, queued: old.Trip, now: float) -> None:
         trip = msgspec.json.decode(queued.event, type=Trip)

@@ -1,15 +1,23 @@
-"""What each paid route sells: how much of it a request asks for, and how much an answer reports."""
+"""Which routes are free and which are paid, how much a paid request asks for, and how much its answer reports."""
 
+import contextlib
+import io
 import math
+import re
+import wave
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
+
+from python_multipart.multipart import parse_options_header
 
 from runguard.checks.base import MAX_COUNT
 from runguard.conversation.formats import CHAT, RESPONSES
 from runguard.conversation.formats.base import Answer, Format, Json, count_of, name_of, object_of, objects_of
-from runguard.lib.lenient_json import as_text
+from runguard.lib.forms import FormError, read_multipart
+from runguard.lib.large_bodies import allowance
+from runguard.lib.lenient_json import JsonError, as_text, parse_json
 from runguard.lib.token_estimates import estimate_messages, estimate_text
-from runguard.proxy.other_routes.fields import Fields, seconds_of
 from runguard.wire import Usage
 
 _DEFAULT_COMPLETION_TOKENS = 16
@@ -22,11 +30,50 @@ _INPUT_IMAGE_TOKENS = 1000
 _SPOKEN_TOKENS_PER_CHARACTER = 1.4
 _HEARD_TOKENS_PER_SECOND = 10
 _TRANSCRIBED_TOKENS_PER_SECOND = 4
+_COMPRESSED_BYTES_PER_SECOND = 16_000  # 128 kbit/s
+
+_GEMINI_EMBEDDINGS = re.compile(r"models/(.+):(?:embedcontent|batchembedcontents)")
+_FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
+_FREE_POSTS = re.compile(
+    r"moderations|conversations(?:/.+)?"
+    r"|.+[/:](?:cancel|pause|hangup|count_tokens|input_tokens|counttokens|computetokens)"
+)
+_RETRIEVALS = {"GET": re.compile(r"responses/([^/]+)"), "POST": re.compile(r"responses/([^/]+)/cancel")}
+_WORD = re.compile(r"[a-z_]{1,24}")
+
+
+@dataclass(slots=True)
+class Fields:
+    """What a request says, as JSON or as a form with files. The provider is left to reject a bad one."""
+
+    values: Json
+    files: list[bytes]
+
+    def count(self, name: str) -> int:
+        """0 if it is missing. A form sends its numbers as text."""
+        value = self.values.get(name)
+        return count_of(int(value) if type(value) is str and value.isdecimal() and len(value) < 13 else value)
+
+
+def read_fields(content_type: str, body: bytes) -> Fields:
+    fields = Fields({}, [])
+    kind, options = parse_options_header(content_type)
+    if kind.lower() != b"multipart/form-data":
+        with contextlib.suppress(JsonError):
+            fields.values = object_of(parse_json(body, allowance()))
+        return fields
+    with contextlib.suppress(FormError):
+        for part in read_multipart(body, options.get(b"boundary", b"")):
+            if part.is_file:
+                fields.files.append(bytes(part.data))
+            else:
+                fields.values[part.name] = part.data.decode(errors="replace")
+    return fields
 
 
 class Product(ABC):
-    # Whether an estimate says anything about a model that has no known price and reports no usage.
-    suits_any_model: ClassVar[bool] = True
+    # Whether to charge the estimate for a model that has no known price and reports no usage.
+    estimates_unknown_models: ClassVar[bool] = True
 
     @abstractmethod
     def estimate(self, fields: Fields) -> Usage:
@@ -42,7 +89,7 @@ class Embeddings(Product):
 
     def reported(self, answer: Json) -> Usage | None:
         total = count_of(object_of(answer.get("usage")).get("total_tokens"))  # all that some providers give
-        return _as_in(CHAT, answer) or _used(Usage(input_tokens=total))
+        return _usage_in_format(CHAT, answer) or _unless_empty(Usage(input_tokens=total))
 
 
 class GeminiEmbeddings(Product):
@@ -55,7 +102,7 @@ class GeminiEmbeddings(Product):
 
     def reported(self, answer: Json) -> Usage | None:
         usage = object_of(answer.get("usageMetadata"))
-        return _used(Usage(input_tokens=count_of(usage.get("promptTokenCount"))))
+        return _unless_empty(Usage(input_tokens=count_of(usage.get("promptTokenCount"))))
 
 
 class Completions(Product):
@@ -67,7 +114,7 @@ class Completions(Product):
         return Usage(input_tokens=_prompt_tokens(prompt), output_tokens=count_of(output))
 
     def reported(self, answer: Json) -> Usage | None:
-        return _as_in(CHAT, answer)
+        return _usage_in_format(CHAT, answer)
 
 
 class Compaction(Product):
@@ -80,7 +127,7 @@ class Compaction(Product):
 
 
 class Images(Product):
-    suits_any_model = False  # many are sold by the picture
+    estimates_unknown_models = False  # many are sold by the picture
 
     def estimate(self, fields: Fields) -> Usage:
         values = fields.values
@@ -116,7 +163,7 @@ class Speech(Product):
 
 class Transcription(Product):
     def estimate(self, fields: Fields) -> Usage:
-        return _heard(sum(map(seconds_of, fields.files)))
+        return _transcription_usage(sum(map(_seconds_of, fields.files)))
 
     def reported(self, answer: Json) -> Usage | None:
         usage = object_of(answer.get("usage"))
@@ -124,22 +171,66 @@ class Transcription(Product):
         if tokens := _tokens(usage, input_audio_tokens=heard):
             return tokens
         seconds: Any = usage.get("seconds", answer.get("duration"))
-        return _heard(min(seconds, MAX_COUNT)) if type(seconds) in (int, float) and seconds > 0 else None
+        return (
+            _transcription_usage(min(seconds, MAX_COUNT))
+            if type(seconds) in (int, float) and seconds > 0
+            else None
+        )
+
+
+_PRODUCTS: dict[str, Product] = {
+    "embeddings": Embeddings(),
+    "completions": Completions(),
+    "responses/compact": Compaction(),
+    "images/generations": Images(),
+    "images/edits": Images(),
+    "images/variations": Images(),
+    "audio/speech": Speech(),
+    "audio/transcriptions": Transcription(),
+    "audio/translations": Transcription(),
+}
+
+
+def is_free(method: str, route: str) -> bool:
+    return method in _FREE_METHODS or bool(_FREE_POSTS.fullmatch(route))
+
+
+def product_of(method: str, route: str) -> Product | None:
+    if method != "POST":
+        return None
+    return GeminiEmbeddings() if _GEMINI_EMBEDDINGS.fullmatch(route) else _PRODUCTS.get(route)
+
+
+def model_in(route: str) -> str:
+    found = _GEMINI_EMBEDDINGS.fullmatch(route)
+    return found[1] if found else ""
+
+
+def retrieved_response(method: str, route: str) -> str | None:
+    """The id of the stored response that the answer will hold."""
+    found = _RETRIEVALS[method].fullmatch(route) if method in _RETRIEVALS else None
+    return found[1] if found else None
+
+
+def name_of_route(method: str, route: str) -> str:
+    """Without ids, so that one route has one name: `POST /threads/{id}/runs`."""
+    path = re.sub(r"[^/:]+", lambda part: part[0] if _WORD.fullmatch(part[0]) else "{id}", route[:200])
+    return f"{method} /{path}"
 
 
 def response_usage(response: Json) -> Usage | None:
-    return _as_in(RESPONSES, response)
+    return _usage_in_format(RESPONSES, response)
 
 
-def _as_in(shape: Format, document: Json) -> Usage | None:
+def _usage_in_format(shape: Format, document: Json) -> Usage | None:
     """For an answer that states its usage as a conversation's does."""
     answer = Answer()
     shape.read_response(document, answer)
-    return _used(shape.usage(answer))
+    return _unless_empty(shape.usage(answer))
 
 
 def _tokens(usage: Json, **details: Any) -> Usage | None:
-    return _used(
+    return _unless_empty(
         Usage(
             input_tokens=count_of(usage.get("input_tokens")),
             output_tokens=count_of(usage.get("output_tokens")),
@@ -148,11 +239,22 @@ def _tokens(usage: Json, **details: Any) -> Usage | None:
     )
 
 
-def _used(usage: Usage) -> Usage | None:
+def _unless_empty(usage: Usage) -> Usage | None:
     return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd is not None else None
 
 
-def _heard(seconds: float) -> Usage:
+def _seconds_of(audio: bytes) -> float:
+    """Exact for WAV, and a guess from the size for any other format."""
+    try:
+        with wave.open(io.BytesIO(audio)) as sound:
+            # A recorder that streams cannot know the length, and writes the largest there is.
+            frames = min(sound.getnframes(), len(audio) // (sound.getnchannels() * sound.getsampwidth()))
+            return float(frames / sound.getframerate())
+    except (wave.Error, EOFError, RuntimeError, ZeroDivisionError):
+        return len(audio) / _COMPRESSED_BYTES_PER_SECOND
+
+
+def _transcription_usage(seconds: float) -> Usage:
     """In seconds and in tokens, since models are priced by either."""
     whole = math.ceil(seconds)
     heard = whole * _HEARD_TOKENS_PER_SECOND
