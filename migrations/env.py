@@ -18,5 +18,6 @@ def run(connection: Connection) -> None:
 if (given := context.config.attributes.get("connection")) is not None:
     run(given)
 else:
-    with Database(load_settings()).transaction(write=True) as own:
+    settings = context.config.attributes["settings"] = load_settings()
+    with Database(settings).transaction(write=True) as own:
         run(own)

@@ -9,7 +9,7 @@ from benchmarks.speed.load import Contestant, alternate, median, ratio
 from benchmarks.speed.rig import Figures, Rig, show
 from benchmarks.speed.text import vocabulary
 from benchmarks.speed.traffic import http_request
-from runguard.store.events import cursor_after
+from runguard.store.paging import write_cursor
 
 _SIZES = {"small": 100_000, "large": 1_000_000}
 # Each event quotes five words. The cube makes some words common and most of them rare, as in real text.
@@ -99,4 +99,4 @@ def _fill(url: str, size: int) -> str:
         ((at, event_id),) = db.execute(
             "SELECT at, id FROM events ORDER BY at OFFSET %s LIMIT 1", [size // 10]
         )
-    return cursor_after(at, event_id)
+    return write_cursor((at, event_id))

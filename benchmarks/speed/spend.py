@@ -31,10 +31,7 @@ FROM apps, (
 _COST = "sum(cost_dollars) + div(sum(cost_picos), 1e12), sum(cost_picos) % 1e12"
 _ROLL_UP = f"""
 INSERT INTO spend_totals
-SELECT app_uid, day, model, {_COST}, 0, 0, sum(input_tokens), sum(output_tokens) FROM spend GROUP BY 1, 2, 3;
-INSERT INTO spend_ranks
-SELECT app_uid, customer_id, period, {_COST}
-FROM spend, unnest(ARRAY[to_char(day, 'YYYY-MM-DD'), to_char(day, 'YYYY-MM'), '']) AS period GROUP BY 1, 2, 3
+SELECT app_uid, day, model, {_COST}, 0, 0, sum(input_tokens), sum(output_tokens) FROM spend GROUP BY 1, 2, 3
 """
 
 

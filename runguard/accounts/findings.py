@@ -60,7 +60,7 @@ _CUSTOMERS = _Input("budget", "The budget check cannot apply this customer's cap
 _INPUTS = {
     **dict.fromkeys(("tool_name", "tool_args", "tool_args_hash", "tool_calls", "call_id"), _CALLS),
     **dict.fromkeys(("worker", "delegation_data"), _WORKERS),
-    **dict.fromkeys(("reserve_usd", "hold_id"), _HOLDS),
+    "reserve_usd": _HOLDS,
     **dict.fromkeys(("run_id", "X-Run-ID"), _RUNS),
     **dict.fromkeys(("customer_id", "X-Customer-ID"), _CUSTOMERS),
     **dict.fromkeys(
@@ -79,8 +79,8 @@ def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
     """Empty if nothing is wrong, and for an app that has never called."""
     if activity.last_call_at is None:
         return []
-    faults = [*_rejections(activity, app), *_fields(activity), *_fallback_prices(activity, app, now)]
-    accepted_at = _accepted_at(activity, app)
+    faults = [*_rejections(activity), *_fields(activity), *_fallback_prices(activity, app, now)]
+    accepted_at = _seen_at(activity, ACCEPTED)
     standing = []
     for finding, tally, mended_at in faults:
         # Another agent of the app may have sent the good request, so the fault must also stay away.
@@ -119,11 +119,7 @@ def _seen_at(activity: AppActivity, *subjects: str) -> float:
     return max((activity.seen[one].last_at for one in subjects if one in activity.seen), default=0)
 
 
-def _accepted_at(activity: AppActivity, app: App) -> float:
-    return _seen_at(activity, ACCEPTED, *app.policy.settings)  # earlier releases noted only the checks
-
-
-def _rejections(activity: AppActivity, app: App) -> Iterator[_Fault]:
+def _rejections(activity: AppActivity) -> Iterator[_Fault]:
     for item in activity.rejections:
         title = _REJECTION_TITLES.get(item.code, "Rejected requests")
         if item.code == REVOKED_KEY:
@@ -131,7 +127,7 @@ def _rejections(activity: AppActivity, app: App) -> Iterator[_Fault]:
         else:
             code = "wrong_route" if item.code in _REJECTION_TITLES else "rejected"
             finding = Finding(code, title, f"`{item.path}` answered {item.status}. {item.detail}")
-        yield _Fault(finding, item.tally, _accepted_at(activity, app))
+        yield _Fault(finding, item.tally, _seen_at(activity, ACCEPTED))
 
 
 def _fields(activity: AppActivity) -> Iterator[_Fault]:

@@ -209,8 +209,8 @@ class KeyCache:
         app = None if grant.app_uid is None else self._apps_by_uid.get(grant.app_uid)
         if app is None and grant.app_uid is not None:
             return None
-        account, role = self._listing.accounts[grant.account_id], None if app else grant.role or "admin"
-        return Caller(grant.key_id, grant.account_id, account, app, role, grant.name)
+        account = self._listing.accounts[grant.account_id]
+        return Caller(grant.key_id, grant.account_id, account, app, grant.role, grant.name)
 
     async def _copied_revision(self) -> str:
         return (await self._copies.get(_COPY_REVISION) or b"").decode(errors="replace")

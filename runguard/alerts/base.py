@@ -1,9 +1,9 @@
 """What a kind of channel is, and the alert that each kind puts into its own words."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from runguard.alerts import wording
 from runguard.store.deliveries import AlertType
@@ -64,13 +64,33 @@ def is_transient(status: int) -> bool:
     return status in (408, 429) or status >= 500
 
 
+class FormField(NamedTuple):
+    name: Literal["url", "routing_key"]
+    label: str
+    example: str
+
+
+class RoutingKey(NamedTuple):
+    pattern: str
+    rule: str  # the error for a key that does not match
+
+
 @dataclass(frozen=True)
 class Kind:
+    """All that the API, the dashboard and the sender know about a kind of channel. List it in `kinds.py`."""
+
+    name: str  # in the API and the database
+    title: str
+    purpose: str
+    form: Sequence[FormField]  # the first is required
     compose: Callable[[Alert, Target, float], Message]  # the last argument is the time of this attempt
     pause_seconds: float  # between the end of one send and the start of the next
     advice: Mapping[int, str]  # by HTTP status
     retries: Callable[[int], bool] = is_transient
     disabled_by: int | None = None
+    default_url: str | None = None
+    routing_key: RoutingKey | None = None  # if the user must give one
+    new_secret: Callable[[], str] | None = None  # makes a signing secret, which is shown once
 
 
 def one_line(text: str) -> str:

@@ -4,28 +4,27 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections.abc import Callable, Mapping, Sequence
 
 from cryptography.fernet import InvalidToken
 
 from runguard.accounts.key_cache import App
-from runguard.alerts import pagerduty, webhook
 from runguard.alerts.base import Target
 from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
+from runguard.alerts.kinds import KINDS
 from runguard.alerts.sender import Sender
-from runguard.alerts.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, may_hide_password, parse_url
+from runguard.alerts.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, parse_url
 from runguard.infra.egress import is_plainly_private
 from runguard.infra.settings import Settings, SettingsError
 from runguard.store import channel_changes, channels, deliveries
 from runguard.store.audit import Actor
 from runguard.store.channels import MAX_CHANNELS, Channel
 from runguard.store.database import Database
-from runguard.store.deliveries import Delivery, Status
+from runguard.store.deliveries import Delivery, DeliveryFilter
+from runguard.store.paging import Page, Paging
 
 _TEST_WAIT_SECONDS = TIMEOUT_SECONDS + 2
 _PAUSE_WORTH_WAITING_SECONDS = 5
-_HIDDEN_HOST = "(hidden)"
 _DISABLED_MESSAGE = (
     "The receiver answered 410 Gone, so new alerts are not queued for it. "
     "A test or a resend that succeeds enables it again."
@@ -56,7 +55,6 @@ class Channels:
         self._keyring = keyring
         self._sender = sender
         self._clock = clock
-        self._has_checked_hosts = False
 
     async def of_app(self, app: App) -> list[Channel]:
         found = await self._database.read(channels.list_channels, app.uid, self._clock())
@@ -85,9 +83,10 @@ class Channels:
         name: str = "",
         actor: Actor | None = None,
     ) -> tuple[Channel, str | None]:
-        """The channel, and for a webhook its signing secret, which is never shown again."""
-        secret = webhook.new_secret() if kind == "webhook" else None
-        target = Target(url or pagerduty.EVENTS_URL, secret or routing_key or "")
+        """The channel, and its signing secret if its kind has one. That is never shown again."""
+        new_secret = KINDS[kind].new_secret
+        secret = new_secret() if new_secret else None
+        target = Target(url or KINDS[kind].default_url or "", secret or routing_key or "")
         try:
             sealed = self._keyring.seal(target)
         except (SettingsError, OSError):
@@ -126,32 +125,22 @@ class Channels:
             self._sender.wake()
         return count
 
-    async def deliveries(
-        self,
-        app: App,
-        channel_id: str,
-        limit: int = 50,
-        status: Status | None = None,
-        before: tuple[datetime, str] | None = None,
-    ) -> list[Delivery] | None:
-        """Newest first, from `before` a delivery's time and id. None if the app has no such channel."""
-        wanted = {"channel_id": channel_id} | ({"status": status} if status else {})
-        found = await self._find(app, limit, before, **wanted)
-        return found if found or any(channel.id == channel_id for channel in await self.of_app(app)) else None
+    async def deliveries(self, app: App, channel_id: str, wanted: DeliveryFilter) -> Page[Delivery]:
+        """Newest first."""
+        status = {"status": wanted.status} if wanted.status else {}
+        return await self._page(app, wanted, {"channel_id": channel_id, **status})
 
     async def deliveries_of_event(self, app: App, event_id: str) -> list[Delivery]:
         """For each channel, the trip's own alert, or else the one that it was folded into."""
-        found = await self._find(app, MAX_CHANNELS, event_id=event_id)
+        found = await self._find(app, event_id=event_id)
         if (folded_into := await self._database.read(deliveries.folded_into, event_id)) is None:
             return found
         told = {delivery.channel_id for delivery in found}
-        shared = await self._find(app, MAX_CHANNELS, notification_id=folded_into)
+        shared = await self._find(app, notification_id=folded_into)
         return found + [delivery for delivery in shared if delivery.channel_id not in told]
 
     async def reseal(self) -> None:
         """Encrypt every channel again with the newest secret key, so that the older keys can be dropped."""
-        if not self._has_checked_hosts:
-            await self._hide_doubtful_hosts()
         if not (older := self._keyring.key_ids()[1:]):
             return
         for channel_id, sealed in (await self._database.read(channels.sealed_with, older)).items():
@@ -162,20 +151,10 @@ class Channels:
                     "A channel is now encrypted with the first secret key.", extra={"channel_id": channel_id}
                 )
 
-    async def _hide_doubtful_hosts(self) -> None:
-        """Earlier releases accepted URLs whose host may be part of a password, and stored it in the clear."""
-        for channel_id, sealed in (
-            await self._database.read(channels.sealed_with, self._keyring.key_ids())
-        ).items():
-            with contextlib.suppress(InvalidToken):
-                if may_hide_password(self._keyring.open(sealed).url):
-                    await self._database.write(channels.replace_host, channel_id, _HIDDEN_HOST)
-        self._has_checked_hosts = True
-
     async def _await_attempt(self, app: App, delivery_id: str) -> Delivery | None:
         """It returns at once if no attempt can be made soon."""
         deadline, pause = time.monotonic() + _TEST_WAIT_SECONDS, 0.02
-        while found := await self._find(app, 1, id=delivery_id):
+        while found := await self._find(app, id=delivery_id):
             delivery = found[0]
             if (until := delivery.paused_until) is not None:
                 is_settled = until.timestamp() - self._clock() > _PAUSE_WORTH_WAITING_SECONDS
@@ -186,11 +165,14 @@ class Channels:
             await asyncio.sleep(pause := min(pause * 1.5, 0.5))
         return None
 
-    async def _find(
-        self, app: App, limit: int, before: tuple[datetime, str] | None = None, /, **wanted: str
-    ) -> list[Delivery]:
-        found = await self._database.read(
-            deliveries.find_deliveries, app.uid, wanted, limit, self._clock(), before
+    async def _find(self, app: App, **wanted: str) -> list[Delivery]:
+        """For conditions that at most one delivery of each channel meets."""
+        found, _ = await self._page(app, Paging(limit=MAX_CHANNELS), wanted)
+        return found
+
+    async def _page(self, app: App, paging: Paging, wanted: Mapping[str, str]) -> Page[Delivery]:
+        found, cursor = await self._database.read(
+            deliveries.find_deliveries, app.uid, wanted, paging, self._clock()
         )
         key_ids = self._keyring.key_ids()
         for delivery, key_id in found:
@@ -201,7 +183,7 @@ class Channels:
                 delivery.detail = (
                     f"The channel is paused until {until}, as its receiver asked (Retry-After or 429)."
                 )
-        return [delivery for delivery, _ in found]
+        return [delivery for delivery, _ in found], cursor
 
     def _diagnosed(self, channel: Channel, key_id: str) -> Channel:
         """Adds what is known without an attempt."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from runguard.alerts.base import Alert, Kind, Message, Target, clip
+from runguard.alerts.base import Alert, FormField, Kind, Message, RoutingKey, Target, clip
 
 EVENTS_URL = "https://events.pagerduty.com/v2/enqueue"
 _SUMMARY_LIMIT = 1024
@@ -35,8 +35,19 @@ def _compose(alert: Alert, target: Target, now: float) -> Message:
     return Message(msgspec.json.encode(body))
 
 
-PAGERDUTY = Kind(
-    _compose,
+KIND = Kind(
+    name="pagerduty",
+    title="PagerDuty",
+    purpose="An incident through the Events API v2",
+    form=[
+        FormField("routing_key", "Integration key", "32 letters and digits"),
+        FormField("url", "Events URL (optional)", "EU: https://events.eu.pagerduty.com/v2/enqueue"),
+    ],
+    default_url=EVENTS_URL,
+    routing_key=RoutingKey(
+        r"[\w-]+", "give the integration key of an Events API v2 integration: 32 letters and digits"
+    ),
+    compose=_compose,
     pause_seconds=0.5,
     advice={400: "Check that the routing key is the integration key of an Events API v2 integration."},
 )

@@ -11,11 +11,9 @@ from cryptography.fernet import InvalidToken
 
 from runguard.alerts.base import Alert
 from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
-from runguard.alerts.pagerduty import PAGERDUTY
+from runguard.alerts.kinds import KINDS
 from runguard.alerts.retries import outcome_of
-from runguard.alerts.slack import SLACK
 from runguard.alerts.transport import Answer, NoAnswerError, post
-from runguard.alerts.webhook import WEBHOOK
 from runguard.infra import metrics
 from runguard.infra.egress import Egress
 from runguard.lib.times import utc
@@ -29,7 +27,6 @@ from runguard.store.delivery_leases import (
     waiting_channels,
 )
 
-KINDS = {"slack": SLACK, "pagerduty": PAGERDUTY, "webhook": WEBHOOK}
 LEASE_SECONDS = 30  # longer than the slowest claim (15 s) and the slowest send (10 s) together
 _STRANDED_SECONDS = 60
 
@@ -81,12 +78,7 @@ class Sender:
         self._next_due = math.inf
         self._report_undecryptable([channel for channel in waiting if channel.key_id not in key_ids], now)
         for channel in waiting:
-            # A kind that only a later release knows is left to that release's servers.
-            if (
-                channel.channel_id in self._tasks
-                or channel.key_id not in key_ids
-                or channel.kind not in KINDS
-            ):
+            if channel.channel_id in self._tasks or channel.key_id not in key_ids:
                 continue
             if channel.ready_at <= utc(now):
                 self._tasks[channel.channel_id] = asyncio.create_task(self._serve(channel.channel_id))
@@ -115,9 +107,7 @@ class Sender:
                 if outcome.free_at > self._clock():
                     break
         except Exception as error:
-            if not isinstance(
-                error, DatabaseUnavailableError
-            ):  # the background jobs already log a database outage
+            if not isinstance(error, DatabaseUnavailableError):  # the background jobs log an outage
                 log.exception(
                     "Sending alerts failed, and will be tried again.", extra={"channel_id": channel_id}
                 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from runguard.alerts.base import Alert, Kind, Message, Target, clip
+from runguard.alerts.base import Alert, FormField, Kind, Message, Target, clip
 
 _HEADER_LIMIT = 150
 _SECTION_LIMIT = 3000
@@ -45,8 +45,12 @@ def _escaped(text: str, limit: int) -> str:
     return re.sub(r"&[a-z]*…$", "…", clipped)  # the cut may fall inside an entity
 
 
-SLACK = Kind(
-    _compose,
+KIND = Kind(
+    name="slack",
+    title="Slack",
+    purpose="A message through an incoming webhook",
+    form=[FormField("url", "Incoming webhook URL", "https://hooks.slack.com/services/…")],
+    compose=_compose,
     pause_seconds=1,
     advice={
         400: "Check that the URL is that of an incoming webhook.",

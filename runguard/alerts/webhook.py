@@ -6,7 +6,7 @@ import secrets
 import msgspec
 from standardwebhooks import Webhook
 
-from runguard.alerts.base import Alert, Kind, Message, Target
+from runguard.alerts.base import Alert, FormField, Kind, Message, Target
 from runguard.lib.times import utc
 
 _GONE = 410
@@ -28,8 +28,13 @@ def _compose(alert: Alert, target: Target, now: float) -> Message:
     return Message(body, headers)
 
 
-WEBHOOK = Kind(
-    _compose,
+KIND = Kind(
+    name="webhook",
+    title="Webhook",
+    purpose="Signed JSON to your own service",
+    form=[FormField("url", "Receiver URL", "https://example.com/hooks/runguard")],
+    new_secret=new_secret,
+    compose=_compose,
     pause_seconds=0,
     advice={_GONE: "The channel is disabled until a test or a resend succeeds."},
     # A receiver that is being deployed or mended answers 404 or 401 for a while.

@@ -26,7 +26,7 @@ def target_of(call: Call) -> tuple[str, int | None]:
 
 
 def without_credentials(host: str) -> str:
-    """Only a name and a port. Earlier releases stored hosts such as "ss@a.example" and "user:pa"."""
+    """Only a name and a port. What is left of a login, as in "ss@a.example" or "user:pa", is dropped."""
     if "@" not in host and ":" not in host:
         return host
     host = host.rpartition("@")[2]

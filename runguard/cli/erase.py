@@ -116,15 +116,14 @@ async def _opened() -> AsyncIterator[tuple["Services", "Eraser"]]:
     from runguard.infra.settings import load_settings
     from runguard.runtime.eraser import Eraser
     from runguard.runtime.services import Services
-    from runguard.runtime.upgrade import upgrade_state
     from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store.schema import migrate
 
     services = Services(load_settings())
     try:
         with services.database.transaction(write=True) as connection:
-            migrate(connection)
-        await upgrade_state(services)
+            migrate(connection, services.settings)
+        await services.upgrade_state()
         await services.keys.poll()
         await services.customer_caps.poll()
         yield services, Eraser(services)

@@ -102,7 +102,7 @@ def _database() -> Iterator["Connection"]:
     settings = load_settings()
     database, store = Database(settings), Stores(settings, time.time)
     with database.transaction(write=True) as connection:
-        migrate(connection)
+        migrate(connection, settings)
         yield connection
 
     async def update_keys_in_state_store() -> None:

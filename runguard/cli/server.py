@@ -26,7 +26,6 @@ def migrate() -> None:
     """Upgrade the database and the live state. Safe from several processes at once."""
     from runguard.infra.settings import load_settings
     from runguard.runtime.services import Services
-    from runguard.runtime.upgrade import upgrade_state
     from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store import schema
 
@@ -34,8 +33,8 @@ def migrate() -> None:
         services = Services(load_settings())
         try:
             with services.database.transaction(write=True) as connection:
-                schema.migrate(connection)
-            await upgrade_state(services)
+                schema.migrate(connection, services.settings)
+            await services.upgrade_state()
         except (StoreUnavailableError, StoreBusyError) as error:
             sys.exit(
                 f"{str(error) or 'The state store is busy.'} This is not finished: run the command again."

@@ -84,7 +84,6 @@ async def _opened(
     from runguard.lib.lenient_json import without_surrogates
     from runguard.runtime.health import state_health
     from runguard.runtime.services import Services
-    from runguard.runtime.upgrade import upgrade_state
     from runguard.state.base import StoreBusyError, StoreUnavailableError
     from runguard.store import accounts
     from runguard.store.schema import migrate
@@ -100,13 +99,13 @@ async def _opened(
     services = Services(load_settings())
     try:
         with services.database.transaction(write=True) as connection:
-            migrate(connection)
+            migrate(connection, services.settings)
             account_id = accounts.id_of_account(connection, account)
         if account_id is None:
             problem = f"the stores that this environment names have no account {account}"
             raise typer.BadParameter(problem, param_hint="--account")
-        if (await state_health(services)).works:  # a stop must work without it
-            await upgrade_state(services)
+        if (await state_health(services.state)).works:  # a stop must work without it
+            await services.upgrade_state()
         await services.keys.poll()
         await services.customer_caps.poll()
         yield services, await _find_app(services, account_id, app_id, session_id)

@@ -6,7 +6,7 @@ from decimal import Decimal
 from msgspec import Struct, field
 
 from runguard.checks.base import Reply
-from runguard.checks.call_target import target_of, without_credentials
+from runguard.checks.call_target import target_of
 from runguard.lib.money import ZERO
 from runguard.wire import Result, Step, digest, label
 
@@ -79,8 +79,7 @@ class Run(Struct, omit_defaults=True):
             else:
                 self.waiting.remove(call)
                 tool = result.tool or call.tool
-                host = call.host and without_credentials(call.host)
-                replies.append(Reply(result, call.number, tool, call.worker, host, call.target))
+                replies.append(Reply(result, call.number, tool, call.worker, call.host, call.target))
         return replies
 
     def await_results(self, step: Step, first_number: int) -> None:

@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from runguard.store.run_summary import RunSummary
-from runguard.store.spend_rows import SpendRow
+from runguard.store.history_rows import RunSummary, SpendRow
 
 
 class History(Struct, array_like=True):

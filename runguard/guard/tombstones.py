@@ -5,20 +5,20 @@ from typing import Literal
 
 from runguard.guard.request import Request
 from runguard.state.base import Mark, Query, Values
-from runguard.store.erasure import tombstones
+from runguard.store.tombstone_names import KEPT_SECONDS, covering
 
 Erased = Literal["app", "customer", "session"]
 
 
 def placed(names: Iterable[str], now: float) -> dict[str, Mark]:
-    return dict.fromkeys(names, Mark(now + tombstones.KEPT_SECONDS, "erased"))
+    return dict.fromkeys(names, Mark(now + KEPT_SECONDS, "erased"))
 
 
 async def over(read: Callable[[Query], Awaitable[Values]], request: Request, now: float) -> Erased | None:
     """The most that has been erased of this request's since it was admitted."""
     if (admitted_at := request.admitted_at) is None:
         return None
-    names = tombstones.covering(request.app.uid, request.session_id, request.customer_id)
+    names = covering(request.app.uid, request.session_id, request.customer_id)
     app, *others = (await read(Query(now, names))).marks
-    session, *customer = (mark and mark.expires - tombstones.KEPT_SECONDS >= admitted_at for mark in others)
+    session, *customer = (mark and mark.expires - KEPT_SECONDS >= admitted_at for mark in others)
     return "app" if app else "customer" if any(customer) else "session" if session else None

@@ -16,8 +16,7 @@ from runguard.guard.stored_session import StoredSession
 from runguard.lib.lenient_json import encode_json
 from runguard.lib.money import ZERO
 from runguard.state.base import LOG_ENTRIES, Addition, Balance, Change, Hold, counter_name
-from runguard.store.run_summary import RunSummary
-from runguard.store.spend_rows import SpendRow
+from runguard.store.history_rows import RunSummary, SpendRow
 from runguard.wire import CapBalance, Decision, Spend, Step, Trip, Usage
 
 CHARGE_ID_SECONDS = 2 * 3600

@@ -9,21 +9,26 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec, Protocol
 
-from runguard.accounts.key_cache import App
+from runguard.accounts.audit_log import AuditLog
+from runguard.accounts.customer_caps import CustomerCaps
+from runguard.accounts.key_cache import App, KeyCache
+from runguard.accounts.setup_status import SetupStatus
+from runguard.accounts.stops import Stops
 from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.service import Guard
 from runguard.guard.tombstones import placed
 from runguard.lib.ids import scoped_key
 from runguard.proxy import background
-from runguard.runtime.services import Services
+from runguard.runtime.history_writer import HistoryWriter
 from runguard.runtime.state_search import ErasableState, search
-from runguard.runtime.upgrade import upgrade_state
 from runguard.state.base import Change, Commit, Query, StoreBusyError, StoreUnavailableError
-from runguard.store import accounts, audit
+from runguard.state.failover import Stores
+from runguard.store import accounts, audit, tombstone_names
 from runguard.store.audit import Actor, Target
 from runguard.store.customer_caps import erase_caps
-from runguard.store.database import Connection, DatabaseUnavailableError
+from runguard.store.database import Connection, Database, DatabaseUnavailableError
 from runguard.store.erasure import app_removal, history, mentions, portions, tombstones
 from runguard.store.erasure.history import Selection
 from runguard.store.spend import disown_some_spend
@@ -46,10 +51,27 @@ class _Subject:
     counts: Counter[str] = field(default_factory=Counter)
 
 
+class Parts(Protocol):
+    """The parts of a server that hold anything of an app's."""
+
+    clock: Callable[[], float]
+    database: Database
+    state: Stores
+    keys: KeyCache
+    stops: Stops
+    customer_caps: CustomerCaps
+    audit_log: AuditLog
+    setup_status: SetupStatus
+    guard: Guard
+    history: HistoryWriter
+
+    async def upgrade_state(self) -> None: ...
+
+
 class Eraser:
     """Every method raises if a store cannot be reached, and may then be called again."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Parts) -> None:
         self._services = services
         self._database = services.database
         self._state = services.state
@@ -70,7 +92,7 @@ class Eraser:
         return [app for app in apps if await self._holds(app, session_id)] or [
             app
             for app in apps
-            if await read(tombstones.stands, tombstones.of_session(scoped_key(app.uid, session_id)))
+            if await read(tombstones.stands, tombstone_names.of_session(scoped_key(app.uid, session_id)))
         ]
 
     async def remove_app(self, actor: Actor, app: App) -> dict[str, int]:
@@ -78,7 +100,7 @@ class Eraser:
         services = self._services
         await self._begin()
         await services.keys.change(app_removal.shut, app.row, services.clock())
-        await self._place_tombstones(app, [tombstones.of_app(app.uid)])
+        await self._place_tombstones(app, [tombstone_names.of_app(app.uid)])
         await asyncio.sleep(KEYS_SETTLE_SECONDS)
         await services.history.drain_all(app.account_id)
         held = await search(self._state, app)
@@ -120,12 +142,12 @@ class Eraser:
         if customer_id is not None:
             # Their runs tell which sessions are theirs, and the tombstone would drop those that are waiting.
             await services.history.store_waiting_runs(app, customer_id)
-            await self._place_tombstones(app, [tombstones.of_customer(app.uid, customer_id)])
+            await self._place_tombstones(app, [tombstone_names.of_customer(app.uid, customer_id)])
         await self._state.of(app.account_id).sync()
         held = await search(self._state, app)
         if customer_id is not None:
             await self._find_sessions(subject, customer_id, held)
-        await self._place_tombstones(app, [tombstones.of_session(key) for key in subject.session_keys])
+        await self._place_tombstones(app, [tombstone_names.of_session(key) for key in subject.session_keys])
         await services.history.drain_all(app.account_id)
         for session_ids in _chunks(subject.session_ids):
             await self._delete_history(subject, Selection(None, session_ids, customer_id is not None))
@@ -145,9 +167,8 @@ class Eraser:
             if pending.customer_id == customer_id
         }
         live = {key for key, owner in held.sessions.items() if owner == customer_id}
-        if (
-            nameless := live - _keys_of(app, subject.session_ids).keys()
-        ):  # the state store has only their hashes
+        # The state store has only the hashes of their ids.
+        if nameless := live - _keys_of(app, subject.session_ids).keys():
             candidates = _keys_of(app, await read(history.sessions_without_customer, app.row))
             subject.session_ids |= {candidates[key] for key in nameless & candidates.keys()}
         taken_over = {key for key, owner in held.sessions.items() if owner not in (None, customer_id)}
@@ -212,7 +233,7 @@ class Eraser:
     async def _begin(self) -> None:
         """Fail before anything is changed if the state store is down, and write out what waits in memory."""
         await self._state.ping()
-        await upgrade_state(self._services)  # in case a store was away at start
+        await self._services.upgrade_state()  # in case a store was away at start
         await self._services.audit_log.flush()
         await self._services.setup_status.flush()
 

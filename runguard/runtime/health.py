@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from runguard.runtime.services import Services
 from runguard.state.base import StoreUnavailableError
+from runguard.state.failover import Stores
 
 
 class StateHealth(NamedTuple):
@@ -11,8 +11,8 @@ class StateHealth(NamedTuple):
     eviction_policy: str = ""  # of a Redis that may evict keys
 
 
-async def state_health(services: Services) -> StateHealth:
+async def state_health(stores: Stores) -> StateHealth:
     try:
-        return StateHealth(True, await services.state.ping())
+        return StateHealth(True, await stores.ping())
     except StoreUnavailableError:
         return StateHealth(False)

@@ -9,9 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio.to_thread
 
 from runguard.lib.steady_clock import SteadyClock
-from runguard.runtime.run_history import end_idle
 from runguard.runtime.services import Services
-from runguard.runtime.upgrade import upgrade_state
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.store.accounts import create_first_account
 from runguard.store.activity import prune_activity
@@ -66,7 +64,7 @@ class Jobs:
                 self._every(2, lambda: services.state.patrol(services.keys.account_ids)),
                 self._every(1, services.state.limit_memory),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
-                self._every(30, lambda: end_idle(services)),
+                self._every(30, services.runs.end_idle),
                 self._every(600, services.channels.reseal),
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
@@ -114,7 +112,7 @@ class Jobs:
         await self._may_upgrade.wait()
         state = self._services.state
         for attempts in itertools.count(1):
-            if await self._attempt(lambda: upgrade_state(self._services)):
+            if await self._attempt(self._services.upgrade_state):
                 break
             if attempts >= _UPGRADE_ATTEMPTS:
                 self._may_serve.set()
@@ -140,7 +138,7 @@ class Jobs:
     def _prepare(self) -> None:
         with self._services.database.transaction(write=True) as connection:
             self._is_migrating = True
-            migrate(connection)
+            migrate(connection, self._services.settings)
             keys = self._welcome and create_first_account(connection, self._services.clock())
         self._is_migrated = True
         if self._welcome and keys:

@@ -12,7 +12,6 @@ from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
 from runguard.checks.base import Limit
 from runguard.policy import Policy
-from runguard.runtime.services import Services
 from runguard.store.database import Connection
 from runguard.store.run_peaks import Threshold, count_passing, draw_sample, sampled_peaks, write_thresholds
 
@@ -56,16 +55,6 @@ class Spreads(BaseModel):
     choices: dict[str, dict[str, int]]  # for a setting such as `spiral.sensitivity`, what each choice stops
 
 
-async def preview_policy(services: Services, app: App, policy: Policy) -> Preview:
-    await services.history.catch_up(app.account_id)
-    return await services.database.read(_preview, app, policy, services.clock())
-
-
-async def spread_of_peaks(services: Services, app: App) -> Spreads:
-    await services.history.catch_up(app.account_id)
-    return await services.database.read(_spreads, app, services.clock())
-
-
 def previewable_settings() -> set[str]:
     return {setting for setting, _ in _limits(Policy())}
 
@@ -77,7 +66,7 @@ def _limits(policy: Policy) -> Iterator[tuple[str, Limit]]:
             yield f"{name}.{limit.setting}", limit._replace(measure=f"{name}.{limit.measure}")
 
 
-def _preview(connection: Connection, app: App, policy: Policy, now: float) -> Preview:
+def preview_policy(connection: Connection, app: App, policy: Policy, now: float) -> Preview:
     by_check: defaultdict[str, list[Threshold]] = defaultdict(list)
     by_limit: defaultdict[str, list[Threshold]] = defaultdict(list)
     for setting, limit in _limits(policy):
@@ -118,7 +107,7 @@ def _not_previewed(current: Policy, edited: Policy) -> Iterator[str]:
         yield "max_requests_per_second"
 
 
-def _spreads(connection: Connection, app: App, now: float) -> Spreads:
+def spread_of_peaks(connection: Connection, app: App, now: float) -> Spreads:
     sample = draw_sample(connection, app.uid, now)
     rows = sampled_peaks(connection, sample)
     measures: defaultdict[str, list[str]] = defaultdict(list)

@@ -1,30 +1,48 @@
 """Up-to-date answers about runs, for the API and the dashboard."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from runguard.accounts.key_cache import App
-from runguard.runtime.services import Services
+from runguard.accounts.stops import Stops
+from runguard.policy import Policy
+from runguard.runtime.history_writer import HistoryWriter
+from runguard.runtime.preview import Preview, Spreads, preview_policy, spread_of_peaks
+from runguard.store.database import Database
+from runguard.store.paging import Page
 from runguard.store.run_query import ListedApp, RunFilter, find_runs
 from runguard.store.runs import end_idle_runs
 
 
-async def list_runs(
-    services: Services, apps: Sequence[App], wanted: RunFilter
-) -> tuple[list[dict[str, Any]], str | None]:
-    """A page of these apps' runs, and the cursor of the next."""
-    if apps:
-        await services.history.catch_up(apps[0].account_id)
-    await services.database.if_writable(lambda: end_idle(services))
-    listed = [_listed(services, app) for app in apps if wanted.app_id in (None, app.app_id)]
-    return await services.database.read(find_runs, listed, wanted, services.clock())
+class RunHistory:
+    def __init__(
+        self, database: Database, writer: HistoryWriter, stops: Stops, clock: Callable[[], float]
+    ) -> None:
+        self._database = database
+        self._writer = writer
+        self._stops = stops
+        self._clock = clock
 
+    async def find(self, apps: Sequence[App], wanted: RunFilter) -> Page[dict[str, Any]]:
+        """The apps are all of one account."""
+        if apps:
+            await self._writer.catch_up(apps[0].account_id)
+        await self._database.if_writable(self.end_idle)
+        listed = [self._listed(app) for app in apps if wanted.app_id in (None, app.app_id)]
+        return await self._database.read(find_runs, listed, wanted, self._clock())
 
-async def end_idle(services: Services) -> None:
-    while await services.database.write(end_idle_runs, services.clock()):
-        pass
+    async def preview(self, app: App, policy: Policy) -> Preview:
+        await self._writer.catch_up(app.account_id)
+        return await self._database.read(preview_policy, app, policy, self._clock())
 
+    async def spreads(self, app: App) -> Spreads:
+        await self._writer.catch_up(app.account_id)
+        return await self._database.read(spread_of_peaks, app, self._clock())
 
-def _listed(services: Services, app: App) -> ListedApp:
-    stopped = {stop.session_id for stop in services.stops.of(app.uid)}
-    return ListedApp(app.uid, app.app_id, None in stopped, [name for name in stopped if name is not None])
+    async def end_idle(self) -> None:
+        while await self._database.write(end_idle_runs, self._clock()):
+            pass
+
+    def _listed(self, app: App) -> ListedApp:
+        stopped = {stop.session_id for stop in self._stops.of(app.uid)}
+        return ListedApp(app.uid, app.app_id, None in stopped, [name for name in stopped if name is not None])

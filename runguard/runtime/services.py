@@ -15,7 +15,11 @@ from runguard.guard.controls import Controls
 from runguard.guard.service import Guard
 from runguard.infra.egress import Egress
 from runguard.infra.settings import Settings
+from runguard.lib.cohorts import Cohorts
+from runguard.lib.memory_budget import MemoryBudget
 from runguard.runtime.history_writer import HistoryWriter
+from runguard.runtime.run_history import RunHistory
+from runguard.runtime.upgrade import upgrade_state
 from runguard.state.failover import Stores
 from runguard.store.database import Database
 
@@ -34,6 +38,8 @@ class Services:
         self.guard = Guard(self.state, self.setup_status, self.customer_caps, self.stops, clock)
         self.controls = Controls(self.keys, self.guard, self.audit_log, clock)
         self.rate_limiter = RateLimiter(clock)
+        self.body_memory = MemoryBudget(settings.body_memory_mib << 20)
+        self.cohorts = Cohorts()
         self.egress = Egress(settings.allow_private_urls)
         keyring = Keyring(settings)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
@@ -41,6 +47,10 @@ class Services:
         self.history = HistoryWriter(
             self.database, self.guard, self.keys, settings.store_timeout_seconds, self.sender.wake
         )
+        self.runs = RunHistory(self.database, self.history, self.stops, clock)
+
+    async def upgrade_state(self) -> None:
+        await upgrade_state(self.settings, self.database, self.state, self.clock)
 
     async def close(self) -> None:
         await self.egress.close()

@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, case, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import accounts, apps, directory_revision, keys, stops
 from runguard.store.database import upsert
-from runguard.store.tables import accounts, apps, directory_revision, keys, stops
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
@@ -23,9 +23,6 @@ _SHOWN_CHARACTERS = 10
 
 Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
-
-
-_ROLE = case((keys.c.app_uid.is_(None), func.coalesce(keys.c.role, "admin")))
 
 
 class AppRow(Struct):
@@ -173,7 +170,7 @@ def find_key(connection: Connection, key_or_id: str) -> KeyRow | None:
 
 
 def count_admins(connection: Connection, account_id: int) -> int:
-    is_live_admin = (keys.c.account_id == account_id, keys.c.revoked_at.is_(None), _ROLE == "admin")
+    is_live_admin = (keys.c.account_id == account_id, keys.c.revoked_at.is_(None), keys.c.role == "admin")
     return connection.execute(select(func.count()).select_from(keys).where(*is_live_admin)).scalar_one()
 
 
@@ -185,7 +182,7 @@ def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> lis
     """Oldest first."""
     columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
     query = (
-        select(*columns, keys.c.created_at, keys.c.revoked_at, _ROLE)
+        select(*columns, keys.c.created_at, keys.c.revoked_at, keys.c.role)
         .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
         .where(*conditions)
         .order_by(keys.c.created_at, keys.c.id)

@@ -1,18 +1,18 @@
 """What an app has been sending, for people who are wiring it up."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 from sqlalchemy import Connection, case, delete, select
 
 from runguard.lib.tally import Tally
 from runguard.lib.times import utc
+from runguard.store.account_tables import app_activity, apps, rejections
 from runguard.store.database import upsert
-from runguard.store.events import RETENTION
 from runguard.store.rejections import Rejection, list_rejections, save_rejections
-from runguard.store.tables import app_activity, apps, rejections
 
+RETENTION = timedelta(days=30)
 GAPS_KEPT = 20  # of each kind, for each app
 SPEND_LAPSE_SECONDS = 3600
 

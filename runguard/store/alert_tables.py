@@ -1,10 +1,34 @@
-"""The tables of alerts. Every change needs a migration in migrations/versions."""
+"""The tables of alerts."""
 
-from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    column,
+    table,
+    text,
+)
 
 from runguard.store.tables import UserText, UtcDateTime, metadata
 
 _PENDING = text("next_attempt_at IS NOT NULL")
+
+# What an alert tells of a trip. The table itself is the history's.
+alerted_events = table(
+    "events",
+    column("id", UserText),
+    column("at", UtcDateTime),
+    *map(column, ("app_id", "session_id", "run_id", "decision_id", "reason", "tool_name", "worker")),
+    column("halt", Boolean),
+    column("retryable", Boolean),
+    *map(column, ("detail", "customer_id", "model", "flow")),
+)
 
 channels = Table(
     "channels",
@@ -47,7 +71,7 @@ deliveries = Table(
     Column("id", UserText, primary_key=True),
     Column("channel_id", ForeignKey("channels.id", ondelete="CASCADE"), nullable=False),
     # A test has neither an event nor a notification.
-    Column("event_id", ForeignKey("events.id", ondelete="CASCADE")),
+    Column("event_id", UserText, ForeignKey("events.id", ondelete="CASCADE")),
     Column(
         "notification_id", ForeignKey("notifications.id", ondelete="CASCADE", name="deliveries_notification")
     ),
@@ -75,7 +99,7 @@ deliveries = Table(
 folded_trips = Table(
     "folded_trips",
     metadata,
-    Column("event_id", ForeignKey("events.id", ondelete="CASCADE"), primary_key=True),
+    Column("event_id", UserText, ForeignKey("events.id", ondelete="CASCADE"), primary_key=True),
     Column("notification_id", Text, nullable=False),
 )
 

@@ -1,14 +1,18 @@
-"""The metadata with every table in it, for code that goes through them all."""
+"""The metadata with every table in it, for code that goes through them all. A new table's module goes here."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
-import runguard.store
-from runguard.store import customer_caps  # noqa: F401  (it has tables of its own)
+from runguard.store import (  # noqa: F401
+    account_tables,
+    alert_tables,
+    audit,
+    customer_caps,
+    event_tables,
+    key_uses,
+    logins,
+    run_tables,
+    spend_tables,
+    submissions,
+)
+from runguard.store.erasure import tombstones  # noqa: F401
 from runguard.store.tables import metadata
 
 __all__ = ["metadata"]
-
-for _module in iter_modules(runguard.store.__path__):
-    if _module.name.endswith("_tables"):
-        import_module(f"runguard.store.{_module.name}")

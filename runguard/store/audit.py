@@ -6,16 +6,53 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Protocol
 
 import msgspec
-from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import Connection, Row, delete, insert, select, tuple_, update
+from pydantic import Field
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Connection,
+    ForeignKey,
+    Index,
+    Integer,
+    Row,
+    Table,
+    Text,
+    delete,
+    insert,
+    select,
+    update,
+)
 
 from runguard.lib.times import utc
-from runguard.store.audit_tables import audit_entries
-from runguard.store.events import Utc
+from runguard.store.paging import Page, Paging, Utc, cut_page
+from runguard.store.tables import UserText, UtcDateTime, metadata
 
 RETENTION = timedelta(days=400)
 ERASED = "(erased)"
 _PRUNED_AT_A_TIME = 5000
+
+# It has no foreign key to an app or a key, since it outlives them.
+audit_entries = Table(
+    "audit_entries",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("account_id", ForeignKey("accounts.id"), nullable=False),
+    Column("at", UtcDateTime, nullable=False),
+    Column("actor", UserText, nullable=False),
+    Column("actor_key_id", Text),
+    Column("action", UserText, nullable=False),
+    Column("app_uid", Text),
+    Column("app_id", UserText),
+    Column("kind", Text, nullable=False),  # of the target
+    Column("name", UserText),  # of the target; none for an app, or once it is erased
+    Column("before", JSON),
+    Column("after", JSON),
+    Index("audit_by_account", "account_id", "at", "id"),
+    Index("audit_by_app", "app_uid", "action", "at", "id"),
+    Index("audit_by_time", "at"),
+)
+
 
 Kind = Literal["app", "key", "channel", "session", "customer"]
 Values = Mapping[str, Any] | None
@@ -55,18 +92,11 @@ class Entry(msgspec.Struct):
     after: dict[str, Any] | None
 
 
-def _valid_cursor(cursor: str) -> str:
-    if entry_number(cursor) is None:
-        raise ValueError("send the next_cursor of the page before, unchanged")
-    return cursor
+class AuditPaging(Paging):
+    sort_key = tuple[Utc, Annotated[int, Field(ge=0, lt=2**63)]]
 
 
-class Paging(BaseModel):
-    limit: int = Field(50, ge=1, le=500)
-    cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
-
-
-class AuditFilter(Paging):
+class AuditFilter(AuditPaging):
     app_id: str | None = None
     actor: str | None = Field(None, description="A key's name.")
     action: str | None = Field(None, description="Such as key.created, or key for all that concern keys.")
@@ -107,8 +137,8 @@ def record(
 
 def find_entries(
     connection: Connection, account_id: int, wanted: AuditFilter, now: float, app_uid: str | None = None
-) -> tuple[list[Entry], str | None]:
-    """Newest first, and the cursor of the next page."""
+) -> Page[Entry]:
+    """Newest first."""
     columns = audit_entries.c
     query = select(audit_entries).where(columns.account_id == account_id, columns.at >= utc(now) - RETENTION)
     for name, value in (("app_id", wanted.app_id), ("app_uid", app_uid), ("actor", wanted.actor)):
@@ -121,14 +151,8 @@ def find_entries(
         query = query.where(columns.at >= wanted.since)
     if wanted.until is not None:
         query = query.where(columns.at < wanted.until)
-    if wanted.cursor is not None:
-        last = select(columns.at, columns.id).where(
-            columns.account_id == account_id, columns.id == int(wanted.cursor)
-        )
-        query = query.where(tuple_(columns.at, columns.id) < last.correlate(None).scalar_subquery())
-    rows = connection.execute(query.order_by(columns.at.desc(), columns.id.desc()).limit(wanted.limit + 1))
-    found = [_entry(row) for row in rows]
-    return found[: wanted.limit], found[wanted.limit - 1].id if len(found) > wanted.limit else None
+    found = [_entry(row) for row in connection.execute(wanted.narrow(query, columns.at, columns.id))]
+    return cut_page(found, wanted.limit, lambda entry: (entry.at, int(entry.id)))
 
 
 def get_entry(connection: Connection, app_uid: str, entry_id: int) -> Entry | None:

@@ -9,8 +9,8 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import apps
 from runguard.store.alert_tables import channels
-from runguard.store.tables import apps
 
 MAX_CHANNELS = 20
 _USUAL_PAUSE = timedelta(seconds=1)  # the longest that follows a send unless the receiver asks for more
@@ -95,10 +95,6 @@ def delete_channel(connection: Connection, app_uid: str, channel_id: str) -> Cha
     owned = delete(channels).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
     row = connection.execute(owned.returning(channels)).first()
     return None if row is None else Channel(row.id, row.kind, row.name, row.host, row.created_at)
-
-
-def replace_host(connection: Connection, channel_id: str, host: str) -> None:
-    connection.execute(update(channels).where(channels.c.id == channel_id).values(host=host))
 
 
 def sealed_with(connection: Connection, key_ids: list[str]) -> dict[str, Sealed]:

@@ -19,6 +19,7 @@ from sqlalchemy import (
 
 from runguard.lib.money import plain
 from runguard.store.database import upsert
+from runguard.store.paging import Page, Paging, cut_page
 from runguard.store.tables import UserText, metadata
 
 # A row with neither cap stays, since it tells the other servers that the caps are gone.
@@ -58,6 +59,10 @@ class Change(NamedTuple):
     app_uid: str
     customer_id: str
     caps: Caps
+
+
+class CustomerPaging(Paging):
+    sort_key = tuple[str]
 
 
 def save_caps(connection: Connection, app_uid: str, customer_id: str, caps: Caps) -> Caps:
@@ -103,16 +108,15 @@ def changes_since(connection: Connection, revision: int, limit: int) -> list[Cha
     ]
 
 
-def list_caps(connection: Connection, app_uid: str, after: str | None, limit: int) -> list[tuple[str, Caps]]:
+def list_caps(connection: Connection, app_uid: str, wanted: CustomerPaging) -> Page[tuple[str, Caps]]:
     """The customers that have a cap of their own, by id."""
     columns = customer_caps.c
     query = select(columns.customer_id, columns.daily_usd, columns.monthly_usd).where(
         columns.app_uid == app_uid, or_(columns.daily_usd.is_not(None), columns.monthly_usd.is_not(None))
     )
-    if after is not None:
-        query = query.where(columns.customer_id > after)
-    rows = connection.execute(query.order_by(columns.customer_id).limit(limit))
-    return [(customer_id, _caps(daily, monthly)) for customer_id, daily, monthly in rows]
+    rows = connection.execute(wanted.narrow(query, columns.customer_id, descending=False))
+    found = [(customer_id, _caps(daily, monthly)) for customer_id, daily, monthly in rows]
+    return cut_page(found, wanted.limit, lambda customer: customer[:1])
 
 
 def _caps(daily: str | None, monthly: str | None) -> Caps:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,10 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from runguard.infra.settings import Settings
 from runguard.store.postgres_engine import READ_ONLY, hosts_of, postgres_engine
-from runguard.store.sqlite_room import why_it_cannot_grow
-from runguard.store.sqlite_scrub import scrub
-from runguard.store.sqlite_wal import use_write_ahead_log
-from runguard.store.write_faults import WriteFaults
+from runguard.store.sqlite_files import scrub, use_write_ahead_log
 
 __all__ = [
     "Connection",
@@ -40,6 +38,7 @@ _QUERY_CANCELED = "57014"
 _UNDEFINED_TABLE = "42P01"
 _DISK_FULL = "53100"
 _SQLITE_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+_DISK_FAULT_SECONDS = 10  # longer than any job waits before it tries a failed write again
 _LOCK_SECONDS = 10
 _PROBE_LOCK_SECONDS = 2
 _PROBE_TIMEOUTS = 12  # of the state store's
@@ -73,14 +72,16 @@ class Database:
         else:
             self._engine = postgres_engine(settings.database_url)
             self.name = f"Postgres at {hosts_of(self._engine.url)}"
-        self._faults: WriteFaults[DatabaseUnavailableError] = WriteFaults()
+        self._probe_fault: DatabaseUnavailableError | None = None
+        self._disk_fault: DatabaseUnavailableError | None = None
+        self._disk_fault_ends = 0.0  # monotonic
         self._probe_seconds = _PROBE_TIMEOUTS * settings.store_timeout_seconds
         self._probe: asyncio.Task[None] | None = None
 
     @property
     def fault(self) -> DatabaseUnavailableError | None:
         """Why it takes no writes, as far as the latest probe and writes have shown."""
-        return self._faults.current
+        return self._probe_fault or (self._disk_fault if time.monotonic() < self._disk_fault_ends else None)
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Connection]:
@@ -98,7 +99,7 @@ class Database:
         except exc.DBAPIError as error:
             failure = self._unavailable(error)
             if write and _is_disk_fault(error):
-                self._faults.write_failed(failure)
+                self._disk_fault, self._disk_fault_ends = failure, time.monotonic() + _DISK_FAULT_SECONDS
             raise failure from None
 
     async def read(
@@ -116,7 +117,7 @@ class Database:
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(self._run_probe())
         if not (await asyncio.wait([self._probe], timeout=self._probe_seconds))[0]:
-            self._faults.probed(DatabaseUnavailableError(f"{self.name} does not answer."))
+            self._probe_fault = DatabaseUnavailableError(f"{self.name} does not answer.")
 
     async def if_writable(self, work: Callable[[], Awaitable[object]]) -> None:
         """For writes that only bring a read up to date, and so must not fail it."""
@@ -141,17 +142,15 @@ class Database:
         try:
             await self._in_thread(False, self._try_writing)
         except DatabaseUnavailableError as error:
-            self._faults.probed(error)
+            self._probe_fault = error
         else:
-            self._faults.probed(None)
+            self._probe_fault = None
 
     def _try_writing(self, connection: Connection) -> None:
-        """It changes nothing, so an idle database stays idle."""
+        """It changes nothing, so an idle database stays idle. Only a real write shows a full disk."""
         if connection.dialect.name != "sqlite":
             connection.exec_driver_sql("UPDATE directory_revision SET revision = revision WHERE false")
             return
-        if reason := why_it_cannot_grow(Path(str(self._engine.url.database))):
-            raise DatabaseUnwritableError(f"{self.name} cannot grow: {reason}.")
         connection.exec_driver_sql("ROLLBACK")
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {_PROBE_LOCK_SECONDS * 1000}")
         try:

@@ -1,6 +1,5 @@
 """The queue of alerts, and the record of what became of each. Writers lock a channel before its deliveries."""
 
-import re
 import secrets
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -16,18 +15,18 @@ from sqlalchemy import (
     func,
     insert,
     select,
-    tuple_,
     update,
 )
 
 from runguard.lib.times import utc
 from runguard.store.alert_tables import cap_marks, channels, deliveries, folded_trips, notifications, storms
 from runguard.store.channels import end_of_pause
-from runguard.store.events import RETENTION
+from runguard.store.paging import Page, Paging, cut_page
 
 Status = Literal["pending", "delivered", "failed"]
 AlertType = Literal["trip.created", "trip.summary", "cap.warning", "cap.spent", "cap.summary", "channel.test"]
 
+RETENTION = timedelta(days=30)
 _LONGEST_DELAY = timedelta(days=7)
 IS_PENDING = deliveries.c.next_attempt_at.is_not(None)
 IS_TEST = and_(deliveries.c.event_id.is_(None), deliveries.c.notification_id.is_(None))
@@ -71,15 +70,8 @@ class QueuedTest(NamedTuple):
     may_enable: bool  # it is new, and its channel is disabled
 
 
-def cursor_after(delivery: Delivery) -> str:
-    return f"{(delivery.created_at - utc(0)) // timedelta(microseconds=1)}.{delivery.id}"
-
-
-def position_of(cursor: str) -> tuple[datetime, str]:
-    """A time and an id, which serve even if that delivery is gone by now. Raises ValueError."""
-    if (parts := re.fullmatch(r"(\d{1,17})\.(\w+)", cursor, re.ASCII)) is None:
-        raise ValueError("send the next_cursor of the page before, unchanged")
-    return utc(0) + timedelta(microseconds=int(parts[1])), parts[2]
+class DeliveryFilter(Paging):
+    status: Status | None = None
 
 
 def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> QueuedTest | None:
@@ -127,13 +119,8 @@ def _lock_channel(connection: Connection, app_uid: str, channel_id: str) -> Row[
 
 
 def find_deliveries(
-    connection: Connection,
-    app_uid: str,
-    wanted: Mapping[str, str],
-    limit: int,
-    now: float,
-    before: tuple[datetime, str] | None = None,
-) -> list[tuple[Delivery, str]]:
+    connection: Connection, app_uid: str, wanted: Mapping[str, str], paging: Paging, now: float
+) -> Page[tuple[Delivery, str]]:
     """Newest first, each with the id of the key that opens its channel. `wanted` holds values of columns."""
     of_channel = channels.c["kind", "name", "host", "key_id", "lease", "free_at"]
     query = (
@@ -142,12 +129,10 @@ def find_deliveries(
         .where(
             channels.c.app_uid == app_uid, *(deliveries.c[name] == value for name, value in wanted.items())
         )
-        .order_by(deliveries.c.created_at.desc(), deliveries.c.id.desc())
-        .limit(limit)
     )
-    if before is not None:
-        query = query.where(tuple_(deliveries.c.created_at, deliveries.c.id) < before)
-    return [(_delivery(row, now), row.key_id) for row in connection.execute(query)]
+    rows = connection.execute(paging.narrow(query, deliveries.c.created_at, deliveries.c.id))
+    found = [(_delivery(row, now), row.key_id) for row in rows]
+    return cut_page(found, paging.limit, lambda last: (last[0].created_at, last[0].id))
 
 
 def _delivery(row: Row[Any], now: float) -> Delivery:

@@ -21,14 +21,13 @@ from sqlalchemy import (
 )
 
 from runguard.lib.times import utc
-from runguard.store.alert_tables import channels, deliveries, notifications
+from runguard.store.account_tables import apps
+from runguard.store.alert_tables import alerted_events, channels, deliveries, notifications
 from runguard.store.channels import Sealed
 from runguard.store.deliveries import IS_PENDING, IS_TEST, Notification, Status
-from runguard.store.tables import apps, events
 
 _DEAD_AFTER = timedelta(hours=1)  # of nothing but failures
 _THROTTLED_FOR_LONG = timedelta(minutes=5)
-_ALERTED = [column for column in events.c if column.name not in ("account_id", "search", "shadow")]
 
 
 class PendingChannel(NamedTuple):
@@ -110,7 +109,8 @@ def claim_delivery(
     if delivery is None:
         return None
     # An alert may be pruned or erased at any moment. The lease is taken last, so that the next need not wait for it.
-    event = connection.execute(select(*_ALERTED).where(events.c.id == delivery.event_id)).mappings().first()
+    trip = select(alerted_events).where(alerted_events.c.id == delivery.event_id)
+    event = connection.execute(trip).mappings().first()
     if event is None and delivery.event_id is not None:
         return None
     notification = None

@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, or_
 
 from runguard.engine.session import RUN_IDLE_SECONDS
-from runguard.store.tables import events
+from runguard.store.event_tables import events
 from runguard.wire import Trip, TripEvent
 
 Timeline = list[dict[str, Any]]
@@ -57,13 +57,12 @@ def matches(query: str) -> Iterator[ColumnElement[bool]]:
         yield search.contains(term, autoescape=True)
         if len(term) < _SHORTEST_PART_OF_AN_ID:
             escaped = re.sub(r"[/%_]", r"/\g<0>", term)
-            is_undivided = ~search.contains(_SECOND_PART)  # stored by an earlier release
-            yield or_(search.like(f"%{_SECOND_PART}%{escaped}%", escape="/"), is_undivided)
+            yield search.like(f"%{_SECOND_PART}%{escaped}%", escape="/")
 
 
 def is_named(column: str, name: str) -> ColumnElement[bool]:
     """Whatever the letter case and the spaces around it. A worker's name counts as a tool's."""
-    is_exact = events.c[column].in_([name, name.strip(), name.strip().lower()])  # finds undivided texts too
+    is_exact = events.c[column].in_([name, name.strip(), name.strip().lower()])  # also a name that was cut
     return or_(is_exact, events.c.search.contains(_marked(column, name), autoescape=True))
 
 

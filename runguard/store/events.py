@@ -1,19 +1,22 @@
 """The history of trips: storing, finding and pruning."""
 
-import base64
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
+from operator import itemgetter
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import Connection, Select, delete, exc, func, insert, select, tuple_, update
+from pydantic import AfterValidator, Field
+from sqlalchemy import Connection, Select, delete, exc, func, insert, select, update
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import apps
 from runguard.store.database import upsert
 from runguard.store.event_search import Timeline, is_named, matches, search_text
-from runguard.store.tables import apps, event_details, events, indexed_name, trip_counts
+from runguard.store.event_tables import event_details, events, trip_counts
+from runguard.store.paging import Page, Paging, Utc, cut_page
+from runguard.store.tables import indexed_name
 from runguard.wire import Trip
 
 RETENTION = timedelta(days=30)
@@ -24,35 +27,10 @@ _LISTED = [column for column in events.c if column.name not in ("account_id", "s
 log = logging.getLogger(__name__)
 
 
-def _as_utc(moment: datetime) -> datetime:
-    try:
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError("give a time in this era") from None
-
-
-def cursor_after(at: datetime, event_id: str) -> str:
-    return base64.urlsafe_b64encode(f"{at.isoformat()}|{event_id}".encode()).decode().rstrip("=")
-
-
-def _position(cursor: str) -> tuple[datetime, str]:
-    try:
-        at, event_id = base64.urlsafe_b64decode(cursor + "==").decode().split("|")
-        return _as_utc(datetime.fromisoformat(at)), event_id
-    except ValueError:
-        raise ValueError("send the next_cursor of the page before, unchanged") from None
-
-
-def _valid_cursor(cursor: str) -> str:
-    _position(cursor)
-    return cursor
-
-
-Utc = Annotated[datetime, AfterValidator(_as_utc)]
 _Name = Annotated[str, AfterValidator(indexed_name)]
 
 
-class EventFilter(BaseModel):
+class EventFilter(Paging):
     forgiving: ClassVar[tuple[str, ...]] = ("tool_name", "model")  # of letter case and stray spaces
 
     q: str | None = Field(
@@ -67,8 +45,6 @@ class EventFilter(BaseModel):
     shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
     since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
     until: Utc | None = Field(None, description="Not included.")
-    limit: int = Field(50, ge=1, le=500)
-    cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
 
 
 class TypedFilter(EventFilter):
@@ -92,21 +68,17 @@ def store_trips(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) 
 
 def find_events(
     connection: Connection, account_id: int, wanted: EventFilter, now: float
-) -> tuple[list[dict[str, Any]], str | None]:
-    """A page of events, newest first, and the cursor of the next."""
-    query = _matching(account_id, wanted, now).limit(wanted.limit + 1)
-    if wanted.cursor is not None:
-        query = query.where(tuple_(events.c.at, events.c.id) < _position(wanted.cursor))
+) -> Page[dict[str, Any]]:
+    """Newest first."""
+    query = wanted.narrow(_matching(account_id, wanted, now), events.c.at, events.c.id)
     rows = [dict(row) for row in connection.execute(query).mappings()]
-    if len(rows) <= wanted.limit:
-        return rows, None
-    last = rows[wanted.limit - 1]
-    return rows[: wanted.limit], cursor_after(last["at"], last["id"])
+    return cut_page(rows, wanted.limit, itemgetter("at", "id"))
 
 
 def count_events(connection: Connection, account_id: int, wanted: EventFilter, now: float) -> int:
     """The matches on all pages. It stops at one more than MOST_COUNTED, so that it stays quick."""
-    found = _matching(account_id, wanted, now).with_only_columns(events.c.id).limit(MOST_COUNTED + 1)
+    found = _matching(account_id, wanted, now).with_only_columns(events.c.id)
+    found = found.order_by(events.c.at.desc(), events.c.id.desc()).limit(MOST_COUNTED + 1)
     return connection.execute(select(func.count()).select_from(found.subquery())).scalar_one()
 
 
@@ -143,7 +115,7 @@ def _matching(account_id: int, wanted: EventFilter, now: float) -> Select[Any]:
         query = query.where(events.c.at >= wanted.since)
     if wanted.until is not None:
         query = query.where(events.c.at < wanted.until)
-    return query.order_by(events.c.at.desc(), events.c.id.desc())
+    return query
 
 
 def _insert(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) -> list[Trip]:

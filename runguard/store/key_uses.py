@@ -1,14 +1,21 @@
-"""When each key was last used."""
+"""When each key was last used. It is apart from the keys, whose every change makes all servers reload them."""
 
 from collections.abc import Mapping
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Column, Connection, ForeignKey, Table, select
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import keys
 from runguard.store.database import upsert
-from runguard.store.key_use_tables import key_uses
-from runguard.store.tables import keys
+from runguard.store.tables import UtcDateTime, metadata
+
+key_uses = Table(
+    "key_uses",
+    metadata,
+    Column("key_id", ForeignKey("keys.id", ondelete="CASCADE"), primary_key=True),
+    Column("last_at", UtcDateTime, nullable=False),
+)
 
 
 def save_key_uses(connection: Connection, used_at: Mapping[str, float]) -> None:

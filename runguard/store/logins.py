@@ -2,13 +2,22 @@
 
 import secrets
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Column, Connection, ForeignKey, Table, Text, delete, insert, select
 
 from runguard.lib.times import utc
 from runguard.store.accounts import hash_key
-from runguard.store.login_tables import logins
+from runguard.store.tables import UtcDateTime, metadata
 
 LOGIN_SECONDS = 14 * 86_400
+
+
+logins = Table(
+    "logins",
+    metadata,
+    Column("token_hash", Text, primary_key=True),
+    Column("key_id", ForeignKey("keys.id"), nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False),
+)
 
 
 def create_login(connection: Connection, key_id: str, now: float) -> str:

@@ -9,9 +9,9 @@ import msgspec
 from sqlalchemy import Connection, insert, select
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import apps
 from runguard.store.alert_tables import channels, deliveries, notifications
 from runguard.store.deliveries import AlertType, new_delivery
-from runguard.store.tables import apps
 from runguard.wire import TripEvent
 
 
@@ -20,16 +20,16 @@ class Outbox:
         self.connection = connection
         self.app_uid = app_uid
         self.now = now
-        self.channel_kinds: dict[str, str] = {}  # by channel id
+        self.channel_ids: list[str] = []
         self.queued = 0
 
     def key(self, *parts: object) -> str:
         """A short name for something of this app's, which holds no text of its users."""
         return hashlib.blake2b(msgspec.json.encode((self.app_uid, parts)), digest_size=16).hexdigest()
 
-    def send_trip(self, event: TripEvent, only_kind: str | None = None) -> None:
+    def send_trip(self, event: TripEvent) -> None:
         # Due since the trip, so that a batch goes out in the order in which it happened.
-        self._queue(min(event.at, self.now), only_kind, event_id=event.id)
+        self._queue(min(event.at, self.now), event_id=event.id)
 
     def send(self, type: AlertType, data: dict[str, Any], due: float, incident_id: str | None = None) -> str:
         """Queue a new notification, and return its id."""
@@ -47,12 +47,8 @@ class Outbox:
         self._queue(due, notification_id=notification_id)
         return notification_id
 
-    def _queue(self, due: float, only_kind: str | None = None, **subject: str) -> None:
-        rows = [
-            new_delivery(channel_id, self.now, due) | subject
-            for channel_id, kind in self.channel_kinds.items()
-            if only_kind in (None, kind)
-        ]
+    def _queue(self, due: float, **subject: str) -> None:
+        rows = [new_delivery(channel_id, self.now, due) | subject for channel_id in self.channel_ids]
         if rows:
             self.connection.execute(insert(deliveries), rows)
         self.queued += len(rows)
@@ -65,9 +61,7 @@ def lock_outboxes(connection: Connection, app_uids: Iterable[str], now: float) -
     """
     if not (wanted := set(app_uids)):
         return {}
-    working = select(channels.c.app_uid, channels.c.id, channels.c.kind).where(
-        channels.c.disabled_at.is_(None)
-    )
+    working = select(channels.c.app_uid, channels.c.id).where(channels.c.disabled_at.is_(None))
     alerted = select(apps.c.uid).where(
         apps.c.uid.in_(wanted), working.where(channels.c.app_uid == apps.c.uid).exists()
     )
@@ -75,6 +69,6 @@ def lock_outboxes(connection: Connection, app_uids: Iterable[str], now: float) -
     locked = connection.scalars(alerted.order_by(apps.c.uid).with_for_update(key_share=True)).all()
     outboxes: dict[str, Outbox] = {}
     kept = working.where(channels.c.app_uid.in_(locked)).with_for_update(read=True, key_share=True)
-    for app_uid, channel_id, kind in connection.execute(kept):
-        outboxes.setdefault(app_uid, Outbox(connection, app_uid, now)).channel_kinds[channel_id] = kind
+    for app_uid, channel_id in connection.execute(kept):
+        outboxes.setdefault(app_uid, Outbox(connection, app_uid, now)).channel_ids.append(channel_id)
     return outboxes

@@ -7,8 +7,9 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from runguard.store.accounts import AppRow
-from runguard.store.audit import Actor, AuditFilter, Paging, entry_number, find_entries, get_entry
+from runguard.store.audit import Actor, AuditFilter, AuditPaging, entry_number, find_entries, get_entry
 from runguard.store.audited import save_policy
+from runguard.store.paging import Page
 
 _BEFORE = "-before"  # ends the name of the version that the oldest change replaced
 
@@ -21,10 +22,8 @@ class Version(Struct):
     policy: dict[str, Any]
 
 
-def find_versions(
-    connection: Connection, app: AppRow, page: Paging, now: float
-) -> tuple[list[Version], str | None]:
-    """Newest first, and the cursor of the next page."""
+def find_versions(connection: Connection, app: AppRow, page: AuditPaging, now: float) -> Page[Version]:
+    """Newest first."""
     wanted = AuditFilter(action="policy", limit=page.limit, cursor=page.cursor)
     entries, cursor = find_entries(connection, app.account_id, wanted, now, app.uid)
     versions = [

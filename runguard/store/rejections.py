@@ -11,11 +11,11 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from runguard.lib.tally import Tally
 from runguard.lib.times import utc
-from runguard.store.tables import rejections
+from runguard.store.account_tables import rejections
 
 CAUSES_KEPT = 20  # for each app and code, so that a flood of one kind leaves the others alone
 REVOKED_KEY = "revoked_key"
-_PARTICULARS = re.compile(r"""(?<=: ).*(?= is a template)|"[^"]*"|(?<!\w)'[^']*'|\(.*\)|\d+""", re.S)
+_VARYING_PARTS = re.compile(r"""(?<=: ).*(?= is a template)|"[^"]*"|(?<!\w)'[^']*'|\(.*\)|\d+""", re.S)
 
 
 class Rejection(Struct, frozen=True):
@@ -36,7 +36,7 @@ class Rejection(Struct, frozen=True):
         """The same for rejections that differ only in a quoted value or a position."""
         if self.code == REVOKED_KEY:
             return self.code, self.detail
-        return self.code, self.path, _PARTICULARS.sub("", self.detail)
+        return self.code, self.path, _VARYING_PARTS.sub("", self.detail)
 
     def plus(self, other: "Rejection | None") -> "Rejection":
         if other is None:
@@ -67,7 +67,7 @@ def save_rejections(connection: Connection, app_uid: str, rejected: Iterable[Rej
 
 
 def list_rejections(connection: Connection, app_uid: str) -> list[Rejection]:
-    """Newest first. A cause may have several rows: from an earlier release, or from two servers at once."""
+    """Newest first. A cause may have several rows, as when two servers store it at once."""
     by_cause: dict[tuple[str, ...], Rejection] = {}
     for _, item in _rows(connection, app_uid):
         by_cause[item.cause] = item.plus(by_cause.pop(item.cause, None))

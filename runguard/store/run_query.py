@@ -1,16 +1,15 @@
 """Finds a page of runs. Each app and state is read from its own stretch of an index, and the parts are merged."""
 
-import base64
 import heapq
-import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import ColumnElement, Connection, Row, Select, select, tuple_
+from pydantic import AfterValidator, Field, FiniteFloat
+from sqlalchemy import ColumnElement, Connection, Row, Select, select
 
 from runguard.engine.refusals import STOPPED
 from runguard.lib.times import utc
+from runguard.store.paging import Page, Paging, cut_page
 from runguard.store.run_peaks import is_recent, passes_any, read_thresholds
 from runguard.store.run_tables import ENDED, HALTED, RETENTION, STATES, runs
 from runguard.store.tables import indexed_name
@@ -21,27 +20,14 @@ _SHOWN = (
 )
 
 
-def _position(cursor: str) -> tuple[float, str]:
-    try:
-        value, row_id = base64.urlsafe_b64decode(cursor + "==").decode().split("|")
-        if not math.isfinite(float(value)):
-            raise ValueError
-        return float(value), indexed_name(row_id)
-    except ValueError:
-        raise ValueError("send the next_cursor of the page before, unchanged") from None
-
-
-def _valid_cursor(cursor: str) -> str:
-    _position(cursor)
-    return cursor
-
-
 def _valid_thresholds(text: str) -> str:
     read_thresholds(text)
     return text
 
 
-class RunFilter(BaseModel):
+class RunFilter(Paging):
+    sort_key = tuple[FiniteFloat, str]
+
     state: Literal["live", "ended", "halted"] | None = None
     app_id: str | None = None
     customer_id: Annotated[str, AfterValidator(indexed_name)] | None = None
@@ -51,8 +37,6 @@ class RunFilter(BaseModel):
         description="The last 7 days' runs that meet any of these conditions: `budget.calls>100,budget.spent_usd>=2`.",
     )
     sort: Literal["newest", "cost"] = "newest"
-    limit: int = Field(50, ge=1, le=500)
-    cursor: Annotated[str, AfterValidator(_valid_cursor)] | None = None
 
 
 class ListedApp(NamedTuple):
@@ -75,8 +59,8 @@ class _Part(NamedTuple):
 
 def find_runs(
     connection: Connection, apps: Sequence[ListedApp], wanted: RunFilter, now: float
-) -> tuple[list[dict[str, Any]], str | None]:
-    """A page of runs, and the cursor of the next. Call `end_idle_runs` first."""
+) -> Page[dict[str, Any]]:
+    """Call `end_idle_runs` first."""
     is_narrow = wanted.session_id is not None or wanted.customer_id is not None
     # SQLite has no statistics. Unless told to sort a few runs, it would walk all of an app's in their order.
     is_sqlite = connection.dialect.name == "sqlite"
@@ -92,18 +76,29 @@ def find_runs(
             )
         )
     )
-    found = heapq.nlargest(wanted.limit + 1, candidates, key=lambda found: (found[0].position, found[0].id))
-    page = [_shown(*run) for run in found[: wanted.limit]]
-    if len(found) <= wanted.limit:
-        return page, None
-    last = found[wanted.limit - 1][0]
-    return page, base64.urlsafe_b64encode(f"{last.position!r}|{last.id}".encode()).decode().rstrip("=")
+    found = heapq.nlargest(wanted.limit + 1, candidates, key=_sort_key)
+    page, cursor = cut_page(found, wanted.limit, _sort_key)
+    return [_shown(*run) for run in page], cursor
+
+
+def get_run(
+    connection: Connection, app_uids: Collection[str], row_id: str, now: float
+) -> dict[str, Any] | None:
+    """As it is stored, so its state knows nothing of stops."""
+    is_kept = runs.c.last_at >= now - RETENTION.total_seconds()
+    query = select(runs).where(runs.c.id == indexed_name(row_id), runs.c.app_uid.in_(app_uids), is_kept)
+    row = connection.execute(query).first()
+    return None if row is None else row._asdict()
+
+
+def _sort_key(found: tuple[Row[Any], ListedApp, _Part]) -> tuple[float, str]:
+    return found[0].position, found[0].id
 
 
 def _matching(wanted: RunFilter, now: float, must_sort: bool) -> Select[Any]:
     order: ColumnElement[float] = runs.c.cost_order if wanted.sort == "cost" else runs.c.started_at
     order = order + 0 if must_sort else order
-    query = select(runs, order.label("position")).order_by(order.desc(), runs.c.id.desc())
+    query = select(runs, order.label("position"))
     for name in ("customer_id", "session_id"):
         if (value := getattr(wanted, name)) is not None:
             query = query.where(runs.c[name] == value)
@@ -112,9 +107,7 @@ def _matching(wanted: RunFilter, now: float, must_sort: bool) -> Select[Any]:
     else:
         # The sum keeps planners from choosing the index of activity, which does not give the order.
         query = query.where(runs.c.last_at + RETENTION.total_seconds() >= now)
-    if wanted.cursor is not None:
-        query = query.where(tuple_(order, runs.c.id) < _position(wanted.cursor))
-    return query.limit(wanted.limit + 1)
+    return wanted.narrow(query, order, runs.c.id)
 
 
 def _parts(app: ListedApp) -> Iterator[_Part]:

@@ -22,10 +22,11 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.lib.money import plain
+from runguard.store.account_tables import apps
 from runguard.store.database import upsert
-from runguard.store.run_summary import RunSummary
+from runguard.store.history_rows import RunSummary
 from runguard.store.run_tables import DAY_SECONDS, ENDED, HALTED, LIVE, LOTS, RETENTION, STATES, runs
-from runguard.store.tables import apps, indexed_name
+from runguard.store.tables import indexed_name
 
 _ROWS_AT_ONCE = 5000
 _WRITERS_LOCK = 0x524752756E73  # "RGRuns"

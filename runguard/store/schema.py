@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, text
 
+from runguard.infra.settings import Settings
+
 if TYPE_CHECKING:
     from alembic.config import Config
 
@@ -16,7 +18,7 @@ _ADVISORY_LOCK = 0x52756E4775617264  # "RunGuard"
 _alembic_lock = threading.Lock()  # Alembic keeps its context in module variables
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, settings: Settings) -> None:
     """Needs a write transaction, which on SQLite is itself the lock against other processes."""
     from alembic import command
 
@@ -27,7 +29,9 @@ def migrate(connection: Connection) -> None:
         if current is not None and current not in known:
             log.warning("A later release has migrated the database (to %s): upgrade this server.", current)
         elif current != known[0]:
-            command.upgrade(_config(connection), "head")
+            config = _config(connection)
+            config.attributes["settings"] = settings  # for migrations that read encrypted columns
+            command.upgrade(config, "head")
 
 
 def lock(connection: Connection) -> None:

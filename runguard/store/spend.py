@@ -3,7 +3,6 @@
 import copy
 import logging
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from itertools import compress
@@ -28,17 +27,16 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from runguard.lib.money import MAX_USD, PICOS
 from runguard.lib.times import utc
+from runguard.store.account_tables import apps
 from runguard.store.database import upsert
-from runguard.store.spend_rows import SpendRow
+from runguard.store.history_rows import SpendRow
 from runguard.store.spend_tables import (
-    periods_of,
     spend,
-    spend_ranks,
     spend_sources,
     spend_totals,
     to_picos,
 )
-from runguard.store.tables import apps, indexed_name
+from runguard.store.tables import indexed_name
 
 RETENTION = timedelta(days=400)
 _PRUNE_BATCH = 2000
@@ -110,36 +108,22 @@ def prune_spend(connection: Connection, now: float) -> int:
     app_uid, day = oldest.app_uid, oldest.day
     batch = select(*spend.primary_key).where(spend.c.app_uid == app_uid, spend.c.day == day)
     removal = delete(spend).where(tuple_(*spend.primary_key).in_(batch.limit(_PRUNE_BATCH)))
-    gone = connection.execute(removal.returning(spend)).all()
-    if not gone:
-        totals = spend_totals.c
-        return connection.execute(
-            delete(spend_totals).where(totals.app_uid == app_uid, totals.day == day)
-        ).rowcount
-    refunds = [
-        _Charge(app_uid, row.customer_id, day, row.model, -row.cost_dollars * PICOS - row.cost_picos)
-        for row in gone
-    ]
-    _rank(connection, refunds)
-    ranks = spend_ranks.c
-    theirs = ranks.app_uid == app_uid, ranks.customer_id.in_({row.customer_id for row in gone})
-    connection.execute(delete(spend_ranks).where(*theirs, ranks.cost_dollars == 0, ranks.cost_picos == 0))
-    return len(gone)
+    if deleted := connection.execute(removal).rowcount:
+        return deleted
+    totals = spend_totals.c
+    return connection.execute(
+        delete(spend_totals).where(totals.app_uid == app_uid, totals.day == day)
+    ).rowcount
 
 
 def disown_some_spend(connection: Connection, app_uid: str, customer_id: str) -> int:
     """Move one batch of a customer's spend to no customer, and say how many rows. Call it until it says 0."""
     wait_for_other_writers(connection)
-    moved = 0
-    for table in (spend, spend_ranks):
-        theirs = select(*table.primary_key).where(
-            table.c.app_uid == app_uid, table.c.customer_id == customer_id
-        )
-        removal = delete(table).where(tuple_(*table.primary_key).in_(theirs.limit(_PRUNE_BATCH)))
-        if gone := connection.execute(removal.returning(table)).all():
-            _add(connection, table, [(app_uid, "", *row[2:]) for row in gone])
-        moved += len(gone)
-    return moved
+    theirs = select(*spend.primary_key).where(spend.c.app_uid == app_uid, spend.c.customer_id == customer_id)
+    removal = delete(spend).where(tuple_(*spend.primary_key).in_(theirs.limit(_PRUNE_BATCH)))
+    if gone := connection.execute(removal.returning(spend)).all():
+        _add(connection, spend, [(app_uid, "", *row[2:]) for row in gone])
+    return len(gone)
 
 
 def wait_for_other_writers(connection: Connection) -> None:
@@ -156,7 +140,6 @@ def _store_good_rows(connection: Connection, rows: Sequence[SpendRow]) -> None:
             charges = [_charge(row) for row in rows]
             _add(connection, spend, _summed(charges, lambda charge: charge[:4]))
             _add(connection, spend_totals, _summed(charges, operator.attrgetter("app_uid", "day", "model")))
-            _rank(connection, charges)
     except (exc.DataError, exc.IntegrityError, ValueError, ArithmeticError) as error:
         if len(rows) == 1:
             log.error("Spend of $%s cannot be stored: %s", rows[0].cost_usd, type(error).__name__)
@@ -170,15 +153,6 @@ def _charge(row: SpendRow) -> _Charge:
     cost = to_picos(row.cost_usd)
     key = row.app_uid, indexed_name(row.customer_id), date.fromisoformat(row.day), indexed_name(row.model)
     return _Charge(*key, cost, cost if row.is_fallback else 0, row.input_tokens, row.output_tokens)
-
-
-def _rank(connection: Connection, charges: Sequence[_Charge]) -> None:
-    periods = {day: periods_of(day) for day in {charge.day for charge in charges}}
-    costs: defaultdict[tuple[str, str, str], int] = defaultdict(int)
-    for charge in charges:
-        for period in periods[charge.day]:
-            costs[charge.app_uid, charge.customer_id, period] += charge.cost
-    _add(connection, spend_ranks, [key + divmod(cost, PICOS) for key, cost in costs.items()])
 
 
 def _summed(charges: Iterable[_Charge], key_of: Callable[[_Charge], _Row]) -> list[_Row]:

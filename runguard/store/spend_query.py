@@ -6,12 +6,12 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, Select, and_, cast, func, or_, select, tuple_
+from sqlalchemy import BigInteger, Connection, Select, cast, func, select, tuple_
 
 from runguard.lib.money import PICOS
-from runguard.store.spend_ranking import costliest_customers
+from runguard.store.account_tables import apps
 from runguard.store.spend_tables import SUMS, spend, spend_totals, to_usd
-from runguard.store.tables import apps, indexed_name
+from runguard.store.tables import indexed_name
 
 Group = Literal["day", "app_id", "model", "customer_id"]
 GROUPS: tuple[Group, ...] = ("day", "app_id", "model", "customer_id")  # rows sort by them in this order
@@ -59,8 +59,6 @@ def find_spend(connection: Connection, account_id: int, wanted: SpendQuery) -> l
         owned = owned.where(apps.c.app_id == wanted.app_id)
     app_uids = connection.scalars(owned).all()
     query = _sums(app_uids, wanted)
-    if app_uids and (shortlist := _shortlist(connection, app_uids, wanted)) is not None:
-        query = query.where(shortlist)
     groups = wanted.groups
     rows: Iterable[Sequence[Any]] = connection.execute(query.limit(wanted.limit).offset(wanted.offset))
     return [
@@ -90,23 +88,3 @@ def _sums(app_uids: Sequence[str], wanted: SpendQuery) -> Select[*tuple[Any, ...
         dollars, picos = sums[:2]
         query = query.order_by((dollars + picos // PICOS).desc(), (picos % PICOS).desc())
     return query.order_by(*keys)
-
-
-def _shortlist(connection: Connection, app_uids: Sequence[str], wanted: SpendQuery) -> Any:
-    """For a page of the costliest customers, a condition that leaves out those who cannot be on it."""
-    if wanted.order != "cost" or wanted.limit is None or wanted.customer_id is not None:
-        return None
-    if wanted.groups == ["customer_id"]:
-        rankings = [app_uids]
-    elif wanted.groups == ["app_id", "customer_id"]:
-        rankings = [[app_uid] for app_uid in app_uids]
-    else:
-        return None
-    since, until = wanted.since or date.min, wanted.until or date.max
-    model = wanted.model and indexed_name(wanted.model)
-    conditions = []
-    for uids in rankings:
-        customers = costliest_customers(connection, uids, since, until, model, wanted.offset + wanted.limit)
-        of_apps = spend.c.app_uid.in_(uids)
-        conditions.append(of_apps if customers is None else and_(of_apps, spend.c.customer_id.in_(customers)))
-    return or_(*conditions)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
 from runguard.lib.times import utc
-from runguard.store.tables import trip_counts
+from runguard.store.event_tables import trip_counts
 
 _TOP_TOOLS = 50
 

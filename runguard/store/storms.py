@@ -27,7 +27,7 @@ class Storm:
     def __init__(self, outbox: Outbox, cause: tuple[object, ...], lasts_until: float = 0) -> None:
         self._outbox = outbox
         # A change of channels begins a new storm, so that a new channel is not left waiting for a summary.
-        self._id = outbox.key(cause, sorted(outbox.channel_kinds))
+        self._id = outbox.key(cause, sorted(outbox.channel_ids))
         self._lasts_until = lasts_until
         current = select(storms).where(storms.c.id == self._id, storms.c.ends_at > utc(outbox.now))
         row = outbox.connection.execute(current).first()

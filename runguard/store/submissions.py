@@ -1,12 +1,20 @@
 """Forms that were just sent, so that all servers together act on each only once."""
 
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Column, Connection, LargeBinary, Table, Text, delete, select, update
 
 from runguard.lib.times import utc
 from runguard.store.database import upsert
-from runguard.store.login_tables import submissions
+from runguard.store.tables import UtcDateTime, metadata
 
 KEPT_SECONDS = 60
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("expires_at", UtcDateTime, nullable=False),
+    Column("sealed_answer", LargeBinary),  # null while a server works on the form
+)
 
 
 def claim(connection: Connection, submission_id: str, now: float) -> bool:

@@ -55,10 +55,10 @@ def _report(outbox: Outbox, cause: _Cause, trips: Sequence[Trip]) -> None:
         first = events.pop(0)
         cap_alert_id = cap_alert_ids[0] if cap_alert_ids else None
         storm.size, storm.incident_id = 1, cap_alert_id or first.id
-        # People have the cap's alert. A program may know only `trip.created`, and must still hear of the trip.
-        outbox.send_trip(first, only_kind="webhook" if cap_alert_id else None)
         if cap_alert_id:
             _note_folded(outbox, [first], cap_alert_id)
+        else:
+            outbox.send_trip(first)
     if events:
         summary_id = storm.fold("trip.summary", len(events), lambda so_far: _summary(so_far, cause, events))
         _note_folded(outbox, events, summary_id)

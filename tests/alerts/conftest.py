@@ -14,6 +14,7 @@ from runguard.lib.times import utc
 from runguard.runtime.services import Services
 from runguard.store import accounts
 from runguard.store.cap_alerts import queue_cap_alerts
+from runguard.store.deliveries import DeliveryFilter
 from runguard.store.schema import migrate
 from runguard.wire import CapUse, Trip, TripEvent
 from tests.alerts.receiver import Receiver
@@ -30,7 +31,7 @@ class Rig:
 
     async def start(self):
         self.main = self.server()
-        await self.main.database.write(migrate)
+        await self.main.database.write(migrate, self.main.settings)
         account_id = await self.main.database.write(accounts.ensure_account, "acme", self.now)
         await self.main.keys.change(accounts.create_app, account_id, "shop", self.now)
         self.app = self.main.keys.app(account_id, "shop")
@@ -84,7 +85,10 @@ class Rig:
         await (await self.start_sending(server)).settle(120)
 
     async def deliveries(self, channel, server=None):
-        return await (server or self.main).channels.deliveries(self.app, channel.id, 500)
+        found, _ = await (server or self.main).channels.deliveries(
+            self.app, channel.id, DeliveryFilter(limit=500)
+        )
+        return found
 
     async def delivery(self, channel, server=None):
         (only,) = await self.deliveries(channel, server)

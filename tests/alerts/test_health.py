@@ -11,7 +11,7 @@ from alembic.operations import Operations
 from sqlalchemy import delete
 
 from runguard.store.audit import Actor
-from runguard.store.tables import events
+from runguard.store.event_tables import events
 from tests.alerts.receiver import HANG
 from tests.alerts.test_api import CHANNELS, create, deliveries
 from tests.support.backends import wait_until
@@ -209,13 +209,6 @@ def test_an_at_sign_that_leaves_no_doubt_is_accepted(app, receivers):
         assert app.admin.post(f"{CHANNELS}/{channel['id']}/test").json()["status"] == "delivered"
     login = base64.b64encode(b"ann:p@s3cr3t").decode()
     assert receiver.requests[0].headers["authorization"] == f"Basic {login}"
-
-
-async def test_such_a_host_that_was_stored_earlier_is_hidden_at_the_start(rig):
-    await rig.channel("http://ann:p@s3cr3t/x@127.0.0.1:9/hook")
-    await rig.channel(DEAD_URL)
-    await rig.server().channels.reseal()
-    assert {channel.host for channel in await rig.main.channels.of_app(rig.app)} == {"(hidden)", "127.0.0.1"}
 
 
 async def test_the_upgrade_finds_the_channels_that_were_failing_already(any_rig, receivers):

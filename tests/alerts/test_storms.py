@@ -112,8 +112,8 @@ async def test_a_spent_cap_and_its_trips_are_one_cause(any_rig, receivers, is_sp
         "shop has spent its daily cap",
         "RunGuard halted 30 more runs in shop",
     ]
-    assert sorted(told(webhook)) == [("cap.spent", None), ("trip.created", None), ("trip.summary", 30)]
-    for event, types in ((first, ["trip.created", "cap.spent"]), (second, ["trip.summary"] * 2)):
+    assert sorted(told(webhook)) == [("cap.spent", None), ("trip.summary", 30)]
+    for event, types in ((first, ["cap.spent"] * 2), (second, ["trip.summary"] * 2)):
         assert [one.type for one in await rig.main.channels.deliveries_of_event(rig.app, event.id)] == types
 
 
@@ -123,7 +123,7 @@ async def test_a_spent_cap_stays_one_cause_until_it_is_raised(rig, receivers):
     for usd in ("100", "100", "200"):
         await rig.trip(**spent(usd=usd))
         await rig.send(after=7200)
-    at_once = [("trip.created", None), ("cap.spent", None)]
+    at_once = [("cap.spent", None)]
     assert told(receiver) == [*at_once, ("trip.summary", 1), *at_once]
 
 
@@ -133,7 +133,7 @@ async def test_customers_who_meet_their_caps_share_one_summary_of_trips(rig, rec
     for customer_id, usd in (("ann", "5"), ("bob", "9"), ("ann", "5")):
         await rig.trip(2, customer_id=customer_id, **spent("customer_daily_usd", usd))
     await rig.send(after=60)
-    assert sorted(told(receiver)) == [*[("cap.spent", None)] * 2, ("trip.created", None), ("trip.summary", 5)]
+    assert sorted(told(receiver)) == [*[("cap.spent", None)] * 2, ("trip.summary", 5)]
     assert receiver.requests[-1].json["data"]["customer_ids"] == ["ann", "bob"]
 
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from runguard.guard.history import History
 from runguard.lib.times import utc_day
-from runguard.store.spend_rows import SpendRow
+from runguard.store.history_rows import SpendRow
 from tests.support.state import app_of, commit_history
 
 

@@ -15,15 +15,14 @@ from sqlalchemy import delete, insert, select, text
 
 from runguard.infra.settings import Settings
 from runguard.runtime.services import Services
-from runguard.runtime.upgrade import upgrade_state
 from runguard.runtime.upgrade.old_file import OldFile
 from runguard.runtime.upgrade.old_redis import OldRedis
 from runguard.state.redis import client as redis_client
 from runguard.state.redis.store import RedisStore
 from runguard.state.sql.store import SqlStore
+from runguard.store.all_tables import metadata
 from runguard.store.database import Database
 from runguard.store.schema import migrate
-from runguard.store.tables import metadata
 from tests.compatibility import dumps, traffic
 from tests.compatibility.test_stored_spending import figures, left, look, runs, usage
 from tests.compatibility.traffic import SEARCH, answer, spend
@@ -134,8 +133,8 @@ def copy_database(source_stores, target_stores):
         source_database.transaction(write=True) as source,
         target_database.transaction(write=True) as target,
     ):
-        migrate(source)
-        migrate(target)
+        migrate(source, settings_of(source_stores))
+        migrate(target, settings_of(target_stores))
         for table in metadata.sorted_tables:
             target.execute(delete(table))
             if rows := source.execute(select(table)).mappings().all():
@@ -180,8 +179,8 @@ def test_a_conversion_that_is_interrupted_again_and_again_counts_everything_once
         services = Services(settings_of(stores), lambda: time.time() + offset)
         try:
             with services.database.transaction(write=True) as connection:
-                migrate(connection)
-            await upgrade_state(services)
+                migrate(connection, services.settings)
+            await services.upgrade_state()
         finally:
             await services.close()
 

@@ -4,16 +4,13 @@ import json
 import shlex
 import string
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runguard.checks.call_target import target_of
-from runguard.checks.http_failure.circuits import Circuit, HttpFailureState
-from runguard.engine.session import Run, Waiting
 from runguard.lib.redact import mask, mask_within, preview
-from runguard.wire import Call, Result
+from runguard.wire import Call
 
 MARK = "Zq"  # every piece of a secret has it, and no other text does
 TEXTS = [
@@ -206,20 +203,6 @@ def test_no_part_of_a_password_is_shown_or_taken_for_the_host(scheme, user, star
 )
 def test_the_host(url, host):
     assert target_of(Call.of("fetch", {"url": url}))[0] == host
-
-
-def test_hosts_that_an_earlier_release_stored_lose_their_password_and_keep_their_counts():
-    hosts = ["ss@a.example", "bob:pa", "b.example:81"]
-    stored = HttpFailureState([Circuit("fetch", host, failures=2) for host in hosts])
-    stored.saw_failure = True
-    state = msgspec.msgpack.decode(msgspec.msgpack.encode(stored), type=HttpFailureState)
-    assert [(c.host, c.failures) for c in state.circuits] == [
-        ("a.example", 2),
-        ("bob", 2),
-        ("b.example:81", 2),
-    ]
-    run = Run("r", "e", 0, 0, waiting=[Waiting(1, 1, None, "fetch", None, hosts[0], None)])
-    assert run.match([Result()])[0].host == "a.example"
 
 
 def test_evidence_is_masked_by_name_and_by_text():

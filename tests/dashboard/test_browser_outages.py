@@ -129,6 +129,9 @@ def test_every_page_says_what_is_unavailable(request, kind, fault, said):
     site = request.getfixturevalue(kind)
     page = site.page
     with during(site, fault):
+        if fault == "disk full":  # only a write shows it
+            site.app.guard("writer", tool_name="write").raise_for_status()
+            wait_until(lambda: readiness(site.server)[2:] == ("down", "down"))
         wait_until(lambda: readiness(site.server)[1] == "degraded")
         for address in site.addresses:
             route, status = route_of("GET", address), page.goto(address).status

@@ -18,7 +18,7 @@ def receiver():
 def test_a_webhook_is_added_tested_and_removed(admin, receiver):
     hook = receiver(200)
     url = f"{hook.url}/private-path"
-    page = admin.submit(admin.open(PATH), "Add webhook", {"url": url, "name": "Audit"})
+    page = admin.submit(admin.open(PATH), "Add Webhook", {"url": url, "name": "Audit"})
     [secret] = page.texts("pre")
     assert "private-path" not in page.response.text
 
@@ -48,7 +48,7 @@ def test_a_wrong_field_is_explained_and_nothing_typed_is_lost(admin, receiver):
 
 def test_a_trip_shows_how_each_of_its_alerts_fared(app, admin, receiver):
     admin.submit(admin.open(PATH), "Add Slack", {"url": receiver(200).url, "name": "Team"})
-    admin.submit(admin.open(PATH), "Add webhook", {"url": receiver(*[503] * 20).url, "name": "Audit"})
+    admin.submit(admin.open(PATH), "Add Webhook", {"url": receiver(*[503] * 20).url, "name": "Audit"})
     path = f"/trips/{app.trip()['event_id']}"
 
     def statuses():

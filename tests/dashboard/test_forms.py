@@ -63,7 +63,7 @@ def test_a_form_that_reaches_two_servers_at_once_takes_effect_once(stores, sign_
         answers = click_often("/apps", "Create app", {"app_id": "new"}, "/api/apps")
         assert {answer.url.path for answer in answers} == {"/apps/new/keys"}
         for form in (
-            ("/apps/shop/alerts", "Add webhook", {"url": DEAD_URL}, "/api/apps/shop/channels"),
+            ("/apps/shop/alerts", "Add Webhook", {"url": DEAD_URL}, "/api/apps/shop/channels"),
             ("/apps/shop/keys", "Create key", {}, "/api/apps/shop/keys"),
             ("/team", "Create key", {"name": "Support"}, "/api/keys"),
         ):

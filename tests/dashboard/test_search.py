@@ -1,7 +1,4 @@
 import pytest
-from sqlalchemy import update
-
-from runguard.store.tables import events
 
 
 def found(app, **filters):
@@ -82,14 +79,6 @@ def test_filters_forgive_case_and_spaces_and_find_workers(any_app, sign_in):
     for filters in ({"session_id": " chat-1"}, {"customer_id": "ACME "}):
         assert admin.open("/trips", **filters).texts(".cover") == ["lookUp"]
         assert found(any_app, **filters) == []  # for a program, that is another session or customer
-
-
-def test_a_trip_that_an_earlier_release_stored_is_found(any_server, any_app):
-    event_id = any_app.trip()["event_id"]
-    rewrite = update(events).where(events.c.id == event_id).values(search=f"{event_id}\nsearch\nan old text")
-    any_app.events()
-    any_server.run(any_server.services.database.write(lambda connection: connection.execute(rewrite).close()))
-    assert found(any_app, q="old") == found(any_app, tool_name="Search ") == ["s"]
 
 
 def test_the_history_counts_the_matches_on_all_pages(any_app, sign_in, monkeypatch):

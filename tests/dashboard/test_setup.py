@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import insert
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import rejections
 from runguard.store.database import DatabaseUnavailableError
 from runguard.store.key_uses import last_used
-from runguard.store.tables import rejections
 from tests.alerts.receiver import Receiver
 from tests.dashboard.test_apps import SETUP, snippet, wirings
 from tests.hooks import test_litellm as litellm

@@ -53,7 +53,7 @@ def test_a_customer_is_gone_everywhere_and_nothing_else_is(server, receiver, mon
     settle(server)
     totals, others = usage(app), view_of(app, other)
     tables = {place.removeprefix("table ") for place in places_with(server, mark)}
-    assert tables >= {"events", "event_details", "runs", "spend", "spend_ranks", "notifications", "stops"}
+    assert tables >= {"events", "event_details", "runs", "spend", "notifications", "stops"}
     assert tables >= {"customer_caps", "audit_entries", "rejections"}
 
     erase_customer(app, customer)

@@ -2,12 +2,8 @@
 
 import asyncio
 import contextlib
-import errno
-import os
 import shutil
-import sqlite3
 import subprocess
-import tempfile
 
 import psycopg
 import pytest
@@ -15,8 +11,6 @@ import pytest
 from runguard.infra.settings import Settings
 from runguard.store.database import Database
 from runguard.store.postgres_engine import hosts_of, postgres_engine
-from runguard.store.sqlite_room import why_it_cannot_grow
-from runguard.store.write_faults import WriteFaults
 from tests.faults.support import another_app, is_checked, log_lines, metric, readiness
 from tests.faults.test_postgres_outage import stored_trips
 from tests.support.backends import LocalPostgres, new_database, wait_until
@@ -31,11 +25,12 @@ WELL = (200, "ok", "ok", "ok")
     [((), ("down", "down")), (("redis_url",), ("ok", "down"))],
     ids=["both files", "the database"],
 )
-def test_an_idle_server_notices_a_full_disk_and_its_end(settings, elsewhere, named):
+def test_a_full_disk_shows_from_the_first_failed_write_until_it_has_room(settings, elsewhere, named):
     with ProcessServer(**{name: settings[name] for name in ("data_dir", *elsewhere)}) as server:
         app = another_app(server)
         assert readiness(server) == WELL
         with full_disk(server):
+            assert app.guard(tool_name="write").status_code == 200
             wait_until(lambda: readiness(server) == (200, "degraded", *named))
             wait_until(lambda: metric(server, "runguard_database_up") == (named[1] == "ok"))
             assert app.guard(tool_name="read").status_code == 200
@@ -50,32 +45,6 @@ def test_a_locked_file_is_named(tmp_path):
             with locked(tmp_path / name):
                 wait_until(lambda named=named: readiness(server) == (200, "degraded", *named))
             wait_until(lambda: readiness(server) == WELL)
-
-
-def test_a_read_only_file_system_has_no_room(tmp_path, monkeypatch):
-    def refuse(**_):
-        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
-
-    assert why_it_cannot_grow(tmp_path / "file") is None
-    assert list(tmp_path.iterdir()) == []
-    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)  # only root could mount one
-    assert why_it_cannot_grow(tmp_path / "file") == "Read-only file system"
-
-
-def test_a_probe_that_passes_does_not_hide_writes_that_fail():
-    now, full = 0, sqlite3.OperationalError("full")
-    faults = WriteFaults(lambda: now)
-    faults.write_failed(full)
-    faults.probed(None)
-    assert faults.current is full
-    now += 11
-    faults.probed(None)
-    assert faults.current is None
-
-    faults.probed(full)
-    faults.write_failed(full)
-    faults.probed(None)
-    assert faults.current is None
 
 
 def test_trips_are_stored_after_postgres_was_read_only(settings):

@@ -8,8 +8,8 @@ import pytest
 
 from runguard.engine import MemorySession
 from runguard.policy import Policy
-from runguard.runtime.preview import previewable_settings, spread_of_peaks
-from runguard.store.run_summary import RunSummary
+from runguard.runtime.preview import previewable_settings
+from runguard.store.history_rows import RunSummary
 from runguard.store.runs import store_runs
 from runguard.wire import Call, Result, Step
 
@@ -174,7 +174,7 @@ def test_a_large_week_is_sampled_and_says_so(any_server, any_app):
 
 def test_the_spread_of_a_limit(any_server, any_app):
     stored = store(any_server, any_app, [0, 1, 1, 4, 10])
-    spreads = any_server.run(spread_of_peaks(any_server.services, stored))
+    spreads = any_server.run(any_server.services.runs.spreads(stored))
     calls = spreads.limits["budget.max_calls"]
     assert (spreads.runs, calls.runs, calls.median, calls.highest) == (5, 4, 1, 10)
     assert [(bar.low, bar.runs) for bar in calls.bars] == [(1, 2), (2, 0), (3, 1), (5, 0), (7, 0), (10, 1)]

@@ -7,7 +7,7 @@ from runguard.guard.history import History
 from runguard.runtime.history_writer import _Steps, _store
 from runguard.runtime.jobs import Jobs
 from runguard.state.sql.store import OutboxRow
-from runguard.store.run_summary import RunSummary
+from runguard.store.history_rows import RunSummary
 
 DAY = 86_400
 

@@ -5,7 +5,6 @@ import codecs
 import pytest
 
 from runguard.checks.spiral.fingerprint.novelty import Seen
-from runguard.checks.spiral.state import ResultNovelty
 from tests.acceptance_cases import calls, run
 from tests.spiral.agent import Agent
 from tests.spiral.material import MODULES, prose, rounds
@@ -130,12 +129,3 @@ def test_the_sketch_knows_old_parts_and_forgets_when_full():
     assert (seen.learn(parts), seen.learn(parts)) == (150, 0)
     seen.learn([b"%d" % n for n in range(2000)])
     assert seen.learn(parts) == 150
-
-
-def test_every_stored_kind_of_result_is_read():
-    assert [ResultNovelty(number) for number in (3, 10, 14, 15)] == [
-        ResultNovelty.WALL,
-        ResultNovelty.WALL,
-        ResultNovelty.REPEAT,
-        ResultNovelty.WALL,
-    ]

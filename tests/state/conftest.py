@@ -47,7 +47,7 @@ def migrated_postgres(postgres_url):
     url = new_database(postgres_url)
     database = Database(Settings(database_url=url))
     with database.transaction(write=True) as connection:
-        migrate(connection)
+        migrate(connection, Settings(database_url=url))
     database.close()
     return url
 

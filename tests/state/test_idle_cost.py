@@ -20,7 +20,7 @@ async def worker(nodes, tmp_path):
     flush(nodes)
     settings = Settings(data_dir=tmp_path, redis_url=nodes[0].user_url, database_url=None, **PATIENT)
     services = Services(settings, Clock())
-    await services.database.write(migrate)
+    await services.database.write(migrate, services.settings)
     for number in range(ACCOUNTS):
         await services.database.write(ensure_account, str(number), services.clock())
     await two_seconds(services)

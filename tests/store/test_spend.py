@@ -8,14 +8,13 @@ import pytest
 from sqlalchemy import delete, func, insert, select
 
 from runguard.infra.settings import Settings
+from runguard.store.account_tables import accounts, apps
 from runguard.store.database import Database
+from runguard.store.history_rows import SpendRow
 from runguard.store.schema import migrate
 from runguard.store.spend import claim_numbers, prune_spend, store_spend
 from runguard.store.spend_query import SpendQuery, find_spend
-from runguard.store.spend_ranking import costliest_customers
-from runguard.store.spend_rows import SpendRow
-from runguard.store.spend_tables import spend, spend_ranks, spend_totals
-from runguard.store.tables import accounts, apps
+from runguard.store.spend_tables import spend, spend_totals
 
 DAY = date(2026, 3, 30)
 
@@ -25,7 +24,7 @@ def database(stores):
     database = Database(Settings(**stores))
     now = datetime.now(UTC)
     with database.transaction(write=True) as connection:
-        migrate(connection)
+        migrate(connection, Settings(**stores))
         for account_id, names in {1: "ab", 2: "z"}.items():
             connection.execute(insert(accounts).values(id=account_id, name=names, created_at=now))
             for name in names:
@@ -51,7 +50,7 @@ def find(database, *group_by, **wanted):
 
 def row_counts(database):
     with database.transaction() as connection:
-        tables = (spend, spend_totals, spend_ranks)
+        tables = (spend, spend_totals)
         return [connection.scalar(select(func.count()).select_from(table)) for table in tables]
 
 
@@ -99,14 +98,14 @@ def test_spend_is_kept_for_400_days_and_then_leaves_no_trace(database):
                 pass
         return find(database)[0].cost_usd, row_counts(database)
 
-    assert [prune(400), prune(401), prune(402)] == [(7, [3, 2, 7]), (4, [1, 1, 3]), (0, [0, 0, 0])]
+    assert [prune(400), prune(401), prune(402)] == [(7, [3, 2]), (4, [1, 1]), (0, [0, 0])]
 
 
 def test_an_apps_spend_goes_with_it(database):
     store(database, row(1, "c"))
     with database.transaction(write=True) as connection:
         connection.execute(delete(apps).where(apps.c.uid == "a"))
-    assert row_counts(database) == [0, 0, 0]
+    assert row_counts(database) == [0, 0]
 
 
 @pytest.mark.parametrize("costs", [[1], [0, 1, 2], [-3, *[1, 2, 3, 5, 8, 13, 400] * 9]])
@@ -131,10 +130,3 @@ def test_the_top_customers_are_those_of_a_full_count(database, costs):
         found = find(database, *groups, app_id=app, model=model, since=since, until=until, **page)
         expected = sorted(totals.items(), key=lambda item: (-item[1], item[0]))[offset : offset + 3]
         assert [(r.key, r.cost_usd) for r in found] == expected
-
-
-def test_visitors_who_all_cost_the_same_are_ranked_without_a_full_count(database):
-    store(database, *(row("0.01", f"v{n:03}", day=DAY + timedelta(n % 5)) for n in range(500)))
-    with database.transaction() as connection:
-        top = costliest_customers(connection, ["a"], DAY + timedelta(1), date.max, None, 3)
-    assert top == ["v001", "v002", "v003"]

@@ -7,8 +7,7 @@ import pytest
 
 from runguard.accounts.audit_log import AuditLog
 from runguard.runtime.jobs import Jobs
-from runguard.store.audit import Actor, Target
-from runguard.store.audit_tables import audit_entries
+from runguard.store.audit import Actor, Target, audit_entries
 from tests.dashboard.visitor import policy_of
 from tests.support.backends import LocalPostgres, LocalRedis, wait_until
 from tests.support.servers import DEAD_URL, ThreadServer

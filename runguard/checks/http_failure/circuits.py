@@ -3,7 +3,6 @@
 from msgspec import Struct, field
 
 from runguard.checks.base import Reply, Turn
-from runguard.checks.call_target import without_credentials
 from runguard.checks.http_failure.settings import HttpFailureSettings
 from runguard.wire import digest, label
 
@@ -55,8 +54,6 @@ class Circuit(Struct, array_like=True):
         """Runs that were already under way get no probe, or two of them could take turns for ever."""
         if self.opened_at is None or self.opened_in == digest(turn.run_epoch):
             return False
-        if self.opened_in is None:  # stored by a release that kept no run
-            return self.opened_at < turn.run_started_at
         return self.opened_at <= turn.run_started_at
 
 
@@ -65,11 +62,6 @@ class HttpFailureState(Struct):
     saw_http: bool = False
     saw_failure: bool = False
     rejected: list[Circuit] = field(default_factory=list)  # those of single requests, in the same order
-
-    def __post_init__(self) -> None:
-        if self.saw_failure:  # until then, no host is shown
-            for circuit in (*self.circuits, *self.rejected):
-                circuit.host = without_credentials(circuit.host)
 
     def over(self, tool: str | None, host: str, request: int | None) -> list[Circuit]:
         """The circuits with a say in a call: its service's, and its own once that is open."""

@@ -145,9 +145,7 @@ def _read_call(
     tool = wire.label(call.tool)
     polled = settings.polling_tools and names_tool(settings.polling_tools, call.tool)
     if call.args is not None:
-        key, flat_key, form, wording = read_arguments(tool, call.args)
-        if flat_key != key and state.may_know(flat_key):
-            key = flat_key  # a session stored by an earlier release knows the call without its nesting
+        key, form, wording = read_arguments(tool, call.args)
     else:
         # Unknown arguments equal no others, except that waiting must still come to an end.
         identity = call.args_hash or ("" if polled else f"\0{number}")

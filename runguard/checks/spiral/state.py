@@ -33,11 +33,6 @@ class ResultNovelty(IntEnum):
     REPEAT = 12  # the same call and result, with no progress in between
     WALL = 13  # bad news that outlasts an edit, a rewording or a change of tool
 
-    @classmethod
-    def _missing_(cls, value: object) -> "ResultNovelty":
-        """Stored sessions may hold finer kinds."""
-        return cls.REPEAT if value == 14 else cls.WALL
-
 
 PROGRESS = frozenset(
     {ResultNovelty.NEW, ResultNovelty.CHANGED, ResultNovelty.ACKNOWLEDGED, ResultNovelty.EXCUSED}

@@ -9,10 +9,10 @@ from xxhash import xxh3_64_hexdigest
 
 from runguard.state.sql import tables as state
 from runguard.store import schema
+from runguard.store.account_tables import accounts, apps, directory_revision, keys
 from runguard.store.alert_tables import channels
 from runguard.store.all_tables import metadata
-from runguard.store.audit_tables import audit_entries
-from runguard.store.tables import accounts, apps, directory_revision, keys
+from runguard.store.audit import audit_entries
 
 MOVE_ACTION = "data.moved"
 
@@ -27,6 +27,7 @@ _NO_ONES_WORK = {
     "submissions",
     "tombstones",
 }
+_DROPPED_TABLES = {"spend_ranks"}  # an earlier release has them
 _DEMO_TABLES = {"accounts", "apps", "keys"}
 _NAMES_SHOWN = 5
 
@@ -59,7 +60,11 @@ def installation_of(connection: Connection) -> str | None:
 def inspect(connection: Connection) -> Contents:
     """It only reads, and so must understand the schema of any earlier release."""
     present = set(connection.scalars(_TABLES))
-    ours = {*metadata.tables, *state.metadata.tables} if "alembic_version" in present else set()
+    ours = (
+        {*metadata.tables, *state.metadata.tables, *_DROPPED_TABLES}
+        if "alembic_version" in present
+        else set()
+    )
     if schema.is_from_later_release(connection):
         return Contents(other_data="the tables of a later release of RunGuard, or of another program")
     installation = installation_of(connection) if accounts.name in present & ours else None

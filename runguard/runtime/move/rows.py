@@ -14,8 +14,8 @@ from runguard.runtime.move.base import MoveError, Progress
 from runguard.state.copies import NO_ACCOUNT
 from runguard.state.sql import tables as state
 from runguard.store.all_tables import metadata
-from runguard.store.login_tables import submissions
 from runguard.store.spend_tables import spend, to_usd
+from runguard.store.submissions import submissions
 
 # The driver buffers whatever Postgres has not read yet, so each COPY ends after this much.
 _CHARACTERS_IN_A_COPY = 4_000_000

@@ -20,7 +20,6 @@ from runguard.runtime.move.channels import reseal
 from runguard.runtime.move.rows import attach_state, copy_rows, ledger_revisions
 from runguard.runtime.move.source import DATABASE_FILE, STATE_FILE, Source, open_source
 from runguard.runtime.services import Services
-from runguard.runtime.upgrade import upgrade_state
 from runguard.runtime.upgrade.old_file import OldFile
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.state.redis.store import RedisStore
@@ -120,10 +119,10 @@ class _Move:
 
         with _in_plain_words(self._source.folder, " The move is not finished, and can be run again."):
             with origin.database.transaction(write=True) as connection:
-                schema.migrate(connection)
+                schema.migrate(connection, self._settings)
                 accounts = postgres.account_ids(connection)
             if is_file_current:
-                self._wait(upgrade_state(origin))
+                self._wait(origin.upgrade_state())
             if self._redis is not None and held is not None:
                 self._progress.say(f"Copying live sessions to {self._redis.name}.")
                 self._wait(redis_target.claim_and_clear(self._redis, held, installation))
@@ -170,7 +169,7 @@ class _Move:
                 raise MoveError(
                     f"{database.name} is from a later release of RunGuard. Move it with that release."
                 )
-            schema.migrate(connection)
+            schema.migrate(connection, self._settings)
             installation = postgres.installation_of(connection)
         if installation := installation or found.installation:  # or it has used Postgres from the start
             return installation
@@ -250,7 +249,7 @@ class _Move:
         if found.installation is not None:
             self._progress.say("Replacing the target's unused demo account. Its two keys will stop working.")
         self._progress.say(f"Copying the database to {target.name}.")
-        schema.migrate(connection)
+        schema.migrate(connection, self._settings)
         with copy.transaction(write=True) as source:
             self._outcome.warnings += reseal(self._settings, source)
             attach_state(source, self._source.copies / STATE_FILE)

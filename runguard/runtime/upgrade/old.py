@@ -9,8 +9,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from runguard.infra import metrics
-from runguard.store.run_summary import RunSummary
-from runguard.store.spend_rows import SpendRow
+from runguard.store.history_rows import RunSummary, SpendRow
 
 AT_A_TIME = 100
 

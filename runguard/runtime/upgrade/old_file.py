@@ -11,7 +11,7 @@ import anyio.to_thread
 from runguard.infra.settings import Settings
 from runguard.runtime.upgrade import old
 from runguard.state.base import StoreUnavailableError
-from runguard.store.sqlite_wal import use_write_ahead_log
+from runguard.store.sqlite_files import use_write_ahead_log
 
 _TABLES = {"sessions", "runs", "timeline", "events", "marks", "ledgers", "holds", "spend", "spend_source"}
 _ENTRY_BITS = 28  # a timeline row's id is its session's id followed by its own count

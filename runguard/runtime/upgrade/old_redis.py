@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from runguard.infra.settings import Settings
 from runguard.lib.money import from_parts
-from runguard.runtime.services import Services
 from runguard.runtime.upgrade import old
 from runguard.state.base import StoreUnavailableError
+from runguard.state.failover import Stores
 from runguard.state.redis.client import Call, RedisClient, Script
 
 _SHARDS = 64
@@ -39,15 +40,15 @@ class OldRedis:
     kind = "redis"
     is_surely_unconverted = False  # converted keys can come back with a snapshot
 
-    def __init__(self, services: Services) -> None:
-        settings = services.settings
+    def __init__(self, settings: Settings, stores: Stores, clock: Callable[[], float]) -> None:
         assert settings.redis_url is not None
         self._client = RedisClient(settings.redis_url, settings.store_timeout_seconds)
-        self._services = services
+        self._stores = stores
+        self._clock = clock
         self._found: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)  # prefixes and keys, by kind
 
     async def key_copy(self) -> bytes:
-        await self._services.state.ping()  # it has the short deadline
+        await self._stores.ping()  # it has the short deadline
         return (await self._read([_KEY_COPY], "GET"))[0] or b""
 
     async def money(self) -> tuple[dict[str, old.Book], list[old.Batch]]:
@@ -118,7 +119,7 @@ class OldRedis:
 
     async def _expiring(self, names: Sequence[str]) -> list[tuple[bytes, float]]:
         values, lives = await self._read(names, "GET"), await self._read(names, "PTTL")
-        now = self._services.clock()
+        now = self._clock()
         return [(value, now + milliseconds / 1000) for value, milliseconds in zip(values, lives, strict=True)]
 
     async def _read(self, names: Sequence[str], *command: str | bytes | int) -> list[Any]:

@@ -1,6 +1,7 @@
 """What the database knows about the conversion. Each step that is done has a row in `spend_sources`."""
 
 from collections import defaultdict
+from datetime import date
 from decimal import Decimal
 
 from sqlalchemy import Column, Connection, MetaData, Table, Text, insert, select
@@ -8,10 +9,10 @@ from sqlalchemy import Column, Connection, MetaData, Table, Text, insert, select
 from runguard.guard.counters import periods_at, scope_of
 from runguard.lib.money import from_parts
 from runguard.runtime.upgrade.totals import Totals, name_of
+from runguard.store.account_tables import apps
 from runguard.store.database import upsert
 from runguard.store.spend import wait_for_other_writers
-from runguard.store.spend_tables import spend_ranks, spend_sources
-from runguard.store.tables import apps
+from runguard.store.spend_tables import spend, spend_sources
 
 _COPIED = "upgrade-totals"
 _OWN_SOURCES = ("account-", "upgrade-")
@@ -58,12 +59,15 @@ def note_converted(connection: Connection, kind: str) -> None:
 
 def _totals_now(connection: Connection, now: float) -> Totals:
     totals: Totals = defaultdict(Decimal)
-    ranks = spend_ranks.c
-    current = ranks.app_uid.in_(select(apps.c.uid)), ranks.period.in_(map(name_of, periods_at(now)))
-    for row in connection.execute(select(spend_ranks).where(*current)):
-        for owner in {None, row.customer_id or None}:
-            key = row.app_uid, scope_of(row.app_uid, owner), row.period
-            totals[key] += from_parts(row.cost_dollars, row.cost_picos)
+    names = {name_of(period) for period in periods_at(now)}
+    since = min(date.fromisoformat(period.began) for period in periods_at(now))
+    for row in connection.execute(
+        select(spend).where(spend.c.app_uid.in_(select(apps.c.uid)), spend.c.day >= since)
+    ):
+        day, usd = row.day.isoformat(), from_parts(row.cost_dollars, row.cost_picos)
+        for period in names & {day, day[:7]}:
+            for owner in {None, row.customer_id or None}:
+                totals[row.app_uid, scope_of(row.app_uid, owner), period] += usd
     return totals
 
 

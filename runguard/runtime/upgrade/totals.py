@@ -8,7 +8,7 @@ from decimal import Decimal
 from runguard.guard.counters import Period, periods_at, scope_of
 from runguard.lib.money import ZERO
 from runguard.runtime.upgrade.old import Batch, Book
-from runguard.store.spend_rows import SpendRow
+from runguard.store.history_rows import SpendRow
 
 Totals = dict[tuple[str, str, str], Decimal]  # by app, scope and period
 

@@ -7,7 +7,7 @@ id would turn the next attempt away.
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 import msgspec
@@ -24,8 +24,8 @@ from runguard.guard.stored_session import StoredSession
 from runguard.lib.ids import scoped_key
 from runguard.lib.money import ZERO
 from runguard.proxy.background import pending_charges_of
-from runguard.runtime.services import Services
 from runguard.runtime.upgrade import old
+from runguard.runtime.upgrade.check_states import convert_check_states
 from runguard.runtime.upgrade.totals import Totals, name_of
 from runguard.state.base import (
     Addition,
@@ -42,6 +42,7 @@ from runguard.state.base import (
     counter_name,
     pack,
 )
+from runguard.state.failover import Stores
 from runguard.wire import Decision, Trip
 
 _VERSION = "upgrade"  # of a session that has not been used since
@@ -69,9 +70,9 @@ class _Owned(Struct):
 class Writer:
     """Whatever belongs to an app that the database does not have is left out."""
 
-    def __init__(self, services: Services, accounts: dict[str, int]) -> None:
-        self._stores = services.state
-        self._clock = services.clock
+    def __init__(self, stores: Stores, clock: Callable[[], float], accounts: dict[str, int]) -> None:
+        self._stores = stores
+        self._clock = clock
         self._accounts = accounts
         self._changed: set[int] = set()
         self._owed: set[int] = set()  # accounts that have pending charges
@@ -197,6 +198,7 @@ class Writer:
         if budget.added:
             session.states["budget"] = pack(BudgetState(budget.added))
         stored.runs = stored.all_runs()
+        convert_check_states(session, stored.runs.values())
         write, _, checkpoint = stored.write(_VERSION, item.timeline, keeps_windows=False)
         write.seconds = math.ceil(expires - now)
         if await self._write_if_absent(account, key, write) and checkpoint is not None:

@@ -17,9 +17,7 @@ from runguard.infra.settings import Settings, SettingsError
 from runguard.state.base import StoreUnavailableError
 from runguard.state.sql.tables import metadata
 from runguard.store.database import Database, DatabaseUnavailableError
-from runguard.store.sqlite_room import why_it_cannot_grow
-from runguard.store.sqlite_scrub import scrub
-from runguard.store.sqlite_wal import use_write_ahead_log
+from runguard.store.sqlite_files import scrub, use_write_ahead_log
 
 FILE_VERSION = 3
 _RETRY_SECONDS = 0.001
@@ -48,9 +46,6 @@ class Driver(Protocol):
     name: str
 
     async def transact(self, work: Callable[[Sql], T], note_progress: Callable[[], None]) -> T: ...
-
-    async def check_room(self) -> None:
-        """Raises if the disk is full, which an idle store would not notice."""
 
     async def scrub(self, whatever_its_size: bool) -> None: ...
 
@@ -97,10 +92,6 @@ class Sqlite:
         rows = self.run("SELECT revision FROM state_accounts WHERE account = ?", account)
         return int(rows[0][0]) if rows else 0
 
-    async def check_room(self) -> None:
-        if self._path and (reason := await anyio.to_thread.run_sync(why_it_cannot_grow, self._path)):
-            raise StoreUnavailableError(f"{self.name} cannot grow: {reason}.")
-
     async def scrub(self, whatever_its_size: bool) -> None:
         if self._path is not None:
             try:
@@ -139,9 +130,6 @@ class Postgres:
             return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=self._threads)
         except DatabaseUnavailableError as error:
             raise StoreUnavailableError(*error.args) from None
-
-    async def check_room(self) -> None:
-        """Only a write can tell."""
 
     async def scrub(self, whatever_its_size: bool) -> None:
         """Postgres's files are left to its own vacuum."""

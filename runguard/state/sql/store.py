@@ -118,7 +118,6 @@ class SqlStore:
     async def ping(self) -> str:
         """Returns its eviction policy, as Redis does."""
         await self._on_sql(lambda sql: sql.run("SELECT 1 FROM state_accounts LIMIT 1"))
-        await self._driver.check_room()
         if self.fault is not None:
             raise StoreUnavailableError(*self.fault.args)
         return "noeviction"

@@ -1,1 +1,1 @@
-"""Erasing a customer, a session or an app from the database. `runtime.eraser` puts the steps in order."""
+"""Erasing a customer, a session or an app from the database. The `Eraser` puts the steps in order."""

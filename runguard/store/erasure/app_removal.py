@@ -4,15 +4,16 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, false, or_, sel
 
 from runguard.lib.times import utc
 from runguard.store import accounts, audit, customer_caps, runs, spend
+from runguard.store.account_tables import apps, keys
 from runguard.store.accounts import AppRow
 from runguard.store.alert_tables import channels, deliveries, notifications
 from runguard.store.all_tables import metadata
-from runguard.store.audit_tables import audit_entries
+from runguard.store.audit import audit_entries
 from runguard.store.erasure.portions import delete_some, lock_app
+from runguard.store.event_tables import events
 from runguard.store.run_tables import runs as run_rows
 from runguard.store.spend_tables import spend as spend_rows
-from runguard.store.spend_tables import spend_ranks, spend_totals
-from runguard.store.tables import apps, events, keys
+from runguard.store.spend_tables import spend_totals
 
 # Most deliveries go with these, so that deleting a channel has few left to take along.
 _FIRST = (events, notifications)
@@ -38,7 +39,7 @@ def tables_to_empty(app: AppRow) -> list[Table]:
 
 
 def delete_some_rows(connection: Connection, app: AppRow, table: Table) -> int:
-    if table in (spend_rows, spend_totals, spend_ranks):
+    if table in (spend_rows, spend_totals):
         spend.wait_for_other_writers(connection)
     elif table is run_rows:
         runs.wait_for_other_writers(connection)

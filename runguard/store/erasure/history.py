@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, exists, select,
 from runguard.store import runs as run_storage
 from runguard.store.accounts import AppRow
 from runguard.store.alert_tables import folded_trips, notifications
-from runguard.store.audit_tables import audit_entries
+from runguard.store.audit import audit_entries
 from runguard.store.erasure.portions import ROWS, delete_some, is_event_of, lock_app
+from runguard.store.event_tables import events, trip_counts
 from runguard.store.run_tables import runs
-from runguard.store.tables import events, trip_counts
 
 
 class Selection(NamedTuple):

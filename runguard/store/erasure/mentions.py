@@ -8,11 +8,11 @@ from urllib.parse import quote
 from sqlalchemy import Connection, delete, select, update
 
 from runguard.lib.times import utc
+from runguard.store.account_tables import app_activity, rejections
 from runguard.store.accounts import AppRow
 from runguard.store.alert_tables import cap_marks, notifications
 from runguard.store.erasure.portions import ROWS, lock_app
 from runguard.store.outbox import Outbox
-from runguard.store.tables import app_activity, rejections
 
 _DAYS_OF_MARKS = 45  # a month's mark outlasts its month by a week
 _SHORTEST_QUOTE = 40  # a message may cut a long id, but not below this

@@ -2,10 +2,11 @@
 
 from sqlalchemy import ColumnElement, Connection, Delete, Table, delete, select, tuple_
 
+from runguard.store.account_tables import apps
 from runguard.store.accounts import AppRow
 from runguard.store.alert_tables import channels
 from runguard.store.erasure.tombstones import wait_for_trip_writers
-from runguard.store.tables import apps, events
+from runguard.store.event_tables import events
 
 ROWS = 500
 

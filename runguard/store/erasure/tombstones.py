@@ -6,32 +6,21 @@ It stops what was already under way from being stored afterwards. What begins la
 import zlib
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Column, Connection, Double, Table, Text, delete, func, select
 
-from runguard.lib.ids import scoped_key
 from runguard.store.database import upsert
-from runguard.store.erasure_tables import tombstones
+from runguard.store.tables import metadata
+from runguard.store.tombstone_names import KEPT_SECONDS, covering, of_app
 
-KEPT_SECONDS = 86_400  # longer than any request or stream
 _LOCK_CLASS = 0x52474572  # "RGEr"
 
 
-def of_app(app_uid: str) -> str:
-    return scoped_key("erased", f"app:{app_uid}")
-
-
-def of_customer(app_uid: str, customer_id: str) -> str:
-    return scoped_key("erased", f"customer:{app_uid}:{customer_id}")
-
-
-def of_session(session_key: str) -> str:
-    return scoped_key("erased", f"session:{session_key}")
-
-
-def covering(app_uid: str, session_id: str, customer_id: str | None) -> list[str]:
-    """The names that would cover a request or a trip. The app's comes first."""
-    names = [of_app(app_uid), of_session(scoped_key(app_uid, session_id))]
-    return names if customer_id is None else [*names, of_customer(app_uid, customer_id)]
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("at", Double, nullable=False),  # epoch seconds
+)
 
 
 def place(connection: Connection, app_uid: str, names: Collection[str], now: float) -> None:

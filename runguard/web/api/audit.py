@@ -7,7 +7,7 @@ from pydantic import Field
 
 from runguard.accounts.key_cache import App
 from runguard.runtime.services import Services
-from runguard.store.audit import Actor, AuditFilter, Entry, Paging, find_entries
+from runguard.store.audit import Actor, AuditFilter, AuditPaging, Entry, find_entries
 from runguard.store.policy_history import Version, find_versions, restore_version
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -47,7 +47,7 @@ async def list_entries(call: ApiCall) -> AuditPage:
 async def list_versions(call: ApiCall) -> VersionPage:
     app, services = call.app(call.path["app_id"]), call.services
     return VersionPage(
-        *await services.database.read(find_versions, app.row, call.query(Paging), services.clock())
+        *await services.database.read(find_versions, app.row, call.query(AuditPaging), services.clock())
     )
 
 
@@ -67,7 +67,7 @@ ENDPOINTS = [
         _POLICY + "/history",
         list_versions,
         "A policy's versions, newest first",
-        Paging,
+        AuditPaging,
         response=VersionPage,
     ),
     Endpoint(

@@ -2,30 +2,38 @@
 
 import re
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
 from runguard.accounts.key_cache import App
 from runguard.alerts.channels import ChannelError
+from runguard.alerts.kinds import KINDS
 from runguard.alerts.transport import may_hide_password, parse_url
 from runguard.lib.choices import tidy_choices
 from runguard.runtime.services import Services
 from runguard.store.audit import Actor
 from runguard.store.channels import Channel, Health
-from runguard.store.deliveries import AlertType, Delivery, Status, cursor_after, position_of
+from runguard.store.deliveries import AlertType, Delivery, DeliveryFilter, Status
+from runguard.store.paging import Page
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import Lenient, validate
 
-KindName = Literal["slack", "pagerduty", "webhook"]
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[*KINDS]
 
 _NO_CHANNEL = "This app has no channel with that id. Use the id from the list of its channels."
 _NO_DELIVERY = (
     "This app has no such channel, or the channel no such delivery. Deliveries are kept for 30 days."
 )
 _HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[\da-fA-F.]*:[\da-fA-F:.]+", re.ASCII)
+
+_WITH_DEFAULT_URL = ", ".join(kind.title for kind in KINDS.values() if kind.default_url)
+_WITH_ROUTING_KEY = ", ".join(kind.title for kind in KINDS.values() if kind.routing_key)
 
 
 class NewChannel(Lenient):
@@ -35,9 +43,11 @@ class NewChannel(Lenient):
 
     kind: KindName
     url: str | None = Field(
-        None, max_length=4000, validate_default=True, description="Optional for PagerDuty."
+        None, max_length=4000, validate_default=True, description=f"Optional for {_WITH_DEFAULT_URL}."
     )
-    routing_key: str | None = Field(None, max_length=255, validate_default=True, description="For PagerDuty.")
+    routing_key: str | None = Field(
+        None, max_length=255, validate_default=True, description=f"For {_WITH_ROUTING_KEY}."
+    )
     name: str = Field("", max_length=100, description="Tells channels apart, since only their host is shown.")
 
     @field_validator("kind", mode="before")
@@ -49,8 +59,8 @@ class NewChannel(Lenient):
     @classmethod
     def _usable_url(cls, url: str | None, info: ValidationInfo) -> str | None:
         if not (url := (url or "").strip()):
-            if info.data.get("kind") != "pagerduty":
-                raise ValueError("it is required for a Slack or webhook channel")
+            if (kind := KINDS.get(info.data.get("kind", ""))) and not kind.default_url:
+                raise ValueError(f"it is required for a {kind.title} channel")
             return None
         if may_hide_password(url):
             raise ValueError(
@@ -68,12 +78,11 @@ class NewChannel(Lenient):
     @field_validator("routing_key")
     @classmethod
     def _usable_key(cls, key: str | None, info: ValidationInfo) -> str | None:
-        if info.data.get("kind") != "pagerduty":
+        kind = KINDS.get(info.data.get("kind", ""))
+        if kind is None or kind.routing_key is None:
             return None
-        if not re.fullmatch(r"[\w-]+", key := (key or "").strip(), re.ASCII):
-            raise ValueError(
-                "give the integration key of an Events API v2 integration: 32 letters and digits"
-            )
+        if not re.fullmatch(kind.routing_key.pattern, key := (key or "").strip(), re.ASCII):
+            raise ValueError(kind.routing_key.rule)
         return key
 
 
@@ -128,19 +137,6 @@ class Resent(BaseModel):
     resent: int = Field(description="How many failed alerts are pending again.")
 
 
-class DeliveryQuery(BaseModel):
-    status: Status | None = None
-    limit: int = Field(50, ge=1, le=500)
-    cursor: str | None = None
-
-    @field_validator("cursor")
-    @classmethod
-    def _readable(cls, cursor: str | None) -> str | None:
-        if cursor is not None:
-            position_of(cursor)
-        return cursor
-
-
 async def add_channel(
     services: Services, app: App, fields: dict[str, Any], actor: Actor
 ) -> tuple[Channel, str | None]:
@@ -153,17 +149,14 @@ async def add_channel(
 
 
 async def page_of_deliveries(
-    services: Services, app: App, channel_id: str, wanted: DeliveryQuery
-) -> tuple[list[Delivery], str | None]:
-    """Newest first, and the cursor of the next page. Raises ApiError."""
+    services: Services, app: App, channel_id: str, wanted: DeliveryFilter
+) -> Page[Delivery]:
+    """Newest first. Raises ApiError."""
     await services.history.catch_up(app.account_id)
-    before = None if wanted.cursor is None else position_of(wanted.cursor)
-    found = await services.channels.deliveries(app, channel_id, wanted.limit + 1, wanted.status, before)
-    if found is None:
+    found, cursor = await services.channels.deliveries(app, channel_id, wanted)
+    if not found and all(channel.id != channel_id for channel in await services.channels.of_app(app)):
         raise not_found(_NO_CHANNEL)
-    if len(found) <= wanted.limit:
-        return found, None
-    return found[: wanted.limit], cursor_after(found[wanted.limit - 1])
+    return found, cursor
 
 
 async def list_channels(call: ApiCall) -> dict[str, Any]:
@@ -191,7 +184,7 @@ async def send_test(call: ApiCall) -> Delivery:
 
 
 async def list_deliveries(call: ApiCall) -> dict[str, Any]:
-    app, wanted = call.app(call.path["app_id"]), call.query(DeliveryQuery)
+    app, wanted = call.app(call.path["app_id"]), call.query(DeliveryFilter)
     found, cursor = await page_of_deliveries(call.services, app, call.path["id"], wanted)
     return {"deliveries": found, "next_cursor": cursor}
 
@@ -228,7 +221,7 @@ ENDPOINTS = [
         _CHANNEL + "/deliveries",
         list_deliveries,
         "A channel's deliveries, newest first",
-        DeliveryQuery,
+        DeliveryFilter,
         response=DeliveryList,
     ),
     Endpoint(

@@ -1,13 +1,12 @@
 """One customer's own caps."""
 
-import base64
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from runguard.lib.money import Money
-from runguard.store.customer_caps import Caps, list_caps
+from runguard.store.customer_caps import Caps, CustomerPaging, list_caps
 from runguard.web.customer_ids import CustomerId
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid
@@ -41,30 +40,10 @@ class _Named(BaseModel):
     customer_id: CustomerId
 
 
-def _id_in(cursor: str) -> str:
-    try:
-        return base64.b64decode(cursor + "=" * (-len(cursor) % 4), b"-_", validate=True).decode()
-    except ValueError:
-        raise ValueError("send the next_cursor of the page before, unchanged") from None
-
-
-def _cursor_after(customer_id: str) -> str:
-    return base64.urlsafe_b64encode(customer_id.encode()).decode().rstrip("=")
-
-
-class PageQuery(BaseModel):
-    limit: int = Field(50, ge=1, le=500)
-    cursor: Annotated[str, AfterValidator(_id_in)] | None = None
-
-
 async def list_customers(call: ApiCall) -> dict[str, Any]:
-    app, page = call.app(call.path["app_id"]), call.query(PageQuery)
-    found = await call.services.database.read(list_caps, app.uid, page.cursor, page.limit + 1)
-    shown = found[: page.limit]
-    return {
-        "customers": [_info(customer_id, caps) for customer_id, caps in shown],
-        "next_cursor": _cursor_after(shown[-1][0]) if len(found) > page.limit else None,
-    }
+    app, page = call.app(call.path["app_id"]), call.query(CustomerPaging)
+    found, cursor = await call.services.database.read(list_caps, app.uid, page)
+    return {"customers": [_info(customer_id, caps) for customer_id, caps in found], "next_cursor": cursor}
 
 
 async def show_customer(call: ApiCall) -> dict[str, Any]:
@@ -101,7 +80,7 @@ ENDPOINTS = [
         _ALL,
         list_customers,
         "List the customers that have caps of their own",
-        PageQuery,
+        CustomerPaging,
         response=CustomerPage,
     ),
     Endpoint("GET", _ONE, show_customer, "A customer's own caps", response=Customer),

@@ -34,7 +34,7 @@ async def liveness(call: ApiCall) -> dict[str, str]:
 async def readiness(call: ApiCall) -> Response:
     """A server stays ready while a store is down: taking every server away would be the worse outage."""
     services = call.services
-    state_is_up, eviction_policy = await state_health(services)
+    state_is_up, eviction_policy = await state_health(services.state)
     database_is_up = not services.keys.outage.is_ongoing and services.database.fault is None
     can_answer = services.keys.is_loaded
     status = "unavailable" if not can_answer else "ok" if state_is_up and database_is_up else "degraded"

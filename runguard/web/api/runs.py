@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from runguard.runtime.preview import Preview, preview_policy
-from runguard.runtime.run_history import list_runs
+from runguard.runtime.preview import Preview
 from runguard.store.run_query import RunFilter
 from runguard.web.api.apps import policy_model
 from runguard.web.auth import wrong_app
@@ -45,14 +44,14 @@ async def show_runs(call: ApiCall) -> dict[str, Any]:
     elif wanted.app_id not in (None, own.app_id):
         raise wrong_app(own)
     apps = services.keys.apps(call.caller.account_id) if own is None else [own]
-    runs, cursor = await list_runs(services, apps, wanted)
+    runs, cursor = await services.runs.find(apps, wanted)
     return {"runs": runs, "next_cursor": cursor}
 
 
 async def show_preview(call: ApiCall) -> dict[str, Any]:
     app = call.app(call.path["app_id"])
     policy = read_policy(await call.json(required=True), app.policy)
-    return (await preview_policy(call.services, app, policy)).model_dump()
+    return (await call.services.runs.preview(app, policy)).model_dump()
 
 
 ENDPOINTS = [

@@ -1,15 +1,14 @@
 """Where the money went."""
 
-import base64
-import json
 from datetime import UTC, date, datetime, time, timedelta
+from types import GenericAlias
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter
 
 from runguard.lib.money import plain
+from runguard.store.paging import cut_page, read_cursor
 from runguard.store.spend_query import GROUPS, Group, SpendQuery, SpendSum, find_spend
-from runguard.store.tables import indexed_name
 from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid
@@ -17,7 +16,7 @@ from runguard.web.errors import invalid
 MAX_ROWS = 200_000  # in one answer
 
 _MOMENT = TypeAdapter(datetime)
-_OFFSET: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=0, le=10**9)])
+_OFFSET = Annotated[int, Field(ge=0, le=10**9)]
 
 
 def _day(text: str, round_up: bool = False) -> date:
@@ -103,31 +102,23 @@ async def show_usage(call: ApiCall) -> dict[str, Any]:
     )
     await call.services.history.catch_up(call.caller.account_id)
     rows = await call.services.database.read(find_spend, call.caller.account_id, query)
-    cursor = None
-    if len(rows) > limit:
-        if wanted.limit is None:  # whoever adds up the rows must never get just some of them
-            raise invalid("limit", f"there are more than {MAX_ROWS:,} rows. Set it, and follow next_cursor")
-        position = offset + limit if wanted.sort == "cost" else rows[limit - 1].key
-        cursor = base64.urlsafe_b64encode(json.dumps(position, default=str).encode()).decode().rstrip("=")
-    return {"rows": [_shown(row, groups) for row in rows[:limit]], "next_cursor": cursor}
+    rows, cursor = cut_page(rows, limit, lambda last: offset + limit if wanted.sort == "cost" else last.key)
+    if cursor and wanted.limit is None:  # whoever adds up the rows must never get just some of them
+        raise invalid("limit", f"there are more than {MAX_ROWS:,} rows. Set it, and follow next_cursor")
+    return {"rows": [_shown(row, groups) for row in rows], "next_cursor": cursor}
 
 
-def _position(wanted: UsageFilter) -> tuple[int, list[Any] | None]:
+def _position(wanted: UsageFilter) -> tuple[int, tuple[Any, ...] | None]:
     """A number of rows to skip, or the key of the row before, which stays put while new spend arrives."""
     if wanted.cursor is None:
         return 0, None
     try:
-        position = json.loads(base64.urlsafe_b64decode(wanted.cursor + "=="))
-        if wanted.sort == "cost":
-            return _OFFSET.validate_python(position), None
-        if not position or not all(isinstance(value, str) for value in position):
-            raise ValueError
-        return 0, [
-            date.fromisoformat(value) if group == "day" else indexed_name(value)
-            for group, value in zip(wanted.groups, position, strict=True)
-        ]
-    except (ValueError, TypeError, RecursionError):
-        raise invalid("cursor", "send the next_cursor of the page before, with the same query") from None
+        if wanted.sort == "cost" or not wanted.groups:
+            return read_cursor(wanted.cursor, _OFFSET), None
+        types = tuple(date if group == "day" else str for group in wanted.groups)
+        return 0, read_cursor(wanted.cursor, GenericAlias(tuple, types))
+    except ValueError as error:
+        raise invalid("cursor", str(error)) from None
 
 
 def _shown(row: SpendSum, groups: list[Group]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response, StreamingResponse
 
-from runguard.store.audit import AuditFilter, Entry, Paging
+from runguard.store.audit import AuditFilter, AuditPaging, Entry
 from runguard.store.policy_history import find_versions
 from runguard.web.api.audit import read_audit, restore
 from runguard.web.dashboard.csv_export import csv_head, csv_rows
@@ -70,7 +70,7 @@ async def export_audit(visit: Visit) -> Response:
 
 async def show_policy_history(visit: Visit) -> Response:
     app = visit.app()
-    page = validate(Paging, {"limit": _VERSIONS_SHOWN, "cursor": visit.query.get("cursor")})
+    page = validate(AuditPaging, {"limit": _VERSIONS_SHOWN, "cursor": visit.query.get("cursor")})
     versions, cursor = await visit.services.database.read(find_versions, app.row, page, visit.now)
     return await visit.page(
         "policy_history",

@@ -3,14 +3,15 @@
 from starlette.responses import Response
 
 from runguard.alerts.wording import of_notification
-from runguard.web.api.channels import DeliveryQuery, add_channel, page_of_deliveries
+from runguard.store.deliveries import DeliveryFilter
+from runguard.web.api.channels import add_channel, page_of_deliveries
 from runguard.web.dashboard.cookies import delete_cookie, read_cookie, set_cookie
 from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.visit import Visit, redirect
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import validate
 
-_DELIVERIES_SHOWN = 10
+_LATEST = DeliveryFilter(limit=10)
 _NO_CHANNEL = "This app has no such channel."
 # Names the test whose result the next page tells. In the address, it would be told again at every reload.
 _TESTED_COOKIE = "runguard_tested"
@@ -24,7 +25,7 @@ async def list_channels(visit: Visit, secret: str | None = None, problem: ApiErr
     app, services = visit.app(), visit.services
     await visit.catch_up()
     channels = [
-        (channel, await services.channels.deliveries(app, channel.id, _DELIVERIES_SHOWN) or [])
+        (channel, (await services.channels.deliveries(app, channel.id, _LATEST))[0])
         for channel in await services.channels.of_app(app)
     ]
     tested = read_cookie(visit.request, _TESTED_COOKIE)
@@ -47,7 +48,7 @@ async def list_channels(visit: Visit, secret: str | None = None, problem: ApiErr
 
 async def show_channel(visit: Visit) -> Response:
     app, services, channel_id = visit.app(), visit.services, visit.path["id"]
-    wanted = validate(DeliveryQuery, visit.query)
+    wanted = validate(DeliveryFilter, visit.query)
     deliveries, cursor = await page_of_deliveries(services, app, channel_id, wanted)
     # Read last, so that a channel is not called dead above an alert that it has just delivered.
     channel = next((one for one in await services.channels.of_app(app) if one.id == channel_id), None)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from runguard.accounts.key_cache import App
 from runguard.policy import Policy
-from runguard.runtime.preview import Preview, Spread, preview_policy, spread_of_peaks
+from runguard.runtime.preview import Preview, Spread
 from runguard.web.dashboard.charts import Histogram, histogram
 from runguard.web.dashboard.limits import amount_writer, limit_title, limit_value
 from runguard.web.dashboard.visit import Visit
@@ -27,8 +27,8 @@ class PolicyPreview(NamedTuple):
 async def load_policy_preview(
     visit: Visit, app: App, policy: Policy, wrong_settings: Collection[str]
 ) -> PolicyPreview:
-    preview = await preview_policy(visit.services, app, policy)
-    spreads = await spread_of_peaks(visit.services, app)
+    preview = await visit.services.runs.preview(app, policy)
+    spreads = await visit.services.runs.spreads(app)
     plots = {
         path: _plot(path, spread, None if path in wrong_settings else limit_value(path, policy))
         for path, spread in spreads.limits.items()

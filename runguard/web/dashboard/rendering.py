@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
+from runguard.alerts.kinds import KINDS
 from runguard.lib.lenient_json import without_surrogates
 from runguard.lib.money import dollars
 from runguard.lib.times import utc
@@ -133,7 +134,12 @@ def _environment() -> jinja2.Environment:
         (sheet.name for sheet in STATIC.glob("*.css")), key=lambda name: (name != "base.css", name)
     )
     environment.globals.update(
-        root=_Root(), link=link, asset=_asset, sheets=sheets, new_form_id=lambda: secrets.token_urlsafe(16)
+        channel_kinds=KINDS,
+        root=_Root(),
+        link=link,
+        asset=_asset,
+        sheets=sheets,
+        new_form_id=lambda: secrets.token_urlsafe(16),
     )
     environment.filters.update(
         money=money,

@@ -7,10 +7,8 @@ from starlette.responses import Response
 
 from runguard.engine.session import RUN_IDLE_SECONDS, SESSION_IDLE_SECONDS
 from runguard.lib.times import utc
-from runguard.runtime.run_history import list_runs
 from runguard.store.events import EventFilter, find_events
-from runguard.store.run_lookup import get_run
-from runguard.store.run_query import RunFilter
+from runguard.store.run_query import RunFilter, get_run
 from runguard.web.dashboard.limits import in_words, peaks_against_limits
 from runguard.web.dashboard.page import Page
 from runguard.web.dashboard.visit import Visit
@@ -39,7 +37,7 @@ async def show_runs(visit: Visit) -> Response:
     else:
         conditions = in_words(wanted.peaks) if wanted.peaks else []
         for part in _parts(wanted):
-            lists.append(RunList(part.state, *await list_runs(visit.services, visit.apps, part)))
+            lists.append(RunList(part.state, *await visit.services.runs.find(visit.apps, part)))
     return await visit.page(
         "runs",
         422 if problem else 200,

@@ -54,8 +54,8 @@ class Wording(msgspec.Struct, array_like=True, gc=False):
     names: bytes = b""  # packed codes of the words in the names of the tool and its fields
 
 
-def read_arguments(tool: str, arguments: Any) -> tuple[int, int, int, Wording]:
-    """The call's key, the key of its fields without their nesting, its form and its wording.
+def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
+    """The call's key, its form and its wording.
 
     Calls that ask for the same thing have one key. Calls that differ only in ids and numbers have one form.
     """
@@ -104,8 +104,7 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, int, Wording]:
             wording.core = digest(b"\0".join(rest))
     if len(values) == 1 and len(quotable) <= _LONGEST_PAUSE and _PAUSE.fullmatch(named[1]):
         wording.is_remark = True
-    flat = digest(b"\0".join(named))
-    return digest(b"\0".join(named + parents)) if parents else flat, flat, digest(b" ".join(form)), wording
+    return digest(b"\0".join(named + parents)), digest(b" ".join(form)), wording
 
 
 def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> None:

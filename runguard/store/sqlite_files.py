@@ -1,4 +1,4 @@
-"""Clears what was deleted out of a SQLite file's bytes."""
+"""What both SQLite files share: their journal mode, and clearing what was deleted out of their bytes."""
 
 import contextlib
 import logging
@@ -6,9 +6,25 @@ import sqlite3
 import time
 from pathlib import Path
 
+_ATTEMPTS = 200
 _WAIT_SECONDS = 10
 
 log = logging.getLogger(__name__)
+
+
+def use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """Commits then survive a crash of the process, and readers never wait for writers."""
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # When processes start together, this one statement ignores the busy timeout.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or attempt == _ATTEMPTS:
+                raise
+            time.sleep(0.01)
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA secure_delete = ON")  # so that what is erased is overwritten
 
 
 def scrub(path: Path, most_bytes: int | None) -> None:

@@ -1,4 +1,4 @@
-"""A run as it travels from the state store to the database. It holds no text of arguments or results."""
+"""Runs and spend as they travel from the state store to the history. They hold no arguments or results."""
 
 from decimal import Decimal
 
@@ -23,3 +23,16 @@ class RunSummary(Struct, array_like=True):
     halted_by: str | None  # the check
     has_tripped: bool
     peaks: dict[str, float]  # the highest of each check's measures, under names such as `budget.calls`
+
+
+class SpendRow(Struct, array_like=True):
+    """A charge. Its cost is below zero where it corrects an earlier estimate."""
+
+    app_uid: str
+    day: str  # in UTC, as 2026-03-30
+    model: str  # "" if the report named none
+    customer_id: str  # likewise
+    is_fallback: bool  # charged at the fallback price
+    cost_usd: Decimal  # with at most twelve decimals
+    input_tokens: int
+    output_tokens: int
