@@ -7,6 +7,7 @@ from runguard.lib.large_bodies import LARGE_BYTES, release_gil
 # A blank line, where lines end in LF, CRLF or CR. After LF CR at the very end, wait for the next byte: it is nearly
 # always the LF of a CRLF, and some clients need the whole of CRLF CRLF to see an event.
 EVENT_END = re.compile(rb"\n(?:\n|\r\n|\r(?!\Z))|\r\r\n?")
+_END_WITHOUT_CR = re.compile(rb"\n\n")  # the usual case, and eight times as quick to find
 _LONGEST_END = 3
 
 
@@ -22,7 +23,10 @@ class Splitter:
         unfinished, events, start = self.unfinished, [], 0
         searched = max(len(unfinished) - _LONGEST_END + 1, 0)
         unfinished += chunk
-        while found := self._end.search(unfinished, searched):
+        end = (
+            _END_WITHOUT_CR if self._end is EVENT_END and unfinished.find(b"\r", searched) < 0 else self._end
+        )
+        while found := end.search(unfinished, searched):
             searched = found.end()
             events.append(bytes(unfinished[start:searched]))
             start = searched

@@ -16,9 +16,9 @@ _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is e
 _MOST_PROSE_KEPT = 256 << 10
 _MOST_PROSE_READ = 1 << 20  # at once; a larger event has been paid for whole, so cutting it saves nothing
 _MOST_SEARCHED = 1 << 20  # parsing a larger event is quicker than searching it for what is notable
+_MOST_UNCOUNTED = 8192
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
-_NULL_USAGE = re.compile(rb'"usage": ?null')
 _USAGE_FIELD = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
 
 # The short ones come first, so that a long one cannot use up the allowance before them.
@@ -39,7 +39,11 @@ class Meter:
 
     def __init__(self) -> None:
         self.answer = Answer()
-        self.output_estimate = 0
+
+    @property
+    def output_estimate(self) -> int:
+        """In tokens, for an answer that states no usage."""
+        return 0
 
     def feed(self, chunk: bytes) -> bytes:
         """Returns what to relay now."""
@@ -66,9 +70,13 @@ class BodyMeter(Meter):
     def unread_bytes(self) -> int:
         return self._size
 
+    @property
+    def output_estimate(self) -> int:
+        is_notice = self.answer.has_failed or self.answer.is_deferred
+        return 0 if is_notice else min(self._size, _MOST_KEPT) // _BYTES_PER_TOKEN
+
     def feed(self, chunk: bytes) -> bytes:
         self._size += len(chunk)
-        self.output_estimate = min(self._size, _MOST_KEPT) // _BYTES_PER_TOKEN
         if self._size <= _MOST_KEPT:
             self._chunks.append(chunk)
         return chunk
@@ -79,8 +87,6 @@ class BodyMeter(Meter):
         _note_content(self._shape, body, self.answer)
         self.answer.has_content |= not response  # what cannot be read is not known to be empty
         self.answer.is_complete = True
-        if self.answer.has_failed or self.answer.is_deferred:
-            self.output_estimate = 0  # the body is only a notice
         return b""
 
 
@@ -98,7 +104,13 @@ class StreamMeter(Meter):
             self._notable = re.compile(b"%b|%b" % (shape.notable.pattern, shape.fragments.pattern))
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
         self._splitter = Splitter()
+        self._uncounted = b""  # plain events that have been relayed; one search of many is cheaper
         self._pieces = self._bytes = 0
+
+    @property
+    def output_estimate(self) -> int:
+        self._catch_up()
+        return max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
 
     @property
     def unread_bytes(self) -> int:
@@ -117,6 +129,7 @@ class StreamMeter(Meter):
 
     def take_prose(self, at_least: int = 0) -> str:
         """The text and reasoning that have come since the last call, once there are so many bytes of them."""
+        self._catch_up()
         if len(self._unread_prose) < at_least:
             return ""
         text = _unescaped(self._unread_prose)
@@ -125,6 +138,7 @@ class StreamMeter(Meter):
 
     def ending(self, note: str, input_tokens: int, reply_id: str, with_usage: bool) -> bytes:
         """What ends the stream here, in the provider's format."""
+        self._catch_up()
         events = (_parse(_data(event)) for event in reversed(self._latest_events))
         text = _unescaped(self._open_prose)
         cut = Cut(note, next(filter(None, events), {}), text, self.output_estimate, input_tokens, reply_id)
@@ -135,24 +149,41 @@ class StreamMeter(Meter):
         data = b"".join(events)
         if b"data:" in data:
             self._latest_events = events
-        if pieces := self._shape.generated.findall(data):
-            self._pieces += len(pieces)
-            self._bytes += sum(map(len, pieces))
-            self.output_estimate = max(self._pieces, self._bytes // _BYTES_PER_TOKEN)
         if not self.answer.has_content:
             _note_content(self._shape, data, self.answer)
             # Early, so that instalments go to the model that the final charge names.
             if not self.answer.model and (named := _MODEL.search(data)):
                 self.answer.model = named[1].decode()
-        if len(data) > _MOST_SEARCHED or self._notable.search(data):
+        if self._is_notable(data):
+            self._catch_up()
+            self._count_output(data)
             data = b"".join([event for event in events if self._note(event)])
         else:
-            self._note_prose(data)
+            self._uncounted += data
+            if len(self._uncounted) > _MOST_UNCOUNTED:
+                self._catch_up()
         if self._hides_usage:
             data = data.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
-            if _NULL_USAGE.search(data):
+            if b'"usage"' in data:
                 data = _USAGE_FIELD.sub(b"", data)
         return data
+
+    def _is_notable(self, events: bytes) -> bool:
+        if len(events) > _MOST_SEARCHED or self._notable.search(events):
+            return True
+        return self._shape.last_data is not None and self._shape.last_data in events
+
+    def _catch_up(self) -> None:
+        events, self._uncounted = self._uncounted, b""
+        if events:
+            self._count_output(events)
+            self._note_prose(events)
+
+    def _count_output(self, events: bytes) -> None:
+        pieces = self._shape.generated.findall(events)
+        self._pieces += len(pieces)
+        self._bytes += sum(map(len, pieces))
+        release_gil()
 
     def _note_prose(self, events: bytes) -> None:
         if len(events) > _MOST_PROSE_READ:
@@ -164,13 +195,13 @@ class StreamMeter(Meter):
 
     def _note(self, event: bytes) -> bool:
         """Whether the client should see the event."""
-        if len(event) <= _MOST_SEARCHED and not self._notable.search(event):
+        if not self._is_notable(event):
             self._note_prose(event)
             return True
         release_gil()
         data = _data(event)
         release_gil()
-        if data == b"[DONE]":
+        if data == self._shape.last_data:
             self.answer.is_complete = self.answer.usage_is_final = True
             return True
         parsed = _parse(data)

@@ -69,7 +69,7 @@ async def relay_guarded(
                     headers = [*headers, (b"x-accel-buffering", b"no")]
                 else:
                     meter = BodyMeter(request.shape)
-                guard = StreamGuard(bill, meter) if isinstance(meter, StreamMeter) else None
+                guard = StreamGuard(bill, meter, response.content) if isinstance(meter, StreamMeter) else None
                 await carry(response, meter, bill, own_headers, client, start, guard)
     except UpstreamError:
         await bill.settle(None)
@@ -119,6 +119,7 @@ async def carry(
     With `head_waits`, the headers wait until the meter lets data through, so that they can say how it was charged.
     """
     content, send = response.content, client.send
+    read = guard.reader.read if guard else content.readany
 
     async def send_head(*more: tuple[bytes, bytes]) -> None:
         headers = [*returned_headers(response), *own_headers(), *more]
@@ -130,13 +131,14 @@ async def carry(
         if is_started:
             await send_head()
         while True:
-            chunk = start or await (guard.read(content) if guard else content.readany())
+            chunk = start or await read()
             start, is_last = b"", content.at_eof()
             if meter.unread_bytes + len(chunk) > LARGE_BYTES:
                 data = await off_loop(_metered, meter, chunk, is_last)
             else:
                 data = _metered(meter, chunk, is_last)
-            if guard and not is_last and not meter.answer.is_complete and (ending := await guard.ending()):
+            is_open = not (is_last or meter.answer.is_complete)
+            if guard and is_open and guard.reader.take_review() and (ending := await guard.ending()):
                 response.close()  # which is how a provider is told to stop
                 data, is_last = data + ending, True
             if bill and (is_last or meter.answer.is_complete):

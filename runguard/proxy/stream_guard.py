@@ -16,51 +16,62 @@ from runguard.wire import Decision, Step
 
 _STOP_CHECK_SECONDS = 0.25  # with a second for a stop to reach this server, a stream ends within two
 _BYTES_AT_A_TIME = 8192  # so that a stream is cut soon after its cause, however fast it comes
+_BYTES_BETWEEN_REVIEWS = 4096  # some 15 to 30 events of one token each
 _PROSE_BYTES_AT_A_TIME = 512
 _SPIRAL = frozenset({"spiral"})
 
 
-class _PauseTimer:
-    """Ends a long wait for a chunk. One timer serves many reads, since setting one costs as much as metering."""
+class _Reader:
+    """Reads a stream, and says when to review it: after so many bytes or so much time, and not for each event."""
 
-    def __init__(self) -> None:
-        self._is_set = False
-        self._wait: asyncio.Timeout | None = None
+    def __init__(self, content: aiohttp.StreamReader) -> None:
+        self._content = content
+        self._loop = asyncio.get_running_loop()
+        self._unreviewed_bytes = 0
+        self._has_timer = self._is_late = False
+        self._waiter: asyncio.Task[object] | None = None
 
-    async def read(self, content: aiohttp.StreamReader) -> bytes:
-        if not self._is_set:
-            self._is_set = True
-            asyncio.get_running_loop().call_later(_STOP_CHECK_SECONDS, self._ring)
+    async def read(self) -> bytes:
+        """The next chunk, or nothing if a review falls due first: a stream that stalls is metered and stopped too."""
+        if not self._has_timer:
+            self._has_timer = True
+            self._loop.call_later(_STOP_CHECK_SECONDS, self._wake)
+        task = self._waiter = asyncio.current_task(self._loop)
         try:
-            async with asyncio.timeout(None) as self._wait:
-                return await content.read(_BYTES_AT_A_TIME)
-        except TimeoutError:
-            if content.exception():
-                raise
+            chunk = await self._content.read(_BYTES_AT_A_TIME)
+        except asyncio.CancelledError:
+            if task is None or self._waiter is task or task.uncancel():
+                raise  # someone else has cancelled it
             return b""
         finally:
-            self._wait = None
+            self._waiter = None
+        self._unreviewed_bytes += len(chunk)
+        return chunk
 
-    def _ring(self) -> None:
-        self._is_set = False
-        if self._wait:
-            self._wait.reschedule(0)
+    def take_review(self) -> bool:
+        """Whether a review is due. If so, the count starts again."""
+        if not self._is_late and self._unreviewed_bytes < _BYTES_BETWEEN_REVIEWS:
+            return False
+        self._unreviewed_bytes, self._is_late = 0, False
+        return True
+
+    def _wake(self) -> None:
+        self._has_timer, self._is_late = False, True
+        if waiter := self._waiter:
+            self._waiter = None
+            waiter.cancel()
 
 
 class StreamGuard:
-    def __init__(self, bill: ConversationBill, meter: StreamMeter) -> None:
+    def __init__(self, bill: ConversationBill, meter: StreamMeter, content: aiohttp.StreamReader) -> None:
         self._bill = bill
         self._admission = bill.admission
         self._meter = meter
         self._watch = CollapseWatch() if bill.admission.policy.settings["spiral"].mode != "off" else None
-        self._pauses = _PauseTimer()
-
-    async def read(self, content: aiohttp.StreamReader) -> bytes:
-        """The next chunk, or nothing after a pause: a stream that stalls is metered and stopped too."""
-        return content.read_nowait(_BYTES_AT_A_TIME) or await self._pauses.read(content)
+        self.reader = _Reader(content)
 
     async def ending(self) -> bytes | None:
-        """Call this after each read. Returns the stream's last events if it must end here."""
+        """Review the stream. Returns its last events if it must end here."""
         meter, request = self._meter, self._admission.request
         refusal = (
             (self._admission.stopped() if self._admission.is_stopped() else None)

@@ -114,7 +114,9 @@ class Format(ABC):
     history_field: ClassVar[str] = "messages"
     system_field: ClassVar[str | None] = None
     limit_fields: ClassVar[tuple[str, ...]]
-    notable: ClassVar[re.Pattern[bytes]]  # finds the streamed events that are worth parsing
+    # Finds the streamed events that are worth parsing. It is four times as quick if all matches start alike.
+    notable: ClassVar[re.Pattern[bytes]]
+    last_data: ClassVar[bytes | None] = None  # of the event that ends a stream, if that is not JSON
     generated: ClassVar[re.Pattern[bytes]]  # captures streamed output, for an estimate
     prose: ClassVar[re.Pattern[bytes]]  # captures its text and reasoning, without tool arguments
     content: ClassVar[re.Pattern[bytes]]  # finds what makes an answer not empty, beside what the readers note

@@ -31,7 +31,8 @@ class Chat(Format):
     provider = OpenAI()
     streams_usage_on_request = True
     limit_fields = ("max_completion_tokens", "max_tokens")
-    notable = re.compile(rb'"(?:usage":\s*\{|error":\s*[{"]|finish_reason":\s*")|\[DONE\]')
+    notable = re.compile(rb'"(?:usage":\s*\{|error":\s*[{"]|finish_reason":\s*")')
+    last_data = b"[DONE]"
     generated = generated_text("content", "arguments", "reasoning_content", "reasoning", "refusal")
     content = re.compile(
         rb'"(?:content|refusal|name|arguments|transcript|data|url)":%b|"content":\s*\[\s*\{' % NOT_BLANK
