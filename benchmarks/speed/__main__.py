@@ -3,12 +3,13 @@
 import argparse
 import json
 
-from benchmarks.speed import bodies, gateway, guard, history, proxy, runs, sessions, spend
+from benchmarks.speed import bodies, coding_agent, gateway, guard, history, proxy, runs, sessions, spend
 from benchmarks.speed.rig import Figures, Rig, show
 
 PARTS = {
     "guard": guard,
     "proxy": proxy,
+    "coding_agent": coding_agent,
     "gateway": gateway,
     "sessions": sessions,
     "history": history,
