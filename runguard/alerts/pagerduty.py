@@ -6,7 +6,6 @@ import msgspec
 
 from runguard.alerts.base import Alert, FormField, Kind, Message, RoutingKey, Target, clip
 
-EVENTS_URL = "https://events.pagerduty.com/v2/enqueue"
 _SUMMARY_LIMIT = 1024
 _FIELD_LIMIT = 255
 _DETAIL_LIMIT = 8000
@@ -43,7 +42,7 @@ KIND = Kind(
         FormField("routing_key", "Integration key", "32 letters and digits"),
         FormField("url", "Events URL (optional)", "EU: https://events.eu.pagerduty.com/v2/enqueue"),
     ],
-    default_url=EVENTS_URL,
+    default_url="https://events.pagerduty.com/v2/enqueue",
     routing_key=RoutingKey(
         r"[\w-]+", "give the integration key of an Events API v2 integration: 32 letters and digits"
     ),

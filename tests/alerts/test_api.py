@@ -2,10 +2,12 @@
 
 import base64
 import signal
+from dataclasses import replace
 
 import pytest
 from standardwebhooks import Webhook
 
+from runguard.alerts.kinds import KINDS
 from runguard.store.channels import MAX_CHANNELS
 from tests.alerts.receiver import HANG
 from tests.support.backends import LocalPostgres, wait_until
@@ -221,7 +223,7 @@ def test_bad_input_names_its_field_and_quotes_no_secret(app, body, field):
 
 def test_pagerduty_needs_no_url_and_other_spellings_are_understood(app, receivers, monkeypatch):
     receiver = receivers(202)
-    monkeypatch.setattr("runguard.alerts.pagerduty.EVENTS_URL", receiver.url)
+    monkeypatch.setitem(KINDS, "pagerduty", replace(KINDS["pagerduty"], default_url=receiver.url))
     channel = app.admin.post(CHANNELS, data={"type": "PagerDuty", "routingKey": "R" * 32, "url": ""}).json()
     assert app.admin.post(f"{CHANNELS}/{channel['id']}/test").json()["status"] == "delivered"
     assert receiver.requests[0].json["payload"]["severity"] == "info"
