@@ -23,7 +23,7 @@ from runguard.policy import Policy
 from runguard.proxy import background, products, refusals
 from runguard.proxy.admission import Customer
 from runguard.proxy.billing import Bill, Charge
-from runguard.proxy.other_routes.meters import DocumentMeter, EventMeter, JsonMeter
+from runguard.proxy.document_meters import DocumentMeter, EventMeter, JsonMeter
 from runguard.proxy.pricing import Tariff
 from runguard.proxy.products import Completions, Fields, Product
 from runguard.proxy.relay import Client, carry, relay, while_connected
@@ -197,7 +197,8 @@ async def _relay_admitted(
     ask: Callable[[], Awaitable[tuple[aiohttp.ClientResponse, bool]]],
     client: Client,
 ) -> None:
-    bill, meter = Bill(guard, asked, pricer.charge, asked.id), DocumentMeter()
+    bill: Bill[DocumentMeter] = Bill(guard, asked, pricer.charge, asked.id)
+    meter = DocumentMeter()
     is_stopped = partial(guard.stops.covers, asked.app.uid, asked.session_id)
 
     def headers() -> RawHeaders:

@@ -17,8 +17,8 @@ from runguard.gateway import frames, requests, results
 from runguard.lib import event_streams, forms, json_text
 from runguard.lib.lenient_json import JsonError, TooDeepError, encode_json, parse_json, without_surrogates
 from runguard.proxy.array_streams import ArrayMeter
+from runguard.proxy.document_meters import EventMeter
 from runguard.proxy.meters import BodyMeter, StreamMeter, read_billing_fields
-from runguard.proxy.other_routes.meters import EventMeter
 from runguard.proxy.products import read_fields
 from runguard.web import body
 from runguard.web.errors import ApiError

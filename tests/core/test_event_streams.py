@@ -7,7 +7,7 @@ import pytest
 
 from runguard.gateway.frames import Frames
 from runguard.lib.event_streams import EVENT_END, Splitter, event_data
-from runguard.proxy.other_routes.meters import EventMeter
+from runguard.proxy.document_meters import EventMeter
 
 NEWLINES = [b"\n", b"\r\n", b"\r"]
 LINES = [b"", b"", b"data: a", b"data:b", b"data:", b": comment", b"event: x", "data: é\u2028".encode()]

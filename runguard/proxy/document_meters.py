@@ -1,4 +1,4 @@
-"""Finds the part of an answer that states its usage."""
+"""Finds the usage in the answer to a request that carries no conversation."""
 
 import msgspec
 

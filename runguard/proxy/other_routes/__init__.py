@@ -1,1 +1,0 @@
-"""Routes that carry no conversation."""
