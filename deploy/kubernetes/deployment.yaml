@@ -65,7 +65,7 @@ spec:
               cpu: 500m
               memory: 320Mi
             limits:
-              memory: 768Mi # room for an outage and a 32 MB body at once
+              memory: 768Mi # 512Mi with the request bodies' budget full, and room for an outage and large answers
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

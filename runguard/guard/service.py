@@ -80,8 +80,7 @@ class Guard:
     def _stopped_without_store(self, request: Request) -> Decision:
         self._committer.charge_later(request)  # a stopped agent does not try again
         decision = stopped_decision(request.id, request.policy)
-        # Early clients let every degraded answer pass. The proxy's charges need the flag, to be sent again.
-        decision.degraded = request.step.is_instalment or not request.step.judged
+        decision.degraded = True
         return decision
 
     def _degrade(self, error: StoreUnavailableError, request: Request) -> Decision:

@@ -80,6 +80,8 @@ class Settings(BaseSettings):
     log_format: Literal["auto", "json", "text"] = "auto"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     store_timeout_seconds: float = Field(0.25, ge=0.01, le=300)
+    body_memory_mib: int = Field(352, ge=16)
+    body_wait_seconds: float = Field(10, ge=0, le=300)
     shutdown_seconds: int = Field(60, ge=1)
 
     def data_file(self, name: str) -> Path:

@@ -2,27 +2,23 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import cache
 from typing import Any
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runguard.proxy.billing import finish_settling
 from runguard.runtime.jobs import Jobs, Welcome
 from runguard.runtime.services import Services
-from runguard.web import dashboard, mcp, proxy
-from runguard.web.api import apps, channels, customers, events, guard, health, runs, sessions, setup, usage
+from runguard.web import dashboard, doors
+from runguard.web.api import apps, channels, customers, events, health, runs, sessions, setup, usage
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.hooks import claude_code, litellm
-from runguard.web.hooks import mcp as mcp_hook
 from runguard.web.openapi import openapi_document
 from runguard.web.prefix import ROOT, PathPrefix
-from runguard.web.proxy_paths import PREFIXES
 from runguard.web.wrong_routes import WrongRoutes
 
 
@@ -36,12 +32,7 @@ async def _show_schema(call: ApiCall) -> dict[str, Any]:
 
 
 ENDPOINTS: list[Endpoint] = [
-    *guard.ENDPOINTS,
-    *proxy.ENDPOINTS,
-    *claude_code.ENDPOINTS,
-    *litellm.ENDPOINTS,
-    *mcp.ENDPOINTS,
-    *mcp_hook.ENDPOINTS,
+    *doors.ENDPOINTS,
     *events.ENDPOINTS,
     *usage.ENDPOINTS,
     *runs.ENDPOINTS,
@@ -53,7 +44,6 @@ ENDPOINTS: list[Endpoint] = [
     *health.ENDPOINTS,
     Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
 ]
-_DOORS_WITH_SLASH = {f"{door.path}/" for door in (*guard.ENDPOINTS, *claude_code.ENDPOINTS)}
 
 
 def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
@@ -73,22 +63,36 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
         lifespan=lifespan,
         exception_handlers=dict.fromkeys((404, 405), WrongRoutes(services, ENDPOINTS).answer),
     )
-    guard_route, proxy_route = guard.GuardRoute(services), proxy.ProxyRoute(services)
-    mcp_route = mcp.McpRoute(services)
+    find_door = _door_finder(services)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         """What agents wait for skips the router and its middleware."""
-        path = scope["path"] if scope.get("method") == "POST" else ""
-        if path in _DOORS_WITH_SLASH:  # the router would redirect, and many clients do not follow
-            scope["path"] = path = path[:-1]
-        route: ASGIApp
-        route = guard_route if path == guard.PATH else proxy_route if path.startswith(PREFIXES) else prefixed
-        if scope.get("method") in mcp.METHODS and scope["path"].startswith(mcp.PREFIX):
-            route = mcp_route
-        await route(scope, receive, send)
+        await (find_door(scope) or prefixed)(scope, receive, send)
 
     prefixed = PathPrefix(services.settings.public_url, router, app)
     return app
+
+
+def _door_finder(services: Services) -> Callable[[Scope], ASGIApp | None]:
+    """A path with a parameter takes everything that begins like it. An exact path comes first."""
+    exact: dict[tuple[str, str], ASGIApp] = {}
+    by_prefix: defaultdict[str, list[tuple[str, ASGIApp]]] = defaultdict(list)
+    for endpoint in doors.ENDPOINTS:
+        assert endpoint.door
+        door = endpoint.door.as_asgi(services)
+        prefix, has_parameter, _ = endpoint.path.partition("{")
+        if has_parameter:
+            by_prefix[endpoint.method].append((prefix, door))
+        else:  # the router would redirect a trailing slash, and many clients do not follow
+            exact[endpoint.method, prefix] = exact[endpoint.method, f"{prefix}/"] = door
+
+    def find(scope: Scope) -> ASGIApp | None:
+        method, path = scope.get("method", ""), scope.get("path", "")
+        return exact.get((method, path)) or next(
+            (door for prefix, door in by_prefix.get(method, ()) if path.startswith(prefix)), None
+        )
+
+    return find
 
 
 def _routes(services: Services) -> list[BaseRoute]:
@@ -97,7 +101,7 @@ def _routes(services: Services) -> list[BaseRoute]:
         by_path[endpoint.path][endpoint.method] = endpoint
 
     def route(path: str, by_method: dict[str, Endpoint]) -> Route:
-        async def serve(request: Request) -> Response:
+        async def serve(request: Request) -> ASGIApp:
             return await (by_method.get(request.method) or by_method["GET"]).serve(request, services)
 
         return Route(path, serve, methods=list(by_method))

@@ -2,22 +2,28 @@
 
 import asyncio
 import re
-from contextlib import nullcontext
+import time
 from typing import Any
 
 from python_multipart.multipart import parse_options_header
-from starlette.types import Receive
+from starlette.types import Message, Receive, Scope
 
 from runguard.lib import forms
 from runguard.lib.large_bodies import MAX_VALUES, allowance, begin_request
 from runguard.lib.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
 from runguard.lib.off_loop import off_loop_if_large
+from runguard.runtime.services import Services
 from runguard.web.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20
 HAS_ARRIVED = "has_arrived"  # in a request's state: the server holds its whole body
 _PATIENCE_SECONDS = 5
-_SLOWEST_BYTES_PER_SECOND = 32_000  # what arrives buys time at this rate
+# Bytes a second. A sender that falls _PATIENCE_SECONDS behind is cut off.
+_SLOWEST_RATE, _SLOWEST_RATE_WHILE_OTHERS_WAIT = 32_000, 1_000_000
+_SMALL_BYTES = 1 << 20
+# Memory for each byte of a body. One emoji makes a text four times as wide, and the checks copy it.
+_COST_WHILE_CHECKED = 8
+_COST_WHILE_RELAYED = 2  # as it came, and as it was sent on
 _LONGEST_NESTED_KEY = 1000
 _MOST_PAGE_FIELDS = 10_000
 _CLOSE = {"Connection": "close"}
@@ -25,34 +31,94 @@ _URLENCODED = re.compile(rb"[\w.%\[\]-]{1,4096}+=")  # which JSON never is
 _NESTED_FORM_KEY = re.compile(r"(\w+)(?:\[(\w*)\]|\.(\w+))")
 
 
-async def read_body(
-    receive: Receive,
-    declared_length: str | bytes | None,
-    limit: int = MAX_BODY_BYTES,
-    most_values: int = MAX_VALUES,
-    has_arrived: bool = False,
-) -> bytes:
-    if declared_length and declared_length.isdigit() and int(declared_length) > limit:
-        raise _too_large(limit)
-    chunks: list[bytes] = []
-    size = 0
-    try:
-        async with nullcontext() if has_arrived else asyncio.timeout(_PATIENCE_SECONDS) as timeout:
-            while (message := await receive())["type"] == "http.request":
-                chunks.append(message.get("body", b""))
-                size += len(chunks[-1])
-                if size > limit:
-                    raise _too_large(limit)
-                if not message.get("more_body"):
-                    begin_request(size, most_values)
-                    return b"".join(chunks)
-                if timeout and (deadline := timeout.when()) is not None:
-                    timeout.reschedule(deadline + len(chunks[-1]) / _SLOWEST_BYTES_PER_SECOND)
-    except TimeoutError:
-        pass
-    raise ApiError(
-        400, "incomplete_body", "The body stopped arriving. Send it whole, without pauses.", _CLOSE
-    )
+class Body:
+    """One request's body. It counts against the worker's memory budget until `release`."""
+
+    __slots__ = ("_budget", "_receive", "_scope", "_size", "_wait_seconds", "first_chunk")
+
+    def __init__(self, services: Services, scope: Scope, receive: Receive) -> None:
+        self._budget = services.body_memory
+        self._wait_seconds = services.settings.body_wait_seconds  # what is left of them
+        self._scope = scope
+        self._receive = receive
+        self._size = 0
+        self.first_chunk = b""  # of a body that found no room
+
+    async def read(
+        self, declared_length: str | bytes | None, limit: int = MAX_BODY_BYTES, most_values: int = MAX_VALUES
+    ) -> bytes:
+        declared = int(declared_length) if declared_length and declared_length.isdigit() else None
+        if declared and declared > limit:
+            raise _too_large(limit)
+        chunks: list[bytes] = []
+        size = 0
+        # Setting a timer would cost a small request more than reading it does.
+        patience: float | None = None if HAS_ARRIVED in self._scope.get("state", ()) else _PATIENCE_SECONDS
+        while True:
+            if patience is None:
+                message = await self._receive()
+            else:
+                message, patience = await self._receive_within(patience)
+            if message["type"] != "http.request":
+                raise _incomplete()
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            if size > limit:
+                raise _too_large(limit)
+            if is_whole := not message.get("more_body"):
+                amount, final_size = size * _COST_WHILE_CHECKED, size
+            elif size <= _SMALL_BYTES:  # merely declaring a length takes no room from others
+                amount, final_size = size, declared or size
+            else:
+                amount, final_size = declared or size, declared or limit
+            if not (self._try_hold(amount, final_size) or await self._wait_to_hold(amount, final_size)):
+                self.first_chunk = chunks[0]
+                raise _overloaded()
+            if is_whole:
+                self._size = size
+                begin_request(size, most_values)
+                return b"".join(chunks)
+
+    def start_relaying(self) -> None:
+        """The checks are over, and only the bytes are kept for as long as the answer takes."""
+        self._budget.release(self, keep=self._size * _COST_WHILE_RELAYED)
+
+    def release(self) -> None:
+        self._budget.release(self)
+
+    async def _receive_within(self, patience: float) -> tuple[Message, float]:
+        """The next message, and the seconds that the sender then has left."""
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(patience):
+                message = await self._receive()
+        except TimeoutError:
+            raise _overloaded() if self._budget.is_contended else _incomplete() from None
+        rate = _SLOWEST_RATE_WHILE_OTHERS_WAIT if self._budget.is_contended else _SLOWEST_RATE
+        left = max(patience - (time.monotonic() - began), 0) + len(message.get("body", b"")) / rate
+        return message, min(left, _PATIENCE_SECONDS)
+
+    def _try_hold(self, amount: int, final_size: int) -> bool:
+        return self._budget.try_hold(self, *self._within_budget(amount, final_size))
+
+    async def _wait_to_hold(self, amount: int, final_size: int) -> bool:
+        began = time.monotonic()
+        held = await self._budget.wait_to_hold(
+            self, *self._within_budget(amount, final_size), self._wait_seconds
+        )
+        self._wait_seconds -= time.monotonic() - began
+        return held
+
+    def _within_budget(self, amount: int, final_size: int) -> tuple[int, int]:
+        """What to hold now, and what must be free for that.
+
+        A body leaves its own size unused, so smaller ones always find room. One that would not fit even into
+        the empty budget counts as the largest that does.
+        """
+        largest = self._budget.size // (_COST_WHILE_CHECKED + 2)
+        if final_size > largest:
+            amount, final_size = min(amount, largest * _COST_WHILE_CHECKED), largest
+        return amount, final_size * (_COST_WHILE_CHECKED + 1)
 
 
 async def parse_body(body: bytes, content_type: str = "") -> dict[str, Any]:
@@ -95,6 +161,17 @@ def _too_large(limit: int) -> ApiError:
         f"The body is larger than {limit >> 20} MiB. Clip long arguments and results before sending them."
     )
     return ApiError(413, "body_too_large", detail, _CLOSE)
+
+
+def _incomplete() -> ApiError:
+    return ApiError(
+        400, "incomplete_body", "The body stopped arriving. Send it whole, without pauses.", _CLOSE
+    )
+
+
+def _overloaded() -> ApiError:
+    detail = "RunGuard has no memory free for a body of this size right now. Retry in a moment."
+    return ApiError(503, "overloaded", detail, _CLOSE | {"Retry-After": "1"})
 
 
 def _unreadable_form(problem: object) -> ApiError:

@@ -8,7 +8,6 @@ from runguard.lib.lenient_json import without_surrogates
 from runguard.web.lenient import MAX_ID_CHARACTERS, Id, is_unresolved_id
 from runguard.wire import digest
 
-HEADER = "X-Customer-ID"
 PURPOSE = "Whom the work is for. A session keeps the first that it is given."
 OPENAI_FIELDS = ("safety_identifier", "user")
 

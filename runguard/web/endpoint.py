@@ -2,18 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from runguard.accounts.key_cache import App, Caller
 from runguard.runtime.services import Services
 from runguard.store.accounts import ROLES
 from runguard.store.audit import Actor
-from runguard.web.auth import authenticate, authorize_agent, presented_key, wrong_app
-from runguard.web.body import parse_body, read_body
+from runguard.web.auth import authenticate, presented_key, wrong_app
+from runguard.web.body import Body, parse_body
+from runguard.web.door import Door
 from runguard.web.errors import ApiError, json_response, not_found, reject
 from runguard.web.lenient import ModelT, validate
 from runguard.web.permissions import Access, access_to, permits
@@ -25,11 +27,11 @@ class ApiCall:
     """A request, with its caller already checked."""
 
     caller: Caller  # on `read` routes, and those of a role
-    guarded_app: App  # on `guard` routes
 
     def __init__(self, request: Request, services: Services) -> None:
         self.request = request
         self.services = services
+        self.body = Body(services, request.scope, request.receive)
         self.path: dict[str, str] = request.path_params
 
     @property
@@ -53,7 +55,7 @@ class ApiCall:
     async def json(self, required: bool = False) -> dict[str, Any]:
         """The body; unless it is `required`, an empty one is an empty object."""
         headers = self.request.headers
-        body = await read_body(self.request.receive, headers.get("content-length"), most_values=_MOST_VALUES)
+        body = await self.body.read(headers.get("content-length"), most_values=_MOST_VALUES)
         return await parse_body(body, headers.get("content-type", "")) if body or required else {}
 
     def app(self, app_id: str) -> App:
@@ -71,7 +73,8 @@ class ApiCall:
 class Endpoint:
     method: str
     path: str
-    handler: Callable[[ApiCall], Awaitable[Any]]  # returns a Response, or a value to send as JSON
+    # A door, or a function that returns a Response or a value to send as JSON.
+    handler: type[Door] | Callable[[ApiCall], Awaitable[Any]]
     summary: str
     query: type[BaseModel] | None = None
     body: Any = None  # a type, or a JSON Schema
@@ -83,17 +86,21 @@ class Endpoint:
     in_schema: bool = True
 
     @property
-    def access(self) -> Access:
-        return access_to(self.method, self.path)
+    def door(self) -> type[Door] | None:
+        return cast(type[Door], self.handler) if isinstance(self.handler, type) else None
 
-    async def serve(self, request: Request, services: Services) -> Response:
+    @property
+    def access(self) -> Access:
+        return "guard" if self.door else access_to(self.method, self.path)
+
+    async def serve(self, request: Request, services: Services) -> ASGIApp:
+        if self.door:
+            return self.door.as_asgi(services)
+        assert not isinstance(self.handler, type)
         call = ApiCall(request, services)
-        app = None
         try:
             key = presented_key(request.headers.get("x-runguard-key"), request.headers.get("authorization"))
-            if self.access == "guard":
-                app = call.guarded_app = await authorize_agent(services, key)
-            elif self.access not in ("public", "own"):
+            if self.access != "public":
                 call.caller = await authenticate(services, key)
                 call.require(self.access)
             if self.access in ROLES:
@@ -101,7 +108,9 @@ class Endpoint:
                 call.caller = await authenticate(services, key)
             result = await self.handler(call)
         except Exception as error:
-            return reject(services, app, request.url.path, error).response()
+            return reject(services, None, request.url.path, error).response()
+        finally:
+            call.body.release()
         if isinstance(result, Response):
             return result
         headers = {"Cache-Control": "no-store"}

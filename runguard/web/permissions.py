@@ -3,14 +3,12 @@
 from typing import Literal
 
 from runguard.store.accounts import ROLES, Role
-from runguard.web.proxy_paths import PREFIXES
 
 # public: anyone, with no key.
-# guard: an app's guard key, within the app's rate.
-# own: the same, checked by the door itself so that it can refuse in its own protocol.
+# guard: an app's guard key, within the app's rate. Every door has this access, and needs no entry here.
 # read: any role, or a guard key, which sees only its own app.
 # A role: a team key with that role or a higher one.
-Access = Literal["public", "guard", "own", "read", "viewer", "operator", "admin"]
+Access = Literal["public", "guard", "read", "viewer", "operator", "admin"]
 
 _ROUTES: dict[Access, tuple[str, ...]] = {
     "public": (
@@ -20,25 +18,6 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /openapi.json",
         "GET /sign-in",
         "POST /sign-in",
-    ),
-    "guard": ("POST /api/hooks/mcp",),
-    "own": (
-        "POST /api/guard",
-        "POST /api/hooks/claude-code",
-        "POST /api/hooks/litellm/beta/litellm_basic_guardrail_api",
-        "POST /mcp/{name}",
-        "GET /mcp/{name}",
-        "DELETE /mcp/{name}",
-        "POST /v1/chat/completions",
-        "POST /v1/responses",
-        "POST /v1/messages",
-        "POST /v1/models/{model}:generateContent",
-        "POST /v1/models/{model}:streamGenerateContent",
-        *(
-            f"{method} {prefix}{{path}}"
-            for prefix in PREFIXES
-            for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
-        ),
     ),
     "read": (
         "GET /api/events",
@@ -159,5 +138,5 @@ def permits(role: Role | None, access: Access) -> bool:
     if access in ("public", "read"):
         return True
     if role is None:
-        return access in ("guard", "own")
+        return access == "guard"
     return access in ROLES[: ROLES.index(role) + 1]

@@ -9,10 +9,9 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.runtime.services import Services
-from runguard.web.auth import app_of_stray_request
+from runguard.web.auth import app_of_stray_request, take_key
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, reject
-from runguard.web.proxy_keys import take_key
 
 _SEGMENTS_SHOWN = 6
 
@@ -33,7 +32,7 @@ class WrongRoutes:
     def __init__(self, services: Services, endpoints: Iterable[Endpoint]) -> None:
         self._services = services
         paths = [(one.path, one.access) for one in endpoints if one.in_schema]
-        self._doors = [path for path, access in paths if access in ("guard", "own") and "{" not in path]
+        self._doors = [path for path, access in paths if access == "guard" and "{" not in path]
         self._words = {word for path, _ in paths for word in path.split("/") if "{" not in word}
 
     async def answer(self, request: Request, error: Exception) -> Response:

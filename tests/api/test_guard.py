@@ -125,9 +125,11 @@ def test_a_session_is_forgotten_after_two_idle_hours(any_server, any_app):
     assert len(any_app.session()["timeline"]) == 1
 
 
-def test_a_hold_id_may_stand_beside_the_usage(app):
+def test_a_hold_id_beside_the_usage_is_named_as_unknown(app):
     hold_id = app.guard(reserve_usd=5).json()["hold_id"]
-    assert app.guard(hold_id=hold_id, usage={"cost_usd": 1}).json()["budget"]["held_usd"] == "0"
+    answer = app.guard(hold_id=hold_id, usage={"cost_usd": 1}).json()
+    assert (answer["budget"]["spent_usd"], answer["budget"]["held_usd"]) == ("1", "5")
+    assert "ignored: hold_id" in answer["warnings"][-1]["message"]
 
 
 def test_context_from_messages(app):

@@ -15,7 +15,7 @@ from openai.types.responses.response_usage import InputTokensDetails
 
 from runguard.checks.budget import BudgetSettings
 from runguard.client import langchain, openai_agents
-from runguard.web.api.guard_request import GuardRequest
+from runguard.web.doors.guard.request import GuardRequest
 
 SONNET, OPUS = "claude-sonnet-4-5", "claude-opus-4-8"
 NODE = Path(__file__).parents[2] / "deploy/flowise/node/messages.js"

@@ -1,4 +1,7 @@
-"""Every name that docs/compatibility.md lists, or that a frozen release offered, is still there."""
+"""Every name that docs/compatibility.md lists, or that a frozen release offered, is still there.
+
+To take one away on purpose, list it in REMOVED.
+"""
 
 import functools
 import importlib
@@ -17,6 +20,12 @@ from tests.support.servers import DEAD_URL, Settings
 PAGE = (Path(__file__).parents[2] / "docs/compatibility.md").read_text(encoding="utf-8")
 RELEASES = sorted((Path(__file__).parent / "stored").glob("*/names"))
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.parent.name)
+
+# Names that a release offered and today's server does not, as "place" or "place: name", just as a failing test
+# prints them. Each has words from its upgrade step in CHANGELOG.md.
+REMOVED = {
+    "POST /api/guard body: hold_id": "Send `hold_id` inside `usage`",
+}
 
 # A valid value that is not the default.
 SERVER_VARIABLES = {
@@ -58,13 +67,19 @@ def frozen(release, kind):
 
 def missing(then, today):
     lost_places = [place for place in then if place not in today]
-    return lost_places + [
+    lost_names = [
         f"{place}: {name}"
         for place in then
         if place in today
         for name in then[place]
         if name not in today[place]
     ]
+    return [lost for lost in lost_places + lost_names if lost not in REMOVED]
+
+
+@pytest.mark.parametrize("name", REMOVED)
+def test_a_removed_name_has_its_upgrade_step(name):
+    assert REMOVED[name] in (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("module", "name", "arguments"), list(python_names()))

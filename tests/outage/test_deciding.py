@@ -1,10 +1,6 @@
 """While the state store is away, decisions go on from what is known."""
 
-import subprocess
-import sys
-import zipfile
 from decimal import Decimal
-from io import BytesIO
 
 import pytest
 
@@ -12,7 +8,7 @@ from runguard.client import RunGuard, Tripped, Unavailable
 from runguard.state.base import StoreBusyError
 from tests.faults.support import another_app, is_checked
 from tests.outage.support import CALL, CAPS, assert_spent, charge, halt, is_halted
-from tests.support.backends import ROOT, redis_cluster, wait_until
+from tests.support.backends import redis_cluster, wait_until
 from tests.support.outages import full_disk, locked
 from tests.support.servers import IMPATIENT, ProcessServer, ThreadServer
 
@@ -119,32 +115,6 @@ def test_a_client_that_fails_closed_accepts_a_local_decision(site):
         with pytest.raises(Unavailable):
             unchecked.check("search")
     assert raised.value.decision.degraded
-
-
-def test_the_first_client_obeys_a_local_refusal(site, tmp_path):
-    archive = subprocess.run(
-        ["git", "archive", "--format=zip", "8c31be7", "runguard"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("this checkout lacks the first release")
-    with zipfile.ZipFile(BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path)
-    app = site.servers[0].new_app()
-    script = (
-        "import sys, runguard.client as client\n"
-        "assert 'local' not in client.Decision.__dataclass_fields__\n"
-        "run = client.RunGuard(*sys.argv[1:], deadline=30).run()\n"
-        "for step in range(9): run.check('search', 'refund'); print(step)"
-    )
-    with site.without(site.redis):
-        ran = subprocess.run(
-            [sys.executable, "-c", script, app.url, app.key], cwd=tmp_path, capture_output=True
-        )
-        as_first_node = {"User-Agent": "axios/1.7.9", "Idempotency-Key": "k"}
-        halt(app)
-        refusal = app.http.post("/api/guard", json={"session_id": "s", **CALL}, headers=as_first_node).json()
-    assert (ran.stdout.split(), b"Tripped" in ran.stderr) == ([b"0", b"1"], True)
-    assert (refusal["allowed"], refusal["local"], refusal.get("degraded")) == (False, True, None)
 
 
 @pytest.mark.parametrize("fault", ["locked", "full"])

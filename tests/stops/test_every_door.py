@@ -147,7 +147,7 @@ def test_stopping_needs_no_state_store(upstream, tmp_path, on_store_failure):
             stop(app).raise_for_status()
             assert PAUSED in sent.read().decode()
         refusal = app.guard(tool_name="search").json()
-        assert (refusal["reason"], refusal["halt"], refusal.get("degraded")) == ("stopped", True, None)
+        assert (refusal["reason"], refusal["halt"], refusal.get("degraded")) == ("stopped", True, True)
         assert reasons(app) == {"stopped"}
         assert obstacles(resume(app)) == ["store_unavailable"]
         assert app.guard(tool_name="search").json().get("reason") is None

@@ -11,7 +11,7 @@ from runguard.web.permissions import PERMISSIONS, route_name
 from tests.support.servers import DEAD_URL
 
 ROLES = ["viewer", "operator", "admin"]
-DOORS = [e for e in ENDPOINTS if e.access in ("guard", "own")]
+DOORS = [e for e in ENDPOINTS if e.access == "guard"]
 MANAGEMENT = [e for e in ENDPOINTS if e.path.startswith("/api/") and e not in DOORS]
 PRIVATE_PAGES = [page for page in PAGES if page.path not in ("/sign-in", "/sign-out")]
 
@@ -33,10 +33,9 @@ def filled(path, app_id="absent", thing="absent"):
     return re.sub(r"\{.*?\}", thing, path.replace("{app_id}", app_id))
 
 
-def test_the_table_has_every_route_and_no_other():
-    assert sorted(route_name(route.method, route.path) for route in (*ENDPOINTS, *PAGES)) == sorted(
-        PERMISSIONS
-    )
+def test_the_table_has_every_route_but_the_doors():
+    routes = [route for route in (*ENDPOINTS, *PAGES) if route not in DOORS]
+    assert sorted(route_name(route.method, route.path) for route in routes) == sorted(PERMISSIONS)
 
 
 def test_only_probes_the_schema_and_signing_in_are_public():

@@ -13,7 +13,7 @@ from runguard.accounts.key_cache import Caller
 from runguard.runtime.health import state_health
 from runguard.runtime.services import Services
 from runguard.store.database import DatabaseUnavailableError
-from runguard.web.body import parse_flat_form, read_body
+from runguard.web.body import Body, parse_flat_form
 from runguard.web.dashboard.addresses import address_of, is_from_here, place_to_return_to
 from runguard.web.dashboard.cookies import LOGIN_COOKIE, SIGN_IN_COOKIE, read_cookie
 from runguard.web.dashboard.held_form import HeldForm
@@ -63,14 +63,17 @@ class Page:
 
     async def serve(self, request: Request, services: Services, logins: Logins) -> Response:
         visit = Visit(request, services, logins)
+        body = Body(services, request.scope, request.receive)
         try:
-            response = await self._answer(visit)
+            response = await self._answer(visit, body)
         except Exception as error:
             failure = as_api_error(error)
             visit.outage = visit.outage.after(error, failure.code)
             explain = self._explain_outage if failure.code in _OUTAGE_CODES else self._explain
             response = await explain(visit, failure)
             response.headers.update(failure.headers)
+        finally:
+            body.release()
         response.headers.update(_HEADERS)
         return response
 
@@ -99,12 +102,12 @@ class Page:
             return await ask_to_resend(visit, held, back, 503, title, why)
         return await visit.page("error", 503, title=title, text=f"{cause}.", code=503)
 
-    async def _answer(self, visit: Visit) -> Response:
+    async def _answer(self, visit: Visit, body: Body) -> Response:
         request = visit.request
         visit.secret = read_cookie(request, SIGN_IN_COOKIE if self.public else LOGIN_COOKIE)
         if self.method == "POST":
-            body = await read_body(request.receive, request.headers.get("content-length"), _MAX_FORM_BYTES)
-            visit.form = await parse_flat_form(body)
+            form = await body.read(request.headers.get("content-length"), _MAX_FORM_BYTES)
+            visit.form = await parse_flat_form(form)
         if self.public:
             visit.outage = Outage(database=state_of_database(visit.services.database.fault))
         else:
@@ -174,7 +177,7 @@ async def _signed_in(visit: Visit) -> Caller | None:
     if not visit.secret:
         return None
     state, (key_id, fault), _ = await asyncio.gather(
-        state_health(services), _look_up_login(visit), check_database(services)
+        state_health(services.state), _look_up_login(visit), check_database(services)
     )
     visit.outage = Outage(not state.works, state_of_database(fault or services.database.fault))
     if key_id is None:

@@ -12,8 +12,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from runguard.infra import metrics
 from runguard.web.body import HAS_ARRIVED
+from runguard.web.door import ENDLESS
 from runguard.web.errors import ApiError
-from runguard.web.mcp import ENDLESS
 from runguard.web.server.http10 import for_http10
 
 _PATIENCE_SECONDS = 5

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,18 +21,16 @@ from runguard.lib.off_loop import off_loop_if_large
 from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
 from runguard.web import customer_ids
-from runguard.web.auth import authorize_agent, presented_key
-from runguard.web.body import parse_body, read_body
-from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import ApiError, reject
-from runguard.web.hooks import claude_code_tools as tools
+from runguard.web.body import parse_body
+from runguard.web.door import Door
+from runguard.web.doors.claude_code import tools
+from runguard.web.endpoint import Endpoint
+from runguard.web.errors import ApiError, json_response
+from runguard.web.headers import CUSTOMER_HEADER
 from runguard.web.lenient import Id, validate
-from runguard.web.misspellings import note_misspelt_headers
-from runguard.web.proxy import header_id
 from runguard.wire import ContextReport, Decision, Notice, Step, digest
 
-_MAX_BODY_BYTES = 32 << 20
-_ALWAYS_DENIED = ("rate_limited", "busy", "store_unavailable")
+_ALWAYS_DENIED = ("rate_limited", "busy", "overloaded", "store_unavailable")
 _IS_PRE_TOOL_USE = re.compile(rb'"hook_event_name"\s*:\s*"PreToolUse"')  # of a body that was not parsed
 _MEMO = "claude-code"
 _AGENTS_KEPT = 16
@@ -83,45 +81,37 @@ class _Memo(msgspec.Struct):
     warned: list[int] = []
 
 
-async def _hook(call: ApiCall) -> dict[str, Any] | Response:
-    """An error status lets the tool run, so a call that must not run unchecked is denied instead."""
-    request, services = call.request, call.services
-    headers, app, body = request.headers, None, b""
-    read = partial(read_body, request.receive, headers.get("content-length"), _MAX_BODY_BYTES)
-    try:
-        key = presented_key(headers.get("x-runguard-key"), headers.get("authorization"))
-        app = await authorize_agent(services, key)
-        body = await read()
-        return await _judge(call, app, body)
-    except Exception as error:
-        failure = reject(services, app, request.url.path, error)
-    if failure.code == "rate_limited":
-        with contextlib.suppress(ApiError):  # the request has been rejected once already
-            body = await read()
-    fails_closed = app is not None and app.policy.general.on_store_failure == "deny"
-    if (fails_closed or failure.code in _ALWAYS_DENIED) and _IS_PRE_TOOL_USE.search(body):
-        return _deny(failure.detail)
-    return failure.response()
+class ClaudeCodeDoor(Door):
+    max_body_bytes = 32 << 20
+    _text = b""
 
+    async def answer(self) -> Response:
+        self._text = await self.read_body()
+        data = await parse_body(self._text)
+        if isinstance(name := data.get("hook_event_name"), str) and name not in _EVENTS:
+            return json_response({})
+        event = validate(
+            HookEvent, {name: data[name] for name in HookEvent.model_fields if data.get(name, "") != ""}
+        )
+        reading = await off_loop_if_large(_read, event)
+        policy = _for_coding(self.app.policy)
+        tracker = _PromptTracker(event, reading, policy)
+        customer_id = self.id_header(CUSTOMER_HEADER)
+        decision = await self.services.guard.decide(
+            Request(self.app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
+        )
+        return json_response(_answer(event.hook_event_name, decision))
 
-async def _judge(call: ApiCall, app: App, body: bytes) -> dict[str, Any]:
-    request = call.request
-    data = await parse_body(body)
-    if isinstance(name := data.get("hook_event_name"), str) and name not in _EVENTS:
-        return {}
-    event = validate(
-        HookEvent, {name: data[name] for name in HookEvent.model_fields if data.get(name, "") != ""}
-    )
-    reading = await off_loop_if_large(_read, event)
-    policy = _for_coding(app.policy)
-    tracker = _PromptTracker(event, reading, policy)
-    headers = dict(request.headers.raw)
-    customer_id = header_id(headers, customer_ids.HEADER)
-    decision = await call.services.guard.decide(
-        Request(app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
-    )
-    note_misspelt_headers(call.services, app, headers)
-    return _answer(event.hook_event_name, decision)
+    async def refuse(self, failure: ApiError, app: App | None) -> Response:
+        """An error status lets the tool run, so a call that must not run unchecked is denied instead."""
+        if failure.code == "rate_limited":
+            with contextlib.suppress(ApiError):  # the request has been rejected once already
+                self._text = await self.read_body()
+        fails_closed = app is not None and app.policy.general.on_store_failure == "deny"
+        must_deny = fails_closed or failure.code in _ALWAYS_DENIED
+        if must_deny and _IS_PRE_TOOL_USE.search(self._text or self.body.first_chunk):
+            return json_response(_deny(failure.detail))
+        return failure.response()
 
 
 def _read(event: HookEvent) -> _Reading:
@@ -223,10 +213,10 @@ def _for_coding(policy: Policy) -> Policy:
 
 def _answer(event_name: str, decision: Decision) -> dict[str, Any]:
     """Never "allow", which would skip the user's permission prompt."""
-    if decision.is_unchecked and event_name == "UserPromptSubmit":
-        return {"systemMessage": "RunGuard's state store is down, so this prompt runs unguarded."}
     if decision.reason == STOPPED and event_name == "UserPromptSubmit":
         return {"decision": "block", "reason": "RunGuard: an operator has stopped this session."}
+    if decision.is_unchecked and event_name == "UserPromptSubmit":
+        return {"systemMessage": "RunGuard's state store is down, so this prompt runs unguarded."}
     if event_name not in _TOOL_EVENTS:
         return {}
     message = decision.message or " ".join(warning.message for warning in decision.warnings)
@@ -257,10 +247,10 @@ ENDPOINTS = [
     Endpoint(
         "POST",
         "/api/hooks/claude-code",
-        _hook,
+        ClaudeCodeDoor,
         "Receive a Claude Code hook, and answer in its protocol",
         body=HookEvent,
-        headers={customer_ids.HEADER: customer_ids.PURPOSE},
+        headers={CUSTOMER_HEADER: customer_ids.PURPOSE},
         response={
             "type": "object",
             "description": "A hook's JSON output. An empty object lets the call pass.",

@@ -93,7 +93,7 @@ class UsageReport(Lenient):
     service_tier: Id | None = Field(None, description="Such as flex, priority or batch.")
     speed: Id | None = Field(None, description="fast, for Anthropic's fast mode.")
 
-    def to_usage(self, hold_id: str | None) -> Usage | None:
+    def to_usage(self) -> Usage | None:
         if not self.model_fields_set:
             return None
         if self.cost_usd is None and self.input_tokens is None and self.output_tokens is None:
@@ -108,7 +108,7 @@ class UsageReport(Lenient):
             self.output_tokens or 0,
             self.cached_input_tokens,
             max(self.cache_write_tokens, self.cache_write_1h_tokens),
-            self.hold_id or hold_id,
+            self.hold_id,
             details={unit: count for unit, count in units.items() if count} or None,
             service_tier=self.service_tier,
             speed=self.speed,
@@ -177,7 +177,6 @@ class GuardRequest(Lenient):
 
     results: Annotated[list[ToolResult], Field(max_length=_MAX_RESULTS), OneOrMany, Structured] | None = None
     usage: Annotated[UsageReport, Structured] | None = None
-    hold_id: Id | None = Field(None, description="The same as usage.hold_id.")
     context: Annotated[ContextSize, Structured] | None = None
 
     def to_step(self) -> Step:
@@ -204,7 +203,7 @@ class GuardRequest(Lenient):
             step.delegations = self.delegation_data.total
             step.delegations_per_worker = self.delegation_data.per_worker
         if self.usage is not None:
-            step.usage = self.usage.to_usage(self.hold_id)
+            step.usage = self.usage.to_usage()
         if self.context is not None:
             step.context, step.model = self.context.to_report(), self.context.model
             if self.context.automatic:

@@ -1,17 +1,13 @@
-"""Guesses what an unknown field or header was meant to be."""
+"""Guesses what an unknown field of a guard request was meant to be."""
 
-from collections.abc import Collection, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from runguard.accounts.key_cache import App
 from runguard.lib.lenient_json import parse_embedded
-from runguard.runtime.services import Services
-from runguard.web import customer_ids
-from runguard.web.api.guard_request import PARTS, GuardRequest
-from runguard.web.headers import AGENT_SESSION_HEADERS, FLOW_HEADER
+from runguard.web.doors.guard.request import PARTS, GuardRequest
+from runguard.web.headers import closest
 from runguard.web.lenient import Lenient, snake_case
 
 NAMES_SHOWN = 20
@@ -39,13 +35,6 @@ _MISPLACED = {
 }
 # Providers' usage objects hold these, and are often passed on whole.
 _HARMLESS_ENDINGS = ("total_tokens", "_details")
-_AGENT_SESSIONS = {name.encode() for name in AGENT_SESSION_HEADERS}
-_HEADERS = {
-    "sessionid": "X-Session-ID",
-    "runid": "X-Run-ID",
-    "customerid": customer_ids.HEADER,
-    "runguardflow": FLOW_HEADER,
-}
 
 
 class Ignored(NamedTuple):
@@ -98,31 +87,5 @@ def _likely_field(name: str, model: type[Lenient]) -> str | None:
     # Without the ending that they share, user_id is nothing like run_id.
     stems = {field.removesuffix("_id"): meant for field, meant in fields.items()}
     return (
-        _closest(name.removesuffix("_id"), stems, 0.75) or _closest(name, fields, 0.82) or fields.get(synonym)
+        closest(name.removesuffix("_id"), stems, 0.75) or closest(name, fields, 0.82) or fields.get(synonym)
     )
-
-
-def note_misspelt_headers(services: Services, app: App, names: Collection[bytes]) -> None:
-    """`names` are in lower case."""
-    for name in names:
-        if len(name) <= _LONGEST_NAME and (meant := _likely_header(name)):
-            has_own_session = meant == "X-Session-ID" and not _AGENT_SESSIONS.isdisjoint(names)
-            if meant.lower().encode() not in names and not has_own_session:
-                services.setup_status.ignored_field(app.uid, name.decode("latin-1"), meant)
-
-
-@lru_cache(maxsize=1024)
-def _likely_header(name: bytes) -> str | None:
-    text = name.decode("latin-1").replace("-", "").replace("_", "").removeprefix("x")
-    for word in (text, text.removeprefix("runguard")):
-        # Stricter than for fields: other software adds headers such as X-Customer-Tier.
-        if meant := _closest(word, _HEADERS, 0.87) or _HEADERS.get(f"{word}id"):
-            return None if meant.lower().encode() == name else meant
-    return None
-
-
-def _closest(word: str, meanings: dict[str, str], likeness: float) -> str | None:
-    """In a short word, two swapped letters count for too much, so they are looked for apart."""
-    swapped = (known for known in meanings if sorted(known) == sorted(word))
-    close = get_close_matches(word, meanings, 1, likeness) or [*swapped]
-    return meanings[close[0]] if close else None

@@ -1,4 +1,4 @@
-"""POST /api/guard. It is on every agent's critical path, so it speaks ASGI directly."""
+"""POST /api/guard: an agent reports what has happened, and asks whether it may act."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -6,28 +6,22 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, Field
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.guard.request import Request
-from runguard.lib.cohorts import Cohorts
 from runguard.lib.lenient_json import as_text, encode_json
 from runguard.lib.off_loop import off_loop_if_large
 from runguard.policy import PolicyError
-from runguard.runtime.services import Services
-from runguard.web.api.guard_request import GuardRequest
-from runguard.web.auth import authorize_agent, presented_key, wrong_app
-from runguard.web.body import HAS_ARRIVED, parse_body, read_body
-from runguard.web.early_clients import keep_refusal_binding
-from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import ApiError, invalid, reject
+from runguard.web.auth import wrong_app
+from runguard.web.body import parse_body
+from runguard.web.door import Door
+from runguard.web.doors.guard.request import GuardRequest
+from runguard.web.doors.guard.unfilled_templates import unfilled_template
+from runguard.web.doors.guard.unknown_fields import NAMES_SHOWN, Ignored, hints, ignored_fields
+from runguard.web.endpoint import Endpoint
+from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import MAX_ID_CHARACTERS, is_unresolved_id, tidy_policy, unresolved, validate
-from runguard.web.misspellings import NAMES_SHOWN, Ignored, hints, ignored_fields
-from runguard.web.unfilled_templates import unfilled_template
 from runguard.wire import Decision, Notice, Step, digest
-
-PATH = "/api/guard"
 
 
 class GuardQuery(BaseModel):
@@ -36,46 +30,33 @@ class GuardQuery(BaseModel):
     )
 
 
-class GuardRoute(Response):
-    """An ASGI application. It is a Response only so that the router can serve it too."""
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._cohorts = Cohorts()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        services, cohorts, query = self._services, self._cohorts, scope["query_string"]
-        headers: dict[bytes, bytes] = dict(scope["headers"])
-        key = presented_key(_text(headers.get(b"x-runguard-key")), _text(headers.get(b"authorization")))
-        app = None
-        try:
-            app = await authorize_agent(services, key)
-            always_200 = bool(query) and _query(query).always_200
-            has_arrived = HAS_ARRIVED in scope.get("state", ())
-            body = await read_body(receive, headers.get(b"content-length"), has_arrived=has_arrived)
-            with cohorts:
-                await cohorts.assemble()
-                data = await parse_body(body, _text(headers.get(b"content-type")))
-                idempotency_key = _text(headers.get(b"idempotency-key"))
-                request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
-                await cohorts.next_stage()
-                decision = await services.guard.decide(request)
-                keep_refusal_binding(decision, headers)
-                # After the decision, or Set-up would take this very request for the mended one.
-                decision.warnings += self._note_faults(app, request.step, ignored) + notices
-                answer = encode_json(decision)
-                await cohorts.next_stage()
-        except Exception as error:
-            await reject(services, app, PATH, error).response()(scope, receive, send)
-            return
+class GuardDoor(Door):
+    async def answer(self) -> None:
+        app, cohorts, query = self.app, self.services.cohorts, self.scope["query_string"]
+        always_200 = bool(query) and _query(query).always_200
+        body = await self.read_body()
+        with cohorts:
+            await cohorts.assemble()
+            data = await parse_body(body, self.header(b"content-type"))
+            idempotency_key = self.header(b"idempotency-key")
+            request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
+            await cohorts.next_stage()
+            decision = await self.services.guard.decide(request)
+            # After the decision, or Set-up would take this very request for the mended one.
+            decision.warnings += self._note_faults(app, request.step, ignored) + notices
+            answer = encode_json(decision)
+            await cohorts.next_stage()
         status = 200 if decision.allowed or always_200 else 409
         head = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(answer))]
-        await send({"type": "http.response.start", "status": status, "headers": head})
-        await send({"type": "http.response.body", "body": answer})
+        await self.send({"type": "http.response.start", "status": status, "headers": head})
+        await self.send({"type": "http.response.body", "body": answer})
+
+    def header_names(self) -> tuple[()]:
+        return ()  # its ids are in the body
 
     def _note_faults(self, app: App, step: Step, ignored: list[Ignored]) -> list[Notice]:
         """Tell the Set-up page what keeps input from the checks. Returns the same as warnings."""
-        status, notices = self._services.setup_status, []
+        status, notices = self.services.setup_status, []
         if ignored:
             for field in ignored:
                 status.ignored_field(app.uid, field.name, field.meant)
@@ -120,10 +101,6 @@ def _read(
     return request, notices, [] if next(body.unknown_fields(), None) is None else ignored_fields(data)
 
 
-def _text(header: bytes | None) -> str:
-    return header.decode("latin-1") if header else ""
-
-
 def _query(query_string: bytes) -> GuardQuery:
     return validate(GuardQuery, dict(parse_qsl(query_string.decode("latin-1"))))
 
@@ -140,15 +117,11 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(name[:80] for name in islice(dict.fromkeys(names), NAMES_SHOWN))
 
 
-async def _guard(call: ApiCall) -> Response:
-    return GuardRoute(call.services)
-
-
 ENDPOINTS = [
     Endpoint(
         "POST",
-        PATH,
-        _guard,
+        "/api/guard",
+        GuardDoor,
         "Report what has happened, and ask whether the agent may act",
         query=GuardQuery,
         body=GuardRequest,

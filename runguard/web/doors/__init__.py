@@ -1,0 +1,5 @@
+"""The ways in for agents. Each is a `Door` with its `ENDPOINTS`, from which its routes and schema follow."""
+
+from runguard.web.doors import claude_code, guard, litellm, mcp, proxy
+
+ENDPOINTS = [endpoint for door in (guard, proxy, claude_code, litellm, mcp) for endpoint in door.ENDPOINTS]

@@ -1,0 +1,99 @@
+"""Where `runguard mcp` asks about the calls to a local MCP server, and reports their results."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from runguard.gateway.calls import Gate, Ruling, Ticket, shared_session
+from runguard.gateway.requests import MAX_REQUEST_BYTES, ToolCall
+from runguard.gateway.results import ToolResult
+from runguard.policy import UpstreamName
+from runguard.web import customer_ids
+from runguard.web.auth import authenticate
+from runguard.web.body import parse_body
+from runguard.web.door import Door, Ids
+from runguard.web.endpoint import Endpoint
+from runguard.web.errors import invalid, json_response
+from runguard.web.headers import CUSTOMER_HEADER, FLOW_HEADER, RUN_HEADER, SESSION_HEADER
+from runguard.web.lenient import Id, validate
+
+HEADERS = {
+    SESSION_HEADER: "The conversation. Without any, the key's clients share a session.",
+    RUN_HEADER: "The task. Default: a run ends after five minutes without an allowed call, or after an hour.",
+    FLOW_HEADER: "The workflow that the run belongs to. Its trips name it.",
+    CUSTOMER_HEADER: customer_ids.PURPOSE,
+}
+
+_Number = Annotated[int, Field(ge=0, lt=1 << 53)]
+
+
+class McpCall(BaseModel):
+    tool: str
+    arguments: Any = None
+    brings_input: bool = Field(False, description="It has inputResponses or requestState.")
+
+
+class McpResult(BaseModel):
+    text: str
+    is_error: bool = False
+    needs_input: bool = False
+    is_deferred: bool = False
+
+
+class McpTicket(BaseModel):
+    call_id: Id
+    mark: _Number
+    run_id: Id | None = None
+    rounds: _Number = 0
+    admitted_at: float | None = Field(None, allow_inf_nan=False)
+
+
+class McpEvent(BaseModel):
+    """A call to check, or a result with the ticket that its call was given."""
+
+    server: UpstreamName
+    call: McpCall | None = None
+    result: McpResult | None = None
+    ticket: McpTicket | None = None
+
+
+class McpHookDoor(Door):
+    max_body_bytes = 2 * MAX_REQUEST_BYTES
+
+    async def answer(self) -> Response:
+        event = validate(McpEvent, await parse_body(await self.read_body()))
+        gate = await open_gate(self, event.server, self.ids())
+        if event.call:
+            return json_response(await gate.check(ToolCall(**dict(event.call))))
+        if not (event.result and event.ticket):
+            raise invalid("call", "give a call, or a result with its ticket")
+        await gate.report(Ticket(**dict(event.ticket)), ToolResult(**dict(event.result)))
+        return json_response(Ruling())
+
+
+async def open_gate(door: Door, server: str, ids: Ids) -> Gate:
+    services = door.services
+    return Gate(
+        services.guard,
+        door.app,
+        server,
+        ids.session_id or shared_session((await authenticate(services, door.key)).key_id, ids.customer_id),
+        ids.session_id is None,
+        ids.run_id,
+        ids.customer_id,
+        ids.flow,
+    )
+
+
+ENDPOINTS = [
+    Endpoint(
+        "POST",
+        "/api/hooks/mcp",
+        McpHookDoor,
+        "Check a call to a local MCP server or take its result, for `runguard mcp`",
+        body=McpEvent,
+        response=Ruling,
+        headers=HEADERS,
+    )
+]

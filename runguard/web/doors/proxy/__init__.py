@@ -1,0 +1,242 @@
+"""The model proxy: guards a request to a provider, relays it, and charges its answer."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Message, Send
+
+from runguard.accounts.key_cache import App
+from runguard.conversation import own_replies
+from runguard.conversation.formats import FORMATS
+from runguard.conversation.formats.base import Format
+from runguard.conversation.request import ModelRequest
+from runguard.lib.lenient_json import JsonError, TooDeepError
+from runguard.lib.off_loop import off_loop_if_large
+from runguard.proxy import billing, refusals, unanswered_calls
+from runguard.proxy.admission import Admission, Customer, policy_for
+from runguard.proxy.other_requests import OtherRequest, priced_fields, relay_other
+from runguard.proxy.pricing import Tariff
+from runguard.proxy.relay import Client, relay_guarded
+from runguard.proxy.stream_guard import StoppedError
+from runguard.proxy.upstream import Upstream, UpstreamError, destination_for, upstream_for
+from runguard.web import customer_ids
+from runguard.web.auth import take_key
+from runguard.web.door import SESSION_MARKER, Door, Ids, checked_id
+from runguard.web.doors.proxy.paths import PREFIXES, ProxyPath, read_path
+from runguard.web.endpoint import Endpoint
+from runguard.web.errors import ApiError
+from runguard.web.headers import (
+    AGENT_SESSION_HEADERS,
+    CUSTOMER_HEADER,
+    FLOW_HEADER,
+    RUN_HEADER,
+    SESSION_HEADER,
+)
+from runguard.wire import Decision
+
+MAX_BODY_BYTES = 32 << 20
+
+
+class ProxyDoor(Door):
+    max_body_bytes = MAX_BODY_BYTES
+
+    def find_key(self) -> str:
+        scope = self.scope
+        key, self._passed_on, self._query = take_key(scope["headers"], scope["query_string"])
+        self.headers = dict(self._passed_on)
+        parameters = [field.partition("=")[0] for field in self._query.split("&")]
+        self._path = read_path(scope["method"], scope["raw_path"], self.headers, parameters)
+        return key
+
+    def check_route(self) -> None:
+        self._path.check_root()
+        if not self.key:
+            detail = (
+                "No RunGuard key was sent. Put it in the X-RunGuard-Key header, or join it to the provider's key "
+                "as RUNGUARD_KEY:PROVIDER_KEY."
+            )
+            raise ApiError(401, "missing_key", detail, {"WWW-Authenticate": "Bearer"})
+
+    async def answer(self) -> Response | None:
+        """Relays the request, or returns its refusal."""
+        upstream = self._upstream()
+        body = await self.read_body()
+        if shape := self._path.shape:
+            request, marked = await off_loop_if_large(_read, shape, body, self._path)
+            return await self._relay_conversation(request, marked, upstream)
+        return await self._relay_other(body, upstream)
+
+    def explain(self, error: Exception) -> Exception:
+        if isinstance(error, UpstreamError):
+            headers = {"x-should-retry": "false"} if error.is_permanent else {}
+            return ApiError(502, "upstream_failed", str(error), headers)
+        return unreadable(error) if isinstance(error, JsonError) else error
+
+    async def refuse(self, failure: ApiError, app: App | None) -> Response:
+        return refusals.error(
+            self._path.dialect, failure.status, failure.code, failure.detail, failure.headers
+        )
+
+    async def _relay_conversation(
+        self, request: ModelRequest, marked: str | None, upstream: Upstream
+    ) -> Response | None:
+        services, ids = self.services, self._ids(request.get, marked)
+        admission = await admission_for(self, request, ids, upstream.is_free)
+        policy, has_session = admission.policy, ids.session_id is not None
+
+        def refuse(decision: Decision) -> Response:
+            query = upstream.url.query_string
+            return refusals.refusal(request, decision, has_session, policy, services.clock(), query)
+
+        tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
+        decision, bill = await billing.admit(admission, tariff)
+        if not decision.allowed:
+            if refusals.is_told_as_reply(decision, policy):
+                await unanswered_calls.answer_calls(admission, upstream)
+            return await off_loop_if_large(refuse, decision)
+        if admission.warnings:
+            await off_loop_if_large(request.add_warnings, admission.warnings)
+        client = unanswered_calls.deliver_owed(admission, Client(self.receive, self.send))
+        told = [
+            (name.encode(), text.encode())
+            for name, text in refusals.decision_headers(decision, has_session).items()
+        ]
+        self.body.start_relaying()
+        try:
+            await relay_guarded(upstream, request, bill, told, client)
+        except StoppedError:
+            return refuse(admission.stopped())
+        return None
+
+    async def _relay_other(self, body: bytes, upstream: Upstream) -> Response | None:
+        """For a request that carries no conversation."""
+        services, app, path = self.services, self.app, self._path
+        content_type = self.header(b"content-type")
+        fields = await off_loop_if_large(priced_fields, upstream.method, path.route, content_type, body)
+        ids = self._ids(fields.values.get)
+        has_session = ids.session_id is not None
+        policy = policy_for(app, services.settings, has_session, is_free=upstream.is_free)
+        other = OtherRequest(
+            app,
+            policy,
+            ids.session_id,
+            ids.run_id,
+            path.route,
+            path.model,
+            body,
+            fields,
+            _customer(self, ids),
+            upstream.is_free,
+            ids.flow,
+        )
+        tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
+        meant = path.near_miss(upstream.method)
+        client = Client(self.receive, self._noting_no_route(meant) if meant else self.send)
+        self.body.start_relaying()
+        refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
+        return refusals.trip_error(path.dialect, refused, has_session, policy) if refused else None
+
+    def _ids(self, field: Callable[[str], Any], marked: str | None = None) -> Ids:
+        return self.ids(
+            session=lambda: checked_id(SESSION_MARKER, marked) or self.first_id_header(AGENT_SESSION_HEADERS),
+            customer=lambda: customer_ids.borrowed_id(*map(field, customer_ids.OPENAI_FIELDS)),
+        )
+
+    def _upstream(self) -> Upstream:
+        services, policy, path, headers = self.services, self.app.policy, self._path, self._passed_on
+        destination = destination_for(services.settings, policy, path.provider, path.upstream)
+        if destination is None:
+            known = ", ".join(sorted({*policy.general.upstreams, *services.settings.upstreams}))
+            detail = (
+                f'This app has no upstream "{str(path.upstream)[:80]}". Add it to the policy\'s upstreams'
+            )
+            raise ApiError(404, "unknown_upstream", detail + (f", or use one of: {known}." if known else "."))
+        if path.shape:
+            headers = [header for header in headers if header[0] != b"content-type"]
+            headers.append((b"content-type", b"application/json"))
+        target = path.target() + (f"?{self._query}" if self._query else "")
+        return upstream_for(services.egress, destination, self.scope["method"], path.root, target, headers)
+
+    def _noting_no_route(self, meant: str) -> Send:
+        """Only the provider can tell a slip from a route of its own."""
+
+        async def noting(message: Message) -> None:
+            if (status := message.get("status")) in (404, 405):
+                detail = f"The provider has no such route. Did you mean POST {meant}?"
+                self.services.setup_status.rejected(
+                    self.app.uid, self.scope["path"], status, "not_found", detail
+                )
+            await self.send(message)
+
+        return noting
+
+
+async def admission_for(door: Door, request: ModelRequest, ids: Ids, is_free: bool = False) -> Admission:
+    services, has_session = door.services, ids.session_id is not None
+    policy = policy_for(door.app, services.settings, has_session, request.shape.has_wait_tool, is_free)
+    build = partial(
+        Admission,
+        services.guard,
+        door.app,
+        policy,
+        request,
+        ids.session_id,
+        ids.run_id,
+        _customer(door, ids),
+        is_free,
+        ids.flow,
+    )
+    return build() if has_session else await off_loop_if_large(build)  # which then reads the whole history
+
+
+def _customer(door: Door, ids: Ids) -> Customer:
+    return Customer(ids.customer_id, door.services.customer_caps.of(door.app.uid).get(ids.customer_id or ""))
+
+
+def _read(shape: Format, body: bytes, path: ProxyPath) -> tuple[ModelRequest, str | None]:
+    """The request as the provider must get it, and the session that its prompt names."""
+    request = ModelRequest(shape, body, model=path.model, streams=path.streams)
+    marked = request.take_session_marker()
+    own_replies.resume(request)
+    request.read_ahead()
+    return request, marked
+
+
+def unreadable(error: JsonError) -> ApiError:
+    if isinstance(error, TooDeepError):
+        return ApiError(422, "too_deep", f"The body cannot be read: {error}. Flatten it.")
+    detail = f"The body is not a JSON object ({error}). Send the provider's usual request, uncompressed."
+    return ApiError(400, "invalid_json", detail)
+
+
+_OBJECT = {"type": "object"}
+
+ENDPOINTS = [
+    *(
+        Endpoint(
+            "POST",
+            f"/v1/{route}",
+            ProxyDoor,
+            "Guard a model request, and relay it to the provider",
+            body=_OBJECT,
+            response=_OBJECT,
+            other_responses={502: _OBJECT},
+            headers={
+                SESSION_HEADER: "The conversation. Without one, no session budget applies.",
+                RUN_HEADER: "The task. Default: each message from the user starts a run.",
+                FLOW_HEADER: "The workflow that the run belongs to. Its trips name it.",
+                CUSTOMER_HEADER: f"{customer_ids.PURPOSE} Default: the body's safety_identifier or user.",
+            },
+            media_types=("application/json", "text/event-stream"),
+        )
+        for shape in FORMATS.values()
+        for route in filter(None, (shape.route, shape.stream_route))
+    ),
+    *(
+        Endpoint(method, prefix + "{path:path}", ProxyDoor, "Relay any other route", in_schema=False)
+        for prefix in PREFIXES
+        for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
+    ),
+]

@@ -1,1 +1,0 @@
-"""Doors that speak other tools' own protocols."""
