@@ -1,10 +1,9 @@
 """A request to a model. Its parts stay undecoded until they are needed, and go upstream as they came."""
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -35,6 +34,19 @@ _SIZES_KEPT = 32_768
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 _sizes: dict[int, int] = {}  # tokens by digest, since each request repeats nearly all of the one before
+
+T = TypeVar("T")
+
+
+class _Cached(Generic[T]):
+    """A `cached_property` without Python 3.11's lock, by which a large request's thread would block all others."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, request: object, owner: type) -> T:
+        value = request.__dict__[self._compute.__name__] = self._compute(request)
+        return value
 
 
 class ModelRequest:
@@ -109,11 +121,11 @@ class ModelRequest:
     def mentions(self, text: bytes) -> bool:
         return text in self._body
 
-    @cached_property
+    @_Cached
     def transcript(self) -> Transcript:
         return Transcript(self.shape, self.messages, self.agent)
 
-    @cached_property
+    @_Cached
     def agent(self) -> int:
         """A digest of the system prompt, which tells the agents of one session apart."""
         prompt = self._fields.get(self.shape.system_field or "")
@@ -122,7 +134,7 @@ class ModelRequest:
             prompt = self.messages[0] if b'"system"' in first or b'"developer"' in first else None
         return 0 if prompt is None else xxh3_64_intdigest(prompt)
 
-    @cached_property
+    @_Cached
     def tokens(self) -> int:
         """An estimate of the input."""
         preamble = (self._fields.get(field or "") for field in (self.shape.system_field, "tools"))
@@ -151,7 +163,7 @@ class ModelRequest:
     def conversation_digest(self) -> int:
         return xxh3_64_intdigest(encode(self.messages), self.agent)
 
-    @cached_property
+    @_Cached
     def question_digest(self) -> int:
         """The same for a request that is sent again, also if it only adds messages that it held already."""
         messages = sorted({xxh3_64_intdigest(message) for message in self.messages})

@@ -13,7 +13,7 @@ from runguard.conversation.formats.base import object_of
 from runguard.conversation.request import ModelRequest
 from runguard.conversation.stored_responses import is_thread
 from runguard.infra.forwarding import RawHeaders, returned_headers
-from runguard.lib.large_bodies import LARGE_BYTES
+from runguard.lib.large_bodies import LARGE_BYTES, begin_request
 from runguard.lib.off_loop import off_loop
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.billing import Bill, ConversationBill, M
@@ -45,6 +45,7 @@ async def relay_guarded(
     upstream: Upstream, request: ModelRequest, bill: ConversationBill, headers: RawHeaders, client: Client
 ) -> None:
     """The bill is settled however this ends. Raises UpstreamError or StoppedError before anything has been sent."""
+    begin_request(0)  # the body has been judged, so recording its charges needs no thread
     meter = Meter()  # a provider bills the input even of a request whose client has left
     # It also bills the whole of an answer that is not streamed, so that is waited for, to learn its price.
     patience = 0 if request.streams or upstream.is_free else bill.admission.policy.budget.hold_seconds

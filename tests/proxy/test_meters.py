@@ -29,6 +29,7 @@ def test_chunk_boundaries_change_nothing(newline, last_gap, cuts):
     assert relayed == (TEXT % b"" * 2 + END + last_gap).replace(b"\n", newline)
     assert meter.answer.usage == {"prompt_tokens": 7, "completion_tokens": 3}
     assert meter.answer.is_complete
+    assert (meter.take_prose(), meter.output_estimate) == ('say "usage":null' * 2, 9)
 
 
 @given(cuts=st.lists(st.integers(0, 200)).map(sorted))
@@ -52,3 +53,12 @@ def test_a_very_large_event_is_estimated_by_its_text_alone():
     meter.feed(b'data: {"image":"%b","choices":[{"delta":{"content":"%b"}}]}\n\n' % (b"A" * 500_000, text))
 
     assert (meter.output_estimate, meter.answer.has_content) == (300_000, True)
+
+
+def test_a_stream_that_breaks_off_is_estimated_up_to_its_last_event():
+    meter = StreamMeter(CHAT, hides_usage=False)
+
+    for _ in range(3):
+        meter.feed(b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n')
+
+    assert meter.output_estimate == 3
