@@ -1,4 +1,4 @@
-"""The costliest bodies on every door: the server's peak memory, and how long another app waits meanwhile."""
+"""The costliest bodies on every door, alone and forty at once. Peak memory, and another app's wait meanwhile."""
 
 import gzip
 import http.client
@@ -13,13 +13,14 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.speed.body_shapes import Case, cases
+from benchmarks.speed.body_shapes import Case, cases, flood_cases
 from benchmarks.speed.rig import Figures, Rig
 from tests.support.servers import ProcessServer, TestApp
 
 _MB = 1_000_000
 _LEFTOVER_MB = 30  # a server that has kept more from earlier bodies is restarted
 _WAIT_MS = 250
+_FLOOD = 40
 _PAUSE_SECONDS = 0.005  # between the other app's requests
 
 
@@ -34,12 +35,15 @@ def measure(rig: Rig) -> Figures:
         mcp_servers={"shop": {"url": url}}, budget={"max_usd": 10_000}, context={"mode": "shadow"}
     )
     neighbour = server.new_app("neighbour")
-    idle = _warm_up(server, neighbour)
+    return _one_at_a_time(server, app, neighbour, answer_file) | _floods(server, app, neighbour)
 
+
+def _one_at_a_time(server: ProcessServer, app: TestApp, neighbour: TestApp, answer_file: Path) -> Figures:
+    idle = _warm_up(server, neighbour)
     print(f"  {'':<50}{'status':>6}{'MB':>6}{'peak':>6}{'bound':>6}{'wait ms':>9}{'CPU ms':>8}{'took s':>8}")
     shares, waits, busy = [], [], []
     for case in cases():
-        if not re.search(os.environ.get("BODIES", ""), name := f"{case.door}: {case.shape}"):
+        if not _is_chosen(name := f"{case.door}: {case.shape}"):
             continue
         body = case.body().replace(b"SESSION", uuid.uuid4().hex[:7].encode(), 1)
         answer = case.answer() if case.answer else b""
@@ -47,33 +51,68 @@ def measure(rig: Rig) -> Figures:
         size = (len(body) + len(answer)) / _MB
 
         if _memory(server, "VmRSS") - idle > _LEFTOVER_MB:
-            server.stop(signal.SIGKILL)
-            server.start()
-            idle = _warm_up(server, neighbour)
+            idle = _restart(server, neighbour)
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
         started = time.perf_counter()
-        with ThreadPoolExecutor(1) as thread:
-            sent = thread.submit(_send, server, app, case, body)
-            probes = [_probe(server, neighbour)]
-            while not sent.done():
-                time.sleep(_PAUSE_SECONDS)
-                probes.append(_probe(server, neighbour))
+        (status,), wait, cpu = _send_at_once(server, app, neighbour, case, body, 1)
+        if status >= 500:
+            raise RuntimeError(f"{name} got {status}.\n{server.log[-2000:]}")
         took = time.perf_counter() - started
         peak, bound = _memory(server, "VmHWM") - idle, 10 * size + 100
-        wait, cpu = map(max, zip(*probes, strict=True))
         misses = "  memory" * (peak >= bound) + "  wait" * (min(wait, cpu) >= _WAIT_MS)
         memory = f"{size:>6.1f}{peak:>6.0f}{bound:>6.0f}"
-        print(
-            f"  {name:<50}{sent.result():>6}{memory}{wait:>9.0f}{cpu:>8.0f}{took:>8.1f}{misses}", flush=True
-        )
+        print(f"  {name:<50}{status:>6}{memory}{wait:>9.0f}{cpu:>8.0f}{took:>8.1f}{misses}", flush=True)
         shares.append(peak / bound)
         waits.append(wait)
         busy.append(cpu)
+    if not shares:
+        return {}
     return {
         "bodies_worst_memory_vs_bound": max(shares),
         "bodies_longest_wait_ms": max(waits),
         "bodies_longest_wait_cpu_ms": max(busy),
     }
+
+
+def _floods(server: ProcessServer, app: TestApp, neighbour: TestApp) -> Figures:
+    """The worker's whole memory, and not only its growth."""
+    print(f"  {'':<50}{'served':>7}{'503':>5}{'peak MiB':>9}{'wait ms':>9}{'CPU ms':>8}")
+    peaks = []
+    for case in flood_cases():
+        if not _is_chosen(name := f"forty at once, {case.door}: {case.shape}"):
+            continue
+        _restart(server, neighbour)
+        statuses, wait, cpu = _send_at_once(server, app, neighbour, case, case.body(), _FLOOD)
+        if 200 not in statuses or not set(statuses) <= {200, 503}:
+            raise RuntimeError(f"{name} got {statuses}.\n{server.log[-2000:]}")
+        peaks.append(_memory(server, "VmHWM") * _MB / (1 << 20))
+        counts = f"{statuses.count(200):>7}{statuses.count(503):>5}"
+        print(f"  {name:<50}{counts}{peaks[-1]:>9.0f}{wait:>9.0f}{cpu:>8.0f}", flush=True)
+    return {"bodies_forty_at_once_peak_mib": max(peaks)} if peaks else {}
+
+
+def _is_chosen(name: str) -> bool:
+    return re.search(os.environ.get("BODIES", ""), name) is not None
+
+
+def _send_at_once(
+    server: ProcessServer, app: TestApp, neighbour: TestApp, case: Case, body: bytes, count: int
+) -> tuple[list[int], float, float]:
+    """Their statuses, and the neighbour's longest wait meanwhile, as `_probe` measures it."""
+    with ThreadPoolExecutor(count) as threads:
+        sent = [threads.submit(_send, server, app, case, body) for _ in range(count)]
+        probes = [_probe(server, neighbour)]
+        while not all(request.done() for request in sent):
+            time.sleep(_PAUSE_SECONDS)
+            probes.append(_probe(server, neighbour))
+    wait, cpu = map(max, zip(*probes, strict=True))
+    return [request.result() for request in sent], wait, cpu
+
+
+def _restart(server: ProcessServer, neighbour: TestApp) -> float:
+    server.stop(signal.SIGKILL)
+    server.start()
+    return _warm_up(server, neighbour)
 
 
 def _warm_up(server: ProcessServer, neighbour: TestApp) -> float:
@@ -91,12 +130,10 @@ def _send(server: ProcessServer, app: TestApp, case: Case, body: bytes) -> int:
         "X-Answer-Type" if case.answer else "Content-Type": case.content_type,
     }
     with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
-        connection.request(case.method, case.path, body, headers)
+        connection.request(case.method, case.path, iter([body]) if case.is_chunked else body, headers)
         response = connection.getresponse()
         while response.read(1 << 20):
             pass
-    if response.status >= 500:
-        raise RuntimeError(f"{case.door}: {case.shape} got {response.status}.\n{server.log[-2000:]}")
     return response.status
 
 

@@ -5,6 +5,7 @@ import json
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote
 
 from benchmarks.speed.text import prose
@@ -27,6 +28,7 @@ class Case:
     content_type: str = "application/json"  # of the answer, if there is one
     is_compressed: bool = False  # likewise
     method: str = "POST"
+    is_chunked: bool = False  # the request declares no length
 
 
 def _fill(piece: bytes, size: int) -> bytes:
@@ -163,6 +165,22 @@ def cases() -> Iterator[Case]:
     yield from _crowds()
     yield from _forms()
     yield from _answers()
+
+
+def flood_cases() -> Iterator[Case]:
+    """Bodies of 31 MB."""
+    for door, shape, is_chunked in (
+        ("chat, result", "base64", False),
+        ("chat, result", "base64", True),
+        ("chat, result", "one emoji", False),
+        ("claude code, result", "one emoji", False),
+        ("mcp", "prose", False),
+    ):
+        path, _, template, _ = _DOORS[door]
+        body = partial(template.replace, b"%b", VALUES[shape](31_000_000))
+        yield Case(
+            door.partition(",")[0], shape + ", chunked" * is_chunked, path, body, is_chunked=is_chunked
+        )
 
 
 def _filled(template: bytes, value: Value, mebibytes: int) -> Callable[[], bytes]:

@@ -98,6 +98,11 @@ class ModelRequest:
         if len(self._body) > LARGE_BYTES:
             _ = self.question_digest
 
+    def forget_decoded(self) -> None:
+        """Once it has been judged. Decoded text may take four times the memory, and an answer may last minutes."""
+        self._large_values.clear()
+        self.transcript.forget_contents()
+
     def set(self, field: str, value: Any) -> None:
         """None removes the field."""
         if "." in field:

@@ -42,6 +42,9 @@ class Round:
             ]
         return self._proposed
 
+    def forget_contents(self) -> None:
+        self.calls, self.results, self._proposed = [], [], None
+
     def reported(self) -> list[Result]:
         unanswered = dict(enumerate(self.calls[:_LARGEST_BATCH]))
         answers: dict[int, ToolResult] = {}
@@ -109,6 +112,12 @@ class Transcript:
         while self._unread and (found := self._next_round()):
             self._read.append(found)
             yield found
+
+    def forget_contents(self) -> None:
+        """Keep the rounds' places and marks, and drop their arguments and results."""
+        for found in self._read:
+            found.forget_contents()
+        self.loose_results = [replace(result, text="") for result in self.loose_results]
 
     def _next_round(self) -> Round | None:
         shape, messages = self._shape, self._messages

@@ -90,12 +90,19 @@ class Bill(Generic[M]):
         self._charged = charge.usage if charge else None
         return charge
 
-    async def _record(self, charge: Charge, send: Callable[[Guard, Request], Awaitable[object]]) -> None:
-        usage = replace(charge.usage, hold_id=self._hold_id, prepaid_usd=self._paid)
+    def _record(
+        self, charge: Charge, send: Callable[[Guard, Request], Awaitable[object]]
+    ) -> Coroutine[Any, Any, None]:
+        """Retries may last minutes, so they must not refer to this bill, which keeps the request's body."""
+        guard, usage = self._guard, replace(charge.usage, hold_id=self._hold_id, prepaid_usd=self._paid)
         request = self._request(Step(self._payer.step.run_id, usage=usage, judged=False), charge.notes)
-        await send(self._guard, request)
-        if charge.follow_up:
-            await charge.follow_up(request)
+
+        async def record() -> None:
+            await send(guard, request)
+            if charge.follow_up:
+                await charge.follow_up(request)
+
+        return record()
 
     def _request(self, step: Step, tracker: Tracker | None = None) -> Request:
         return replace(self._payer, step=step, tracker=tracker, id=new_id())

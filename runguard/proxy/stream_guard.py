@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from typing import cast
 
 import aiohttp
 
@@ -22,29 +23,32 @@ _SPIRAL = frozenset({"spiral"})
 
 
 class _Reader:
-    """Reads a stream, and says when to review it: after so many bytes or so much time, and not for each event."""
+    """Reads a stream, and says when to review it: after so many bytes or so much time, and not for each event.
+
+    One timer serves many reads, since `asyncio.timeout` around each would cost more than metering its event.
+    """
 
     def __init__(self, content: aiohttp.StreamReader) -> None:
         self._content = content
         self._loop = asyncio.get_running_loop()
         self._unreviewed_bytes = 0
-        self._has_timer = self._is_late = False
-        self._waiter: asyncio.Task[object] | None = None
+        self._task = cast("asyncio.Task[None]", asyncio.current_task())
+        self._has_timer = self._is_late = self._is_waiting = False
 
     async def read(self) -> bytes:
         """The next chunk, or nothing if a review falls due first: a stream that stalls is metered and stopped too."""
         if not self._has_timer:
             self._has_timer = True
             self._loop.call_later(_STOP_CHECK_SECONDS, self._wake)
-        task = self._waiter = asyncio.current_task(self._loop)
+        self._is_waiting = True
         try:
             chunk = await self._content.read(_BYTES_AT_A_TIME)
         except asyncio.CancelledError:
-            if task is None or self._waiter is task or task.uncancel():
+            if self._is_waiting or self._task.uncancel():
                 raise  # someone else has cancelled it
             return b""
         finally:
-            self._waiter = None
+            self._is_waiting = False
         self._unreviewed_bytes += len(chunk)
         return chunk
 
@@ -57,9 +61,9 @@ class _Reader:
 
     def _wake(self) -> None:
         self._has_timer, self._is_late = False, True
-        if waiter := self._waiter:
-            self._waiter = None
-            waiter.cancel()
+        if self._is_waiting:
+            self._is_waiting = False  # by which `read` knows who has cancelled it
+            self._task.cancel()
 
 
 class StreamGuard:
@@ -108,17 +112,15 @@ class StoppedError(Exception):
 @contextlib.asynccontextmanager
 async def until_stopped(is_stopped: Callable[[], bool]) -> AsyncIterator[None]:
     """Cancels its block and raises StoppedError, once someone stops the agent."""
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
 
-    def check() -> None:
-        nonlocal timer
-        if is_stopped():
-            scope.reschedule(loop.time())
-        else:
-            timer = loop.call_later(_STOP_CHECK_SECONDS, check)
+    # A task, because a timer that sets itself again is a cycle, which would keep the request's body in memory.
+    async def watch() -> None:
+        await asyncio.sleep(_STOP_CHECK_SECONDS)
+        while not is_stopped():
+            await asyncio.sleep(_STOP_CHECK_SECONDS)
+        scope.reschedule(asyncio.get_running_loop().time())
 
-    timer = loop.call_later(_STOP_CHECK_SECONDS, check)
+    watcher = asyncio.create_task(watch())
     try:
         async with asyncio.timeout(None) as scope:
             yield
@@ -127,4 +129,4 @@ async def until_stopped(is_stopped: Callable[[], bool]) -> AsyncIterator[None]:
             raise StoppedError from None
         raise
     finally:
-        timer.cancel()
+        watcher.cancel()

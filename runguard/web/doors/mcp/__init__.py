@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote_plus
 
+from msgspec.structs import replace
 from starlette.responses import Response
 from yarl import URL
 
@@ -61,6 +62,7 @@ class McpDoor(Door):
                 return Response(requests.refusal(message, ruling.refusal), media_type="application/json")
             relay.warnings = ruling.warnings
             relay.report = partial(gate.report, ruling.ticket) if ruling.ticket else None
+        message = relay.message = replace(message, call=None)  # frees the decoded arguments
         self.body.start_relaying()
         async with while_connected(self.receive):
             await relay.run(self.services.egress.session(trusted=False), method, url, self._passed_on, body)

@@ -103,6 +103,7 @@ class ProxyDoor(Door):
             (name.encode(), text.encode())
             for name, text in refusals.decision_headers(decision, has_session).items()
         ]
+        request.forget_decoded()
         self.body.start_relaying()
         try:
             await relay_guarded(upstream, request, bill, told, client)
@@ -134,7 +135,8 @@ class ProxyDoor(Door):
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         meant = path.near_miss(upstream.method)
         client = Client(self.receive, self._noting_no_route(meant) if meant else self.send)
-        self.body.start_relaying()
+        if fields.files or not fields.values:  # decoded JSON is kept to the end, so it counts in full
+            self.body.start_relaying()
         refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
         return refusals.trip_error(path.dialect, refused, has_session, policy) if refused else None
 
