@@ -5,6 +5,7 @@ import pytest
 
 from runguard.engine import MemorySession
 from runguard.policy import Policy
+from runguard.runtime.upgrade.check_states import convert_check_states
 from runguard.wire import Call, Result, Step
 
 
@@ -210,5 +211,6 @@ def test_a_circuit_stored_without_its_run_stays_open_in_that_run_and_is_probed_i
     circuit = ["fetch", "a.example", 2, 2, 2, 503, 0.0, False, "step"]
     stored = {"circuits": [circuit], "tried": [1, 2], "saw_http": True, "saw_failure": True}
     fetcher.memory.session.states["http_failure"] = msgspec.msgpack.encode(stored)
+    convert_check_states(fetcher.memory.session, [])
     fetcher.now = 10
     assert [fetcher.ask(run=run).allowed for run in ("run", "later", "later")] == [False, True, False]
