@@ -48,7 +48,7 @@ class Reply(Struct, frozen=True):
     target: int | None = None  # a digest of the call's arguments
 
 
-class Turn(Struct, frozen=True):
+class Turn(Struct, frozen=True, weakref=True):
     """One step as the checks see it."""
 
     step: Step

@@ -1,6 +1,7 @@
 """Reads a request's body within limits, as JSON or as a form, whatever its content type claims."""
 
 import asyncio
+import io
 import re
 import time
 from typing import Any
@@ -21,6 +22,7 @@ _PATIENCE_SECONDS = 5
 # Bytes a second. A sender that falls _PATIENCE_SECONDS behind is cut off.
 _SLOWEST_RATE, _SLOWEST_RATE_WHILE_OTHERS_WAIT = 32_000, 1_000_000
 _SMALL_BYTES = 1 << 20
+_START_BYTES = 4096
 # Memory for each byte of a body. One emoji makes a text four times as wide, and the checks copy it.
 _COST_WHILE_CHECKED = 8
 _COST_WHILE_RELAYED = 2  # as it came, and as it was sent on
@@ -34,7 +36,7 @@ _NESTED_FORM_KEY = re.compile(r"(\w+)(?:\[(\w*)\]|\.(\w+))")
 class Body:
     """One request's body. It counts against the worker's memory budget until `release`."""
 
-    __slots__ = ("_budget", "_receive", "_scope", "_size", "_wait_seconds", "first_chunk")
+    __slots__ = ("_budget", "_receive", "_scope", "_size", "_wait_seconds", "start")
 
     def __init__(self, services: Services, scope: Scope, receive: Receive) -> None:
         self._budget = services.body_memory
@@ -42,7 +44,7 @@ class Body:
         self._scope = scope
         self._receive = receive
         self._size = 0
-        self.first_chunk = b""  # of a body that found no room
+        self.start = b""  # of a body that found no room
 
     async def read(
         self, declared_length: str | bytes | None, limit: int = MAX_BODY_BYTES, most_values: int = MAX_VALUES
@@ -50,8 +52,7 @@ class Body:
         declared = int(declared_length) if declared_length and declared_length.isdigit() else None
         if declared and declared > limit:
             raise _too_large(limit)
-        chunks: list[bytes] = []
-        size = 0
+        arrived = io.BytesIO()  # a list of chunks would fragment the heap, and be copied when it is joined
         # Setting a timer would cost a small request more than reading it does.
         patience: float | None = None if HAS_ARRIVED in self._scope.get("state", ()) else _PATIENCE_SECONDS
         while True:
@@ -61,9 +62,8 @@ class Body:
                 message, patience = await self._receive_within(patience)
             if message["type"] != "http.request":
                 raise _incomplete()
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            if size > limit:
+            arrived.write(message.get("body", b""))
+            if (size := arrived.tell()) > limit:
                 raise _too_large(limit)
             if is_whole := not message.get("more_body"):
                 amount, final_size = size * _COST_WHILE_CHECKED, size
@@ -72,12 +72,12 @@ class Body:
             else:
                 amount, final_size = declared or size, declared or limit
             if not (self._try_hold(amount, final_size) or await self._wait_to_hold(amount, final_size)):
-                self.first_chunk = chunks[0]
+                self.start = arrived.getvalue()[:_START_BYTES]
                 raise _overloaded()
             if is_whole:
                 self._size = size
                 begin_request(size, most_values)
-                return b"".join(chunks)
+                return arrived.getvalue()
 
     def start_relaying(self) -> None:
         """The checks are over, and only the bytes are kept for as long as the answer takes."""

@@ -162,6 +162,26 @@ def test_a_body_is_freed_with_its_room_and_needs_no_garbage_collection(server, a
         gc.enable()
 
 
+def test_a_stream_keeps_no_decoded_text(server, upstream):
+    app, gate = server.new_app("streaming", context={"mode": "off"}), threading.Event()
+    upstream.script = lambda request: Say(gate=gate)
+    call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": "1", "content": "a " * (MIB // 2) + "😀"}
+    messages = [{"role": "assistant", "tool_calls": [call]}, result]
+    body = chat_body(0, messages=messages, stream=True)
+    load_prices()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with app.http.stream("POST", "/v1/chat/completions", content=body, headers={"X-Session-ID": "s"}):
+            largest = max(trace.size for trace in tracemalloc.take_snapshot().traces)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+        gate.set()
+    assert MIB < largest < 2 * MIB  # decoded, the result takes 4 MiB
+
+
 async def test_those_that_wait_are_served_in_order_and_hold_up_nothing_smaller():
     budget, served = MemoryBudget(100), []
 

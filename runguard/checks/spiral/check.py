@@ -1,6 +1,7 @@
 """An agent that goes round in circles. docs/detection.md explains the rules."""
 
 from typing import Any
+from weakref import ref
 
 from runguard import wire
 from runguard.checks.base import PASS, SKIP, Check, Limit, Turn, Verdict
@@ -35,7 +36,8 @@ class Spiral(Check[SpiralSettings, SpiralState]):
 
     def __init__(self) -> None:
         # `record`, `judge` and `admit` follow each other at once, and share one reading of the arguments.
-        self._last_read: tuple[Turn | None, list[Call]] = (None, [])
+        # The reference is weak, since a turn may hold a very large result.
+        self._last_read: tuple[ref[Turn] | None, list[Call]] = (None, [])
         self._harmless: Call | None = None  # `measure` found nothing in it, so `judge` need not look
 
     def applies(self, turn: Turn) -> bool:
@@ -112,7 +114,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
 
     def _proposed(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> list[Call]:
         read_for, calls = self._last_read
-        if read_for is turn:
+        if read_for and read_for() is turn:
             return calls
         calls, ignored = [], settings.ignore_tools
         for number, proposed in enumerate(turn.step.calls, turn.first_number):
@@ -125,7 +127,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
                 by_arguments.compare(call, state, settings.limits)
             if (call.closest == 1 or call.polling_since is not None) and (twin := state.latest(call.key)):
                 waiting.resume(call, twin, state, turn.now)
-        self._last_read = turn, calls
+        self._last_read = ref(turn), calls
         return calls
 
 

@@ -109,7 +109,7 @@ class ClaudeCodeDoor(Door):
                 self._text = await self.read_body()
         fails_closed = app is not None and app.policy.general.on_store_failure == "deny"
         must_deny = fails_closed or failure.code in _ALWAYS_DENIED
-        if must_deny and _IS_PRE_TOOL_USE.search(self._text or self.body.first_chunk):
+        if must_deny and _IS_PRE_TOOL_USE.search(self._text or self.body.start):
             return json_response(_deny(failure.detail))
         return failure.response()
 
