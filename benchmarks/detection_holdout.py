@@ -16,7 +16,7 @@ from runguard.checks.base import Reply, Turn
 from runguard.checks.spiral import Spiral
 from runguard.checks.spiral.rules.stall_score import EFFECT
 from runguard.checks.spiral.settings import Limits, SpiralSettings
-from runguard.checks.spiral.state import Yield
+from runguard.checks.spiral.state import ResultNovelty
 from runguard.replay.files import files_in, read_runs
 from runguard.replay.recording import Recording
 from runguard.replay.scoring import Played, Stop, scores
@@ -26,7 +26,7 @@ LONG_FALSE_STOPS, LONG_RUN = 0.015, 15
 KEPT_CHOICES = (0.3, 0.5, 0.7, 0.9)
 ADDED_CHOICES = (0.1, 0.25, 0.5, 1.0, 1.5, 2.0)
 
-Weights = dict[Yield, tuple[float, float]]
+Weights = dict[ResultNovelty, tuple[float, float]]
 
 
 class HairTrigger(SpiralSettings):
@@ -40,7 +40,9 @@ class HairTrigger(SpiralSettings):
 @dataclass
 class Observed:
     run: Played
-    steps: list[tuple[Yield, bool]]  # from call 2: what the call before yielded, and if this one is refusable
+    steps: list[
+        tuple[ResultNovelty, bool]
+    ]  # from call 2: what the call before yielded, and if this one is refusable
     repeated_at: int | None  # where `max_repeats` refuses
 
     def levels(self, weights: Weights) -> list[float]:
@@ -67,7 +69,7 @@ def observe(recording: Recording) -> Observed:
         check.record(turn, state, settings)
         verdict = check.judge(turn, state, settings)
         if step.results:
-            steps.append((state.recent[-1].yielded, verdict.outcome == "trip"))
+            steps.append((state.recent[-1].novelty, verdict.outcome == "trip"))
         if verdict.outcome == "trip" and verdict.evidence["pattern"] == "unchanged_result":
             return Observed(run, steps, number)
         check.admit(turn, state, settings)
