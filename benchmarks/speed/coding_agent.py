@@ -13,7 +13,7 @@ from benchmarks.speed.traffic import http_request
 
 _HISTORY_BYTES = 400_000  # on average over a session
 _TURNS = 40  # of each session, after its first request
-_AGENTS = 4
+_AGENTS = 8  # few enough that neither server falls behind its streams
 _TOOLS = ("read_file", "grep", "shell", "edit")
 # With a pause, each event travels alone, as a model's do. With none, many arrive in one read.
 _PAUSES = {"coding_agent_vs_relay": 0.001, "coding_agent_burst_vs_relay": 0.0}
@@ -24,7 +24,7 @@ def measure(rig: Rig) -> Figures:
     for figure, pause in _PAUSES.items():
         contestants = start_contestants(rig, pause)
         alternate(contestants, 1, _AGENTS, requests=2 * _AGENTS)
-        slices = alternate(contestants, rig.rounds, _AGENTS, requests=6 * _AGENTS)
+        slices = alternate(contestants, rig.rounds, _AGENTS, seconds=2)
         for name in contestants:
             cost = 1000 / median(slices[name], "per_cpu_second")
             show(f"{name}, events {pause * 1000:g} ms apart", cost, "ms of CPU a request")
