@@ -11,6 +11,7 @@ import tracemalloc
 
 import pytest
 
+import runguard
 from runguard.checks.budget.prices import load_prices
 from runguard.lib.memory_budget import MemoryBudget
 from tests.faults.support import read_answer, request_head
@@ -48,6 +49,12 @@ def server(tmp_path_factory, upstream):
 @pytest.fixture(scope="module")
 def app(server):
     return server.new_app(context={"mode": "off"}, spiral={"mode": "off"})
+
+
+def allocated_in(files):
+    """The client and the provider are in this process too, with their own copies."""
+    snapshot = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, files)])
+    return [trace.size for trace in snapshot.traces]
 
 
 def held(server):
@@ -147,16 +154,14 @@ def test_a_sender_that_stalls_is_cut_off_and_its_room_goes_to_the_next(tmp_path)
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_body_is_freed_with_its_room_and_needs_no_garbage_collection(server, app, path, body):
-    def kept_by_the_server():
-        read_here = tracemalloc.Filter(True, "*/web/body.py")
-        return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([read_here]).traces)
-
     load_prices()  # which would take a minute while every allocation is traced
     gc.disable()
     tracemalloc.start()
     try:
         assert app.http.post(path, content=body, headers={"X-Session-ID": "s"}).status_code < 500
-        wait_until(lambda: held(server) == 0 and kept_by_the_server() < MIB, what="the body to go")
+        wait_until(
+            lambda: held(server) == 0 and sum(allocated_in("*/web/body.py")) < MIB, what="the body to go"
+        )
     finally:
         tracemalloc.stop()
         gc.enable()
@@ -174,7 +179,7 @@ def test_a_stream_keeps_no_decoded_text(server, upstream):
     tracemalloc.start()
     try:
         with app.http.stream("POST", "/v1/chat/completions", content=body, headers={"X-Session-ID": "s"}):
-            largest = max(trace.size for trace in tracemalloc.take_snapshot().traces)
+            largest = max(allocated_in(runguard.__path__[0] + "/*"))
     finally:
         tracemalloc.stop()
         gc.enable()
