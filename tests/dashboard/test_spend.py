@@ -193,7 +193,7 @@ def test_another_accounts_spend_and_caps_are_out_of_reach(server, admin):
     assert admin.post("/spend/caps?app_id=private-app&customer_id=acme", daily_usd="0").status == 404
 
 
-def test_without_redis_past_spend_is_shown_and_the_page_says_what_is_missing(tmp_path, sign_in):
+def test_without_redis_spend_and_caps_are_shown_and_the_page_says_what_is_missing(tmp_path, sign_in):
     with LocalRedis() as redis, ThreadServer(data_dir=tmp_path, redis_url=redis.url) as server:
         app = server.new_app(budget={"customer_daily_usd": 5})
         admin = sign_in(app)
@@ -201,5 +201,6 @@ def test_without_redis_past_spend_is_shown_and_the_page_says_what_is_missing(tmp
         assert "may be missing" not in admin.open("/spend").text
         redis.stop()
         page = admin.open("/spend")
-        assert amounts(page, "customers") == [("acme", "$2.00")] and "Caps cannot be read" in page.text
+        assert amounts(page, "customers") == [("acme", "$2.00")] and "$5.00" in page.text
+        assert "Caps cannot be read" not in page.text
         assert "may be missing" in page.text and "may be missing" in admin.open("/").text

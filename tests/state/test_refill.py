@@ -2,9 +2,12 @@
 
 import asyncio
 import random
+import time
 from decimal import Decimal
 
-from runguard.state.base import Balance, Mark, Seen
+from runguard.state.base import Addition, Balance, Change, Commit, Mark, Query, Seen
+from runguard.state.sql.drivers import Sqlite
+from runguard.state.sql.store import SqlStore
 from tests.state.accounts import DAY, HOUR, write
 
 SCOPES = ["app", "ann", "session"]
@@ -201,3 +204,13 @@ async def test_commits_go_on_after_redis_has_forgotten_its_scripts(nodes, connec
     account.holder(nodes).run("SCRIPT", "FLUSH")
     await asyncio.gather(*(account.charge(1) for _ in range(20)))
     assert await account.balance() == await account.in_database() == Balance(21)
+
+
+async def test_a_commit_that_shares_a_syncs_transaction_reaches_redis():
+    store, now = SqlStore(Sqlite(None), 45), time.time()
+    change = Change(now, additions=[Addition.of("app/day", Decimal(5), 0, now + DAY)])
+    _, refill = await asyncio.gather(
+        store.commit(1, Commit(Query(now), change=change)), store.sync(1, [], [], 0)
+    )
+    await store.close()
+    assert [name for name, _ in refill.rows] == ["c:app/day"]

@@ -87,6 +87,7 @@ class Shard:
         `installed` is the revision that Redis has. None: its outbox goes on, so it cannot be refilled yet.
         """
         ledger = self.ledger
+        self.flush()  # commits that share this transaction must have their revisions first
         was_in_step = ledger.revision == installed
         self.replay(outbox, is_in_redis=True)
         has_lost_some = self.replay(remembered)
