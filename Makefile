@@ -32,10 +32,10 @@ lint: .venv/.dev node
 	$(NPM) run --silent lint
 
 test-flowise: .venv/.dev servers
-	$(BIN)/pytest -m flowise tests/flowise -s $(ARGS)
+	$(BIN)/pytest -m flowise tests/integrations/flowise -s $(ARGS)
 
 test-litellm: .venv/.dev
-	$(BIN)/pytest -m litellm tests/hooks -s $(ARGS)
+	$(BIN)/pytest -m litellm tests/web/hooks -s $(ARGS)
 
 test-n8n: .venv/.dev
 	$(BIN)/pytest -m n8n tests -s $(ARGS)

@@ -3,10 +3,10 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from runguard.infra.settings import load_settings
-from runguard.store.all_tables import metadata
-from runguard.store.database import Database
-from runguard.store.schema import is_modelled
+from runguard.db.database import Database
+from runguard.db.schema import is_modelled
+from runguard.history.all_tables import metadata
+from runguard.settings import load_settings
 
 
 def run(connection: Connection) -> None:

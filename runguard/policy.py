@@ -12,8 +12,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from runguard.checks import installed_checks
 from runguard.checks.base import AnyCheck, CheckSettings
 from runguard.checks.budget import BudgetSettings
-from runguard.lib.choices import tidy_choices
-from runguard.lib.lenient_json import as_text
+from runguard.common.bodies.lenient_json import as_text
+from runguard.common.choices import tidy_choices
 
 _VARIANTS_KEPT = 64
 _ModelT = TypeVar("_ModelT", bound=BaseModel)

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from runguard.lib.lenient_json import as_text, parse_embedded
-from runguard.lib.redact import mask_name
+from runguard.common.bodies.lenient_json import as_text, parse_embedded
+from runguard.common.masking.redact import mask_name
 
 Status = Literal["passed", "warned", "tripped", "shadow", "skipped", "error"]
 

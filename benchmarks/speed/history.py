@@ -9,7 +9,7 @@ from benchmarks.speed.load import Contestant, alternate, median, ratio
 from benchmarks.speed.rig import Figures, Rig, show
 from benchmarks.speed.text import vocabulary
 from benchmarks.speed.traffic import http_request
-from runguard.store.paging import write_cursor
+from runguard.db.paging import write_cursor
 
 _SIZES = {"small": 100_000, "large": 1_000_000}
 # Each event quotes five words. The cube makes some words common and most of them rare, as in real text.

@@ -10,7 +10,7 @@ import psycopg
 from benchmarks.speed.load import Contestant, alternate, median, ratio
 from benchmarks.speed.rig import Figures, Rig, show
 from benchmarks.speed.traffic import http_request
-from runguard.web.dashboard.cookies import LOGIN_COOKIE
+from runguard.dashboard.frame.cookies import LOGIN_COOKIE
 from tests.dashboard.visitor import Visitor
 
 # Each customer comes on about five of the last 90 days. What a day costs them, in dollars, depends on the shape.

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 from alembic import op
 from cryptography.fernet import InvalidToken
 
+from runguard.alerts.channel_queries import Sealed
 from runguard.alerts.keyring import Keyring
-from runguard.alerts.transport import may_hide_password
-from runguard.store.channels import Sealed
+from runguard.alerts.sending.transport import may_hide_password
 
 revision = "0016"
 down_revision = "0015"

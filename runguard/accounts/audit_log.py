@@ -5,9 +5,9 @@ import contextlib
 import logging
 from collections import deque
 
-from runguard.infra.outage_log import OutageLog
-from runguard.store.audit import Actor, Target, Values, record
-from runguard.store.database import Database, DatabaseUnavailableError
+from runguard.accounts.audit import Actor, Target, Values, record
+from runguard.common.outage_log import OutageLog
+from runguard.db.database import Database, DatabaseUnavailableError
 
 _MOST_WAITING = 10_000
 

@@ -1,96 +1,123 @@
-"""Customers' own caps, in memory, so that a decision never waits for the database.
+"""Customers' own caps. Each change is numbered, so that a server reads only those that it has not seen."""
 
-The database is the truth, and is polled for changes. A copy in the state store serves a server that starts
-while the database is down.
-"""
+from decimal import Decimal
+from typing import NamedTuple
 
-import asyncio
-import contextlib
-import time
-from collections.abc import Mapping
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    ForeignKey,
+    Index,
+    Table,
+    Text,
+    delete,
+    or_,
+    select,
+    update,
+)
 
-import msgspec
+from runguard.common.money import plain
+from runguard.db.database import upsert
+from runguard.db.paging import Page, Paging, cut_page
+from runguard.db.tables import UserText, metadata
 
-from runguard.state.base import StoreUnavailableError
-from runguard.state.copies import Copies
-from runguard.store.audit import Actor, AppNames
-from runguard.store.audited import save_caps
-from runguard.store.customer_caps import Caps, changes_since, erasures_so_far
-from runguard.store.database import Database, DatabaseUnavailableError
+# A row with neither cap stays, since it tells the other servers that the caps are gone.
+customer_caps = Table(
+    "customer_caps",
+    metadata,
+    Column("app_uid", ForeignKey("apps.uid"), primary_key=True),
+    Column("customer_id", UserText, primary_key=True),
+    Column("daily_usd", Text),  # SQLite has no exact decimals
+    Column("monthly_usd", Text),
+    Column("revision", BigInteger, nullable=False),
+    Index("customer_caps_by_revision", "revision"),
+)
 
-__all__ = ["Caps", "CustomerCaps"]
-
-_CHANGES_AT_A_TIME = 10_000
-_COPY = "customer-caps"
-_REPUBLISH_SECONDS = 3600  # renews the copy, and replaces one that was lost
-_NO_CAPS = Caps()
-
-_ByApp = dict[str, dict[str, Caps]]
-
-
-class CustomerCaps:
-    def __init__(self, database: Database, copies: Copies) -> None:
-        self._database = database
-        self._copies = copies
-        self._by_app: _ByApp = {}
-        self._revision: int | None = None  # None until the database has been read
-        self._erasures = 0
-        self._reading = asyncio.Lock()
-        self._published: tuple[int | None, int] | None = None  # the revision and the erasures
-        self._published_at = float("-inf")
-
-    def of(self, app_uid: str) -> Mapping[str, Caps]:
-        """By customer id. Only the customers that have a cap of their own."""
-        return self._by_app.get(app_uid, {})
-
-    async def set(self, actor: Actor, app: AppNames, customer_id: str, caps: Caps) -> None:
-        """Replace one customer's caps. They hold here at once, and elsewhere at the next poll."""
-        await self._database.write(save_caps, actor, app, customer_id, caps)
-        try:
-            await self.poll()
-        except DatabaseUnavailableError:
-            _apply(self._by_app, app.uid, customer_id, caps)
-
-    async def start(self) -> None:
-        """Take up the state store's copy, in case the database cannot be reached."""
-        with contextlib.suppress(StoreUnavailableError, msgspec.DecodeError, UnicodeError):
-            if copy := await self._copies.get(_COPY):
-                self._by_app = msgspec.json.decode(copy, type=_ByApp)
-
-    async def poll(self) -> None:
-        """Raises DatabaseUnavailableError, and then keeps the caps that it has."""
-        async with self._reading:
-            erasures = await self._database.read(erasures_so_far)
-            by_app, revision = self._by_app, self._revision
-            if revision is None or erasures != self._erasures:
-                by_app, revision = {}, 0  # which replaces what is in use only once it is whole
-            while True:
-                changes = await self._database.read(changes_since, revision, _CHANGES_AT_A_TIME)
-                if changes is None:
-                    by_app, revision = {}, 0
-                    continue
-                for change in changes:
-                    _apply(by_app, change.app_uid, change.customer_id, change.caps)
-                    revision = change.revision
-                if len(changes) < _CHANGES_AT_A_TIME:
-                    break
-            self._by_app, self._revision, self._erasures = by_app, revision, erasures
-
-    async def publish(self, even_if_current: bool = False) -> None:
-        """Renew the state store's copy, if it is out of date."""
-        is_due = even_if_current or time.monotonic() - self._published_at > _REPUBLISH_SECONDS
-        if (self._revision or self._erasures) and (
-            is_due or (self._revision, self._erasures) != self._published
-        ):
-            with contextlib.suppress(DatabaseUnavailableError):
-                await self.poll()  # so as not to put back a customer whom another server has just erased
-            version = self._revision, self._erasures
-            await self._copies.put({_COPY: msgspec.json.encode(self._by_app)})
-            self._published, self._published_at = version, time.monotonic()
+# One row: the number of the latest change. Its lock makes changes commit in the order of their numbers.
+caps_revision = Table(
+    "customer_caps_revision",
+    metadata,
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    # An erasure leaves no row to tell of it, so when this count rises, servers read all the caps anew.
+    Column("erasures", BigInteger, nullable=False, server_default="0"),
+)
 
 
-def _apply(by_app: _ByApp, app_uid: str, customer_id: str, caps: Caps) -> None:
-    if caps == _NO_CAPS:
-        by_app.get(app_uid, {}).pop(customer_id, None)
-    else:
-        by_app.setdefault(app_uid, {})[customer_id] = caps
+class Caps(NamedTuple):
+    """Where one is None, the policy's cap for every customer applies."""
+
+    daily_usd: Decimal | None = None
+    monthly_usd: Decimal | None = None
+
+    def as_text(self) -> dict[str, str | None]:
+        return {name: None if cap is None else plain(cap) for name, cap in self._asdict().items()}
+
+
+class Change(NamedTuple):
+    revision: int
+    app_uid: str
+    customer_id: str
+    caps: Caps
+
+
+class CustomerPaging(Paging):
+    sort_key = tuple[str]
+
+
+def save_caps(connection: Connection, app_uid: str, customer_id: str, caps: Caps) -> Caps:
+    """Returns the caps that these replace."""
+    next_revision = update(caps_revision).values(revision=caps_revision.c.revision + 1)
+    revision = connection.execute(next_revision.returning(caps_revision.c.revision)).scalar_one()
+    columns = customer_caps.c
+    own = (columns.app_uid == app_uid) & (columns.customer_id == customer_id)
+    before = connection.execute(select(columns.daily_usd, columns.monthly_usd).where(own)).first()
+    values = {**caps.as_text(), "revision": revision}
+    connection.execute(
+        upsert(connection, customer_caps)
+        .values(app_uid=app_uid, customer_id=customer_id, **values)
+        .on_conflict_do_update(index_elements=["app_uid", "customer_id"], set_=values)
+    )
+    return Caps() if before is None else _caps(*before)
+
+
+def erase_caps(connection: Connection, app_uid: str, customer_id: str) -> None:
+    own = (customer_caps.c.app_uid == app_uid) & (customer_caps.c.customer_id == customer_id)
+    if connection.execute(select(customer_caps.c.revision).where(own)).first() is not None:
+        count_erasure(connection)
+        connection.execute(delete(customer_caps).where(own))
+
+
+def count_erasure(connection: Connection) -> None:
+    connection.execute(update(caps_revision).values(erasures=caps_revision.c.erasures + 1))
+
+
+def erasures_so_far(connection: Connection) -> int:
+    return int(connection.execute(select(caps_revision.c.erasures)).scalar_one())
+
+
+def changes_since(connection: Connection, revision: int, limit: int) -> list[Change] | None:
+    """Oldest first. None if the database has not come that far, as after it was restored from a backup."""
+    latest = connection.execute(select(caps_revision.c.revision)).scalar_one()
+    if latest <= revision:
+        return [] if latest == revision else None
+    query = select(customer_caps).where(customer_caps.c.revision > revision)
+    return [
+        Change(row.revision, row.app_uid, row.customer_id, _caps(row.daily_usd, row.monthly_usd))
+        for row in connection.execute(query.order_by(customer_caps.c.revision).limit(limit))
+    ]
+
+
+def list_caps(connection: Connection, app_uid: str, wanted: CustomerPaging) -> Page[tuple[str, Caps]]:
+    """The customers that have a cap of their own, by id."""
+    columns = customer_caps.c
+    query = select(columns.customer_id, columns.daily_usd, columns.monthly_usd).where(
+        columns.app_uid == app_uid, or_(columns.daily_usd.is_not(None), columns.monthly_usd.is_not(None))
+    )
+    rows = connection.execute(wanted.narrow(query, columns.customer_id, descending=False))
+    found = [(customer_id, _caps(daily, monthly)) for customer_id, daily, monthly in rows]
+    return cut_page(found, wanted.limit, lambda customer: customer[:1])
+
+
+def _caps(daily: str | None, monthly: str | None) -> Caps:
+    return Caps(None if daily is None else Decimal(daily), None if monthly is None else Decimal(monthly))

@@ -14,15 +14,15 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
+from runguard.accounts.audit import Actor
+from runguard.accounts.queries import AppRow, Grant, Listing, Role, hash_key, listing_unless
 from runguard.accounts.stops import Stops
-from runguard.infra import metrics
-from runguard.infra.outage_log import OutageLog
+from runguard.common import metrics
+from runguard.common.outage_log import OutageLog
+from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.policy import Policy
 from runguard.state.base import StoreUnavailableError
 from runguard.state.copies import Copies
-from runguard.store.accounts import AppRow, Grant, Listing, Role, hash_key, listing_unless
-from runguard.store.audit import Actor
-from runguard.store.database import Connection, Database, DatabaseUnavailableError
 
 _COPY, _COPY_REVISION = "directory", "directory-revision"
 _UNKNOWN_KEY_WAIT_SECONDS = 2

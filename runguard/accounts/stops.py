@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from runguard.store.accounts import StopRow
+from runguard.accounts.queries import StopRow
 
 
 class Stops:

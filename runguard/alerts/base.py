@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple, Self
 
 from runguard.alerts import wording
-from runguard.store.deliveries import AlertType
-from runguard.store.delivery_leases import Claim
+from runguard.alerts.deliveries import AlertType
+from runguard.alerts.leases import Claim
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 
 from cryptography.fernet import InvalidToken
 
+from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App
+from runguard.alerts import channel_changes, deliveries
+from runguard.alerts import channel_queries as channels
 from runguard.alerts.base import Target
+from runguard.alerts.channel_queries import MAX_CHANNELS, Channel
+from runguard.alerts.deliveries import Delivery, DeliveryFilter
 from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
 from runguard.alerts.kinds import KINDS
-from runguard.alerts.sender import Sender
-from runguard.alerts.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, parse_url
-from runguard.infra.egress import is_plainly_private
-from runguard.infra.settings import Settings, SettingsError
-from runguard.store import channel_changes, channels, deliveries
-from runguard.store.audit import Actor
-from runguard.store.channels import MAX_CHANNELS, Channel
-from runguard.store.database import Database
-from runguard.store.deliveries import Delivery, DeliveryFilter
-from runguard.store.paging import Page, Paging
+from runguard.alerts.sending.sender import Sender
+from runguard.alerts.sending.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, parse_url
+from runguard.common.egress import is_plainly_private
+from runguard.db.database import Database
+from runguard.db.paging import Page, Paging
+from runguard.settings import Settings, SettingsError
 
 _TEST_WAIT_SECONDS = TIMEOUT_SECONDS + 2
 _PAUSE_WORTH_WAITING_SECONDS = 5

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from runguard.alerts.base import Target
-from runguard.infra.settings import Settings
-from runguard.store.channels import Sealed
+from runguard.alerts.channel_queries import Sealed
+from runguard.settings import Settings
 
 KEY_FILE = "secret.key"
 UNKNOWN_KEY_MESSAGE = (

@@ -7,7 +7,7 @@ import msgspec
 from standardwebhooks import Webhook
 
 from runguard.alerts.base import Alert, FormField, Kind, Message, Target
-from runguard.lib.times import utc
+from runguard.common.times import utc
 
 _GONE = 410
 

@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
-from runguard.lib.money import dollars
-from runguard.lib.redact import mask
-from runguard.store.deliveries import AlertType
+from runguard.alerts.deliveries import AlertType
+from runguard.common.masking.redact import mask
+from runguard.common.money import dollars
 
 _PERIODS = {"day": "daily", "month": "monthly"}
 _CUSTOMERS_NAMED = 10

@@ -2,7 +2,7 @@
 
 import re
 
-from runguard.lib.url_passwords import find_credentials
+from runguard.common.masking.url_passwords import find_credentials
 from runguard.wire import Call, digest, label
 
 _SCHEME = re.compile(r"https?://(?=[^\s/?#\"'\\<>])", re.IGNORECASE)

@@ -30,8 +30,8 @@ def main() -> None:
         app()
     except Exception as error:
         from runguard.checks import PluginError
-        from runguard.infra.settings import SettingsError
-        from runguard.store.database import DatabaseUnavailableError
+        from runguard.db.database import DatabaseUnavailableError
+        from runguard.settings import SettingsError
 
         if isinstance(error, SettingsError | PluginError | DatabaseUnavailableError):
             sys.exit(str(error))

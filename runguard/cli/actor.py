@@ -5,11 +5,11 @@ import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from runguard.store.audit import Actor
+    from runguard.accounts.audit import Actor
 
 
 def command_line(account_id: int) -> "Actor":
-    from runguard.store.audit import Actor
+    from runguard.accounts.audit import Actor
 
     try:
         name = f"Command line ({getpass.getuser()})"

@@ -95,9 +95,9 @@ def demo(
     """
     import asyncio
 
+    from runguard.accounts.queries import ADMIN_KEY_PREFIX
     from runguard.cli.demo_day import DemoError
     from runguard.client import RunGuardError, Unavailable
-    from runguard.store.accounts import ADMIN_KEY_PREFIX
 
     if not key:
         raise typer.BadParameter(

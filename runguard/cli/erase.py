@@ -12,8 +12,8 @@ from runguard.cli.actor import command_line
 
 if TYPE_CHECKING:
     from runguard.accounts.key_cache import App
-    from runguard.runtime.eraser import Eraser
-    from runguard.runtime.services import Services
+    from runguard.history.erasure.eraser import Eraser
+    from runguard.services import Services
 
 app = typer.Typer(help="Erase a customer, a session or a whole app.", no_args_is_help=True)
 
@@ -94,7 +94,7 @@ def traces() -> None:
 
 
 def _check_id(name: str) -> None:
-    from runguard.lib.lenient_json import without_surrogates
+    from runguard.common.bodies.lenient_json import without_surrogates
     from runguard.web.lenient import MAX_ID_CHARACTERS
 
     if not 0 < len(name) <= MAX_ID_CHARACTERS or name != without_surrogates(name).strip():
@@ -113,11 +113,11 @@ def _report(done: str, counts: dict[str, int]) -> None:
 
 @asynccontextmanager
 async def _opened() -> AsyncIterator[tuple["Services", "Eraser"]]:
-    from runguard.infra.settings import load_settings
-    from runguard.runtime.eraser import Eraser
-    from runguard.runtime.services import Services
+    from runguard.db.schema import migrate
+    from runguard.history.erasure.eraser import Eraser
+    from runguard.services import Services
+    from runguard.settings import load_settings
     from runguard.state.base import StoreBusyError, StoreUnavailableError
-    from runguard.store.schema import migrate
 
     services = Services(load_settings())
     try:
@@ -134,7 +134,7 @@ async def _opened() -> AsyncIterator[tuple["Services", "Eraser"]]:
 
 
 async def _apps(services: "Services", account: str, app_id: str | None, hint: str = "--app") -> list["App"]:
-    from runguard.store.accounts import id_of_account
+    from runguard.accounts.queries import id_of_account
 
     if (account_id := await services.database.read(id_of_account, account)) is None:
         problem = f"the stores that this environment names have no account {account}"

@@ -11,7 +11,7 @@ import typer
 from runguard.cli.actor import command_line
 
 if TYPE_CHECKING:
-    from runguard.store.database import Connection
+    from runguard.db.database import Connection
 
 app = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
 
@@ -25,7 +25,8 @@ def create(
     name: Annotated[str, typer.Option(help="Whose key it is, or where it is used.")] = "",
 ) -> None:
     """Print a new key. The schema, the account and the app are created if they are missing."""
-    from runguard.store import accounts, audited
+    from runguard.accounts import changes as audited
+    from runguard.accounts import queries as accounts
 
     wanted = ("admin" if admin else None) if role is None else role.strip().lower()
     if (wanted is None) == (app_id is None) or (admin and wanted != "admin"):
@@ -49,8 +50,8 @@ def list_keys(
     app_id: Annotated[str | None, typer.Option("--app", help="Only this app's keys.")] = None,
 ) -> None:
     """List keys by their id and first characters."""
-    from runguard.store import accounts
-    from runguard.store.key_uses import last_used
+    from runguard.accounts import queries as accounts
+    from runguard.accounts.key_uses import last_used
 
     with _database() as connection:
         used = last_used(connection)
@@ -79,7 +80,8 @@ def list_keys(
 @app.command()
 def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or the key itself.")]) -> None:
     """Revoke a key, even an account's last admin key. Every server stops accepting it within 10 seconds."""
-    from runguard.store import accounts, audited
+    from runguard.accounts import changes as audited
+    from runguard.accounts import queries as accounts
 
     with _database() as connection:
         row = accounts.find_key(connection, key)
@@ -94,10 +96,10 @@ def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or 
 @contextmanager
 def _database() -> Iterator["Connection"]:
     from runguard.accounts.key_cache import KeyCache
-    from runguard.infra.settings import load_settings
+    from runguard.db.database import Database
+    from runguard.db.schema import migrate
+    from runguard.settings import load_settings
     from runguard.state.failover import Stores
-    from runguard.store.database import Database
-    from runguard.store.schema import migrate
 
     settings = load_settings()
     database, store = Database(settings), Stores(settings, time.time)

@@ -39,9 +39,9 @@ def mcp(
     ] = None,
 ) -> None:
     """Start a local MCP server, and guard its tools through RUNGUARD_URL and RUNGUARD_KEY."""
-    from runguard.gateway.child import start_server
-    from runguard.gateway.remote_gate import RemoteGate, SetupError, say
-    from runguard.gateway.stdio import StdioRelay
+    from runguard.mcp.child import start_server
+    from runguard.mcp.remote_gate import RemoteGate, SetupError, say
+    from runguard.mcp.stdio import StdioRelay
 
     ids = {"X-Session-ID": session, "X-Run-ID": run, "X-Customer-ID": customer}
     try:

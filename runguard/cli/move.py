@@ -9,17 +9,17 @@ import typer
 from runguard.cli.actor import command_line
 
 if TYPE_CHECKING:
-    from runguard.infra.settings import Settings
-    from runguard.runtime.move.run import Outcome
+    from runguard.move.run import Outcome
+    from runguard.settings import Settings
 
 _SECONDS_BETWEEN_LINES = 5
 
 
 def move() -> None:
     """Copy the data folder into the Postgres and Redis that the environment names. Stop the server first."""
-    from runguard.infra.settings import load_settings
-    from runguard.runtime.move import run
-    from runguard.runtime.move.base import MoveError
+    from runguard.move import run
+    from runguard.move.base import MoveError
+    from runguard.settings import load_settings
 
     settings = load_settings()
     try:

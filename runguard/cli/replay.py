@@ -40,7 +40,7 @@ def replay(
 
 
 def _read_policy(given: str | None) -> "Policy":
-    from runguard.lib.lenient_json import JsonError, parse_json
+    from runguard.common.bodies.lenient_json import JsonError, parse_json
     from runguard.policy import Policy, PolicyError
 
     if given is None:

@@ -14,8 +14,8 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; one for each core is enough.")] = 1,
 ) -> None:
     """Migrate, then serve the API, the proxy and the dashboard."""
-    from runguard.infra.settings import load_settings
-    from runguard.web.server import run
+    from runguard.server import run
+    from runguard.settings import load_settings
 
     settings = load_settings()
     with contextlib.suppress(KeyboardInterrupt):
@@ -24,10 +24,10 @@ def serve(
 
 def migrate() -> None:
     """Upgrade the database and the live state. Safe from several processes at once."""
-    from runguard.infra.settings import load_settings
-    from runguard.runtime.services import Services
+    from runguard.db import schema
+    from runguard.services import Services
+    from runguard.settings import load_settings
     from runguard.state.base import StoreBusyError, StoreUnavailableError
-    from runguard.store import schema
 
     async def run() -> None:
         services = Services(load_settings())

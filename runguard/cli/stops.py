@@ -13,7 +13,7 @@ from runguard.cli.actor import command_line
 
 if TYPE_CHECKING:
     from runguard.accounts.key_cache import App
-    from runguard.runtime.services import Services
+    from runguard.services import Services
 
 SessionId = Annotated[
     str | None, typer.Argument(metavar="[SESSION]", help="Without one, the whole app that --app names.")
@@ -68,7 +68,7 @@ def _name(app: "App", session_id: str | None) -> str:
 def _amount(text: str) -> Decimal:
     from pydantic import TypeAdapter, ValidationError
 
-    from runguard.lib.money import Money
+    from runguard.common.money import Money
 
     try:
         return TypeAdapter[Decimal](Money).validate_python(text)
@@ -80,13 +80,13 @@ def _amount(text: str) -> Decimal:
 async def _opened(
     account: str, app_id: str | None, session_id: str | None
 ) -> AsyncIterator[tuple["Services", "App"]]:
-    from runguard.infra.settings import load_settings
-    from runguard.lib.lenient_json import without_surrogates
-    from runguard.runtime.health import state_health
-    from runguard.runtime.services import Services
+    from runguard.accounts import queries as accounts
+    from runguard.common.bodies.lenient_json import without_surrogates
+    from runguard.db.schema import migrate
+    from runguard.services import Services
+    from runguard.settings import load_settings
     from runguard.state.base import StoreBusyError, StoreUnavailableError
-    from runguard.store import accounts
-    from runguard.store.schema import migrate
+    from runguard.state.health import state_health
     from runguard.web.lenient import MAX_ID_CHARACTERS
 
     if session_id is None and app_id is None:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self, overload
 
 from runguard.client._decision import ConfigurationError
-from runguard.client._run import F, Run, enclosing_run
+from runguard.client._run import F, Run, enclosing_run, guard_tool
 from runguard.client._sender import Sender
-from runguard.client._tool import guard_tool
 from runguard.client._transport import Transport
 
 DEFAULT_URL = "http://127.0.0.1:8000"

@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
+from runguard.common.masking.redact import mask, mask_name, mask_within
+from runguard.common.money import ZERO
 from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
 from runguard.engine.session import Run, Session
 from runguard.engine.verdicts import Opinion, Outcome, refuse, weigh
-from runguard.lib.money import ZERO
-from runguard.lib.redact import mask, mask_name, mask_within
 from runguard.policy import Policy
 from runguard.wire import (
     Call,

@@ -3,10 +3,10 @@
 from decimal import Decimal
 
 from runguard.checks.budget import budget_figures
+from runguard.common.money import ZERO
 from runguard.engine.decide import decide
 from runguard.engine.session import Run, Session, current_run, run_key
 from runguard.engine.verdicts import Outcome
-from runguard.lib.money import ZERO
 from runguard.policy import Policy
 from runguard.wire import Spend, Step
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from runguard.checks.base import Reply
 from runguard.checks.call_target import target_of
-from runguard.lib.money import ZERO
+from runguard.common.money import ZERO
 from runguard.wire import Result, Step, digest, label
 
 FORMAT = 2

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec import Struct, field
 from xxhash import xxh3_64_hexdigest
 
+from runguard.common.bodies.lenient_json import encode_json
+from runguard.common.masking.redact import preview
+from runguard.common.money import plain
 from runguard.engine.verdicts import Outcome
-from runguard.lib.lenient_json import encode_json
-from runguard.lib.money import plain
-from runguard.lib.redact import preview
 from runguard.wire import Collapse, Step, label
 
 _ITEMS_WITH_PREVIEWS = 16  # of one batch, so that a line stays small

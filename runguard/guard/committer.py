@@ -5,8 +5,10 @@ import random
 import time
 from collections.abc import Callable
 
-from runguard.accounts.customer_caps import CustomerCaps
+from runguard.accounts.cap_cache import CustomerCaps
 from runguard.checks.budget import WARN_AT
+from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.common.ids import scoped_key
 from runguard.engine.refusals import stopped_decision
 from runguard.guard import tombstones
 from runguard.guard.counters import Cap, caps_of, hold_name
@@ -16,8 +18,6 @@ from runguard.guard.request import Request
 from runguard.guard.session_lock import SessionLocks
 from runguard.guard.stored_session import StoredSession
 from runguard.guard.transaction import Transaction, charge_id_of
-from runguard.lib.ids import scoped_key
-from runguard.lib.off_loop import off_loop_if_large
 from runguard.state.base import (
     LOG_ENTRIES,
     Applied,

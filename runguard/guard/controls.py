@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from runguard.accounts import changes as audited
+from runguard.accounts import queries as accounts
+from runguard.accounts.audit import Actor
 from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.key_cache import App, KeyCache
+from runguard.common.ids import scoped_key
+from runguard.common.money import ZERO, dollars
 from runguard.guard.service import Guard
 from runguard.guard.session_view import ResumableState, SpentLimit, read_resumable_state, spent_limits
-from runguard.lib.ids import scoped_key
-from runguard.lib.money import ZERO, dollars
 from runguard.state.base import StoreUnavailableError
-from runguard.store import accounts, audited
-from runguard.store.audit import Actor
 
 
 class Stop(NamedTuple):

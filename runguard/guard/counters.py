@@ -6,11 +6,11 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from runguard.accounts.customer_caps import Caps, CustomerCaps
+from runguard.accounts.cap_cache import Caps, CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.checks.budget import BudgetSettings
-from runguard.lib.ids import scoped_key
-from runguard.lib.times import utc
+from runguard.common.ids import scoped_key
+from runguard.common.times import utc
 from runguard.state.base import Balance, counter_name
 from runguard.wire import CapUse, digest
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from runguard.store.history_rows import RunSummary, SpendRow
+from runguard.guard.history_rows import RunSummary, SpendRow
 
 
 class History(Struct, array_like=True):

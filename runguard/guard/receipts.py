@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from runguard.checks.budget import budget_figures
-from runguard.infra import metrics
-from runguard.lib.lenient_json import encode_json
+from runguard.common import metrics
+from runguard.common.bodies.lenient_json import encode_json
 from runguard.state.base import Balance, Record, Write
 from runguard.wire import CapBalance, Decision
 

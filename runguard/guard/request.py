@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct, field
 
 from runguard.accounts.key_cache import App
-from runguard.lib.ids import new_id, scoped_key
+from runguard.common.ids import new_id, scoped_key
 from runguard.policy import Policy
 from runguard.wire import Decision, Step
 

@@ -5,17 +5,17 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from runguard.accounts.customer_caps import CustomerCaps
+from runguard.accounts.cap_cache import CustomerCaps
 from runguard.accounts.key_cache import App
-from runguard.accounts.setup_status import SetupStatus
+from runguard.accounts.setup.status import SetupStatus
 from runguard.accounts.stops import Stops
+from runguard.common import metrics
 from runguard.engine.refusals import stopped_decision
 from runguard.guard.committer import Committer
 from runguard.guard.counters import caps_of
 from runguard.guard.history import History
 from runguard.guard.request import Request
 from runguard.guard.sessions import Sessions
-from runguard.infra import metrics
 from runguard.state.base import Query, StoreBusyError, StoreUnavailableError
 from runguard.state.failover import Stores
 from runguard.wire import CapUse, Decision
@@ -100,7 +100,7 @@ class Guard:
 
     def _count(self, request: Request, decision: Decision, seconds: float) -> None:
         self._setup_status.decided(request.app.uid, decision, request.step)
-        metrics.count_decision(decision, seconds)
+        metrics.count_decision(decision.reason, decision.checks, seconds)
         if decision.local:
             metrics.DEGRADED.labels("local").inc()
         if not decision.allowed or log.isEnabledFor(logging.DEBUG):

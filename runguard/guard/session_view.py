@@ -10,11 +10,11 @@ import msgspec
 from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
 from runguard.checks.budget import budget_figures
+from runguard.common.money import plain
+from runguard.common.times import iso
 from runguard.engine.decide import read_state
 from runguard.engine.session import Run, Session
 from runguard.guard.sessions import LiveSession, Sessions
-from runguard.lib.money import plain
-from runguard.lib.times import iso
 from runguard.policy import Policy, PolicyError
 
 _RUNS_SHOWN = 10

@@ -6,14 +6,14 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from runguard.accounts.key_cache import App
+from runguard.common.ids import new_id, scoped_key
+from runguard.common.money import ZERO
 from runguard.engine.resume import resume
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, run_key
 from runguard.guard.committer import CONTENTION_SECONDS
 from runguard.guard.history import History
 from runguard.guard.stored_session import StoredSession, forgetting
 from runguard.guard.transaction import summary_of
-from runguard.lib.ids import new_id, scoped_key
-from runguard.lib.money import ZERO
 from runguard.state.base import (
     Addition,
     Applied,

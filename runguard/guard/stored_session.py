@@ -12,6 +12,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
+from runguard.common import metrics
+from runguard.common.ids import new_id
 from runguard.engine.resume import RESUMED_MEMO
 from runguard.engine.session import (
     CLOCKS_DIFFER_SECONDS,
@@ -21,8 +23,6 @@ from runguard.engine.session import (
     Run,
     Session,
 )
-from runguard.infra import metrics
-from runguard.lib.ids import new_id
 from runguard.state.base import Mark, Record, StoreUnavailableError, Write, pack
 
 _RENEWAL_SECONDS = 60

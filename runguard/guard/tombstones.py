@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal
 
 from runguard.guard.request import Request
+from runguard.guard.tombstone_names import KEPT_SECONDS, covering
 from runguard.state.base import Mark, Query, Values
-from runguard.store.tombstone_names import KEPT_SECONDS, covering
 
 Erased = Literal["app", "customer", "session"]
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from runguard.checks.budget import WARN_AT
+from runguard.common.bodies.lenient_json import encode_json
+from runguard.common.money import ZERO
 from runguard.engine.decide import decide
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, current_run, run_key
 from runguard.engine.timeline import timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard.counters import Cap, hold_name, periods_at, scope_of
 from runguard.guard.history import History
+from runguard.guard.history_rows import RunSummary, SpendRow
 from runguard.guard.receipts import IDEMPOTENCY_SECONDS
 from runguard.guard.request import Request
 from runguard.guard.stored_session import StoredSession
-from runguard.lib.lenient_json import encode_json
-from runguard.lib.money import ZERO
 from runguard.state.base import LOG_ENTRIES, Addition, Balance, Change, Hold, counter_name
-from runguard.store.history_rows import RunSummary, SpendRow
 from runguard.wire import CapBalance, Decision, Spend, Step, Trip, Usage
 
 CHARGE_ID_SECONDS = 2 * 3600

@@ -8,22 +8,22 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from runguard.accounts.customer_caps import Caps
+from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
-from runguard.conversation import kept_warnings, own_replies, recaps, stored_responses
-from runguard.conversation.cursors import Cursor, Cursors, Refusal, new_name
-from runguard.conversation.empty_answers import EmptyAnswers
-from runguard.conversation.formats.base import Answer, Json
-from runguard.conversation.request import ModelRequest
-from runguard.conversation.rounds import WAIT_TOOL, Round
+from runguard.common.bodies.lenient_json import as_text
+from runguard.common.money import MAX_USD
 from runguard.engine.refusals import STOPPED, stopped_decision, user_message
 from runguard.engine.resume import RESUMED_MEMO
 from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
-from runguard.infra.settings import Settings
-from runguard.lib.lenient_json import as_text
-from runguard.lib.money import MAX_USD
 from runguard.policy import Policy
+from runguard.proxy.conversation import kept_warnings, own_replies, recaps, stored_responses
+from runguard.proxy.conversation.cursors import Cursor, Cursors, Refusal, new_name
+from runguard.proxy.conversation.empty_answers import EmptyAnswers
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.conversation.rounds import WAIT_TOOL, Round
+from runguard.proxy.formats.base import Answer, Json
+from runguard.settings import Settings
 from runguard.wire import ContextReport, Decision, Step, Usage, digest
 
 _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no more calls than this

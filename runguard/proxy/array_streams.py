@@ -2,7 +2,7 @@
 
 import re
 
-from runguard.conversation.formats.base import Format
+from runguard.proxy.formats.base import Format
 from runguard.proxy.meters import StreamMeter
 
 _LARGEST_ITEM = 32 << 20  # past that, the rest is relayed unread

@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
+from runguard.common.ids import scoped_key
 from runguard.guard import tombstones
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
-from runguard.lib.ids import scoped_key
 from runguard.state.base import Change, Commit, Mark, Query, StoreUnavailableError
 from runguard.wire import Usage
 

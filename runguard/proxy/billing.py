@@ -10,10 +10,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from runguard.checks.budget import fallback_warning
+from runguard.common.ids import new_id
+from runguard.common.money import ZERO
 from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
-from runguard.lib.ids import new_id
-from runguard.lib.money import ZERO
 from runguard.proxy import background, pricing
 from runguard.proxy.admission import Admission, notes_on
 from runguard.proxy.meters import Meter

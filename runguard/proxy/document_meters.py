@@ -2,11 +2,11 @@
 
 import msgspec
 
-from runguard.conversation.formats.base import Json, object_of, objects_of
-from runguard.lib.event_streams import Splitter, event_data
-from runguard.lib.large_bodies import LARGE_BYTES
-from runguard.lib.lenient_json import JsonError, as_text, parse_json
-from runguard.lib.token_estimates import estimate_text
+from runguard.common.bodies.event_streams import Splitter, event_data
+from runguard.common.bodies.large_bodies import LARGE_BYTES
+from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
+from runguard.common.token_estimates import estimate_text
+from runguard.proxy.formats.base import Json, object_of, objects_of
 from runguard.proxy.meters import Meter, read_billing_fields
 
 _MOST_KEPT = 128 << 20  # of one body or event; past that, the cost is estimated

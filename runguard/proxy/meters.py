@@ -6,10 +6,10 @@ import re
 import msgspec
 from msgspec import Raw
 
-from runguard.conversation.formats.base import Answer, Cut, Format, Json, object_of
-from runguard.lib.event_streams import Splitter, event_data
-from runguard.lib.large_bodies import Allowance, release_gil
-from runguard.lib.lenient_json import JsonError, TooDeepError, parse_json
+from runguard.common.bodies.event_streams import Splitter, event_data
+from runguard.common.bodies.large_bodies import Allowance, release_gil
+from runguard.common.bodies.lenient_json import JsonError, TooDeepError, parse_json
+from runguard.proxy.formats.base import Answer, Cut, Format, Json, object_of
 
 _BYTES_PER_TOKEN = 4
 _MOST_KEPT = 32 << 20  # of one event or one JSON body; past that, the cost is estimated

@@ -9,21 +9,21 @@ import aiohttp
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
-from runguard.accounts.setup_status import SetupStatus
+from runguard.accounts.setup.status import SetupStatus
 from runguard.checks.budget import fallback_warning
-from runguard.conversation.formats.base import encode, name_of, object_of
+from runguard.common.bodies.lenient_json import as_text
+from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.common.forwarding import RawHeaders
+from runguard.common.money import ZERO
 from runguard.engine.session import RUN_IDLE_SECONDS, Run
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
-from runguard.infra.forwarding import RawHeaders
-from runguard.lib.lenient_json import as_text
-from runguard.lib.money import ZERO
-from runguard.lib.off_loop import off_loop_if_large
 from runguard.policy import Policy
 from runguard.proxy import background, products, refusals
 from runguard.proxy.admission import Customer
 from runguard.proxy.billing import Bill, Charge
 from runguard.proxy.document_meters import DocumentMeter, EventMeter, JsonMeter
+from runguard.proxy.formats.base import encode, name_of, object_of
 from runguard.proxy.pricing import Tariff
 from runguard.proxy.products import Completions, Fields, Product
 from runguard.proxy.relay import Client, carry, relay, while_connected

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from runguard.checks.budget import BudgetSettings
 from runguard.checks.budget.prices import context_window, is_free_model, provider_at
-from runguard.conversation.formats.base import name_of
-from runguard.conversation.request import ModelRequest
-from runguard.lib.money import ZERO, exact
+from runguard.common.money import ZERO, exact
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats.base import name_of
 from runguard.wire import Usage
 
 _LONGEST_ANSWER = 128_000  # tokens: the output limit of OpenAI's and Anthropic's largest models

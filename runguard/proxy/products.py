@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 from python_multipart.multipart import parse_options_header
 
 from runguard.checks.base import MAX_COUNT
-from runguard.conversation.formats import CHAT, RESPONSES
-from runguard.conversation.formats.base import Answer, Format, Json, count_of, name_of, object_of, objects_of
-from runguard.lib.forms import FormError, read_multipart
-from runguard.lib.large_bodies import allowance
-from runguard.lib.lenient_json import JsonError, as_text, parse_json
-from runguard.lib.token_estimates import estimate_messages, estimate_text
+from runguard.common.bodies.forms import FormError, read_multipart
+from runguard.common.bodies.large_bodies import allowance
+from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
+from runguard.common.token_estimates import estimate_messages, estimate_text
+from runguard.proxy.formats import CHAT, RESPONSES
+from runguard.proxy.formats.base import Answer, Format, Json, count_of, name_of, object_of, objects_of
 from runguard.wire import Usage
 
 _DEFAULT_COMPLETION_TOKENS = 16

@@ -2,12 +2,12 @@
 
 from starlette.responses import Response
 
-from runguard.conversation import own_replies
-from runguard.conversation.formats.base import STOPPED, Json, encode
-from runguard.conversation.formats.providers import Provider
-from runguard.conversation.request import ModelRequest
 from runguard.policy import Policy
 from runguard.proxy.array_streams import items_of
+from runguard.proxy.conversation import own_replies
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats.base import STOPPED, Json, encode
+from runguard.proxy.formats.providers import Provider
 from runguard.wire import Decision
 
 _WARNING_CHARACTERS = 1000

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import aiohttp
 from starlette.types import Receive, Send
 
-from runguard.conversation.formats.base import object_of
-from runguard.conversation.request import ModelRequest
-from runguard.conversation.stored_responses import is_thread
-from runguard.infra.forwarding import RawHeaders, returned_headers
-from runguard.lib.large_bodies import LARGE_BYTES, begin_request
-from runguard.lib.off_loop import off_loop
+from runguard.common.bodies.large_bodies import LARGE_BYTES, begin_request
+from runguard.common.bodies.off_loop import off_loop
+from runguard.common.forwarding import RawHeaders, returned_headers
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.billing import Bill, ConversationBill, M
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.conversation.stored_responses import is_thread
+from runguard.proxy.formats.base import object_of
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
 from runguard.proxy.stream_guard import StreamGuard, until_stopped
 from runguard.proxy.upstream import Upstream, UpstreamError

@@ -8,9 +8,9 @@ from typing import cast
 import aiohttp
 
 from runguard.checks.spiral.rules.collapse import CollapseWatch
-from runguard.conversation import own_replies
-from runguard.conversation.formats.base import WARNING_PREFIX
 from runguard.proxy.billing import ConversationBill
+from runguard.proxy.conversation import own_replies
+from runguard.proxy.formats.base import WARNING_PREFIX
 from runguard.proxy.meters import StreamMeter
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import Decision, Step

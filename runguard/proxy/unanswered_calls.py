@@ -13,11 +13,11 @@ from urllib.parse import quote
 import aiohttp
 from starlette.types import Message
 
-from runguard.conversation import own_replies, stored_responses
-from runguard.conversation.formats.base import Json, decode, encode, name_of, object_of, objects_of
-from runguard.conversation.request import ModelRequest
-from runguard.lib.lenient_json import JsonError, parse_json
+from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.proxy.admission import Admission
+from runguard.proxy.conversation import own_replies, stored_responses
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats.base import Json, decode, encode, name_of, object_of, objects_of
 from runguard.proxy.relay import Client
 from runguard.proxy.upstream import Upstream, UpstreamError
 from runguard.state.base import StoreBusyError, StoreUnavailableError

@@ -7,11 +7,11 @@ from functools import lru_cache
 import aiohttp
 from yarl import URL
 
-from runguard.conversation.formats.providers import Provider
-from runguard.infra.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
-from runguard.infra.forwarding import RawHeaders, sent_headers
-from runguard.infra.settings import Settings
+from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+from runguard.common.forwarding import RawHeaders, sent_headers
 from runguard.policy import Policy
+from runguard.proxy.formats.providers import Provider
+from runguard.settings import Settings
 
 _HAS_VERSION = re.compile(r"/v\d\w*(?:/openai)?$")
 _AZURE_ROOT = re.compile(r"(?:/openai)?(?:/v1)?$")

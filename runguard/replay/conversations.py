@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runguard.conversation import recaps
-from runguard.conversation.formats import CHAT, MESSAGES, RESPONSES
-from runguard.conversation.formats.base import Format, object_of, objects_of
+from runguard.proxy.conversation import recaps
+from runguard.proxy.formats import CHAT, MESSAGES, RESPONSES
+from runguard.proxy.formats.base import Format, object_of, objects_of
 from runguard.replay.recording import RecordError
 from runguard.wire import Call, Result, Step
 

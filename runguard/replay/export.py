@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from runguard.common.bodies.lenient_json import parse_embedded, parse_json
+from runguard.common.money import ZERO
 from runguard.engine.timeline import CallLine, Entry, ReplayDetails, ResultLine, short_digest
-from runguard.lib.lenient_json import parse_embedded, parse_json
-from runguard.lib.money import ZERO
 from runguard.replay.steps import Export, RecordedStep, StepCall, StepResult
 from runguard.state.base import LOG_ENTRIES
 

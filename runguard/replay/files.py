@@ -11,7 +11,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
-from runguard.lib.lenient_json import JsonError, parse_json
+from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.replay.conversations import conversation_steps, is_message
 from runguard.replay.recording import RecordError, Recording, read_labels, trace_steps
 from runguard.replay.steps import ExportedRecording, read_export

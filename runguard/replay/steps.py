@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from runguard.checks.base import MAX_COUNT
-from runguard.lib.lenient_json import as_text
+from runguard.common.bodies.lenient_json import as_text
 from runguard.replay.recording import RecordError, Recording, Reports
 from runguard.wire import Call, Collapse, ContextReport, Result, Step, Usage
 

@@ -14,7 +14,7 @@ from typing import Protocol, Self
 import msgspec
 from msgspec import Struct
 
-from runguard.lib.money import ZERO, from_parts, to_parts
+from runguard.common.money import ZERO, from_parts, to_parts
 
 LOG_ENTRIES = 128
 DROP_KEPT_SECONDS = 3 * 3600  # longer than a dropped record could live on in a snapshot

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from runguard.lib.money import to_parts
+from runguard.common.money import to_parts
 from runguard.state.base import Balance, Mark, Record
 from runguard.state.sql.ledger import COUNTER, MARK, Row
 

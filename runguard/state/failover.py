@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from runguard.infra.outage_log import OutageLog
-from runguard.infra.settings import Settings
+from runguard.common.outage_log import OutageLog
+from runguard.settings import Settings
 from runguard.state.base import (
     Applied,
     Commit,

@@ -13,8 +13,8 @@ from itertools import islice
 
 import msgspec
 
-from runguard.infra import metrics
-from runguard.lib.ids import new_id
+from runguard.common import metrics
+from runguard.common.ids import new_id
 from runguard.state.base import Change, Entry, RerouteError, StoreUnavailableError, pack, unpack_change
 from runguard.state.redis.store import Backlog, RedisStore
 from runguard.state.sql.ledger import CLOSED

@@ -4,11 +4,11 @@ import re
 from urllib.parse import quote, unquote_to_bytes
 
 from runguard.accounts.key_cache import App, Caller
-from runguard.conversation.formats import PROVIDERS
-from runguard.infra.forwarding import RawHeaders
-from runguard.runtime.services import Services
-from runguard.store.accounts import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
-from runguard.store.rejections import REVOKED_KEY
+from runguard.accounts.queries import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
+from runguard.accounts.setup.rejections import REVOKED_KEY
+from runguard.common.forwarding import RawHeaders
+from runguard.proxy.formats import PROVIDERS
+from runguard.services import Services
 from runguard.web.errors import ApiError
 
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}

@@ -9,11 +9,11 @@ from typing import Any
 from python_multipart.multipart import parse_options_header
 from starlette.types import Message, Receive, Scope
 
-from runguard.lib import forms
-from runguard.lib.large_bodies import MAX_VALUES, allowance, begin_request
-from runguard.lib.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
-from runguard.lib.off_loop import off_loop_if_large
-from runguard.runtime.services import Services
+from runguard.common.bodies import forms
+from runguard.common.bodies.large_bodies import MAX_VALUES, allowance, begin_request
+from runguard.common.bodies.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
+from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.services import Services
 from runguard.web.errors import ApiError
 
 MAX_BODY_BYTES = 8 << 20

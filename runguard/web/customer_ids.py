@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from runguard.lib.lenient_json import without_surrogates
+from runguard.common.bodies.lenient_json import without_surrogates
 from runguard.web.lenient import MAX_ID_CHARACTERS, Id, is_unresolved_id
 from runguard.wire import digest
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
-from runguard.runtime.services import Services
+from runguard.services import Services
 from runguard.web.auth import app_of_stray_request, authorize_agent, presented_key
 from runguard.web.body import MAX_BODY_BYTES, Body
 from runguard.web.errors import ApiError, reject

@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App, Caller
-from runguard.runtime.services import Services
-from runguard.store.accounts import ROLES
-from runguard.store.audit import Actor
+from runguard.accounts.queries import ROLES
+from runguard.services import Services
 from runguard.web.auth import authenticate, presented_key, wrong_app
 from runguard.web.body import Body, parse_body
 from runguard.web.door import Door

@@ -6,12 +6,12 @@ from typing import Any
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
+from runguard.common import metrics
+from runguard.common.bodies.lenient_json import encode_json, without_surrogates
+from runguard.db.database import DatabaseUnavailableError, QueryTooSlowError
 from runguard.guard.receipts import IdempotencyConflictError
-from runguard.infra import metrics
-from runguard.lib.lenient_json import encode_json, without_surrogates
-from runguard.runtime.services import Services
+from runguard.services import Services
 from runguard.state.base import StoreBusyError, StoreUnavailableError
-from runguard.store.database import DatabaseUnavailableError, QueryTooSlowError
 
 log = logging.getLogger(__name__)
 

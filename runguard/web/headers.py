@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from runguard.accounts.key_cache import App
-from runguard.runtime.services import Services
+from runguard.services import Services
 
 SESSION_HEADER = "X-Session-ID"
 RUN_HEADER = "X-Run-ID"

@@ -9,8 +9,8 @@ from pydantic_core import PydanticCustomError
 
 from runguard.checks import installed_checks
 from runguard.checks.base import MAX_COUNT
-from runguard.lib.large_bodies import allowance
-from runguard.lib.lenient_json import JsonError, parse_embedded, parse_json
+from runguard.common.bodies.large_bodies import allowance
+from runguard.common.bodies.lenient_json import JsonError, parse_embedded, parse_json
 from runguard.policy import Policy, PolicyError
 from runguard.web.errors import invalid
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from runguard.store.accounts import ROLES, Role
+from runguard.accounts.queries import ROLES, Role
 
 # public: anyone, with no key.
 # guard: an app's guard key, within the app's rate. Every door has this access, and needs no entry here.

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
-from runguard.runtime.services import Services
+from runguard.services import Services
 from runguard.web.auth import app_of_stray_request, take_key
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, reject

@@ -7,15 +7,15 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from runguard.alerts import transport
+from runguard.accounts import queries as accounts
+from runguard.alerts.deliveries import DeliveryFilter
+from runguard.alerts.queueing.caps import queue_cap_alerts
+from runguard.alerts.sending import transport
+from runguard.common.times import utc
+from runguard.db.schema import migrate
 from runguard.guard.history import History
-from runguard.infra.settings import Settings
-from runguard.lib.times import utc
-from runguard.runtime.services import Services
-from runguard.store import accounts
-from runguard.store.cap_alerts import queue_cap_alerts
-from runguard.store.deliveries import DeliveryFilter
-from runguard.store.schema import migrate
+from runguard.services import Services
+from runguard.settings import Settings
 from runguard.wire import CapUse, Trip, TripEvent
 from tests.alerts.receiver import Receiver
 from tests.support.servers import PATIENT

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from standardwebhooks import Webhook
 
+from runguard.alerts.channel_queries import MAX_CHANNELS
 from runguard.alerts.kinds import KINDS
-from runguard.store.channels import MAX_CHANNELS
 from tests.alerts.receiver import HANG
 from tests.support.backends import LocalPostgres, wait_until
 from tests.support.servers import DEAD_URL, ProcessServer, ThreadServer

@@ -8,9 +8,9 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from sqlalchemy import func, select
 
-from runguard.lib.times import utc
-from runguard.runtime.jobs import Jobs
-from runguard.store.alert_tables import cap_marks, deliveries, notifications, storms
+from runguard.alerts.tables import cap_marks, deliveries, notifications, storms
+from runguard.common.times import utc
+from runguard.jobs import Jobs
 from tests.alerts.test_messages import MARKUP
 
 DAY = 86400

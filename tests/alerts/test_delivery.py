@@ -9,12 +9,13 @@ from email.utils import formatdate
 import pytest
 from prometheus_client import REGISTRY
 
-from runguard.alerts import transport
-from runguard.alerts.sender import LEASE_SECONDS
-from runguard.runtime import history_writer
-from runguard.runtime.jobs import Jobs
-from runguard.store import deliveries, delivery_leases
-from runguard.store.database import DatabaseUnavailableError
+from runguard.alerts import deliveries
+from runguard.alerts import leases as delivery_leases
+from runguard.alerts.sending import transport
+from runguard.alerts.sending.sender import LEASE_SECONDS
+from runguard.db.database import DatabaseUnavailableError
+from runguard.history import writer as history_writer
+from runguard.jobs import Jobs
 from tests.alerts.receiver import HANG
 from tests.support.backends import require_program
 from tests.support.servers import DEAD_URL

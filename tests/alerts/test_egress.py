@@ -6,9 +6,9 @@ import pytest
 from aiohttp.abc import AbstractResolver
 
 from runguard.alerts.base import Message
-from runguard.alerts.transport import NoAnswerError, post
-from runguard.infra import egress
-from runguard.infra.egress import Egress, is_plainly_private, is_public
+from runguard.alerts.sending.transport import NoAnswerError, post
+from runguard.common import egress
+from runguard.common.egress import Egress, is_plainly_private, is_public
 
 MESSAGE = Message(b"{}")
 

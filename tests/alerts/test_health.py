@@ -10,8 +10,8 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import delete
 
-from runguard.store.audit import Actor
-from runguard.store.event_tables import events
+from runguard.accounts.audit import Actor
+from runguard.history.trips.tables import events
 from tests.alerts.receiver import HANG
 from tests.alerts.test_api import CHANNELS, create, deliveries
 from tests.support.backends import wait_until

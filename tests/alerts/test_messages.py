@@ -9,9 +9,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from runguard.alerts.base import Alert, Target
-from runguard.alerts.sender import KINDS
-from runguard.store.channels import Sealed
-from runguard.store.delivery_leases import Claim
+from runguard.alerts.channel_queries import Sealed
+from runguard.alerts.leases import Claim
+from runguard.alerts.sending.sender import KINDS
 
 MARKUP = "<!channel> <@U123> <https://example.com|click> *bold* `code` :fire: @here &lt;"
 AT = datetime(2026, 1, 2, tzinfo=UTC)

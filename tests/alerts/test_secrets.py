@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from runguard.alerts.base import Target
+from runguard.alerts.channel_queries import Sealed, list_channels, replace_sealed
 from runguard.alerts.channels import ChannelError
 from runguard.alerts.keyring import KEY_FILE, Keyring
-from runguard.infra.settings import Settings
-from runguard.store.channels import Sealed, list_channels, replace_sealed
+from runguard.settings import Settings
 from tests.support.servers import DEAD_URL, ThreadServer
 
 OLD, NEW = "o" * 32, "n" * 32

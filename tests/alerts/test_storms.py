@@ -5,10 +5,10 @@ import uuid
 
 import pytest
 
-from runguard.store import deliveries
-from runguard.store.events import EventFilter, find_events, store_trips
-from runguard.store.storms import QUIET_SECONDS
-from runguard.store.trip_alerts import queue_alerts
+from runguard.alerts import deliveries
+from runguard.alerts.queueing.storms import QUIET_SECONDS
+from runguard.alerts.queueing.trips import queue_alerts
+from runguard.history.trips.events import EventFilter, find_events, store_trips
 from runguard.wire import Trip, TripEvent
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from runguard.common.token_estimates import estimate_messages, estimate_text
 from runguard.engine import MemorySession
-from runguard.lib.token_estimates import estimate_messages, estimate_text
 from runguard.policy import Policy
 from runguard.wire import ContextReport, Step
 

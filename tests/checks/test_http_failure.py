@@ -5,7 +5,7 @@ import pytest
 
 from runguard.engine import MemorySession
 from runguard.policy import Policy
-from runguard.runtime.upgrade.check_states import convert_check_states
+from runguard.upgrade.check_states import convert_check_states
 from runguard.wire import Call, Result, Step
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from runguard.lib.ids import scoped_key
+from runguard.common.ids import scoped_key
 from tests.compatibility.upgrading import money, refusal
 from tests.support.servers import TestApp, ThreadServer
 

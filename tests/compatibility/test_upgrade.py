@@ -13,16 +13,16 @@ import pytest
 import redis
 from sqlalchemy import delete, insert, select, text
 
-from runguard.infra.settings import Settings
-from runguard.runtime.services import Services
-from runguard.runtime.upgrade.old_file import OldFile
-from runguard.runtime.upgrade.old_redis import OldRedis
+from runguard.db.database import Database
+from runguard.db.schema import migrate
+from runguard.history.all_tables import metadata
+from runguard.services import Services
+from runguard.settings import Settings
 from runguard.state.redis import client as redis_client
 from runguard.state.redis.store import RedisStore
 from runguard.state.sql.store import SqlStore
-from runguard.store.all_tables import metadata
-from runguard.store.database import Database
-from runguard.store.schema import migrate
+from runguard.upgrade.old_file import OldFile
+from runguard.upgrade.old_redis import OldRedis
 from tests.compatibility import dumps, traffic
 from tests.compatibility.test_stored_spending import figures, left, look, runs, usage
 from tests.compatibility.traffic import SEARCH, answer, spend

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from starlette.routing import compile_path
 
-from runguard.web.dashboard import PAGES
+from runguard.dashboard.routes import PAGES
 from tests.dashboard import stories
 from tests.support.servers import DEAD_URL
 

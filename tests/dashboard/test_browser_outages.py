@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from runguard.web.dashboard import PAGES
+from runguard.dashboard.routes import PAGES
 from tests.dashboard.crawler import route_of
 from tests.faults.support import first_app, readiness
 from tests.support.backends import LocalPostgres, LocalRedis, new_database, wait_until

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from runguard.runtime import eraser
+from runguard.history.erasure import eraser
 
 
 def test_a_customer_is_erased_only_once_the_apps_name_is_typed(app, admin):

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import select
 
-from runguard.store.all_tables import metadata
-from runguard.store.logins import LOGIN_SECONDS
-from runguard.store.submissions import KEPT_SECONDS
+from runguard.accounts.logins import LOGIN_SECONDS
+from runguard.accounts.submissions import KEPT_SECONDS
+from runguard.history.all_tables import metadata
 from tests.dashboard.crawler import crawl, furnish, team_key
 from tests.dashboard.reverse_proxy import ReverseProxy
 from tests.dashboard.visitor import policy_of

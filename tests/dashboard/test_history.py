@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runguard.lib.times import utc
+from runguard.common.times import utc
 from tests.dashboard import stories
 
 

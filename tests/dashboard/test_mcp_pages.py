@@ -4,7 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.gateway.conftest import call
+from tests.mcp.conftest import call
 from tests.support.backends import wait_until
 from tests.support.servers import DEAD_URL
 

@@ -3,9 +3,9 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, model_validator
 
+from runguard.accounts.queries import save_policy
 from runguard.checks import Check, CheckSettings, Verdict, installed_checks
-from runguard.store.accounts import save_policy
-from runguard.web.dashboard.policy_form import sections
+from runguard.dashboard.policy.form import sections
 from tests.dashboard.visitor import policy_of
 
 PATH = "/apps/shop/policy"

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from runguard.web.app import create_app
+from runguard.app import create_app
 from tests.dashboard.crawler import addresses, crawl, furnish, route_of
 from tests.dashboard.reverse_proxy import ReverseProxy
 from tests.support.servers import ThreadServer

@@ -1,6 +1,6 @@
 import pytest
 
-from runguard.web.dashboard.charts import histogram
+from runguard.dashboard.charts import histogram
 from tests.dashboard.visitor import Page, policy_of
 
 POLICY = "/apps/shop/policy"

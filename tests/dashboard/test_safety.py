@@ -1,6 +1,6 @@
 """Users' text stays text, accounts stay apart, and an outage gets a page that explains it."""
 
-from runguard.web.dashboard import PAGES
+from runguard.dashboard.routes import PAGES
 from tests.dashboard.visitor import policy_of
 from tests.support.backends import LocalPostgres, LocalRedis, new_database, wait_until
 from tests.support.servers import DEAD_URL, ThreadServer

@@ -7,15 +7,15 @@ import httpx
 import pytest
 from sqlalchemy import insert
 
-from runguard.lib.times import utc
-from runguard.store.account_tables import rejections
-from runguard.store.database import DatabaseUnavailableError
-from runguard.store.key_uses import last_used
+from runguard.accounts.key_uses import last_used
+from runguard.accounts.tables import rejections
+from runguard.common.times import utc
+from runguard.db.database import DatabaseUnavailableError
 from tests.alerts.receiver import Receiver
 from tests.dashboard.test_apps import SETUP, snippet, wirings
-from tests.hooks import test_litellm as litellm
 from tests.support.backends import require_program, wait_until
 from tests.support.upstream import Upstream
+from tests.web.hooks import test_litellm as litellm
 
 HOUR, DAY = 3600, 86_400
 CHAT = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}

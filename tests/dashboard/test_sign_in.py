@@ -1,8 +1,8 @@
 import pytest
 
-from runguard.store import accounts
-from runguard.store.logins import LOGIN_SECONDS
-from runguard.web.dashboard import PAGES
+from runguard.accounts import queries as accounts
+from runguard.accounts.logins import LOGIN_SECONDS
+from runguard.dashboard.routes import PAGES
 from tests.dashboard.visitor import Page
 from tests.support.servers import ThreadServer
 

@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.web.dashboard import spend
-from runguard.web.dashboard.periods import read_period
+from runguard.dashboard.spend import pages as spend
+from runguard.dashboard.spend.periods import read_period
 from tests.dashboard.visitor import policy_of
 from tests.support.backends import LocalRedis
 from tests.support.servers import ThreadServer

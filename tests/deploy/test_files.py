@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from runguard.infra.settings import Settings
+from runguard.settings import Settings
 from tests.support.servers import DEAD_URL, run_cli
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from runguard.infra import metrics
+from runguard.common import metrics
 from runguard.state.base import Change, pack
 from tests.faults.support import is_checked
 from tests.support.backends import LocalRedis, wait_until

@@ -9,7 +9,7 @@ import threading
 import pytest
 import uvicorn
 
-from runguard.web.server.connection import LimitedConnection
+from runguard.server.connection import LimitedConnection
 from tests.dashboard.visitor import Visitor
 from tests.faults.support import another_app, connect, read_answer, request_head
 from tests.proxy.agents import MODELS, PROVIDER_KEY, user

@@ -1,6 +1,6 @@
 """A stop holds while the database is down."""
 
-from tests.stops.on_call import stop
+from tests.guard.stops.on_call import stop
 from tests.support.servers import TestApp, ThreadServer
 
 

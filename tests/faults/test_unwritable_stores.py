@@ -8,9 +8,9 @@ import subprocess
 import psycopg
 import pytest
 
-from runguard.infra.settings import Settings
-from runguard.store.database import Database
-from runguard.store.postgres_engine import hosts_of, postgres_engine
+from runguard.db.database import Database
+from runguard.db.postgres_engine import hosts_of, postgres_engine
+from runguard.settings import Settings
 from tests.faults.support import another_app, is_checked, log_lines, metric, readiness
 from tests.faults.test_postgres_outage import stored_trips
 from tests.support.backends import LocalPostgres, new_database, wait_until

@@ -15,9 +15,9 @@ from standardwebhooks import Webhook
 
 from runguard.cli.actor import command_line
 from runguard.cli.move import Display
-from runguard.infra.settings import Settings
-from runguard.runtime.jobs import Jobs
-from runguard.runtime.move import run
+from runguard.jobs import Jobs
+from runguard.move import run
+from runguard.settings import Settings
 from tests.alerts.receiver import Receiver
 from tests.support.backends import wait_until
 from tests.support.servers import PATIENT, TestApp, ThreadServer, run_cli

@@ -16,7 +16,7 @@ import pytest
 import redis
 
 from runguard.engine.session import SESSION_IDLE_SECONDS
-from runguard.runtime.move.base import MoveError
+from runguard.move.base import MoveError
 from runguard.state.base import Addition, Change, Commit, Query, Write
 from runguard.state.redis.store import RedisStore
 from runguard.state.sql.drivers import Sqlite
@@ -34,8 +34,8 @@ from tests.move.support import (
     stop_draining,
     total_spend,
 )
-from tests.store.certificates import write_certificates
 from tests.support.backends import LocalRedis, free_port, redis_cluster, redis_sentinel, wait_until
+from tests.support.certificates import write_certificates
 from tests.support.servers import ProcessServer, TestApp
 
 STORED = Path(__file__).parents[1] / "compatibility/stored"

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 import redis
 
-from runguard.runtime.move.base import MoveError
+from runguard.move.base import MoveError
 from tests.move.support import assert_carries_on, contents_of, first_start, move, move_command, serving
 from tests.support.backends import LocalRedis
 from tests.support.servers import DEAD_URL, TestApp, run_cli

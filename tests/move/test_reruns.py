@@ -10,9 +10,9 @@ import psycopg
 import pytest
 import redis
 
-from runguard.runtime.move import redis_target, rows, run
-from runguard.runtime.move.base import MoveError
-from runguard.runtime.move.source import open_source
+from runguard.move import redis_target, rows, run
+from runguard.move.base import MoveError
+from runguard.move.source import open_source
 from tests.move.support import (
     SEARCH,
     SPENT,
@@ -30,7 +30,7 @@ from tests.move.support import (
 from tests.support.backends import LocalRedis
 from tests.support.servers import environment
 
-MOVE = "runguard.runtime.move."
+MOVE = "runguard.move."
 AFTER_THE_FIRST_WRITE = [
     ("redis_target._by_account", 1),  # Redis is claimed, and empty
     ("redis_target.Write", 3),  # it has the ledger, and no record

@@ -4,7 +4,6 @@ from decimal import Decimal
 
 import pytest
 
-from tests.hooks.test_claude_code import Claude, is_denied
 from tests.outage.support import CAPS, becomes
 from tests.proxy.agents import REFUSED, Agent, ask, looping
 from tests.proxy.test_background_responses import DONE, PRICE, QUEUED
@@ -13,6 +12,7 @@ from tests.proxy.test_other_routes import answering, sdk
 from tests.support.backends import wait_until
 from tests.support.customers import spend_by_customer
 from tests.support.state import spent_today
+from tests.web.hooks.test_claude_code import Claude, is_denied
 
 
 @pytest.mark.parametrize("session", ["s", None])

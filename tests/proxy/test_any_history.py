@@ -3,10 +3,10 @@
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
-from runguard.conversation.cursors import Cursors
-from runguard.conversation.formats import FORMATS
-from runguard.conversation.formats.base import encode
-from runguard.conversation.request import ModelRequest
+from runguard.proxy.conversation.cursors import Cursors
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats import FORMATS
+from runguard.proxy.formats.base import encode
 from tests.proxy.agents import body, turn, user
 from tests.support.upstream import ROUTES
 

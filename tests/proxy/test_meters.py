@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runguard.conversation.formats import CHAT, FORMATS
-from runguard.conversation.formats.gemini import Gemini
 from runguard.proxy.array_streams import ArrayMeter
+from runguard.proxy.formats import CHAT, FORMATS
+from runguard.proxy.formats.gemini import Gemini
 from runguard.proxy.meters import StreamMeter
 
 TEXT = b'data: {"choices":[{"delta":{"content":"say \\"usage\\":null"}}]%b}\n\n'

@@ -4,10 +4,10 @@ from decimal import Decimal
 import pytest
 
 from runguard.checks.budget import BudgetSettings, prices
-from runguard.conversation.formats.chat import Chat
-from runguard.conversation.formats.messages import Messages
-from runguard.conversation.formats.responses import Responses
-from runguard.conversation.request import ModelRequest
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats.chat import Chat
+from runguard.proxy.formats.messages import Messages
+from runguard.proxy.formats.responses import Responses
 from runguard.proxy.meters import BodyMeter, StreamMeter
 from runguard.proxy.pricing import Tariff
 from runguard.wire import Usage

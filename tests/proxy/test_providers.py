@@ -10,10 +10,10 @@ import pytest
 from google import genai
 from google.genai import errors, types
 
-from runguard.infra.logs import _Formatter, _secrets
-from runguard.infra.settings import SettingsError, load_settings
+from runguard.dashboard.policy.form import from_form, to_form
+from runguard.logs import _Formatter, _secrets
 from runguard.policy import Policy, PolicyError
-from runguard.web.dashboard.policy_form import from_form, to_form
+from runguard.settings import SettingsError, load_settings
 from tests.proxy.agents import PROVIDER_KEY, ask, body, looping, turn, user
 from tests.support.servers import DEAD_URL, ThreadServer
 from tests.support.upstream import Say, Upstream, gemini_route

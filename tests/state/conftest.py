@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-from runguard.infra.settings import Settings
+from runguard.db.database import Database
+from runguard.db.schema import migrate
+from runguard.settings import Settings
 from runguard.state.failover import Stores
-from runguard.store.database import Database
-from runguard.store.schema import migrate
 from tests.state.accounts import Account, StoppedClock
 from tests.support.backends import LocalRedis, new_database, redis_cluster
 from tests.support.servers import PATIENT

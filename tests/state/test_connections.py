@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 import pytest
 
-from runguard.infra.settings import SettingsError
+from runguard.settings import SettingsError
 from runguard.state.base import Balance, StoreUnavailableError
 from tests.state.accounts import write
-from tests.store.certificates import write_certificates
 from tests.support.backends import LocalRedis, free_port, wait_until
+from tests.support.certificates import write_certificates
 
 PASSWORD = "s3cret/p@ss word"
 TIMEOUT = 0.25

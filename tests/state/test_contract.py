@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.lib.money import MAX_USD
+from runguard.common.money import MAX_USD
 from runguard.state.base import (
     LOG_ENTRIES,
     LONGEST_HOLD_SECONDS,

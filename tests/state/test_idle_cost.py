@@ -2,11 +2,11 @@
 
 import pytest
 
-from runguard.infra.settings import Settings
-from runguard.runtime.services import Services
+from runguard.accounts.queries import ensure_account
+from runguard.db.schema import migrate
+from runguard.services import Services
+from runguard.settings import Settings
 from runguard.state.failover import Stores
-from runguard.store.accounts import ensure_account
-from runguard.store.schema import migrate
 from tests.state.accounts import flush
 from tests.support.servers import PATIENT, Clock, ThreadServer
 from tests.support.state import app_of

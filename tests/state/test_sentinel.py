@@ -2,12 +2,12 @@
 
 import pytest
 
-from runguard.infra.redis_url import read_redis_url
-from runguard.infra.settings import SettingsError, load_settings
+from runguard.common.redis_url import read_redis_url
+from runguard.settings import SettingsError, load_settings
 from runguard.state.base import Balance, StoreUnavailableError
 from tests.state.accounts import write
-from tests.store.certificates import write_certificates
 from tests.support.backends import LocalRedis, LocalSentinel, free_port, redis_sentinel, wait_until
+from tests.support.certificates import write_certificates
 
 
 def watching(node, *lines):

@@ -13,10 +13,10 @@ import uuid
 import httpx
 import uvicorn
 
-from runguard.infra.settings import Settings
-from runguard.runtime.services import Services
-from runguard.store import accounts
-from runguard.web.app import create_app
+from runguard.accounts import queries as accounts
+from runguard.app import create_app
+from runguard.services import Services
+from runguard.settings import Settings
 from tests.support.backends import free_port, wait_until
 
 # Whatever a test forgets to mock leads to a port of our own that accepts nothing.

@@ -1,4 +1,4 @@
-// tests/typescript starts a real server, and names it and an admin key in the environment.
+// tests/integrations/typescript starts a real server, and names it and an admin key in the environment.
 import assert from 'node:assert/strict'
 import { createHash, randomUUID } from 'node:crypto'
 import { once } from 'node:events'
@@ -7,7 +7,7 @@ import { text } from 'node:stream/consumers'
 import { RunGuard } from 'runguard-client'
 
 const { RUNGUARD_URL: serverUrl, RUNGUARD_ADMIN_KEY: adminKey } = process.env
-assert(adminKey, 'These tests need a server. Run them with: make test ARGS=tests/typescript')
+assert(adminKey, 'These tests need a server. Run them with: make test ARGS=tests/integrations/typescript')
 
 async function api(key, method, path, body) {
   const headers = { 'X-RunGuard-Key': key }

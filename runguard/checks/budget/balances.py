@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from runguard.checks.base import Turn
 from runguard.checks.budget.settings import BudgetSettings
-from runguard.lib.money import ZERO, plain
+from runguard.common.money import ZERO, plain
 from runguard.wire import CapBalance
 
 

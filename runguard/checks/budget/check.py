@@ -6,7 +6,7 @@ from runguard.checks.base import PASS, Check, Limit, Turn, Verdict
 from runguard.checks.budget.balances import BudgetState, balances_of, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
 from runguard.checks.budget.verdicts import evidence_of, exhausted, no_room, warnings
-from runguard.lib.money import MAX_USD, ZERO, plain
+from runguard.common.money import MAX_USD, ZERO, plain
 from runguard.wire import Decision
 
 

@@ -14,8 +14,8 @@ from genai_prices.types import ModelInfo, Provider, TieredPrices
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
-from runguard.lib.money import ZERO, Money, exact
-from runguard.lib.times import utc
+from runguard.common.money import ZERO, Money, exact
+from runguard.common.times import utc
 from runguard.wire import Usage
 
 # What OpenAI and Anthropic take for one search, for the models whose price names no fee.

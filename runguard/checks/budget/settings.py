@@ -9,7 +9,7 @@ from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, CheckSettings
 from runguard.checks.budget.prices import Price, priced
-from runguard.lib.money import Money, exact
+from runguard.common.money import Money, exact
 from runguard.wire import Step, Usage
 
 WARN_AT = Decimal("0.8")

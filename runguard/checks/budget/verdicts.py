@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from runguard.checks.base import Turn
 from runguard.checks.budget.balances import BudgetState, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
-from runguard.lib.money import ZERO, dollars, plain
+from runguard.common.money import ZERO, dollars, plain
 from runguard.wire import CapBalance, Usage
 
 

@@ -35,8 +35,8 @@ from redis.exceptions import (
     TryAgainError,
 )
 
-from runguard.infra.redis_url import read_redis_url, show_address
-from runguard.infra.settings import SettingsError
+from runguard.common.redis_url import read_redis_url, show_address
+from runguard.settings import SettingsError
 from runguard.state.base import RerouteError, StoreBusyError, StoreUnavailableError
 
 _KEYS_SCANNED_AT_A_TIME = 1000

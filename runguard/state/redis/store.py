@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
-from runguard.infra import metrics
-from runguard.lib.ids import new_id
-from runguard.lib.money import to_parts
+from runguard.common import metrics
+from runguard.common.ids import new_id
+from runguard.common.money import to_parts
 from runguard.state.base import (
     DROP_KEPT_SECONDS,
     LOG_ENTRIES,

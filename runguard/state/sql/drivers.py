@@ -13,11 +13,11 @@ from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from runguard.infra.settings import Settings, SettingsError
+from runguard.db.database import Database, DatabaseUnavailableError
+from runguard.db.sqlite_files import scrub, use_write_ahead_log
+from runguard.settings import Settings, SettingsError
 from runguard.state.base import StoreUnavailableError
 from runguard.state.sql.tables import metadata
-from runguard.store.database import Database, DatabaseUnavailableError
-from runguard.store.sqlite_files import scrub, use_write_ahead_log
 
 FILE_VERSION = 3
 _RETRY_SECONDS = 0.001

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from runguard.infra import metrics
-from runguard.lib.money import PICOS
+from runguard.common import metrics
+from runguard.common.money import PICOS
 from runguard.state.base import (
     DROP_KEPT_SECONDS,
     LONGEST_HOLD_SECONDS,

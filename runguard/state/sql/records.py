@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from runguard.infra import metrics
+from runguard.common import metrics
 from runguard.state.base import LOG_ENTRIES, Balance, Record, Write, read_balances
 from runguard.state.sql import tables
 from runguard.state.sql.drivers import Sql

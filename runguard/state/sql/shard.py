@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from runguard.infra import metrics
-from runguard.lib.money import PICOS, to_parts
+from runguard.common import metrics
+from runguard.common.money import PICOS, to_parts
 from runguard.state.base import (
     Applied,
     Change,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from runguard.infra import metrics
+from runguard.common import metrics
 from runguard.state.base import Applied, Change, Commit, Entry, Query, StoreUnavailableError, Values
 from runguard.state.lane import Lane
 from runguard.state.sql import tables

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field, create_model
 from starlette.responses import Response
 
+from runguard.accounts import changes as audited
+from runguard.accounts import queries as accounts
 from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
 from runguard.policy import GeneralSettings
-from runguard.store import accounts, audited
 from runguard.web.api import audit, erasure, keys
 from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint

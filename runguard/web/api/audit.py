@@ -5,10 +5,10 @@ from typing import Any
 from msgspec import Struct
 from pydantic import Field
 
+from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, Entry, find_entries
 from runguard.accounts.key_cache import App
-from runguard.runtime.services import Services
-from runguard.store.audit import Actor, AuditFilter, AuditPaging, Entry, find_entries
-from runguard.store.policy_history import Version, find_versions, restore_version
+from runguard.accounts.policy_history import Version, find_versions, restore_version
+from runguard.services import Services
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import not_found

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import msgspec
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
 
+from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App
+from runguard.alerts.channel_queries import Channel, Health
 from runguard.alerts.channels import ChannelError
+from runguard.alerts.deliveries import AlertType, Delivery, DeliveryFilter, Status
 from runguard.alerts.kinds import KINDS
-from runguard.alerts.transport import may_hide_password, parse_url
-from runguard.lib.choices import tidy_choices
-from runguard.runtime.services import Services
-from runguard.store.audit import Actor
-from runguard.store.channels import Channel, Health
-from runguard.store.deliveries import AlertType, Delivery, DeliveryFilter, Status
-from runguard.store.paging import Page
+from runguard.alerts.sending.transport import may_hide_password, parse_url
+from runguard.common.choices import tidy_choices
+from runguard.db.paging import Page
+from runguard.services import Services
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import Lenient, validate

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from runguard.lib.money import Money
-from runguard.store.customer_caps import Caps, CustomerPaging, list_caps
+from runguard.accounts.customer_caps import Caps, CustomerPaging, list_caps
+from runguard.common.money import Money
 from runguard.web.customer_ids import CustomerId
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from runguard.runtime.eraser import Eraser
+from runguard.history.erasure.eraser import Eraser
 from runguard.web.customer_ids import CustomerId
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, not_found

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from runguard.store.events import EventFilter, find_events, get_event
-from runguard.store.stats import StatsFilter, trip_stats
+from runguard.history.trips.events import EventFilter, find_events, get_event
+from runguard.history.trips.stats import StatsFilter, trip_stats
 from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import not_found

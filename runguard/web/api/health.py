@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from runguard.infra import metrics
-from runguard.runtime.health import state_health
+from runguard.common import metrics
+from runguard.state.health import state_health
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import json_response
 

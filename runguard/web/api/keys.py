@@ -6,12 +6,13 @@ from typing import Annotated, Any
 import msgspec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from runguard.lib.choices import tidy_choices
-from runguard.runtime.services import Services
-from runguard.store import accounts, audited
-from runguard.store.accounts import Role
-from runguard.store.audit import Actor
-from runguard.store.key_uses import last_used
+from runguard.accounts import changes as audited
+from runguard.accounts import queries as accounts
+from runguard.accounts.audit import Actor
+from runguard.accounts.key_uses import last_used
+from runguard.accounts.queries import Role
+from runguard.common.choices import tidy_choices
+from runguard.services import Services
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, not_found

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from runguard.runtime.preview import Preview
-from runguard.store.run_query import RunFilter
+from runguard.history.runs.preview import Preview
+from runguard.history.runs.query import RunFilter
 from runguard.web.api.apps import policy_model
 from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from runguard.accounts.key_cache import App
+from runguard.common.money import ZERO, Money
 from runguard.guard.session_view import inspect_session
-from runguard.lib.money import ZERO, Money
 from runguard.state.base import StoreUnavailableError
 from runguard.web.api.erasure import erase_session
 from runguard.web.api.stops import StopState, StrictBody, stop_state

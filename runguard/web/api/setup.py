@@ -4,10 +4,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from runguard.accounts.findings import Finding, findings
 from runguard.accounts.key_cache import App
-from runguard.runtime.services import Services
-from runguard.store.activity import AppActivity, get_activity
+from runguard.accounts.setup.activity import AppActivity, get_activity
+from runguard.accounts.setup.findings import Finding, findings
+from runguard.services import Services
 from runguard.web.endpoint import ApiCall, Endpoint
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter
 
-from runguard.lib.money import plain
-from runguard.store.paging import cut_page, read_cursor
-from runguard.store.spend_query import GROUPS, Group, SpendQuery, SpendSum, find_spend
+from runguard.common.money import plain
+from runguard.db.paging import cut_page, read_cursor
+from runguard.history.spend.query import GROUPS, Group, SpendQuery, SpendSum, find_spend
 from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid

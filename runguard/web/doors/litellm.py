@@ -9,12 +9,12 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
-from runguard.conversation.formats import CHAT
-from runguard.conversation.formats.base import STOPPED, object_of
-from runguard.conversation.request import ModelRequest
-from runguard.lib.lenient_json import JsonError
-from runguard.lib.off_loop import off_loop_if_large
+from runguard.common.bodies.lenient_json import JsonError
+from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.proxy import refusals
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats import CHAT
+from runguard.proxy.formats.base import STOPPED, object_of
 from runguard.web import customer_ids
 from runguard.web.auth import presented_key
 from runguard.web.door import SESSION_MARKER, Door, checked_id

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from runguard.checks.spiral.fingerprint.text import QUESTION_MARK, digest, fold
-from runguard.lib.lenient_json import as_text
+from runguard.common.bodies.lenient_json import as_text
 
 _MAX_TEXT = 2048  # bytes; a longer value is only ever compared whole
 _MAX_FIELDS = 24

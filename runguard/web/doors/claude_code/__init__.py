@@ -13,12 +13,12 @@ from xxhash import xxh3_64_intdigest
 
 from runguard.accounts.key_cache import App
 from runguard.checks.spiral.settings import SpiralSettings
+from runguard.common.bodies.lenient_json import as_text
+from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.common.token_estimates import estimate_text
 from runguard.engine.refusals import STOPPED
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.guard.request import Request
-from runguard.lib.lenient_json import as_text
-from runguard.lib.off_loop import off_loop_if_large
-from runguard.lib.token_estimates import estimate_text
 from runguard.policy import Policy
 from runguard.web import customer_ids
 from runguard.web.body import parse_body

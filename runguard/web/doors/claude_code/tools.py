@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from runguard.lib.lenient_json import as_text
+from runguard.common.bodies.lenient_json import as_text
 from runguard.wire import Call, Result, digest
 
 POLLING_TOOLS = (

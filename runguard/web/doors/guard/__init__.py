@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, Field
 
 from runguard.accounts.key_cache import App
+from runguard.common.bodies.lenient_json import as_text, encode_json
+from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.guard.request import Request
-from runguard.lib.lenient_json import as_text, encode_json
-from runguard.lib.off_loop import off_loop_if_large
 from runguard.policy import PolicyError
 from runguard.web.auth import wrong_app
 from runguard.web.body import parse_body

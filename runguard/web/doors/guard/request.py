@@ -6,9 +6,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from runguard.checks import installed_checks
-from runguard.lib.lenient_json import parse_embedded
-from runguard.lib.money import Money
-from runguard.lib.token_estimates import estimate_messages
+from runguard.common.bodies.lenient_json import parse_embedded
+from runguard.common.money import Money
+from runguard.common.token_estimates import estimate_messages
 from runguard.web.customer_ids import PURPOSE, CustomerId
 from runguard.web.errors import invalid
 from runguard.web.lenient import (

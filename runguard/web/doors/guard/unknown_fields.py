@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from runguard.lib.lenient_json import parse_embedded
+from runguard.common.bodies.lenient_json import parse_embedded
 from runguard.web.doors.guard.request import PARTS, GuardRequest
 from runguard.web.headers import closest
 from runguard.web.lenient import Lenient, snake_case

@@ -10,12 +10,12 @@ from starlette.responses import Response
 from yarl import URL
 
 from runguard.accounts.key_cache import App
-from runguard.gateway import requests
-from runguard.gateway.http_relay import Relay, UpstreamError, is_endless
-from runguard.gateway.requests import Message, MessageError
-from runguard.gateway.results import CANCELLED
-from runguard.infra.forwarding import RawHeaders
-from runguard.lib.off_loop import off_loop_if_large
+from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.common.forwarding import RawHeaders
+from runguard.mcp import requests
+from runguard.mcp.http_relay import Relay, UpstreamError, is_endless
+from runguard.mcp.requests import Message, MessageError
+from runguard.mcp.results import CANCELLED
 from runguard.proxy.relay import while_connected
 from runguard.web import customer_ids
 from runguard.web.auth import take_key

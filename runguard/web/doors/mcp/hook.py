@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from runguard.gateway.calls import Gate, Ruling, Ticket, shared_session
-from runguard.gateway.requests import MAX_REQUEST_BYTES, ToolCall
-from runguard.gateway.results import ToolResult
+from runguard.mcp.calls import Gate, Ruling, Ticket, shared_session
+from runguard.mcp.requests import MAX_REQUEST_BYTES, ToolCall
+from runguard.mcp.results import ToolResult
 from runguard.policy import UpstreamName
 from runguard.web import customer_ids
 from runguard.web.auth import authenticate

@@ -8,14 +8,14 @@ from starlette.responses import Response
 from starlette.types import Message, Send
 
 from runguard.accounts.key_cache import App
-from runguard.conversation import own_replies
-from runguard.conversation.formats import FORMATS
-from runguard.conversation.formats.base import Format
-from runguard.conversation.request import ModelRequest
-from runguard.lib.lenient_json import JsonError, TooDeepError
-from runguard.lib.off_loop import off_loop_if_large
+from runguard.common.bodies.lenient_json import JsonError, TooDeepError
+from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.proxy import billing, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, Customer, policy_for
+from runguard.proxy.conversation import own_replies
+from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats import FORMATS
+from runguard.proxy.formats.base import Format
 from runguard.proxy.other_requests import OtherRequest, priced_fields, relay_other
 from runguard.proxy.pricing import Tariff
 from runguard.proxy.relay import Client, relay_guarded

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from urllib.parse import quote, unquote
 
-from runguard.conversation.formats import FORMATS, PROVIDERS
-from runguard.conversation.formats.base import Format
-from runguard.conversation.formats.providers import Provider
+from runguard.proxy.formats import FORMATS, PROVIDERS
+from runguard.proxy.formats.base import Format
+from runguard.proxy.formats.providers import Provider
 from runguard.web.errors import ApiError
 
 _NAMED = "to"

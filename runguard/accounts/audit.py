@@ -1,0 +1,186 @@
+"""The audit log: who changed what, when, and from what to what."""
+
+import re
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
+
+import msgspec
+from pydantic import Field
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Connection,
+    ForeignKey,
+    Index,
+    Integer,
+    Row,
+    Table,
+    Text,
+    delete,
+    insert,
+    select,
+    update,
+)
+
+from runguard.common.times import utc
+from runguard.db.paging import Page, Paging, Utc, cut_page
+from runguard.db.tables import UserText, UtcDateTime, metadata
+
+RETENTION = timedelta(days=400)
+ERASED = "(erased)"
+_PRUNED_AT_A_TIME = 5000
+
+# It has no foreign key to an app or a key, since it outlives them.
+audit_entries = Table(
+    "audit_entries",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("account_id", ForeignKey("accounts.id"), nullable=False),
+    Column("at", UtcDateTime, nullable=False),
+    Column("actor", UserText, nullable=False),
+    Column("actor_key_id", Text),
+    Column("action", UserText, nullable=False),
+    Column("app_uid", Text),
+    Column("app_id", UserText),
+    Column("kind", Text, nullable=False),  # of the target
+    Column("name", UserText),  # of the target; none for an app, or once it is erased
+    Column("before", JSON),
+    Column("after", JSON),
+    Index("audit_by_account", "account_id", "at", "id"),
+    Index("audit_by_app", "app_uid", "action", "at", "id"),
+    Index("audit_by_time", "at"),
+)
+
+
+Kind = Literal["app", "key", "channel", "session", "customer"]
+Values = Mapping[str, Any] | None
+
+
+class Actor(NamedTuple):
+    """Who makes a change, and when."""
+
+    account_id: int
+    name: str
+    at: float
+    key_id: str | None = None  # None on the command line
+
+
+class AppNames(Protocol):
+    uid: str
+    app_id: str
+
+
+class Target(NamedTuple):
+    """What is changed: an app, something of an app's, or a team key."""
+
+    app: AppNames | None
+    kind: Kind = "app"
+    name: str | None = None  # leave it out for a customer or session that is being erased
+
+
+class Entry(msgspec.Struct):
+    id: str
+    at: datetime
+    actor: str
+    actor_key_id: str | None
+    action: str
+    target: str  # such as apps/shop, apps/shop/sessions/42 or keys/3f9a0c5e11b2
+    app_id: str | None
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+
+
+class AuditPaging(Paging):
+    sort_key = tuple[Utc, Annotated[int, Field(ge=0, lt=2**63)]]
+
+
+class AuditFilter(AuditPaging):
+    app_id: str | None = None
+    actor: str | None = Field(None, description="A key's name.")
+    action: str | None = Field(None, description="Such as key.created, or key for all that concern keys.")
+    since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
+    until: Utc | None = Field(None, description="Not included.")
+
+
+def entry_number(entry_id: str) -> int | None:
+    return int(entry_id) if re.fullmatch(r"[0-9]{1,18}", entry_id) else None
+
+
+def record(
+    connection: Connection,
+    actor: Actor,
+    action: str,
+    target: Target,
+    before: Values = None,
+    after: Values = None,
+) -> None:
+    """Call this in the change's own transaction. `before` and `after` must hold no secret."""
+    app = target.app
+    connection.execute(
+        insert(audit_entries).values(
+            account_id=actor.account_id,
+            at=utc(actor.at),
+            actor=actor.name,
+            actor_key_id=actor.key_id,
+            action=action,
+            app_uid=app and app.uid,
+            app_id=app and app.app_id,
+            kind=target.kind,
+            name=target.name,
+            before=msgspec.to_builtins(before),
+            after=msgspec.to_builtins(after),
+        )
+    )
+
+
+def find_entries(
+    connection: Connection, account_id: int, wanted: AuditFilter, now: float, app_uid: str | None = None
+) -> Page[Entry]:
+    """Newest first."""
+    columns = audit_entries.c
+    query = select(audit_entries).where(columns.account_id == account_id, columns.at >= utc(now) - RETENTION)
+    for name, value in (("app_id", wanted.app_id), ("app_uid", app_uid), ("actor", wanted.actor)):
+        if value is not None:
+            query = query.where(columns[name] == value)
+    if (action := wanted.action) is not None:
+        is_of_kind = columns.action.startswith(f"{action}.", autoescape=True)
+        query = query.where((columns.action == action) | is_of_kind)
+    if wanted.since is not None:
+        query = query.where(columns.at >= wanted.since)
+    if wanted.until is not None:
+        query = query.where(columns.at < wanted.until)
+    found = [_entry(row) for row in connection.execute(wanted.narrow(query, columns.at, columns.id))]
+    return cut_page(found, wanted.limit, lambda entry: (entry.at, int(entry.id)))
+
+
+def get_entry(connection: Connection, app_uid: str, entry_id: int) -> Entry | None:
+    query = select(audit_entries).where(audit_entries.c.app_uid == app_uid, audit_entries.c.id == entry_id)
+    row = connection.execute(query).first()
+    return None if row is None else _entry(row)
+
+
+def erase_names(connection: Connection, app_uid: str, kind: Kind, names: Collection[str] | None) -> None:
+    """Keep the entries about these customers or sessions, but not their ids. None stands for all of them."""
+    columns = audit_entries.c
+    statement = update(audit_entries).where(columns.app_uid == app_uid, columns.kind == kind)
+    if names is not None:
+        statement = statement.where(columns.name.in_(names))
+    connection.execute(statement.values(name=None))
+
+
+def prune_audit(connection: Connection, now: float) -> int:
+    """Delete some of the entries that are too old, and return how many."""
+    old = select(audit_entries.c.id).where(audit_entries.c.at < utc(now) - RETENTION).limit(_PRUNED_AT_A_TIME)
+    return connection.execute(delete(audit_entries).where(audit_entries.c.id.in_(old))).rowcount
+
+
+def _entry(row: Row[Any]) -> Entry:
+    path = [] if row.app_id is None else ["apps", row.app_id]
+    if row.kind != "app":
+        path += [f"{row.kind}s", ERASED if row.name is None else row.name]
+    return Entry(
+        *(str(row.id), row.at, row.actor, row.actor_key_id, row.action),
+        *("/".join(path), row.app_id, row.before, row.after),
+    )

@@ -1,0 +1,82 @@
+"""Changes to apps, keys, policies, stops and caps, each written to the audit log in the same transaction."""
+
+from typing import Any
+
+from sqlalchemy import Connection
+
+from runguard.accounts import customer_caps
+from runguard.accounts import queries as accounts
+from runguard.accounts.audit import Actor, AppNames, Target, record
+from runguard.accounts.customer_caps import Caps
+from runguard.accounts.queries import KeyRow, Role
+
+
+class LastAdminError(Exception):
+    """Without this key, nobody could manage the account."""
+
+
+def create_app(connection: Connection, actor: Actor, app_id: str) -> bool:
+    """False if the app exists already."""
+    if is_new := accounts.create_app(connection, actor.account_id, app_id, actor.at):
+        app = accounts.find_app(connection, actor.account_id, app_id)
+        record(connection, actor, "app.created", Target(app), after={"app_id": app_id})
+    return is_new
+
+
+def save_policy(
+    connection: Connection,
+    actor: Actor,
+    app: AppNames,
+    document: dict[str, Any],
+    action: str = "policy.changed",
+) -> None:
+    if (before := accounts.save_policy(connection, app.uid, document)) not in (None, document):
+        record(connection, actor, action, Target(app), before, document)
+
+
+def create_key(
+    connection: Connection, actor: Actor, app_id: str | None, name: str, role: Role = "admin"
+) -> tuple[str, KeyRow]:
+    """A guard key for that app, or with None a team key that has the role."""
+    key, row = accounts.create_key(connection, actor.account_id, app_id, actor.at, name, role)
+    record(connection, actor, "key.created", _key(connection, actor, row), after=_describe(row))
+    return key, row
+
+
+def revoke_key(
+    connection: Connection, actor: Actor, key_id: str, app_id: str | None, keep_an_admin: bool = True
+) -> bool:
+    """False if that app, or with None the team, has no such key. Raises LastAdminError."""
+    accounts.mark_changed(connection)  # so that two admins cannot revoke each other at the same moment
+    row = accounts.find_own_key(connection, actor.account_id, app_id, key_id)
+    if row is not None and row.revoked_at is None:
+        if keep_an_admin and row.role == "admin" and accounts.count_admins(connection, actor.account_id) == 1:
+            raise LastAdminError
+        accounts.revoke_key(connection, key_id, actor.at)
+        record(connection, actor, "key.revoked", _key(connection, actor, row), before=_describe(row))
+    return row is not None
+
+
+def add_stop(connection: Connection, actor: Actor, app: AppNames, session_id: str | None) -> None:
+    if accounts.add_stop(connection, app.uid, session_id, actor.at):
+        target = stop_target(app, session_id)
+        record(connection, actor, f"{target.kind}.stopped", target, {"stopped": False}, {"stopped": True})
+
+
+def stop_target(app: AppNames, session_id: str | None) -> Target:
+    return Target(app) if session_id is None else Target(app, "session", session_id)
+
+
+def save_caps(connection: Connection, actor: Actor, app: AppNames, customer_id: str, caps: Caps) -> None:
+    if (before := customer_caps.save_caps(connection, app.uid, customer_id, caps)) != caps:
+        target = Target(app, "customer", customer_id)
+        record(connection, actor, "customer.caps_changed", target, before.as_text(), caps.as_text())
+
+
+def _key(connection: Connection, actor: Actor, row: KeyRow) -> Target:
+    app = None if row.app_id is None else accounts.find_app(connection, actor.account_id, row.app_id)
+    return Target(app, "key", row.id)
+
+
+def _describe(row: KeyRow) -> dict[str, str]:
+    return {"name": row.name} | ({} if row.role is None else {"role": row.role})

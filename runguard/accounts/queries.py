@@ -1,0 +1,253 @@
+"""Accounts, apps, keys, policies and stops."""
+
+import hashlib
+import json
+import re
+import secrets
+import time
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from runguard.accounts.tables import accounts, apps, directory_revision, keys, stops
+from runguard.common.times import utc
+from runguard.db.database import upsert
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
+GUARD_KEY_PREFIX = "rg_"
+ADMIN_KEY_PREFIX = "rga_"  # of every team key, whatever its role
+_SHOWN_CHARACTERS = 10
+
+Role = Literal["viewer", "operator", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
+
+
+class AppRow(Struct):
+    uid: str
+    account_id: int
+    app_id: str
+    policy: dict[str, Any]
+    created_at: datetime
+
+
+class KeyRow(Struct):
+    id: str
+    account: str
+    app_id: str | None  # None: a team key
+    prefix: str
+    name: str
+    created_at: datetime
+    revoked_at: datetime | None
+    role: Role | None  # None: a guard key
+
+
+class Grant(Struct):
+    """The account, and for a guard key the app, that a valid key gives access to."""
+
+    key_id: str
+    account_id: int
+    app_uid: str | None
+    role: Role | None = None
+    name: str = ""
+
+
+class StopRow(Struct):
+    app_uid: str
+    session_id: str | None  # None: the whole app
+    at: datetime
+
+
+class Listing(Struct):
+    """Everything that a server needs to answer requests without the database."""
+
+    revision: str = ""  # sorts by the time of the change
+    accounts: dict[int, str] = {}
+    apps: list[AppRow] = []
+    grants: dict[str, Grant] = {}  # by the key's hash
+    stops: list[StopRow] = []
+    revoked: dict[str, Grant] = {}  # by hash too, so that a key which is still in use can be named
+
+
+def is_name(name: str) -> bool:
+    return re.fullmatch(NAME_PATTERN, name) is not None
+
+
+def hash_key(key: str) -> str:
+    # Keys are long and random, so a slow hash would add nothing.
+    return hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def ensure_account(connection: Connection, name: str, now: float) -> int:
+    connection.execute(
+        upsert(connection, accounts).values(name=name, created_at=utc(now)).on_conflict_do_nothing()
+    )
+    return int(connection.execute(select(accounts.c.id).where(accounts.c.name == name)).scalar_one())
+
+
+def id_of_account(connection: Connection, name: str) -> int | None:
+    return connection.execute(select(accounts.c.id).where(accounts.c.name == name)).scalar()
+
+
+def create_app(connection: Connection, account_id: int, app_id: str, now: float) -> bool:
+    """False if the app exists already."""
+    row = {"uid": secrets.token_hex(8), "account_id": account_id, "app_id": app_id, "created_at": utc(now)}
+    mark_changed(connection)
+    statement = (
+        upsert(connection, apps).values(**row, policy={}).on_conflict_do_nothing().returning(apps.c.uid)
+    )
+    return connection.execute(statement).first() is not None
+
+
+def find_app(connection: Connection, account_id: int, app_id: str) -> AppRow | None:
+    query = select(apps).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
+    row = connection.execute(query).first()
+    return None if row is None else AppRow(*row)
+
+
+def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> dict[str, Any] | None:
+    """The policy that it replaces, or None if the app is gone."""
+    mark_changed(connection)
+    before: dict[str, Any] | None = connection.scalar(select(apps.c.policy).where(apps.c.uid == app_uid))
+    connection.execute(update(apps).where(apps.c.uid == app_uid).values(policy=document))
+    return before
+
+
+def create_key(
+    connection: Connection,
+    account_id: int,
+    app_id: str | None,
+    now: float,
+    name: str = "",
+    role: Role = "admin",
+) -> tuple[str, KeyRow]:
+    """A new key, which is never seen again. With no `app_id` it is a team key, which has the role."""
+    mark_changed(connection)
+    app_uid = None
+    if app_id is not None:
+        owned = select(apps.c.uid).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
+        app_uid = connection.execute(owned).scalar_one()
+    key = (GUARD_KEY_PREFIX if app_uid else ADMIN_KEY_PREFIX) + secrets.token_hex(20)
+    key_id = secrets.token_hex(6)
+    connection.execute(
+        insert(keys).values(
+            id=key_id,
+            account_id=account_id,
+            app_uid=app_uid,
+            hash=hash_key(key),
+            prefix=key[:_SHOWN_CHARACTERS],
+            name=name,
+            role=None if app_uid else role,
+            created_at=utc(now),
+        )
+    )
+    return key, _keys_where(connection, keys.c.id == key_id)[0]
+
+
+def list_keys(connection: Connection, account: str | None = None, app_id: str | None = None) -> list[KeyRow]:
+    """Of both kinds, in any account or app that is not named."""
+    named = ((accounts.c.name, account), (apps.c.app_id, app_id))
+    return _keys_where(connection, *(column == name for column, name in named if name is not None))
+
+
+def own_keys(connection: Connection, account_id: int, app_id: str | None) -> list[KeyRow]:
+    """That app's guard keys, or with None the team's keys."""
+    return _keys_where(connection, *_owned_by(account_id, app_id))
+
+
+def find_own_key(connection: Connection, account_id: int, app_id: str | None, key_id: str) -> KeyRow | None:
+    if not key_id.isalnum():  # Postgres refuses a NUL
+        return None
+    return next(iter(_keys_where(connection, *_owned_by(account_id, app_id), keys.c.id == key_id)), None)
+
+
+def find_key(connection: Connection, key_or_id: str) -> KeyRow | None:
+    """In any account."""
+    is_it = (keys.c.hash == hash_key(key_or_id)) | (keys.c.id == key_or_id)
+    return next(iter(_keys_where(connection, is_it)), None)
+
+
+def count_admins(connection: Connection, account_id: int) -> int:
+    is_live_admin = (keys.c.account_id == account_id, keys.c.revoked_at.is_(None), keys.c.role == "admin")
+    return connection.execute(select(func.count()).select_from(keys).where(*is_live_admin)).scalar_one()
+
+
+def _owned_by(account_id: int, app_id: str | None) -> tuple[ColumnElement[bool], ...]:
+    return keys.c.account_id == account_id, apps.c.app_id == app_id  # None makes it IS NULL
+
+
+def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[KeyRow]:
+    """Oldest first."""
+    columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
+    query = (
+        select(*columns, keys.c.created_at, keys.c.revoked_at, keys.c.role)
+        .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
+        .where(*conditions)
+        .order_by(keys.c.created_at, keys.c.id)
+    )
+    return [KeyRow(*row) for row in connection.execute(query)]
+
+
+def revoke_key(connection: Connection, key_id: str, now: float) -> None:
+    mark_changed(connection)
+    is_live = (keys.c.id == key_id) & keys.c.revoked_at.is_(None)
+    connection.execute(update(keys).where(is_live).values(revoked_at=utc(now)))
+
+
+def add_stop(connection: Connection, app_uid: str, session_id: str | None, now: float) -> bool:
+    """False if it was stopped already."""
+    mark_changed(connection)
+    row = {"app_uid": app_uid, "session": _stored_session(session_id), "at": utc(now)}
+    statement = upsert(connection, stops).values(row).on_conflict_do_nothing().returning(stops.c.at)
+    return connection.execute(statement).first() is not None
+
+
+def remove_stop(connection: Connection, app_uid: str, session_id: str | None) -> None:
+    mark_changed(connection)
+    connection.execute(
+        delete(stops).where(stops.c.app_uid == app_uid, stops.c.session == _stored_session(session_id))
+    )
+
+
+def _stored_session(session_id: str | None) -> str:
+    return json.dumps(session_id, ensure_ascii=False)
+
+
+def create_first_account(connection: Connection, now: float) -> tuple[str, str] | None:
+    """On an empty database: account `default`, app `demo`, and their guard and admin keys."""
+    if connection.execute(select(accounts.c.id).limit(1)).first() is not None:
+        return None
+    account_id = ensure_account(connection, "default", now)
+    if not create_app(connection, account_id, "demo", now):
+        return None
+    guard_key, _ = create_key(connection, account_id, "demo", now)
+    admin_key, _ = create_key(connection, account_id, None, now, "First admin")
+    return guard_key, admin_key
+
+
+def listing_unless(connection: Connection, known_revision: str) -> Listing | None:
+    """The listing, or None if nothing has changed."""
+    # The revision is read first: a change made meanwhile then shows as a new revision next time.
+    revision = connection.execute(select(directory_revision.c.revision)).scalar_one()
+    if revision == known_revision:
+        return None
+    grants: dict[str, Grant] = {}
+    revoked: dict[str, Grant] = {}
+    for key in connection.execute(select(keys)):
+        grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name)
+        (grants if key.revoked_at is None else revoked)[key.hash] = grant
+    app_rows = [AppRow(*row) for row in connection.execute(select(apps).order_by(apps.c.app_id))]
+    names = {row.id: row.name for row in connection.execute(select(accounts))}
+    stop_rows = [
+        StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
+    ]
+    return Listing(revision, names, app_rows, grants, stop_rows, revoked)
+
+
+def mark_changed(connection: Connection) -> None:
+    """Tell the servers to reload the listing. The row's lock also makes concurrent changes take turns."""
+    connection.execute(
+        update(directory_revision).values(revision=f"{time.time_ns():020}-{secrets.token_hex(4)}")
+    )

@@ -1,0 +1,1 @@
+"""What each app has been sending, and what is wrong with its wiring."""

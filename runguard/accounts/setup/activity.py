@@ -1,0 +1,114 @@
+"""What an app has been sending, for people who are wiring it up."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from sqlalchemy import Connection, case, delete, select
+
+from runguard.accounts.setup.rejections import Rejection, list_rejections, save_rejections
+from runguard.accounts.tables import app_activity, apps, rejections
+from runguard.common.tally import Tally
+from runguard.common.times import utc
+from runguard.db.database import upsert
+
+RETENTION = timedelta(days=30)
+GAPS_KEPT = 20  # of each kind, for each app
+SPEND_LAPSE_SECONDS = 3600
+
+# A subject is a check that has had input, or one of these.
+ANY_CALL = ""
+ACCEPTED = "sent:anything"
+TOOL_CALLS = "sent:calls"
+RESULTS = "sent:results"
+USAGE = "usage"  # the budget check runs on every call, yet guards no money until usage is reported
+UNREPORTED = "sent:unreported"  # work that went ahead long after the latest usage
+# Or it is a gap in what RunGuard is told: one of these kinds, and then a name.
+FALLBACK_PRICE = "fallback:"
+UNMETERED_ROUTE = "unmetered:"
+MISSPELT_FIELD = "misspelt:"  # the likely spelling, a space, and the name as it was sent
+UNKNOWN_FIELD = "unknown:"
+UNFILLED_TEMPLATE = "template:"  # the field, a space, and the template
+_GAPS = (FALLBACK_PRICE, UNMETERED_ROUTE, MISSPELT_FIELD, UNKNOWN_FIELD, UNFILLED_TEMPLATE)
+
+
+class AppActivity(Struct):
+    seen: dict[str, Tally]  # by subject, newest first
+    rejections: list[Rejection]  # newest first
+
+    @property
+    def last_call_at(self) -> datetime | None:
+        """Accepted or not."""
+        return self.last_at(ANY_CALL)
+
+    def last_at(self, subject: str) -> datetime | None:
+        return utc(self.seen[subject].last_at) if subject in self.seen else None
+
+    def gaps(self, kind: str) -> dict[str, Tally]:
+        """By name, newest first."""
+        return {name.removeprefix(kind): tally for name, tally in self.seen.items() if name.startswith(kind)}
+
+
+def save_activity(connection: Connection, news: Mapping[str, AppActivity]) -> None:
+    """Add to what is stored for each app, by its uid."""
+    for uid in connection.scalars(select(apps.c.uid).where(apps.c.uid.in_(news)).order_by(apps.c.uid)).all():
+        # First, because the lock on its ANY_CALL row makes the servers take turns with this app.
+        _save_subjects(connection, uid, dict(news[uid].seen))
+        if news[uid].rejections:
+            save_rejections(connection, uid, news[uid].rejections)
+
+
+def _save_subjects(connection: Connection, app_uid: str, seen: dict[str, Tally]) -> None:
+    stored = _subjects(connection, app_uid)
+    usage, unreported = seen.get(USAGE) or stored.get(USAGE), seen.pop(UNREPORTED, None)
+    if usage and unreported and unreported.last_at - usage.last_at > SPEND_LAPSE_SECONDS:
+        seen[UNREPORTED] = unreported
+    statement = upsert(connection, app_activity)
+    old, new = app_activity.c, statement.excluded
+    totals = {
+        "last_at": case((new.last_at > old.last_at, new.last_at), else_=old.last_at),
+        "times": old.times + new.times,
+        "longest_pause": new.longest_pause,
+    }
+    rows = [
+        {
+            "app_uid": app_uid,
+            "subject": subject,
+            "last_at": utc(tally.last_at),
+            "times": tally.times,
+            "longest_pause": tally.plus(stored.get(subject)).longest_pause,
+        }
+        for subject, tally in sorted(seen.items())
+    ]
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=list(app_activity.primary_key), set_=totals), rows
+    )
+    if USAGE in seen and UNREPORTED in stored and UNREPORTED not in seen:
+        connection.execute(delete(app_activity).where(old.app_uid == app_uid, old.subject == UNREPORTED))
+    for kind in _GAPS:
+        if any(subject.startswith(kind) for subject in seen.keys() - stored.keys()):
+            _keep_latest_gaps(connection, app_uid, kind)
+
+
+def _keep_latest_gaps(connection: Connection, app_uid: str, kind: str) -> None:
+    subject = app_activity.c.subject
+    own = (app_activity.c.app_uid == app_uid) & subject.startswith(kind)
+    latest = select(subject).where(own).order_by(app_activity.c.last_at.desc(), subject).limit(GAPS_KEPT)
+    connection.execute(delete(app_activity).where(own, subject.not_in(latest)))
+
+
+def _subjects(connection: Connection, app_uid: str) -> dict[str, Tally]:
+    own = select(app_activity).where(app_activity.c.app_uid == app_uid)
+    rows = connection.execute(own.order_by(app_activity.c.last_at.desc(), app_activity.c.subject))
+    return {row.subject: Tally(row.last_at.timestamp(), row.times, row.longest_pause) for row in rows}
+
+
+def get_activity(connection: Connection, app_uid: str) -> AppActivity:
+    return AppActivity(_subjects(connection, app_uid), list_rejections(connection, app_uid))
+
+
+def prune_activity(connection: Connection, now: float) -> None:
+    for kind in (*_GAPS, UNREPORTED):
+        is_old = app_activity.c.last_at < utc(now) - RETENTION
+        connection.execute(delete(app_activity).where(app_activity.c.subject.startswith(kind), is_old))
+    connection.execute(delete(rejections).where(rejections.c.at < utc(now) - RETENTION))

@@ -1,0 +1,184 @@
+"""What is wrong with the way an app is wired up, judged by what it has been sending. See docs/setup.md."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from runguard.accounts.key_cache import App
+from runguard.accounts.setup.activity import (
+    ACCEPTED,
+    FALLBACK_PRICE,
+    MISSPELT_FIELD,
+    RESULTS,
+    SPEND_LAPSE_SECONDS,
+    TOOL_CALLS,
+    UNFILLED_TEMPLATE,
+    UNREPORTED,
+    USAGE,
+    AppActivity,
+)
+from runguard.accounts.setup.rejections import REVOKED_KEY
+from runguard.common.tally import Tally
+from runguard.common.times import utc
+from runguard.wire import Usage
+
+_QUIET_SECONDS = 3600
+# The first steps after an idle spell may come before their usage does.
+_REPORT_WAIT_SECONDS = 600
+_REPORT_WAIT_ACTIONS = 3
+_MONEY_CAPS = ("max_usd", "app_daily_usd", "app_monthly_usd", "customer_daily_usd", "customer_monthly_usd")
+_REJECTION_TITLES = {
+    REVOKED_KEY: "A revoked key is still in use",
+    "not_found": "Requests go to a wrong path",
+    "method_not_allowed": "Requests use a wrong method",
+}
+
+
+class Finding(Struct):
+    code: str
+    title: str
+    detail: str  # backticks set off code
+    last_at: datetime | None = None
+    count: int | None = None  # of requests
+    check: str | None = None  # that it starves
+    clears_at: datetime | None = None  # if it seems mended, and does not come back
+
+
+class _Input(NamedTuple):
+    check: str | None
+    loss: str
+    subject: str = ACCEPTED  # that shows the field to be arriving
+
+
+_CALLS = _Input("spiral", "The spiral check cannot compare these calls.", TOOL_CALLS)
+_WORKERS = _Input("delegation", "The delegation check misses these delegations.", "delegation")
+_HOLDS = _Input("budget", "The budget check cannot hold or release this money.")
+_RUNS = _Input("spiral", "The spiral check cannot tell one task from the next.")
+_CUSTOMERS = _Input("budget", "The budget check cannot apply this customer's caps.")
+_INPUTS = {
+    **dict.fromkeys(("tool_name", "tool_args", "tool_args_hash", "tool_calls", "call_id"), _CALLS),
+    **dict.fromkeys(("worker", "delegation_data"), _WORKERS),
+    "reserve_usd": _HOLDS,
+    **dict.fromkeys(("run_id", "X-Run-ID"), _RUNS),
+    **dict.fromkeys(("customer_id", "X-Customer-ID"), _CUSTOMERS),
+    **dict.fromkeys(
+        ("results.status_code", "results.http_error"),
+        _Input("http_failure", "The HTTP failure check misses these failures.", RESULTS),
+    ),
+    "results": _Input("spiral", "The spiral and HTTP failure checks miss what the tools returned.", RESULTS),
+    "usage": _Input("budget", "The budget check does not count this spend as it should.", USAGE),
+    "call_count": _Input("budget", "The budget check misses your count of calls."),
+    "context": _Input("context", "The context check misses the context's size.", "context"),
+    "X-Session-ID": _Input("budget", "The budget check has no session to cap."),
+}
+
+
+def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
+    """Empty if nothing is wrong, and for an app that has never called."""
+    if activity.last_call_at is None:
+        return []
+    faults = [*_rejections(activity), *_fields(activity), *_fallback_prices(activity, app, now)]
+    accepted_at = _seen_at(activity, ACCEPTED)
+    standing = []
+    for finding, tally, mended_at in faults:
+        # Another agent of the app may have sent the good request, so the fault must also stay away.
+        clears_at = tally.last_at + max(_QUIET_SECONDS, 1.5 * tally.longest_pause)
+        finding.last_at, finding.count = utc(tally.last_at), tally.times
+        if mended_at > tally.last_at:
+            finding.clears_at = utc(clears_at)
+        if (now if finding.clears_at else accepted_at) < clears_at:
+            standing.append(finding)
+    return [*standing, *_spend(activity, app, now), *_idle_checks(activity, app)]
+
+
+def has_spend_stopped(activity: AppActivity, now: float) -> bool:
+    usage, unreported = activity.seen.get(USAGE), activity.seen.get(UNREPORTED)
+    if usage is None or unreported is None or unreported.last_at - usage.last_at <= SPEND_LAPSE_SECONDS:
+        return False
+    return unreported.times >= _REPORT_WAIT_ACTIONS or now - unreported.last_at > _REPORT_WAIT_SECONDS
+
+
+def still_unpriced(activity: AppActivity, app: App, now: float) -> dict[str, Tally]:
+    """The policy or a newer price list may have given a model its price since."""
+    return {
+        model: tally
+        for model, tally in activity.gaps(FALLBACK_PRICE).items()
+        if app.policy.budget.price(Usage(model=model, input_tokens=1), now).price_is_fallback
+    }
+
+
+class _Fault(NamedTuple):
+    finding: Finding
+    tally: Tally
+    mended_at: float  # when a request last had right what this one had wrong
+
+
+def _seen_at(activity: AppActivity, *subjects: str) -> float:
+    return max((activity.seen[one].last_at for one in subjects if one in activity.seen), default=0)
+
+
+def _rejections(activity: AppActivity) -> Iterator[_Fault]:
+    for item in activity.rejections:
+        title = _REJECTION_TITLES.get(item.code, "Rejected requests")
+        if item.code == REVOKED_KEY:
+            finding = Finding(REVOKED_KEY, title, item.detail)
+        else:
+            code = "wrong_route" if item.code in _REJECTION_TITLES else "rejected"
+            finding = Finding(code, title, f"`{item.path}` answered {item.status}. {item.detail}")
+        yield _Fault(finding, item.tally, _seen_at(activity, ACCEPTED))
+
+
+def _fields(activity: AppActivity) -> Iterator[_Fault]:
+    for gap, tally in activity.gaps(MISSPELT_FIELD).items():
+        meant, _, name = gap.partition(" ")
+        needed = _INPUTS.get(meant) or _INPUTS.get(meant.partition(".")[0], _Input(None, ""))
+        detail = f"`{name}` is ignored. Did you mean `{meant}`? {needed.loss}".strip()
+        finding = Finding("misspelt_field", "A field is misspelt", detail, check=needed.check)
+        yield _Fault(finding, tally, _seen_at(activity, needed.subject))
+    for gap, tally in activity.gaps(UNFILLED_TEMPLATE).items():
+        field, _, template = gap.partition(" ")
+        detail = (
+            f"`{field}` holds `{template}` in place of a value, so different calls look alike to the spiral "
+            "check. Use a variable that exists at this point of the flow."
+        )
+        finding = Finding("unfilled_template", "A template is not filled in", detail, check="spiral")
+        yield _Fault(finding, tally, _seen_at(activity, TOOL_CALLS))
+
+
+def _fallback_prices(activity: AppActivity, app: App, now: float) -> Iterator[_Fault]:
+    if not (unpriced := still_unpriced(activity, app, now)):
+        return
+    model, tally = next(iter(unpriced.items()))
+    remedy = f"Set a price for “{model}”." if model else "Send `model` or `cost_usd` with each usage."
+    detail = f"Spend is charged at the fallback price, and may differ from your bill. {remedy}"
+    title = (
+        f"{len(unpriced)} models have no known price" if len(unpriced) > 1 else "A model has no known price"
+    )
+    yield _Fault(Finding("unpriced_model", title, detail, check="budget"), tally, 0)
+
+
+def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:
+    budget = app.policy.budget
+    if budget.mode == "off":
+        return
+    remedy = "Send `usage` after each model call, or call the model through the proxy."
+    if has_spend_stopped(activity, now):
+        detail = f"The app has gone on working since its last report, so money is not guarded. {remedy}"
+        title = "Spend reports have stopped"
+        yield Finding("spend_stopped", title, detail, activity.last_at(USAGE), check="budget")
+    is_capped = any(getattr(budget, cap) for cap in budget.model_fields_set.intersection(_MONEY_CAPS))
+    if is_capped and "budget" in activity.seen and USAGE not in activity.seen:
+        detail = f"The policy caps money, but nothing counts against that cap. {remedy}"
+        yield Finding("no_spend", "No spend has been reported", detail, check="budget")
+
+
+def _idle_checks(activity: AppActivity, app: App) -> Iterator[Finding]:
+    enforced = [name for name, settings in app.policy.settings.items() if settings.mode == "enforce"]
+    if not enforced:
+        detail = "Every check is off or in shadow mode, so no agent is refused. Change that in the policy."
+        yield Finding("nothing_enforced", "No check is enforced", detail)
+    elif ACCEPTED in activity.seen and not _seen_at(activity, *enforced, USAGE):
+        detail = "No request has held input for an enforced check. Start with `tool_name` and `tool_args`."
+        yield Finding("nothing_checked", "Nothing is being checked", detail)

@@ -1,0 +1,151 @@
+"""Notes in memory what each app sends and which keys are used, so that no request waits for the database."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+
+from runguard.accounts.key_uses import save_key_uses
+from runguard.accounts.setup.activity import (
+    ACCEPTED,
+    ANY_CALL,
+    FALLBACK_PRICE,
+    GAPS_KEPT,
+    MISSPELT_FIELD,
+    RESULTS,
+    TOOL_CALLS,
+    UNFILLED_TEMPLATE,
+    UNKNOWN_FIELD,
+    UNMETERED_ROUTE,
+    UNREPORTED,
+    USAGE,
+    AppActivity,
+    save_activity,
+)
+from runguard.accounts.setup.rejections import CAUSES_KEPT, Rejection
+from runguard.common.masking.redact import mask
+from runguard.common.tally import Tally
+from runguard.db.database import Connection, Database, DatabaseUnavailableError
+from runguard.wire import Decision, Step
+
+_LONGEST_NAME = 256
+
+
+class _Notes:
+    """What one app has sent since the last flush."""
+
+    def __init__(self) -> None:
+        self.statuses: set[tuple[str, str]] = set()
+        self.sent_at: dict[str, float] = {}
+        self.unreported = 0  # actions since the latest usage
+        self.gaps: defaultdict[str, dict[str, Tally]] = defaultdict(dict)  # by kind and name
+        self.rejected: defaultdict[str, dict[tuple[str, ...], Rejection]] = defaultdict(dict)  # by code
+
+    def add_gap(self, kind: str, name: str, tally: Tally) -> None:
+        if name in (names := self.gaps[kind]) or len(names) < GAPS_KEPT:
+            names[name] = tally.plus(names.get(name))
+
+    def add_rejection(self, item: Rejection) -> None:
+        if (cause := item.cause) in (causes := self.rejected[item.code]) or len(causes) < CAUSES_KEPT:
+            causes[cause] = item.plus(causes.get(cause))
+
+    def add_earlier(self, earlier: "_Notes") -> None:
+        self.statuses |= earlier.statuses
+        self.unreported += 0 if USAGE in self.sent_at else earlier.unreported
+        self.sent_at = earlier.sent_at | self.sent_at
+        for kind, names in earlier.gaps.items():
+            for name, tally in names.items():
+                self.add_gap(kind, name, tally)
+        for causes in earlier.rejected.values():
+            for item in causes.values():
+                self.add_rejection(item)
+
+    def activity(self) -> AppActivity:
+        seen = {subject: Tally(at) for subject, at in self.sent_at.items()}
+        seen |= {check: seen[ACCEPTED] for check, status in self.statuses if status != "skipped"}
+        seen |= {kind + name: tally for kind, names in self.gaps.items() for name, tally in names.items()}
+        if UNREPORTED in seen:
+            seen[UNREPORTED] = Tally(self.sent_at[UNREPORTED], self.unreported)
+        rejected = [item for causes in self.rejected.values() for item in causes.values()]
+        tallies = [*seen.values(), *(item.tally for item in rejected)]
+        return AppActivity(seen | {ANY_CALL: Tally(max(tally.last_at for tally in tallies))}, rejected)
+
+
+class SetupStatus:
+    def __init__(self, database: Database, clock: Callable[[], float]) -> None:
+        self._database = database
+        self._clock = clock
+        self._notes: defaultdict[str, _Notes] = defaultdict(_Notes)
+        self._key_uses: dict[str, float] = {}
+        self._flushing = asyncio.Lock()  # a page that flushes must also see what is already on its way
+
+    def key_used(self, key_id: str) -> None:
+        self._key_uses[key_id] = self._clock()
+
+    def decided(self, app_uid: str, decision: Decision, step: Step) -> None:
+        notes, now = self._notes[app_uid], self._clock()
+        notes.statuses.update(decision.checks.items())
+        sent_at, usage = notes.sent_at, step.usage
+        sent_at[ACCEPTED] = now
+        if step.calls or step.task:
+            sent_at[TOOL_CALLS] = now
+        if step.results:
+            sent_at[RESULTS] = now
+        if usage and (usage.cost_usd or usage.input_tokens or usage.output_tokens or usage.hold_id):
+            sent_at[USAGE], notes.unreported = now, 0
+        elif decision.allowed and _follows_a_model_call(step):
+            sent_at[UNREPORTED] = now
+            notes.unreported += 1
+
+    def rejected(self, app_uid: str, path: str, status: int, code: str, detail: str) -> None:
+        item = Rejection(mask(path[:200]), status, code, mask(detail[:600]), Tally(self._clock()))
+        self._notes[app_uid].add_rejection(item)
+
+    def charged_fallback(self, app_uid: str, model: str) -> None:
+        self._note_gap(app_uid, FALLBACK_PRICE, model)
+
+    def unmetered(self, app_uid: str, route: str) -> None:
+        self._note_gap(app_uid, UNMETERED_ROUTE, mask(route[:_LONGEST_NAME]))
+
+    def ignored_field(self, app_uid: str, name: str, meant: str | None) -> None:
+        if meant is None:
+            self._note_gap(app_uid, UNKNOWN_FIELD, _shown(name))
+        else:
+            self._note_gap(app_uid, MISSPELT_FIELD, f"{meant} {_shown(name)}")
+
+    def unfilled_template(self, app_uid: str, field: str, template: str) -> None:
+        self._note_gap(app_uid, UNFILLED_TEMPLATE, f"{_shown(field)} {_shown(template)}")
+
+    def _note_gap(self, app_uid: str, kind: str, name: str) -> None:
+        name = name if len(name) <= _LONGEST_NAME and name.isprintable() else ""
+        self._notes[app_uid].add_gap(kind, name, Tally(self._clock()))
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            notes, key_uses = self._notes, self._key_uses
+            if not (notes or key_uses):
+                return
+            self._notes, self._key_uses = defaultdict(_Notes), {}
+            try:
+                await self._database.write(
+                    _save, {uid: own.activity() for uid, own in notes.items()}, key_uses
+                )
+            except DatabaseUnavailableError:
+                self._key_uses = key_uses | self._key_uses
+                for uid, own in notes.items():
+                    self._notes[uid].add_earlier(own)
+                raise
+
+
+def _follows_a_model_call(step: Step) -> bool:
+    """A bare question to one check, such as the proxy asks before it lists models, implies no spend."""
+    return bool(step.calls) or (step.is_action and step.only is None)
+
+
+def _shown(text: str) -> str:
+    text = mask(text[:200])[:80]
+    return text if text.isprintable() else "".join(c if c.isprintable() else "�" for c in text)
+
+
+def _save(connection: Connection, news: dict[str, AppActivity], key_uses: dict[str, float]) -> None:
+    save_activity(connection, news)
+    save_key_uses(connection, key_uses)

@@ -1,0 +1,1 @@
+"""Which trips and caps become alerts, and which are folded into summaries."""

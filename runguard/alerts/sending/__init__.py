@@ -1,0 +1,1 @@
+"""Takes alerts from the queue, sends them, and retries."""

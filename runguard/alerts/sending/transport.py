@@ -1,0 +1,101 @@
+"""One HTTP request to a channel.
+
+What went wrong is told in our own words: a library's error or a receiver's page may quote the URL, which is a secret.
+"""
+
+import asyncio
+import contextlib
+import re
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from runguard import __version__
+from runguard.alerts.base import Message
+from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+
+TIMEOUT_SECONDS = 10
+PRIVATE_MESSAGE = f"Nothing can be sent: {PRIVATE_ADDRESS_MESSAGE}."
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"RunGuard/{__version__}"}
+
+
+class Answer(NamedTuple):
+    status: int
+    retry_after: float | None
+
+
+class NoAnswerError(Exception):
+    def __init__(self, detail: str, is_permanent: bool = False) -> None:
+        super().__init__(detail)
+        self.is_permanent = is_permanent
+
+
+def parse_url(url: str) -> URL:
+    """Raises ValueError. A signed URL must go out byte for byte, so only one that needs quoting is quoted."""
+    parsed = URL(url, encoded=url.isascii())
+    if parsed.scheme not in ("http", "https") or not parsed.raw_host or not parsed.port:
+        raise ValueError("not an HTTP URL")
+    return parsed
+
+
+def may_hide_password(url: str) -> bool:
+    """Whether what reads as the host may be part of a login whose password has a bare /, ? or #.
+
+    In https://ann:p@ss/word@example.com the host is "ss". An @ in the path of a plain host is common, and fine.
+    """
+    parts = re.fullmatch(r"[^/]*//([^/?#]*)(.*)", url, re.DOTALL)
+    if parts is None or "@" not in parts[2]:
+        return False
+    return "@" in parts[1] or re.fullmatch(r"(?!localhost:)[^.\[:]*:.*", parts[1]) is not None
+
+
+async def post(egress: Egress, url: str, message: Message, now: float) -> Answer:
+    """The answer's body is never read, so it can be neither too large nor too slow."""
+    try:
+        async with (
+            asyncio.timeout(TIMEOUT_SECONDS),
+            egress.session(trusted=False).post(
+                parse_url(url),
+                data=message.body,
+                headers={**_HEADERS, **message.headers},
+                allow_redirects=False,
+                auto_decompress=False,
+            ) as response,
+        ):
+            return Answer(response.status, _seconds(response.headers.get("Retry-After", ""), now))
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise _explained(error) from None
+
+
+def _explained(error: Exception) -> NoAnswerError:
+    match error:
+        case aiohttp.ClientConnectorError() if refused_as_private(error):
+            return NoAnswerError(PRIVATE_MESSAGE, is_permanent=True)
+        case TimeoutError():
+            return NoAnswerError(f"There was no answer within {TIMEOUT_SECONDS} s.")
+        case aiohttp.ClientConnectorDNSError():
+            return NoAnswerError("The host's name was not found.")
+        case aiohttp.ClientConnectorCertificateError():
+            return NoAnswerError(
+                "The host's TLS certificate is not trusted, has expired or names another host."
+            )
+        case aiohttp.ClientSSLError():
+            return NoAnswerError("The TLS handshake failed. Check that the host serves HTTPS on this port.")
+        case aiohttp.ClientConnectorError():
+            return NoAnswerError("The connection was refused, or the host cannot be reached.")
+        case ValueError():
+            return NoAnswerError("The URL cannot be used. Create the channel again.", is_permanent=True)
+    return NoAnswerError("The connection ended without a valid HTTP answer.")
+
+
+def _seconds(retry_after: str, now: float) -> float | None:
+    """The header holds seconds or a date."""
+    with contextlib.suppress(ValueError):
+        return seconds if (seconds := float(retry_after)) >= 0 else None
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(retry_after)
+        return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now, 0)
+    return None

@@ -1,0 +1,110 @@
+"""Wires the routes and the background work into one ASGI application."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from functools import cache
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from runguard.dashboard import routes as dashboard
+from runguard.jobs import Jobs, Welcome
+from runguard.proxy.billing import finish_settling
+from runguard.services import Services
+from runguard.web import doors
+from runguard.web.api import apps, channels, customers, events, health, runs, sessions, setup, usage
+from runguard.web.endpoint import ApiCall, Endpoint
+from runguard.web.openapi import openapi_document
+from runguard.web.prefix import ROOT, PathPrefix
+from runguard.web.wrong_routes import WrongRoutes
+
+
+@cache
+def _schema() -> dict[str, Any]:
+    return openapi_document(ENDPOINTS)
+
+
+async def _show_schema(call: ApiCall) -> dict[str, Any]:
+    return _schema() | {"servers": [{"url": root}]} if (root := ROOT.get()) else _schema()
+
+
+ENDPOINTS: list[Endpoint] = [
+    *doors.ENDPOINTS,
+    *events.ENDPOINTS,
+    *usage.ENDPOINTS,
+    *runs.ENDPOINTS,
+    *sessions.ENDPOINTS,
+    *apps.ENDPOINTS,
+    *setup.ENDPOINTS,
+    *customers.ENDPOINTS,
+    *channels.ENDPOINTS,
+    *health.ENDPOINTS,
+    Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
+]
+
+
+def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
+    """With `welcome`, an empty database gets its first account, whose keys are handed to it."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        try:
+            async with Jobs(services, welcome).running():
+                yield
+                await finish_settling()
+        finally:
+            await services.close()
+
+    router = Starlette(
+        routes=[*_routes(services), *dashboard.routes(services)],
+        lifespan=lifespan,
+        exception_handlers=dict.fromkeys((404, 405), WrongRoutes(services, ENDPOINTS).answer),
+    )
+    find_door = _door_finder(services)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        """What agents wait for skips the router and its middleware."""
+        await (find_door(scope) or prefixed)(scope, receive, send)
+
+    prefixed = PathPrefix(services.settings.public_url, router, app)
+    return app
+
+
+def _door_finder(services: Services) -> Callable[[Scope], ASGIApp | None]:
+    """A path with a parameter takes everything that begins like it. An exact path comes first."""
+    exact: dict[tuple[str, str], ASGIApp] = {}
+    by_prefix: defaultdict[str, list[tuple[str, ASGIApp]]] = defaultdict(list)
+    for endpoint in doors.ENDPOINTS:
+        assert endpoint.door
+        door = endpoint.door.as_asgi(services)
+        prefix, has_parameter, _ = endpoint.path.partition("{")
+        if has_parameter:
+            by_prefix[endpoint.method].append((prefix, door))
+        else:  # the router would redirect a trailing slash, and many clients do not follow
+            exact[endpoint.method, prefix] = exact[endpoint.method, f"{prefix}/"] = door
+
+    def find(scope: Scope) -> ASGIApp | None:
+        method, path = scope.get("method", ""), scope.get("path", "")
+        return exact.get((method, path)) or next(
+            (door for prefix, door in by_prefix.get(method, ()) if path.startswith(prefix)), None
+        )
+
+    return find
+
+
+def _routes(services: Services) -> list[BaseRoute]:
+    by_path: defaultdict[str, dict[str, Endpoint]] = defaultdict(dict)
+    for endpoint in ENDPOINTS:
+        by_path[endpoint.path][endpoint.method] = endpoint
+
+    def route(path: str, by_method: dict[str, Endpoint]) -> Route:
+        async def serve(request: Request) -> ASGIApp:
+            return await (by_method.get(request.method) or by_method["GET"]).serve(request, services)
+
+        return Route(path, serve, methods=list(by_method))
+
+    return [route(path, by_method) for path, by_method in by_path.items()]

@@ -1,0 +1,1 @@
+"""What every part uses. It imports nothing else of RunGuard."""

@@ -1,0 +1,1 @@
+"""Reading JSON, forms and event streams, in bounded time and memory."""

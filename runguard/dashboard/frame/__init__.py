@@ -1,0 +1,1 @@
+"""What every page has: signing in, forms, and saying what is unavailable."""

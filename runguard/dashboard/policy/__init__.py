@@ -1,0 +1,1 @@
+"""The policy's form, and its preview."""

@@ -1,0 +1,158 @@
+"""The policy as a form, generated from the settings models, and the form as a policy."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from runguard.checks import installed_checks
+from runguard.common.bodies.lenient_json import JsonError, parse_json
+from runguard.policy import GeneralSettings, Policy, PolicyError
+
+GENERAL = ""  # the section of the top-level settings
+
+Kind = Literal["choice", "switch", "number", "text", "names", "numbers", "json"]
+_UNSET: Any = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    section: str
+    name: str
+    kind: Kind
+    default: Any  # as a JSON value
+    description: str
+    choices: tuple[Any, ...]
+
+    @property
+    def path(self) -> str:
+        return f"{self.section}.{self.name}" if self.section else self.name
+
+    @property
+    def is_text_field(self) -> bool:
+        """A text field is empty unless the policy sets it, so typing the default value stores that value."""
+        return self.kind not in ("choice", "switch")
+
+    def text(self, value: Any) -> str:
+        if self.kind == "switch":
+            return "on" if value else ""
+        if value is None:
+            return ""
+        if self.kind in ("names", "numbers"):
+            return ("\n" if self.kind == "names" else ", ").join(map(str, value))
+        if self.kind == "json":
+            return json.dumps(value, ensure_ascii=False)
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+    def stored(self, document: Mapping[str, Any]) -> Any:
+        return (document.get(self.section, {}) if self.section else document).get(self.name, _UNSET)
+
+    def shown(self, document: Mapping[str, Any]) -> str:
+        if (value := self.stored(document)) is not _UNSET:
+            return self.text(value)
+        return "" if self.is_text_field else self.text(self.default)
+
+    def parse(self, text: str, before: Any) -> Any:
+        if self.kind == "switch":
+            return bool(text)
+        if self.kind == "choice":
+            return next((choice for choice in self.choices if str(choice) == text), text)
+        if self.kind == "numbers":
+            return re.findall(r"[^\s,]+", text)
+        if self.kind == "names":  # commas separate too, except in a name that is stored with one
+            kept = before if isinstance(before, list) else []
+            parts = (
+                part for line in text.split("\n") for part in ([line] if line in kept else line.split(","))
+            )
+            return [part.strip() for part in parts if part.strip()]
+        return parse_json(text) if self.kind == "json" else text
+
+
+@cache
+def sections() -> dict[str, list[Setting]]:
+    defaults = Policy().effective
+    checks = {
+        name: _settings(name, check.Settings, defaults[name]) for name, check in installed_checks().items()
+    }
+    return checks | {GENERAL: _settings(GENERAL, GeneralSettings, defaults)}
+
+
+def to_form(document: Mapping[str, Any]) -> dict[str, str]:
+    return {setting.path: setting.shown(document) for section in sections().values() for setting in section}
+
+
+def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Policy, dict[str, str]]:
+    """The policy without its wrong settings, and what is wrong with each of those, by its path."""
+    values: dict[Setting, Any] = {}
+    problems = {}
+    for setting in (setting for section in sections().values() for setting in section):
+        text, stored = form.get(setting.path, "").replace("\r\n", "\n"), setting.stored(before)
+        try:
+            if text == setting.shown(before):
+                values[setting] = stored
+            elif text.strip() or setting.kind == "switch":
+                values[setting] = setting.parse(text.strip(), stored)
+        except JsonError as error:
+            problems[setting.path] = f"This is not valid JSON: {error}"
+    values = {setting: value for setting, value in values.items() if value is not _UNSET}
+    while True:
+        try:
+            policy = Policy(_document(values))
+            if not problems:  # a wrong setting has fallen back to its default, which may be what conflicts
+                policy.refuse_new_conflicts(Policy(before))
+            return policy, problems
+        except PolicyError as error:
+            # An error from a validator that compares several settings names only their section.
+            wrong = [
+                s for s in values if f"{error.field}.".startswith(f"{s.path}.") or s.section == error.field
+            ]
+            wrong = wrong or list(values)
+            inner = error.field.removeprefix(wrong[0].path).lstrip(".") if wrong[0].kind == "json" else ""
+            problem = _in_plain_words(error.problem)
+            problems[wrong[0].path] = f"{inner}: {problem}" if inner else problem[:1].upper() + problem[1:]
+            values = {setting: value for setting, value in values.items() if setting not in wrong}
+
+
+def _in_plain_words(problem: str) -> str:
+    if "valid integer" in problem:
+        return "It must be a whole number, with no separators"
+    if re.search("valid (number|decimal)", problem):
+        return "It must be a number such as 0.25, with no unit or currency sign"
+    return re.sub(r"^(?:Input|String|List) should", "It must", problem)
+
+
+def _document(values: Mapping[Setting, Any]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for setting, value in values.items():
+        (document.setdefault(setting.section, {}) if setting.section else document)[setting.name] = value
+    return document
+
+
+def _settings(section: str, model: type[BaseModel], defaults: Mapping[str, Any]) -> list[Setting]:
+    schemas = model.model_json_schema(by_alias=False)["properties"]
+    settings = []
+    for name, field in model.model_fields.items():
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        kind = "choice" if choices else _kind(schemas[name])
+        settings.append(Setting(section, name, kind, defaults.get(name), field.description or "", choices))
+    return settings
+
+
+def _kind(schema: Mapping[str, Any]) -> Kind:
+    first = schema.get("anyOf", [schema])[0]
+    match first.get("type"), first.get("items", {}).get("type"):
+        case "boolean", _:
+            return "switch"
+        case "integer" | "number", _:
+            return "number"
+        case "string", _:
+            return "text"
+        case "array", "string":
+            return "names"
+        case "array", "integer" | "number":
+            return "numbers"
+    return "json"

@@ -1,0 +1,66 @@
+"""A live session, found by its id."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.responses import Response
+
+from runguard.accounts.key_cache import App
+from runguard.dashboard.frame.page import Page
+from runguard.dashboard.frame.visit import Visit, redirect
+from runguard.dashboard.runs.plots import plots
+from runguard.dashboard.runs.timeline_rows import read_timeline_table
+from runguard.guard.session_view import inspect_session
+from runguard.history.trips.events import EventFilter, find_events
+from runguard.policy import Policy
+from runguard.state.base import StoreUnavailableError
+
+_TRIPS_SHOWN = 10
+
+
+async def show_session(visit: Visit) -> Response:
+    services, app_id = visit.services, visit.query.get("app_id")
+    session_id = visit.query.get("id", "").strip()
+    apps = [visit.app(app_id)] if app_id else visit.apps
+    found = await _live_sessions(visit, apps, session_id)
+    trips: list[dict[str, Any]] = []
+    if visit.outage.database != "down":
+        await visit.catch_up()
+        wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
+        trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+    if len(found) != 1:
+        return await visit.page("find_session", session_id=session_id, apps=apps, found=found, trips=trips)
+    session = found[0]
+    table = read_timeline_table(session["timeline"])
+    charts = plots(table, _own_policy(visit.app(session["app_id"]).policy, session))
+    return await visit.page("session", session=session, table=table, charts=charts, trips=trips)
+
+
+async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list[dict[str, Any]]:
+    if session_id and not visit.outage.state_is_down:
+        sessions = visit.services.guard.sessions
+        try:
+            found = [await inspect_session(sessions, app, session_id, visit.now) for app in apps]
+            return [session for session in found if session]
+        except StoreUnavailableError:
+            visit.outage = visit.outage._replace(state_is_down=True)
+    return []
+
+
+async def reset(visit: Visit) -> Response:
+    # The id travels in the URL, because a form field would change its line breaks.
+    app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
+    await visit.services.controls.reset(visit.actor, app, session_id)
+    return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset")
+
+
+def _own_policy(policy: Policy, session: Mapping[str, Any]) -> Policy:
+    """With the session's own budget, which a resume may have raised."""
+    budget = policy.document.get("budget", {}) | {"max_usd": session["checks"]["budget"]["max_usd"]}
+    return Policy.from_stored(policy.document | {"budget": budget})[0]
+
+
+PAGES = [
+    Page("GET", "/sessions", show_session, needs_database=False),
+    Page("POST", "/sessions/reset", reset, needs_state_store=True),
+]

@@ -1,0 +1,176 @@
+"""Where the money went: the Spend page, its export, and one customer's own caps."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+
+from runguard.accounts.cap_cache import Caps
+from runguard.accounts.key_cache import App
+from runguard.common.money import Money, plain
+from runguard.common.times import utc
+from runguard.dashboard.csv_export import csv_head, csv_rows
+from runguard.dashboard.frame.page import Page
+from runguard.dashboard.frame.visit import Visit, attachment, redirect
+from runguard.dashboard.policy.pages import store_customer_caps
+from runguard.dashboard.spend.cap_gauges import Gauge, read_gauges, with_recent_spend
+from runguard.dashboard.spend.periods import DEFAULT_PRESET, PRESETS, Period, preset_period, read_period
+from runguard.dashboard.spend.report import CUSTOMERS_ON_A_PAGE, Report, during, read_report
+from runguard.history.spend.query import GROUPS, SpendQuery, SpendSum, find_spend
+from runguard.web.customer_ids import CustomerId, as_stored
+from runguard.web.errors import ApiError
+from runguard.web.lenient import validate
+
+_FILTERS = ("app_id", "model", "customer_id")
+_LAST_PAGE = 50  # ranking costs more with each page; the export has every customer
+_CUSTOMER_FORECASTS = 4
+_EXPORT_PAGE = 5000
+_COLUMNS = (*GROUPS, "cost_usd", "fallback_usd", "input_tokens", "output_tokens")
+_MONEY: TypeAdapter[Decimal] = TypeAdapter(Money)
+
+
+class _Paging(BaseModel):
+    page: int = Field(1, ge=1, le=_LAST_PAGE)
+
+
+class _Customer(BaseModel):
+    customer_id: CustomerId
+
+
+async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -> Response:
+    services, filters, today = visit.services, _filters(visit), utc(visit.now).date()
+    apps = [visit.app(filters["app_id"])] if "app_id" in filters else visit.apps
+    period, page, problem = preset_period(DEFAULT_PRESET, today), 1, None
+    try:
+        period, page = read_period(visit.query, today), validate(_Paging, visit.query).page
+    except ApiError as error:
+        problem = error.detail
+    await visit.catch_up()
+    report = await services.database.read(read_report, visit.caller.account_id, period, _wanted(visit), page)
+    if customer_id := filters.get("customer_id"):
+        await services.customer_caps.poll()  # another server may have set them a moment ago
+        apps = _apps_of_customer(visit, apps, report, customer_id)
+    gauges = await _gauges(visit, apps, report, customer_id)
+    of_customers = [gauge for gauge in gauges or () if gauge.use.customer_id]
+    left_out = [] if customer_id else of_customers[_CUSTOMER_FORECASTS:]
+    forecast = [gauge for gauge in gauges or () if gauge not in left_out]
+    return await visit.page(
+        "spend",
+        422 if problem or cap_problems else 200,
+        apps=visit.apps,
+        filters=filters,
+        period=period,
+        presets=PRESETS,
+        problem=problem,
+        report=report,
+        page=page,
+        first_rank=(page - 1) * CUSTOMERS_ON_A_PAGE + 1,
+        is_last_page=page == _LAST_PAGE,
+        forecasts=None if gauges is None else await services.database.read(with_recent_spend, forecast),
+        customer_gauges=of_customers,
+        own_caps=[(app, _own_caps(visit, app, customer_id)) for app in apps] if customer_id else [],
+        cap_problems=cap_problems or {},
+    )
+
+
+async def set_customer_caps(visit: Visit) -> Response:
+    # The ids travel in the URL, because a form field would change a customer id's line breaks.
+    app, customer_id = visit.app(visit.query.get("app_id")), validate(_Customer, visit.query).customer_id
+    amounts, problems = {}, {}
+    for name in Caps._fields:
+        text = visit.form.get(name, "").strip().removeprefix("$")
+        try:
+            amounts[name] = _MONEY.validate_python(text) if text else None
+        except ValidationError:
+            problems[name] = "Give US dollars, such as 25 or 2.50, or leave it empty."
+    if problems:
+        return await show_spend(visit, problems)
+    await store_customer_caps(visit, app, customer_id, Caps(**amounts))
+    return redirect("/spend", **_filters(visit), **_period(visit).query, done="caps")
+
+
+async def export_csv(visit: Visit) -> Response:
+    period, wanted = _period(visit), _wanted(visit)
+    if wanted.app_id is not None:
+        visit.app(wanted.app_id)
+    await visit.catch_up()
+    # Before the status is sent, so that a failure gets its page.
+    days = await _find(visit, replace(during(period, wanted), group_by=["day"]))
+
+    async def pages() -> AsyncIterator[bytes]:
+        yield csv_head(_COLUMNS)
+        for day in filter(None, (row.day for row in days)):
+            query = replace(during(Period(day, day), wanted), group_by=GROUPS, limit=_EXPORT_PAGE)
+            while rows := await _find(visit, query):
+                yield await run_in_threadpool(_encode, rows)
+                if len(rows) < _EXPORT_PAGE:
+                    break
+                query = replace(query, after=rows[-1].key)
+
+    name = f"runguard-spend-{period.first}-{period.last}.csv"
+    return StreamingResponse(pages(), headers=attachment(name), media_type="text/csv")
+
+
+def _encode(rows: Iterable[SpendSum]) -> bytes:
+    return csv_rows([getattr(row, name) for name in _COLUMNS] for row in rows)
+
+
+def _filters(visit: Visit) -> dict[str, Any]:
+    given = {name: visit.query[name] for name in _FILTERS if name in visit.query}
+    return given | ({"customer_id": as_stored(given["customer_id"])} if "customer_id" in given else {})
+
+
+def _wanted(visit: Visit) -> SpendQuery:
+    return SpendQuery(**_filters(visit))
+
+
+def _period(visit: Visit) -> Period:
+    return read_period(visit.query, utc(visit.now).date())
+
+
+async def _find(visit: Visit, wanted: SpendQuery) -> list[SpendSum]:
+    return await visit.services.database.read(find_spend, visit.caller.account_id, wanted)
+
+
+def _apps_of_customer(visit: Visit, apps: list[App], report: Report, customer_id: str) -> list[App]:
+    if len(apps) == 1:
+        return apps
+    with_spend = {row.app_id for row in report.apps}
+    own_caps = visit.services.customer_caps
+    return [app for app in apps if app.app_id in with_spend or customer_id in own_caps.of(app.uid)]
+
+
+def _own_caps(visit: Visit, app: App, customer_id: str) -> dict[str, str]:
+    caps = visit.services.customer_caps.of(app.uid).get(customer_id, Caps())
+    return {name: "" if cap is None else plain(cap) for name, cap in caps._asdict().items()}
+
+
+async def _gauges(
+    visit: Visit, apps: list[App], report: Report, customer_id: str | None
+) -> list[Gauge] | None:
+    if customer_id:
+        return await read_gauges(visit, apps, {app.app_id: [customer_id] for app in apps})
+    rows = list(report.customers)
+    # Whatever period is shown, a cap is about today or this month, so look at those periods' costliest too.
+    for app in apps:
+        if app.policy.budget.caps_customers or visit.services.customer_caps.of(app.uid):
+            top = SpendQuery(["app_id", "customer_id"], app.app_id, order="cost", limit=CUSTOMERS_ON_A_PAGE)
+            for preset in ("today", "month"):
+                rows += await _find(visit, during(preset_period(preset, utc(visit.now).date()), top))
+    customer_ids: defaultdict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        if row.app_id and row.customer_id and row.customer_id not in customer_ids[row.app_id]:
+            customer_ids[row.app_id].append(row.customer_id)
+    return await read_gauges(visit, apps, customer_ids)
+
+
+PAGES = [
+    Page("GET", "/spend", show_spend),
+    Page("GET", "/spend.csv", export_csv),
+    Page("POST", "/spend/caps", set_customer_caps),
+]

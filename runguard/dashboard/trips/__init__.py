@@ -1,0 +1,1 @@
+"""Searching trips, and looking into one."""

@@ -1,0 +1,118 @@
+"""The history of trips: search, filters, paging and exports."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+
+from runguard.checks import installed_checks
+from runguard.common.bodies.lenient_json import encode_json
+from runguard.dashboard.csv_export import csv_head, csv_rows
+from runguard.dashboard.frame.page import Page
+from runguard.dashboard.frame.visit import Visit, attachment
+from runguard.history.trips.events import MOST_COUNTED, EventFilter, TypedFilter, count_events, find_events
+from runguard.web.api.events import Event
+from runguard.web.errors import ApiError, invalid
+from runguard.web.lenient import validate
+
+_FILTERS = (
+    "q",
+    "app_id",
+    "reason",
+    "tool_name",
+    "session_id",
+    "customer_id",
+    "model",
+    "shadow",
+    "from",
+    "to",
+)
+_EXPORT_PAGE = 500
+_COLUMNS = list(Event.model_fields)
+
+Events = list[dict[str, Any]]
+
+
+async def show_history(visit: Visit) -> Response:
+    events: Events = []
+    cursor = problem = None
+    total = 0
+    try:
+        wanted = _wanted(visit, cursor=visit.query.get("cursor"))
+    except ApiError as error:
+        problem = error.detail
+    else:
+        await visit.catch_up()
+        events, cursor = await _find(visit, wanted)
+        total = await _count(visit, wanted) if cursor or wanted.cursor else len(events)
+    return await visit.page(
+        "history",
+        422 if problem else 200,
+        apps=visit.apps,
+        checks=list(installed_checks()),
+        filters={name: visit.query[name] for name in _FILTERS if name in visit.query},
+        events=events,
+        total=min(total, MOST_COUNTED),
+        has_more=total > MOST_COUNTED,
+        cursor=cursor,
+        problem=problem,
+    )
+
+
+async def export_csv(visit: Visit) -> Response:
+    def encode(events: Events) -> bytes:
+        return csv_rows([event[name] for name in _COLUMNS] for event in events)
+
+    return await _export(visit, "csv", "text/csv", encode, csv_head(_COLUMNS))
+
+
+async def export_json_lines(visit: Visit) -> Response:
+    def encode(events: Events) -> bytes:
+        return b"".join(encode_json(event) + b"\n" for event in events)
+
+    return await _export(visit, "jsonl", "application/x-ndjson", encode)
+
+
+async def _export(
+    visit: Visit, suffix: str, media_type: str, encode: Callable[[Events], bytes], head: bytes = b""
+) -> Response:
+    wanted = _wanted(visit, limit=_EXPORT_PAGE)
+    await visit.catch_up()
+    first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
+
+    async def pages() -> AsyncIterator[bytes]:
+        yield head + await run_in_threadpool(encode, first)
+        wanted.cursor = second
+        while wanted.cursor is not None:
+            events, wanted.cursor = await _find(visit, wanted)
+            yield await run_in_threadpool(encode, events)
+
+    return StreamingResponse(pages(), headers=attachment(f"runguard-trips.{suffix}"), media_type=media_type)
+
+
+async def _find(visit: Visit, wanted: EventFilter) -> tuple[Events, str | None]:
+    return await visit.services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+
+
+async def _count(visit: Visit, wanted: EventFilter) -> int:
+    return await visit.services.database.read(count_events, visit.caller.account_id, wanted, visit.now)
+
+
+def _wanted(visit: Visit, **paging: Any) -> EventFilter:
+    given: dict[str, Any] = {name: visit.query.get(name, "").strip() or None for name in _FILTERS}
+    for name, bound, days_after in (("from", "since", 0), ("to", "until", 1)):
+        if (day := given.pop(name)) is not None:
+            try:
+                given[bound] = datetime.combine(date.fromisoformat(day), time()) + timedelta(days_after)
+            except (ValueError, OverflowError):
+                raise invalid(name, "give a date such as 2030-01-31") from None
+    return validate(TypedFilter, given | paging)
+
+
+PAGES = [
+    Page("GET", "/trips", show_history),
+    Page("GET", "/trips.csv", export_csv),
+    Page("GET", "/trips.jsonl", export_json_lines),
+]

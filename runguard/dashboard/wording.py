@@ -1,0 +1,113 @@
+"""What the built-in checks and settings are called. A plug-in's are named after their identifiers."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from runguard.proxy.conversation.recaps import CHAT_TURN, MODEL_REQUEST
+
+
+class About(NamedTuple):
+    title: str
+    purpose: str
+    needs: str  # the input without which it is skipped
+    caveat: str = ""
+
+
+_CHECKS = {
+    "spiral": About(
+        "Spiral",
+        "Stops loops: calls that repeat and bring nothing new.",
+        "Send `tool_name` and `tool_args`, and `results` if you can.",
+    ),
+    "delegation": About(
+        "Delegation",
+        "Stops a supervisor that keeps handing out work.",
+        "Send `worker` with each delegation.",
+        "Where an integration finds delegations by itself, a limit only warns until you fill it in.",
+    ),
+    "budget": About("Budget", "Caps money, tokens and calls.", "Send `usage` after each model call."),
+    "context": About(
+        "Context",
+        "Stops a context that outgrows its ceiling or is compacted again and again.",
+        "Send `context` with its `tokens` or `messages`.",
+        "The proxy, the hooks and the adapters only warn at Max tokens until you fill it in.",
+    ),
+    "http_failure": About(
+        "HTTP failure",
+        "Stops calls to a service that keeps failing.",
+        "Send `results` with a `status_code` or an `http_error`.",
+    ),
+}
+_LOOPS_WITHOUT_TOOLS = {
+    CHAT_TURN: "Both sides of a chat kept repeating themselves",
+    MODEL_REQUEST: "The same request kept getting an empty answer",
+}
+_PATTERNS = {
+    "identical_calls": "kept getting the same call",
+    "similar_calls": "kept getting nearly the same call",
+    "rephrasing": "kept getting one question in other words",
+    "cycle": "was part of a cycle",
+    "unchanged_result": "kept returning the same result",
+    "same_answer": "gave the same answer to every variation",
+    "dead_end": "kept meeting the same dead end",
+    "waiting": "is being polled while it waits",
+    "too_many_polls": "was polled too often with no change",
+    "polling": "was polled too long with no change",
+}
+_LIMITS = {
+    ("budget", "max_usd"): "The session reached its budget",
+    ("budget", "app_daily_usd"): "The app reached its daily budget",
+    ("budget", "app_monthly_usd"): "The app reached its monthly budget",
+    ("budget", "customer_daily_usd"): "The customer reached their daily budget",
+    ("budget", "customer_monthly_usd"): "The customer reached their monthly budget",
+    ("budget", "max_tokens"): "The session used up its tokens",
+    ("budget", "max_calls"): "The run made too many tool calls",
+    ("context", "max_tokens"): "The context reached its ceiling",
+    ("context", "max_compactions"): "The context was compacted again and again",
+    ("delegation", "max_total"): "The run delegated too often",
+    ("delegation", "max_per_worker"): "One worker was asked too often",
+    ("delegation", "max_minutes"): "The run delegated for too long",
+}
+_NAME_CHARACTERS = 60
+_SPELLINGS = {
+    "usd": "USD",
+    "openai": "OpenAI",
+    "anthropic": "Anthropic",
+    "url": "URL",
+    "http": "HTTP",
+    "mcp": "MCP",
+}
+
+
+def about(check: str) -> About:
+    return _CHECKS.get(check) or About(setting_title(check), "", "No request has held input for it.")
+
+
+def check_title(check: str) -> str:
+    return about(check).title
+
+
+def setting_title(name: str) -> str:
+    title = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+    return title[:1].upper() + title[1:]
+
+
+def quoted(name: str) -> str:
+    return f"“{name if len(name) <= _NAME_CHARACTERS else name[:_NAME_CHARACTERS] + '…'}”"
+
+
+def headline(event: Mapping[str, Any]) -> str:
+    """Why a trip happened, in a line."""
+    check, evidence = event["reason"], event["evidence"]
+    tool = quoted(event["tool_name"]) if event["tool_name"] else "A tool"
+    if check == "spiral" and event["tool_name"] in _LOOPS_WITHOUT_TOOLS:
+        return _LOOPS_WITHOUT_TOOLS[event["tool_name"]]
+    if check == "spiral" and evidence.get("pattern") == "collapsed_output":
+        return "The model's answer collapsed into repetition"
+    if check == "spiral":
+        return f"{tool} {_PATTERNS.get(evidence.get('pattern'), 'was called in a loop')}"
+    if check == "http_failure":
+        return f"{tool} kept failing" + (f" at {evidence['host']}" if evidence.get("host") else "")
+    if check == "budget" and "reserve_usd" in evidence:
+        return "The budget had no room for the next step"
+    return _LIMITS.get((check, str(evidence.get("limit"))), f"The {check_title(check)} check tripped")

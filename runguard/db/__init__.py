@@ -1,0 +1,1 @@
+"""Connections to Postgres and SQLite, migrations and paging. Each subject has its own tables."""

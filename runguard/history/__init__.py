@@ -1,0 +1,1 @@
+"""What has happened: trips, runs and spend, and erasing them."""

@@ -1,0 +1,1 @@
+"""One row for each run, and what the rows say about limits."""

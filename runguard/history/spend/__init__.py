@@ -1,0 +1,1 @@
+"""Spend by app, day, model and customer."""

@@ -1,0 +1,1 @@
+"""Storing, searching and counting trips."""

@@ -1,0 +1,56 @@
+"""Counts of trips, from the daily rollup."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, func, select
+
+from runguard.common.times import utc
+from runguard.history.trips.tables import trip_counts
+
+_TOP_TOOLS = 50
+
+
+class StatsFilter(BaseModel):
+    app_id: str | None = None
+    days: int = Field(30, ge=1, le=30, description="UTC days, today included.")
+
+
+def trip_stats(connection: Connection, account_id: int, wanted: StatsFilter, now: float) -> dict[str, Any]:
+    """Enforced and shadow trips together; `shadow` says how many of the total were shadow trips."""
+    today = utc(now).date()
+    days = [today - timedelta(days=back) for back in reversed(range(wanted.days))]
+    counts = trip_counts.c
+    chosen = [counts.account_id == account_id, counts.day.between(days[0], today)]
+    if wanted.app_id is not None:
+        chosen.append(counts.app_id == wanted.app_id)
+    trips = func.sum(counts.trips)
+
+    def ranking(column: Any, name: str, limit: int | None = None) -> list[dict[str, Any]]:
+        query = (
+            select(column, trips).where(*chosen, column != "").group_by(column).order_by(trips.desc(), column)
+        )
+        return [{name: value, "trips": int(total)} for value, total in connection.execute(query.limit(limit))]
+
+    by_day: dict[Any, dict[str, int]] = {day: {} for day in days}
+    by_check: Counter[str] = Counter()
+    shadow = 0
+    groups = (counts.day, counts.reason, counts.shadow)
+    for day, reason, is_shadow, total in connection.execute(
+        select(*groups, trips).where(*chosen).group_by(*groups)
+    ):
+        by_day[day][reason] = by_day[day].get(reason, 0) + int(total)
+        by_check[reason] += int(total)
+        shadow += int(total) * is_shadow
+    return {
+        "total": by_check.total(),
+        "shadow": shadow,
+        "by_day": [
+            {"day": day, "trips": sum(checks.values()), "checks": checks} for day, checks in by_day.items()
+        ],
+        "by_check": [{"check": check, "trips": total} for check, total in by_check.most_common()],
+        "by_app": ranking(counts.app_id, "app_id"),
+        "by_tool": ranking(counts.tool_name, "tool_name", _TOP_TOOLS),
+    }

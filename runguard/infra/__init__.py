@@ -1,1 +1,0 @@
-"""Settings, logs, metrics and outgoing HTTP."""

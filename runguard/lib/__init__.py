@@ -1,1 +1,0 @@
-"""JSON, money, times and redaction. It imports nothing else of RunGuard."""

@@ -1,0 +1,197 @@
+"""Hands tool calls and their results to the guard. MCP has no runs, so this also says where one ends."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from runguard.accounts.key_cache import App
+from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.engine.session import RUN_IDLE_SECONDS
+from runguard.guard.request import Request
+from runguard.guard.service import Guard
+from runguard.mcp.requests import ToolCall
+from runguard.mcp.results import ToolResult, fingerprint
+from runguard.state.base import StoreBusyError, StoreUnavailableError
+from runguard.wire import Call, Decision, Result, Step, digest
+
+_MEMO = "mcp"
+_LONGEST_RUN_SECONDS = 3600
+_FREE_ROUNDS = 10  # of `input_required`; the official clients give up after as many
+_PAUSED_KEPT = 64
+_BATCH_SECONDS = 10
+_LARGEST_BATCH = 10
+_RECENT_KEPT = 8
+_ACCEPTED = 202
+
+
+class Ticket(Struct):
+    """Ties a result to its call."""
+
+    call_id: str
+    mark: int  # the same for identical calls
+    run_id: str | None = None
+    rounds: int = 0  # how often the call has been repeated with input
+    admitted_at: float | None = None
+
+
+class Ruling(Struct, omit_defaults=True):
+    refusal: str | None = None
+    warnings: list[str] = []
+    ticket: Ticket | None = None
+    degraded: bool = False  # nothing was checked
+
+
+class _Paused(Struct, array_like=True):
+    """A call that was answered with `input_required`."""
+
+    ticket: Ticket
+    has_result: bool
+
+
+class _Memo(Struct):
+    run_id: str = ""
+    run_started_at: float = 0
+    active_at: float = 0  # of the latest allowed call or result
+    paused: list[_Paused] = []
+    recent: list[int] = []  # the marks of the latest calls, each once
+    batch: list[int] = []  # the marks of the calls that began while one of them was running
+    batch_since: float = 0
+    running: list[int] = []  # those of them that have no result yet
+
+
+def shared_session(key_id: str, customer_id: str | None) -> str:
+    """A session belongs to one customer, so customers do not share one."""
+    return f"mcp-{key_id}" + (f"-{digest(customer_id):016x}" if customer_id else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """Stands between one client and one server."""
+
+    guard: Guard
+    app: App
+    server: str
+    session_id: str
+    is_shared: bool
+    run_id: str | None = None
+    customer_id: str | None = None
+    flow: str | None = None
+
+    async def check(self, call: ToolCall) -> Ruling:
+        request = self._request(Step(self.run_id, flow=self.flow, is_shared=self.is_shared))
+        proposed = await off_loop_if_large(
+            Call.of, f"{self.server}/{call.tool[:256]}", call.arguments, request.id
+        )
+        request.step.calls = [proposed]
+        tracker = request.tracker = await off_loop_if_large(
+            _CallTracker, proposed, call.brings_input, self.app
+        )
+        try:
+            decision = await self.guard.decide(request)
+        except (StoreUnavailableError, StoreBusyError):
+            return Ruling("This call cannot be checked right now, so it was not run. Retry in a moment.")
+        if not decision.allowed:
+            return Ruling(decision.message)
+        if decision.is_unchecked:
+            return Ruling(degraded=True)
+        tracker.ticket.admitted_at = request.admitted_at
+        # In a shared session, a warning may be about other clients' calls.
+        warnings = [] if self.is_shared else [warning.message for warning in decision.warnings]
+        return Ruling(warnings=warnings, ticket=tracker.ticket)
+
+    async def report(self, ticket: Ticket, result: ToolResult) -> None:
+        """The tool has run, so the client gets its result even if the store is down."""
+        request = self._request(Step(ticket.run_id, judged=False, is_shared=self.is_shared))
+        request.tracker, request.admitted_at = _ResultTracker(ticket, result), ticket.admitted_at
+        request.step.results = [Result(result.text, result.is_error, ticket.call_id)]
+        with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+            await self.guard.decide(request)
+
+    def _request(self, step: Step) -> Request:
+        return Request(self.app, self.session_id, step, self.app.policy, customer_id=self.customer_id)
+
+
+class _CallTracker:
+    def __init__(self, call: Call, brings_input: bool, app: App) -> None:
+        self._call, self._brings_input, self._app = call, brings_input, app
+        self._mark = xxh3_64_intdigest(f"{call.tool}:".encode() + call.text.encode()) >> 16
+        self.ticket = Ticket(call.call_id or "", self._mark)
+
+    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
+        memo = self._memo = _read_memo(memos)
+        step = msgspec.structs.replace(step, run_id=step.run_id or _current_run(memo, now))
+        self.ticket = Ticket(self._call.call_id or "", self._mark, step.run_id)
+        paused = [one for one in memo.paused if one.ticket.mark == self._mark]
+        if paused and self._brings_input:
+            memo.paused.remove(paused[-1])
+            earlier = paused[-1].ticket
+            self.ticket.rounds = earlier.rounds + 1
+            if earlier.rounds < _FREE_ROUNDS:  # still the same call, which only a stop or a limit refuses
+                self.ticket.call_id, self.ticket.run_id = earlier.call_id, earlier.run_id
+                return (Step(earlier.run_id, asks_to_continue=True, is_shared=step.is_shared),)
+        elif paused and not paused[-1].has_result:
+            # The client starts over, so the question was all that the earlier call returned.
+            step.results = [Result("input_required", call_id=paused[-1].ticket.call_id)]
+            paused[-1].has_result = True
+        if not memo.running or now - memo.batch_since > _BATCH_SECONDS or len(memo.batch) >= _LARGEST_BATCH:
+            memo.batch, memo.batch_since, memo.running = [], now, []
+        # Parallel calls arrive one by one. They are one attempt, which was judged at its first call.
+        follows_own_result = memo.batch.count(self._mark) > memo.running.count(self._mark)
+        if memo.running and not follows_own_result and not step.is_shared:
+            step.only = frozenset(self._app.policy.settings) - {"spiral"}
+        return (step,)
+
+    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        memo = self._memo
+        if decisions[0].allowed:
+            memo.active_at = now
+            memo.recent = [*(mark for mark in memo.recent if mark != self._mark), self._mark][-_RECENT_KEPT:]
+            memo.batch = [*memo.batch[1 - _LARGEST_BATCH :], self._mark]
+            memo.running = [*memo.running[1 - _LARGEST_BATCH :], self._mark]
+        memos[_MEMO] = msgspec.msgpack.encode(memo)
+        return decisions[0]
+
+
+class _ResultTracker:
+    def __init__(self, ticket: Ticket, result: ToolResult) -> None:
+        self._ticket, self._result = ticket, result
+
+    def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
+        if self._result.is_deferred:
+            # The real result is never seen. It may have changed whenever the client has done something new.
+            work = fingerprint(xxh3_64_hexdigest(b"%a" % sorted(_read_memo(memos).recent)))
+            text = f"{self._result.text}\n[result not read, {work}]"
+            result = Result(text, call_id=self._ticket.call_id, status_code=_ACCEPTED)
+            step = msgspec.structs.replace(step, results=[result])
+        return () if self._is_interim() else (step,)
+
+    def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        memo = _read_memo(memos)
+        memo.active_at = now
+        if self._ticket.mark in memo.running:
+            memo.running.remove(self._ticket.mark)
+        if self._result.needs_input:
+            memo.paused = [*memo.paused[1 - _PAUSED_KEPT :], _Paused(self._ticket, not self._is_interim())]
+        memos[_MEMO] = msgspec.msgpack.encode(memo)
+        return decisions[0] if decisions else Decision(True, self._ticket.call_id, {}, [])
+
+    def _is_interim(self) -> bool:
+        return self._result.needs_input and self._ticket.rounds < _FREE_ROUNDS
+
+
+def _read_memo(memos: dict[str, bytes]) -> _Memo:
+    with contextlib.suppress(KeyError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(memos[_MEMO], type=_Memo)
+    return _Memo()
+
+
+def _current_run(memo: _Memo, now: float) -> str:
+    """Refused calls do not keep a run alive, or a client that goes on trying would stay halted for good."""
+    is_idle = now - max(memo.active_at, memo.run_started_at) >= RUN_IDLE_SECONDS
+    if is_idle or now - memo.run_started_at >= _LONGEST_RUN_SECONDS:
+        memo.run_id, memo.run_started_at = f"mcp-{int(now)}", now
+    return memo.run_id

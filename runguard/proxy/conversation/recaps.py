@@ -1,0 +1,191 @@
+"""Presents turns that user messages keep apart as calls and results, for the engine to judge together.
+
+A user message may come from a person or from a program. So turns are presented only while they repeat,
+and a message that says something new always passes.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from runguard.common.bodies.lenient_json import as_text, parse_embedded
+from runguard.proxy.conversation.exchanges import Exchange, exchanges
+from runguard.proxy.conversation.rounds import Round
+from runguard.proxy.conversation.written_actions import find_action, is_tool_output
+from runguard.proxy.formats.base import STOPPED, Format, Json, ToolCall
+from runguard.wire import Call, Recap, Result, Step, digest
+
+_EXCHANGES_READ = 24  # of a chat; of an agent, as many more as one call may be repeated
+_USUAL_MOST_REPEATS = 40
+_CHAT_REPEATS_FORGIVEN = 1  # people do repeat themselves
+_LONGEST_TEMPLATE = 8000
+_LONGEST_FOLDED = 1 << 18  # folding takes up to twelve bytes for each character
+_NUMBER_OR_ID = re.compile(r"\b[^\W\d]*+\d\w*+")
+# What trips name in place of a tool.
+CHAT_TURN = "chat turn"
+MODEL_REQUEST = "model request"
+
+_SPIRAL = frozenset({"spiral"})
+
+_Attempt = tuple[list[Call], list[Result]]
+
+
+def repeated_turns(
+    latest_first: Iterable[tuple[Format, Json]],
+    most_repeats: int = _USUAL_MOST_REPEATS,
+    stop_message: str | None = None,
+) -> Step | None:
+    """For a conversation that ends with a user message."""
+
+    def is_refusal(turn: Exchange) -> bool:
+        return turn.text.startswith(STOPPED) or (bool(stop_message) and turn.text == stop_message)
+
+    unread = exchanges(latest_first)
+    turns = list(islice(unread, _EXCHANGES_READ))
+    if not turns or turns[0].reply is None:
+        return None
+    if (
+        4 * len({turn.text for turn in turns}) <= len(turns)
+        or turns[0].calls
+        or is_tool_output(turns[0].reply)
+    ):
+        turns += islice(unread, most_repeats)
+    if is_refusal(turns[0]):
+        # A program answers RunGuard's reply as it would any other. That must not set its loop going again.
+        if not any(turn.reply == turns[0].reply for turn in turns[1:]):
+            return None
+        turns = [turn for turn in turns if not is_refusal(turn)]
+    if len(turns) < 2:
+        return None
+    attempts = _nudged_calls(turns) if turns[0].calls else _written_actions(turns)
+    return _step(attempts[::-1]) if len(attempts) > 1 else _chat_turns(turns)
+
+
+def turn_digest(text: str, calls: Sequence[ToolCall]) -> int:
+    """For a trail, which stands in for a history that the provider keeps."""
+    if calls:
+        return digest(as_text([(call.name, parse_embedded(call.args)) for call in calls]))
+    action = find_action(text)
+    return digest(as_text(action[:2]) if action and action.names_tool else _plain(text))
+
+
+def reply_digest(latest_first: Iterable[tuple[Format, Json]]) -> int | None:
+    """Of a chained request's results and user messages. None if it has no user message."""
+    messages = [message for shape, entry in latest_first if (message := shape.read_message(entry))]
+    said = "\n".join(message.said for message in messages if message.said is not None)
+    if not said:
+        return None
+    results = [result.text for message in messages for result in message.results]
+    return digest(as_text([results, _template(said)]) if results else _plain(said))
+
+
+def repeated_trail(trail: Sequence[int]) -> Step | None:
+    """`trail` holds a turn's digest and then its reply's, oldest first."""
+    pairs = zip(trail[::2], trail[1::2], strict=False)
+    return _chat_turns([Exchange(str(turn), reply=str(reply)) for turn, reply in pairs][::-1])
+
+
+def empty_answers(count: int) -> Step | None:
+    """For a request that has had so many empty answers in a row."""
+    cause = (
+        f"The model has answered this request with nothing {count} times in a row. "
+        "Change the request, its output limit or the model."
+    )
+    return _same_attempt(MODEL_REQUEST, "an empty answer", count, cause)
+
+
+def _nudged_calls(turns: Sequence[Exchange]) -> list[_Attempt]:
+    """Native calls whose results are each followed by a stock message."""
+    nudges = [_template(turn.reply) if turn.calls and turn.reply is not None else None for turn in turns]
+    uses = Counter(nudges)
+    attempts = []
+    for turn, nudge in zip(turns, nudges, strict=True):
+        if nudge is None or uses[nudge] < 2:
+            break
+        found = Round(0, turn.calls, turn.results)
+        attempts.append((found.proposed(), found.reported()))
+    return attempts
+
+
+def _written_actions(turns: Sequence[Exchange]) -> list[_Attempt]:
+    latest = turns[0].reply or ""
+    if (action := find_action(turns[0].text)) is None:
+        return []
+    # A program's report may differ in its counters and ids. A person's question may not.
+    is_same = _differs_only_in_numbers if action.names_tool or is_tool_output(latest) else str.__eq__
+    if not any(turn.reply is not None and is_same(latest, turn.reply) for turn in turns[1:]):
+        return []
+    written = []
+    for turn in turns:
+        if turn.calls or turn.reply is None or (action := find_action(turn.text)) is None:
+            break
+        if not action.names_tool and not is_tool_output(turn.reply) and len(turn.reply.split(maxsplit=2)) < 3:
+            break  # "next" asks for the prose as much as for the code in it
+        written.append((action, Call.of(action.tool, action.args, "0"), turn.reply))
+    uses = Counter((call.tool, call.text) for _, call, _ in written)
+    attempts = []
+    for action, call, reply in written:
+        is_agent = action.names_tool and is_tool_output(reply)
+        if not is_agent and uses[call.tool, call.text] < 2:
+            break
+        if not (is_tool_output(reply) or is_same(latest, reply)):
+            break
+        attempts.append(([call], [Result(reply, call_id="0")]))
+    return attempts
+
+
+def _chat_turns(turns: Sequence[Exchange]) -> Step | None:
+    """The latest turns in which neither side has said anything that had not been said before."""
+    heard: set[str] = set()
+    streak, is_new = 0, False
+    for turn in reversed(turns):
+        parts = {_plain(turn.text)}
+        if turn.calls:
+            calls = [(call.name, call.args) for call in turn.calls]
+            parts = {as_text([calls, [result.text for result in turn.results]])}
+        if turn.reply is not None:
+            parts.add(_plain(turn.reply))
+        is_new = is_new or not parts <= heard
+        heard |= parts
+        if turn.reply is not None:
+            streak, is_new = 0 if is_new else streak + 1, False
+    cause = (
+        f"In the last {streak} turns of this conversation, both sides have only repeated earlier messages. "
+        "End it, or say something new."
+    )
+    return _same_attempt(CHAT_TURN, "earlier messages", streak - _CHAT_REPEATS_FORGIVEN, cause)
+
+
+def _plain(text: str) -> str:
+    if len(text) > _LONGEST_FOLDED:
+        return f"{digest(text):x}"
+    return text.casefold().rstrip(" .!\n")
+
+
+def _differs_only_in_numbers(one: str, other: str) -> bool:
+    is_close = abs(len(one) - len(other)) <= 16 and one.count(" ") == other.count(" ")
+    return one == other or (is_close and _template(one) == _template(other))
+
+
+def _template(text: str) -> str:
+    """The text without its numbers and ids. A long one is taken as it is, which is far quicker."""
+    return _NUMBER_OR_ID.sub("0", text) if len(text) <= _LONGEST_TEMPLATE else text
+
+
+def _same_attempt(tool: str, content: str, count: int, cause: str) -> Step | None:
+    if count < 2:
+        return None
+    attempt = [Call.of(tool, {"repeats": content}, "0")], [Result("The same as before.", call_id="0")]
+    return _step([attempt] * count, cause)
+
+
+def _step(attempts: Sequence[_Attempt], cause: str | None = None) -> Step:
+    """`attempts` come oldest first."""
+    steps: list[Step] = []
+    for calls, own_results in attempts:
+        results = steps[-1].own_results if steps else ()
+        steps.append(Step(calls=calls, results=results, own_results=own_results, judged=False))
+    latest = steps.pop()
+    latest.judged, latest.only, latest.recap = True, _SPIRAL, Recap(steps, cause)
+    return latest

@@ -1,0 +1,242 @@
+"""Google's generateContent, on the Gemini API and Vertex AI."""
+
+import re
+from collections.abc import Container
+from typing import Any
+
+from runguard.common.bodies.lenient_json import as_text
+from runguard.proxy.formats.base import (
+    WARNING_PREFIX,
+    Answer,
+    Cut,
+    Format,
+    Json,
+    Message,
+    Route,
+    ToolCall,
+    ToolResult,
+    count_of,
+    encode,
+    generated_text,
+    name_of,
+    object_of,
+    objects_of,
+    spelled,
+    usage_details,
+    user_message,
+)
+from runguard.proxy.formats.providers import Provider
+from runguard.wire import Usage, digest
+
+# Vertex puts a project and a publisher before the model, and calls a tuned model an endpoint.
+_METHOD = re.compile(r"((?:[^/]+/)*?)((?:models|tunedModels|endpoints)/([^/:]+)):(\w+)", re.IGNORECASE)
+_OTHER_METHODS = ("embedcontent", "batchembedcontents", "counttokens", "predict", "predictlongrunning")
+_ATTACHMENTS = ("inlineData", "fileData")
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+}
+_CAPITAL = re.compile("[A-Z]")
+_SNAKE_CASE = {
+    name: _CAPITAL.sub(r"_\g<0>", name).lower()
+    for name in ("functionCall", "functionResponse", "systemInstruction", "generationConfig", *_ATTACHMENTS)
+}
+
+
+class Google(Provider):
+    name = "gemini"
+    url = "https://generativelanguage.googleapis.com"
+    roots = ("v1beta", "v1beta1", "v1alpha", "v1beta/openai")
+    key_headers = (b"authorization", b"x-goog-api-key")
+    key_parameter = "key"
+    trip_status = 400  # its SDK retries a 429 whatever the headers say
+
+    def claims(self, route: str, headers: Container[bytes], parameters: Container[str]) -> bool:
+        has_its_key = b"x-goog-api-key" in headers or b"x-goog-api-client" in headers or "key" in parameters
+        return has_its_key or route.rpartition(":")[2].lower() in _OTHER_METHODS
+
+    def split_model(self, root: str, route: str) -> tuple[str, str, str]:
+        found = _METHOD.fullmatch(route)
+        return (found[1], route[found.start(2) :], found[3]) if found else ("", route, "")
+
+    def error(self, status: int, code: str, message: str) -> Json:
+        kind = _STATUSES.get(status, "INVALID_ARGUMENT")
+        if code == "insufficient_quota":
+            kind = "FAILED_PRECONDITION"
+        return {"error": {"code": status, "message": message, "status": kind}}
+
+
+class Gemini(Format):
+    route = "models/{model}:generateContent"
+    stream_route = "models/{model}:streamGenerateContent"
+    event_stream_query = "alt=sse"
+    provider = Google()
+    history_field = "contents"
+    system_field = "systemInstruction"
+    aliases = tuple((_SNAKE_CASE[name], name) for name in ("systemInstruction", "generationConfig"))
+    limit_fields = ("generationConfig.maxOutputTokens", "generationConfig.max_output_tokens")
+    count_fields = ("generationConfig.candidateCount", "generationConfig.candidate_count")
+    text_joint = ""  # the SDK's chat keeps each chunk of a stream as a message
+    notable = re.compile(rb'"(?:candidates|usageMetadata|promptFeedback|error)"')
+    # A call arrives whole, and its arguments are not a string, so the rest of its line stands for them.
+    generated = re.compile(rb'"(?:text": ?"|args": ?)((?<=")(?:[^"\\]++|\\.|(?!))++|\{[^\n]*+)')
+    content = re.compile(rb'"(?:functionCall|inlineData|fileData|executableCode)":\s*\{')
+    prose = generated_text("text")
+
+    def match(self, route: str) -> Route | None:
+        if (found := _METHOD.fullmatch(route)) is None:
+            return None
+        for method, streams in (("generateContent", False), ("streamGenerateContent", True)):
+            if found[4].lower() == method.lower():
+                return Route(f"{found[1]}{found[2]}:{method}", found[3], streams)
+        return None
+
+    def read_message(self, message: Json) -> Message | None:
+        parts = _parts(message)
+        if message.get("role") == "model":
+            calls = [
+                ToolCall(name_of(call.get("id")), name_of(call.get("name")), call.get("args"))
+                for part in parts
+                if (call := _field(part, "functionCall"))
+            ]
+            return Message(calls=calls) if calls else None
+        results = [_result(found) for part in parts if (found := _field(part, "functionResponse"))]
+        if not results:
+            return user_message("\n".join(map(_part_text, parts)))
+        results[-1].text += _attachments(parts)  # a screenshot may come beside the result that it belongs to
+        return Message(results=results, remarks=sum(map(_is_remark, parts)))
+
+    def model_text(self, message: Json) -> str | None:
+        return _written(message) if message.get("role") == "model" else None
+
+    def has_prose(self, event: Json) -> bool:
+        return "candidates" in event
+
+    def read_event(self, event: Json, answer: Answer) -> None:
+        answer.model = name_of(event.get("modelVersion")).removeprefix("models/") or answer.model
+        answer.has_failed |= bool(event.get("error"))
+        candidates = objects_of(event.get("candidates"))
+        if not answer.has_content:
+            answer.has_content = any(_written(object_of(one.get("content"))).strip() for one in candidates)
+        # Every chunk may carry the totals so far.
+        totals = object_of(event.get("usageMetadata"))
+        answer.usage = answer.usage | totals
+        if any(not one.get("finishReason") for one in candidates):
+            answer.usage_is_final = False
+        elif totals.get("promptTokenCount") or totals.get("totalTokenCount"):
+            answer.usage_is_final = True
+
+    def read_end(self, answer: Answer) -> None:
+        """No event marks the end: one candidate may finish before another, and the usage may follow both."""
+        answer.is_complete = True
+        answer.usage_is_final |= "candidatesTokenCount" in answer.usage
+
+    def read_response(self, response: Json, answer: Answer) -> None:
+        self.read_event(response, answer)
+        answer.usage_is_final = bool(answer.usage)
+
+    def usage(self, answer: Answer) -> Usage:
+        reported = answer.usage
+        read = count_of(reported.get("promptTokenCount")) + count_of(reported.get("toolUsePromptTokenCount"))
+        wrote = count_of(reported.get("candidatesTokenCount")) + count_of(reported.get("thoughtsTokenCount"))
+        return Usage(
+            input_tokens=read,
+            output_tokens=wrote,
+            cached_input_tokens=count_of(reported.get("cachedContentTokenCount")),
+            service_tier=_tier(reported),
+            details=usage_details(
+                input_audio_tokens=_tokens_of("AUDIO", reported.get("promptTokensDetails")),
+                cache_audio_read_tokens=_tokens_of("AUDIO", reported.get("cacheTokensDetails")),
+                output_audio_tokens=_tokens_of("AUDIO", reported.get("candidatesTokensDetails")),
+                output_image_tokens=_tokens_of("IMAGE", reported.get("candidatesTokensDetails")),
+            ),
+        )
+
+    def user_entry(self, text: str) -> Json:
+        return {"role": "user", "parts": [{"text": text}]}
+
+    def with_warning(self, last: Json, text: str) -> list[Json]:
+        if last.get("role") == "model" or not (parts := _parts(last)):
+            return [last]
+        return [last | {"parts": [*parts, {"text": text}]}]
+
+    def reply(self, text: str, model: str, reply_id: str, now: int) -> Json:
+        return _response(text, "STOP", 0, 0) | {"modelVersion": model, "responseId": reply_id}
+
+    def stream(self, reply: Json, with_usage: bool) -> bytes:
+        return b"data: %b\r\n\r\n" % encode(reply)
+
+    def ending(self, answer: Answer, cut: Cut, with_usage: bool) -> bytes:
+        names = {key: cut.last_event[key] for key in ("modelVersion", "responseId") if key in cut.last_event}
+        known = self.usage(answer)
+        read, wrote = known.input_tokens or cut.input_tokens, max(known.output_tokens, cut.output_tokens)
+        return self.stream(_response(f"\n\n{cut.note}", "MAX_TOKENS", read, wrote) | names, True)
+
+
+def _response(text: str, finish_reason: str, read: int, wrote: int) -> Json:
+    content = {"role": "model", "parts": [{"text": text}]}
+    return {
+        "candidates": [{"content": content, "finishReason": finish_reason, "index": 0}],
+        "usageMetadata": {
+            "promptTokenCount": read,
+            "candidatesTokenCount": wrote,
+            "totalTokenCount": read + wrote,
+        },
+    }
+
+
+def _field(part: Json, name: str) -> Json:
+    """Google takes every field in both spellings."""
+    return object_of(part.get(name) or part.get(_SNAKE_CASE[name]))
+
+
+def _parts(content: Json) -> list[Json]:
+    parts = content.get("parts")
+    return [parts] if type(parts) is dict else objects_of(parts)
+
+
+def _written(content: Json) -> str:
+    said = (part.get("text") for part in _parts(content) if not part.get("thought"))
+    return "".join(text for text in said if type(text) is str)
+
+
+def _part_text(part: Json) -> str:
+    text = part.get("text")
+    return text if type(text) is str else f"attachment {spelled(digest(as_text(part)))}"
+
+
+def _attachments(parts: list[Json]) -> str:
+    return "".join(f"\n{_part_text(part)}" for part in parts if any(_field(part, n) for n in _ATTACHMENTS))
+
+
+def _result(found: Json) -> ToolResult:
+    """A response must be an object, so clients wrap a tool's text in one."""
+    output = found.get("response")
+    fields = object_of(output)
+    if len(fields) == 1 and fields.keys() <= {"result", "output", "content", "error"}:
+        (output,) = fields.values()
+    text = as_text(output) + _attachments(_parts(found))
+    return ToolResult(name_of(found.get("id")), text, bool(fields.get("error")))
+
+
+def _is_remark(part: Json) -> bool:
+    """Agent frameworks wrap their own reminders in tags."""
+    text = part.get("text")
+    return isinstance(text, str) and not text.lstrip().startswith(("<", WARNING_PREFIX))
+
+
+def _tier(reported: Json) -> str | None:
+    """Vertex calls it a traffic type, such as ON_DEMAND_FLEX."""
+    stated = name_of(reported.get("serviceTier") or reported.get("trafficType")).lower()
+    return next((tier for tier in ("flex", "priority", "standard") if tier in stated), None)
+
+
+def _tokens_of(modality: str, details: Any) -> int:
+    return sum(
+        count_of(row.get("tokenCount")) for row in objects_of(details) if row.get("modality") == modality
+    )

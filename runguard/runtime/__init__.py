@@ -1,1 +1,0 @@
-"""The wiring of one server process, and its background jobs."""

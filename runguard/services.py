@@ -1,0 +1,58 @@
+"""The long-lived parts of one server process."""
+
+import time
+from collections.abc import Callable
+
+from runguard.accounts.audit_log import AuditLog
+from runguard.accounts.cap_cache import CustomerCaps
+from runguard.accounts.key_cache import KeyCache
+from runguard.accounts.rate_limit import RateLimiter
+from runguard.accounts.setup.status import SetupStatus
+from runguard.alerts.channels import Channels
+from runguard.alerts.keyring import Keyring
+from runguard.alerts.sending.sender import Sender
+from runguard.common.bodies.memory_budget import MemoryBudget
+from runguard.common.cohorts import Cohorts
+from runguard.common.egress import Egress
+from runguard.db.database import Database
+from runguard.guard.controls import Controls
+from runguard.guard.service import Guard
+from runguard.history.run_history import RunHistory
+from runguard.history.writer import HistoryWriter
+from runguard.settings import Settings
+from runguard.state.failover import Stores
+from runguard.upgrade import upgrade_state
+
+
+class Services:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.database = Database(settings)
+        self.state = Stores(settings, clock)
+        self.keys = KeyCache(self.database, self.state.copies)
+        self.customer_caps = CustomerCaps(self.database, self.state.copies)
+        self.stops = self.keys.stops
+        self.audit_log = AuditLog(self.database, self.keys.outage)
+        self.setup_status = SetupStatus(self.database, clock)
+        self.guard = Guard(self.state, self.setup_status, self.customer_caps, self.stops, clock)
+        self.controls = Controls(self.keys, self.guard, self.audit_log, clock)
+        self.rate_limiter = RateLimiter(clock)
+        self.body_memory = MemoryBudget(settings.body_memory_mib << 20)
+        self.cohorts = Cohorts()
+        self.egress = Egress(settings.allow_private_urls)
+        keyring = Keyring(settings)
+        self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
+        self.channels = Channels(settings, self.database, keyring, self.sender, clock)
+        self.history = HistoryWriter(
+            self.database, self.guard, self.keys, settings.store_timeout_seconds, self.sender.wake
+        )
+        self.runs = RunHistory(self.database, self.history, self.stops, clock)
+
+    async def upgrade_state(self) -> None:
+        await upgrade_state(self.settings, self.database, self.state, self.clock)
+
+    async def close(self) -> None:
+        await self.egress.close()
+        await self.state.close()
+        self.database.close()

@@ -1,0 +1,111 @@
+"""The server's settings, from the environment. See docs/configuration.md."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from runguard.common.redis_url import read_redis_url
+from runguard.policy import NamedUpstream, UpstreamName
+
+
+class SettingsError(Exception):
+    """A setting is wrong. The message never holds its value, which may be a secret."""
+
+
+def _url(example: str, *schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        url = url.strip()
+        try:
+            parts = urlsplit(url)
+            is_valid = parts.scheme in schemes and parts.port != 0
+        except ValueError:
+            is_valid = False
+        # Only a database may be reached through a local socket, with no host.
+        if not is_valid or not (parts.hostname or parts.scheme.startswith("postgres")):
+            raise ValueError(f"it must be a URL such as {example}, with special characters percent-encoded")
+        return url
+
+    return AfterValidator(check)
+
+
+def _check_redis_url(url: str) -> str:
+    read_redis_url(url.strip())
+    return url.strip()
+
+
+_RedisUrl = Annotated[str, AfterValidator(_check_redis_url)]
+_DatabaseUrl = Annotated[
+    str, _url("postgresql://user:password@localhost/runguard", "postgres", "postgresql", "postgresql+psycopg")
+]
+_HttpUrl = Annotated[str, _url("https://example.com", "http", "https")]
+
+
+class _SharedUpstream(NamedUpstream):
+    url: _HttpUrl = Field(repr=False)  # unlike an app's, it may hold a password
+
+
+def _from_json(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(
+            'it must be JSON such as {"local": {"url": "http://ollama:11434", "free": true}}'
+        ) from None
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="RUNGUARD_", env_ignore_empty=True, frozen=True, validate_by_name=True
+    )
+
+    redis_url: _RedisUrl | None = Field(None, repr=False)
+    database_url: _DatabaseUrl | None = Field(None, repr=False)
+    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("runguard", appauthor=False))
+    public_url: _HttpUrl | None = None
+    secret_key: Annotated[SecretStr, Field(min_length=32)] | None = None
+    allow_private_urls: bool = False
+    openai_upstream: _HttpUrl = "https://api.openai.com"
+    anthropic_upstream: _HttpUrl = "https://api.anthropic.com"
+    gemini_upstream: _HttpUrl = "https://generativelanguage.googleapis.com"
+    upstreams: Annotated[dict[UpstreamName, _SharedUpstream], NoDecode, BeforeValidator(_from_json)] = {}
+    enable_agent_breaker: bool = Field(True, validation_alias="ENABLE_AGENT_BREAKER")
+    agent_breaker_threshold: int | None = Field(
+        None, ge=1, le=100, validation_alias="AGENT_BREAKER_THRESHOLD"
+    )
+    log_format: Literal["auto", "json", "text"] = "auto"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    store_timeout_seconds: float = Field(0.25, ge=0.01, le=300)
+    body_memory_mib: int = Field(352, ge=16)
+    body_wait_seconds: float = Field(10, ge=0, le=300)
+    shutdown_seconds: int = Field(60, ge=1)
+
+    def data_file(self, name: str) -> Path:
+        """The path of a file in the data folder, which is created for the current user alone."""
+        folder = self.data_dir.expanduser()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not (folder / name).exists():
+                (folder / name).touch(mode=0o600)
+        except OSError as error:
+            raise SettingsError(
+                f"RUNGUARD_DATA_DIR is wrong: cannot write to {folder} ({error.strerror}). Name a writable folder."
+            ) from None
+        return folder / name
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = str(error["loc"][0]).upper()
+        variable = name if "AGENT_BREAKER" in name else f"RUNGUARD_{name}"
+        problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        if len(place := error["loc"][1:]) > 1 and place[-1] in NamedUpstream.model_fields:
+            problem = f"an upstream's {place[-1]}: {problem}"
+        raise SettingsError(f"{variable} is wrong: {problem}.") from None

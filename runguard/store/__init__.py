@@ -1,1 +1,0 @@
-"""All storage. Nothing outside this package imports Redis or SQLAlchemy."""

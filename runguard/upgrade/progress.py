@@ -1,0 +1,77 @@
+"""What the database knows about the conversion. Each step that is done has a row in `spend_sources`."""
+
+from collections import defaultdict
+from datetime import date
+from decimal import Decimal
+
+from sqlalchemy import Column, Connection, MetaData, Table, Text, insert, select
+
+from runguard.accounts.tables import apps
+from runguard.common.money import from_parts
+from runguard.db.database import upsert
+from runguard.guard.counters import periods_at, scope_of
+from runguard.history.spend.storage import wait_for_other_writers
+from runguard.history.spend.tables import spend, spend_sources
+from runguard.upgrade.totals import Totals, name_of
+
+_COPIED = "upgrade-totals"
+_OWN_SOURCES = ("account-", "upgrade-")
+
+# It exists only during a conversion, which may have to wait for Redis while new spend is stored.
+_old_totals = Table(
+    "state_old_totals", MetaData(), *(Column(name, Text) for name in ("app_uid", "scope", "period", "usd"))
+)
+
+
+def accounts_by_app(connection: Connection) -> dict[str, int]:
+    return {app.uid: app.account_id for app in connection.execute(select(apps.c.uid, apps.c.account_id))}
+
+
+def source_numbers(connection: Connection) -> dict[str, int]:
+    return {row.source: row.number for row in connection.execute(select(spend_sources))}
+
+
+def is_converted(connection: Connection, kind: str) -> bool:
+    wanted = spend_sources.c.source == f"upgrade-{kind}"
+    return connection.scalar(select(spend_sources.c.number).where(wanted)) is not None
+
+
+def stored_totals(connection: Connection, now: float) -> Totals:
+    """The spend that earlier releases have stored. Empty once it has been converted."""
+    wait_for_other_writers(connection)
+    sources = source_numbers(connection)
+    if _COPIED not in sources and any(not source.startswith(_OWN_SOURCES) for source in sources):
+        _note(connection, _COPIED)
+        _old_totals.create(connection)
+        if rows := [(*key, str(usd)) for key, usd in _totals_now(connection, now).items()]:
+            names = _old_totals.c.keys()
+            connection.execute(insert(_old_totals), [dict(zip(names, row, strict=True)) for row in rows])
+    if not connection.dialect.has_table(connection, _old_totals.name):
+        return {}
+    return {(r.app_uid, r.scope, r.period): Decimal(r.usd) for r in connection.execute(select(_old_totals))}
+
+
+def note_converted(connection: Connection, kind: str) -> None:
+    wait_for_other_writers(connection)
+    _note(connection, f"upgrade-{kind}")
+    _old_totals.drop(connection, checkfirst=True)
+
+
+def _totals_now(connection: Connection, now: float) -> Totals:
+    totals: Totals = defaultdict(Decimal)
+    names = {name_of(period) for period in periods_at(now)}
+    since = min(date.fromisoformat(period.began) for period in periods_at(now))
+    for row in connection.execute(
+        select(spend).where(spend.c.app_uid.in_(select(apps.c.uid)), spend.c.day >= since)
+    ):
+        day, usd = row.day.isoformat(), from_parts(row.cost_dollars, row.cost_picos)
+        for period in names & {day, day[:7]}:
+            for owner in {None, row.customer_id or None}:
+                totals[row.app_uid, scope_of(row.app_uid, owner), period] += usd
+    return totals
+
+
+def _note(connection: Connection, step: str) -> None:
+    connection.execute(
+        upsert(connection, spend_sources).on_conflict_do_nothing(), {"source": step, "number": 1}
+    )
