@@ -1,4 +1,4 @@
-"""What a check is. See docs/writing-a-check.md."""
+"""The interface that every check implements. See docs/writing-a-check.md."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,10 +14,10 @@ _ADVISORY = "advisory_"
 
 
 class Conflict(NamedTuple):
-    """Settings that are each valid, and together can never trip."""
+    """Settings that are valid on their own, but together stop the check from ever tripping."""
 
-    settings: tuple[str, ...]  # a change of one of these is refused, in the name of the first that changed
-    problem: str  # with the values, and the fix
+    settings: tuple[str, ...]  # changing one is refused, and the error names the first that changed
+    problem: str  # the error message, with the values and the fix
 
 
 class CheckSettings(BaseModel):
@@ -33,12 +33,12 @@ class CheckSettings(BaseModel):
         return False
 
     def conflicts(self) -> Iterator[Conflict]:
-        """Unlike a validator, this refuses only a change, so a policy that is stored already still loads."""
+        """Conflicts are checked only when a policy changes, so that a stored policy still loads."""
         return iter(())
 
 
 class Reply(Struct, frozen=True):
-    """A result, with what is known of the call or delegation that it answers."""
+    """A result, with the details of the call or delegation that it answers."""
 
     result: Result
     number: int | None = None  # None: it matches no call that is waiting
@@ -60,14 +60,14 @@ class Turn(Struct, frozen=True, weakref=True):
     spend: Spend = field(default_factory=Spend)  # with this step's usage, and without its hold
     run_epoch: str = ""  # the same for all steps of a run, and new when a run starts afresh under an old id
     run_started_at: float = 0
-    calls_forgiven: int = 0  # by resuming a run that had reached its limit of calls
+    calls_forgiven: int = 0  # calls that no longer count towards `max_calls`, after a resume
 
     def enforces(self, check: str, settings: CheckSettings, limit: str) -> bool:
-        """False where the door asks that a limit which nobody has set should only warn."""
+        """False if the limit should only warn: the check is advisory and the policy does not set the limit."""
         return check not in self.step.advisory or limit in settings.model_fields_set
 
     def measure_name(self, check: str, measure: str) -> str:
-        """What an advisory step measures is kept apart, since only a limit that someone has set binds it."""
+        """Advisory steps get their own measure names, because only explicitly set limits apply to them."""
         return _ADVISORY + measure if check in self.step.advisory else measure
 
 
@@ -76,7 +76,7 @@ class Verdict(Struct, frozen=True):
     message: str = ""  # for the agent: what was seen, with numbers, and what to do next
     evidence: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Any] | None = None  # a few numbers for this step's line in the timeline
-    tool: str | None = None  # with `worker`, what tells one episode from another
+    tool: str | None = None  # `tool` and `worker` separate one episode from another
     worker: str | None = None
     halt: bool = False  # end the run now
     retryable: bool = False  # the same action may pass later; never leads to a halt
@@ -88,12 +88,12 @@ class Limit(NamedTuple):
 
     setting: str
     measure: str
-    value: float | None  # None: these settings leave the measure free
+    value: float | None  # None: no limit under these settings
     trips_at_value: bool = False  # and not only above it
-    choice: str | None = None  # where the measure says whether this value of the setting refuses
+    choice: str | None = None  # for a setting with choices: the choice that this measure tests
 
     def with_advisory(self, settings: CheckSettings) -> tuple["Limit", "Limit"]:
-        """This limit, and its twin for what `Turn.measure_name` keeps apart."""
+        """This limit, and a copy for the advisory measure (see `Turn.measure_name`)."""
         value = self.value if self.setting in settings.model_fields_set else None
         return self, self._replace(measure=_ADVISORY + self.measure, value=value)
 
@@ -119,28 +119,28 @@ class Check(ABC, Generic[SettingsT, StateT]):
         """Whether the step holds anything for this check. If not, nothing else is called."""
 
     def record(self, turn: Turn, state: StateT, settings: SettingsT) -> None:
-        """Note what has happened. This counts whatever the decision is."""
+        """Record what has already happened. Called whether or not the step is allowed."""
 
     @abstractmethod
     def judge(self, turn: Turn, state: StateT, settings: SettingsT) -> Verdict:
         """Judge the step without changing the state."""
 
     def measure(self, turn: Turn, state: StateT, settings: SettingsT) -> Mapping[str, float]:
-        """What `judge` is about to compare with its limits. A run's summary keeps the peak of each."""
+        """The values that `judge` compares with its limits. A run's summary keeps the peak of each."""
         return {}
 
     def limits(self, settings: SettingsT) -> Sequence[Limit]:
-        """The bounds that these settings put on the measures. A policy's preview is counted from them."""
+        """The limits that these settings put on the measures. The policy preview uses them."""
         return ()
 
     def admit(self, turn: Turn, state: StateT, settings: SettingsT) -> None:
-        """Note the action, which every check has allowed."""
+        """Record the action. Called only after every check has allowed it."""
 
     def annotate(self, decision: Decision, turn: Turn, state: StateT, settings: SettingsT) -> None:
         """Add to the answer, once it is decided."""
 
     def describe(self, state: StateT, settings: SettingsT, now: float) -> dict[str, Any]:
-        """The state for someone who inspects the session, as JSON values."""
+        """Return the state as JSON values, for inspecting a session."""
         return {}
 
 

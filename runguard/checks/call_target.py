@@ -1,4 +1,4 @@
-"""Where a call goes, as far as its arguments show."""
+"""Finds a call's target host in its arguments."""
 
 import re
 
@@ -26,7 +26,7 @@ def target_of(call: Call) -> tuple[str, int | None]:
 
 
 def without_credentials(host: str) -> str:
-    """Only a name and a port. What is left of a login, as in "ss@a.example" or "user:pa", is dropped."""
+    """Keep only the name and port. Drop fragments of credentials, as in "ss@a.example" or "user:pa"."""
     if "@" not in host and ":" not in host:
         return host
     host = host.rpartition("@")[2]

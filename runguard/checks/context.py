@@ -1,4 +1,4 @@
-"""A context that outgrows its ceiling, or is compacted again and again."""
+"""The context check: stops a context that outgrows its ceiling, or is compacted again and again."""
 
 from typing import Any
 

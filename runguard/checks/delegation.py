@@ -1,4 +1,4 @@
-"""A supervisor that keeps handing out work."""
+"""The delegation check: stops a supervisor that keeps handing out work."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -110,7 +110,7 @@ class Delegation(Check[DelegationSettings, DelegationState]):
 
 
 def _tally(turn: Turn, state: DelegationState) -> tuple[int, str | None, int, float]:
-    """With this step: the run's delegations, the worker, the delegations to it, and the minutes so far."""
+    """Return the run's delegations, the worker, its delegations and the minutes, counting this step."""
     step = turn.step
     reported = step.delegations_per_worker or {}
     if (worker := step.worker) is not None:

@@ -1,4 +1,4 @@
-"""The caps on money that a step must fit under. What counts against them comes with the turn."""
+"""The spending caps that a step must fit under. The amounts spent and held come from `Turn.spend`."""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -21,7 +21,7 @@ def balances_of(turn: Turn, state: BudgetState, settings: BudgetSettings) -> lis
 
 
 def hold_for(turn: Turn, state: BudgetState, settings: BudgetSettings) -> Decimal | None:
-    """What the step wants. A step that names a least hold takes what is left instead, down to that."""
+    """The amount to hold. With `least_reserve_usd`, it shrinks to the remaining budget, but not below that."""
     wanted, least = turn.step.reserve_usd, turn.step.least_reserve_usd
     if wanted is None or least is None or settings.mode != "enforce":
         return wanted

@@ -49,7 +49,8 @@ class Budget(Check[BudgetSettings, BudgetState]):
         """`spent_usd` trips at its limit, and `needed_usd`, which includes the step's hold, above it."""
         step, measures = turn.step, {"calls": float(_calls(turn))}
         measures["tokens"] = turn.spend.tokens
-        if settings.max_usd == MAX_USD:  # the door has lifted the session's budget, and would lift any other
+        # The door has switched off the session budget, whatever the policy says.
+        if settings.max_usd == MAX_USD:
             return measures
         measures["spent_usd"] = float(turn.spend.usd)
         if least := step.reserve_usd if step.least_reserve_usd is None else step.least_reserve_usd:
@@ -65,7 +66,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
         ]
 
     def annotate(self, decision: Decision, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
-        """Whoever stores the step takes the hold, and then completes the figures with `budget_figures`."""
+        """The caller stores the hold, and then completes the figures with `budget_figures`."""
         reserved = hold_for(turn, state, settings) if decision.allowed else None
         if reserved is not None:
             decision.hold_id, decision.hold_usd = turn.id, plain(reserved)
@@ -82,7 +83,7 @@ def _calls(turn: Turn) -> int:
 
 
 def _is_far_from_every_cap(turn: Turn, calls: int, settings: BudgetSettings) -> bool:
-    """The usual case, which needs no closer look."""
+    """The fast path: no limit is close enough to warn or trip."""
     usd, call_count = settings.quiet_below
     usage, spend, wanted = turn.step.usage, turn.spend, turn.step.reserve_usd or ZERO
     return (

@@ -1,4 +1,4 @@
-"""What tokens cost: the policy's prices, then genai-prices, then a fallback. Nothing is free by accident."""
+"""Prices usage from the policy, then genai-prices, then a fallback, so that an unknown model is never free."""
 
 import re
 from bisect import bisect_left
@@ -18,7 +18,7 @@ from runguard.common.money import ZERO, Money, exact
 from runguard.common.times import utc
 from runguard.wire import Usage
 
-# What OpenAI and Anthropic take for one search, for the models whose price names no fee.
+# The fees that OpenAI and Anthropic charge for one search. Used when a model's price lists none.
 _USUAL_FEES = {"web_searches": Decimal("0.01"), "storage_searches": Decimal("0.0025")}
 _ONE_HOUR = "cache_write_1h_tokens"
 _SURCHARGED = frozenset({_ONE_HOUR, *_USUAL_FEES})  # units that each add a fixed amount
@@ -70,7 +70,7 @@ def priced(usage: Usage, prices: Mapping[str, Price], fallback: Price, now: floa
 
 
 def is_free_model(model: str) -> bool:
-    """OpenRouter adds free models faster than any list."""
+    """Go by the name, because the price list lags behind OpenRouter's free models."""
     return model.endswith(":free") or model == "openrouter/free"
 
 
@@ -94,12 +94,12 @@ def _usual_fees(usage: Usage) -> Decimal:
     return sum((fee * details[unit] for unit, fee in _USUAL_FEES.items() if unit in details), ZERO)
 
 
-# What picks a row of the price list: the model, provider, service tier, speed, and the minute.
+# The key into the price list: model, provider, service tier, speed and minute.
 _Terms = tuple[str, str | None, str | None, str | None, int]
 
 
 class _Rates(NamedTuple):
-    """A price as a straight line: what a request costs, and what each token of a kind adds."""
+    """A linear price: a fixed cost per request, plus a rate for each kind of token."""
 
     request: Decimal
     input: Decimal
@@ -109,7 +109,7 @@ class _Rates(NamedTuple):
 
 
 def _listed_cost(usage: Usage, now: float) -> Decimal | None:
-    """genai-prices takes 130 µs, a quarter of a whole request, so it is asked once a minute for its rates."""
+    """A genai-prices look-up takes 130 µs, a quarter of a request, so its rates are cached for a minute."""
     terms = (usage.model or "", usage.provider, usage.service_tier, usage.speed, int(now // 60))
     try:
         starts = _long_context_starts(terms)
@@ -193,14 +193,14 @@ def _listed(terms: _Terms) -> tuple[Provider, ModelInfo, datetime, dict[str, str
 
 @lru_cache(maxsize=1024)
 def _find(model: str, served_by: str | None) -> tuple[Provider, ModelInfo] | None:
-    # The snapshot's own look-up remembers every miss for ever, so the providers are searched here.
+    # The snapshot's own look-up caches misses without bound, so search the providers here.
     providers = get_snapshot().providers
     for provider_id, name in _readings(model.lower(), served_by):
         for provider in providers:
             claims_name = provider.model_match is not None and provider.model_match.is_match(name)
             is_candidate = provider.id == provider_id if provider_id else claims_name
             if is_candidate and (info := provider.find_model(name, all_providers=providers)):
-                # A reseller that borrows the maker's entry, as Azure does, would lose its tiers.
+                # Return the entry's owner: with a reseller such as Azure, the tiers would be lost.
                 return next(owner for owner in providers if any(m is info for m in owner.models)), info
     return None
 

@@ -13,7 +13,7 @@ from runguard.common.money import Money, exact
 from runguard.wire import Step, Usage
 
 WARN_AT = Decimal("0.8")
-# A stream that is under way is not cut for money that others only hold, until holds pass the cap by this factor.
+# Other requests' holds cut a running stream only once they exceed the cap by this factor.
 STREAM_OVERDRAFT = Decimal("1.05")
 LONGEST_HOLD = 86_400  # seconds
 _CAPS = (

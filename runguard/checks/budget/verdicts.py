@@ -1,4 +1,4 @@
-"""Which limits refuse a step or warn of their end, and in what words."""
+"""The budget's trips and warnings, with their messages."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -39,7 +39,7 @@ def _spent(balance: CapBalance) -> str:
 
 
 def evidence_of(trips: list[Trip], state: BudgetState) -> dict[str, Any]:
-    """The first trip's, with that of each other limit which would refuse the step next."""
+    """The first trip's evidence. Other limits that would also refuse the step are listed under `also`."""
     by_limit: dict[str, dict[str, Any]] = {}
     for trip in trips:
         if state.added and trip.evidence["limit"] == "max_usd":

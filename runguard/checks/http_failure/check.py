@@ -44,7 +44,7 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
             # An agent that has only just reached the limit for one request may yet correct it.
             may_correct = circuit.request is not None and circuit.in_a_row <= settings.max_consecutive
             if not (turn.step.is_action or may_correct):
-                # Calls that were already under way may report late; that is not the agent insisting.
+                # Calls already in flight may report late, so they do not count towards a halt.
                 return _trip(circuit, tool, settings, turn, escalates=circuit.opened_by == turn.id)
             verdict = _warning(circuit)
         return verdict

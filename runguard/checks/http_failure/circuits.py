@@ -9,11 +9,11 @@ from runguard.wire import digest, label
 _CIRCUITS_KEPT = 48
 _REJECTED_KEPT = 16
 _FAILED_CALLS_KEPT = 12
-# No change to the request mends these: credentials, payment, time-outs, rate limits and blocks.
+# Changing the request cannot fix these: credentials, payment, time-outs, rate limits and blocks.
 _ABOUT_THE_SERVICE = frozenset({401, 402, 403, 407, 408, 429, 444, 451, 499})
-# Missing, gone, or there already. Healthy work meets these for one record after another.
+# Not found, conflict and gone. A healthy run can get these for many records in a row.
 _ABOUT_ONE_RECORD = frozenset({404, 409, 410})
-# Changed requests that may get the very same rejection, beyond `max_consecutive`.
+# How many changed requests may get an identical rejection, beyond `max_consecutive`.
 _SPARE_CORRECTIONS = 3
 
 
@@ -24,7 +24,7 @@ class Circuit(Struct, array_like=True):
     failures: int = 0
     in_a_row: int = 0
     last_status: int | None = None
-    opened_at: float | None = None  # or when the latest probe left
+    opened_at: float | None = None  # reset at each probe
     probing: bool = False
     opened_by: str = ""  # the id of the step whose report opened it
     opened_in: int | None = None  # a digest of the run that `opened_at` fell in
@@ -51,7 +51,7 @@ class Circuit(Struct, array_like=True):
         self.opened_at, self.probing, self.failed_calls = None, False, []
 
     def opened_before_run(self, turn: Turn) -> bool:
-        """Runs that were already under way get no probe, or two of them could take turns for ever."""
+        """Only runs started after the circuit opened may probe, or two runs could alternate for ever."""
         if self.opened_at is None or self.opened_in == digest(turn.run_epoch):
             return False
         return self.opened_at <= turn.run_started_at
@@ -61,16 +61,16 @@ class HttpFailureState(Struct):
     circuits: list[Circuit] = field(default_factory=list)  # least recently used first
     saw_http: bool = False
     saw_failure: bool = False
-    rejected: list[Circuit] = field(default_factory=list)  # those of single requests, in the same order
+    rejected: list[Circuit] = field(default_factory=list)  # circuits of single requests, same order
 
     def over(self, tool: str | None, host: str, request: int | None) -> list[Circuit]:
-        """The circuits with a say in a call: its service's, and its own once that is open."""
+        """The circuits that apply to a call: the service's, and the request's own if that is open."""
         service, own = _find(self.circuits, tool, host), _find(self.rejected, tool, host, request)
         found = [service] if service else []
         return [*found, own] if own and own.opened_at is not None else found
 
     def forgive(self, statuses: list[int]) -> None:
-        """Close what was opened by a status that the policy has come to ignore."""
+        """Drop the circuits whose last status the policy now ignores."""
         self.rejected = [circuit for circuit in self.rejected if circuit.last_status not in statuses]
         self.circuits = [circuit for circuit in self.circuits if circuit.last_status not in statuses]
 
@@ -98,7 +98,7 @@ def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: Ht
     _count(service, failed, reply, turn, settings)
     if not failed:
         service.equal_rejections = 0
-        # What succeeded may have supplied what a rejected request lacked.
+        # A successful call may have fixed the cause of earlier rejections, so forget them.
         state.rejected = [
             old
             for old in state.rejected
@@ -117,7 +117,7 @@ def _find(circuits: list[Circuit], tool: str | None, host: str, request: int | N
 def _touch_service(state: HttpFailureState, reply: Reply) -> Circuit:
     circuit = _find(state.circuits, reply.tool, reply.host)
     if circuit is not None and not state.saw_failure and len(state.circuits) < _CIRCUITS_KEPT:
-        return circuit  # the order matters only once one has to go
+        return circuit  # the order matters only for eviction
     return _put_last(state.circuits, circuit or Circuit(label(reply.tool or ""), reply.host), _CIRCUITS_KEPT)
 
 
@@ -141,7 +141,7 @@ def _count_against_request(
     circuit.calls = circuit.failures = circuit.in_a_row = circuit.failures + 1
     circuit.last_status = reply.result.status_code
     circuit.note_failed(reply, turn)
-    # What was not found may be about to appear, so it gets one more look.
+    # A missing resource may be about to appear, so a 404 gets one more try.
     limit = settings.max_consecutive + (circuit.last_status == 404)
     if circuit.probing or (circuit.opened_at is None and circuit.in_a_row >= limit):
         circuit.open(turn)
@@ -149,7 +149,7 @@ def _count_against_request(
 
 
 def _count_rejection(service: Circuit, reply: Reply, turn: Turn, settings: HttpFailureSettings) -> None:
-    """A rejection shows that the service is up, unless it is all that the service ever says."""
+    """A rejection shows that the service is up, so only a series of identical ones counts as failure."""
     result = reply.result
     rejection = digest(f"{result.status_code} {result.text}") >> 32
     is_known = reply.target is not None

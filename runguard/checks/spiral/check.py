@@ -1,4 +1,4 @@
-"""An agent that goes round in circles. docs/detection.md explains the rules."""
+"""The spiral check: stops an agent that is stuck in a loop. docs/detection.md explains the rules."""
 
 from typing import Any
 from weakref import ref
@@ -35,10 +35,10 @@ class Spiral(Check[SpiralSettings, SpiralState]):
     State = SpiralState
 
     def __init__(self) -> None:
-        # `record`, `judge` and `admit` follow each other at once, and share one reading of the arguments.
+        # `record`, `judge` and `admit` run back to back, so they share the parsed arguments.
         # The reference is weak, since a turn may hold a very large result.
         self._last_read: tuple[ref[Turn] | None, list[Call]] = (None, [])
-        self._harmless: Call | None = None  # `measure` found nothing in it, so `judge` need not look
+        self._harmless: Call | None = None  # `measure` found no loop in this call, so `judge` skips it
 
     def applies(self, turn: Turn) -> bool:
         return bool(turn.step.calls or turn.replies or turn.step.context or turn.step.collapse)
@@ -57,7 +57,7 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         calls = self._proposed(turn, state, settings)
         if not calls:
             return SKIP
-        # A batch is one attempt, and it is as good as its best call.
+        # A batch is one attempt, and gets the mildest verdict of its calls.
         findings = []
         for call in calls:
             finding = None if call is self._harmless else _find(call, turn, state, settings, settings.limits)
@@ -149,7 +149,7 @@ def _read_call(
     if call.args is not None:
         key, form, wording = read_arguments(tool, call.args)
     else:
-        # Unknown arguments equal no others, except that waiting must still come to an end.
+        # Calls with unknown arguments never match, except polls, which must still time out.
         identity = call.args_hash or ("" if polled else f"\0{number}")
         key, form, wording = digest(f"{tool}#{identity}".encode()), digest(tool.encode()), None
     read = Call(number, state.attempts + 1, tool, key, form, wording)
@@ -181,7 +181,7 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
             continue
         state.last_result = state.attempts
         outcome, is_plainly_new = skim_result(reply.result, state.seen)
-        # Until something hints at a loop, a new result is not worth a close reading.
+        # Skip the costly analysis of a new result unless there is a sign of a loop.
         is_bulk = call.size > _LARGEST_READ_CLOSELY and outcome.long and not reply.result.error
         if not is_bulk and (not is_plainly_new or call.closest or state.may_know(outcome.exact)):
             outcome = _read_closely(reply.result, call, outcome, state.seen)
@@ -220,7 +220,7 @@ def _read_closely(
     outcome = read_result(result, wording.echo, wording.names, seen) if wording else read_result(result)
     outcome.lines = skimmed.lines
     outcome.stale |= skimmed.stale
-    # Sending something again is no way to wait for it.
+    # Repeating a write does not count as polling.
     outcome.waiting = call.closest == 1 and not (wording and wording.is_write) and is_under_way(result)
     if call.closest == 1 or outcome.tone >= Tone.MISSING:
         outcome.shape = shape_of(result)
@@ -230,9 +230,9 @@ def _read_closely(
         return outcome
     if wording.is_write:
         if outcome.tone is Tone.EMPTY and not result.error:
-            outcome.tone = Tone.RECEIPT  # a write has nothing to return
+            outcome.tone = Tone.RECEIPT  # an empty result is normal for a write
     elif wording.is_question and wording.is_prose and not result.text and not outcome.is_bad:
-        outcome.tone = Tone.EMPTY  # but a question does
+        outcome.tone = Tone.EMPTY  # an empty result for a query means that nothing was found
     return outcome
 
 

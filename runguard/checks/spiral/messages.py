@@ -1,4 +1,4 @@
-"""What the agent is told about a finding."""
+"""The messages that tell the agent about a finding."""
 
 from typing import Any
 

@@ -92,8 +92,8 @@ class SpiralSettings(CheckSettings):
     def limits(self) -> Limits:
         preset = _PRESETS[self.sensitivity]
         repeats = self.max_repeats if "max_repeats" in self.model_fields_set else preset.max_repeats
-        identical = ceil((1 + sqrt(1 + 8 * self.min_pairs)) / 2)  # so many calls make `min_pairs` pairs
-        # Whoever allows more repeats must not be stopped sooner by a score that adds them up.
+        identical = ceil((1 + sqrt(1 + 8 * self.min_pairs)) / 2)  # this many calls make `min_pairs` pairs
+        # Repeats add to the stall score, so allowing more repeats must also raise the stall limit.
         stall = preset.stall + max(0, repeats - preset.max_repeats)
         retraced = preset.retraced + max(0, identical - 3)
         worded = min(self.window + 2, _MOST_WORDED_CALLS)
@@ -109,7 +109,7 @@ class SpiralSettings(CheckSettings):
 
     @cached_property
     def strictest_limits(self) -> Limits:
-        """What these find nothing in, no sensitivity does."""
+        """The lowest limits of all sensitivities. A call that passes these passes at every sensitivity."""
         return Limits(*map(min, *(preset.limits for preset in self.presets.values())))
 
 

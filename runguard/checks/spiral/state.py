@@ -18,20 +18,20 @@ _attempt_of = attrgetter("attempt")
 
 
 class ResultNovelty(IntEnum):
-    """What a call's result added to the run. The numbers are stored."""
+    """How much a call's result added to the run. The numbers are stored, so do not change them."""
 
     PENDING = 0
     NEW = 1
     CHANGED = 2  # the same call as before, and another result
-    ACKNOWLEDGED = 4  # new work, answered like other work
+    ACKNOWLEDGED = 4  # a new call, with a routine answer
     EXCUSED = 5  # a re-read after a compaction, a passing check after new work, or a scan that finds nothing
     GAP = 6  # a miss in a list of ids, or in a list that also has hits
     REVISIT = 7  # the same call and result, with progress in between
-    MISS = 8  # the next subject of one question, and nothing again
+    MISS = 8  # the same query for another subject, again with no result
     DEAD_END = 9  # another attempt, and nothing new
     REWORDED = 11  # the same question in other words, and the same answer
     REPEAT = 12  # the same call and result, with no progress in between
-    WALL = 13  # bad news that outlasts an edit, a rewording or a change of tool
+    WALL = 13  # a failure that persists after an edit, a rewording or a change of tool
 
 
 PROGRESS = frozenset(
@@ -49,12 +49,12 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     outcome: ResultFingerprint | None = None
     novelty: ResultNovelty = ResultNovelty.PENDING
     closest: float = 0.0  # its similarity to the latest call like it
-    fresh: bool = True  # going by its arguments
+    fresh: bool = True  # whether the call is new, judged by its arguments alone
     asked: int = 1  # identical calls so far with nothing fresh in between
     unchanged: int = 1  # identical calls and results so far with no progress in between
     size: int = 1  # above 1, this entry stands for a whole large batch
     polling_since: float | None = None
-    polls: int = 0  # in this wait, if it is one that no setting declared
+    polls: int = 0  # polls in this wait; 0 for tools in `polling_tools`
     new_subject: bool = True  # whether the run had never asked about this, in any range or page
     at: int = 0  # when it was made; kept only in a shared run
 
@@ -70,14 +70,14 @@ class SpiralState(msgspec.Struct, array_like=True):
     packed: list[bytes] = []
     attempts: int = 0
     last_result: int | None = None  # the count of attempts when a result last came in
-    last_stale: int | None = None  # and when one last added to the stall score
+    last_stale: int | None = None  # the count of attempts when a result last raised the stall score
     proposals: list[int] = []  # keys proposed since the last allowed action; all but the last were refused
     context_peaks: dict[int, int] = {}  # by agent
     compacted: int = 0  # the count of attempts at the last compaction
     seen: Seen = msgspec.field(default_factory=Seen)
 
     def has_results(self) -> bool:
-        """Whether results are coming in. If they dry up, arguments decide again."""
+        """Whether results were reported recently. If not, calls are judged by their arguments."""
         return self.last_result is not None and self.attempts - self.last_result < _RESULTS_LAG
 
     def forgotten(self, call: Call) -> bool:
@@ -115,7 +115,7 @@ class SpiralState(msgspec.Struct, array_like=True):
         return b"".join(self.packed).find(mark.to_bytes(4)) >= 0
 
     def _holding(self, one: int, other: int) -> Iterator[Call]:
-        # A hash has its top bit set, so it is packed as these four bytes and can be looked for undecoded.
+        # A hash has its top bit set, so it always packs to these four bytes. Search for them without decoding.
         yield from reversed(self.recent)
         first, second, everything = one.to_bytes(4), other.to_bytes(4), b"".join(self.packed)
         if everything.find(first) >= 0 or everything.find(second) >= 0:
@@ -136,7 +136,7 @@ class SpiralState(msgspec.Struct, array_like=True):
         return None
 
     def add(self, calls: list[Call], keep_open: int) -> None:
-        """Older calls are packed and lose their words. A batch stays open together with the one before it."""
+        """Add one attempt. Older calls are packed without their words; the last two batches stay unpacked."""
         keep_open = max(keep_open, 2 * len(calls))
         self.attempts += 1
         for call in calls:

@@ -1,4 +1,4 @@
-"""What a call asks for, reduced to hashes, and how two requests relate."""
+"""Fingerprints of calls, and how two calls are compared."""
 
 import re
 from functools import lru_cache
@@ -38,7 +38,7 @@ _DIGIT = re.compile(rb"\d")
 
 
 class Wording(msgspec.Struct, array_like=True, gc=False):
-    """What is needed to compare a call with the few that follow it."""
+    """The features used to compare a call with the next few calls."""
 
     target: int  # the fields that are not free text: ids, paths, pages, options
     page: int  # the fields that choose a page or its size, or 0
@@ -50,7 +50,7 @@ class Wording(msgspec.Struct, array_like=True, gc=False):
     is_question: bool = False  # it has a field named as a query
     numbers: int = 0  # the numbers in the free text
     core: int = 0  # the call without its random values, if it has some beside an id or a query
-    subject: int = 0  # what it is about, whichever page, range or element it asks for
+    subject: int = 0  # a hash of the call's subject, ignoring page, range and element
     names: bytes = b""  # packed codes of the words in the names of the tool and its fields
 
 
@@ -110,7 +110,7 @@ def read_arguments(tool: str, arguments: Any) -> tuple[int, int, Wording]:
 def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> None:
     free_text = b" ".join(free)
     if len(free_text) > (_LONGEST_BESIDE_A_NAME if fixed and not wording.is_question else _LONGEST_TEXT):
-        # A document is only compared whole, which spares reading it.
+        # Long text is only compared whole, which avoids splitting it into words.
         wording.target = digest(b"\0".join(fixed + free))
         wording.is_write |= free_text.partition(b" ")[0] in _WRITE_VERBS
         return
@@ -121,7 +121,7 @@ def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> 
         wording.numbers = digest(numbers)
     wording.is_prose = 3 * len(symbolic) <= len(text) and not _CODE_MARKS.search(free_text)
     kept = _MAX_PROSE_WORDS if wording.is_prose else _MAX_WORDS
-    if len(text) > kept:  # after its opening, it must be equal
+    if len(text) > kept:  # the words beyond this limit must match exactly
         wording.target = digest(b"\0".join(fixed + text[kept:] + free[1:]))
         del text[kept:]
     else:

@@ -1,7 +1,7 @@
-"""Whether a result is good news, bad news or neither.
+"""Classifies a result as a success, a failure or neither.
 
-"OK" and "No results" both repeat across different calls, and many tools set no error flag, so only
-the words can tell a batch of writes from a dead end. An error flag needs no words, in any language.
+"OK" and "No results" both repeat across different calls, and many tools set no error flag, so only the words
+can tell a batch of writes from a dead end. A result with an error flag fails in any language.
 """
 
 import re
@@ -14,7 +14,7 @@ from runguard.checks.spiral.fingerprint.text import fold, without_marks
 class Tone(IntEnum):
     CONTENT = 0  # enough text to be an answer in itself
     BRIEF = 1  # a few words, which may be an answer or a receipt
-    RECEIPT = 2  # silence, or word of success
+    RECEIPT = 2  # no output, or a success message
     EMPTY = 3  # the call worked and found nothing
     MISSING = 4  # what the call named is not there
     FAILED = 5
@@ -124,7 +124,7 @@ _WAITING = re.compile(
 _WAITING_STATUS = re.compile(
     rf"""(?:status|state|phase)["']?[:=>] ?["']?{_UNDER_WAY}|"(?:done|ready|finished)": ?false""".encode()
 )
-_LONGEST_STATUS = 160  # bytes; in a longer result, only a field says how the work stands
+_LONGEST_STATUS = 160  # bytes; in a longer result, only a status field counts
 
 _FAILURE = frozenset(b"error exception failed failure".split())
 _NO_CAUSE = re.compile(rb"\b(?:(?:unknown|unexpected|unhandled) (?:error|exception)|something went wrong)\b")
@@ -134,11 +134,11 @@ _ABOUT_A_CALL = frozenset(
 )
 _LONGEST_BARE_FAILURE = 256  # characters
 
-_OPENING_BYTES = 128  # bad news comes in the first words
+_OPENING_BYTES = 128  # failures are stated in the first words
 _LONGEST_NOTICE = 100  # words; a longer text that mentions an error is a document
-_HEADLINE_WORDS = 3  # unless it does so at once
+_HEADLINE_WORDS = 3  # a long text still fails if the error is within this many words
 _SHORTEST_CONTENT = 8
-_LONGEST_RECEIPT = 100  # bytes, for one that is known only by its past tense
+_LONGEST_RECEIPT = 100  # bytes, for a success message recognised only by its past tense
 
 
 def says_to_wait(text: bytes) -> bool:
@@ -148,14 +148,14 @@ def says_to_wait(text: bytes) -> bool:
     return (
         len(text) <= _LONGEST_STATUS
         and bool(_WAITING.search(text))
-        and _news(text[:_OPENING_BYTES]) is not Tone.FAILED
+        and _tone_of_opening(text[:_OPENING_BYTES]) is not Tone.FAILED
     )
 
 
 def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     """`text` is folded, and `words` are its atoms."""
     if not failed and (warning := _WARNING.match(text)):
-        # Whatever a warning says, the call went through. What follows it is the result.
+        # A leading warning is not a failure. Classify the text after it.
         while warning:
             text = text[warning.end() :]
             warning = _WARNING.match(text, 0, 1024)
@@ -163,13 +163,13 @@ def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     if len(words) > _LONGEST_NOTICE and not failed:
         return (
             Tone.FAILED
-            if _news(b" ".join(words[:_HEADLINE_WORDS])[:_OPENING_BYTES]) is Tone.FAILED
+            if _tone_of_opening(b" ".join(words[:_HEADLINE_WORDS])[:_OPENING_BYTES]) is Tone.FAILED
             else _kind_of_answer(text)
         )
-    news = _news(text[:_OPENING_BYTES])
+    news = _tone_of_opening(text[:_OPENING_BYTES])
     if failed:
         if not words:
-            return Tone.EMPTY  # failing in silence is how a search says "no match"
+            return Tone.EMPTY  # some searches report "no match" as an error with no text
         return Tone.MISSING if news in (Tone.EMPTY, Tone.MISSING) else Tone.FAILED
     if news is not None and news is not Tone.RECEIPT:
         return news
@@ -181,19 +181,19 @@ def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
 
 
 def _holds_content(text: bytes) -> bool:
-    """Whether there is a list with more in it than word of success."""
+    """Whether the text has a list that holds more than success messages."""
     found = _LIST.search(text)
     return found is not None and not _SUCCESS.issuperset(without_marks(text[found.end() :]).split())
 
 
 def _kind_of_answer(text: bytes) -> Tone:
-    """An object of flags and numbers is a verdict, however long. Different inputs may well share one."""
+    """An object of flags and numbers is brief at any length, since different inputs often produce the same one."""
     is_verdict = text.startswith(b"{") and not _PHRASE.search(text) and not _LIST.search(text)
     return Tone.BRIEF if is_verdict else Tone.CONTENT
 
 
 @lru_cache(maxsize=1024)
-def _news(opening: bytes) -> Tone | None:
+def _tone_of_opening(opening: bytes) -> Tone | None:
     if _EMPTY_LIST.match(opening):
         return Tone.EMPTY
     text = b" %s " % b" ".join(without_marks(_EMPTY_VALUE.sub(b"", opening)).split())

@@ -15,7 +15,7 @@ _MAX_FIELDS = 24
 _MAX_DEPTH = 3
 _LONGEST_COMMAND = 512  # in a longer script, a change to a comment may be the work
 
-# Fields that say something about the call and nothing about what it asks for.
+# Metadata fields, which do not change what the call asks for.
 _NONCE = re.compile(
     r"(?:x_?)?(?:(request|req|trace|correlation|span|call|idempotency|dedupe?|attempt|invocation)"
     r"_?(?:id|key|token)"
@@ -65,13 +65,13 @@ _COMMENT_MARKS = b"#(:/-&;"
 
 class _Role(Enum):
     NONCE = auto()
-    CLOCK = auto()  # a nonce if its value is a moment
+    CLOCK = auto()  # a nonce if its value is a timestamp
     TRACE = auto()  # a nonce if its value looks random
-    REMARK = auto()  # a nonce if it stands beside code
+    REMARK = auto()  # a nonce if the call also has a code field
 
 
 class Field(Struct, frozen=True, gc=False):
-    """What a field's name says about it."""
+    """A field's properties, inferred from its name."""
 
     label: bytes
     role: _Role | None
@@ -104,7 +104,7 @@ def read_fields(tool: str, arguments: Any, parents: list[bytes], depth: int = 0)
             found.append((field, _plain(value, field.is_code)))
     if found or depth:
         return found
-    # With nothing beside them, fields named like nonces are what the call asks for.
+    # If every field looks like a nonce, they are the real arguments.
     return [(_field(tool, key[:64]), _plain(arguments[key], False)) for key in sorted(arguments)]
 
 
@@ -135,7 +135,7 @@ def _field(tool: str, key: str) -> Field:
 
 
 def _role(tool: str, name: str) -> _Role | None:
-    """A request id is a nonce, except to a tool that is about requests. So it is with the others."""
+    """Classify a field by name. If the tool is named after it (`request_id` in `get_request`), it is no nonce."""
     if match := _NONCE.fullmatch(name):
         subject = match[1] or match[2]
         return None if subject and subject in tool else _Role.NONCE

@@ -1,4 +1,4 @@
-"""What a result says, reduced to hashes that ignore ids, times and quoted arguments."""
+"""Fingerprints of results: hashes that ignore ids, times and quoted arguments."""
 
 import re
 from functools import lru_cache
@@ -11,8 +11,8 @@ from runguard.checks.spiral.fingerprint.novelty import Seen
 from runguard.checks.spiral.fingerprint.text import TOP_BIT, atoms, codes, digest, fold, pack, unpack
 from runguard.wire import Result
 
-_SHORT = 512  # bytes; a longer result is no message made from a template
-_NOTICE = 96  # bytes; a result this short is always read closely
+_SHORT = 512  # bytes; a longer result is not treated as a templated message
+_NOTICE = 96  # bytes; a result this short is always analysed in full
 _LONG = 256
 _EDGE = 16
 _MOST_LINES = 200  # the rest of a result counts as one line
@@ -44,7 +44,7 @@ _IDS = r"""
   | (?:\d{1,3}\.){3}\d{1,3}:[3-6]\d{4}\b                             # a port chosen by the system
   | (?:(?:request|message|trace|p|uu)?id|nonce|ref|reference)["']?[:=\ ]\ ?["'\#]?[a-z_-]{0,12}\d[\w.:-]*
 """
-# A stamp starts a word, and a digit soon follows. Testing that first makes the scan several times faster.
+# A stamp (a time or an id) starts a word and soon has a digit. Testing that first speeds up the scan.
 # Repeats that can fail are bounded, or a long run of spaces would take quadratic time.
 _START = r"""[^a-z0-9](?=[a-z_]{0,24}+["':=\ \#-]{0,4}+[a-z_-]{0,12}+\d)"""
 _TIME = re.compile(rf"{_START}(?:{_TIMES})".encode(), re.VERBOSE)
@@ -67,7 +67,7 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
     tone: Tone
     long: bool
     sketch: bytes = b""  # a sample of the words, to see that two results mostly agree
-    records: int = 0  # the list of records that makes up most of it, without the envelope, or 0
+    records: int = 0  # a hash of the list of records that makes up most of the result, or 0
     shape: int = 0  # without any numbers but those that measure progress
     lines: int = 0
     stale: bool = False  # whether the run had seen all its lines or, for a flagged error, all its words
@@ -79,11 +79,11 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
         return self.tone >= Tone.EMPTY
 
     def repeats(self, other: "ResultFingerprint") -> bool:
-        """For two results of the same call."""
+        """Whether two results of the same call match, ignoring ids and times."""
         return self.exact == other.exact or self.steady == other.steady
 
     def says_the_same(self, other: "ResultFingerprint") -> bool:
-        """For the results of different calls."""
+        """Whether the results of different calls match, ignoring the arguments that they quote."""
         return self.gist == other.gist or self.exact == other.exact
 
     def overlap(self, other: "ResultFingerprint") -> float:
@@ -93,7 +93,7 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
         return len((first & second).intersection(sample)) / (len(sample) or 1)
 
     def joined(self, other: "ResultFingerprint") -> "ResultFingerprint":
-        """Two results of one batch as one, whatever their order."""
+        """Combine two results of one batch. Their order does not matter."""
         sums = (self.exact + other.exact, self.steady + other.steady, self.gist + other.gist)
         exact, steady, gist = (total % TOP_BIT | TOP_BIT for total in sums)
         tone, waiting = min(self.tone, other.tone), self.waiting or other.waiting
@@ -101,7 +101,7 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
 
 
 def skim_result(result: Result, seen: Seen) -> tuple[ResultFingerprint, bool]:
-    """A result's hash and novelty, and whether it is so plainly new that it needs no closer reading."""
+    """Return a cheap fingerprint, and whether the result is clearly new and needs no further analysis."""
     data, failed = _content(result)
     exact, size = digest(data), len(data)
     outcome = ResultFingerprint(exact, exact, exact, Tone.CONTENT, size > _LONG)
@@ -142,7 +142,7 @@ def _read(data: bytes, failed: bool) -> tuple[int, int, Tone, list[int], bytes]:
     return digest(data) ^ failed, digest(text) ^ failed, tone, codes(words), text[_SPLIT_UP_TO:]
 
 
-_read_notice = lru_cache(maxsize=512)(_read)  # tools have a few receipts, and use them all day
+_read_notice = lru_cache(maxsize=512)(_read)  # tools return the same few short messages again and again
 
 
 def is_under_way(result: Result) -> bool:
@@ -183,7 +183,7 @@ def _records(data: bytes) -> int:
 
 def _without_stamps(data: bytes) -> bytes:
     if len(data) > _MASKED_UP_TO:
-        # Stamps live near the ends. Cut at lines or commas, which stay put when a stamp grows by a digit.
+        # Stamps are usually near the ends. Cut at lines or commas, since offsets shift when a stamp grows.
         mark = b"\n" if data.count(b"\n", 0, _MASKED_UP_TO) > 16 else b","
         *head, rest = data.split(mark, 8)
         middle, *tail = rest.rsplit(mark, 8)
@@ -197,7 +197,7 @@ def _without_stamps(data: bytes) -> bytes:
     text = _without_handles(text)
     if len(_FRACTION.findall(text)) > 1:
         unscored, scores = _SCORE.subn(b" ", text)
-        text = unscored if scores > 1 else text  # one score alone may be the measure of the work
+        text = unscored if scores > 1 else text  # a single score may measure progress
     countdowns = _COUNTDOWN.findall(text) if max(map(text.find, (b"eta", b"remaining", b"left"))) >= 0 else []
     bare, stamps = _TIME_OR_ID.subn(b" ", b" " + text)
     if stamps > _MOST_IDS:

@@ -42,14 +42,14 @@ def digest(data: bytes) -> int:
 
 
 def fold(data: bytes) -> bytes:
-    """The same text whatever its letter case and character width."""
+    """Normalise letter case and character width."""
     if data.isascii():
         return data.lower()
     return unicodedata.normalize("NFKC", data.decode(errors="ignore")).casefold().encode()
 
 
 def words(folded: bytes) -> list[bytes]:
-    """Words as a writer would count them: a path, a flag or an operator stays whole."""
+    """Split into words. A path, a flag or an operator stays one word."""
     return _split((folded.translate(_SENTENCE_MARKS) + b" ").replace(b". ", b" ").replace(b": ", b" "))
 
 
@@ -87,7 +87,7 @@ def stem_code(word: bytes) -> bytes:
 
 
 def codes(parts: list[bytes]) -> list[int]:
-    """A 16-bit code for each part, as it stands."""
+    """A 16-bit code for each part, without stemming."""
     return [*map(crc_hqx, parts, _ONES)]
 
 

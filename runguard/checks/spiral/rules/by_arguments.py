@@ -8,7 +8,7 @@ _RULES = (identical_calls.judge, jaccard_window.judge, rephrasing.judge, retraci
 
 
 def compare(call: Call, state: SpiralState, limits: Limits) -> None:
-    """Fill in how a proposed call stands to those before it."""
+    """Compare a proposed call with earlier ones, and set its `closest`, `fresh` and `asked`."""
     twin = state.latest(call.key) if state.may_know(call.key) else None
     if twin is None:
         for previous in reversed(state.recent):

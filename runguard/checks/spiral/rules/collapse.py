@@ -31,7 +31,7 @@ class CollapseWatch:
     def __init__(self) -> None:
         self._tail = ""
         self._period = 0  # of the passage that the text ends with, if that repeats
-        self._repeated = 0  # characters written since it began to
+        self._repeated = 0  # characters written since the repetition began
         self._unfinished = ""
         self._sentences: dict[str, None] = {}
         self._recycled: Counter[str] = Counter()  # the sentences since the last new one

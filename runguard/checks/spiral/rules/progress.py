@@ -1,4 +1,4 @@
-"""What a result added to the run, going by the calls and results before it."""
+"""Classifies how much a result added to the run, by comparing it with earlier calls and results."""
 
 from collections.abc import Iterator
 
@@ -7,16 +7,16 @@ from runguard.checks.spiral.fingerprint.failure_words import Tone
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint
 from runguard.checks.spiral.state import PROGRESS, Call, ResultNovelty, SpiralState, likeness
 
-_RELATED = 0.3  # calls this alike are one question if they get one answer
+_RELATED = 0.3  # calls this similar count as one question if their answers match
 _SAME_ANSWER = 0.7
 _ONE_TEMPLATE = 0.5
 _SHORTEST_LAP = 4
 _FEWEST_LINES = 3
-_LONGEST_REQUEST = 8  # words; a longer call is new work, and a fixed phrase is its receipt
+_LONGEST_REQUEST = 8  # words; a longer call is new work, even if it gets a fixed reply
 
 
 def assess(call: Call, state: SpiralState, threshold: float) -> None:
-    """Set what the call yielded, and extend its count of unchanged results."""
+    """Set the call's novelty, and update its count of unchanged results."""
     outcome = call.outcome
     assert outcome is not None
     may_have_twin = call.closest == 1 or call.attempt < state.attempts
@@ -30,19 +30,20 @@ def assess(call: Call, state: SpiralState, threshold: float) -> None:
     if twin and (same := _same_again(call, outcome, twin, state)):
         call.novelty = _repeat(call, outcome, same, state, is_latest=same.number == twin.number)
     elif outcome.is_bad and alike:
-        call.novelty = _setback(call, outcome, alike, state)
+        call.novelty = _repeated_failure(call, outcome, alike, state)
     elif twin:
         call.novelty = ResultNovelty.CHANGED
     elif outcome.is_bad:
-        call.novelty = _failure(call, outcome, state)
+        call.novelty = _first_failure(call, outcome, state)
     else:
         call.novelty = _answer(call, outcome, alike[0] if alike else None, state, threshold)
 
 
 def may_have_failed_anew(call: Call, state: SpiralState) -> bool:
-    """For an assessed call whose error names no cause: it is a check after new work, or the next of a list.
+    """Whether an error that names no cause may be a new failure.
 
-    Other attempts that keep getting such an error are as stuck as if it had a cause.
+    It may be if the call is a re-check after new work, or the next item of a list. Any other call that keeps
+    getting such an error counts as stuck.
     """
     if call.size > 1 or call.novelty in (ResultNovelty.REPEAT, ResultNovelty.REWORDED):
         return False
@@ -53,10 +54,10 @@ def may_have_failed_anew(call: Call, state: SpiralState) -> bool:
 
 
 def _is_fallback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> bool:
-    """Whether this is what a tool says when a request gets nowhere, in whatever words.
+    """Whether the result is the tool's stock reply for "nothing found", whatever its wording.
 
-    A receipt is what a request always gets. A fallback is a fixed phrase, given for a request that
-    with another number in it got an answer of its own.
+    A success message is the same for every request. A stock reply is also fixed, but similar requests with
+    other ids or numbers got real answers.
     """
     if outcome.tone not in (Tone.BRIEF, Tone.CONTENT) or outcome.long or outcome.quotes:
         return False
@@ -73,7 +74,7 @@ def _is_fallback(call: Call, outcome: ResultFingerprint, alike: list[Call], stat
 
 
 def _same_again(call: Call, outcome: ResultFingerprint, twin: Call, state: SpiralState) -> Call | None:
-    """The latest identical call that got this result. An error that is retried at once may drift in its numbers."""
+    """The latest identical call with this result. On an immediate retry, an error's numbers may differ."""
     if outcome.tone >= Tone.MISSING and twin.attempt == call.attempt - 1 and _same_shape(call, twin):
         return twin
     same_result = state.with_result(outcome.exact, outcome.steady)
@@ -88,8 +89,8 @@ def _before(call: Call, state: SpiralState) -> Call | None:
     return next((other for other in state.backwards() if other.attempt < call.attempt), None)
 
 
-def _failure(call: Call, outcome: ResultFingerprint, state: SpiralState) -> ResultNovelty:
-    """Bad news that no other call has had in just these words."""
+def _first_failure(call: Call, outcome: ResultFingerprint, state: SpiralState) -> ResultNovelty:
+    """Classify a failed or empty result that no other call has returned."""
     if call.closest:
         return ResultNovelty.WALL
     if outcome.stale and (last := _before(call, state)) and _is_bad(last):
@@ -99,7 +100,7 @@ def _failure(call: Call, outcome: ResultFingerprint, state: SpiralState) -> Resu
 
 
 def _first(others: Iterator[Call], call: Call) -> Call | None:
-    """The first that has been answered and is not of the call's own batch."""
+    """The first of `others` that has a result and is not in the call's own batch."""
     for other in others:
         if other.outcome and other.attempt != call.attempt:
             return other
@@ -142,7 +143,7 @@ def _repeat(
         return ResultNovelty.WALL if len(tools) > 1 else ResultNovelty.DEAD_END
     if work:
         return ResultNovelty.EXCUSED
-    # A lap that brings nothing but other numbers from one unrelated call is no progress.
+    # A cycle makes no progress if only the numbers in an unrelated call's result changed.
     if outcome.tone is not Tone.RECEIPT and all(_only_drifted(other, call, state) for other in progress):
         return (
             ResultNovelty.DEAD_END
@@ -158,8 +159,10 @@ def _only_drifted(other: Call, call: Call, state: SpiralState) -> bool:
     return _same_shape(other, _first(state.with_key(other.key), other))
 
 
-def _setback(call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState) -> ResultNovelty:
-    """Bad news heard before. Misses are to be expected in a list, so they count for less than failed attempts."""
+def _repeated_failure(
+    call: Call, outcome: ResultFingerprint, alike: list[Call], state: SpiralState
+) -> ResultNovelty:
+    """Classify a failed or empty result seen before. Misses in a list are normal, so they count for less."""
     before = next((other for other in alike if other.tool == call.tool), alike[0])
     across_tools = any(other.tool != call.tool for other in alike)
     if call.wording and call.wording.is_prose and any(likeness(call, other) >= _RELATED for other in alike):
@@ -239,10 +242,10 @@ def _answer(
             return ResultNovelty.ACKNOWLEDGED  # one closer look is ordinary
         return (
             ResultNovelty.EXCUSED if outcome.lines < last.outcome.lines else ResultNovelty.DEAD_END
-        )  # a line gone may be the work
+        )  # removing a line may be progress
     if not alike or not alike.outcome:
         if outcome.quotes and not outcome.long and not call.new_subject:
-            # One more line about an old subject is little news, unless it ends a run of misses.
+            # A short result about an old subject adds little, unless it ends a series of misses.
             last = _before(call, state)
             return (
                 ResultNovelty.NEW
@@ -280,7 +283,7 @@ def _page_stands_still(call: Call, outcome: ResultFingerprint, state: SpiralStat
 def _is_reworded(call: Call, outcome: ResultFingerprint, state: SpiralState, threshold: float) -> bool:
     if not call.wording or not call.wording.words:
         return False
-    # A receipt says little, so there the calls themselves must be nearly the same.
+    # Success messages all look alike, so with one of those the calls must be nearly identical.
     is_question = outcome.tone is not Tone.RECEIPT and call.wording.is_prose
     if not is_question and call.closest < threshold:
         return False

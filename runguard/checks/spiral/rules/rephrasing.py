@@ -1,4 +1,4 @@
-"""Questions that share a topic, and for the rest shuffle words that were used before."""
+"""Finds repeated questions on one topic that mostly reuse earlier words."""
 
 from itertools import combinations
 

@@ -1,4 +1,4 @@
-"""Going over old calls, in any order or in a long cycle, with nothing new since they were last made."""
+"""Finds a run that repeats old calls, in any order or in a long cycle, with nothing new in between."""
 
 from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.state import Call, Finding, SpiralState, likeness

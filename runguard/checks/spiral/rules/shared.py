@@ -7,7 +7,7 @@ from runguard.checks.spiral.rules import unchanged_result, waiting
 from runguard.checks.spiral.settings import Limits, SpiralSettings
 from runguard.checks.spiral.state import Call, Finding, SpiralState
 
-_SECONDS_PER_REPEAT = 30  # a call that comes less often is taken to come from different clients
+_SECONDS_PER_REPEAT = 30  # slower repeats are assumed to come from different clients
 
 
 def judge(

@@ -7,7 +7,7 @@ from runguard.checks.spiral.rules import unchanged_result
 from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.state import MAX_CALLS, Call, Finding, ResultNovelty, SpiralState, likeness
 
-# What each kind of result does to the stall score: the share of it that is kept, and the points added.
+# Each kind of result's effect on the stall score: (share of the score kept, points added).
 EFFECT = {
     ResultNovelty.CHANGED: (0.5, 0.0),
     ResultNovelty.NEW: (0.7, 0.0),
@@ -87,7 +87,7 @@ def _continues(call: Call, stale: list[Call], state: SpiralState) -> bool:
     tries = [other for other in stale if _PATTERNS.get(other.novelty) != "cycle"]
     if any(_related(call, other) for other in tries):
         return True
-    # Attempts with nothing in common leave no pattern to stay out of. Once told, the agent gets its chance.
+    # Unrelated attempts form no pattern to match. After a refusal, let the agent try a different call.
     if is_second_thought or len(tries) < 2 or _related(tries[-1], tries[-2]):
         return False
     tools = {other.tool for other in tries}

@@ -10,11 +10,11 @@ _WARN_AT = 0.8
 
 
 def resume(call: Call, twin: Call, state: SpiralState, now: float) -> None:
-    """Carry on the wait of the same call, unless the run has done other work since."""
+    """Continue the wait of the earlier identical call, unless the run has done other work since."""
     if call.polling_since is None:
         if not (twin.outcome and twin.outcome.waiting):
             return
-        call.polling_since, call.polls = now, 3  # a result is read for this once its call has come twice
+        call.polling_since, call.polls = now, 3  # waiting is first detected at the third call
     if twin.polling_since is None:
         return
     call.closest = 1.0
