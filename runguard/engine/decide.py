@@ -43,7 +43,7 @@ def decide(
     is_stopped = is_stopped and step.judged  # what has already happened still counts
     if step.recap is not None:
         if not is_stopped:
-            return _decide_apart(step, step.recap, session, run, policy, now, step_id)
+            return _decide_recap(step, step.recap, session, run, policy, now, step_id)
         step = Step(step.run_id, asks_to_continue=True)  # its calls and results are no part of the run
     step = _note_facts(step, spend, run, policy, now)
     replies: Sequence[Reply] = run.match(step.results) if step.results else ()
@@ -85,7 +85,7 @@ def decide(
     elif halt is not None:
         refuse_halted(decision, halt)
     elif trips := weigh(opinions, outcome, run):
-        # What ends the run matters more than what may be retried.
+        # Report a halt first, and a retryable trip last.
         refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
 
     if not decision.allowed:
@@ -109,7 +109,7 @@ def decide(
 
 
 def _note_facts(step: Step, spend: Spend, run: Run, policy: Policy, now: float) -> Step:
-    """Note what a run's summary shows. Returns the step with its usage priced, and a delegation's task filled in."""
+    """Update the run's summary. Return the step with its usage priced and a delegation's task filled in."""
     if (usage := step.usage) is not None:
         priced = Usage(ZERO) if spend.is_repeat else policy.budget.price(usage, now)
         spend.add(priced)
@@ -142,11 +142,11 @@ def _masked(verdict: Verdict) -> Verdict:
 
 
 def _ask(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn, run: Run) -> Verdict:
-    """The check's verdict. What it measures goes into the run's peaks."""
+    """Return the check's verdict, and record its measures in the run's peaks."""
     measures = check.measure(turn, state, settings)
     verdict = SKIP if run.is_pardoned and check.name != "budget" else check.judge(turn, state, settings)
     if turn.step.own_results and (measures or verdict.outcome == "trip"):
-        # These calls have already run. A job that has finished at the fourth look was no loop.
+        # These calls have already run, so judge again with their results: the last poll may have succeeded.
         again, state = _in_hindsight(check, settings, state, turn)
         later = check.measure(again, state, settings)
         measures = {name: min(value, later.get(name, 0)) for name, value in measures.items()}
@@ -157,10 +157,10 @@ def _ask(check: AnyCheck, settings: CheckSettings, state: Any, turn: Turn, run: 
     return _masked(verdict) if check.may_quote_calls else verdict
 
 
-def _decide_apart(
+def _decide_recap(
     step: Step, recap: Recap, live: Session, run: Run, policy: Policy, now: float, step_id: str
 ) -> Outcome:
-    """In a blank session. The run lends only what makes one loop one event, and keeps the peaks."""
+    """Judge a recap in a blank session. It shares the run's episodes, so one loop is one event, and its peaks."""
     session = Session(customer_id=live.customer_id)
     blank = replace(run, numbered=0, calls_made=0, refusals=0, halt=None, waiting=[], states={})
     for earlier in recap.steps:
@@ -211,6 +211,6 @@ def _in_hindsight(check: AnyCheck, settings: CheckSettings, state: Any, turn: Tu
 
 
 def _crashed(check: AnyCheck, decision: Decision) -> None:
-    """A broken check must not take the agent down with it."""
+    """Log a crashed check and carry on, so that it does not stop the agent."""
     log.exception("The %s check crashed.", check.name, extra={"decision_id": decision.decision_id})
     decision.checks[check.name] = "error"

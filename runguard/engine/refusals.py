@@ -1,10 +1,10 @@
-"""How a refusal is told: to the agent, and to the person who is waiting for it."""
+"""Refusal messages, for the agent and for its end user."""
 
 from runguard.engine.session import Halt
 from runguard.policy import Policy
 from runguard.wire import Decision
 
-STOPPED = "stopped"  # the reason, where a person and not a check has refused
+STOPPED = "stopped"  # the reason given when an operator has stopped the agent
 
 
 def refuse_halted(decision: Decision, halt: Halt) -> None:
@@ -25,7 +25,7 @@ def refuse_stopped(decision: Decision) -> None:
 
 
 def stopped_decision(decision_id: str, policy: Policy) -> Decision:
-    """For where no session is read: a stop needs none."""
+    """Build the refusal for a stopped agent without loading its session."""
     decision = Decision(False, decision_id, dict.fromkeys(policy.settings, "skipped"), [])
     refuse_stopped(decision)
     decision.user_message = user_message(STOPPED, False, policy)

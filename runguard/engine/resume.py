@@ -10,7 +10,7 @@ from runguard.engine.decide import read_state
 from runguard.engine.session import Run, Session
 from runguard.policy import Policy
 
-RESUMED_MEMO = "resumed"  # changes at each resume, for doors that remember their refusals
+RESUMED_MEMO = "resumed"  # counts resumes, so that doors can drop refusals that they have cached
 
 
 def resume(session: Session, runs: Iterable[Run], policy: Policy, add_usd: Decimal, now: float) -> None:
@@ -24,10 +24,10 @@ def resume(session: Session, runs: Iterable[Run], policy: Policy, add_usd: Decim
     for run in runs:
         if run.halt is None and not run.episodes:
             continue
-        # What led to the trip is forgotten, or the next step would be refused for it again.
+        # Clear the checks' states, or the next step would trip again.
         run.halt, run.refusals, run.states, run.is_pardoned = None, 0, {}, True
         run.resumes += 1
         counted = int(run.peaks.get("budget.calls", 0))
         max_calls = policy.budget.max_calls if run.own_max_calls is None else run.own_max_calls
-        if counted - run.calls_forgiven > max_calls:  # it gets as many calls again
+        if counted - run.calls_forgiven > max_calls:  # grant another `max_calls` calls
             run.calls_forgiven = max(run.calls_made, counted - 1)

@@ -1,4 +1,4 @@
-"""What is remembered of a session and its runs. Fields may be added, with defaults, and never reordered."""
+"""The stored state of a session and its runs. New fields need defaults, and fields must not be reordered."""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -59,9 +59,9 @@ class Run(Struct, omit_defaults=True):
     peaks: dict[str, float] = field(default_factory=dict)
     first_tripped_under: dict[str, int] = field(default_factory=dict)  # a digest of each check's settings
     resumes: int = 0
-    is_pardoned: bool = False  # it has been resumed, and its next action answers only to the budget
+    is_pardoned: bool = False  # just resumed: only the budget check judges its next action
     calls_forgiven: int = 0
-    own_max_calls: int | None = None  # an override under which it was refused
+    own_max_calls: int | None = None  # the `max_calls` override in force when it was refused
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks
@@ -100,7 +100,7 @@ class Run(Struct, omit_defaults=True):
         tool = result.tool and label(result.tool)
         latest = None
         for call in reversed(self.waiting):
-            # Parallel calls are equally late, so results without ids answer them in their order.
+            # Within a parallel batch, results without ids match the calls in order.
             if latest is not None and call.batch != latest.batch:
                 break
             ids_differ = result.call_id is not None and call.call_id is not None
@@ -128,10 +128,10 @@ class Session(Struct):
     last_at: float = 0
     runs: list[int] = field(default_factory=list)  # their keys, least recently used first
     states: dict[str, bytes] = field(default_factory=dict)
-    memos: dict[str, bytes] = field(default_factory=dict)  # what each door keeps for itself
+    memos: dict[str, bytes] = field(default_factory=dict)  # each door's private state
     customer_id: str | None = None
     halted: list[int] = field(default_factory=list)  # the keys of its halted runs
-    checkpoint: str = ""  # the id of the latest one that it includes
+    checkpoint: str = ""  # the id of the latest checkpoint that this state includes
 
 
 def run_key(run_id: str | None) -> int:

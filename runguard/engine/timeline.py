@@ -37,7 +37,7 @@ class ResultLine(Struct, omit_defaults=True):
 
 
 class ReplayDetails(Struct, omit_defaults=True):
-    """What a replay needs beyond the rest of a line. The usual step has none of it."""
+    """Extra fields that only a replay needs. Most steps have none."""
 
     call_count: int | None = None
     worker_is_tool: bool = False  # a tool call has the worker's name, which otherwise marks a task
@@ -47,7 +47,7 @@ class ReplayDetails(Struct, omit_defaults=True):
     asks_to_continue: bool = False
     has_run: bool = False  # its calls' results were known already
     settles: str | None = None  # a hold
-    tokens: int = 0  # these two, only where no check's figures have them
+    tokens: int = 0  # this and `context_tokens` are set only if the checks' figures lack them
     context_tokens: int | None = None
     agent: str = ""
     collapse: Collapse | None = None
@@ -56,7 +56,7 @@ class ReplayDetails(Struct, omit_defaults=True):
     judged: bool = True
     overrides: dict[str, Any] | None = None
     is_shared: bool = False
-    # What cannot be replayed.
+    # Flags for things that a replay cannot reproduce.
     lost_overrides: bool = False
     hit_shared_cap: bool = False
     is_streamed: bool = False
@@ -80,7 +80,7 @@ class Entry(Struct, omit_defaults=True):
     warned: list[str] = []
     shadow: list[str] = []
     figures: dict[str, dict[str, Any]] = {}  # by check: similarity, delegation counts, tokens, spend
-    opens_run: bool = False  # releases that kept no replay details never set it
+    opens_run: bool = False  # never set in entries stored by early releases
     replay_details: ReplayDetails | None = field(default=None, name="particulars")
 
     def caused(self, trip: Mapping[str, Any]) -> bool:
@@ -173,7 +173,7 @@ def _replay_details(outcome: Outcome) -> ReplayDetails:
 
 
 def _note_delegations(found: ReplayDetails, step: Step) -> None:
-    """Of up to a thousand counts, the check reads only their sum and one worker's."""
+    """Store only the total and one worker's count, since the check reads no others."""
     counts = step.delegations_per_worker or {}
     found.delegations = max(step.delegations or 0, sum(counts.values()))
     worker = step.worker or max(counts, key=counts.__getitem__, default="")

@@ -20,13 +20,13 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Outcome(Struct):
-    """A decision, with what the history needs to know about it."""
+    """A decision, with the data that the history stores about it."""
 
     decision: Decision
     turn: Turn
     events: list[TripEvent]
     figures: dict[str, dict[str, Any]]
-    # An event that is already written, and now says that its run is halted.
+    # An update to an event that is already stored: its run is now halted.
     escalated: TripEvent | None = None
     is_recap: bool = False
 
@@ -88,9 +88,9 @@ def _episode(trip: Opinion, outcome: Outcome, run: Run, detail: str, halt: bool)
     """The id of the trip's episode. Its first trip also writes the event."""
     verdict, turn = trip.verdict, outcome.turn
     shadow = trip.settings.mode == "shadow"
-    # A wait for held money, or for a cheaper step, must not hide the later news that the budget is spent.
+    # Each kind of trip gets its own episode, so that a retryable one does not hide a later halt.
     kind = (shadow, verdict.retryable, verdict.halt)
-    # After a resume, or under other settings, the same trip is news again.
+    # After a resume or a change of settings, the same trip starts a new episode.
     settings = digest(trip.settings.model_dump_json())
     is_first_round = (
         run.first_tripped_under.setdefault(trip.check.name, settings) == settings and not run.resumes
