@@ -1,1 +1,1 @@
-"""What every part uses. It imports nothing else of RunGuard."""
+"""Shared utilities. This package imports no other part of RunGuard."""

@@ -10,7 +10,7 @@ _TURNS_TO_ASSEMBLE = 8  # of the event loop, which take microseconds unless it h
 
 
 class Cohorts:
-    """A request counts as under way inside `with`. One that is alone never waits."""
+    """A request counts as in flight inside `with`. A lone request never waits."""
 
     def __init__(self) -> None:
         self._under_way = 0
@@ -23,7 +23,7 @@ class Cohorts:
         self._under_way -= 1
 
     async def assemble(self) -> None:
-        """Wait a moment for other requests. All go on in the order in which they came."""
+        """Wait briefly for other requests to join. All then continue in order of arrival."""
         if self._under_way > 1:
             if self._start is None:
                 self._start = asyncio.Event()

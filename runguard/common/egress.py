@@ -32,7 +32,7 @@ def is_public(address: str) -> bool:
 
 
 def is_plainly_private(host: str) -> bool:
-    """For an early warning only. What a name stands for is judged when connecting."""
+    """For an early warning only. The address that a name resolves to is checked when connecting."""
     try:
         return not is_public(str(ipaddress.ip_address(host)))
     except ValueError:
@@ -73,7 +73,7 @@ class Egress:
 
 
 def _public_socket(address_info: aiohttp.AddrInfoType) -> socket.socket:
-    """The last step before connecting, so neither a literal address nor a changing DNS answer gets past it."""
+    """Check the address just before connecting, which also covers literal addresses and DNS rebinding."""
     family, kind, protocol, _, address = address_info
     if not is_public(str(address[0])):
         raise PrivateAddressError

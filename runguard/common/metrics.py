@@ -79,7 +79,7 @@ def exposition() -> tuple[bytes, str]:
 
 @contextlib.contextmanager
 def shared_by_workers() -> Iterator[None]:
-    """Processes started meanwhile count in files, which outlast a dead one and are summed at each scrape."""
+    """Make workers write metrics to files, which survive a worker's death and are summed at each scrape."""
     os.environ[_FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="runguard-metrics-")
     try:
         yield

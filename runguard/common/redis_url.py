@@ -1,4 +1,4 @@
-"""Reads RUNGUARD_REDIS_URL as far as redis-py cannot: several hosts, and the Sentinel form."""
+"""Parses the forms of RUNGUARD_REDIS_URL that redis-py cannot: several hosts, and Sentinel."""
 
 import re
 from dataclasses import dataclass, field

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-_LONGEST_RHYTHM_SECONDS = 26 * 3600  # a daily job that runs late; after more, it is a new episode
+_LONGEST_RHYTHM_SECONDS = 26 * 3600  # covers a late daily job; a longer pause starts a new episode
 
 
 class Tally(Struct, frozen=True):

@@ -41,7 +41,7 @@ class Splitter:
 
 
 def event_data(event: bytes) -> bytes:
-    """Its data lines as one, each with the space that may follow its colon."""
+    """Join the event's data lines. The optional space after each colon is kept."""
     if len(event) <= LARGE_BYTES:
         return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
     lines, data = b"\n" + event.replace(b"\r", b"\n") + b"\n", bytearray()

@@ -10,10 +10,10 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from runguard.common.bodies.large_bodies import SLICE
 
 MAX_FIELDS = 1000
-_MOST_PARTS = 2 * MAX_FIELDS  # as many files again
+_MOST_PARTS = 2 * MAX_FIELDS  # room for one file per field
 _MOST_GROWTH = 1 << 20  # characters that escapes may add to a text
 
-# It would log a warning for each bad form, of which the caller is told already.
+# The parser logs a warning for each bad form. The caller already gets an error, so silence it.
 logging.getLogger("python_multipart").setLevel(logging.ERROR)
 
 
@@ -75,7 +75,7 @@ def read_multipart(body: bytes, boundary: bytes) -> list[Part]:
 
 
 def text_of(data: bytes | bytearray) -> str:
-    """Bytes that are not UTF-8 become escapes. In what is plainly no text, all but ASCII do."""
+    """Decode UTF-8, escaping invalid bytes. In binary data, every non-ASCII byte is escaped."""
     try:
         return data.decode()
     except UnicodeError:

@@ -42,7 +42,7 @@ class JsonError(ValueError):
 
 
 class TooDeepError(JsonError):
-    """It passes a limit."""
+    """The JSON exceeds a limit on depth or size."""
 
     def __init__(self, problem: str = f"it is nested more than {MAX_DEPTH} levels deep") -> None:
         super().__init__(problem)
@@ -55,7 +55,7 @@ class Measure(NamedTuple):
 
 
 def measure(data: bytes) -> Measure:
-    """Of UTF-8, by the brackets, commas and colons outside strings."""
+    """Measure UTF-8 JSON by counting the brackets, commas and colons outside strings."""
     values = containers = in_string = 0
     has_long_number, open_escape, tail = False, b"", b""
     for start in range(0, len(data), SLICE):
@@ -75,7 +75,7 @@ def measure(data: bytes) -> Measure:
 
 
 def as_utf8(data: bytes) -> bytes:
-    """From UTF-16 or UTF-32 too, and without a byte-order mark."""
+    """Convert JSON in UTF-8, UTF-16 or UTF-32 to UTF-8 without a byte-order mark."""
     encoding = json.detect_encoding(data)
     if not encoding.startswith("utf-8"):
         decode = codecs.getincrementaldecoder(encoding)().decode

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 LARGE_BYTES = 128 << 10
 MAX_VALUES = 1_000_000  # each takes far more memory than its text
-MAX_CONTAINERS = 335_000  # that are not empty; within MAX_VALUES, only those of one item each can be more
+MAX_CONTAINERS = 335_000  # non-empty lists and objects; only single-item ones reach this before MAX_VALUES
 UNCOUNTED_BYTES = 2 * MAX_CONTAINERS  # a shorter text cannot pass either limit
 SLICE = 1 << 16  # bytes or characters for one call into C
 
 
 @dataclass(slots=True)
 class Allowance:
-    """JSON inside a body's strings counts too, once it is read."""
+    """How many JSON values a request may build, including JSON parsed from its strings."""
 
     most_values: int = MAX_VALUES
     values: int = 0
@@ -37,7 +37,7 @@ def allowance() -> Allowance | None:
 def release_gil() -> None:
     """Call this after a call into C that may have been long. On the event loop it does nothing.
 
-    A small request needs the GIL several times, and would otherwise wait out one long call for each.
+    A small request needs the GIL several times, and would otherwise wait for one long call each time.
     """
     if pause_if_due := pause.get():
         pause_if_due()

@@ -1,4 +1,4 @@
-"""JSON as callers really send it, made safe to store."""
+"""Parses imperfect JSON into values that are safe to store."""
 
 import contextlib
 import gc
@@ -58,11 +58,11 @@ def parse_json(data: bytes | str, allowance: Allowance | None = None) -> Any:
 
 
 def decode_leniently(decode: Callable[[bytes], T], data: bytes, allowance: Allowance | None = None) -> T:
-    """With one of msgspec's decoders. Too many values are refused before any is built."""
+    """Decode with a msgspec decoder. A text with too many values is refused before any is built."""
     if allowance is not None or len(data) > UNCOUNTED_BYTES:
         data = within(allowance or Allowance(), as_utf8(data))
     if len(data) > LARGE_BYTES:
-        decode = _without_collections(decode)
+        decode = _without_gc(decode)
     try:
         try:
             return decode(data)
@@ -117,7 +117,7 @@ def without_surrogates(text: str) -> str:
 
 
 def within(allowance: Allowance, data: bytes) -> bytes:
-    """The UTF-8, safe to parse. Its values are charged to the allowance."""
+    """Charge the text's values to the allowance, and return UTF-8 that is safe to parse."""
     values, containers, has_long_number = measure(data)
     if allowance.values + values > allowance.most_values:
         raise TooDeepError(f"it holds more than {allowance.most_values:,} values and keys")
@@ -128,8 +128,8 @@ def within(allowance: Allowance, data: bytes) -> bytes:
     return mended(data) if has_long_number else data
 
 
-def _without_collections(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
-    """The collector would scan the growing value again and again, all within one call that holds the GIL."""
+def _without_gc(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
+    """Disable the garbage collector while decoding. It would rescan the growing value with the GIL held."""
 
     def quicker(data: bytes) -> T:
         large_bodies.release_gil()
@@ -146,7 +146,7 @@ def _without_collections(decode: Callable[[bytes], T]) -> Callable[[bytes], T]:
 
 
 def _with_wide_objects_encoded(value: Any) -> Any:
-    """Sorting very many keys in one call would hold the GIL too long. All else is shared with `value`."""
+    """Pre-encode objects with very many keys in slices, since one large sort would hold the GIL too long."""
     if type(value) not in (dict, list):
         return value
     changed = {

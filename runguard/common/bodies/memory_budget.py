@@ -4,29 +4,29 @@ import asyncio
 from typing import NamedTuple
 
 
-class _Wish(NamedTuple):
+class _PendingHold(NamedTuple):
     amount: int
     needs: int
     granted: asyncio.Future[None]
 
 
 class MemoryBudget:
-    """A holder may grow only while all that it will ever need is free, so holders cannot deadlock each other.
+    """A holder may grow only while its whole eventual need is available, so holders cannot deadlock.
 
-    Those that wait are served oldest first. One that fits never waits behind one that does not.
+    Waiters are served oldest first, but a waiter that fits never queues behind one that does not.
     """
 
     def __init__(self, size: int) -> None:
         self.size = self.free = size
         self._held: dict[object, int] = {}
-        self._waiting: dict[object, _Wish] = {}
+        self._waiting: dict[object, _PendingHold] = {}
 
     @property
     def is_contended(self) -> bool:
         return bool(self._waiting)
 
     def try_hold(self, holder: object, amount: int, needs: int) -> bool:
-        """Raise what the holder has to `amount`, if it could have `needs`."""
+        """Raise the holder's share to `amount`, if its whole need (`needs`) is available."""
         available = self.free + self._held.get(holder, 0)
         if available < needs:
             return False
@@ -34,9 +34,9 @@ class MemoryBudget:
         return True
 
     async def wait_to_hold(self, holder: object, amount: int, needs: int, seconds: float) -> bool:
-        """For a holder that `try_hold` has just refused."""
+        """Wait up to `seconds` for memory. Call this after `try_hold` has failed."""
         granted = asyncio.get_running_loop().create_future()
-        self._waiting[holder] = _Wish(amount, needs, granted)
+        self._waiting[holder] = _PendingHold(amount, needs, granted)
         try:
             await asyncio.wait([granted], timeout=seconds)
         finally:

@@ -28,18 +28,18 @@ _threads = ThreadPoolExecutor(_THREADS, "large-body")
 
 
 async def off_loop_if_large(work: Callable[[*Args], T], *args: *Args) -> T:
-    """For work on the current request. It must change nothing that other requests use."""
+    """Run `work` in a thread if the request is large. It must not change state shared with other requests."""
     return work(*args) if allowance() is None else await off_loop(work, *args)
 
 
 async def off_loop(work: Callable[[*Args], T], *args: *Args) -> T:
     _prepare_process()
     return await asyncio.get_running_loop().run_in_executor(
-        _threads, copy_context().run, lambda: _in_turns(work, *args)
+        _threads, copy_context().run, lambda: _with_pauses(work, *args)
     )
 
 
-def _in_turns(work: Callable[[*Args], T], *args: *Args) -> T:
+def _with_pauses(work: Callable[[*Args], T], *args: *Args) -> T:
     turn_began = time.perf_counter()
 
     def pause_if_due() -> None:
@@ -58,7 +58,7 @@ def _in_turns(work: Callable[[*Args], T], *args: *Args) -> T:
 def _prepare_process() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     if sys.platform == "linux":
-        # Left alone, glibc learns to keep freed blocks of up to 32 MiB, and does so for each thread.
+        # By default, glibc raises its thresholds and keeps freed blocks of up to 32 MiB for each thread.
         with contextlib.suppress(AttributeError):  # another C library
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
             ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 4 << 20)

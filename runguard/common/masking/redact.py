@@ -100,7 +100,7 @@ def preview(text: str) -> str:
     seen = text[:_MASKED_CHARACTERS]
     shown = mask(seen)
     is_cut = len(text) > _MASKED_CHARACTERS
-    # A mask pulls later text into view, and only the end of a URL tells whether it has a password.
+    # Masking can shorten the text, and a URL's password shows only at its "@", so read to the word's end.
     if is_cut and (shown != seen or (":" in seen and "://" in seen.rpartition(" ")[2])):
         rest = _REST_OF_WORD.match(text, _MASKED_CHARACTERS)
         shown = mask(seen + rest[0]) if rest and rest[0] else shown
@@ -158,7 +158,7 @@ def _mask_named(text: str) -> str:
     for hint in _NAME_HINTS:
         if hint in lowered:
             if len(lowered) != len(text):
-                lowered = text.replace("İ", "I").lower()  # the one letter that grows
+                lowered = text.replace("İ", "I").lower()  # the only letter whose lower case is longer
             text = _mask_each(text, _NAMED, lowered, _named_value)
             if "value" in lowered:
                 text = _mask_each(text, _VALUE_BEFORE_NAME, text, _value_before_name)
@@ -173,7 +173,7 @@ def _mask_named(text: str) -> str:
 def _mask_each(
     text: str, pattern: re.Pattern[str], searched: str, find: Callable[[str, re.Match[str]], _Span | None]
 ) -> str:
-    """The search goes on after each secret, so that no part of the text is read again and again."""
+    """Mask each secret that `find` locates. The search resumes after it, so no text is scanned twice."""
     parts, copied, at = [], 0, 0
     while match := pattern.search(searched, at):
         at = match.end()
@@ -296,7 +296,7 @@ def _skip_blank(text: str, at: int) -> int:
 
 
 def _value(text: str, start: int, stop: re.Pattern[str], name_quote: str = "") -> _Span | None:
-    """The mask gets the value's own quotes, or else its name's, so that JSON stays JSON."""
+    """Find a value's span. The mask takes the value's quotes, or else the name's, to keep JSON valid."""
     if _NO_SECRET.match(text, start):
         return None
     at = prefix.end() if (prefix := _PREFIXED.match(text, start)) else start

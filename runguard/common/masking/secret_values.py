@@ -18,7 +18,7 @@ def _stop_at(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"[\r\n]|(?<!\\)\\++[nr]|(?P<quote>{QUOTE.pattern})|{pattern}")
 
 
-# What ends a value that has no quotes of its own, besides the end of its line or of the string around it.
+# Patterns that end an unquoted value. The end of the line or of the enclosing string also ends it.
 LINE = _stop_at("$")
 WORD = _stop_at(r"(?<!\\)\s|$")
 PARAMETER = _stop_at(r"[\s&]|$")
