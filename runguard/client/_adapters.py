@@ -1,4 +1,4 @@
-"""What the framework adapters share: judging one reply of a model."""
+"""Code shared by the framework adapters: judging one reply of a model."""
 
 import os
 import weakref
@@ -25,7 +25,7 @@ def default_guard() -> RunGuard:
 
 
 def new_run(guard: RunGuard, session_id: object, customer_id: str | None) -> Run:
-    """A run for one invocation. An id that is not given is that of an enclosing `with guard.run():`."""
+    """Make a run for one invocation. Missing ids come from an enclosing `with guard.run():`."""
     if outer := enclosing_run():
         session_id = outer.session_id if session_id is None else session_id
         customer_id = outer.customer_id if customer_id is None else customer_id
@@ -70,7 +70,7 @@ async def refused_calls(
 
 
 async def judge_afterwards(run: Run, blocking: bool, call: ToolCall, result: Result) -> Decision:
-    """For a step that is known to be an attempt only once it is over. A loop of them halts the run."""
+    """Judge a step that is recognised as an attempt only after it has run. A loop of such steps halts the run."""
     decision = await ask(run, blocking, tool_calls=[call])
     if decision.allowed and not decision.unreachable:
         await report_result(run, blocking, {**result, "call_id": call.get("call_id")})

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 class _Background:
     def __init__(self) -> None:
-        # Unlike epoll, poll keeps nothing in the kernel that a forked child could spoil for its parent.
+        # Use poll: a forked child would share epoll's kernel state, and could corrupt it.
         self.loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
         self._http: aiohttp.ClientSession | None = None
         threading.Thread(target=self.loop.run_forever, name="runguard-client", daemon=True).start()

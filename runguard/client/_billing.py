@@ -1,4 +1,4 @@
-"""What decides a model call's price beside its tokens, as far as frameworks pass it on."""
+"""Reads the billing details other than tokens (tier, speed, searches, cost) that frameworks expose."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from runguard.client._payload import as_name
 def fields_of(value: Any) -> Mapping[str, Any]:
     if isinstance(value, Mapping):
         return value
-    # A provider's SDK keeps the fields that it does not know, such as OpenRouter's `cost`, apart.
+    # Provider SDKs store unknown fields, such as OpenRouter's `cost`, in `__pydantic_extra__`.
     return {**getattr(value, "__dict__", {}), **(getattr(value, "__pydantic_extra__", None) or {})}
 
 

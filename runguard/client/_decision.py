@@ -45,7 +45,7 @@ class RunGuardError(Exception):
 
 
 class Tripped(RunGuardError):
-    """A check said no. The exception's text is written for the agent to read."""
+    """A check refused the step. The exception's text is written for the agent to read."""
 
     def __init__(self, decision: Decision) -> None:
         super().__init__(decision)

@@ -16,15 +16,15 @@ _DEEPEST = 32
 _INTEGER_BITS = 4096  # Python refuses to write far longer ones in decimal
 _NAME_CHARACTERS = 200
 
-# The server takes such a text for a workflow's wiring mistake. Here it is only what a tool returned.
+# The server treats such text as an unfilled workflow template. Here it is real tool output.
 _LIKE_A_TEMPLATE = re.compile(r"\s*(?:=?\{\{|\[object Object\])")
 _UNFIT_NAME = re.compile(r"\{|\[object Object\]|^\s*$|^undefined$|^\w+\.[a-z]+_id$")
-# So much of it is enough for the server to count an attachment.
+# The first 4,000 characters of base64 are enough for the server to count an attachment.
 _ENCODED_DATA = re.compile(r"([A-Za-z0-9+/]{4000})[A-Za-z0-9+/]+")
 
 
 def encode(fields: Mapping[str, Any]) -> bytes:
-    """What the agent made is tidied. What the programmer wrote is left for the server to judge."""
+    """Clean up the values that come from the agent. The programmer's fields are left for the server to validate."""
     body = _tidy(fields, _VALUE_CHARACTERS)
     for name in ("tool_calls", "results"):
         items = body.get(name)
@@ -39,7 +39,7 @@ def encode(fields: Mapping[str, Any]) -> bytes:
 
 
 def as_name(value: object) -> str:
-    """A name that a model may have made up, as an id that the server accepts."""
+    """Turn a name, which a model may have invented, into an id that the server accepts."""
     name = _utf8(str(value)).decode()
     if len(name) <= _NAME_CHARACTERS and not _UNFIT_NAME.search(name):
         return name
@@ -95,7 +95,7 @@ def _with_sendable_messages(context: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """One step from an object towards JSON."""
+    """Convert one level of an object to JSON-compatible types."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, set | frozenset):

@@ -1,4 +1,4 @@
-"""One task of an agent: its questions, its reports, and the tools that are guarded in it."""
+"""One task of an agent: its checks, its reports and its guarded tools."""
 
 import functools
 import inspect

@@ -1,4 +1,4 @@
-"""One question to the server: a total deadline, idempotent retries, and what to do without an answer."""
+"""Sends one request to the server, with a total deadline, idempotent retries and outage handling."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class _NoAnswerError(Exception):
-    """Worth another try."""
+    """A temporary failure, which may be retried."""
 
 
 class _StoreDownError(_NoAnswerError):
@@ -59,7 +59,7 @@ class Transport:
         self._rests_until = 0.0
         self._unchecked = 0
         self._warned_at = -math.inf
-        self._owes_all_clear = False
+        self._should_log_recovery = False
 
     async def ask(self, http: aiohttp.ClientSession, body: bytes) -> Decision:
         if self._clock() < self._rests_until:
@@ -77,9 +77,9 @@ class Transport:
         if decision.degraded:
             if decision.allowed and not decision.local:  # a refusal stands, however the server came to it
                 self._note_outage("its state store is down", "with partial checks or none")
-        elif self._owes_all_clear:
+        elif self._should_log_recovery:
             log.warning("RunGuard answers again. %d requests went unchecked.", self._unchecked)
-            self._owes_all_clear, self._unchecked = False, 0
+            self._should_log_recovery, self._unchecked = False, 0
         return decision
 
     async def _post_with_retries(self, http: aiohttp.ClientSession, body: bytes) -> Decision:
@@ -142,7 +142,7 @@ class Transport:
             raise Unavailable(message)
         self._unchecked += 1
         if self._clock() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
-            self._warned_at, self._owes_all_clear = self._clock(), True
+            self._warned_at, self._should_log_recovery = self._clock(), True
             log.warning(
                 "%s The agent carries on %s. Unchecked requests: %d.", message, consequence, self._unchecked
             )

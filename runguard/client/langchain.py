@@ -170,7 +170,7 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
 
 
 def _ids(run: Run) -> list[str]:
-    """The arguments with which `RunGuard.run` makes it again."""
+    """The arguments that recreate this run with `RunGuard.run`."""
     return [run.session_id, run.run_id, *filter(None, [run.customer_id])]
 
 
@@ -183,7 +183,7 @@ def _answers(messages: list[BaseMessage]) -> dict[str | None, ToolMessage]:
 
 
 def _calls(reply: AIMessage, response: ModelResponse[Any]) -> list[ToolCall]:
-    """Every call, whether or not a tool will run. Only accepted structured output is an answer instead."""
+    """All the reply's calls, even those that no tool will run, except accepted structured output."""
     accepted = _answers(response.result) if response.structured_response is not None else {}
     return [
         {"tool_name": call["name"] or _UNNAMED, "tool_args": call["args"], "call_id": call["id"]}
@@ -195,7 +195,7 @@ def _calls(reply: AIMessage, response: ModelResponse[Any]) -> list[ToolCall]:
 def _results_without_a_tool(
     reply: AIMessage, response: ModelResponse[Any], request: ModelRequest[Any]
 ) -> list[Result]:
-    """Of the calls that never reach `wrap_tool_call`: malformed ones, and those answered with the reply."""
+    """Results for calls that never reach `wrap_tool_call`: malformed ones, and those already answered."""
     results: list[Result] = [
         {"tool_name": call["name"] or _UNNAMED, "call_id": call["id"], "error": _MALFORMED}
         for call in reply.invalid_tool_calls
@@ -213,7 +213,7 @@ def _results_without_a_tool(
 
 
 def _steered(message: BaseMessage, refused: dict[str, Decision]) -> BaseMessage:
-    """A refused call that already has an answer keeps it, since it says what to mend."""
+    """Append the refusal to a call's existing answer, which is kept because it says what to fix."""
     if isinstance(message, ToolMessage) and (refusal := refused.get(message.tool_call_id)):
         content = f"{message.text}\n\n{refusal.message}"
         return message.model_copy(update={"content": content, "status": "error"})

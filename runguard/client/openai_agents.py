@@ -65,7 +65,7 @@ class _Invocation:
     unreported: set[str] = field(default_factory=set)  # ids of allowed function calls
 
 
-# By the id of the `usage` object: the one public thing that all contexts of an invocation share.
+# Keyed by the id of `usage`, the only public object that all contexts of an invocation share.
 _invocations: dict[int, _Invocation] = {}
 
 
@@ -168,7 +168,7 @@ def _steer(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     return ToolGuardrailFunctionOutput.allow()
 
 
-# On a tool, it gives the model a refusal as that tool's result, so that it may change course.
+# Add this to a tool to give the model a refusal as the tool's result, so that it can change course.
 tool_guardrail: ToolInputGuardrail[Any] = ToolInputGuardrail(_steer, "runguard")
 
 

@@ -61,7 +61,8 @@ class RunGuardCapability(AbstractCapability[Any]):
         workers: Collection[str] = (),
     ) -> None:
         """`workers` names the tools whose calls are delegations."""
-        self.id = "runguard"  # so that one given to a run replaces the agent's, and nothing counts twice
+        # A capability passed to a run then replaces the agent's, so nothing counts twice.
+        self.id = "runguard"
         self._guard = guard or _adapters.default_guard()
         self._session_id = session_id
         self._customer_id = customer_id
@@ -214,7 +215,7 @@ def _result(answer: ToolReturnPart) -> Result:
 
 def _billed(request: ModelRequestContext, response: ModelResponse | None) -> list[Usage]:
     """Every attempt that was paid for, under its own model, with the answer last."""
-    # No public hook sees every rejected or interrupted response, but the library's own ledger does.
+    # No public hook sees every rejected or interrupted response, so read the library's private usage lists.
     responses = getattr(request, "_usage_responses", [response] if response else [])
     attempts = [*getattr(request, "_usage_attempts", ())]
     attempts += [attempt for paid in responses for attempt in paid.failed_attempts or ()]

@@ -51,7 +51,7 @@ def guard_agent(
 
 
 class _Stop(BaseException):
-    """smolagents, and the code that its models write, catch every Exception and carry on."""
+    """A BaseException, because smolagents and model-written code catch every Exception and carry on."""
 
     def __init__(self, error: RunGuardError) -> None:
         self.error = error
@@ -74,7 +74,7 @@ class _AgentGuard:
         self._waiting: list[tuple[ToolCall, Decision | None]] = []  # judged, and not yet run
 
     def install(self) -> None:
-        """The originals are looked up on the class, so that guarding again replaces this and never doubles it."""
+        """Patch the agent. The originals come from its class, so guarding twice does not wrap twice."""
         self._agent._run_stream = self._start
         if isinstance(self._agent, ToolCallingAgent):
             self._agent.process_tool_calls = self._process_tool_calls
@@ -127,7 +127,7 @@ class _AgentGuard:
             raise _Stop(Tripped(decision))
 
     def after_model_call(self, usage: Usage | None) -> None:
-        """A refusal falls on the reply's calls. A reply with none is already paid for, and is delivered."""
+        """Report usage. A refusal applies only to calls: a reply with none is paid for, so it is delivered."""
         self._reply_refusal = None
         if usage is None:
             _adapters.warn_of_missing_usage(self._guard)
