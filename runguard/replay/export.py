@@ -83,7 +83,7 @@ def _gaps(details: ReplayDetails) -> list[str]:
 
 
 class _Texts:
-    """Arguments and results, as well as their previews and digests can stand for them."""
+    """Rebuilds arguments and results from their previews and digests, as far as possible."""
 
     def __init__(self, lines: Iterable[_Line]) -> None:
         self.gaps: set[str] = set()
@@ -111,7 +111,7 @@ class _Texts:
         )
 
     def _mark(self, line: _Line) -> str | None:
-        """What keeps different texts apart where their previews may not."""
+        """A digest that keeps different texts distinct, or None if the preview is enough."""
         text = line.preview
         is_enough = text is not None and not text.endswith("…") and len(self._digests[text]) == 1
         return None if is_enough or _is_whole(line) else (line.digest or "").translate(_AS_LETTERS)
@@ -159,7 +159,7 @@ def _amount(text: str | None) -> Decimal | None:
 
 
 def _add_usage(steps: list[RecordedStep], entries: list[Entry]) -> None:
-    """The budget's running totals come first, because they include what has no line in the timeline."""
+    """Prefer the budget's running totals, which include spend that has no line in the timeline."""
     spent, tokens = ZERO, 0
     holds: dict[str | None, str | None] = {}  # each run's latest
     for step, entry in zip(steps, entries, strict=True):

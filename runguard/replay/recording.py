@@ -30,7 +30,7 @@ class Recording:
 
 
 class Labels(Struct):
-    """What a record in any format may say about itself."""
+    """The optional id, source and outcome of a record in any format."""
 
     id: str | int | None = None
     source: str | None = None

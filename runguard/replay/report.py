@@ -100,5 +100,5 @@ def print_report(runs: list[Played]) -> None:
 
 
 def printable(text: str) -> str:
-    """Recorded names must not be able to steer the terminal."""
+    """Replace control characters, so that recorded names cannot inject terminal escapes."""
     return "".join(char if char.isprintable() else " " for char in text)

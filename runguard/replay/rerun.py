@@ -16,11 +16,11 @@ from runguard.wire import Decision
 
 @dataclass(frozen=True)
 class Answer:
-    """What the engine says to a recorded step this time."""
+    """The engine's decision on a recorded step in this replay."""
 
     position: int  # in the export, from 1
     step: RecordedStep
-    number: int  # in its run, of its first call or else of the next
+    number: int  # the number in its run of the step's first call, or else of the next call
     decision: Decision
 
     @property
@@ -31,14 +31,17 @@ class Answer:
     def difference(self) -> str | None:
         step = self.step
         shadow = [name for name, status in self.decision.checks.items() if status == "shadow"]
-        live, now = _told(step.refused, step.shadow), _told(self.decision.reason, shadow)
+        live, now = (
+            _describe_answer(step.refused, step.shadow),
+            _describe_answer(self.decision.reason, shadow),
+        )
         place = f"call {self.number}" if self.tool else f"step {self.position}"
         run = f" of run {step.run_id}" if step.run_id and self.tool else ""
         return None if live == now else f"{place}{run} was {live}, and in the replay is {now}"
 
 
 def rerun(export: Export, policy: Policy, *, results: bool = True) -> Iterator[Answer]:
-    """Every step, refused or not: a refusal counts towards a halt, and the agent did go on."""
+    """Replay every step, even after a refusal: the agent carried on, and refusals count towards a halt."""
     session = MemorySession(policy)
     numbered: set[str | None] = set()
     for position, recorded in enumerate(export.steps, 1):
@@ -66,7 +69,7 @@ def _overridden(policy: Policy, overrides: dict[str, Any] | None, position: int)
         raise RecordError(f"step {position}: overrides.{error}") from None
 
 
-def _told(refused: str | None, shadow: list[str]) -> str:
+def _describe_answer(refused: str | None, shadow: list[str]) -> str:
     answer = "stopped by an operator" if refused == STOPPED else refused and f"refused by {refused}"
     return (answer or "allowed") + (
         f" with a shadow trip of {' and '.join(sorted(shadow))}" if shadow else ""

@@ -69,7 +69,7 @@ def _play_export(recording: ExportedRecording, policy: Policy, results: bool) ->
     difference = next(filter(None, (answer.difference for answer in answers)), None)
 
     def is_the_stop(answer: Answer) -> bool:
-        # Refusals that the agent met and got past on its way to a trip are not what that export is about.
+        # In a trip's export, skip the earlier refusals that the agent got past.
         is_on_the_way = export.ends_in_trip and answer is not answers[-1] and answer.step.refused is not None
         return not (answer.decision.allowed or is_on_the_way or answer.decision.reason == STOPPED)
 
