@@ -1,4 +1,4 @@
-"""What the built-in checks and settings are called. A plug-in's are named after their identifiers."""
+"""Display names of the built-in checks and settings. A plug-in's are derived from their identifiers."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

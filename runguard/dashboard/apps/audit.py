@@ -51,7 +51,7 @@ async def show_audit(visit: Visit) -> Response:
 async def export_audit(visit: Visit) -> Response:
     services, account_id = visit.services, visit.caller.account_id
     wanted = validate(AuditFilter, _filters(visit) | {"limit": _EXPORT_PAGE})
-    first = await read_audit(services, account_id, wanted)  # now, so that a failure gets its page
+    first = await read_audit(services, account_id, wanted)  # before streaming, so errors get a page
 
     async def pages() -> AsyncIterator[bytes]:
         yield csv_head(Entry.__struct_fields__)

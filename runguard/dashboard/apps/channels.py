@@ -13,7 +13,7 @@ from runguard.web.lenient import validate
 
 _LATEST = DeliveryFilter(limit=10)
 _NO_CHANNEL = "This app has no such channel."
-# Names the test whose result the next page tells. In the address, it would be told again at every reload.
+# Names the test delivery whose result the next page shows. In the URL, it would show at every reload.
 _TESTED_COOKIE = "runguard_tested"
 _NOTICES = {
     "resent": "Queued again. Each alert's row shows how it fares.",
@@ -50,7 +50,7 @@ async def show_channel(visit: Visit) -> Response:
     app, services, channel_id = visit.app(), visit.services, visit.path["id"]
     wanted = validate(DeliveryFilter, visit.query)
     deliveries, cursor = await page_of_deliveries(services, app, channel_id, wanted)
-    # Read last, so that a channel is not called dead above an alert that it has just delivered.
+    # Read the channel last, so that its health is never older than the deliveries shown.
     channel = next((one for one in await services.channels.of_app(app) if one.id == channel_id), None)
     if channel is None:
         raise not_found(_NO_CHANNEL)

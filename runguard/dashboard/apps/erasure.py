@@ -80,7 +80,7 @@ async def _refuse_name(visit: Visit, kind: str) -> Response | None:
 
 
 async def _page(visit: Visit, status: int, sent: str = "", problem: str = "", field: str = "") -> Response:
-    """`sent` is the form that has the problem, and `field` the place of it."""
+    """`sent` names the form that has the problem, and `field` the field."""
     ids = {kind: visit.query.get(f"{kind}_id", "") for kind in ("customer", "session")}
     if sent in ids:
         ids[sent] = _typed_id(visit, f"{sent}_id")

@@ -1,1 +1,1 @@
-"""What every page has: signing in, forms, and saying what is unavailable."""
+"""Code shared by all pages: signing in, forms and outage notices."""

@@ -1,4 +1,4 @@
-"""A form that outlived its login. It travels through the sign-in in hidden fields, and is stored nowhere."""
+"""A form sent after its login expired. It passes through the sign-in in hidden fields, and is not stored."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -10,7 +10,7 @@ _FIELD = "held."
 
 
 class HeldForm(NamedTuple):
-    route: str  # the pattern, by which a page knows whether the new login's role may send it
+    route: str  # the route's pattern, to check whether the new login's role may send the form
     address: str
     values: dict[str, str]
 

@@ -1,4 +1,4 @@
-"""Whose a login cookie is. While the database is down, the logins that this server saw lately can still look."""
+"""Resolves login cookies to keys. While the database is down, recently seen logins can still view pages."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from runguard.db.database import DatabaseUnavailableError
 from runguard.services import Services
 
 _LOOKUP_SECONDS = 3
-_REMEMBERED_SECONDS = 3600  # short, since it may have ended on another server after it was last seen here
+_REMEMBERED_SECONDS = 3600  # short, since the login may have been ended on another server
 _MOST_REMEMBERED = 1000
 
 
@@ -21,7 +21,7 @@ class Logins:
         self._seen: TTLCache[str, str] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS, services.clock)
 
     async def look_up(self, token: str) -> str | None:
-        """The id of its key. Raises DatabaseUnavailableError."""
+        """Return the id of the login's key. Raises DatabaseUnavailableError."""
         database, now = self._services.database, self._services.clock()
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):

@@ -22,7 +22,7 @@ from runguard.services import Services
 from runguard.web.errors import ApiError
 
 FORM_ID = "form_id"  # the field; a form without it is acted on each time
-_PATIENCE_SECONDS = 40  # longer than any handler takes, and shorter than a claim lasts
+_WAIT_SECONDS = 40  # longer than any handler takes, and shorter than a claim lasts
 _POLL_SECONDS = 0.1
 _NONCE_BYTES = 12
 
@@ -40,12 +40,12 @@ async def act_once(
     form: Mapping[str, str],
     act: Callable[[], Awaitable[Response]],
 ) -> Response:
-    """The same form with other values is another submission. So is one that was refused, and is sent again."""
+    """Run `act` once per submission. Changed values, or resending a refused form, make a new submission."""
     digest = hmac.digest(login.encode(), json.dumps([address, form], sort_keys=True).encode(), "sha512")
     submission_id, cipher = digest[:32].hex(), AESGCM(digest[32:])
     database = services.database
 
-    deadline = services.clock() + _PATIENCE_SECONDS
+    deadline = services.clock() + _WAIT_SECONDS
     while not await database.write(submissions.claim, submission_id, services.clock()):
         if sealed := await database.read(submissions.sealed_answer, submission_id):
             return _unseal(cipher, sealed)

@@ -1,4 +1,4 @@
-"""Which store is out while a page is served, and how to say that a request failed for that reason."""
+"""Tracks which store is down while a page is served, and words the error."""
 
 from typing import Literal, NamedTuple
 
@@ -18,7 +18,7 @@ class Outage(NamedTuple):
         return self.state_is_down or self.database != "ok"
 
     def after(self, error: BaseException, code: str) -> "Outage":
-        """With what a failed request has shown. `code` is its API error's."""
+        """Return this outage updated from a failed request. `code` is the API error's code."""
         if code == "store_unavailable":
             return self._replace(state_is_down=True)
         if code == "database_unavailable" and isinstance(error, DatabaseUnavailableError):

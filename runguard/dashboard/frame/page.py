@@ -1,4 +1,4 @@
-"""A route of the dashboard: it admits the visitor and their form, and explains what goes wrong."""
+"""A dashboard route: it checks the login, role and CSRF token, and renders errors as pages."""
 
 import asyncio
 import hmac
@@ -84,7 +84,7 @@ class Page:
         return await visit.page("error", failure.status, title=title, text=text, code=failure.status)
 
     async def _explain_outage(self, visit: Visit, failure: ApiError) -> Response:
-        """A form is kept, to be sent again."""
+        """Render an outage. A submitted form is kept on the page, so that it can be sent again."""
         cause = visit.outage.title(failure.code)
         if self.method == "GET":
             return await visit.page("unavailable", 503, title=cause)
@@ -125,7 +125,7 @@ class Page:
         if not _is_own_form(visit):
             return await self._refuse_expired_form(visit)
         self._require_stores(visit)
-        # What a viewer may send, such as a preview, does no harm twice.
+        # Forms that a viewer may send, such as a preview, are safe to repeat.
         if permits("viewer", access_to(self.method, self.path)):
             return await self.handler(visit)
         if not visit.form.get(FORM_ID):
@@ -138,7 +138,7 @@ class Page:
         return await self.handler(visit)
 
     def _require_stores(self, visit: Visit) -> None:
-        """Refusing at once spares the wait, and makes it certain that nothing has changed."""
+        """Fail fast if a required store is down, so that nothing is half changed."""
         outage = visit.outage
         is_change = self.method == "POST" and not self.path.endswith("/preview")
         if self.needs_database and (outage.database == "down" or (outage.database != "ok" and is_change)):
@@ -154,7 +154,7 @@ class Page:
             raise ApiError(403, "role_required", detail)
 
     def _held_form(self, visit: Visit) -> HeldForm | None:
-        """Another site's form is not held, or it could have its values offered to the visitor as their own."""
+        """Never hold a cross-site form, or its values would be offered to the visitor as their own."""
         if not is_from_here(visit.request, visit.services.settings.public_url):
             return None
         if self.public:
@@ -172,7 +172,7 @@ class Page:
 
 
 async def _signed_in(visit: Visit) -> Caller | None:
-    """It also finds out which stores work."""
+    """Return the signed-in caller, and record in `visit.outage` which stores are down."""
     services = visit.services
     if not visit.secret:
         return None
@@ -190,7 +190,7 @@ async def _signed_in(visit: Visit) -> Caller | None:
 
 
 async def _look_up_login(visit: Visit) -> tuple[str | None, DatabaseUnavailableError | None]:
-    """Its key's id, and the fault if only this server's memory could be asked."""
+    """Return the login's key id, and the database fault if the id came from this server's cache."""
     fault = visit.services.database.fault
     if state_of_database(fault) != "down":
         try:

@@ -48,7 +48,7 @@ async def sign_out(visit: Visit) -> Response:
 
 
 def _replace_login(connection: Connection, earlier_token: str, key_id: str, now: float) -> str:
-    """The browser forgets the earlier token, so no sign-out could end it later."""
+    """End the earlier login now: its cookie is about to be replaced, so no sign-out could end it later."""
     end_login(connection, earlier_token)
     return create_login(connection, key_id, now)
 

@@ -73,7 +73,7 @@ class Visit:
 
     @property
     def server_url(self) -> str:
-        """This server as others reach it. Unless it was set, `public_url` is only where it listens."""
+        """This server's external URL. A loopback `public_url` is only the default, so use the request's host."""
         public = urlsplit(self.services.settings.public_url or "")
         if public.hostname not in (None, "127.0.0.1", "::1"):
             return f"{public.scheme}://{public.netloc}{ROOT.get()}"
@@ -137,7 +137,7 @@ async def ask_to_resend(
     title: str = "Your form is not sent yet",
     why: str | None = None,
 ) -> Response:
-    """Only the person sends it again: the account, or what the form was about, may have changed since."""
+    """Ask the visitor to confirm a held form, since the account or the form's subject may have changed."""
     action = unquote_plus(re.sub(r"[?&]next=[^&]*", "", held.address))
     return await visit.page(
         "resend", status, title=title, why=why, held=held, action=action, back=back or "/"

@@ -86,7 +86,7 @@ def to_form(document: Mapping[str, Any]) -> dict[str, str]:
 
 
 def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Policy, dict[str, str]]:
-    """The policy without its wrong settings, and what is wrong with each of those, by its path."""
+    """Return the policy without its invalid settings, and an error for each of those by its path."""
     values: dict[Setting, Any] = {}
     problems = {}
     for setting in (setting for section in sections().values() for setting in section):

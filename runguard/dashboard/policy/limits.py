@@ -1,4 +1,4 @@
-"""What each limit measures, in words. A plug-in's limits are named after their settings."""
+"""Titles and value formats of the limits. A plug-in's limits are named after their settings."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -84,7 +84,7 @@ def _peak(path: str, peak: float, limit: float | None) -> Peak:
 
 
 def _limits(policy: Policy) -> Iterator[tuple[str, str, Limit]]:
-    """Each limit, after the full names of its setting and its measure."""
+    """Yield the setting's full name, the measure's full name and the limit, for each limit."""
     for name, check in installed_checks().items():
         for limit in check.limits(policy.settings[name]):
             yield f"{name}.{limit.setting}", f"{name}.{limit.measure}", limit

@@ -22,7 +22,7 @@ async def show_policy(visit: Visit) -> Response:
 
 
 async def show_preview(visit: Visit) -> Response:
-    """The form as it was sent, with its version: a preview must not hide a change made elsewhere."""
+    """Preview the submitted form. It keeps its version, so that saving still detects a concurrent change."""
     app = visit.app()
     policy, problems = from_form(visit.form, app.policy.document)
     return await _form(visit, app, policy, visit.form, problems, version=visit.form.get("version"))

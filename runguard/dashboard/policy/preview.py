@@ -1,4 +1,4 @@
-"""What the policy form shows of real runs: each limit's plot, and what the edited policy would have stopped."""
+"""The policy preview: a plot of real runs for each limit, and the runs that the edited policy would stop."""
 
 from collections.abc import Collection
 from typing import NamedTuple

@@ -18,7 +18,7 @@ from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import CapUse
 
 _DAY = 86_400
-_LEAST_SECONDS = 600  # one charge just after midnight is not a rate
+_LEAST_SECONDS = 600  # so that one charge just after midnight does not inflate the rate
 
 
 class Gauge(NamedTuple):
@@ -51,7 +51,7 @@ class Gauge(NamedTuple):
 
     @property
     def projected_usd(self) -> Decimal:
-        """By the period's end."""
+        """The projected spend at the end of the period."""
         return self.use.spent_usd + Decimal(self._usd_a_second * (self.resets_at.timestamp() - self.now))
 
     @property

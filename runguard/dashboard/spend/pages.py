@@ -1,4 +1,4 @@
-"""Where the money went: the Spend page, its export, and one customer's own caps."""
+"""The Spend page, its export, and one customer's own caps."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
@@ -99,7 +99,7 @@ async def export_csv(visit: Visit) -> Response:
     if wanted.app_id is not None:
         visit.app(wanted.app_id)
     await visit.catch_up()
-    # Before the status is sent, so that a failure gets its page.
+    # Query before streaming, so that a failure gets an error page.
     days = await _find(visit, replace(during(period, wanted), group_by=["day"]))
 
     async def pages() -> AsyncIterator[bytes]:
@@ -156,7 +156,7 @@ async def _gauges(
     if customer_id:
         return await read_gauges(visit, apps, {app.app_id: [customer_id] for app in apps})
     rows = list(report.customers)
-    # Whatever period is shown, a cap is about today or this month, so look at those periods' costliest too.
+    # Caps apply to today or this month, whatever period is shown, so add those periods' top customers.
     for app in apps:
         if app.policy.budget.caps_customers or visit.services.customer_caps.of(app.uid):
             top = SpendQuery(["app_id", "customer_id"], app.app_id, order="cost", limit=CUSTOMERS_ON_A_PAGE)

@@ -33,7 +33,7 @@ class Period(NamedTuple):
 
     @property
     def query(self) -> Mapping[str, str | date]:
-        """A preset stays one in links, so that a bookmark moves with the calendar."""
+        """Links name the preset rather than its dates, so that a bookmark moves with the calendar."""
         if self.preset is None:
             return self.dates
         return {} if self.preset == DEFAULT_PRESET else {"period": self.preset}

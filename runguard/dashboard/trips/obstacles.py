@@ -1,4 +1,4 @@
-"""What refuses a trip's session at this moment, so that no remedy or reset promises too much."""
+"""Lists what still blocks a trip's session, so that the page does not promise too much from a remedy or reset."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple

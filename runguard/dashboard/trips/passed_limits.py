@@ -1,4 +1,4 @@
-"""The limits that a trip's step had passed, and how high each must go to let it through."""
+"""The limits that a trip's step exceeded, and how far each must be raised to allow it."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from runguard.policy import Policy
 
 OWN_CAPS = {"customer_daily_usd": "daily_usd", "customer_monthly_usd": "monthly_usd"}
 _MONEY_NEEDED = ("spent_usd", "held_usd", "reserve_usd")
-# For each check and limit, the field of its evidence and its figures that the limit bounds.
+# For each check and limit, the field of the evidence and figures that holds the measured value.
 _MEASURES = {
     "budget": {"max_tokens": "tokens", "max_calls": "call_count"},
     "context": {"max_tokens": "tokens", "max_compactions": "compactions"},
@@ -31,7 +31,7 @@ class Raise(NamedTuple):
 
 
 def raises(trip: Mapping[str, Any], step: Entry | None, policy: Policy, own_caps: Caps) -> list[Raise]:
-    """Without the limits that have changed since, and those that the request set for itself."""
+    """List the raises needed. Skip limits that have changed since, or that the request overrode."""
     check, evidence = trip["reason"], trip["evidence"]
     if check not in _MEASURES:
         return []
@@ -59,7 +59,7 @@ def _named(check: str, evidence: Mapping[str, Any], policy: Policy, own_caps: Ca
 
 
 def _unnamed(tripped: str, evidence: Mapping[str, Any], step: Entry, policy: Policy) -> Iterator[Raise]:
-    """A trip names one limit of one check. The step's figures show which others it had passed too."""
+    """A trip names one limit of one check. Find the other exceeded limits in the step's figures."""
     advisory = step.replay_details.advisory if step.replay_details else ()
     for check in ("context", "delegation"):
         settings = policy.settings[check]

@@ -1,4 +1,4 @@
-"""The changes of policy that would let through what a trip stopped."""
+"""Policy changes that would allow the step that tripped."""
 
 import glob
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ class Remedy(NamedTuple):
     label: str
     effect: str
     settings: Mapping[str, Mapping[str, Any]]  # the policy's new values, by check
-    own_caps: Caps | None = None  # the customer's new ones
+    own_caps: Caps | None = None  # the customer's new caps
 
 
 def remedies(trip: Mapping[str, Any], step: Entry | None, policy: Policy, own_caps: Caps) -> list[Remedy]:

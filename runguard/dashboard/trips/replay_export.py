@@ -81,7 +81,7 @@ async def download_session(visit: Visit) -> Response:
 
 
 async def _export(visit: Visit, owner: Mapping[str, Any], trip: Mapping[str, Any] | None = None) -> Export:
-    """It is replayed once here, which finds what the timeline does not record, such as a resume."""
+    """Build the export and replay it once, to detect things that the timeline lacks, such as a resume."""
     export = export_timeline(owner["timeline"], trip)
     if difference := await _first_difference(export, visit.app(owner["app_id"]).policy):
         found = f"Under the app's policy at the time of this export, the replay differs: {difference}."
@@ -113,7 +113,7 @@ def _trip_file(trip: Mapping[str, Any]) -> str:
 
 
 def _session_file(session: Mapping[str, Any]) -> str:
-    """The session's id is the caller's text, which has no place in a header or a shell command."""
+    """Use a hash, since a session id is untrusted text and unsafe in a header or a shell command."""
     return f"session-{digest(session['session_id']) >> 32:08x}.jsonl"
 
 
@@ -124,14 +124,14 @@ def _offer(visit: Visit, app_id: str, url: str, file: str, export: Export) -> Of
 
 
 def _is_on_this_machine(request: Request) -> bool:
-    """To anyone else, the server's paths are of no use and none of their business."""
+    """Whether the visitor is local. Only local visitors are shown the server's paths."""
     is_direct = not any(header in request.headers for header in _SET_BY_PROXIES)
     peer = request.client.host if request.client else None
     return is_direct and peer in _LOOPBACK and request.url.hostname in _LOOPBACK
 
 
 def _own_program() -> list[str]:
-    """In full, because a virtual environment is seldom on the PATH of the terminal that it is pasted into."""
+    """The full path of `runguard`, because a virtual environment is seldom on the user's PATH."""
     script = Path(sys.executable).with_name("runguard")
     return [str(script)] if script.is_file() else [sys.executable, "-m", "runguard"]
 

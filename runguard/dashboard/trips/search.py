@@ -80,7 +80,7 @@ async def _export(
 ) -> Response:
     wanted = _wanted(visit, limit=_EXPORT_PAGE)
     await visit.catch_up()
-    first, second = await _find(visit, wanted)  # before the status is sent, so that a failure gets its page
+    first, second = await _find(visit, wanted)  # before streaming, so that a failure gets an error page
 
     async def pages() -> AsyncIterator[bytes]:
         yield head + await run_in_threadpool(encode, first)

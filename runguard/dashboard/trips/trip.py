@@ -77,7 +77,7 @@ async def apply_remedy(visit: Visit) -> Response:
 
 
 async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
-    """A stop that a person ordered stays, and so does a halt by another check: the remedy answers neither."""
+    """Lift the trip's halt. An operator's stop and other checks' halts stay, since the remedy fixes neither."""
     services, app = visit.services, visit.app(trip["app_id"])  # now with its new policy
     try:
         session = await inspect_session(services.guard.sessions, app, trip["session_id"], visit.now)
