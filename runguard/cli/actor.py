@@ -1,4 +1,4 @@
-"""Who the audit log says ran a command."""
+"""The audit log's actor for a command-line action."""
 
 import getpass
 import time

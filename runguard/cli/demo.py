@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _MOST_STEPS = 15
 
-# What to show for a step, and the fields of its request.
+# Each step's display text, and the fields of its request.
 _Steps = Iterator[tuple[str, dict[str, Any]]]
 
 
@@ -154,7 +154,7 @@ async def _play_scenes(url: str, key: str, batch: str) -> list[bool]:
 
 
 async def _play(scene: _Scene, run: "Run") -> bool:
-    """Whether it ended as it should."""
+    """Play one scene, and return whether it ended as expected."""
     from runguard.client import Tripped
 
     for number, (action, fields) in enumerate(islice(scene.steps(), _MOST_STEPS), 1):

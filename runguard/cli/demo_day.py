@@ -110,7 +110,7 @@ async def play_day(admin: Server, guard_keys: dict[str, str], batch: str) -> int
     for workload in WORKLOADS:
         calls += await report_work(admin.with_key(guard_keys[workload.app_id]), workload, batch)
 
-    # The caps follow what is spent by now, so that a second demo on the same day tells the same story.
+    # Base the caps on the spend so far, so that a second demo on the same day gives the same result.
     today = datetime.now(UTC).date()
     research = await _spent(admin, f"app_id={RESEARCH.app_id}&since={today}")
     coding = await _spent(admin, f"app_id={CODING.app_id}&since={today.replace(day=1)}")

@@ -62,6 +62,6 @@ def mcp(
 
 
 def _name_of(command: list[str]) -> str:
-    """Such as npx-3fa2. The arguments tell servers apart, and are not shown because they may hold secrets."""
+    """A name such as npx-3fa2. The arguments tell servers apart, but are hashed since they may hold secrets."""
     program = re.sub(r"[^A-Za-z0-9]", "", Path(command[0]).stem)[:32] or "server"
     return f"{program}-{zlib.crc32(os.fsencode(' '.join(command))) & 0xFFFF:04x}"
