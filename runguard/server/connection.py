@@ -16,7 +16,7 @@ from runguard.web.body import HAS_ARRIVED
 from runguard.web.door import ENDLESS
 from runguard.web.errors import ApiError
 
-_PATIENCE_SECONDS = 5
+_READ_TIMEOUT_SECONDS = 5
 _MAX_HEADER_BYTES = 64 << 10
 _TOO_LARGE = ("headers_too_large", f"The headers are larger than {_MAX_HEADER_BYTES >> 10} KiB. Send less.")
 _MAX_DISCARDED_BYTES = 64 << 20
@@ -24,9 +24,9 @@ _FRAMING_HEADERS = (b"content-length", b"transfer-encoding")
 
 
 class LimitedConnection(HttpToolsProtocol):
-    """Uvicorn alone waits for headers for ever, and keeps as many as it is sent."""
+    """Adds a time-out and a size limit for headers, which uvicorn lacks."""
 
-    # The count and the timer belong to one stage: the request last begun, and the last with whole headers.
+    # The byte count and timer reset when the stage changes: (last request begun, last with complete headers).
     _stage: tuple[object, object] = (None, None)
     _stray_bytes = 0
     _timer: asyncio.TimerHandle | None = None
@@ -46,7 +46,7 @@ class LimitedConnection(HttpToolsProtocol):
         self._writer.forget()
 
     def shutdown(self) -> None:
-        """An MCP client's listening stream would keep the process, with its port closed, for all its grace time."""
+        """Close an MCP client's listening stream at once, or it would delay shutdown for the whole grace period."""
         if self.cycle is not None and self.cycle.scope.get("state", {}).get(ENDLESS):
             self.transport.close()
         else:
@@ -63,7 +63,7 @@ class LimitedConnection(HttpToolsProtocol):
         if size <= _MAX_HEADER_BYTES:
             super().on_headers_complete()
             return
-        # Refused as an application would, so that the answer waits its turn and any body is drained.
+        # Refuse through an ASGI app, so that responses stay in order and any body is drained.
         app, self.app, self.url = self.app, _refuse_large_headers, b"/"
         try:
             super().on_headers_complete()
@@ -137,7 +137,7 @@ class LimitedConnection(HttpToolsProtocol):
         if self._stray_bytes > limit:
             self._refuse_size()
         elif self._timer is None:
-            self._timer = self.loop.call_later(_PATIENCE_SECONDS, self._expire)
+            self._timer = self.loop.call_later(_READ_TIMEOUT_SECONDS, self._expire)
 
     def _has_moved_on(self) -> bool:
         return self._stage[0] is not self.scope or self._stage[1] is not self.cycle

@@ -37,7 +37,7 @@ def for_http10(cycle: RequestResponseCycle, app: ASGIApp, transport: asyncio.Tra
 
 
 def _reset_on_close(transport: asyncio.Transport) -> None:
-    """An orderly close would pass half an export off as the whole."""
+    """Close with a TCP reset. After a normal close, a truncated export would look complete."""
     with contextlib.suppress(OSError):
         connection = transport.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -23,7 +23,7 @@ from runguard.settings import Settings, SettingsError
 _YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that they cause no collections
 _BACKLOG = 2048
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and balancers keep theirs, so that they close first
-# After SIGTERM, answers tell clients to reconnect for this long, so that no request on its way is cut off.
+# After SIGTERM, keep serving this long and tell clients to reconnect, so that no request is cut off.
 _LAME_DUCK_SECONDS = 1
 _OPEN_FILES = 65_536
 
@@ -42,7 +42,7 @@ class _AppFactory:
         follow_parent()
         app = create_app(Services(self.settings), self._welcome)
         load_prices()
-        gc.freeze()  # what start-up has built never needs to be scanned again
+        gc.freeze()  # objects built at start-up never need scanning again
         gc.set_threshold(_YOUNG_OBJECTS)
         return app
 
