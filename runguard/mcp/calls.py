@@ -58,7 +58,7 @@ class _Memo(Struct):
     active_at: float = 0  # of the latest allowed call or result
     paused: list[_Paused] = []
     recent: list[int] = []  # the marks of the latest calls, each once
-    batch: list[int] = []  # the marks of the calls that began while one of them was running
+    batch: list[int] = []  # the marks of the current batch of overlapping calls
     batch_since: float = 0
     running: list[int] = []  # those of them that have no result yet
 
@@ -70,7 +70,7 @@ def shared_session(key_id: str, customer_id: str | None) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    """Stands between one client and one server."""
+    """Checks the calls between one client and one server."""
 
     guard: Guard
     app: App
@@ -134,7 +134,7 @@ class _CallTracker:
                 self.ticket.call_id, self.ticket.run_id = earlier.call_id, earlier.run_id
                 return (Step(earlier.run_id, asks_to_continue=True, is_shared=step.is_shared),)
         elif paused and not paused[-1].has_result:
-            # The client starts over, so the question was all that the earlier call returned.
+            # The client retries without input, so `input_required` was the earlier call's final result.
             step.results = [Result("input_required", call_id=paused[-1].ticket.call_id)]
             paused[-1].has_result = True
         if not memo.running or now - memo.batch_since > _BATCH_SECONDS or len(memo.batch) >= _LARGEST_BATCH:

@@ -12,7 +12,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def start_server(command: Sequence[str]) -> subprocess.Popen[bytes]:
-    """It shares stderr and the process group, and never gets RunGuard's key. Raises OSError."""
+    """Start the server with our stderr and process group, but without RunGuard's key. Raises OSError."""
     child = subprocess.Popen(
         command,
         bufsize=0,
@@ -28,7 +28,7 @@ def start_server(command: Sequence[str]) -> subprocess.Popen[bytes]:
 
 
 def _dying_with_parent() -> Callable[[], object] | None:
-    """For SIGKILL, which cannot be passed on. Other systems' servers see only the end of their input."""
+    """Kill the child when the parent dies, since SIGKILL cannot be forwarded. Outside Linux it only sees EOF."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl

@@ -33,7 +33,7 @@ class Frame(Struct, frozen=True):
 
 
 class _LargeMessage:
-    """Is hashed as it passes, without its id, so that equal results still compare equal."""
+    """Hashes a message as it streams through, without its id, so that equal results still compare equal."""
 
     def __init__(self, start: bytes) -> None:
         opening = _OPENING.match(start, 0, _EDGE)
@@ -67,12 +67,12 @@ class Frames:
     def feed(self, chunk: bytes) -> Iterator[Frame]:
         splitter = self._splitter
         for message in splitter.feed(chunk):
-            if not self._large and len(message) > MAX_HELD_BYTES:  # it is read alike, however it has arrived
+            if not self._large and len(message) > MAX_HELD_BYTES:  # same handling however it was chunked
                 yield self._piece(message[:-_EDGE])
                 yield self._last(message[-_EDGE:])
             else:
                 yield self._last(message)
-        # The end stays behind, so that the client cannot act before the result is reported.
+        # Hold back the end, so that the client cannot act before the result is reported.
         held = len(splitter.unfinished)
         if held > (_EDGE if self._large else MAX_HELD_BYTES):
             yield self._piece(splitter.take(held - _EDGE))

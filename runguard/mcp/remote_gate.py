@@ -52,7 +52,7 @@ class RemoteGate:
         self._rests_until = self._warned_at = -math.inf
 
     def check(self, call: ToolCall) -> dict[str, Any]:
-        """The fields of a Ruling. Without an answer there are none, so the call runs. Raises SetupError."""
+        """Return a Ruling's fields, or none if RunGuard is unavailable, so the call runs. Raises SetupError."""
         return self._ask({"call": call})
 
     def report(self, ticket: Any, result: ToolResult) -> None:

@@ -1,6 +1,6 @@
-"""What an MCP client sends, and the answers that RunGuard gives in the server's place.
+"""Parses an MCP client's messages, and builds the answers that RunGuard gives in the server's place.
 
-A message is read strictly. One that a server could read in another way might hide a call, so it is not passed on.
+Parsing is strict. An ambiguous message could hide a call from the checks, so it is not passed on.
 """
 
 import base64
@@ -85,7 +85,7 @@ def _skimmed_id(data: bytes) -> RequestId | None:
 
 
 def _read_strictly(data: bytes) -> Message:
-    """A call comes without its name and arguments, so that they are never in memory twice."""
+    """Validate a message. A call's name and arguments are left out, so that they are never in memory twice."""
     value, repeats_a_key = _parse(data)
     if isinstance(value, list):
         if repeats_a_key or any(_method_of(item) == _CALL for item in value):
@@ -157,7 +157,7 @@ def _parse(data: bytes) -> tuple[Any, bool]:
 
 
 def _whole_number(digits: str) -> int | float:
-    """Converting a long one takes quadratic time, and it is no usable id."""
+    """Skip very long integers: converting them takes quadratic time, and they are not usable ids."""
     return int(digits) if len(digits) <= _LONGEST_NUMBER else math.inf
 
 

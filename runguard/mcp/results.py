@@ -1,4 +1,4 @@
-"""What an MCP server answers to a call, as text for the checks."""
+"""Turns an MCP server's answer to a call into text for the checks."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
 from runguard.mcp.requests import RequestId, as_id
 
 _TEXT_CHARACTERS = 1 << 17
-_MOST_MIRRORED_VALUES = 100_000  # the text of more would fill all that is read
+_MOST_MIRRORED_VALUES = 100_000  # more values than this would not fit in the text that is read
 _DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 
@@ -65,7 +65,7 @@ def read_response(data: bytes) -> Response | None:
 
 
 def unread_response(request_id: RequestId | None, hexdigest: str) -> Response:
-    """Stands for one that is too large or too deep to read."""
+    """A placeholder for a response that is too large or too deep to parse."""
     return Response(request_id, {"result": f"[a large result, {fingerprint(hexdigest)}]"})
 
 
@@ -99,7 +99,7 @@ def _text_of(result: dict[str, Any]) -> str:
 
 
 def _mirrors(text: str, structured: Any) -> bool:
-    """Most servers send one value in both forms, and wrap one that is not an object."""
+    """Whether the structured content only repeats the text. Servers wrap non-objects as {"result": ...}."""
     if structured == {"result": text}:
         return True
     try:
@@ -129,5 +129,5 @@ def _clipped(text: str) -> str:
 
 
 def fingerprint(hexdigest: str) -> str:
-    """In letters, because the checks ignore what looks like a random id."""
+    """Write a digest in letters only, because the checks ignore anything that looks like a random id."""
     return f"fingerprint {hexdigest.translate(_DIGITS_AS_LETTERS)}"

@@ -77,7 +77,7 @@ class StdioRelay:
         with self._child_lock:
             if message.cancels is not None:
                 if self._unchecked.pop(str(message.cancels), None):
-                    return  # the server hears of neither
+                    return  # neither the call nor its cancellation reaches the server
                 ruling = self._running.pop(str(message.cancels), None)
             _write(self._child_input.fileno(), line)
         self._report_cancelled(ruling)
@@ -150,7 +150,7 @@ class StdioRelay:
         yield frames.finish()
 
     def _reported(self, frame: Frame) -> bytes:
-        """What to pass on, once any result in it has been reported."""
+        """Report any result in the frame, and return the bytes to pass on."""
         response = read_response(frame.data) if frame.is_whole and self._running else frame.response
         if response is None or not (ruling := self._running.pop(str(response.id), None)):
             return frame.data
@@ -179,7 +179,7 @@ def _client_lines() -> Iterator[bytes | None]:
 
 
 def _write(descriptor: int, data: bytes) -> None:
-    """A reader that has gone is noticed elsewhere: by the end of its output, or by its exit."""
+    """Ignore write errors. A closed peer is detected by the end of its output, or by its exit."""
     rest = memoryview(data)
     with contextlib.suppress(OSError):
         while rest:
