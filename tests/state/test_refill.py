@@ -5,7 +5,7 @@ import random
 import time
 from decimal import Decimal
 
-from runguard.state.base import Addition, Balance, Change, Commit, Mark, Query, Seen
+from runguard.state.base import Addition, Balance, Change, Commit, Mark, Query, Seen, pack
 from runguard.state.sql.drivers import Sqlite
 from runguard.state.sql.store import SqlStore
 from tests.state.accounts import DAY, HOUR, write
@@ -214,3 +214,23 @@ async def test_a_commit_that_shares_a_syncs_transaction_reaches_redis():
     )
     await store.close()
     assert [name for name, _ in refill.rows] == ["c:app/day"]
+
+
+async def test_a_ledger_that_is_lost_before_the_database_has_any_row_is_refilled(standalone, connect):
+    account = connect(standalone[0].user_url)
+    await account.charge(3)
+    standalone[0].run("DEL", f"rg:{{a{account.number}}}:ledger")  # evicted, while its outbox stays
+    assert await account.balance() == await account.in_database() == Balance(3)
+
+
+async def test_a_void_reset_gives_redis_its_counter_and_holds_back(standalone, connect, clock):
+    account = connect(standalone[0].user_url)
+    await account.commit(additions=[account.addition(3)], holds=[account.hold("h", 5)])
+    await account.sync()
+    sync, reset = account.stores.of(account.number), Change(clock.now, cleared=["app/day"])
+    stream = sync.stream_for_redis()
+    late = stream.entry(pack(reset), b"")
+    sync.unanswered_by_redis(stream)
+    await sync.save()
+    await account.stores.redis.commit(account.number, Commit(Query(clock.now), change=reset), late)
+    assert await account.in_database() == await account.balance() == Balance(3, 0, 5, 1)

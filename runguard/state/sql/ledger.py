@@ -149,6 +149,11 @@ class Ledger:
 
     def void(self, change: Change) -> None:
         """For a change that Redis has applied and the database will not: the next refill overwrites it."""
+        for counter in change.cleared:
+            if stored := self.get(COUNTER + counter):
+                self._put(COUNTER + counter, stored)
+            for row in self._holds_on(counter.partition("/")[0]):
+                self._put(HOLD + row[4], row)
         for added in change.additions:
             name = COUNTER + added.counter
             self._put(name, self.get(name) or (added.expires, 0, 0, 0))
@@ -219,16 +224,17 @@ class Ledger:
         self._rows[name] = row
         self._changed[name] = is_shared
 
+    def _holds_on(self, scope: str) -> list[Row]:
+        if not self.get(POOL + scope):
+            return []
+        query = "SELECT name FROM state_ledger WHERE account = ? AND held_until IS NOT NULL"
+        self.load(name for (name,) in self._sql.run(query, self._account))
+        return [row for name, row in self._rows.items() if row and name.startswith(HOLD) and scope in row[3]]
+
     def _leave_holds(self, scope: str) -> None:
-        """Its holds must forget it, or their release would take away those that come later."""
-        if self.get(POOL + scope):
-            query = "SELECT name FROM state_ledger WHERE account = ? AND held_until IS NOT NULL"
-            self.load(name for (name,) in self._sql.run(query, self._account))
-            for name, row in list(self._rows.items()):
-                if row and name.startswith(HOLD) and scope in row[3]:
-                    self._take(
-                        Hold(row[0], row[1], row[2], [each for each in row[3] if each != scope], row[4])
-                    )
+        """Take the scope off its open holds. Otherwise, releasing them would subtract from later holds."""
+        for row in self._holds_on(scope):
+            self._take(Hold(row[0], row[1], row[2], [each for each in row[3] if each != scope], row[4]))
 
     def _take(self, hold: Hold) -> None:
         self._release(hold.id, 0)  # an earlier attempt of the same request may have taken it

@@ -88,7 +88,8 @@ class Shard:
         """
         ledger = self.ledger
         self.flush()  # commits that share this transaction must have their revisions first
-        was_in_step = ledger.revision == installed
+        # A ledger that has begun anew also has revision 0, and lacks what its outbox holds.
+        was_in_step = ledger.revision == installed != 0
         self.replay(outbox, is_in_redis=True)
         has_lost_some = self.replay(remembered)
         self.flush()
