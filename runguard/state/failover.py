@@ -194,6 +194,7 @@ class Stores:
     async def limit_memory(self) -> None:
         for memory in list(self._memories.values()):
             with contextlib.suppress(StoreUnavailableError):  # it has been closed meanwhile
+                await memory.sweep(self._clock())
                 await memory.shrink(_MEMORY_BYTES)
 
     @property
