@@ -139,6 +139,8 @@ class _Attempts:
                     change, history = self.unanswered
                     self._committer.stores.of(request.app.account_id).save_later(change, pack(history))
                 return answer, None
+            if values.is_charged and self.unanswered is not None:
+                self._save_charge(*self.unanswered)
 
             stored = self._open_session(values, cached if is_fresh else None, route, now)
             if await self._outlasts_erasure(stored, route, now):
@@ -167,6 +169,13 @@ class _Attempts:
                     raise StoreBusyError
                 await asyncio.sleep(random.uniform(0, _PAUSE_SECONDS * rejections))
                 values = None
+
+    def _save_charge(self, change: Change, history: History) -> None:
+        """The charge that a retry finds may be its own unanswered commit, which the database may void."""
+        if change.charge_id:
+            charge = Change(change.at, (), change.charge_id, change.charge_expires, change.additions)
+            sync = self._committer.stores.of(self._request.app.account_id)
+            sync.save_later(charge, pack(History(history.at, history.spend)))
 
     async def _commit(
         self,
