@@ -199,7 +199,7 @@ class _Attempts:
         shared = [(cap.setting, cap.usd) for cap in caps]
         if not request.is_detached:
             keeps_windows = route.is_fallback and not route.is_memory
-            write, record, checkpoint = stored.write(request.id, timeline, keeps_windows)
+            write, record, checkpoint = stored.write(request.id, timeline, keeps_windows, route.is_memory)
             if checkpoint is not None:
                 change.marks = {key: checkpoint}
             commit.seen = list(map(Seen.of, values.records, values.marks))

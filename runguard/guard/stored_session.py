@@ -96,13 +96,15 @@ class StoredSession:
         self.runs[key] = run
 
     def write(
-        self, version: str, log: Sequence[bytes], keeps_windows: bool
+        self, version: str, log: Sequence[bytes], keeps_windows: bool, is_in_memory: bool = False
     ) -> tuple[Write, Record, Mark | None]:
         """The write, the record as it will then be, and a new checkpoint if one is due.
 
         With `keeps_windows` one is always due, and it has the runs in use, so that they go on in another store.
+        In memory one is written only for halts, because it would replace a stored one that memory has not seen.
         """
         session, parts = self.session, self._parts
+        had_halts = bool(session.halted)
         dropped = self._outdated
         if len(session.runs) > RUNS_KEPT:
             dropped = dropped + [str(key) for key in session.runs[:-RUNS_KEPT]]
@@ -119,7 +121,8 @@ class StoredSession:
                 {name: each[name] for name in each if name not in dropped} for each in (changed, parts)
             )
         mark = None
-        if keeps_windows or self._is_checkpoint_due():
+        may_checkpoint = not is_in_memory or had_halts or session.halted
+        if keeps_windows or (may_checkpoint and self._is_checkpoint_due()):
             session.checkpoint = new_id()
             kept = map(str, (*session.halted, *(self.runs if keeps_windows else ())))
             runs = {name: parts[name] for name in kept if name in parts}

@@ -2,8 +2,10 @@
 
 from prometheus_client import REGISTRY
 
+from runguard.state.base import StoreUnavailableError
 from tests.outage.support import CALL, CAPS, becomes, charge, halt, is_halted, money_left
 from tests.support.customers import spend_by_customer
+from tests.support.servers import ThreadServer
 
 
 def dropped(what):
@@ -40,3 +42,14 @@ def test_trips_go_before_any_dollar_and_each_loss_is_counted(site, monkeypatch):
     assert dropped("trips") > before["trips"]
     assert dropped("spend") - before["spend"] == 10
     becomes(lambda: spend_by_customer(app), {"ann": 20})
+
+
+def test_a_halt_that_memory_has_not_seen_holds_afterwards(tmp_path, monkeypatch):
+    with ThreadServer(data_dir=tmp_path) as server:
+        app, state = server.new_app(), server.services.state
+        halt(app, run_id="halted", customer_id="ann")
+        state.cache.records.clear()  # as on another worker
+        with monkeypatch.context() as patch:
+            patch.setattr(state.sql._lane, "fault", StoreUnavailableError("The database is away."))
+            assert app.guard(run_id="other", customer_id="ann", **CALL).json()["local"]
+        assert is_halted(app, run_id="halted")
