@@ -105,7 +105,7 @@ class Committer:
 
 
 class _Attempts:
-    """One request's way to its commit."""
+    """One request's attempts to commit, on one store after another."""
 
     __slots__ = ("_committer", "_erased", "_key", "_request", "unanswered")
 
@@ -135,7 +135,7 @@ class _Attempts:
             receipt = values.records[1] if request.claim is not None else None
             if request.claim and receipt and (answer := first_answer(receipt, request.claim.body_digest)):
                 if self.unanswered is not None and answer.decision_id == request.id:
-                    # Its own commit, which the database may have been told is void. A repeat counts once.
+                    # This receipt is from our unanswered commit, which the database may void. So send it again.
                     change, history = self.unanswered
                     self._committer.stores.of(request.app.account_id).save_later(change, pack(history))
                 return answer, None
@@ -296,7 +296,10 @@ class _Attempts:
         return StoredSession(record, mark, now)
 
     async def _outlasts_erasure(self, stored: StoredSession, route: Route, now: float) -> bool:
-        """If so, the request is detached from its session, and only its cost will be stored."""
+        """Whether its session, customer or app has been erased since the request was admitted.
+
+        If so, the request is detached from its session, and only its cost will be stored.
+        """
         request = self._request
         if request.admitted_at is None:
             request.admitted_at = now

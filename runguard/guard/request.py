@@ -37,9 +37,8 @@ class Request(Struct):
     step: Step
     policy: Policy
     tracker: Tracker | None = None
-    is_detached: bool = (
-        False  # the session starts empty each time: its trips are stored, and its state is not
-    )
+    # A detached request's session starts empty each time. Its trips are stored, and its state is not.
+    is_detached: bool = False
     id: str = field(default_factory=new_id)  # of its decision, and of its hold
     claim: Claim | None = None
     customer_id: str | None = None  # a session keeps the first that it is given, and the guard sets that here

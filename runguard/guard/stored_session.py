@@ -138,7 +138,7 @@ class StoredSession:
         return any(lasting) and not is_recent
 
     def _catch_up(self, stale: Session | None, mark: Mark) -> Session | None:
-        """With a checkpoint that the record has missed. What that lacks is kept, apart from lifted halts."""
+        """Merge a newer checkpoint into the record. The checkpoint wins, and halts that it lacks are dropped."""
         checkpoint = read_checkpoint(mark)
         if checkpoint is None or self._now - checkpoint.session.last_at >= SESSION_IDLE_SECONDS:
             return None
@@ -157,7 +157,7 @@ class StoredSession:
 
 
 def _lasting(session: Session) -> tuple[object, ...]:
-    """Budget is added only by a resume."""
+    """What a checkpoint must keep. The resume's memo stands for added budget, which only a resume changes."""
     return session.customer_id, session.halted, session.memos.get(RESUMED_MEMO)
 
 

@@ -15,7 +15,7 @@ def placed(names: Iterable[str], now: float) -> dict[str, Mark]:
 
 
 async def over(read: Callable[[Query], Awaitable[Values]], request: Request, now: float) -> Erased | None:
-    """The most that has been erased of this request's since it was admitted."""
+    """The widest of the request's app, customer and session that has been erased since it was admitted."""
     if (admitted_at := request.admitted_at) is None:
         return None
     names = covering(request.app.uid, request.session_id, request.customer_id)

@@ -91,14 +91,14 @@ class Change(Struct, array_like=True):
     """What a commit does to the ledger, in this order."""
 
     at: float
-    cleared: Sequence[str] = ()  # counters, which also lose their scopes' holds
+    cleared: Sequence[str] = ()  # counters to set to zero; their scopes lose their holds too
     charge_id: str = ""  # additions with the same id count once, in whichever stores they land
     charge_expires: float = 0
     additions: Sequence[Addition] = ()
     releases: Sequence[str] = ()  # of holds
     holds: Sequence[Hold] = ()
     marks: Mapping[str, Mark] = {}
-    dropped: Sequence[str] = ()  # records, from every store
+    dropped: Sequence[str] = ()  # the keys of records to delete from every store
 
 
 class Entry(Struct, array_like=True):
@@ -128,7 +128,7 @@ class Query(Struct):
 
 
 class Values(Struct):
-    """In the query's order."""
+    """The answer to a query, in the order of its keys and counters."""
 
     records: Sequence[Record | None]
     marks: Sequence[Mark | None]
@@ -137,7 +137,7 @@ class Values(Struct):
 
 
 class Write(Struct):
-    """To the record of the query's key in the same place."""
+    """A record's new contents. The first write goes to the query's first key, and so on."""
 
     version: str
     value: bytes
@@ -146,7 +146,7 @@ class Write(Struct):
     dropped_parts: Sequence[str] = ()
     log: Sequence[bytes] = ()  # appended; the last LOG_ENTRIES are kept
     replaces: bool = False  # forget the stored parts and log first
-    keeps_balances: bool = False  # as this commit leaves them, so that a repeat can give the same figures
+    keeps_balances: bool = False  # store the balances after this commit, so that a repeat can report them
     balances: Sequence[Balance] = ()  # to keep instead, for a record that comes from another store
 
 
@@ -166,7 +166,7 @@ class Commit(Struct):
 
     query: Query
     seen: Sequence[Seen] = ()  # for the query's first keys
-    at_most: Sequence[Decimal | None] = ()  # for its first counters: what is spent and held beforehand
+    at_most: Sequence[Decimal | None] = ()  # limits on spent plus held, for the query's first counters
     writes: Sequence[Write] = ()
     change: Change | None = None
     history: bytes = b""  # for the outbox; it needs a change

@@ -80,9 +80,8 @@ class _PastRedis(Route):
     async def commit(self, commit: Commit) -> Applied | Values:
         redis, account = self._redis, self._account
         if redis.fault(account) is None and redis.generation(account) != self._generation:
-            raise RerouteError(
-                f"{redis.name} is back."
-            )  # and the sync that refills it might miss this commit
+            # The sync that refills Redis might miss this commit.
+            raise RerouteError(f"{redis.name} is back.")
         try:
             return await super().commit(commit)
         finally:
@@ -176,7 +175,10 @@ class Stores:
         return await self.on_any_route(account, may_fall_back, lambda route: route.commit(commit))
 
     async def patrol(self, accounts: Iterable[int]) -> None:
-        """Sync the accounts that Redis may have lost, or else the next, in case a dead server left something."""
+        """Sync every account that Redis may have lost.
+
+        If there is none, sync the next account in turn, in case a dead server left entries in its outbox.
+        """
         if (redis := self.redis) is not None:
             known = [*accounts]
             due = [each for each in known if not redis.is_trusted(each) and redis.fault(each) is None]
@@ -187,7 +189,7 @@ class Stores:
                 await self.of(account).sync()
 
     def failed(self, error: StoreUnavailableError) -> None:
-        """For background work. Beside Redis, the database's outage is not the state store's."""
+        """Log a background job's failure as an outage, unless Redis is in use and the database is at fault."""
         if self.redis is None or self.sql.fault is None:
             self.outage.failed(error)
 

@@ -22,9 +22,10 @@ from runguard.state.sql.store import SqlStore
 
 _PAUSE_SECONDS = 0.1
 _ENTRIES_AT_A_TIME = 1000
-# While the database is away. Past the first, only Redis keeps its commits. Past the second, memory keeps only
-# commits that count money or halt a run, and past the third, none.
-_MOST_FROM_REDIS, _MOST_WITHOUT_MONEY, _MOST_UNSAVED = 20_000, 50_000, 100_000
+# Limits on the entries that wait in memory while the database is away.
+_MOST_FROM_REDIS = 20_000  # beyond this, commits that Redis has applied are kept only in Redis
+_MOST_WITHOUT_MONEY = 50_000  # beyond this, only entries with a charge or a mark are kept
+_MOST_UNSAVED = 100_000  # beyond this, none are kept
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +53,8 @@ class AccountSync:
         timeout: float,
         clock: Callable[[], float],
     ) -> None:
-        self.waiting_since: float | None = (
-            None  # the time of the oldest commit that the database would not take
-        )
+        # The time of the oldest commit that the database would not take.
+        self.waiting_since: float | None = None
         self._account = account
         self._redis = redis
         self._sql = sql
@@ -98,7 +98,7 @@ class AccountSync:
         self.sync_soon()
 
     def save_later(self, change: Change, history: bytes) -> None:
-        """For a change that no store is known to have."""
+        """Queue a change for the database, when no store is known to have it."""
         has_money = bool(change.charge_id or change.marks)
         if len(self._unsaved) < (_MOST_UNSAVED if has_money else _MOST_WITHOUT_MONEY):
             self._unsaved.append(self._own_stream.entry(pack(change), history))
@@ -203,7 +203,7 @@ class AccountSync:
         try:
             await asyncio.wait([reading], timeout=self._slow_seconds)
             if not reading.done() or reading.exception():
-                # If Redis has frozen, the database then knows these before any server turns to it.
+                # Redis may have frozen. Save our commits now, before any server falls back to the database.
                 with contextlib.suppress(StoreUnavailableError):
                     await self.save()
             return await reading
@@ -211,7 +211,7 @@ class AccountSync:
             reading.cancel()
 
     def _trust(self, redis: RedisStore, backlog: Backlog) -> None:
-        # If Redis has lost some of the old stream, a later number must not make the database skip them.
+        # Redis may have lost entries of the old stream. The database would skip them once it saw a higher number.
         if redis.trust(self._account, backlog):
             self._redis_stream = Stream()
 

@@ -52,7 +52,7 @@ class Backlog(NamedTuple):
     first_kept: str  # the id that follows them
     epoch: str  # changes when the ledger is lost and begun anew
     installed: int  # the database's revision that the ledger has
-    is_filled: bool  # since it was begun
+    is_filled: bool  # the ledger has been wholly refilled at least once in this epoch
     generation: int
 
 
@@ -147,7 +147,7 @@ class RedisStore:
                 keys.append(shard.prefix + name)
             elif name.startswith(DROP):
                 keys += shard.record_keys([name.removeprefix(DROP)])
-        # Another Redis may lack entries that the backlog had, and that the refill therefore leaves out.
+        # The refill assumes that Redis has applied the backlog, which may be untrue on a new connection.
         connects = backlog.generation - shard.lane.recoveries
         return int(await self._submit(shard, Call(_ACKNOWLEDGE, keys, arguments, connects)))
 

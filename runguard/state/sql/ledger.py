@@ -71,7 +71,7 @@ class Ledger:
 
     def __init__(self, sql: Sql, account: int, known: Known | None = None) -> None:
         self.revision = self._stored_revision = sql.lock(account)
-        self.has_corrected = False  # it has applied a change otherwise than Redis did
+        self.has_corrected = False  # a change had a different result here than in Redis
         self._sql = sql
         self._account = account
         self._known = known
@@ -115,7 +115,10 @@ class Ledger:
         return found
 
     def apply(self, change: Change, is_late: bool = False, is_in_redis: bool = False) -> bool:
-        """Returns False if its charge has been counted before. A late change yields to what has overtaken it."""
+        """Returns False if its charge has been counted before.
+
+        A late change comes from a stream. It does not overwrite a stored hold or a newer mark.
+        """
         at = change.at
         for counter in change.cleared:
             self._put(COUNTER + counter, ((self.get(COUNTER + counter) or (at,))[0], 0, 0, 0))
@@ -148,7 +151,7 @@ class Ledger:
         return is_new
 
     def void(self, change: Change) -> None:
-        """For a change that Redis has applied and the database will not: the next refill overwrites it."""
+        """Undo a change that only Redis has applied, by putting the rows that it touched into the next refill."""
         for counter in change.cleared:
             if stored := self.get(COUNTER + counter):
                 self._put(COUNTER + counter, stored)

@@ -84,7 +84,8 @@ class Shard:
     def sync(self, outbox: Sequence[Entry], remembered: Sequence[Entry], installed: int | None) -> Refill:
         """Apply Redis's outbox, and whatever it has lost of this server's commits. Returns what Redis lacks.
 
-        `installed` is the revision that Redis has. None: its outbox goes on, so it cannot be refilled yet.
+        `installed` is the revision that Redis has. It is None if the outbox has more entries, and then no rows
+        are returned.
         """
         ledger = self.ledger
         self.flush()  # commits that share this transaction must have their revisions first

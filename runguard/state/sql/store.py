@@ -35,7 +35,7 @@ class OutboxRow(NamedTuple):
 
 
 class _Job(NamedTuple):
-    account: int | None  # None: `work` takes the transaction, and otherwise the account's shard
+    account: int | None  # `work` is given this account's shard, or the bare transaction if it is None
     work: Callable[[Any], Any]
     query: Query | None = None
     change: Change | None = None
@@ -70,7 +70,7 @@ class SqlStore:
             yield [name.removeprefix(MARK) for name in names]
 
     async def expiries(self, account: int, keys: Sequence[str]) -> dict[str, float]:
-        """Of records."""
+        """When each of these records expires."""
         query = "SELECT key, expires FROM state_records WHERE account = ? AND key IN"
         return dict(await self._on_sql(lambda sql: sql.among(query, account, keys)))
 
