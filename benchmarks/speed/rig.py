@@ -33,7 +33,9 @@ class Rig(ExitStack):
         if redis is not None:
             self._postgres = self._postgres or self.enter_context(LocalPostgres("-c", "shared_buffers=1GB"))
             settings |= {"redis_url": redis.url, "database_url": new_database(self._postgres.url)}
-        return self.enter_context(ProcessServer(data_dir=self.folder(), store_timeout_seconds=None, **settings))
+        return self.enter_context(
+            ProcessServer(data_dir=self.folder(), store_timeout_seconds=None, **settings)
+        )
 
     def uvicorn(self, app: str, *options: str, **environment: str) -> tuple[int, int]:
         command = [sys.executable, "-m", "uvicorn", app, "--no-access-log", "--log-level", "error", *options]
