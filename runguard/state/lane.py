@@ -117,7 +117,7 @@ class Lane(Generic[T]):
             else:
                 await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-            with contextlib.suppress(StoreUnavailableError):
+            with contextlib.suppress(Exception):
                 await self.submit(self._probe)
                 self.fault = None
                 self.recoveries += 1
