@@ -218,7 +218,7 @@ async def test_a_channel_can_be_deleted_during_a_send(any_rig, receivers, caplog
     assert await rig.main.channels.delete(rig.app, channel.id)
     receiver.release.set()
     await sender.settle(60)
-    assert (len(receiver.requests), await rig.deliveries(channel)) == (1, None)
+    assert (len(receiver.requests), await rig.deliveries(channel)) == (1, [])
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 

@@ -97,7 +97,7 @@ def test_without_redis_the_history_still_works(tmp_path, sign_in):
         admin, path = sign_in(app), f"/trips/{app.trip()['event_id']}"
         assert admin.open(path).status == 200
         redis.stop()
-        assert "Spend cannot be read" in admin.open("/").text
+        assert "Spend cannot be read" not in admin.open("/").text
         assert "what came next is unknown" in admin.open(path).text
         page = admin.open("/sessions", id="s")
         assert page.texts("h2")[0] == "This session cannot be read now"

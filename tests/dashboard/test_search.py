@@ -93,6 +93,6 @@ def test_the_history_counts_the_matches_on_all_pages(any_app, sign_in, monkeypat
     first = admin.open("/trips", q="ceiling")
     assert (count(first), count(admin.open(first.link("Older")))) == ("50 of 53 trips", "3 of 53 trips")
     assert count(admin.open("/trips", q="refund")) == "1 trip"
-    for module in ("store.events", "web.dashboard.search"):
+    for module in ("history.trips.events", "dashboard.trips.search"):
         monkeypatch.setattr(f"runguard.{module}.MOST_COUNTED", 52)
     assert count(admin.open("/trips")) == "50 of more than 52 trips"

@@ -48,7 +48,7 @@ def same_app(server, app):
 def test_a_trial_carries_on_in_production_and_its_folder_is_untouched(trial, production):
     before = files_in(trial.folder)
     done = move_command(trial, production)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.stderr, done.returncode) == ("", 0)
     for line in (
         "events: 1",
         "state_outbox: ",
