@@ -5,9 +5,13 @@ PORT ?= 8000
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint deploy/constraints.txt
-PYTEST := pytest --numprocesses 2 --dist loadfile
+# Tests often wait for servers, so each core has two workers.
+PYTEST := pytest --numprocesses 4 --dist loadfile
 TYPESCRIPT := clients/typescript
 NPM := cd $(TYPESCRIPT) && PATH="$(CURDIR)/.cache/servers/bin:$$PATH" npm
+
+# Otherwise every server and command that a test starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test coverage lint test-flowise test-litellm test-n8n bench pins servers node
 

@@ -1,6 +1,7 @@
 """A real RunGuard on loopback: in a thread with a clock that tests move, or as a process of its own."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import socket
@@ -15,6 +16,7 @@ import uvicorn
 
 from runguard.accounts import queries as accounts
 from runguard.app import create_app
+from runguard.db.database import Database
 from runguard.services import Services
 from runguard.settings import Settings
 from tests.support.backends import free_port, wait_until
@@ -221,9 +223,14 @@ class ProcessServer:
             return file.read()
 
     def new_app(self, app_id="shop", **policy):
-        admin_key = run_cli(
-            "keys", "create", "--admin", "--account", uuid.uuid4().hex, **self.settings
-        ).stdout.strip()
+        """Its admin key is written straight to the database, since the command takes seconds to start."""
+        stores = {name: self.settings.get(name) for name in ("data_dir", "database_url")}
+        with (
+            contextlib.closing(Database(Settings(redis_url=None, **stores))) as database,
+            database.transaction(write=True) as connection,
+        ):
+            account_id = accounts.ensure_account(connection, uuid.uuid4().hex, time.time())
+            admin_key, _ = accounts.create_key(connection, account_id, None, time.time())
         with _client(self.url, admin_key) as admin:
             admin.post("/api/apps", json={"app_id": app_id}).raise_for_status()
             admin.put(f"/api/apps/{app_id}/policy", json=policy).raise_for_status()
