@@ -5,8 +5,7 @@ PORT ?= 8000
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint deploy/constraints.txt
-# Tests often wait for servers, so each core has two workers.
-PYTEST := pytest --numprocesses 4 --dist loadfile
+PYTEST := pytest --numprocesses 2 --dist loadfile
 TYPESCRIPT := clients/typescript
 NPM := cd $(TYPESCRIPT) && PATH="$(CURDIR)/.cache/servers/bin:$$PATH" npm
 

@@ -76,6 +76,7 @@ class Database:
         self._disk_fault: DatabaseUnavailableError | None = None
         self._disk_fault_ends = 0.0  # monotonic
         self._probe_seconds = _PROBE_TIMEOUTS * settings.store_timeout_seconds
+        self._is_closed = False
         self._probe: asyncio.Task[None] | None = None
 
     @property
@@ -101,6 +102,11 @@ class Database:
             if write and _is_disk_fault(error):
                 self._disk_fault, self._disk_fault_ends = failure, time.monotonic() + _DISK_FAULT_SECONDS
             raise failure from None
+        finally:
+            if (
+                self._is_closed
+            ):  # a cancelled query's thread can outlive `close`, and would keep its connection
+                self._engine.pool.dispose()
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -136,7 +142,8 @@ class Database:
                 raise DatabaseUnavailableError(f"{self.name} cannot be rewritten: {error}.") from None
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._is_closed = True
+        self._engine.pool.dispose()
 
     async def _run_probe(self) -> None:
         try:

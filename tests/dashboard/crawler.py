@@ -62,6 +62,6 @@ def crawl(visitor, prefix=""):
         if address in pages or "." in path or sum(urlsplit(seen).path == path for seen in pages) > 12:
             continue
         page = pages[address] = visitor.open(address)
-        assert page.status == 200, address
+        assert page.status == 200, (address, page.status, page.text[:400])
         waiting += [to for method, to in addresses(page) if method == "GET" and to.startswith(f"{prefix}/")]
     return pages
