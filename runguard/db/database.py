@@ -103,9 +103,8 @@ class Database:
                 self._disk_fault, self._disk_fault_ends = failure, time.monotonic() + _DISK_FAULT_SECONDS
             raise failure from None
         finally:
-            if (
-                self._is_closed
-            ):  # a cancelled query's thread can outlive `close`, and would keep its connection
+            # A cancelled query's thread can outlive `close`, and would keep its connection.
+            if self._is_closed:
                 self._engine.pool.dispose()
 
     async def read(

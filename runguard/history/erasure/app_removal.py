@@ -75,10 +75,6 @@ def delete_app(connection: Connection, actor: audit.Actor, app: AppRow, counts: 
     audit.record(connection, actor, "app.removed", audit.Target(app), before=counts)
 
 
-def existing_apps(connection: Connection, uids: set[str]) -> set[str]:
-    return set(connection.scalars(select(apps.c.uid).where(apps.c.uid.in_(uids))))
-
-
 def _is_apps(table: Table, app: AppRow) -> ColumnElement[bool] | None:
     """None for a table that holds nothing of an app's, or whose rows go with their parents."""
     if table in (apps, audit_entries):

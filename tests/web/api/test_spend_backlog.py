@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from runguard.common.times import utc_day
+from runguard.common.times import utc
 from runguard.guard.history import History
 from runguard.guard.history_rows import SpendRow
 from tests.support.state import app_of, commit_history
@@ -14,7 +14,16 @@ def test_a_backlog_of_more_rows_than_are_read_at_once_sums_exactly(any_server, a
     async def pile_up():
         for part in range(900):
             rows = [
-                SpendRow(stored.uid, utc_day(now), "gpt-4o", f"{part}-{n}", False, Decimal("0.01"), 1, 1)
+                SpendRow(
+                    stored.uid,
+                    utc(now).date().isoformat(),
+                    "gpt-4o",
+                    f"{part}-{n}",
+                    False,
+                    Decimal("0.01"),
+                    1,
+                    1,
+                )
                 for n in range(5)
             ]
             await commit_history(any_server.services, stored.account_id, History(now, rows))
