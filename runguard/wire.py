@@ -87,6 +87,7 @@ class Usage(Struct, frozen=True):
     provider: str | None = None  # genai-prices' id of who serves the model, if not its maker
     extras: Sequence["Usage"] = ()  # billed beside these tokens, such as a compaction or a hosted tool
     prepaid_usd: Decimal = Decimal(0)  # the part of its cost that was charged in instalments
+    response_id: str | None = None  # the provider's, so that an answer which is reported twice counts once
 
     @property
     def due_usd(self) -> Decimal:

@@ -14,7 +14,7 @@ from runguard.common.ids import new_id
 from runguard.common.money import ZERO
 from runguard.guard.request import Request, Tracker
 from runguard.guard.service import Guard
-from runguard.proxy import background, pricing
+from runguard.proxy import background, holds
 from runguard.proxy.admission import Admission, notes_on
 from runguard.proxy.meters import Meter
 from runguard.proxy.pricing import Tariff
@@ -168,11 +168,11 @@ async def admit(admission: Admission, tariff: Tariff) -> tuple[Decision, Convers
     """Ask the guard, and hold the request's estimated cost if it may go."""
     request = admission.request
     is_strict = tariff.budget.strict and tariff.budget.mode == "enforce" and not tariff.is_free
-    hold = (pricing.strict_hold if is_strict else pricing.likely_hold)(request, tariff)
+    hold = (holds.strict_hold if is_strict else holds.likely_hold)(request, tariff)
     decision = await admission.decide(hold.least, hold.wanted)
     held = Decimal(decision.hold_usd or hold.wanted)
     if is_strict and decision.allowed and not request.output_limit:
-        request.set_output_limit(pricing.output_limit_within(request, tariff, held))
+        request.set_output_limit(holds.output_limit_within(request, tariff, held))
     # A degraded decision may have been committed all the same, so its hold is settled too.
     return decision, ConversationBill(admission, tariff, decision.decision_id, held)
 
