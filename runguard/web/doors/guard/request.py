@@ -92,6 +92,9 @@ class UsageReport(Lenient):
     web_searches: Count = Field(0, description="The searches that the provider ran.")
     service_tier: Id | None = Field(None, description="Such as flex, priority or batch.")
     speed: Id | None = Field(None, description="fast, for Anthropic's fast mode.")
+    response_id: Id | None = Field(
+        None, description="The provider's id for the answer, which is charged once."
+    )
 
     def to_usage(self) -> Usage | None:
         if not self.model_fields_set:
@@ -112,6 +115,7 @@ class UsageReport(Lenient):
             details={unit: count for unit, count in units.items() if count} or None,
             service_tier=self.service_tier,
             speed=self.speed,
+            response_id=self.response_id,
         )
 
 
