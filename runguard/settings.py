@@ -1,11 +1,13 @@
 """The server's settings, from the environment. See docs/configuration.md."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
+from genai_prices.update_prices import DEFAULT_UPDATE_URL
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -58,6 +60,10 @@ def _from_json(value: Any) -> Any:
         ) from None
 
 
+def _blank_as_none(value: Any) -> Any:
+    return value.strip() or None if isinstance(value, str) else value
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="RUNGUARD_", env_ignore_empty=True, frozen=True, validate_by_name=True
@@ -73,6 +79,10 @@ class Settings(BaseSettings):
     anthropic_upstream: _HttpUrl = "https://api.anthropic.com"
     gemini_upstream: _HttpUrl = "https://generativelanguage.googleapis.com"
     upstreams: Annotated[dict[UpstreamName, _SharedUpstream], NoDecode, BeforeValidator(_from_json)] = {}
+    # Any other empty variable counts as unset. This one, empty, turns the refresh off.
+    prices_url: Annotated[_HttpUrl | None, BeforeValidator(_blank_as_none)] = Field(
+        default_factory=lambda: os.environ.get("RUNGUARD_PRICES_URL", DEFAULT_UPDATE_URL), repr=False
+    )
     enable_agent_breaker: bool = Field(True, validation_alias="ENABLE_AGENT_BREAKER")
     agent_breaker_threshold: int | None = Field(
         None, ge=1, le=100, validation_alias="AGENT_BREAKER_THRESHOLD"

@@ -28,7 +28,9 @@ DEAD_URL = f"http://127.0.0.1:{_CLOSED.getsockname()[1]}"
 # On a busy machine a healthy store can miss the real timeout, and then an answer is degraded. A test that
 # silences a store waits for IMPATIENT instead.
 PATIENT, IMPATIENT = {"store_timeout_seconds": 45}, {"store_timeout_seconds": 1.5}
-_NO_PROVIDERS = {f"{provider}_upstream": DEAD_URL for provider in ("openai", "anthropic", "gemini")}
+_NO_INTERNET = {f"{provider}_upstream": DEAD_URL for provider in ("openai", "anthropic", "gemini")}
+_NO_INTERNET["prices_url"] = ""
+os.environ["RUNGUARD_PRICES_URL"] = ""  # for the tests that build their own Settings
 
 
 class Clock:
@@ -98,7 +100,7 @@ class ThreadServer:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.clock = Clock()
         defaults = {"redis_url": None, "database_url": None, "public_url": self.url}
-        self.settings = Settings(**defaults | _NO_PROVIDERS | PATIENT | settings)
+        self.settings = Settings(**defaults | _NO_INTERNET | PATIENT | settings)
         self.services = Services(self.settings, self.clock)
         self._apps = []
 
@@ -160,7 +162,7 @@ def environment(**settings):
     inherited = {
         name: value for name, value in os.environ.items() if "RUNGUARD" not in name and "BREAKER" not in name
     }
-    settings = _NO_PROVIDERS | PATIENT | settings
+    settings = _NO_INTERNET | PATIENT | settings
     return inherited | {
         ("" if "breaker" in name else "RUNGUARD_") + name.upper(): str(value)
         for name, value in settings.items()
