@@ -95,7 +95,7 @@ def app_of_stray_request(services: Services, key: str) -> App | None:
 
 
 async def authorize_agent(services: Services, key: str) -> App:
-    """What every door does first: the key must be an app's guard key, and the app within its rate."""
+    """What every door does first: the key must be an app's guard key."""
     caller = services.keys.known(key) or await authenticate(services, key)
     services.setup_status.key_used(caller.key_id)
     if (app := caller.app) is None:
@@ -104,14 +104,15 @@ async def authorize_agent(services: Services, key: str) -> App:
             "run `runguard keys create --app ID`."
         )
         raise ApiError(403, "guard_key_required", detail)
-    limit = app.policy.general.max_requests_per_second
-    if not services.rate_limiter.allows(app.uid, limit):
-        detail = (
-            f"This app sent more than {limit:,} requests a second. Slow down, or raise the policy's "
-            "max_requests_per_second."
-        )
-        raise ApiError(429, "rate_limited", detail, {"Retry-After": "1"}, app)
     return app
+
+
+def rate_limited(app: App) -> ApiError:
+    detail = (
+        f"This app sent more than {app.policy.general.max_requests_per_second:,} requests a second. Nothing in "
+        "this request was recorded, so send it again. Slow down, or raise the policy's max_requests_per_second."
+    )
+    return ApiError(429, "rate_limited", detail, {"Retry-After": "1"}, app)
 
 
 def wrong_app(app: App) -> ApiError:

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
 from runguard.services import Services
-from runguard.web.auth import app_of_stray_request, authorize_agent, presented_key
+from runguard.web.auth import app_of_stray_request, authorize_agent, presented_key, rate_limited
 from runguard.web.body import MAX_BODY_BYTES, Body
 from runguard.web.errors import ApiError, reject
 from runguard.web.headers import (
@@ -40,6 +40,7 @@ class Door(ABC):
     max_body_bytes: ClassVar[int] = MAX_BODY_BYTES
     key = ""
     app: App  # once the key is accepted
+    _is_over_rate = False
 
     def __init__(self, services: Services, scope: Scope, receive: Receive, send: Send) -> None:
         self.services = services
@@ -60,6 +61,9 @@ class Door(ABC):
                 self.key = self.find_key()
                 self.check_route()
                 app = self.app = await authorize_agent(services, self.key)
+                rate = app.policy.general.max_requests_per_second
+                self._is_over_rate = not services.rate_limiter.allows(app.uid, rate)
+                self.check_rate(services.stops.has_any(app.uid))
                 response = await self.answer()
             except Exception as error:
                 if app is None and isinstance(error, ApiError) and error.status == 404:
@@ -108,6 +112,14 @@ class Door(ABC):
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    def is_stopped(self, session_id: str | None) -> bool:
+        return self.services.stops.covers(self.app.uid, session_id or "")
+
+    def check_rate(self, is_stopped: bool) -> None:
+        """Call this once the session is known. A stopped agent must hear of its stop, and not be told to retry."""
+        if self._is_over_rate and not is_stopped:
+            raise rate_limited(self.app)
 
     def read_body(self) -> Awaitable[bytes]:
         return self.body.read(self.headers.get(b"content-length"), self.max_body_bytes)

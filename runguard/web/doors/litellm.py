@@ -63,6 +63,7 @@ class LiteLlmDoor(Door):
         )
         await off_loop_if_large(request.read_ahead)  # only now, without the session's marker
         admission = await admission_for(self, request, ids)
+        self.check_rate(admission.is_stopped())
         if not is_judged and not admission.is_stopped():
             return json_response(GuardrailAnswer("NONE"))
         decision = await admission.decide() if is_judged else admission.stopped()

@@ -93,6 +93,7 @@ class ClaudeCodeDoor(Door):
         event = validate(
             HookEvent, {name: data[name] for name in HookEvent.model_fields if data.get(name, "") != ""}
         )
+        self.check_rate(self.is_stopped(event.session_id))
         reading = await off_loop_if_large(_read, event)
         policy = _for_coding(self.app.policy)
         tracker = _PromptTracker(event, reading, policy)
@@ -104,7 +105,7 @@ class ClaudeCodeDoor(Door):
 
     async def refuse(self, failure: ApiError, app: App | None) -> Response:
         """An error status lets the tool run, so a call that must not run unchecked is denied instead."""
-        if failure.code == "rate_limited":
+        if failure.code == "rate_limited" and not self._text:
             with contextlib.suppress(ApiError):  # the request has been rejected once already
                 self._text = await self.read_body()
         fails_closed = app is not None and app.policy.general.on_store_failure == "deny"

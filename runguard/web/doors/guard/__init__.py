@@ -40,6 +40,7 @@ class GuardDoor(Door):
             data = await parse_body(body, self.header(b"content-type"))
             idempotency_key = self.header(b"idempotency-key")
             request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
+            self.check_rate(self.is_stopped(request.session_id))
             await cohorts.next_stage()
             decision = await self.services.guard.decide(request)
             # After the decision, or Set-up would take this very request for the mended one.
@@ -94,8 +95,8 @@ def _read(
             raise invalid(f"overrides.{error.field}", error.problem) from None
         if ignored:
             message = (
-                f"These overrides were ignored: {_names(ignored)}. A request cannot change a mode, raise a budget "
-                "or touch a required check; change the app's policy instead."
+                f"These overrides were ignored: {_names(ignored)}. A request cannot change a mode, or loosen the "
+                "budget, a required check or a limit that the policy sets; change the app's policy instead."
             )
             notices.append(Notice("request", message))
     return request, notices, [] if next(body.unknown_fields(), None) is None else ignored_fields(data)

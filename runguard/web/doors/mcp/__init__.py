@@ -62,6 +62,8 @@ class McpDoor(Door):
                 return Response(requests.refusal(message, ruling.refusal), media_type="application/json")
             relay.warnings = ruling.warnings
             relay.report = partial(gate.report, ruling.ticket) if ruling.ticket else None
+        else:
+            self.check_rate(self.is_stopped(None))
         message = relay.message = replace(message, call=None)  # frees the decoded arguments
         self.body.start_relaying()
         async with while_connected(self.receive):

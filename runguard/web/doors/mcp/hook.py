@@ -74,11 +74,15 @@ class McpHookDoor(Door):
 
 async def open_gate(door: Door, server: str, ids: Ids) -> Gate:
     services = door.services
+    session_id = ids.session_id or shared_session(
+        (await authenticate(services, door.key)).key_id, ids.customer_id
+    )
+    door.check_rate(door.is_stopped(session_id))
     return Gate(
         services.guard,
         door.app,
         server,
-        ids.session_id or shared_session((await authenticate(services, door.key)).key_id, ids.customer_id),
+        session_id,
         ids.session_id is None,
         ids.run_id,
         ids.customer_id,

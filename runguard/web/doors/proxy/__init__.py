@@ -84,6 +84,7 @@ class ProxyDoor(Door):
     ) -> Response | None:
         services, ids = self.services, self._ids(request.get, marked)
         admission = await admission_for(self, request, ids, upstream.is_free)
+        self.check_rate(admission.is_stopped())
         policy, has_session = admission.policy, ids.session_id is not None
 
         def refuse(decision: Decision) -> Response:
@@ -117,6 +118,7 @@ class ProxyDoor(Door):
         content_type = self.header(b"content-type")
         fields = await off_loop_if_large(priced_fields, upstream.method, path.route, content_type, body)
         ids = self._ids(fields.values.get)
+        self.check_rate(self.is_stopped(ids.session_id))
         has_session = ids.session_id is not None
         policy = policy_for(app, services.settings, has_session, is_free=upstream.is_free)
         other = OtherRequest(
