@@ -132,6 +132,8 @@ class Policy:
         self.active: list[tuple[AnyCheck, CheckSettings]] = [
             (checks[name], settings) for name, settings in self.settings.items() if settings.mode != "off"
         ]
+        # The checks that a request cannot leave out.
+        self.binding = frozenset(name for name, settings in self.settings.items() if settings.is_binding)
         self._variants: dict[str, tuple[Policy, list[str]]] = {}
 
     @classmethod
@@ -201,14 +203,21 @@ class Policy:
                     allowed[name] = value
                 continue
             for setting in value or {}:
-                new = getattr(wanted.settings[name], setting)
-                is_fixed = current.required or setting in ("mode", "required")
-                if not is_fixed and not current.loosens(setting, new):
+                is_same = getattr(wanted.settings[name], setting) == getattr(current, setting)
+                if setting not in ("mode", "required") and (
+                    is_same
+                    or not current.binds(setting)
+                    or current.is_tightened(setting, wanted.settings[name])
+                ):
                     allowed.setdefault(name, {})[setting] = value[setting]
-                elif new != getattr(current, setting):
+                elif not is_same:
                     ignored.append(f"{name}.{setting}")
         policy = Policy(_merge(self.document, allowed))
+        if self.budget.has_default_limit and policy.budget.app_daily_usd is None:
+            # A request's own limit on the app comes on top of the default, and not in its place.
+            policy = policy.with_defaults({"budget": {"app_daily_usd": self.budget.app_daily_usd}})
         policy.refuse_new_conflicts(self)
+        policy.binding = self.binding
         return policy, ignored
 
     def _dump(self, exclude_unset: bool) -> dict[str, Any]:

@@ -134,7 +134,7 @@ class Step(Struct):
     usage: Usage | None = None
     context: ContextReport | None = None
     # How to judge it.
-    only: frozenset[str] | None = None  # None: every check
+    only: frozenset[str] | None = None  # the checks that its door has it judged by. None: all
     advisory: frozenset[str] = frozenset()  # checks whose limits only warn unless someone has set them
     judged: bool = True  # False: it has already happened, and is only recorded
     asks_to_continue: bool = False  # an action even if it proposes nothing, so a halted run refuses it
@@ -147,9 +147,14 @@ class Step(Struct):
     flow: str | None = None  # the name of the workflow that the run belongs to
     overrides: Mapping[str, Any] | None = None  # that its request asked for, kept for a replay
     is_shared: bool = False  # its run mixes the calls of clients that cannot be told apart, so it never halts
+    guard_types: frozenset[str] | None = None  # the checks that its request asked for. None: all
 
-    def asks_for(self, check: str, is_required: bool) -> bool:
-        return self.judged and (self.only is None or is_required or check in self.only)
+    def asks_for(self, check: str, is_binding: bool) -> bool:
+        is_for_check = self.judged and (self.only is None or check in self.only)
+        return is_for_check and (is_binding or not self.leaves_out(check))
+
+    def leaves_out(self, check: str) -> bool:
+        return self.guard_types is not None and check not in self.guard_types
 
     @property
     def delegates(self) -> bool:

@@ -17,7 +17,7 @@ from sqlalchemy import (
     update,
 )
 
-from runguard.common.money import plain
+from runguard.common.money import limit_text, read_limit
 from runguard.db.database import upsert
 from runguard.db.paging import Page, Paging, cut_page
 from runguard.db.tables import UserText, metadata
@@ -51,7 +51,7 @@ class Caps(NamedTuple):
     monthly_usd: Decimal | None = None
 
     def as_text(self) -> dict[str, str | None]:
-        return {name: None if cap is None else plain(cap) for name, cap in self._asdict().items()}
+        return {name: None if cap is None else limit_text(cap) for name, cap in self._asdict().items()}
 
 
 class Change(NamedTuple):
@@ -120,4 +120,4 @@ def list_caps(connection: Connection, app_uid: str, wanted: CustomerPaging) -> P
 
 
 def _caps(daily: str | None, monthly: str | None) -> Caps:
-    return Caps(None if daily is None else Decimal(daily), None if monthly is None else Decimal(monthly))
+    return Caps(*(None if text is None else Decimal(read_limit(text)) for text in (daily, monthly)))

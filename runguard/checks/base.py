@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from msgspec import Struct, field
 from pydantic import BaseModel, ConfigDict, Field
@@ -26,11 +28,39 @@ class CheckSettings(BaseModel):
     mode: Literal["enforce", "shadow", "off"] = Field(
         "enforce", description="`shadow` records what would have tripped and refuses nothing."
     )
-    required: bool = Field(False, description="Requests can neither leave this check out nor override it.")
+    required: bool = Field(
+        False, description="Requests can neither leave this check out nor loosen its defaults."
+    )
 
-    def loosens(self, setting: str, value: Any) -> bool:
-        """Whether a request's override of `setting` must be ignored."""
-        return False
+    exemptions: ClassVar[tuple[str, ...]] = ()  # settings that only let more pass, and so set no limit
+
+    @cached_property
+    def chosen_limits(self) -> set[str]:
+        return self.model_fields_set - {"mode", "required", *self.exemptions}
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether the check runs even if a request leaves it out."""
+        return self.required or bool(self.chosen_limits)
+
+    def binds(self, setting: str) -> bool:
+        """Whether a request may only tighten this setting."""
+        return self.required or any(self.bears_on(setting, limit) for limit in self.chosen_limits)
+
+    def bears_on(self, setting: str, limit: str) -> bool:
+        """Whether a change of `setting` can let more pass than `limit` is set to."""
+        return setting == limit or not (setting.startswith("max_") and limit.startswith("max_"))
+
+    def is_tightened(self, setting: str, wanted: Self) -> bool:
+        """Whether the other value that `wanted` has for the setting is sure to let no more pass."""
+        old, new = getattr(self, setting), getattr(wanted, setting)
+        if setting in self.exemptions:
+            return set(new) <= set(old)
+        return (
+            setting.startswith("max_")
+            and isinstance(new, int | float | Decimal)
+            and (old is None or new < old)
+        )
 
     def conflicts(self) -> Iterator[Conflict]:
         """Conflicts are checked only when a policy changes, so that a stored policy still loads."""

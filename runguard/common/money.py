@@ -1,12 +1,13 @@
 """Exact amounts of US dollars."""
 
 from decimal import ROUND_CEILING, Decimal
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
 ZERO = Decimal(0)
 MAX_USD = 10**12
+UNLIMITED = Decimal(MAX_USD)  # the amount of a limit that has been lifted
 PICOS = 10**12  # in a dollar
 _SMALLEST = Decimal("1e-12")
 
@@ -40,9 +41,22 @@ def dollars(amount: Decimal) -> str:
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
+def limit_text(amount: Decimal) -> str:
+    return "unlimited" if amount == UNLIMITED else plain(amount)
+
+
+def read_limit(value: Any) -> Any:
+    return UNLIMITED if isinstance(value, str) and value.strip().casefold() == "unlimited" else value
+
+
 Money = Annotated[
     Decimal,
     Field(ge=0, le=MAX_USD, allow_inf_nan=False),
     AfterValidator(exact),
     PlainSerializer(plain, when_used="json"),
+]
+MoneyLimit = Annotated[
+    Money,
+    BeforeValidator(read_limit, json_schema_input_type=Money | Literal["unlimited"]),
+    PlainSerializer(limit_text, when_used="json"),
 ]

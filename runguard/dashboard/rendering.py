@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from runguard.alerts.kinds import KINDS
 from runguard.common.bodies.lenient_json import without_surrogates
-from runguard.common.money import dollars
+from runguard.common.money import UNLIMITED, dollars
 from runguard.common.times import utc
 from runguard.dashboard.wording import check_title, headline, setting_title
 from runguard.web.prefix import ROOT
@@ -49,6 +49,10 @@ def money(amount: Decimal | str | float) -> str:
     if amount < 0:  # a correction of an earlier day's estimate
         return f"−{money(-amount)}"
     return dollars(round(amount, 2) if amount >= 1 else round(amount, 4) if amount >= 0.001 else amount)
+
+
+def is_unlimited(amount: str) -> bool:
+    return Decimal(amount) >= UNLIMITED
 
 
 def duration(seconds: float) -> str:
@@ -142,6 +146,7 @@ def _environment() -> jinja2.Environment:
         new_form_id=lambda: secrets.token_urlsafe(16),
     )
     environment.filters.update(
+        is_unlimited=is_unlimited,
         money=money,
         cents=_cents,
         duration=duration,

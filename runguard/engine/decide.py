@@ -74,7 +74,7 @@ def decide(
                 states = run.states if check.scope == "run" else session.states
                 state = read_state(check, states)
                 check.record(turn, state, settings)
-                is_asked = may_judge and step.asks_for(check.name, settings.required)
+                is_asked = may_judge and step.asks_for(check.name, check.name in policy.binding)
                 verdict = _ask(check, settings, state, turn, run) if is_asked else SKIP
                 opinions.append(Opinion(check, settings, state, verdict, states))
         except Exception:

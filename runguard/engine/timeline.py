@@ -52,6 +52,7 @@ class ReplayDetails(Struct, omit_defaults=True):
     agent: str = ""
     collapse: Collapse | None = None
     only: list[str] | None = None
+    guard_types: list[str] | None = None
     advisory: list[str] = []
     judged: bool = True
     overrides: dict[str, Any] | None = None
@@ -157,6 +158,8 @@ def _replay_details(outcome: Outcome) -> ReplayDetails:
         found.least_reserve_usd = plain(step.least_reserve_usd)
     if step.only is not None:
         found.only = sorted(step.only)
+    if step.guard_types is not None:
+        found.guard_types = sorted(step.guard_types)
     if step.advisory:
         found.advisory = sorted(step.advisory)
     if step.own_results:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from runguard.accounts.cap_cache import Caps, CustomerCaps
 from runguard.accounts.key_cache import App
-from runguard.checks.budget import BudgetSettings
+from runguard.checks.budget import BudgetSettings, is_limit
 from runguard.common.ids import scoped_key
 from runguard.common.times import utc
 from runguard.state.base import Balance, counter_name
@@ -86,5 +86,5 @@ def caps_of(
         )
         for owner, caps in amounts
         for usd, period in zip(caps, periods_at(now), strict=True)
-        if usd is not None
+        if is_limit(usd)
     ]

@@ -75,7 +75,7 @@ def policy_for(
         if is_free:
             budget = document.get("budget", {})
             kept = {name: budget[name] for name in budget if not name.endswith("_usd") and name != "strict"}
-            document["budget"] = kept | {"max_usd": MAX_USD}
+            document["budget"] = kept | dict.fromkeys(("max_usd", "app_daily_usd"), MAX_USD)
         variants[key] = Policy(document)
     return variants[key]
 

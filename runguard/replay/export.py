@@ -146,6 +146,7 @@ def _step(entry: Entry, texts: _Texts) -> RecordedStep:
         agent=given.agent,
         collapse=given.collapse,
         only=given.only,
+        guard_types=given.guard_types,
         advisory=given.advisory,
         judged=given.judged,
         overrides=given.overrides,

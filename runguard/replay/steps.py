@@ -59,6 +59,7 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
     collapse: Collapse | None = None
     # How it was judged.
     only: list[str] | None = None
+    guard_types: list[str] | None = None
     advisory: list[str] = field(default_factory=list)
     judged: bool = True
     is_shared: bool = False
@@ -88,6 +89,7 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
             self.reserve_usd,
             [result.to_result() for result in self.results],
             only=None if self.only is None else frozenset(self.only),
+            guard_types=None if self.guard_types is None else frozenset(self.guard_types),
             advisory=frozenset(self.advisory),
             judged=self.judged,
             is_shared=self.is_shared,

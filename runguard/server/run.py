@@ -13,6 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from runguard.checks import installed_checks
+from runguard.checks.budget import DEFAULT_APP_DAILY_USD
 from runguard.checks.budget.prices import load_prices
 from runguard.logs import configure_logging
 from runguard.server.connection import LimitedConnection
@@ -58,6 +59,9 @@ Created the account "default" with the app "demo". Its keys are shown only this 
 
   guard key (for agents):        {guard_key}
   admin key (for the dashboard): {admin_key}
+
+Each app may spend ${DEFAULT_APP_DAILY_USD} a day by default. To change that, set budget.app_daily_usd
+to an amount or to "unlimited" in its policy: {self.url}/apps/demo/policy#budget
 
 Run this three times. The third call is refused as a loop:
 

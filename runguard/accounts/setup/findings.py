@@ -20,6 +20,7 @@ from runguard.accounts.setup.activity import (
     AppActivity,
 )
 from runguard.accounts.setup.rejections import REVOKED_KEY
+from runguard.checks.budget import is_limit
 from runguard.common.tally import Tally
 from runguard.common.times import utc
 from runguard.wire import Usage
@@ -168,7 +169,8 @@ def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:
         detail = f"The app has gone on working since its last report, so money is not guarded. {remedy}"
         title = "Spend reports have stopped"
         yield Finding("spend_stopped", title, detail, activity.last_at(USAGE), check="budget")
-    is_capped = any(getattr(budget, cap) for cap in budget.model_fields_set.intersection(_MONEY_CAPS))
+    chosen = (getattr(budget, cap) for cap in budget.model_fields_set.intersection(_MONEY_CAPS))
+    is_capped = any(usd and is_limit(usd) for usd in chosen)
     if is_capped and "budget" in activity.seen and USAGE not in activity.seen:
         detail = f"The policy caps money, but nothing counts against that cap. {remedy}"
         yield Finding("no_spend", "No spend has been reported", detail, check="budget")

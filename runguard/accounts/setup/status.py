@@ -138,7 +138,7 @@ class SetupStatus:
 
 def _follows_a_model_call(step: Step) -> bool:
     """A bare question to one check, such as the proxy asks before it lists models, implies no spend."""
-    return bool(step.calls) or (step.is_action and step.only is None)
+    return bool(step.calls) or (step.is_action and step.only is None and step.guard_types is None)
 
 
 def _shown(text: str) -> str:

@@ -3,10 +3,17 @@
 from runguard.checks.budget.balances import BudgetState, budget_figures
 from runguard.checks.budget.check import Budget
 from runguard.checks.budget.prices import Price
-from runguard.checks.budget.settings import STREAM_OVERDRAFT, WARN_AT, BudgetSettings
+from runguard.checks.budget.settings import (
+    DEFAULT_APP_DAILY_USD,
+    STREAM_OVERDRAFT,
+    WARN_AT,
+    BudgetSettings,
+    is_limit,
+)
 from runguard.checks.budget.verdicts import fallback_warning
 
 __all__ = [
+    "DEFAULT_APP_DAILY_USD",
     "STREAM_OVERDRAFT",
     "WARN_AT",
     "Budget",
@@ -15,4 +22,5 @@ __all__ = [
     "Price",
     "budget_figures",
     "fallback_warning",
+    "is_limit",
 ]

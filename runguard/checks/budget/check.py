@@ -5,8 +5,8 @@ from typing import Any
 from runguard.checks.base import PASS, Check, Limit, Turn, Verdict
 from runguard.checks.budget.balances import BudgetState, balances_of, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
-from runguard.checks.budget.verdicts import evidence_of, exhausted, no_room, warnings
-from runguard.common.money import MAX_USD, ZERO, plain
+from runguard.checks.budget.verdicts import default_note, evidence_of, exhausted, no_room, warnings
+from runguard.common.money import UNLIMITED, ZERO, plain
 from runguard.wire import Decision
 
 
@@ -22,7 +22,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
 
     def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
         step = turn.step
-        calls = _calls(turn) - turn.calls_forgiven
+        calls = _calls(turn, settings) - turn.calls_forgiven
         # On every step once there is spend, because a timeline drops the old steps that reported it.
         has_totals = step.usage or turn.spend.usd
         figures = {"spent_usd": plain(turn.spend.usd), "tokens": turn.spend.tokens} if has_totals else None
@@ -35,7 +35,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
                 trip = trips[0]
                 return Verdict(
                     "trip",
-                    trip.message,
+                    trip.message + default_note(trip, settings),
                     evidence_of(trips, state),
                     figures,
                     halt=trip.halt,
@@ -47,10 +47,9 @@ class Budget(Check[BudgetSettings, BudgetState]):
 
     def measure(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> dict[str, float]:
         """`spent_usd` trips at its limit, and `needed_usd`, which includes the step's hold, above it."""
-        step, measures = turn.step, {"calls": float(_calls(turn))}
+        step, measures = turn.step, {"calls": float(_calls(turn, settings))}
         measures["tokens"] = turn.spend.tokens
-        # The door has switched off the session budget, whatever the policy says.
-        if settings.max_usd == MAX_USD:
+        if settings.max_usd == UNLIMITED:  # as for a free upstream, whatever the policy says
             return measures
         measures["spent_usd"] = float(turn.spend.usd)
         if least := step.reserve_usd if step.least_reserve_usd is None else step.least_reserve_usd:
@@ -76,9 +75,11 @@ class Budget(Check[BudgetSettings, BudgetState]):
         return {"max_usd": plain(settings.max_usd + state.added)}
 
 
-def _calls(turn: Turn) -> int:
+def _calls(turn: Turn, settings: BudgetSettings) -> int:
     if turn.step.is_shared:
         return 0  # max_calls is for one agent's task
+    if turn.step.leaves_out("budget") and not (settings.required or "max_calls" in settings.chosen_limits):
+        return 0  # unlike money, a default count of calls may be left out
     return max(turn.calls_made + len(turn.step.calls), turn.step.call_count or 0)
 
 

@@ -3,40 +3,42 @@
 import math
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Self, TypeGuard
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from runguard.checks.base import MAX_COUNT, CheckSettings
 from runguard.checks.budget.prices import Price, priced
-from runguard.common.money import Money, exact
+from runguard.common.money import UNLIMITED, MoneyLimit, exact
 from runguard.wire import Step, Usage
 
 WARN_AT = Decimal("0.8")
 # Other requests' holds cut a running stream only once they exceed the cap by this factor.
 STREAM_OVERDRAFT = Decimal("1.05")
 LONGEST_HOLD = 86_400  # seconds
-_CAPS = (
-    "max_usd",
-    "max_calls",
-    "max_tokens",
-    "app_daily_usd",
-    "app_monthly_usd",
-    "customer_daily_usd",
-    "customer_monthly_usd",
-)
+DEFAULT_APP_DAILY_USD = Decimal(100)
+
+
+def is_limit(usd: Decimal | None) -> TypeGuard[Decimal]:
+    return usd is not None and usd < UNLIMITED
 
 
 class BudgetSettings(CheckSettings):
-    max_usd: Money = Field(Decimal(10), description="Most that one session may spend.")
+    max_usd: MoneyLimit = Field(Decimal(10), description="Most that one session may spend.")
     max_calls: int = Field(500, ge=0, le=MAX_COUNT, description="Most tool calls in one run.")
     max_tokens: int | None = Field(None, ge=0, le=MAX_COUNT, description="Most tokens in one session.")
-    app_daily_usd: Money | None = Field(None, description="Most that the app may spend in a UTC day.")
-    app_monthly_usd: Money | None = Field(None, description="Most that the app may spend in a UTC month.")
-    customer_daily_usd: Money | None = Field(
+    app_daily_usd: MoneyLimit | None = Field(
+        DEFAULT_APP_DAILY_USD,
+        description="Most that the app may spend in a UTC day. `unlimited` lifts it. "
+        "The default applies only while the app has no other limit.",
+    )
+    app_monthly_usd: MoneyLimit | None = Field(
+        None, description="Most that the app may spend in a UTC month."
+    )
+    customer_daily_usd: MoneyLimit | None = Field(
         None, description="Most that one customer may spend in a UTC day."
     )
-    customer_monthly_usd: Money | None = Field(
+    customer_monthly_usd: MoneyLimit | None = Field(
         None, description="Most that one customer may spend in a UTC month."
     )
     hold_seconds: float = Field(600, gt=0, le=LONGEST_HOLD, description="How long an unsettled hold lasts.")
@@ -50,6 +52,20 @@ class BudgetSettings(CheckSettings):
         description="Charged for a model with no known price.",
     )
 
+    @model_validator(mode="after")
+    def _choose_daily_limit(self) -> Self:
+        """A null is no choice, so only the word `unlimited` leaves an app without a limit."""
+        if self.app_daily_usd is None or "app_daily_usd" not in self.model_fields_set:
+            self.model_fields_set.discard("app_daily_usd")
+            others = (getattr(self, name) for name in self.model_fields_set if name.startswith("app_"))
+            vars(self)["app_daily_usd"] = None if any(map(is_limit, others)) else DEFAULT_APP_DAILY_USD
+        return self
+
+    @property
+    def has_default_limit(self) -> bool:
+        """The app's owner has not chosen a limit for it."""
+        return self.app_daily_usd is not None and "app_daily_usd" not in self.model_fields_set
+
     @cached_property
     def quiet_below(self) -> tuple[Decimal, int]:
         """The spend and the calls at which warnings begin."""
@@ -57,11 +73,11 @@ class BudgetSettings(CheckSettings):
 
     @cached_property
     def caps_app(self) -> bool:
-        return self.mode != "off" and (self.app_daily_usd is not None or self.app_monthly_usd is not None)
+        return self.mode != "off" and any(map(is_limit, (self.app_daily_usd, self.app_monthly_usd)))
 
     @cached_property
     def caps_customers(self) -> bool:
-        return self.mode != "off" and (self.customer_daily_usd, self.customer_monthly_usd) != (None, None)
+        return self.mode != "off" and any(map(is_limit, (self.customer_daily_usd, self.customer_monthly_usd)))
 
     def price(self, usage: Usage, now: float) -> Usage:
         return priced(usage, self.prices, self.fallback_price, now)
@@ -69,10 +85,17 @@ class BudgetSettings(CheckSettings):
     def ceiling_for_holds(self, cap: Decimal, step: Step) -> Decimal:
         return exact(cap * STREAM_OVERDRAFT) if step.is_instalment and not self.strict else cap
 
-    def loosens(self, setting: str, value: Any) -> bool:
-        current = getattr(self, setting)
-        if setting in _CAPS:
-            return current is not None and (value is None or value > current)
-        if setting == "strict":
-            return bool(current and not value)
-        return setting != "hold_seconds" and value != current
+    @property
+    def is_binding(self) -> bool:
+        return True
+
+    def binds(self, setting: str) -> bool:
+        return True
+
+    def is_tightened(self, setting: str, wanted: Self) -> bool:
+        old, new = getattr(self, setting), getattr(wanted, setting)
+        if setting.startswith(("app_", "customer_")):
+            return new is not None and (old is None or new < old)
+        if setting in ("strict", "hold_seconds"):
+            return bool(new > old)
+        return super().is_tightened(setting, wanted)

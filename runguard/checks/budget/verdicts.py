@@ -38,6 +38,16 @@ def _spent(balance: CapBalance) -> str:
     )
 
 
+def default_note(trip: Trip, settings: BudgetSettings) -> str:
+    """For a refusal by a limit that nobody chose."""
+    if trip.evidence["limit"] != "app_daily_usd" or not settings.has_default_limit:
+        return ""
+    return (
+        " This is RunGuard's default daily limit. The app's owner can change it with budget.app_daily_usd "
+        "in the app's policy."
+    )
+
+
 def evidence_of(trips: list[Trip], state: BudgetState) -> dict[str, Any]:
     """The first trip's evidence. Other limits that would also refuse the step are listed under `also`."""
     by_limit: dict[str, dict[str, Any]] = {}

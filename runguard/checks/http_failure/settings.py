@@ -1,10 +1,12 @@
 """The http_failure check's part of a policy."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, CheckSettings
+
+_UNRELATED = ({"max_consecutive", "max_rate"}, {"max_consecutive", "min_calls"})
 
 
 class HttpFailureSettings(CheckSettings):
@@ -22,3 +24,16 @@ class HttpFailureSettings(CheckSettings):
         le=MAX_COUNT,
         description="Let one probe through after this long. Unset: once in each later run.",
     )
+
+    exemptions: ClassVar = ("ignore_statuses",)
+
+    def bears_on(self, setting: str, limit: str) -> bool:
+        return setting == limit or {setting, limit} not in _UNRELATED
+
+    def is_tightened(self, setting: str, wanted: Self) -> bool:
+        if setting == "min_calls":
+            return wanted.min_calls < self.min_calls
+        if setting == "cooldown_seconds":  # probes by the clock cannot be compared with probes by the run
+            old, new = self.cooldown_seconds, wanted.cooldown_seconds
+            return old is not None and new is not None and new > old
+        return super().is_tightened(setting, wanted)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from math import ceil, comb, sqrt
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -76,6 +76,22 @@ class SpiralSettings(CheckSettings):
         le=MAX_COUNT,
         description='How often a call may get the same "still running" answer. Polling tools have no such limit.',
     )
+
+    exemptions: ClassVar = ("ignore_tools", "polling_tools")
+
+    def bears_on(self, setting: str, limit: str) -> bool:
+        return True  # its rules overlap, so each setting can excuse a loop that another was set to catch
+
+    def is_tightened(self, setting: str, wanted: Self) -> bool:
+        old, new = self.limits, wanted.limits
+        match setting:
+            case "window":
+                return new.window > old.window
+            case "threshold" | "min_pairs" | "max_repeats":
+                return bool(getattr(new, setting) <= getattr(old, setting))
+            case "sensitivity":  # beside a high max_repeats, a keener preset can allow a longer stall
+                return _PRESETS[wanted.sensitivity] < _PRESETS[self.sensitivity] and new.stall <= old.stall
+        return super().is_tightened(setting, wanted)
 
     def conflicts(self) -> Iterator[Conflict]:
         pairs = comb(self.window, 2)

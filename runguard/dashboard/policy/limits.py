@@ -42,7 +42,7 @@ def amount_writer(path: str) -> Callable[[float], str]:
 def limit_value(path: str, policy: Policy) -> float | None:
     check, _, setting = path.partition(".")
     value = policy.effective[check].get(setting)
-    return None if value is None or policy.settings[check].mode == "off" else float(value)
+    return None if value in (None, "unlimited") or policy.settings[check].mode == "off" else float(value)
 
 
 def in_words(peaks: str) -> list[str]:

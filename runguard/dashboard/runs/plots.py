@@ -16,7 +16,7 @@ def plots(table: TimelineTable, policy: Policy | None, trip: Mapping[str, Any] |
         if trip is not None and (trip["reason"], trip["evidence"].get("limit")) == (check, setting):
             return float(trip["evidence"][setting])
         value = policy.effective[check][setting] if policy and policy.settings[check].mode != "off" else None
-        return None if value is None else float(value)
+        return None if value in (None, "unlimited") else float(value)
 
     steps = [row for row in table.run if row.starts_step]
     spent = [None if row.spent is None else float(row.spent) for row in steps]

@@ -1,11 +1,13 @@
 """A live session, found by its id."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
+from runguard.common.money import UNLIMITED
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.dashboard.runs.plots import plots
@@ -56,7 +58,8 @@ async def reset(visit: Visit) -> Response:
 
 def _own_policy(policy: Policy, session: Mapping[str, Any]) -> Policy:
     """With the session's own budget, which a resume may have raised."""
-    budget = policy.document.get("budget", {}) | {"max_usd": session["checks"]["budget"]["max_usd"]}
+    max_usd = min(Decimal(session["checks"]["budget"]["max_usd"]), UNLIMITED)
+    budget = policy.document.get("budget", {}) | {"max_usd": max_usd}
     return Policy.from_stored(policy.document | {"budget": budget})[0]
 
 

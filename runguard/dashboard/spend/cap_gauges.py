@@ -32,6 +32,10 @@ class Gauge(NamedTuple):
         return float(self.use.spent_usd / self.use.cap_usd) if self.use.cap_usd else 1
 
     @property
+    def is_default(self) -> bool:
+        return self.use.customer_id is None and self.app.policy.budget.has_default_limit
+
+    @property
     def tone(self) -> str:
         return "bad" if self.share >= 1 else "warn" if self.share >= float(WARN_AT) else "good"
 

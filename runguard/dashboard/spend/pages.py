@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
-from runguard.common.money import Money, plain
+from runguard.common.money import MoneyLimit
 from runguard.common.times import utc
 from runguard.dashboard.csv_export import csv_head, csv_rows
 from runguard.dashboard.frame.page import Page
@@ -31,7 +31,7 @@ _LAST_PAGE = 50  # ranking costs more with each page; the export has every custo
 _CUSTOMER_FORECASTS = 4
 _EXPORT_PAGE = 5000
 _COLUMNS = (*GROUPS, "cost_usd", "fallback_usd", "input_tokens", "output_tokens")
-_MONEY: TypeAdapter[Decimal] = TypeAdapter(Money)
+_MONEY: TypeAdapter[Decimal] = TypeAdapter(MoneyLimit)
 
 
 class _Paging(BaseModel):
@@ -87,7 +87,7 @@ async def set_customer_caps(visit: Visit) -> Response:
         try:
             amounts[name] = _MONEY.validate_python(text) if text else None
         except ValidationError:
-            problems[name] = "Give US dollars, such as 25 or 2.50, or leave it empty."
+            problems[name] = "Give US dollars, such as 25 or 2.50, or the word unlimited, or leave it empty."
     if problems:
         return await show_spend(visit, problems)
     await store_customer_caps(visit, app, customer_id, Caps(**amounts))
@@ -147,7 +147,7 @@ def _apps_of_customer(visit: Visit, apps: list[App], report: Report, customer_id
 
 def _own_caps(visit: Visit, app: App, customer_id: str) -> dict[str, str]:
     caps = visit.services.customer_caps.of(app.uid).get(customer_id, Caps())
-    return {name: "" if cap is None else plain(cap) for name, cap in caps._asdict().items()}
+    return {name: text or "" for name, text in caps.as_text().items()}
 
 
 async def _gauges(

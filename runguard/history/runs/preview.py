@@ -101,6 +101,7 @@ def _not_previewed(current: Policy, edited: Policy) -> Iterator[str]:
         is_measured = before["mode"] != "off" and any(known.startswith(f"{name}.") for known in previewable)
         for setting, value in edited.effective[name].items():
             is_covered = is_measured and (setting == "mode" or f"{name}.{setting}" in previewable)
+            is_covered &= before[setting] != "unlimited"  # nor does a limit that is lifted
             if value != before[setting] and settings.mode != "off" and not is_covered:
                 yield f"{name}.{setting}"
     if edited.general.max_requests_per_second != current.general.max_requests_per_second:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from runguard.accounts.customer_caps import Caps, CustomerPaging, list_caps
-from runguard.common.money import Money
+from runguard.common.money import MoneyLimit
 from runguard.web.customer_ids import CustomerId
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid
@@ -21,8 +21,10 @@ register_url_convertor("path", _AnyText())
 
 
 class NewCaps(Lenient):
-    daily_usd: Money | None = Field(None, description="Null: the policy's customer_daily_usd applies.")
-    monthly_usd: Money | None = Field(None, description="Null: the policy's customer_monthly_usd applies.")
+    daily_usd: MoneyLimit | None = Field(None, description="Null: the policy's customer_daily_usd applies.")
+    monthly_usd: MoneyLimit | None = Field(
+        None, description="Null: the policy's customer_monthly_usd applies."
+    )
 
 
 class Customer(BaseModel):

@@ -57,6 +57,7 @@ def test_a_repeat_with_an_idempotency_key_counts_once(any_app):
         "spent_usd": "2",
         "held_usd": "4",
         "remaining_usd": "4",
+        "app_remaining_usd": "94",
     }
     for other_body in ({"reserve_usd": 3}, {"session_id": "other"}):
         response = post("one", **other_body)

@@ -162,7 +162,7 @@ class GuardRequest(Lenient):
             BeforeValidator(as_list),
         ]
         | None
-    ) = Field(None, description="The checks to run. Default: all.")
+    ) = Field(None, description="The checks to run, beside those that the policy binds it to. Default: all.")
     overrides: Annotated[dict[str, Any], Structured] | None = Field(
         None, description="Shaped like the policy."
     )
@@ -213,7 +213,7 @@ class GuardRequest(Lenient):
             if self.context.automatic:
                 step.advisory = _AUTOMATIC
         if self.guard_types:
-            step.only = frozenset(self.guard_types)
+            step.guard_types = frozenset(self.guard_types)
         return step
 
     def unknown_fields(self) -> Iterator[str]:
