@@ -80,13 +80,13 @@ async def connect(url: str, key: str) -> AsyncIterator[Server]:
 
 @asynccontextmanager
 async def own_apps(admin: Server) -> AsyncIterator[dict[str, str]]:
-    """The demo's apps with the default policy, and a guard key for each, which is revoked afterwards."""
+    """The demo's apps with no daily limit yet, and a guard key for each, which is revoked afterwards."""
     guard_keys = {}
     async with AsyncExitStack() as afterwards:
         for workload in WORKLOADS:
             app = f"/api/apps/{workload.app_id}"
             await admin.send("POST", "/api/apps", {"app_id": workload.app_id})
-            await admin.send("PUT", f"{app}/policy", {})
+            await admin.send("PUT", f"{app}/policy", {"budget": {"app_daily_usd": "unlimited"}})
             made = await admin.send("POST", f"{app}/keys", {"name": "runguard demo"})
             afterwards.push_async_callback(admin.send, "DELETE", f"{app}/keys/{made['id']}")
             guard_keys[workload.app_id] = made["key"]
