@@ -10,7 +10,7 @@ from runguard.proxy.formats.base import Json, object_of, objects_of
 from runguard.proxy.meters import Meter, read_billing_fields
 
 _MOST_KEPT = 128 << 20  # of one body or event; past that, the cost is estimated
-_BULKY = frozenset({"data", "embedding", "embeddings", "b64_json", "audio", "segments", "words"})
+_BULKY = frozenset({"data", "embedding", "embeddings", "b64_json", "audio", "segments", "words", "steps"})
 _RESPONSE_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -82,7 +82,7 @@ class EventMeter(DocumentMeter):
         for choice in objects_of(parsed.get("choices")):
             tokens = max(estimate_text(as_text(choice.get("text"))), 1)
             self.written_tokens = (self.written_tokens or 0) + tokens
-        document = object_of(parsed.get("response")) or parsed
+        document = object_of(parsed.get("response") or parsed.get("interaction")) or parsed
         if document.get("usage") or (document.get("error") and not self.document):
             self.document = document
         return b"" if self._hides_usage and parsed.get("usage") and not parsed.get("choices") else event

@@ -1,19 +1,30 @@
 """What an upstream's answers cost."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from runguard.checks.budget import BudgetSettings
-from runguard.checks.budget.prices import context_window, is_free_model, provider_at
+from runguard.checks.budget.price_list import price_list
+from runguard.checks.budget.prices import context_window, is_free_model
+from runguard.checks.budget.surcharges import TWELVE_HOURS, VERTEX
 from runguard.common.money import ZERO
 from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.formats import CHAT
 from runguard.proxy.formats.base import name_of
 from runguard.wire import Usage
 
 _LONGEST_ANSWER = 128_000  # tokens: the output limit of OpenAI's and Anthropic's largest models
+_VERTEX_URL = re.compile(
+    r"aiplatform\.(?:[\w.]+\.)?googleapis\.com|/projects/[^/]+/locations/|/publishers/google/"
+)
+_REGIONAL_URL = re.compile(
+    r"//(\w+)\.api\.openai\.com|//([\w-]+)-aiplatform\.googleapis\.com|/projects/[^/]+/locations/([^/]+)"
+)
 
 
 @dataclass(slots=True)
@@ -24,6 +35,7 @@ class Tariff:
     url: str
     is_free: bool
     clock: Callable[[], float]
+    served_model: Callable[[], str] = str  # what the answer's headers name, once they have come
 
     def estimate(self, request: ModelRequest, input_tokens: int, output_tokens: int) -> Usage:
         """What the request would cost with so many tokens, at the tier and speed that it asks for."""
@@ -35,8 +47,11 @@ class Tariff:
         usages = [plain]
         asks_for_caching = request.mentions(b'"cache_control"')
         if asks_for_caching or "claude" not in request.model:  # other models may cache unasked
-            for_an_hour = asks_for_caching and request.mentions(b'"1h"')
-            details = {"cache_write_1h_tokens": input_tokens} if for_an_hour else None
+            details = None
+            if asks_for_caching and request.mentions(b'"1h"'):
+                details = {"cache_write_1h_tokens": input_tokens}
+            elif request.mentions(b'"12h"'):
+                details = {TWELVE_HOURS: input_tokens}
             usages.append(replace(plain, cache_write_tokens=input_tokens, details=details))
         # A provider may serve any request at its standard tier, and `auto` leaves the choice to the account.
         tiers = {None, "priority" if plain.service_tier == "auto" else plain.service_tier}
@@ -48,30 +63,62 @@ class Tariff:
 
     def most_output_tokens(self, model: str) -> int:
         """An upper bound, which may be more than the provider accepts as a request's limit."""
-        return min(context_window(model, provider_at(self.url)) or _LONGEST_ANSWER, _LONGEST_ANSWER)
+        return min(context_window(model, self._provider()) or _LONGEST_ANSWER, _LONGEST_ANSWER)
 
     def price_answer(self, request: ModelRequest, usage: Usage, answered_by: str = "") -> Usage:
-        """Like `price`, but where the answer states no tier or speed, those of the request count."""
+        """Like `price`, but what the answer leaves unsaid, such as its tier, is taken from the request."""
         return self.price(_as_asked(request, usage), request.model, answered_by)
 
     def price(self, usage: Usage, asked_for: str, answered_by: str = "") -> Usage:
         """The model that answered is the more exact name, but users set their prices by the name they ask for."""
+        answered_by = self.served_model() or answered_by
         if self.is_free:
             return replace(usage, model=answered_by or asked_for, cost_usd=ZERO)
-        budget, now, provider = self.budget, self.clock(), usage.provider or provider_at(self.url)
+        budget, now = self.budget, self.clock()
+        usage = replace(usage, provider=usage.provider or self._provider())
         has_own_price = asked_for in budget.prices or asked_for.lower() in budget.prices
         # A free model may answer under the name of its paid twin.
         goes_by_request = has_own_price or is_free_model(asked_for)
-        for model in (asked_for,) if goes_by_request else (answered_by or asked_for, asked_for):
+        models = (asked_for,) if goes_by_request else (answered_by or asked_for, asked_for)
+        for model in models:
             for details in (usage.details, None):  # genai-prices refuses details that do not add up
-                priced = budget.price(replace(usage, model=model, details=details, provider=provider), now)
+                priced = budget.price(replace(usage, model=model, details=details), now)
                 if not priced.price_is_fallback:
                     return priced
-        return budget.price(replace(usage, model=asked_for, provider=provider), now)
+        # Only the answer's name tells the family of a deployment's model.
+        dearest = max(budget.price(replace(usage, model=model), now).cost_usd or ZERO for model in models)
+        return replace(priced, details=usage.details, cost_usd=dearest)
+
+    def _provider(self) -> str | None:
+        return VERTEX if _is_vertex(self.url) else price_list().provider_at(self.url)
+
+
+@lru_cache(maxsize=256)
+def _is_vertex(url: str) -> bool:
+    return _VERTEX_URL.search(url) is not None
+
+
+@lru_cache(maxsize=256)
+def _region_at(url: str) -> str | None:
+    found = _REGIONAL_URL.search(url)
+    return found[1] or found[2] or found[3] if found else None
 
 
 def _as_asked(request: ModelRequest, usage: Usage) -> Usage:
-    tier = usage.service_tier or name_of(request.get("service_tier") or request.get("serviceTier"))
+    # Chat Completions takes 12-hour writes, but its usage does not tell them from others.
+    if usage.cache_write_tokens and request.shape is CHAT and request.mentions(b'"12h"'):
+        usage = replace(usage, details={TWELVE_HOURS: usage.cache_write_tokens, **(usage.details or {})})
+    if usage.extras:
+        usage = replace(usage, extras=[extra for extra in usage.extras if not _was_paid(request, extra)])
     return replace(
-        usage, service_tier=tier or None, speed=usage.speed or name_of(request.get("speed")) or None
+        usage,
+        service_tier=usage.service_tier
+        or name_of(request.get("service_tier") or request.get("serviceTier"))
+        or None,
+        speed=usage.speed or name_of(request.get("speed")) or None,
     )
+
+
+def _was_paid(request: ModelRequest, extra: Usage) -> bool:
+    """A container that the history names was charged to an earlier answer."""
+    return bool(extra.response_id) and request.mentions(f'"{extra.response_id}"'.encode(errors="replace"))

@@ -7,8 +7,10 @@ import re
 import wave
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from python_multipart.multipart import parse_options_header
 
 from runguard.checks.base import MAX_COUNT
@@ -17,7 +19,17 @@ from runguard.common.bodies.large_bodies import allowance
 from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
 from runguard.common.token_estimates import estimate_messages, estimate_text
 from runguard.proxy.formats import CHAT, RESPONSES
-from runguard.proxy.formats.base import Answer, Format, Json, count_of, name_of, object_of, objects_of
+from runguard.proxy.formats.base import (
+    Answer,
+    Format,
+    Json,
+    count_of,
+    name_of,
+    object_of,
+    objects_of,
+    usage_details,
+)
+from runguard.proxy.formats.charges import container_usd
 from runguard.wire import Usage
 
 _DEFAULT_COMPLETION_TOKENS = 16
@@ -31,13 +43,34 @@ _SPOKEN_TOKENS_PER_CHARACTER = 1.4
 _HEARD_TOKENS_PER_SECOND = 10
 _TRANSCRIBED_TOKENS_PER_SECOND = 4
 _COMPRESSED_BYTES_PER_SECOND = 16_000  # 128 kbit/s
+_USUAL_INTERACTION_TOKENS = 4096
+
+# For a picture. DALL·E 3 costs as much again for a wide one, and again for `hd`.
+_DALL_E_2_USD = {"256x256": "0.016", "512x512": "0.018"}
+_DALL_E_3_USD = Decimal("0.04")
+# For a second of video.
+_SORA_USD, _SORA_LARGE_USD = Decimal("0.1"), Decimal("0.5")
+_SORA_PRO_USD = dict.fromkeys(("720x1280", "1280x720"), Decimal("0.3"))
+_VEO_USD = {
+    "lite": {"720p": "0.05", "1080p": "0.08"},
+    "fast": {"720p": "0.1", "1080p": "0.12", "4k": "0.3"},
+    "veo": {"720p": "0.4", "4k": "0.6"},
+}
+_USUAL_SORA_SECONDS, _USUAL_VEO_SECONDS = 4, 8
 
 _GEMINI_EMBEDDINGS = re.compile(r"models/(.+):(?:embedcontent|batchembedcontents)")
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
 _FREE_POSTS = re.compile(
     r"moderations|conversations(?:/.+)?"
-    r"|.+[/:](?:cancel|pause|hangup|count_tokens|input_tokens|counttokens|computetokens)"
+    r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens)"
+    r"|.+[/:](?:cancel|interrupt|stop|abort|pause|hangup|reject|archive)"
 )
+# Here the body says whether the request starts work or ends it.
+_MAY_STOP_WORK = {"POST": re.compile(r".+/events"), "PATCH": re.compile(r"(?:.+/)?triggers/[^/]+")}
+_STOPPING_EVENTS = ("user.interrupt", "agent.session.input.cancel", "agent.session.input.clear_outcome")
+_INTERACTIONS = re.compile(r"(?:projects/.+/)?interactions")
+_VIDEOS = re.compile(r"videos(?:/edits|/extensions|/[^/]+/remix)?")
+_VEO = re.compile(r"models/(veo[^/]*):predictlongrunning")
 _RETRIEVALS = {"GET": re.compile(r"responses/([^/]+)"), "POST": re.compile(r"responses/([^/]+)/cancel")}
 _WORD = re.compile(r"[a-z_]{1,24}")
 
@@ -126,11 +159,111 @@ class Compaction(Product):
         return response_usage(answer)
 
 
+class Interactions(Product):
+    """Gemini's."""
+
+    def estimate(self, fields: Fields) -> Usage:
+        values = fields.values
+        limit = count_of(object_of(values.get("generation_config")).get("max_output_tokens"))
+        return Usage(
+            input_tokens=estimate_messages(
+                [values.get(name) for name in ("system_instruction", "tools", "input")]
+            ),
+            output_tokens=limit or _USUAL_INTERACTION_TOKENS,
+            service_tier=name_of(values.get("service_tier")) or None,
+        )
+
+    def reported(self, answer: Json) -> Usage | None:
+        usage = object_of(answer.get("usage"))
+
+        def total(*kinds: str) -> int:
+            return sum(count_of(usage.get(f"total_{kind}_tokens")) for kind in kinds)
+
+        def of(side: str, modality: str) -> int:
+            rows = objects_of(usage.get(f"{side}_tokens_by_modality"))
+            return sum(count_of(row.get("tokens")) for row in rows if row.get("modality") == modality)
+
+        def calls(tool: str) -> int:
+            rows = objects_of(usage.get("grounding_tool_count"))
+            return sum(count_of(row.get("count")) for row in rows if row.get("type") == tool)
+
+        return _unless_empty(
+            Usage(
+                input_tokens=total("input", "tool_use"),
+                output_tokens=total("output", "thought"),
+                cached_input_tokens=total("cached"),
+                service_tier=name_of(answer.get("service_tier")) or None,
+                details=usage_details(
+                    input_audio_tokens=of("input", "audio"),
+                    cache_audio_read_tokens=of("cached", "audio"),
+                    output_audio_tokens=of("output", "audio"),
+                    output_image_tokens=of("output", "image"),
+                    output_video_tokens=of("output", "video"),
+                    web_searches=calls("google_search"),
+                    maps_searches=calls("google_maps"),
+                ),
+            )
+        )
+
+
+class Decisions(Product):
+    """OpenAI's and Gemini's, which share a route."""
+
+    def estimate(self, fields: Fields) -> Usage:
+        return Usage(
+            input_tokens=estimate_messages([fields.values.get("input"), fields.values.get("questions")])
+        )
+
+    def reported(self, answer: Json) -> Usage | None:
+        usage = response_usage(answer)
+        # OpenAI bills a model less here than elsewhere, and the price list files that as a provider.
+        return replace(usage, provider="openai-decisions") if usage else Interactions().reported(answer)
+
+
+class Containers(Product):
+    def estimate(self, fields: Fields) -> Usage:
+        return Usage(container_usd(name_of(fields.values.get("memory_limit"))))
+
+    def reported(self, answer: Json) -> Usage | None:
+        return None
+
+
+class Sora(Product):
+    def estimate(self, fields: Fields) -> Usage:
+        values = fields.values
+        if name_of(values.get("model") or "sora-2").lower().startswith("sora-2-pro"):
+            each = _SORA_PRO_USD.get(name_of(values.get("size") or "720x1280"), _SORA_LARGE_USD)
+        else:
+            each = _SORA_USD
+        return Usage(each * (fields.count("seconds") or _USUAL_SORA_SECONDS))
+
+    def reported(self, answer: Json) -> Usage | None:
+        """A remix or an edit takes its model and its length from the first video."""
+        return self.estimate(Fields(answer, [])) if answer.get("seconds") else None
+
+
+class Veo(Product):
+    def __init__(self, model: str) -> None:
+        self._model = model
+
+    def estimate(self, fields: Fields) -> Usage:
+        asked = Fields(object_of(fields.values.get("parameters")), [])
+        prices = next(prices for word, prices in _VEO_USD.items() if word in self._model)
+        each = Decimal(prices.get(name_of(asked.values.get("resolution")).lower(), prices["720p"]))
+        seconds = asked.count("durationSeconds") or _USUAL_VEO_SECONDS
+        return Usage(each * seconds * (asked.count("sampleCount") or 1))
+
+    def reported(self, answer: Json) -> Usage | None:
+        return None
+
+
 class Images(Product):
     estimates_unknown_models = False  # many are sold by the picture
 
     def estimate(self, fields: Fields) -> Usage:
         values = fields.values
+        if (each_usd := _picture_usd(values)) is not None:
+            return Usage(each_usd * (fields.count("n") or 1))
         given = (len(fields.files) + len(objects_of(values.get("images")))) * _INPUT_IMAGE_TOKENS
         each = _IMAGE_TOKENS.get(name_of(values.get("quality")), _BEST_IMAGE_TOKENS)
         drawn = count_of(each * (fields.count("n") or 1))
@@ -188,17 +321,46 @@ _PRODUCTS: dict[str, Product] = {
     "audio/speech": Speech(),
     "audio/transcriptions": Transcription(),
     "audio/translations": Transcription(),
+    "decisions": Decisions(),
+    "containers": Containers(),
 }
+_PRODUCTS_BY_PATTERN = (
+    (_GEMINI_EMBEDDINGS, GeminiEmbeddings()),
+    (_INTERACTIONS, Interactions()),
+    (_VIDEOS, Sora()),
+)
 
 
-def is_free(method: str, route: str) -> bool:
-    return method in _FREE_METHODS or bool(_FREE_POSTS.fullmatch(route))
+def needs_fields(method: str, route: str) -> bool:
+    """Any other body is left unread, since it may be a large upload."""
+    return product_of(method, route) is not None or _may_stop_work(method, route)
+
+
+def is_free(method: str, route: str, fields: Fields | None = None) -> bool:
+    """A request that stops work is free, unless it also asks for new work."""
+    if method in _FREE_METHODS or _FREE_POSTS.fullmatch(route):
+        return True
+    if fields is None or not _may_stop_work(method, route):
+        return False
+    if method == "PATCH":
+        return fields.values.get("status") == "paused"
+    events = fields.values.get("events")
+    is_list = type(events) is list and len(events) > 0
+    return is_list and all(object_of(event).get("type") in _STOPPING_EVENTS for event in events or ())
+
+
+def _may_stop_work(method: str, route: str) -> bool:
+    return method in _MAY_STOP_WORK and _MAY_STOP_WORK[method].fullmatch(route) is not None
 
 
 def product_of(method: str, route: str) -> Product | None:
     if method != "POST":
         return None
-    return GeminiEmbeddings() if _GEMINI_EMBEDDINGS.fullmatch(route) else _PRODUCTS.get(route)
+    if veo := _VEO.fullmatch(route):
+        return Veo(veo[1])
+    return _PRODUCTS.get(route) or next(
+        (one for path, one in _PRODUCTS_BY_PATTERN if path.fullmatch(route)), None
+    )
 
 
 def model_in(route: str) -> str:
@@ -241,6 +403,16 @@ def _tokens(usage: Json, **details: Any) -> Usage | None:
 
 def _unless_empty(usage: Usage) -> Usage | None:
     return usage if usage.input_tokens or usage.output_tokens or usage.cost_usd is not None else None
+
+
+def _picture_usd(values: Json) -> Decimal | None:
+    """DALL·E is sold by the picture, and reports no usage."""
+    model, size = name_of(values.get("model")).lower(), name_of(values.get("size")).lower() or "1024x1024"
+    if model == "dall-e-2":
+        return Decimal(_DALL_E_2_USD.get(size, "0.02"))
+    if model == "dall-e-3":
+        return _DALL_E_3_USD * (1 + (size != "1024x1024") + (name_of(values.get("quality")).lower() == "hd"))
+    return None
 
 
 def _seconds_of(audio: bytes) -> float:

@@ -10,6 +10,7 @@ from runguard.common.times import utc
 from runguard.wire import Usage
 
 NOW = 1_790_000_000
+SEARCH_FEES = {"gpt-4o-search-preview": "0.025", "gpt-5-search-api": "0.01"}  # which the list leaves out
 PROVIDERS = {provider.id: provider for provider in get_snapshot().providers}
 
 
@@ -30,6 +31,7 @@ def test_every_models_cost_equals_genai_prices_across_its_tiers(provider):
             ours = BudgetSettings().price(
                 Usage(model=f"{provider}/{model.id}", cached_input_tokens=500, **tokens), NOW
             )
-            assert ours.cost_usd == exact(listed.total_price), (model.id, size)
+            search = Decimal(SEARCH_FEES.get(model.id, 0))
+            assert ours.cost_usd == exact(listed.total_price + search), (model.id, size)
             compared += listed.total_price > Decimal(0)
     assert compared

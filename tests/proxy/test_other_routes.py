@@ -196,16 +196,16 @@ def test_a_request_whose_client_gives_up_is_charged_its_estimate(app, upstream):
 
 def test_what_cannot_be_priced_is_marked_listed_and_refused_but_reads_stay_free(proxied, upstream):
     app, upstream.script = proxied(budget=CAPPED), answering({"data": []})
-    paid = ["videos/video_123/remix", "videos/video_456/remix", "images/generations"]
+    paid = ["evals/eval_123/runs", "evals/eval_456/runs", "images/generations"]
     free = ["GET models", "DELETE files/f1", "POST batches/b1/cancel", "POST messages/count_tokens"]
 
     def send(method, route):
-        response = app.http.request(method, f"/v1/{route}", json={"model": "dall-e-3"})
+        response = app.http.request(method, f"/v1/{route}", json={"model": "my-painter"})
         return response.status_code, "x-runguard-unmetered" in response.headers
 
     assert {send("POST", route) for route in paid} == {(200, True)}
     listed = {text for text in setup_page(app).texts("code") if text.startswith("POST /")}
-    assert listed == {"POST /videos/{id}/remix", "POST /images/generations"}
+    assert listed == {"POST /evals/{id}/runs", "POST /images/generations"}
     app.set_policy(openai_upstream=upstream.url, anthropic_upstream=upstream.url, budget={"app_daily_usd": 0})
     assert {send("POST", route) for route in paid} == {(429, False)}
     assert {send(*request.split()) for request in free} == {(200, False)}

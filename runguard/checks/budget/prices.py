@@ -1,27 +1,28 @@
 """Prices usage from the policy, then genai-prices, then a fallback, so that an unknown model is never free."""
 
-import re
+import dataclasses
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
 import genai_prices
-from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, Provider, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, Tier, TieredPrices
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
+from runguard.checks.budget import surcharges
+from runguard.checks.budget.price_list import Entry, price_list
+from runguard.checks.budget.surcharges import FEE_UNITS, TWELVE_HOURS
 from runguard.common.money import ZERO, Money, exact
 from runguard.common.times import utc
 from runguard.wire import Usage
 
-# The fees that OpenAI and Anthropic charge for one search. Used when a model's price lists none.
-_USUAL_FEES = {"web_searches": Decimal("0.01"), "storage_searches": Decimal("0.0025")}
 _ONE_HOUR = "cache_write_1h_tokens"
-_SURCHARGED = frozenset({_ONE_HOUR, *_USUAL_FEES})  # units that each add a fixed amount
+_PRICED_APART = frozenset({_ONE_HOUR, TWELVE_HOURS, *FEE_UNITS})  # units that each add a fixed amount
+_NEW_VERSION_FACTOR = 2  # a version has cost twice the one before it, as gpt-5.5 did
 
 
 class Price(BaseModel):
@@ -43,6 +44,9 @@ class Price(BaseModel):
         return total / 1_000_000
 
 
+DEFAULT_FALLBACK = Price(input_mtok=Decimal(5), output_mtok=Decimal(25))
+
+
 def priced(usage: Usage, prices: Mapping[str, Price], fallback: Price, now: float) -> Usage:
     """The usage with its `cost_usd` filled in."""
     if usage.cost_usd is not None:
@@ -53,13 +57,13 @@ def priced(usage: Usage, prices: Mapping[str, Price], fallback: Price, now: floa
         usage = replace(usage, input_tokens=usage.input_tokens + cached)
     model, is_fallback = usage.model or "", False
     if (own_price := prices.get(model) or prices.get(model.lower())) is not None:
-        cost = own_price.cost(usage) + _usual_fees(usage)
+        cost = own_price.cost(usage) + _fees(usage, now)
     elif is_free_model(model):
         cost = ZERO
-    elif (listed := _listed_cost(usage, now)) is not None:
-        cost = listed
+    elif (listed := _listed_cost(usage, _terms(usage, now))) is not None:
+        cost = listed + _fees(usage, now)
     else:
-        cost = fallback.cost(usage) + _usual_fees(usage)
+        cost = _fallback_cost(usage, fallback, now) + _fees(usage, now)
         is_fallback = usage.input_tokens + usage.output_tokens > 0
     for extra in usage.extras:
         if extra.model is None:
@@ -75,27 +79,25 @@ def is_free_model(model: str) -> bool:
 
 
 def context_window(model: str, provider: str | None) -> int | None:
-    found = _find(model, provider)
-    return found[1].context_window if found else None
-
-
-@lru_cache(maxsize=256)
-def provider_at(url: str) -> str | None:
-    return next((known.id for known in get_snapshot().providers if re.match(known.api_pattern, url)), None)
+    found = price_list().find(model, provider)
+    return found.info.context_window if found else None
 
 
 def load_prices() -> None:
     """Read the price list now, so that no request waits for it."""
-    _listed_cost(Usage(model="gpt-4o", input_tokens=1), 0)
+    priced(Usage(model="gpt-4o", input_tokens=1), {}, DEFAULT_FALLBACK, 0)
 
 
-def _usual_fees(usage: Usage) -> Decimal:
-    details = usage.details or {}
-    return sum((fee * details[unit] for unit, fee in _USUAL_FEES.items() if unit in details), ZERO)
+class _Terms(NamedTuple):
+    """The key into the price list. A look-up takes 130 µs, a quarter of a request, so it is cached for a minute."""
 
-
-# The key into the price list: model, provider, service tier, speed and minute.
-_Terms = tuple[str, str | None, str | None, str | None, int]
+    model: str
+    provider: str | None
+    tier: str | None
+    speed: str | None
+    region: str | None
+    minute: int
+    list_serial: int
 
 
 class _Rates(NamedTuple):
@@ -108,22 +110,57 @@ class _Rates(NamedTuple):
     cache_write: Decimal
 
 
-def _listed_cost(usage: Usage, now: float) -> Decimal | None:
-    """A genai-prices look-up takes 130 µs, a quarter of a request, so its rates are cached for a minute."""
-    terms = (usage.model or "", usage.provider, usage.service_tier, usage.speed, int(now // 60))
+def _terms(usage: Usage, now: float) -> _Terms:
+    asked = (usage.model or "", usage.provider, usage.service_tier, usage.speed, None)
+    return _Terms(*asked, int(now // 60), price_list().serial)
+
+
+def _fallback_cost(usage: Usage, fallback: Price, now: float) -> Decimal:
+    """The default gives way to the model's family, where that is dearer."""
+    cost = fallback.cost(usage) * surcharges.dearest_tier_factor(_plain(usage.service_tier))
+    if _plain(usage.speed) == "fast":
+        cost *= surcharges.FAST_MODE_FACTOR
+    if fallback != DEFAULT_FALLBACK or not (relative := price_list().newest_of_family(usage.model or "")):
+        return cost
+    terms = _terms(usage, now)._replace(model=relative.info.id, provider=relative.owner.id)
+    return max(cost, (_listed_cost(usage, terms) or ZERO) * _NEW_VERSION_FACTOR)
+
+
+def _fees(usage: Usage, now: float) -> Decimal:
+    model = (usage.model or "").lower()
+    searches_unasked = usage.input_tokens > 0 and surcharges.always_searches(model)
+    if not (usage.details or searches_unasked):
+        return ZERO
+    counts = {"web_searches": int(searches_unasked), **(usage.details or {})}
+    total = ZERO
+    for unit in FEE_UNITS:
+        if count := counts.get(unit):
+            billed = 1 if surcharges.pays_once_for_searching(model) else count
+            # The list files gpt-4o-mini's search model under gpt-4o-mini, whose searches cost less.
+            listed = None if searches_unasked else _listed_fee(_terms(usage, now), unit)
+            total += billed * (listed or surcharges.usual_fee(model, unit))
+    return total
+
+
+def _listed_fee(terms: _Terms, unit: str) -> Decimal | None:
+    entry = _listed(terms)
+    thousand = vars(entry.info.prices).get(f"{unit}_kcount") if entry else None
+    return thousand / 1000 if isinstance(thousand, Decimal) else None
+
+
+def _listed_cost(usage: Usage, terms: _Terms) -> Decimal | None:
+    """Without the fees for searches."""
     try:
         starts = _long_context_starts(terms)
         start = starts[max(bisect_left(starts, usage.input_tokens) - 1, 0)]
         if not usage.details:
             return _at_rates(usage, _rates(terms, start))
-        others = {unit: count for unit, count in usage.details.items() if unit not in _SURCHARGED}
+        others = {unit: count for unit, count in usage.details.items() if unit not in _PRICED_APART}
         rest = replace(usage, details=others)
         cost = _calculate(rest, terms) if others else _at_rates(rest, _rates(terms, start))
-        for unit in usage.details.keys() - others.keys():
-            count = usage.details[unit]
-            if unit == _ONE_HOUR:
-                count = min(count, usage.cache_write_tokens)
-            cost += count * _surcharge(terms, start, unit)
+        for unit in (_ONE_HOUR, TWELVE_HOURS):
+            if count := min(usage.details.get(unit, 0), usage.cache_write_tokens):
+                cost += count * _long_write_surcharge(terms, start, unit)
     except (LookupError, ValueError):
         return None
     return cost
@@ -142,8 +179,7 @@ def _at_rates(usage: Usage, rates: _Rates) -> Decimal:
 @lru_cache(maxsize=512)
 def _long_context_starts(terms: _Terms) -> list[int]:
     """The input sizes above which other rates apply."""
-    _, info, when, context = _listed(terms)
-    prices = vars(info.get_prices(when, context)).values()
+    prices = vars(_required(terms).info.prices).values()
     return sorted(
         {0} | {tier.start for price in prices if isinstance(price, TieredPrices) for tier in price.tiers}
     )
@@ -164,14 +200,17 @@ def _rates(terms: _Terms, start: int) -> _Rates:
 
 
 @lru_cache(maxsize=512)
-def _surcharge(terms: _Terms, start: int, unit: str) -> Decimal:
+def _long_write_surcharge(terms: _Terms, start: int, unit: str) -> Decimal:
+    """What a token that is cached for longer costs beyond an ordinary write."""
+    if unit == TWELVE_HOURS:
+        rates = _rates(terms, start)
+        return rates.input * (surcharges.TWELVE_HOUR_FACTOR - 1) - rates.cache_write
     plain = Usage(input_tokens=start + 1, cache_write_tokens=1)
-    listed = _calculate(replace(plain, details={unit: 1}), terms) - _calculate(plain, terms)
-    return listed or _USUAL_FEES.get(unit, ZERO)
+    return _calculate(replace(plain, details={unit: 1}), terms) - _calculate(plain, terms)
 
 
 def _calculate(usage: Usage, terms: _Terms) -> Decimal:
-    provider, info, when, context = _listed(terms)
+    owner, info = _required(terms)
     tokens = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
@@ -179,43 +218,53 @@ def _calculate(usage: Usage, terms: _Terms) -> Decimal:
         cache_write_tokens=usage.cache_write_tokens or None,
         **(usage.details or {}),
     )
-    return info.calc_price(tokens, provider, genai_request_timestamp=when, price_context=context).total_price
+    return info.calc_price(tokens, owner).total_price
 
 
-def _listed(terms: _Terms) -> tuple[Provider, ModelInfo, datetime, dict[str, str]]:
-    model, provider, tier, speed, minute = terms
-    if (found := _find(model, provider)) is None:
-        raise LookupError(model)
-    tier = (tier or "").lower()
-    context = {"processing" if tier == "batch" else "service_tier": tier, "speed": (speed or "").lower()}
-    return *found, utc(minute * 60), {key: value for key, value in context.items() if value}
+def _required(terms: _Terms) -> Entry:
+    if (entry := _listed(terms)) is None:
+        raise LookupError(terms.model)
+    return entry
 
 
-@lru_cache(maxsize=1024)
-def _find(model: str, served_by: str | None) -> tuple[Provider, ModelInfo] | None:
-    # The snapshot's own look-up caches misses without bound, so search the providers here.
-    providers = get_snapshot().providers
-    for provider_id, name in _readings(model.lower(), served_by):
-        for provider in providers:
-            claims_name = provider.model_match is not None and provider.model_match.is_match(name)
-            is_candidate = provider.id == provider_id if provider_id else claims_name
-            if is_candidate and (info := provider.find_model(name, all_providers=providers)):
-                # Return the entry's owner: with a reseller such as Azure, the tiers would be lost.
-                return next(owner for owner in providers if any(m is info for m in owner.models)), info
-    return None
+@lru_cache(maxsize=512)
+def _listed(terms: _Terms) -> Entry | None:
+    """The model's entry, with only the prices that hold on these terms."""
+    if (found := price_list().find(terms.model, terms.provider)) is None:
+        return None
+    (owner, info), when = found, utc(terms.minute * 60)
+    on_vertex = "vertex" in f"{terms.provider} {terms.model}".lower()
+    if on_vertex:
+        when = surcharges.vertex_price_date(info.id, when)
+    tier, speed, factor = _plain(terms.tier), _plain(terms.speed), Decimal(1)
+    tier_key = "processing" if tier == "batch" else "service_tier"
+    if not _lists(info, tier_key, tier, when):
+        factor *= surcharges.tier_factor(owner.id, tier)
+    if speed == "fast" and info.id.startswith("claude") and not _lists(info, "speed", speed, when):
+        factor *= surcharges.FAST_MODE_FACTOR
+    if _plain(terms.region) not in ("", "global", "not_available"):
+        factor *= surcharges.regional_factor(info.id, on_vertex)
+    prices = vars(info.get_prices(when, {tier_key: tier, "speed": speed}))
+    scaled = {
+        name: _times(price, factor) if name.endswith("_mtok") else price for name, price in prices.items()
+    }
+    if factor < 1 and owner.id == "google":  # its cheaper tiers give no discount on cache reads
+        scaled |= {name: price for name, price in prices.items() if name.startswith("cache")}
+    return Entry(owner, dataclasses.replace(info, prices=ModelPrice(**scaled)))
 
 
-def _readings(model: str, served_by: str | None) -> Iterator[tuple[str | None, str]]:
-    """Ways to read a name as (provider, model): gateways write `openai/gpt-4o` or `openai:gpt-4o`."""
-    if served_by:
-        yield served_by, model
-    yield None, model
-    for separator in "/:":
-        prefix, _, name = model.partition(separator)
-        if name:
-            yield prefix, name
-            yield None, name
-    yield "openai", model  # genai-prices cannot tell from `text-embedding-3-large` who makes it
-    yield "aws", model
-    if "/" in model:
-        yield "openrouter", model
+def _lists(info: ModelInfo, key: str, value: str, when: datetime) -> bool:
+    return any(
+        variant.when.get(key) == value and (variant.constraint is None or variant.constraint.active(when))
+        for variant in info.price_variants or ()
+    )
+
+
+def _times(price: Decimal | TieredPrices | None, factor: Decimal) -> Decimal | TieredPrices | None:
+    if isinstance(price, TieredPrices):
+        return TieredPrices(price.base * factor, [Tier(one.start, one.price * factor) for one in price.tiers])
+    return price and price * factor
+
+
+def _plain(name: str | None) -> str:
+    return (name or "").strip().lower()

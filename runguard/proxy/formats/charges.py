@@ -11,6 +11,9 @@ from runguard.wire import Usage
 
 _IMAGE_MODEL = "gpt-image-1"  # what the image tool uses unless told otherwise
 _IMAGE_TOKENS = {"low": 272, "medium": 1056, "high": 4160}  # of a square image, by its quality
+# For 20 minutes, by the container's memory.
+_CONTAINER_USD = {"1g": "0.03", "4g": "0.12", "16g": "0.48", "64g": "1.92"}
+_PREVIEW_SEARCH_USD = Decimal("0.015")  # more than the usual fee, on models that do not reason
 
 
 def note_tier(response: Json, answer: Answer) -> None:
@@ -25,6 +28,13 @@ def note_hosted_tools(response: Json, answer: Answer) -> None:
     for tool in objects_of(response.get("tools")):
         if tool.get("type") == "image_generation":
             answer.billing["image_model"] = name_of(tool.get("model"))
+        elif name_of(tool.get("type")).startswith("web_search_preview"):
+            answer.billing["searches_by_preview"] = True
+        place = tool.get("container") or tool.get("environment")
+        if type(place) is str or object_of(place).get("type") == "container_reference":
+            answer.billing["has_own_container"] = True
+        elif memory := object_of(place).get("memory_limit"):
+            answer.billing["container_memory"] = name_of(memory)
 
 
 def with_stated_cost(usage: Usage, reported: Json) -> Usage:
@@ -51,6 +61,30 @@ def hosted_searches(answer: Answer) -> dict[str, int] | None:
         web_searches=reported.get("num_requests", seen),
         storage_searches=len(_hosted_calls(answer, "file_search_call")),
     )
+
+
+def long_cache_writes(read: Json) -> dict[str, int]:
+    """`read` is the breakdown of the input tokens."""
+    lifetimes = object_of(read.get("cache_write_tokens_details"))
+    return {"cache_write_12h_tokens": count_of(lifetimes.get("ttl_12h_tokens"))} if lifetimes else {}
+
+
+def container_usd(memory: str) -> Decimal:
+    return Decimal(_CONTAINER_USD.get(memory.lower(), _CONTAINER_USD["1g"]))
+
+
+def hosted_fees(answer: Answer) -> list[Usage]:
+    """A container that the caller made was charged then. One that the provider made is named by its id."""
+    fees = []
+    if not answer.billing.get("has_own_container"):
+        shells = [object_of(call.get("environment")) for call in _hosted_calls(answer, "shell_call")]
+        places = [*_hosted_calls(answer, "code_interpreter_call"), *shells]
+        usd = container_usd(answer.billing.get("container_memory", ""))
+        containers = {name_of(place.get("container_id")) for place in places} - {""}
+        fees += [Usage(usd, response_id=container) for container in containers]
+    if answer.billing.get("searches_by_preview") and answer.model.startswith("gpt-4"):
+        fees.append(Usage(_PREVIEW_SEARCH_USD * (hosted_searches(answer) or {}).get("web_searches", 0)))
+    return fees
 
 
 def hosted_images(answer: Answer) -> list[Usage]:

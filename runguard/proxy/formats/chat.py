@@ -21,7 +21,7 @@ from runguard.proxy.formats.base import (
     usage_details,
     user_message,
 )
-from runguard.proxy.formats.charges import note_tier, with_stated_cost
+from runguard.proxy.formats.charges import long_cache_writes, note_tier, with_stated_cost
 from runguard.proxy.formats.providers import OpenAI
 from runguard.wire import Usage
 
@@ -72,6 +72,11 @@ class Chat(Format):
         read = object_of(reported.get("prompt_tokens_details"))
         written = object_of(reported.get("completion_tokens_details"))
         prompt, total = count_of(reported.get("prompt_tokens")), count_of(reported.get("total_tokens"))
+        details = usage_details(
+            input_audio_tokens=read.get("audio_tokens"),
+            output_audio_tokens=written.get("audio_tokens"),
+            web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
+        )
         usage = Usage(
             input_tokens=prompt,
             # Some providers count reasoning only in the total.
@@ -80,11 +85,7 @@ class Chat(Format):
                 read.get("cached_tokens") or reported.get("prompt_cache_hit_tokens")
             ),
             cache_write_tokens=count_of(read.get("cache_write_tokens")),
-            details=usage_details(
-                input_audio_tokens=read.get("audio_tokens"),
-                output_audio_tokens=written.get("audio_tokens"),
-                web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
-            ),
+            details=(details or {}) | long_cache_writes(read) or None,
             service_tier=answer.billing.get("service_tier"),
         )
         return with_stated_cost(usage, reported)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
+from runguard.checks.budget.surcharges import VERTEX
 from runguard.common.bodies.lenient_json import as_text
 from runguard.proxy.formats.base import (
     WARNING_PREFIX,
@@ -123,6 +124,8 @@ class Gemini(Format):
         candidates = objects_of(event.get("candidates"))
         if not answer.has_content:
             answer.has_content = any(_written(object_of(one.get("content"))).strip() for one in candidates)
+        for candidate in candidates:
+            _note_grounding(object_of(candidate.get("groundingMetadata")), answer)
         # Every chunk may carry the totals so far.
         totals = object_of(event.get("usageMetadata"))
         answer.usage = answer.usage | totals
@@ -149,7 +152,9 @@ class Gemini(Format):
             output_tokens=wrote,
             cached_input_tokens=count_of(reported.get("cachedContentTokenCount")),
             service_tier=_tier(reported),
+            provider=VERTEX if reported.get("trafficType") else None,
             details=usage_details(
+                **_searches(answer),
                 input_audio_tokens=_tokens_of("AUDIO", reported.get("promptTokensDetails")),
                 cache_audio_read_tokens=_tokens_of("AUDIO", reported.get("cacheTokensDetails")),
                 output_audio_tokens=_tokens_of("AUDIO", reported.get("candidatesTokensDetails")),
@@ -228,6 +233,22 @@ def _is_remark(part: Json) -> bool:
     """Agent frameworks wrap their own reminders in tags."""
     text = part.get("text")
     return isinstance(text, str) and not text.lstrip().startswith(("<", WARNING_PREFIX))
+
+
+def _note_grounding(grounding: Json, answer: Answer) -> None:
+    """Google bills each distinct query that is not empty. A stream may name one several times."""
+    for field in ("webSearchQueries", "imageSearchQueries"):
+        if type(queries := grounding.get(field)) is list:
+            answer.billing.setdefault("queries", set()).update(filter(None, map(name_of, queries)))
+    for chunk in objects_of(grounding.get("groundingChunks")):
+        answer.billing.setdefault("sources", set()).update(chunk.keys() & {"web", "maps"})
+
+
+def _searches(answer: Answer) -> dict[str, int]:
+    queries, sources = len(answer.billing.get("queries", ())), answer.billing.get("sources", set())
+    if sources == {"maps"}:  # its queries are listed as the web's
+        return {"maps_searches": max(queries, 1)}
+    return {"web_searches": max(queries, int("web" in sources)), "maps_searches": int("maps" in sources)}
 
 
 def _tier(reported: Json) -> str | None:

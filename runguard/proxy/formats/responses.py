@@ -23,8 +23,10 @@ from runguard.proxy.formats.base import (
     written,
 )
 from runguard.proxy.formats.charges import (
+    hosted_fees,
     hosted_images,
     hosted_searches,
+    long_cache_writes,
     note_hosted_tools,
     note_tier,
     with_stated_cost,
@@ -126,9 +128,9 @@ class Responses(Format):
             output_tokens=count_of(reported.get("output_tokens")),
             cached_input_tokens=count_of(read.get("cached_tokens")),
             cache_write_tokens=count_of(read.get("cache_write_tokens")),
-            details=hosted_searches(answer),
+            details=(hosted_searches(answer) or {}) | long_cache_writes(read) or None,
             service_tier=answer.billing.get("service_tier"),
-            extras=hosted_images(answer),
+            extras=[*hosted_images(answer), *hosted_fees(answer)],
         )
         return with_stated_cost(usage, reported)
 
