@@ -19,6 +19,7 @@ from runguard.history.runs.storage import prune_runs
 from runguard.history.spend.storage import prune_spend
 from runguard.history.tombstones import prune_tombstones
 from runguard.history.trips.events import prune_events
+from runguard.proxy.lapsed_holds import charge_lapsed_holds
 from runguard.services import Services
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 
@@ -64,6 +65,7 @@ class Jobs:
                 self._every(2, lambda: services.state.patrol(services.keys.account_ids)),
                 self._every(1, services.state.limit_memory),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
+                self._every(2, self.charge_lapsed_holds),
                 self._every(30, services.runs.end_idle),
                 self._every(600, services.channels.reseal),
                 self._every(10, services.customer_caps.publish),
@@ -83,6 +85,12 @@ class Jobs:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*map(self._attempt, flushes)), _SHUTDOWN_SECONDS)
             await services.sender.stop(_SHUTDOWN_SECONDS)
+
+    async def charge_lapsed_holds(self) -> None:
+        services = self._services
+        if self._may_serve.is_set():
+            now = self._steady_clock.trusted_now(services.clock())
+            await charge_lapsed_holds(services.guard, services.keys, now)
 
     async def prune_unless_clock_leapt(self) -> None:
         now = self._services.clock()

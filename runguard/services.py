@@ -35,10 +35,12 @@ class Services:
         self.stops = self.keys.stops
         self.audit_log = AuditLog(self.database, self.keys.outage)
         self.setup_status = SetupStatus(self.database, clock)
-        self.guard = Guard(self.state, self.setup_status, self.customer_caps, self.stops, clock)
+        memory = self.body_memory = MemoryBudget(settings.body_memory_mib << 20)
+        self.guard = Guard(
+            self.state, self.setup_status, self.customer_caps, self.stops, clock, lambda: memory.is_contended
+        )
         self.controls = Controls(self.keys, self.guard, self.audit_log, clock)
         self.rate_limiter = RateLimiter(clock)
-        self.body_memory = MemoryBudget(settings.body_memory_mib << 20)
         self.cohorts = Cohorts()
         self.egress = Egress(settings.allow_private_urls)
         keyring = Keyring(settings)

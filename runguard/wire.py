@@ -138,7 +138,7 @@ class Step(Struct):
     advisory: frozenset[str] = frozenset()  # checks whose limits only warn unless someone has set them
     judged: bool = True  # False: it has already happened, and is only recorded
     asks_to_continue: bool = False  # an action even if it proposes nothing, so a halted run refuses it
-    least_reserve_usd: Decimal | None = None  # where less than it wants is left, hold that if it is this much
+    least_reserve_usd: Decimal | None = None  # it may go if this much is free, though it holds more
     own_results: Sequence[Result] = ()  # of `calls`, from a door that learns of calls after they have run
     collapse: Collapse | None = None  # a refusal means that the stream must be cut
     is_instalment: bool = False  # a stream pays for what it has written so far, and renews its hold
@@ -155,6 +155,11 @@ class Step(Struct):
 
     def leaves_out(self, check: str) -> bool:
         return self.guard_types is not None and check not in self.guard_types
+
+    @property
+    def least_usd(self) -> Decimal:
+        """What must be neither spent nor held for it to go."""
+        return (self.reserve_usd if self.least_reserve_usd is None else self.least_reserve_usd) or Decimal(0)
 
     @property
     def delegates(self) -> bool:
@@ -237,6 +242,11 @@ class Decision(Struct, omit_defaults=True):
     hold_usd: str | None = None
     user_message: str | None = None
     local: bool = False  # with `degraded`: the step was checked and counted without the usual store
+
+    @property
+    def is_held_back(self) -> bool:
+        """Only other requests' holds stand in its way."""
+        return self.reason == "budget" and bool(self.retryable)
 
     @property
     def is_unchecked(self) -> bool:

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from runguard.accounts.cap_cache import CustomerCaps
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.off_loop import off_loop_if_large
-from runguard.common.ids import scoped_key
 from runguard.engine.refusals import stopped_decision
 from runguard.guard import tombstones
-from runguard.guard.counters import Cap, caps_of, hold_name
+from runguard.guard.answers import answer_key
+from runguard.guard.counters import Cap, caps_of
 from runguard.guard.history import History
 from runguard.guard.receipts import Receipt, add_figures, first_answer
 from runguard.guard.request import Request
 from runguard.guard.session_lock import SessionLocks
 from runguard.guard.stored_session import StoredSession
-from runguard.guard.transaction import Transaction, charge_id_of
+from runguard.guard.transaction import Transaction, charge_id_of, settled_hold
 from runguard.state.base import (
     LOG_ENTRIES,
     Applied,
@@ -57,7 +57,7 @@ class Committer:
 
     async def decide(self, request: Request) -> Decision:
         """Raises StoreBusyError, IdempotencyConflictError and StoreUnavailableError."""
-        key = scoped_key(request.app.uid, request.session_id)
+        key = request.session_key
         if request.is_detached:
             return await self._decide_on_any_store(request, key)
         if not (self._locks.try_acquire(key) or await self._locks.wait(key, CONTENTION_SECONDS)):
@@ -70,12 +70,12 @@ class Committer:
     def charge_later(self, request: Request) -> None:
         """Count the request's usage without reading its session."""
         if request.step.usage is not None:
-            key, now = scoped_key(request.app.uid, request.session_id), self.clock()
+            key, now = request.session_key, self.clock()
             cached = self.stores.cache.records.get(key)
             stored = (
                 StoredSession(cached.record, cached.mark, now) if cached else StoredSession(None, None, now)
             )
-            transaction = Transaction(request, key, stored, (), [Balance()], False, now)
+            transaction = Transaction(request, key, stored, (), Values((), (), [Balance()]), now)
             transaction.decide()
             self._keep_only_charge(request, transaction.change(False), transaction.history())
 
@@ -129,7 +129,7 @@ class _Attempts:
                 caps = self._caps(customer_id, now)
                 query = self._query(caps, now)
                 if not is_fresh and not route.is_fallback:
-                    values = self._cached_values(cached, caps)
+                    values = self._cached_values(cached, caps, len(query.keys))
                 if values is None:
                     values, is_fresh = await route.read(query), True
             receipt = values.records[1] if request.claim is not None else None
@@ -148,17 +148,20 @@ class _Attempts:
                     return stopped_decision(request.id, request.policy), None
                 cached, customer_id, values = None, request.customer_id, None
                 continue
-            if (own_customer := stored.session.customer_id or request.customer_id) != customer_id:
+            if (own_customer := request.customer_id or stored.session.customer_id) != customer_id:
                 customer_id, earlier = own_customer, caps
                 if (caps := self._caps(customer_id, now)) != earlier:
                     values = None
                     continue
 
-            transaction = Transaction(request, key, stored, caps, values.balances, values.is_charged, now)
+            transaction = Transaction(request, key, stored, caps, values, now)
             decision = await off_loop_if_large(transaction.decide)
             if not is_fresh and transaction.has_tripped_budget:  # no refusal rests on the cache
                 values, is_fresh = None, True
                 continue
+            if request.may_wait and decision.is_held_back:
+                request.customer_id = customer_id
+                return decision, None
             result = await self._commit(route, transaction, decision, stored, query, values, caps, is_fresh)
             if isinstance(result, History):
                 request.customer_id = customer_id
@@ -197,12 +200,12 @@ class _Attempts:
             await self._complete_trips(route, history, timeline, stored)
         commit = Commit(query, at_most=transaction.at_most(is_fresh), change=change, history=pack(history))
         shared = [(cap.setting, cap.usd) for cap in caps]
+        commit.seen = list(map(Seen.of, values.records, values.marks))
         if not request.is_detached:
             keeps_windows = route.is_fallback and not route.is_memory
             write, record, checkpoint = stored.write(request.id, timeline, keeps_windows, route.is_memory)
             if checkpoint is not None:
-                change.marks = {key: checkpoint}
-            commit.seen = list(map(Seen.of, values.records, values.marks))
+                change.marks = {**change.marks, key: checkpoint}
             commit.writes = [write]
             if request.claim is not None:
                 commit.writes.append(Receipt(key, request.claim.body_digest, decision, shared).write())
@@ -251,23 +254,23 @@ class _Attempts:
         return caps_of(request.app, request.policy.budget, self._committer.customer_caps, customer_ids, now)
 
     def _query(self, caps: list[Cap], now: float) -> Query:
-        request, key, usage = self._request, self._key, self._request.step.usage
-        keys = () if request.is_detached else (key,) if request.claim is None else (key, request.claim.key)
-        settles = "" if usage is None or usage.hold_id is None else hold_name(key, usage.hold_id)
+        request, key = self._request, self._key
+        keys = [] if request.is_detached else [key, *request.receipt_keys]
+        if answer := answer_key(request):
+            keys.append(answer)
         counters = [counter_name(key), *(cap.counter for cap in caps)]
-        return Query(now, keys, counters, charge_id_of(request, key), settles)
+        return Query(now, keys, counters, charge_id_of(request, key), settled_hold(request, key))
 
-    def _cached_values(self, cached: Cached | None, caps: list[Cap]) -> Values | None:
-        """None unless everything is cached, and far from its cap."""
+    def _cached_values(self, cached: Cached | None, caps: list[Cap], key_count: int) -> Values | None:
+        """None unless everything is cached, and far from its cap. Keys besides the session's are taken to be new."""
         request, known = self._request, self._committer.stores.cache.balances
+        nothing = (None,) * key_count
         if request.is_detached:
-            values = Values((), (), [Balance()])
+            values = Values(nothing, nothing, [Balance()])
         elif cached is None or cached.is_from_memory:
             return None
-        elif request.claim is None:
-            values = Values((cached.record,), (cached.mark,), [cached.balance])
         else:
-            values = Values((cached.record, None), (cached.mark, None), [cached.balance])
+            values = Values((cached.record, *nothing[1:]), (cached.mark, *nothing[1:]), [cached.balance])
         balances = [*values.balances]
         for cap in caps:
             balance = known.get(cap.counter)

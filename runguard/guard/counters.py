@@ -60,6 +60,12 @@ def scope_of(app_uid: str, customer_id: str | None) -> str:
     return app_uid if customer_id is None else scoped_key(f"{app_uid}-customer", customer_id)
 
 
+def scopes_by_owner(app_uid: str, session_key: str | None, customer_id: str | None) -> dict[str, str]:
+    """Where a request's money counts, by the word that each cap's setting begins with."""
+    scopes = {"app": app_uid} if session_key is None else {"max": session_key, "app": app_uid}
+    return scopes if customer_id is None else scopes | {"customer": scope_of(app_uid, customer_id)}
+
+
 def hold_name(session_key: str, hold_id: str) -> str:
     """Also the id of the charge that settles it."""
     app_uid, _, session = session_key.partition(":")

@@ -1,6 +1,7 @@
 """What a door asks of the guard."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from decimal import Decimal
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
@@ -31,6 +32,13 @@ class Claim(NamedTuple):
     body_digest: str
 
 
+class Renewal(NamedTuple):
+    """A hold for the rest of work that was admitted earlier. It is taken whatever the checks say."""
+
+    usd: Decimal
+    seconds: float
+
+
 class Request(Struct):
     app: App
     session_id: str
@@ -41,11 +49,42 @@ class Request(Struct):
     is_detached: bool = False
     id: str = field(default_factory=new_id)  # of its decision, and of its hold
     claim: Claim | None = None
-    customer_id: str | None = None  # a session keeps the first that it is given, and the guard sets that here
+    customer_id: str | None = None  # if it names none, the guard puts the session's latest here
     is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
     # When the guard first saw it. A later step of one model request, such as its charge, is given the first's.
     admitted_at: float | None = None
-    is_stopped: bool = False  # set by the guard
+    # With this, it waits while only other holds stand in its way. It returns when the client has left.
+    client_left: Callable[[], Awaitable[object]] | None = None
+    # Given the request, its run and its customer, this says what is owed if its hold is never settled.
+    hold_note: Callable[["Request", str | None, str | None], str] | None = None
+    settles: str | None = None  # the ledger's name of the hold that the proxy settles with it
+    renewal: Renewal | None = None
+    lapsed_at: float | None = None  # for the estimate of a hold that has lapsed, which counts in that day
+    # Set by the guard.
+    is_stopped: bool = False
+    may_wait: bool = False  # if it is held back, nothing is stored, since it will be decided again
+    decided_at: float | None = None
+
+    @property
+    def session_key(self) -> str:
+        return scoped_key(self.app.uid, self.session_id)
+
+    @property
+    def is_settlement(self) -> bool:
+        return self.settles is not None
+
+    def follow_up(self, step: Step) -> "Request":
+        """A later step of the same work, such as its charge."""
+        return Request(
+            self.app,
+            self.session_id,
+            step,
+            self.policy,
+            is_detached=self.is_detached,
+            customer_id=self.customer_id,
+            is_free=self.is_free,
+            admitted_at=self.admitted_at,
+        )
 
     @property
     def receipt_keys(self) -> tuple[str, ...]:

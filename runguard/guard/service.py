@@ -16,9 +16,12 @@ from runguard.guard.counters import caps_of
 from runguard.guard.history import History
 from runguard.guard.request import Request
 from runguard.guard.sessions import Sessions
+from runguard.guard.waiting import WaitingLines
 from runguard.state.base import Query, StoreBusyError, StoreUnavailableError
 from runguard.state.failover import Stores
 from runguard.wire import CapUse, Decision
+
+_LONG_WAIT_SECONDS = 10
 
 log = logging.getLogger("runguard.guard")
 
@@ -31,6 +34,7 @@ class Guard:
         customer_caps: CustomerCaps,
         stops: Stops,
         clock: Callable[[], float] = time.time,
+        is_short_of_memory: Callable[[], bool] = lambda: False,
     ) -> None:
         self.stores = stores
         self.sessions = Sessions(stores, clock)
@@ -41,10 +45,24 @@ class Guard:
         self._committer = Committer(stores, customer_caps, clock, self._note_commit)
         self._customer_caps = customer_caps
         self._setup_status = setup_status
+        self._is_short_of_memory = is_short_of_memory
+        self._lines = WaitingLines(self._decide_now, self._must_not_wait, self._note_wait)
 
     async def decide(self, request: Request) -> Decision:
         """Raises StoreBusyError, IdempotencyConflictError, and StoreUnavailableError if the policy says `deny`."""
+        if request.client_left is None:
+            return await self._decide_now(request)
+        return await self._lines.decide_in_turn(request, request.client_left)
+
+    async def record(self, request: Request) -> Decision:
+        """For a charge, which is not to pass unchecked. Raises StoreBusyError and StoreUnavailableError."""
+        if (decision := await self._decide_now(request)).is_unchecked:
+            raise StoreUnavailableError("A charge found no store.")
+        return decision
+
+    async def _decide_now(self, request: Request) -> Decision:
         started = time.perf_counter()
+        request.decided_at = self.clock()
         request.is_stopped = self.stops.covers(request.app.uid, request.session_id)
         try:
             decision = await self._committer.decide(request)
@@ -55,6 +73,8 @@ class Guard:
             if not request.is_stopped:
                 raise
             return self._stopped_without_store(request)  # after an error, clients would go on
+        if request.may_wait and decision.is_held_back:
+            return decision
         if request.claim is None or decision.decision_id == request.id:  # a repeat counts once
             self._count(request, decision, time.perf_counter() - started)
         return decision
@@ -69,7 +89,17 @@ class Guard:
         )
         return [cap.use(app.uid, balance) for cap, balance in zip(caps, values.balances, strict=True)]
 
+    def _must_not_wait(self, request: Request) -> bool:
+        """A request that waits keeps its body in memory, which other apps may need."""
+        return self._is_short_of_memory() or self.stops.covers(request.app.uid, request.session_id)
+
+    def _note_wait(self, request: Request, seconds: float) -> None:
+        if seconds >= min(_LONG_WAIT_SECONDS, request.policy.budget.max_wait_seconds):
+            self._setup_status.waited_long(request.app.uid, request.step.model or "")
+
     def _note_commit(self, request: Request, history: History) -> None:
+        if request.step.usage is not None:
+            self._lines.wake(request.app.uid)
         if history.trips:
             self.tripped_accounts.add(request.app.account_id)
             self.tripped.set()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.money import ZERO
@@ -10,26 +12,43 @@ from runguard.engine.decide import decide
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, current_run, run_key
 from runguard.engine.timeline import timeline_entry
 from runguard.engine.verdicts import Outcome
-from runguard.guard.counters import Cap, hold_name, periods_at, scope_of
+from runguard.guard import answers
+from runguard.guard.counters import Cap, hold_name, periods_at, scopes_by_owner
 from runguard.guard.history import History
 from runguard.guard.history_rows import RunSummary, SpendRow
 from runguard.guard.receipts import IDEMPOTENCY_SECONDS
 from runguard.guard.request import Request
 from runguard.guard.stored_session import StoredSession
-from runguard.state.base import LOG_ENTRIES, Addition, Balance, Change, Hold, counter_name
+from runguard.state.base import (
+    LOG_ENTRIES,
+    NOTED_HOLD_GRACE_SECONDS,
+    Addition,
+    Balance,
+    Change,
+    Hold,
+    Values,
+    counter_name,
+)
 from runguard.wire import CapBalance, Decision, Spend, Step, Trip, Usage
 
 CHARGE_ID_SECONDS = 2 * 3600
+_ESTIMATE_ID_SECONDS = 31 * 86_400  # a background response may be retrieved this much later
 _PICODOLLAR = Decimal("1e-12")
+
+
+def settled_hold(request: Request, key: str) -> str:
+    """The ledger's name of the hold that the request releases, if any."""
+    usage = request.step.usage
+    return request.settles or (
+        "" if usage is None or usage.hold_id is None else hold_name(key, usage.hold_id)
+    )
 
 
 def charge_id_of(request: Request, key: str) -> str:
     """Under which the request's usage counts once, however often and wherever it is reported."""
-    if (usage := request.step.usage) is None:
+    if request.step.usage is None:
         return ""
-    if usage.hold_id is not None:
-        return hold_name(key, usage.hold_id)
-    return request.id if request.claim is None else ":".join(request.claim)
+    return settled_hold(request, key) or (request.id if request.claim is None else ":".join(request.claim))
 
 
 class Transaction:
@@ -39,41 +58,62 @@ class Transaction:
         key: str,
         stored: StoredSession,
         caps: Sequence[Cap],
-        balances: Sequence[Balance],
-        is_charged: bool,
+        values: Values,
         now: float,
     ) -> None:
-        """`balances` has the session's, and then one for each cap."""
+        """The balances are the session's, and then one for each cap. The last mark is that of a reported answer."""
         self.outcomes: list[Outcome] = []
         self._request = request
         self._key = key
         self._stored = stored
         self._caps = caps
-        self._balances = balances
+        self._balances = balances = values.balances
         self._now = now
+        self._customer_id = request.customer_id or stored.session.customer_id
+        self._shared_scopes = [*scopes_by_owner(request.app.uid, None, self._customer_id).values()]
+        self._scopes = self._shared_scopes if request.is_detached else [key, *self._shared_scopes]
         own = Balance() if request.is_detached else balances[0]
         shared = [
             CapBalance(cap.setting, cap.usd, b.usd, b.held_usd)
             for cap, b in zip(caps, balances[1:], strict=True)
         ]
-        self._spend = Spend(own.usd, own.held_usd, own.tokens, shared, is_charged)
+        self._spend = Spend(own.usd, own.held_usd, own.tokens, shared, values.is_charged)
+        self._step = request.step
         self._usage: Usage | None = None  # priced
         self._hold: Decimal | None = None
         self._budget: Decision | None = None  # the latest decision that the budget check had a part in
+        self._answer_key = answers.answer_key(request)
+        self._answer_mark = values.marks[-1] if self._answer_key and values.marks else None
+        self._counted = answers.counted_in(request, self._answer_mark, self._scopes)
+        if self._counted and request.step.usage is not None and not values.is_charged:
+            self._leave_out_what_is_counted(request.step.usage)
 
     def decide(self) -> Decision:
         """Decide the request's steps in order, until one is refused."""
         request, session, now = self._request, self._stored.session, self._now
-        session.customer_id = session.customer_id or request.customer_id
+        latest_customer, session.customer_id = session.customer_id, self._customer_id
         tracker = request.tracker
         decisions = []
-        for step in (request.step,) if tracker is None else tracker.steps(request.step, session.memos, now):
+        for step in (self._step,) if tracker is None else tracker.steps(self._step, session.memos, now):
             decisions.append(self._decide_step(step))
             if step.judged and not decisions[-1].allowed:
                 break
+        if request.is_settlement:  # it belongs to an earlier request
+            session.customer_id = latest_customer or self._customer_id
         if request.step.is_action and decisions:
             self._note_action(decisions[-1])
         return decisions[-1] if tracker is None else tracker.answer(decisions, session.memos, now)
+
+    def _leave_out_what_is_counted(self, reported: Usage) -> None:
+        """Another session's report of the same answer has been charged to the app, but this session's budget counts."""
+        if self._key in self._counted:
+            unpaid = Usage(ZERO, reported.model, hold_id=reported.hold_id, prepaid_usd=reported.prepaid_usd)
+            self._step = replace(self._step, usage=unpaid)
+            return
+        cost = self._request.policy.budget.price(reported, self._now).cost_usd or ZERO
+        for cap, balance in zip(self._caps, self._spend.shared, strict=True):
+            if cap.counter.partition("/")[0] in self._counted:
+                balance.spent -= cost  # the engine adds it again
 
     @property
     def has_tripped_budget(self) -> bool:
@@ -86,7 +126,9 @@ class Transaction:
         """
         if (decision := self._budget) is None or decision.budget is None:
             return []
-        request, needed = self._request, (self._usage.due_usd if self._usage else ZERO) + (self._hold or ZERO)
+        request, step = self._request, self._request.step
+        must_fit = (self._hold or ZERO) if request.policy.budget.strict or not self._hold else step.least_usd
+        needed = (self._usage.due_usd if self._usage else ZERO) + must_fit
         own = self._balances[0]
         if not is_fresh:
             own_most = min(
@@ -94,49 +136,67 @@ class Transaction:
             )
             shared = (cap.usd * WARN_AT - needed - _PICODOLLAR for cap in self._caps)
             return [None if request.is_detached else own_most, *shared]
-        budget, step = request.policy.budget, request.step
         is_granted = decision.allowed and decision.checks["budget"] in ("passed", "warned")
-        if not (is_granted and step.is_action and budget.mode == "enforce"):
+        if not (is_granted and step.is_action and request.policy.budget.mode == "enforce"):
             return []
         most: list[Decimal | None] = [None]  # the session's version stands for its own balance
         for cap, balance in zip(self._caps, self._balances[1:], strict=True):
-            # A cap that is exactly spent refuses too.
-            margin = ZERO if self._hold or balance.held_usd else _PICODOLLAR
-            most.append(budget.ceiling_for_holds(cap.usd, step) - needed - margin)
+            # Holds stand only in the way of another hold. A cap that is exactly spent refuses too.
+            if self._hold:
+                most.append(cap.usd - needed - (ZERO if must_fit else _PICODOLLAR))
+            else:
+                most.append(cap.usd - needed + balance.held_usd - _PICODOLLAR)
         return most
 
     def change(self, is_retry: bool) -> Change:
         """`is_retry`: an earlier attempt had no answer, and may have taken the request's hold."""
         request, key, now, usage = self._request, self._key, self._now, self._usage
-        app_uid, customer_id = request.app.uid, self._stored.session.customer_id
-        shared_scopes = (app_uid,) if customer_id is None else (app_uid, scope_of(app_uid, customer_id))
         due, tokens = (usage.due_usd, usage.input_tokens + usage.output_tokens) if usage else (ZERO, 0)
         additions, releases = [], []
         change = Change(now)
         if not request.is_detached and (self._spend.usd or self._spend.tokens or due):
             # Also with nothing to add, since the counter must live as long as the session.
             additions.append(Addition.of(counter_name(key), due, tokens, now + SESSION_IDLE_SECONDS))
-        if due:
-            for scope in shared_scopes:
-                additions += [
-                    Addition.of(each.counter(scope), due, 0, each.expires) for each in periods_at(now)
-                ]
-        if usage is not None and (reported := request.step.usage) is not None:
+        if usage is not None:
+            periods = periods_at(request.lapsed_at or now)
+            for scope in self._shared_scopes:
+                if usd := self._due_in(scope, usage):
+                    additions += [Addition.of(each.counter(scope), usd, 0, each.expires) for each in periods]
             if not self._spend.is_repeat:
-                is_by_key = reported.hold_id is None and request.claim is not None
-                change.charge_id = charge_id_of(request, key)
-                change.charge_expires = now + (IDEMPOTENCY_SECONDS if is_by_key else CHARGE_ID_SECONDS)
-            if reported.hold_id is not None:
-                releases.append(hold_name(key, reported.hold_id))
-        if self._hold is not None:
-            scopes = shared_scopes if request.is_detached else (key, *shared_scopes)
-            expires = now + request.policy.budget.hold_seconds
-            change.holds = [Hold.of(hold_name(key, request.id), self._hold, scopes, expires)]
+                change.charge_id, change.charge_expires = charge_id_of(request, key), now + self._id_seconds()
+                if self._answer_key and (
+                    mark := answers.mark_after(request, self._answer_mark, self._scopes, now)
+                ):
+                    change.marks = {self._answer_key: mark}
+            if settled := settled_hold(request, key):
+                releases.append(settled)
+        if hold := self._new_hold():
+            change.holds = [hold]
         elif is_retry and request.step.reserve_usd is not None:
             releases.append(hold_name(key, request.id))
             change.dropped = request.receipt_keys  # or a repeat would be told that it has the hold
         change.additions, change.releases = additions, releases
         return change
+
+    def _due_in(self, scope: str, usage: Usage) -> Decimal:
+        return -usage.prepaid_usd if scope in self._counted else usage.due_usd
+
+    def _id_seconds(self) -> float:
+        request = self._request
+        if request.lapsed_at is not None:
+            return _ESTIMATE_ID_SECONDS
+        is_by_key = request.claim is not None and not settled_hold(request, self._key)
+        return IDEMPOTENCY_SECONDS if is_by_key else CHARGE_ID_SECONDS
+
+    def _new_hold(self) -> Hold | None:
+        request = self._request
+        usd, seconds = request.renewal or (self._hold, request.policy.budget.hold_seconds)
+        if usd is None:
+            return None
+        run_id = self.outcomes[-1].turn.step.run_id
+        note = request.hold_note(request, run_id, self._customer_id) if request.hold_note else ""
+        expires = (request.decided_at or self._now) + seconds + (NOTED_HOLD_GRACE_SECONDS if note else 0)
+        return Hold.of(hold_name(self._key, request.id), usd, self._scopes, expires, note)
 
     def timeline(self) -> list[bytes]:
         previews = self._request.policy.general.store_previews
@@ -150,12 +210,14 @@ class Transaction:
     def history(self) -> History:
         """Without the trips' timeline."""
         request, usage = self._request, self._usage
-        app_uid, customer_id = request.app.uid, self._stored.session.customer_id
+        app_uid, customer_id = request.app.uid, self._customer_id
         history = History(self._now)
-        if usage is not None and (usage.due_usd or usage.input_tokens or usage.output_tokens):
-            names = app_uid, periods_at(self._now)[0].began, usage.model or "", customer_id or ""
-            amounts = usage.due_usd, usage.input_tokens, usage.output_tokens
-            history.spend.append(SpendRow(*names, usage.price_is_fallback, *amounts))
+        if usage is not None:
+            tokens = (0, 0) if app_uid in self._counted else (usage.input_tokens, usage.output_tokens)
+            if (due := self._due_in(app_uid, usage)) or any(tokens):
+                day = periods_at(request.lapsed_at or self._now)[0].began
+                names = app_uid, day, usage.model or "", customer_id or ""
+                history.spend.append(SpendRow(*names, usage.price_is_fallback, due, *tokens))
         if not request.is_detached:
             for run in self._stored.runs.values():
                 history.runs.append(summary_of(app_uid, request.session_id, customer_id, run))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,6 +22,7 @@ from runguard.proxy.conversation.empty_answers import EmptyAnswers
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.conversation.rounds import WAIT_TOOL, Round
 from runguard.proxy.formats.base import Answer, Json
+from runguard.proxy.holds import Reservation
 from runguard.settings import Settings
 from runguard.wire import ContextReport, Decision, Step, Usage, digest
 
@@ -117,11 +117,10 @@ class Admission:
         """The refusal for a request that was admitted before its stop."""
         return stopped_decision(new_name(), self.policy)
 
-    async def decide(self, least_usd: Decimal | None = None, wanted_usd: Decimal | None = None) -> Decision:
+    async def decide(self, reservation: Reservation | None = None) -> tuple[Decision, Request]:
+        """Returns the guard's request too, which names the hold and the customer."""
         step = Step(
             self.given_run,
-            reserve_usd=wanted_usd,
-            least_reserve_usd=least_usd,
             context=ContextReport(self.request.tokens),
             advisory=_ADVISORY,
             asks_to_continue=True,
@@ -129,9 +128,11 @@ class Admission:
             flow=self.flow,
         )
         request = self.guard_request(step, self)
+        if reservation is not None:
+            reservation.add_to(request)
         decision = await self.guard.decide(request)
         self._admitted_at = request.admitted_at
-        return decision
+        return decision, request
 
     def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
         return Request(

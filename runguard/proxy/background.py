@@ -1,9 +1,11 @@
-"""A `background` response reports its usage only when it is retrieved, so the rest of its price is charged then."""
+"""A `background` response reports its usage only when it is retrieved, so its worst case stays held until then."""
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -11,45 +13,59 @@ from msgspec.structs import replace
 from runguard.accounts.key_cache import App
 from runguard.common.ids import scoped_key
 from runguard.guard import tombstones
-from runguard.guard.request import Request
+from runguard.guard.counters import hold_name
+from runguard.guard.request import Renewal, Request
 from runguard.guard.service import Guard
+from runguard.proxy.pending_charges import HoldNote, OpenHold, PendingCharge
 from runguard.state.base import Change, Commit, Mark, Query, StoreUnavailableError
 from runguard.wire import Usage
 
 _KEPT_SECONDS = 30 * 86_400  # as long as OpenAI stores a response
+_HELD_SECONDS = 86_400  # then an estimate is charged, which a later retrieval corrects
 
 log = logging.getLogger(__name__)
 
 
-class PendingCharge(msgspec.Struct):
-    """Who started a response, and what they have been charged for it so far."""
+class Deferred(NamedTuple):
+    """A response that the provider works on, with what it may still cost."""
 
-    session_id: str
-    is_detached: bool
-    run_id: str | None
-    charged: Usage
-    customer_id: str | None = None
-    admitted_at: float | None = None
-
-    def without_ids(self, keep_customer: bool) -> "PendingCharge":
-        """For an erased session. The app is still charged when the response is retrieved."""
-        return PendingCharge("", True, None, self.charged, self.customer_id if keep_customer else None)
+    response_id: str
+    worst_case: Decimal
+    estimate_usd: Decimal
 
 
-async def remember(guard: Guard, response_id: str, charged: Usage, request: Request) -> None:
-    """`request` is the one that charged `charged`. A store that fails raises nothing."""
-    app, run_id, charged = request.app, request.step.run_id, replace(charged, details=None)
+def defer(
+    guard: Guard, request: Request, charged: Usage, deferred: Deferred
+) -> Callable[[Request], Awaitable[None]]:
+    """Make the request that charges `charged` hold the rest. Call the result once that is recorded."""
+    key, estimate = key_of(request.app, deferred.response_id), deferred.estimate_usd
+    note = HoldNote(request.app.uid, charged.model, estimate, key).text()
+    request.renewal, request.hold_note = Renewal(deferred.worst_case, _HELD_SECONDS), lambda *_: note
+    name = hold_name(request.session_key, request.id)
+    hold = OpenHold(name, guard.clock() + _HELD_SECONDS, charged.model, estimate)
+    return partial(_remember, guard, key, replace(charged, details=None), hold)
+
+
+async def _remember(guard: Guard, key: str, charged: Usage, hold: OpenHold, request: Request) -> None:
+    """A store that fails raises nothing."""
+    app, run_id = request.app, request.step.run_id
     pending = PendingCharge(
-        request.session_id, request.is_detached, run_id, charged, request.customer_id, request.admitted_at
+        request.session_id,
+        request.is_detached,
+        run_id,
+        charged,
+        request.customer_id,
+        request.admitted_at,
+        hold,
     )
     try:
         read = partial(guard.stores.read, app.account_id, may_fall_back=True)
         if erased := await tombstones.over(read, request, guard.clock()):
             pending = pending.without_ids(keep_customer=erased == "session")
         if erased != "app":
-            await store_pending_charges(guard, app, {key_of(app, response_id): pending})
+            await store_pending_charges(guard, app, {key: pending})
     except StoreUnavailableError:
-        log.error("A background response will be charged only its input: no store is available.")
+        log.error("A background response will be charged an estimate: no store is available.")
 
 
 async def find(guard: Guard, app: App, key: str) -> PendingCharge | None:

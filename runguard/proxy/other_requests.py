@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 
 import aiohttp
@@ -14,16 +15,18 @@ from runguard.checks.budget import fallback_warning
 from runguard.common.bodies.lenient_json import as_text
 from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.common.forwarding import RawHeaders
-from runguard.common.money import ZERO
+from runguard.common.money import ZERO, dollars
 from runguard.engine.session import RUN_IDLE_SECONDS, Run
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.policy import Policy
 from runguard.proxy import background, products, refusals
 from runguard.proxy.admission import Customer
-from runguard.proxy.billing import Bill, Charge
+from runguard.proxy.billing import Bill, Charge, hold_of
 from runguard.proxy.document_meters import DocumentMeter, EventMeter, JsonMeter
 from runguard.proxy.formats.base import encode, name_of, object_of
+from runguard.proxy.holds import Reservation
+from runguard.proxy.pending_charges import OpenHold
 from runguard.proxy.pricing import Tariff
 from runguard.proxy.products import Completions, Fields, Product
 from runguard.proxy.relay import Client, carry, relay, while_connected
@@ -34,7 +37,6 @@ from runguard.wire import Decision, Notice, Step, Usage, digest
 _OWN_RUN = "other-routes-"
 _BUDGET_ONLY = frozenset({"budget"})
 _MEASURES = ("input_characters", "audio_seconds", "input_audio_seconds")
-_UNMETERED = (b"x-runguard-unmetered", b"true")
 
 
 @dataclass(slots=True)
@@ -78,21 +80,28 @@ async def relay_other(
         return None
 
     asked = await _guard_request(guard, request, tariff.clock())
-    quote = body_with_usage = None
-    if (product := products.product_of(method, route)) is not None:
-        fields = request.fields
-        model = request.model or products.model_in(route) or name_of(fields.values.get("model"))
-        quote = await off_loop_if_large(_Quote, product, fields, model, tariff)
-        body_with_usage = await off_loop_if_large(_asking_for_usage, product, fields)
-        asked.step = replace(quote.with_hold(asked.step), model=model or None)
+    fields, product = request.fields, products.product_of(method, route)
+    model = request.model or products.model_in(route) or name_of(fields.values.get("model"))
+    name = products.name_of_route(method, route)
+    fee = ZERO if request.is_free or products.only_stores(route) else tariff.budget.fallback_request_usd
+    quote = await off_loop_if_large(_Quote, product, fields, model, tariff, Usage(fee, name))
+    body_with_usage = await off_loop_if_large(_asking_for_usage, product, fields)
+    reservation = quote.reservation(client.receive)
+    reservation.add_to(asked)
+    asked.step.model = model or None
     decision = await guard.decide(asked)
     if not decision.allowed:
         return decision
-    note_unmetered = partial(setup_status.unmetered, request.app.uid, products.name_of_route(method, route))
-    pricer = _RoutePricer(quote, request.is_free, note_unmetered)
-    await _relay_admitted(
-        guard, asked, decision, pricer, partial(_ask, upstream, request.body, body_with_usage), client
-    )
+
+    def charge(meter: DocumentMeter | None) -> Charge:
+        usage = quote.due(meter)
+        if usage is quote.fee and usage.cost_usd:
+            setup_status.unmetered(request.app.uid, name)
+        return Charge(usage)
+
+    bill: Bill[DocumentMeter] = Bill(guard, asked, charge, hold_of(asked, reservation))
+    ask = partial(_ask, upstream, request.body, body_with_usage)
+    await _relay_admitted(guard, asked, decision, quote, bill, ask, client)
     return None
 
 
@@ -132,33 +141,50 @@ def _shares_its_halt(run: Run, policy: Policy, now: float) -> bool:
 class _Quote:
     """What a request to a paid route holds, and what it is charged."""
 
-    def __init__(self, product: Product, fields: Fields, model: str, tariff: Tariff) -> None:
+    def __init__(
+        self, product: Product | None, fields: Fields, model: str, tariff: Tariff, fee: Usage
+    ) -> None:
+        """`fee` is charged if neither the answer nor the price list gives a price."""
         self._product = product
         self._tariff = tariff
         self._model = model
-        self._asked = product.estimate(fields)
-        self.estimate = self._price(self._asked)
+        self._asked = product.estimate(fields) if product else Usage()
+        self.fee = replace(fee, price_is_fallback=bool(fee.cost_usd))
+        self.is_priced = product is not None or bool(fee.cost_usd)
 
-    def with_hold(self, step: Step) -> Step:
-        """Hold the estimate. Unless the budget is strict, all that is left will do if it covers the input."""
-        wanted = least = self.estimate.cost_usd or ZERO
+    def reservation(self, client_left: Callable[[], Awaitable[object]]) -> Reservation:
+        """Hold the estimate. Unless the budget is strict, the request may go if its input fits."""
+        estimate = self._estimate(self._asked)
+        wanted = least = estimate.cost_usd or ZERO
         if not self._tariff.budget.strict:
             input_only = self._price(Usage(input_tokens=self._asked.input_tokens))
             least = ZERO if input_only.price_is_fallback else min(input_only.cost_usd or ZERO, wanted)
-        return replace(step, reserve_usd=wanted, least_reserve_usd=least)
+        return Reservation(least, wanted, estimate.model, wanted, client_left)
 
-    def due(self, meter: DocumentMeter) -> Usage | None:
-        """For a request that the provider has not turned down. None if it cannot be priced."""
+    def due(self, meter: DocumentMeter | None) -> Usage:
+        """With no meter, the provider has turned the request down."""
+        if meter is None or not self.is_priced:
+            return Usage(ZERO)
         answer, asked = meter.document, self._asked
         answered_by = name_of(answer.get("model"))
-        if (reported := self._product.reported(answer)) is not None:
-            return self._price(reported, answered_by)
+        reported = self._product.reported(answer) if self._product else products.any_usage(answer)
+        if reported is not None:
+            return replace(self._price(reported, answered_by), response_id=name_of(answer.get("id")) or None)
         if meter.written_tokens is not None:
             asked = replace(asked, output_tokens=meter.written_tokens)
         elif answer.get("error"):
             return Usage(ZERO)
+        return self._estimate(asked, answered_by)
+
+    def _estimate(self, asked: Usage, answered_by: str = "") -> Usage:
+        if self._product is None:
+            return self.fee
         estimate = self._price(asked, answered_by)
-        return None if estimate.price_is_fallback and not self._product.estimates_unknown_models else estimate
+        return (
+            self.fee
+            if estimate.price_is_fallback and not self._product.estimates_unknown_models
+            else estimate
+        )
 
     def _price(self, usage: Usage, answered_by: str = "") -> Usage:
         """A model that is sold by the character or the second is charged no tokens."""
@@ -170,40 +196,21 @@ class _Quote:
         return self._tariff.price(replace(usage, details=details or None), self._model, answered_by)
 
 
-@dataclass(slots=True)
-class _RoutePricer:
-    quote: _Quote | None  # None if the route has no known price
-    is_free: bool
-    note_unmetered: Callable[[], None]
-
-    def cost(self, meter: DocumentMeter | None) -> Usage | None:
-        """None for what cannot be priced."""
-        if self.quote is None:
-            return Usage(ZERO) if self.is_free else None
-        return self.quote.due(meter) if meter else Usage(ZERO)
-
-    def charge(self, meter: DocumentMeter | None) -> Charge | None:
-        usage = self.cost(meter)
-        if meter and usage is None:
-            self.note_unmetered()
-        return Charge(usage or Usage(ZERO)) if self.quote else None  # with no quote, nothing was held
-
-
 async def _relay_admitted(
     guard: Guard,
     asked: Request,
     decision: Decision,
-    pricer: _RoutePricer,
+    quote: _Quote,
+    bill: Bill[DocumentMeter],
     ask: Callable[[], Awaitable[tuple[aiohttp.ClientResponse, bool]]],
     client: Client,
 ) -> None:
-    bill: Bill[DocumentMeter] = Bill(guard, asked, pricer.charge, asked.id)
     meter = DocumentMeter()
     is_stopped = partial(guard.stops.covers, asked.app.uid, asked.session_id)
 
     def headers() -> RawHeaders:
-        cost = pricer.cost(meter if response.status < 300 else None)
-        return _headers(decision, not asked.is_detached, cost)
+        cost = quote.due(meter if response.status < 300 else None)
+        return _headers(decision, not asked.is_detached, cost, is_fee=cost is quote.fee)
 
     try:
         async with while_connected(client.receive):
@@ -215,7 +222,7 @@ async def _relay_admitted(
             async with response, until_stopped(is_stopped) if _is_stream(response) else nullcontext():
                 if response.status >= 300:
                     await bill.settle(None)
-                elif pricer.quote:
+                elif quote.is_priced:
                     meter = _meter_for(response, hides_usage)
                 await carry(response, meter, bill, headers, client, head_waits=isinstance(meter, JsonMeter))
     except StoppedError:
@@ -231,13 +238,16 @@ async def _background_bill(
     key = background.key_of(request.app, response_id)
     if (pending := await background.find(guard, request.app, key)) is None:
         return None
-    charged = pending.charged
+    charged = pending.charged or Usage(ZERO)
 
     def charge(meter: DocumentMeter | None) -> Charge | None:
         response = meter.document if meter else {}
         usage = products.response_usage(response)
-        if usage is None or response.get("status") in ("queued", "in_progress"):
+        if (status := response.get("status")) in ("queued", "in_progress") or (usage is None and not status):
             return None
+        forget = partial(background.forget, guard, key)
+        if usage is None:  # it was cancelled, or has failed
+            return Charge(Usage(charged.cost_usd, charged.model), follow_up=forget)
         usage = replace(usage, service_tier=usage.service_tier or charged.service_tier)
         usage = tariff.price(usage, charged.model or "", name_of(response.get("model")))
         rest = Usage(
@@ -246,31 +256,30 @@ async def _background_bill(
             max(usage.input_tokens - charged.input_tokens, 0),
             max(usage.output_tokens - charged.output_tokens, 0),
             price_is_fallback=usage.price_is_fallback,
+            response_id=name_of(response.get("id")) or None,
         )
-        return Charge(rest, follow_up=partial(background.forget, guard, key))
+        return Charge(rest, follow_up=forget)
 
-    payer = Request(
-        request.app,
-        pending.session_id,
-        Step(pending.run_id),
-        request.policy,
-        is_detached=pending.is_detached,
-        customer_id=pending.customer_id,
-        admitted_at=pending.admitted_at,
-    )
-    # The key stands in for a hold's id, so that retrievals which come at the same time count once.
-    return Bill(guard, payer, charge, key, paid=charged.cost_usd or ZERO)
+    # Retrievals that come at the same time settle the same hold, and so count once.
+    hold = pending.hold or OpenHold(key, 0, None, Decimal(0))
+    return Bill(guard, pending.payer(request.app), charge, hold, paid=charged.cost_usd or ZERO)
 
 
-def _headers(decision: Decision, has_session: bool, cost: Usage | None) -> RawHeaders:
-    if cost is not None and cost.price_is_fallback:
-        decision = replace(decision, warnings=[Notice("budget", fallback_warning(cost)), *decision.warnings])
+def _headers(decision: Decision, has_session: bool, cost: Usage, is_fee: bool) -> RawHeaders:
+    if cost.price_is_fallback:
+        warning = fallback_warning(cost)
+        if is_fee:
+            warning = (
+                f"{cost.model} has no known price, so {dollars(cost.cost_usd or ZERO)} was charged. "
+                "Set the policy's budget.fallback_request_usd to what such a request costs."
+            )
+        decision = replace(decision, warnings=[Notice("budget", warning), *decision.warnings])
     told = refusals.decision_headers(decision, has_session)
     headers = [(name.encode(), text.encode()) for name, text in told.items()]
-    return [*headers, _UNMETERED] if cost is None else headers
+    return [*headers, (b"x-runguard-unmetered", b"true")] if is_fee and cost.cost_usd else headers
 
 
-def _asking_for_usage(product: Product, fields: Fields) -> bytes | None:
+def _asking_for_usage(product: Product | None, fields: Fields) -> bytes | None:
     """Another body for a stream of completions, which reports its usage only when asked."""
     values, options = fields.values, object_of(fields.values.get("stream_options"))
     if (

@@ -65,6 +65,11 @@ _FREE_POSTS = re.compile(
     r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens)"
     r"|.+[/:](?:cancel|interrupt|stop|abort|pause|hangup|reject|archive)"
 )
+# These store or describe something. Where that costs money, it is billed by the day and not by the request.
+_STORING = re.compile(
+    r"(?:files|uploads|vector_stores|assistants|skills|agents|environments|vaults|organizations?)(?:/.+)?"
+    r"|threads(?:/(?!runs)[^/]+(?:/messages(?:/[^/]+)?)?)?|chat/completions/[^/]+|containers/[^/]+/files"
+)
 # Here the body says whether the request starts work or ends it.
 _MAY_STOP_WORK = {"POST": re.compile(r".+/events"), "PATCH": re.compile(r"(?:.+/)?triggers/[^/]+")}
 _STOPPING_EVENTS = ("user.interrupt", "agent.session.input.cancel", "agent.session.input.clear_outcome")
@@ -349,6 +354,12 @@ def is_free(method: str, route: str, fields: Fields | None = None) -> bool:
     return is_list and all(object_of(event).get("type") in _STOPPING_EVENTS for event in events or ())
 
 
+def only_stores(route: str) -> bool:
+    return _STORING.fullmatch(route) is not None and not route.endswith(
+        ("/search", "/events", "/completions")
+    )
+
+
 def _may_stop_work(method: str, route: str) -> bool:
     return method in _MAY_STOP_WORK and _MAY_STOP_WORK[method].fullmatch(route) is not None
 
@@ -382,6 +393,11 @@ def name_of_route(method: str, route: str) -> str:
 
 def response_usage(response: Json) -> Usage | None:
     return _usage_in_format(RESPONSES, response)
+
+
+def any_usage(answer: Json) -> Usage | None:
+    """Of a route that is not known, if its answer counts tokens or states a cost as a known one does."""
+    return _usage_in_format(CHAT, answer) or response_usage(answer)
 
 
 def _usage_in_format(shape: Format, document: Json) -> Usage | None:

@@ -13,9 +13,10 @@ from runguard.common.bodies.large_bodies import LARGE_BYTES, begin_request
 from runguard.common.bodies.off_loop import off_loop
 from runguard.common.forwarding import RawHeaders, returned_headers
 from runguard.proxy.array_streams import ArrayMeter
-from runguard.proxy.billing import Bill, ConversationBill, M
+from runguard.proxy.billing import Bill, M
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.conversation.stored_responses import is_thread
+from runguard.proxy.conversation_bill import ConversationBill
 from runguard.proxy.formats.base import object_of
 from runguard.proxy.meters import BodyMeter, Meter, StreamMeter
 from runguard.proxy.stream_guard import StreamGuard, until_stopped
@@ -23,6 +24,8 @@ from runguard.proxy.upstream import Upstream, UpstreamError
 
 _ERROR_BYTES_READ = 16_384
 _BUSY_BYTES = 8192
+_USAGE_WAIT_SECONDS = 30
+_LINGER_CHECK_SECONDS = 0.05
 _WARNING = b"x-runguard-warning"
 
 log = logging.getLogger(__name__)
@@ -47,14 +50,17 @@ async def relay_guarded(
     """The bill is settled however this ends. Raises UpstreamError or StoppedError before anything has been sent."""
     begin_request(0)  # the body has been judged, so recording its charges needs no thread
     meter = Meter()  # a provider bills the input even of a request whose client has left
-    # It also bills the whole of an answer that is not streamed, so that is waited for, to learn its price.
-    patience = 0 if request.streams or upstream.is_free else bill.admission.policy.budget.hold_seconds
+    patience = _USAGE_WAIT_SECONDS if request.streams else bill.admission.policy.budget.hold_seconds
+
+    def is_worth_reading_on() -> bool:
+        """For the usage. The provider bills the whole of an answer that is not streamed, or is all written."""
+        return not upstream.is_free and (meter.answer.is_finishing or not request.streams)
 
     def own_headers() -> RawHeaders:
         return _with_warning(headers, bill.price_warning())
 
     try:
-        async with while_connected(client.receive, patience):
+        async with while_connected(client.receive, is_worth_reading_on, patience):
             async with (
                 until_stopped(bill.admission.is_stopped) if request.streams else contextlib.nullcontext()
             ):
@@ -72,8 +78,10 @@ async def relay_guarded(
                     meter = BodyMeter(request.shape)
                 guard = StreamGuard(bill, meter, response.content) if isinstance(meter, StreamMeter) else None
                 await carry(response, meter, bill, own_headers, client, start, guard)
-    except UpstreamError:
-        await bill.settle(None)
+    except UpstreamError as error:
+        # A connection that is dropped at once was closed before the provider could begin.
+        has_worked = type(meter) is not Meter or (error.was_sent and bill.has_been_silent(meter))
+        await bill.settle(meter if has_worked else None)
         raise
     finally:
         bill.settle_later(meter)
@@ -177,12 +185,18 @@ def _with_warning(headers: RawHeaders, warning: str) -> RawHeaders:
 
 
 @contextlib.asynccontextmanager
-async def while_connected(receive: Receive, patience: float = 0) -> AsyncIterator[None]:
-    """Cancels its block so many seconds after the client disconnects."""
+async def while_connected(
+    receive: Receive, lingers: Callable[[], bool] = lambda: False, patience: float = 0
+) -> AsyncIterator[None]:
+    """Cancels its block when the client disconnects. While `lingers`, it may go on for up to `patience` seconds."""
 
     async def watch() -> None:
         await receive()
-        scope.reschedule(asyncio.get_running_loop().time() + patience)
+        now = asyncio.get_running_loop().time
+        deadline = now() + patience
+        while lingers() and now() < deadline:
+            await asyncio.sleep(_LINGER_CHECK_SECONDS)
+        scope.reschedule(now())
 
     try:
         async with asyncio.timeout(None) as scope:

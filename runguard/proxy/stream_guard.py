@@ -8,8 +8,8 @@ from typing import cast
 import aiohttp
 
 from runguard.checks.spiral.rules.collapse import CollapseWatch
-from runguard.proxy.billing import ConversationBill
 from runguard.proxy.conversation import own_replies
+from runguard.proxy.conversation_bill import ConversationBill
 from runguard.proxy.formats.base import WARNING_PREFIX
 from runguard.proxy.meters import StreamMeter
 from runguard.state.base import StoreBusyError, StoreUnavailableError

@@ -17,14 +17,16 @@ _HAS_VERSION = re.compile(r"/v\d\w*(?:/openai)?$")
 _AZURE_ROOT = re.compile(r"(?:/openai)?(?:/v1)?$")
 # A model may think for a long time. A client that gives up disconnects, and that ends the wait.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ValueError)
 
 
 class UpstreamError(Exception):
     """The provider gave no usable answer. The message is for the caller, and holds no URL or header."""
 
-    def __init__(self, message: str, is_permanent: bool = False) -> None:
+    def __init__(self, message: str, is_permanent: bool = False, was_sent: bool = False) -> None:
         super().__init__(message)
         self.is_permanent = is_permanent
+        self.was_sent = was_sent  # so the provider may have worked on the request
 
 
 @dataclass(slots=True)
@@ -58,7 +60,8 @@ class Upstream:
                 raise UpstreamError(f"Change {self.setting}: {PRIVATE_ADDRESS_MESSAGE}.", True) from None
             raise UpstreamError(
                 f"RunGuard got no answer from the provider ({type(error).__name__}). If this lasts, check "
-                f"{self.setting}."
+                f"{self.setting}.",
+                was_sent=not isinstance(error, _NEVER_SENT),
             ) from None
         if 300 <= response.status < 400 and "location" in response.headers:
             response.close()  # a client would follow it, and take its RunGuard key along

@@ -19,6 +19,7 @@ from runguard.common.money import ZERO, from_parts, to_parts
 LOG_ENTRIES = 128
 DROP_KEPT_SECONDS = 3 * 3600  # longer than a dropped record could live on in a snapshot
 LONGEST_HOLD_SECONDS = 25 * 3600  # a hold that ends later than this was taken on a wrong clock
+NOTED_HOLD_GRACE_SECONDS = 60  # how long before its expiry a hold with a note is handed back, to be settled
 
 
 class StoreUnavailableError(Exception):
@@ -64,16 +65,17 @@ class Addition(Struct, array_like=True):
         return cls(expires, *to_parts(usd), tokens, counter)
 
 
-class Hold(Struct, array_like=True):
+class Hold(Struct, array_like=True, omit_defaults=True):
     expires: float
     dollars: int
     picos: int
     scopes: Sequence[str]  # none once it is released
     id: str
+    note: str = ""  # for whoever must settle it. With one, the database keeps it open past its expiry.
 
     @classmethod
-    def of(cls, hold_id: str, usd: Decimal, scopes: Sequence[str], expires: float) -> Self:
-        return cls(expires, *to_parts(usd), scopes, hold_id)
+    def of(cls, hold_id: str, usd: Decimal, scopes: Sequence[str], expires: float, note: str = "") -> Self:
+        return cls(expires, *to_parts(usd), scopes, hold_id, note)
 
 
 class Mark(Struct, array_like=True, frozen=True):

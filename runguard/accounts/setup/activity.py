@@ -26,10 +26,11 @@ UNREPORTED = "sent:unreported"  # work that went ahead long after the latest usa
 # Or it is a gap in what RunGuard is told: one of these kinds, and then a name.
 FALLBACK_PRICE = "fallback:"
 UNMETERED_ROUTE = "unmetered:"
+LONG_WAIT = "waited:"  # for other requests' holds; the name is the model's
 MISSPELT_FIELD = "misspelt:"  # the likely spelling, a space, and the name as it was sent
 UNKNOWN_FIELD = "unknown:"
 UNFILLED_TEMPLATE = "template:"  # the field, a space, and the template
-_GAPS = (FALLBACK_PRICE, UNMETERED_ROUTE, MISSPELT_FIELD, UNKNOWN_FIELD, UNFILLED_TEMPLATE)
+_GAPS = (FALLBACK_PRICE, UNMETERED_ROUTE, LONG_WAIT, MISSPELT_FIELD, UNKNOWN_FIELD, UNFILLED_TEMPLATE)
 
 
 class AppActivity(Struct):

@@ -10,11 +10,13 @@ from runguard.accounts.key_cache import App
 from runguard.accounts.setup.activity import (
     ACCEPTED,
     FALLBACK_PRICE,
+    LONG_WAIT,
     MISSPELT_FIELD,
     RESULTS,
     SPEND_LAPSE_SECONDS,
     TOOL_CALLS,
     UNFILLED_TEMPLATE,
+    UNMETERED_ROUTE,
     UNREPORTED,
     USAGE,
     AppActivity,
@@ -80,7 +82,12 @@ def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
     """Empty if nothing is wrong, and for an app that has never called."""
     if activity.last_call_at is None:
         return []
-    faults = [*_rejections(activity), *_fields(activity), *_fallback_prices(activity, app, now)]
+    faults = [
+        *_rejections(activity),
+        *_fields(activity),
+        *_fallback_prices(activity, app, now),
+        *_waits(activity),
+    ]
     accepted_at = _seen_at(activity, ACCEPTED)
     standing = []
     for finding, tally, mended_at in faults:
@@ -103,10 +110,12 @@ def has_spend_stopped(activity: AppActivity, now: float) -> bool:
 
 def still_unpriced(activity: AppActivity, app: App, now: float) -> dict[str, Tally]:
     """The policy or a newer price list may have given a model its price since."""
+    routes = activity.gaps(UNMETERED_ROUTE)  # whose fee is charged under the route's name
     return {
         model: tally
         for model, tally in activity.gaps(FALLBACK_PRICE).items()
-        if app.policy.budget.price(Usage(model=model, input_tokens=1), now).price_is_fallback
+        if model not in routes
+        and app.policy.budget.price(Usage(model=model, input_tokens=1), now).price_is_fallback
     }
 
 
@@ -158,6 +167,16 @@ def _fallback_prices(activity: AppActivity, app: App, now: float) -> Iterator[_F
         f"{len(unpriced)} models have no known price" if len(unpriced) > 1 else "A model has no known price"
     )
     yield _Fault(Finding("unpriced_model", title, detail, check="budget"), tally, 0)
+
+
+def _waits(activity: AppActivity) -> Iterator[_Fault]:
+    for model, tally in activity.gaps(LONG_WAIT).items():
+        detail = (
+            f"Requests{f' for `{model}`' if model else ''} have waited long, because those under way held the "
+            "rest of a budget. Each holds the price of its longest possible answer. Give them a lower output "
+            "limit, such as `max_tokens`, or raise the budget."
+        )
+        yield _Fault(Finding("long_waits", "Requests wait for held money", detail, check="budget"), tally, 0)
 
 
 def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:

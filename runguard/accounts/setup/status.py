@@ -10,6 +10,7 @@ from runguard.accounts.setup.activity import (
     ANY_CALL,
     FALLBACK_PRICE,
     GAPS_KEPT,
+    LONG_WAIT,
     MISSPELT_FIELD,
     RESULTS,
     TOOL_CALLS,
@@ -105,6 +106,9 @@ class SetupStatus:
 
     def unmetered(self, app_uid: str, route: str) -> None:
         self._note_gap(app_uid, UNMETERED_ROUTE, mask(route[:_LONGEST_NAME]))
+
+    def waited_long(self, app_uid: str, model: str) -> None:
+        self._note_gap(app_uid, LONG_WAIT, model)
 
     def ignored_field(self, app_uid: str, name: str, meant: str | None) -> None:
         if meant is None:

@@ -5,7 +5,6 @@ from runguard.checks.budget.check import Budget
 from runguard.checks.budget.prices import Price
 from runguard.checks.budget.settings import (
     DEFAULT_APP_DAILY_USD,
-    STREAM_OVERDRAFT,
     WARN_AT,
     BudgetSettings,
     is_limit,
@@ -14,7 +13,6 @@ from runguard.checks.budget.verdicts import fallback_warning
 
 __all__ = [
     "DEFAULT_APP_DAILY_USD",
-    "STREAM_OVERDRAFT",
     "WARN_AT",
     "Budget",
     "BudgetSettings",

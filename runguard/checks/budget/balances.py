@@ -21,9 +21,9 @@ def balances_of(turn: Turn, state: BudgetState, settings: BudgetSettings) -> lis
 
 
 def hold_for(turn: Turn, state: BudgetState, settings: BudgetSettings) -> Decimal | None:
-    """The amount to hold. With `least_reserve_usd`, it shrinks to the remaining budget, but not below that."""
+    """The amount to hold. Under a strict budget it shrinks to what is left, but not below `least_reserve_usd`."""
     wanted, least = turn.step.reserve_usd, turn.step.least_reserve_usd
-    if wanted is None or least is None or settings.mode != "enforce":
+    if wanted is None or least is None or not (settings.strict and settings.mode == "enforce"):
         return wanted
     left = min(balance.cap - balance.spent for balance in balances_of(turn, state, settings))
     return min(wanted, max(left, least))

@@ -6,7 +6,7 @@ from runguard.checks.base import PASS, Check, Limit, Turn, Verdict
 from runguard.checks.budget.balances import BudgetState, balances_of, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
 from runguard.checks.budget.verdicts import default_note, evidence_of, exhausted, no_room, warnings
-from runguard.common.money import UNLIMITED, ZERO, plain
+from runguard.common.money import UNLIMITED, plain
 from runguard.wire import Decision
 
 
@@ -52,7 +52,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
         if settings.max_usd == UNLIMITED:  # as for a free upstream, whatever the policy says
             return measures
         measures["spent_usd"] = float(turn.spend.usd)
-        if least := step.reserve_usd if step.least_reserve_usd is None else step.least_reserve_usd:
+        if least := step.least_usd:
             measures["needed_usd"] = float(turn.spend.usd + least)
         return measures
 
@@ -86,7 +86,7 @@ def _calls(turn: Turn, settings: BudgetSettings) -> int:
 def _is_far_from_every_cap(turn: Turn, calls: int, settings: BudgetSettings) -> bool:
     """The fast path: no limit is close enough to warn or trip."""
     usd, call_count = settings.quiet_below
-    usage, spend, wanted = turn.step.usage, turn.spend, turn.step.reserve_usd or ZERO
+    usage, spend, wanted = turn.step.usage, turn.spend, turn.step.least_usd
     return (
         spend.usd + spend.held_usd + wanted < usd
         and calls < call_count

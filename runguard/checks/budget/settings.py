@@ -9,12 +9,10 @@ from pydantic import Field, model_validator
 
 from runguard.checks.base import MAX_COUNT, CheckSettings
 from runguard.checks.budget.prices import Price, priced
-from runguard.common.money import UNLIMITED, MoneyLimit, exact
-from runguard.wire import Step, Usage
+from runguard.common.money import UNLIMITED, Money, MoneyLimit
+from runguard.wire import Usage
 
 WARN_AT = Decimal("0.8")
-# Other requests' holds cut a running stream only once they exceed the cap by this factor.
-STREAM_OVERDRAFT = Decimal("1.05")
 LONGEST_HOLD = 86_400  # seconds
 DEFAULT_APP_DAILY_USD = Decimal(100)
 
@@ -42,14 +40,23 @@ class BudgetSettings(CheckSettings):
         None, description="Most that one customer may spend in a UTC month."
     )
     hold_seconds: float = Field(600, gt=0, le=LONGEST_HOLD, description="How long an unsettled hold lasts.")
+    max_wait_seconds: float = Field(
+        120,
+        ge=0,
+        le=600,
+        description="How long a proxied request may wait while other requests hold the money.",
+    )
     strict: bool = Field(
         False,
-        description="Hold each proxied request's worst case, and give it an output limit if it has none.",
+        description="Refuse a proxied request unless its worst case fits. One with no output limit gets one.",
     )
     prices: dict[str, Price] = Field({}, description="Your own prices by model name.")
     fallback_price: Price = Field(
         Price(input_mtok=Decimal(5), output_mtok=Decimal(25)),
         description="Charged for a model with no known price.",
+    )
+    fallback_request_usd: Money = Field(
+        Decimal("0.10"), description="Charged for a proxied request to a paid route with no known price."
     )
 
     @model_validator(mode="after")
@@ -81,9 +88,6 @@ class BudgetSettings(CheckSettings):
 
     def price(self, usage: Usage, now: float) -> Usage:
         return priced(usage, self.prices, self.fallback_price, now)
-
-    def ceiling_for_holds(self, cap: Decimal, step: Step) -> Decimal:
-        return exact(cap * STREAM_OVERDRAFT) if step.is_instalment and not self.strict else cap
 
     @property
     def is_binding(self) -> bool:

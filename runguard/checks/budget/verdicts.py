@@ -85,7 +85,8 @@ def no_room(
 ) -> Iterator[Trip]:
     if not turn.step.is_action:
         return
-    wanted = hold_for(turn, state, settings) or ZERO
+    hold = hold_for(turn, state, settings) or ZERO
+    wanted = hold if settings.strict else turn.step.least_usd
     for balance in balances:
         if balance.spent + wanted > balance.cap:
             yield Trip(
@@ -93,12 +94,14 @@ def no_room(
                 "Do not retry it. Take a cheaper step, or finish with what you have.",
                 _evidence(balance) | {"reserve_usd": plain(wanted)},
             )
-    for balance in balances:
-        if balance.spent + balance.held + wanted > settings.ceiling_for_holds(balance.cap, turn.step):
+    for balance in balances if hold else ():  # a step that holds nothing can spend nothing
+        if balance.spent + balance.held + wanted > balance.cap or (
+            balance.held and balance.spent + balance.held >= balance.cap
+        ):
             yield Trip(
                 f"{_spent(balance)}, and another {dollars(balance.held)} is only held for work in progress, which "
-                f"leaves no room for this step ({dollars(wanted)}). You may retry once that work has settled.",
-                _evidence(balance) | {"reserve_usd": plain(wanted)},
+                f"leaves no room for this step ({dollars(hold)}). You may retry once that work has settled.",
+                _evidence(balance) | {"reserve_usd": plain(hold)},
                 retryable=True,
             )
 

@@ -7,7 +7,8 @@ from runguard.accounts.key_cache import App
 from runguard.guard.receipts import read_receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import read_checkpoint, read_head
-from runguard.proxy.background import PendingCharge, pending_charges_of, read_pending_charge
+from runguard.proxy.background import pending_charges_of, read_pending_charge
+from runguard.proxy.pending_charges import PendingCharge
 from runguard.state.base import Mark, Query, Record
 from runguard.state.failover import Stores
 

@@ -63,6 +63,7 @@ class Answer(Struct):
     has_failed: bool = False  # an error came in place of the answer, or of its rest
     is_deferred: bool = False  # the provider works on in the background, and states the usage later
     calls: list[ToolCall] = []
+    is_finishing: bool = False  # all that was begun is written, so the usage probably comes next
     is_complete: bool = False
     has_content: bool = False  # text or a call; reasoning alone is of no use to the client
     # For a request whose history the provider keeps.
@@ -158,6 +159,7 @@ class Format(ABC):
     def read_event(self, event: Json, answer: Answer) -> None: ...
 
     def read_response(self, response: Json, answer: Answer) -> None:
+        answer.id = name_of(response.get("id")) or answer.id
         answer.model = name_of(response.get("model")) or answer.model
         if usage := object_of(response.get("usage")):
             answer.usage, answer.usage_is_final = usage, True

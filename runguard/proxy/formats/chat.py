@@ -53,11 +53,11 @@ class Chat(Format):
 
     def read_event(self, event: Json, answer: Answer) -> None:
         self.read_response(event, answer)
-        if not event.get("usage"):
-            return
-        # Some providers keep a running total on every chunk.
         choices = objects_of(event.get("choices"))
-        answer.usage_is_final = not choices or any(choice.get("finish_reason") for choice in choices)
+        is_last = not choices or any(choice.get("finish_reason") for choice in choices)
+        answer.is_finishing |= is_last and bool(choices)
+        if event.get("usage"):  # some providers keep a running total on every chunk
+            answer.usage_is_final = is_last
 
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)

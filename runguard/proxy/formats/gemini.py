@@ -122,6 +122,8 @@ class Gemini(Format):
         answer.model = name_of(event.get("modelVersion")).removeprefix("models/") or answer.model
         answer.has_failed |= bool(event.get("error"))
         candidates = objects_of(event.get("candidates"))
+        answer.id = name_of(event.get("responseId")) or answer.id
+        answer.is_finishing |= any(one.get("finishReason") for one in candidates)
         if not answer.has_content:
             answer.has_content = any(_written(object_of(one.get("content"))).strip() for one in candidates)
         for candidate in candidates:

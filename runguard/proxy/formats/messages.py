@@ -79,12 +79,12 @@ class Messages(Format):
             answer.usage |= {name: total for name, total in totals.items() if total or name == "cost"}
             answer.usage_is_final = True
         elif kind == "content_block_start":
-            answer.open_part = event
+            answer.open_part, answer.is_finishing = event, False
             answer.calls += _calls([object_of(event.get("content_block"))])
         elif kind == "content_block_delta":
             _add_fragment(object_of(event.get("delta")), answer)
         elif kind == "content_block_stop":
-            answer.open_part = {}
+            answer.open_part, answer.is_finishing = {}, True
         elif kind == "message_stop":
             answer.is_complete = True
         elif kind == "error" or event.get("error"):
@@ -93,7 +93,7 @@ class Messages(Format):
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
         blocks = objects_of(response.get("content"))
-        answer.id, answer.calls, answer.text = name_of(response.get("id")), _calls(blocks), written(blocks)
+        answer.calls, answer.text = _calls(blocks), written(blocks)
         answer.has_failed |= response.get("type") == "error" or bool(response.get("error"))
 
     def usage(self, answer: Answer) -> Usage:

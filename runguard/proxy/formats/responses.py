@@ -84,9 +84,9 @@ class Responses(Format):
             if response.get("background") is True:  # it goes on if the stream is dropped
                 answer.id, answer.is_deferred = name_of(response.get("id")), True
         elif event.get("type") == "response.output_item.added":
-            answer.open_part = event
+            answer.open_part, answer.is_finishing = event, False
         elif event.get("type") == "response.output_item.done":
-            answer.open_part = {}
+            answer.open_part, answer.is_finishing = {}, True
             answer.closed_parts.append(object_of(event.get("item")))
             answer.calls += _calls([object_of(event.get("item"))])
         elif event.get("type") in _ENDINGS:
@@ -98,7 +98,6 @@ class Responses(Format):
 
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
-        answer.id = name_of(response.get("id"))
         items = objects_of(response.get("output")) or answer.closed_parts
         answer.billing["output"] = items
         note_tier(response, answer)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from runguard.common import metrics
 from runguard.common.money import PICOS
@@ -43,7 +44,7 @@ _NUMBERS = tuple[float, int, int, int]
 _SHAPES: dict[str, Any] = {
     COUNTER: _NUMBERS,
     POOL: _NUMBERS,
-    HOLD: tuple[float, int, int, list[str], str],
+    HOLD: Hold,
     MARK: tuple[float, str],
     DROP: tuple[float],
     CHARGE: tuple[float],
@@ -187,7 +188,8 @@ class Ledger:
         ]
         self.load(names)
         for name in names:
-            self._release(name.removeprefix(HOLD), now)
+            if not ((row := self._rows[name]) and row[0] <= now and Hold(*row).note):
+                self._release(name.removeprefix(HOLD), now)
 
     def next_revision(self) -> int:
         # It follows the clock, so that a database restored from a backup uses no revision again.
@@ -237,20 +239,19 @@ class Ledger:
     def _leave_holds(self, scope: str) -> None:
         """Take the scope off its open holds. Otherwise, releasing them would subtract from later holds."""
         for row in self._holds_on(scope):
-            self._take(Hold(row[0], row[1], row[2], [each for each in row[3] if each != scope], row[4]))
+            self._take(Hold(row[0], row[1], row[2], [each for each in row[3] if each != scope], *row[4:]))
 
     def _take(self, hold: Hold) -> None:
         self._release(hold.id, 0)  # an earlier attempt of the same request may have taken it
-        self._put(HOLD + hold.id, (hold.expires, hold.dollars, hold.picos, hold.scopes, hold.id))
+        self._put(HOLD + hold.id, astuple(hold))
         self._add_to_pools(hold.scopes, hold.expires, hold.dollars, hold.picos, 1)
 
     def _release(self, hold_id: str, at: float) -> None:
-        expires, dollars, picos, scopes, _ = self.get(HOLD + hold_id) or (
+        expires, dollars, picos, scopes, *_ = self.get(HOLD + hold_id) or (
             at + _RELEASE_KEPT_SECONDS,
             0,
             0,
             (),
-            "",
         )
         self._put(HOLD + hold_id, (expires, 0, 0, (), hold_id))
         self._add_to_pools(scopes, 0, -dollars, -picos, -1)
@@ -300,9 +301,13 @@ def _plus(row: Row, expires: float, dollars: int, picos: int, count: int) -> Row
 
 def _read(name: str, value: bytes) -> Row | None:
     try:
-        row: Row = _DECODERS[name[:2]](value)
+        row: Row | Hold = _DECODERS[name[:2]](value)
     except (msgspec.DecodeError, UnicodeError, TypeError, KeyError):
         log.error("A row of the ledger is unreadable, and starts afresh.")
         metrics.UNREADABLE_STATE.inc()
         return None
-    return row
+    return astuple(row) if isinstance(row, Hold) else row
+
+
+def read_hold(value: bytes) -> Hold | None:
+    return Hold(*row) if (row := _read(HOLD, value)) else None

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from runguard.common import metrics
-from runguard.state.base import Applied, Change, Commit, Entry, Query, StoreUnavailableError, Values
+from runguard.state.base import Applied, Change, Commit, Entry, Hold, Query, StoreUnavailableError, Values
 from runguard.state.lane import Lane
 from runguard.state.sql import tables
 from runguard.state.sql.drivers import Driver, Sql
-from runguard.state.sql.ledger import MARK, Known, Refill, names_changed_by, names_read_by
+from runguard.state.sql.ledger import MARK, Known, Refill, names_changed_by, names_read_by, read_hold
 from runguard.state.sql.shard import Shard
 
 _ROWS_AT_A_TIME = 500  # so that decisions are served in between
@@ -73,6 +73,12 @@ class SqlStore:
         """When each of these records expires."""
         query = "SELECT key, expires FROM state_records WHERE account = ? AND key IN"
         return dict(await self._on_sql(lambda sql: sql.among(query, account, keys)))
+
+    async def noted_holds(self, until: float) -> list[tuple[int, Hold]]:
+        """The open holds that have a note and expire by then, with their accounts."""
+        query = "SELECT account, value FROM state_ledger WHERE held_until IS NOT NULL AND held_until <= ?"
+        rows = await self._on_sql(lambda sql: sql.run(query, until))
+        return [(account, hold) for account, value in rows if (hold := read_hold(value)) and hold.note]
 
     async def replay(self, account: int, entries: Sequence[Entry]) -> None:
         await self._on_shard(account, lambda shard: shard.replay(entries))

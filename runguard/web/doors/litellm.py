@@ -66,7 +66,7 @@ class LiteLlmDoor(Door):
         self.check_rate(admission.is_stopped())
         if not is_judged and not admission.is_stopped():
             return json_response(GuardrailAnswer("NONE"))
-        decision = await admission.decide() if is_judged else admission.stopped()
+        decision = (await admission.decide())[0] if is_judged else admission.stopped()
         has_session = ids.session_id is not None
         self._header_names = {*self.headers, *(name.lower().encode() for name in sent)}
         if has_session:  # LiteLLM has several more ways to name it

@@ -10,7 +10,7 @@ from starlette.types import Message, Send
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import JsonError, TooDeepError
 from runguard.common.bodies.off_loop import off_loop_if_large
-from runguard.proxy import billing, refusals, unanswered_calls
+from runguard.proxy import conversation_bill, refusals, unanswered_calls
 from runguard.proxy.admission import Admission, Customer, policy_for
 from runguard.proxy.conversation import own_replies
 from runguard.proxy.conversation.request import ModelRequest
@@ -92,7 +92,7 @@ class ProxyDoor(Door):
             return refusals.refusal(request, decision, has_session, policy, services.clock(), query)
 
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
-        decision, bill = await billing.admit(admission, tariff)
+        decision, bill = await conversation_bill.admit(admission, tariff, self.receive)
         if not decision.allowed:
             if refusals.is_told_as_reply(decision, policy):
                 await unanswered_calls.answer_calls(admission, upstream)
