@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import os
 import selectors
+import socket
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -19,10 +20,18 @@ import aiohttp
 T = TypeVar("T")
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        """Python's thread pools take no work once it has begun to exit, which is when usage gets its last try."""
+        if threading.main_thread().is_alive():
+            return await super().getaddrinfo(host, port, **options)
+        return socket.getaddrinfo(host, port, **options)
+
+
 class _Background:
     def __init__(self) -> None:
         # Use poll: a forked child would share epoll's kernel state, and could corrupt it.
-        self.loop = asyncio.SelectorEventLoop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
+        self.loop = _Loop(getattr(selectors, "PollSelector", selectors.SelectSelector)())
         self._http: aiohttp.ClientSession | None = None
         threading.Thread(target=self.loop.run_forever, name="runguard-client", daemon=True).start()
 

@@ -16,7 +16,7 @@ class Notice(NamedTuple):
 class Decision:
     allowed: bool
     degraded: bool = False  # RunGuard or its store is down, so the checks were skipped, unless `local` is set
-    unreachable: bool = False  # the server gave no answer, and the client made this one up
+    unreachable: bool = False  # the server gave no answer, so the client made this one up or remembered it
     reason: str | None = None
     message: str = ""
     user_message: str = ""  # on a refusal: one sentence that is safe to show to the agent's end user

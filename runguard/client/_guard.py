@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self, overload
 
+from runguard.client._background import finish
 from runguard.client._decision import ConfigurationError
 from runguard.client._run import F, Run, enclosing_run, guard_tool
 from runguard.client._sender import Sender
@@ -59,6 +60,16 @@ class RunGuard:
         """
         decorate = functools.partial(guard_tool, find_run=self._required_run, name=name, omit=omit)
         return decorate if function is None else decorate(function)
+
+    def flush(self) -> bool:
+        """Send the usage that an outage has left waiting, and say whether all of it has gone.
+
+        This happens by itself in the background and at exit. Call it where a process is frozen or killed instead.
+        """
+        return finish(self._sender.flush(True))
+
+    async def aflush(self) -> bool:
+        return await self._sender.flush(False)
 
     def _required_run(self) -> Run:
         run = enclosing_run(self._sender)

@@ -10,7 +10,8 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.off_loop import off_loop_if_large
-from runguard.engine.session import RUN_IDLE_SECONDS
+from runguard.engine.refusals import STOPPED
+from runguard.engine.session import RUN_IDLE_SECONDS, SESSION_IDLE_SECONDS
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.mcp.requests import ToolCall
@@ -43,6 +44,8 @@ class Ruling(Struct, omit_defaults=True):
     warnings: list[str] = []
     ticket: Ticket | None = None
     degraded: bool = False  # nothing was checked
+    halt: bool = False  # every call is refused from now on
+    halt_seconds: int | None = None  # after which that ends by itself
 
 
 class _Paused(Struct, array_like=True):
@@ -94,6 +97,8 @@ class Gate:
             decision = await self.guard.decide(request)
         except (StoreUnavailableError, StoreBusyError):
             return Ruling("This call cannot be checked right now, so it was not run. Retry in a moment.")
+        if decision.halt:
+            return Ruling(decision.message, halt=True, halt_seconds=self._halt_seconds(decision))
         if not decision.allowed:
             return Ruling(decision.message)
         if decision.is_unchecked:
@@ -110,6 +115,11 @@ class Gate:
         request.step.results = [Result(result.text, result.is_error, ticket.call_id)]
         with contextlib.suppress(StoreUnavailableError, StoreBusyError):
             await self.guard.decide(request)
+
+    def _halt_seconds(self, decision: Decision) -> int | None:
+        if decision.reason == STOPPED:
+            return None
+        return RUN_IDLE_SECONDS if self.run_id is None else SESSION_IDLE_SECONDS
 
     def _request(self, step: Step) -> Request:
         return Request(self.app, self.session_id, step, self.app.policy, customer_id=self.customer_id)

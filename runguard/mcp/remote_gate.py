@@ -50,10 +50,21 @@ class RemoteGate:
         self._headers |= {name: value.encode() for name, value in headers.items()}
         self._local = threading.local()  # each thread keeps a connection
         self._rests_until = self._warned_at = -math.inf
+        self._halt: dict[str, Any] = {}  # the latest ruling, if it refuses every call
+        self._halted_at = -math.inf
 
     def check(self, call: ToolCall) -> dict[str, Any]:
-        """Return a Ruling's fields, or none if RunGuard is unavailable, so the call runs. Raises SetupError."""
-        return self._ask({"call": call})
+        """A Ruling's fields. Without RunGuard: its last halt, or none, so the call runs. Raises SetupError."""
+        asked_at = time.monotonic()
+        if asked_at - self._halted_at >= self._halt.get("halt_seconds", math.inf):
+            self._halt = {}
+        if (ruling := self._ask({"call": call})) is None:
+            return self._halt
+        if ruling.get("halt"):
+            self._halt, self._halted_at = ruling, time.monotonic()
+        elif "ticket" in ruling and asked_at >= self._halted_at:  # a parallel call's answer may be older
+            self._halt = {}
+        return ruling
 
     def report(self, ticket: Any, result: ToolResult) -> None:
         try:
@@ -61,22 +72,27 @@ class RemoteGate:
         except SetupError as error:
             say(str(error))
 
-    def _ask(self, event: dict[str, Any]) -> dict[str, Any]:
-        if time.monotonic() < self._rests_until:
-            return {}
+    def _ask(self, event: dict[str, Any]) -> dict[str, Any] | None:
+        if time.monotonic() < self._rests_until and not self._halt:  # which may have been lifted
+            return None
         try:
             status, content = self._post(encode_json({"server": self._server, **event}))
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, TimeoutError):  # a server that hangs must not delay every call
                 self._rests_until = time.monotonic() + _REST_SECONDS
-            return self._unguarded(type(error).__name__)
+            self._warn(type(error).__name__)
+            return None
         if status >= 500 or status in (408, 429):
-            return self._unguarded(f"status {status}")
+            self._warn(f"status {status}")
+            return None
         with contextlib.suppress(ValueError, LookupError):
             if isinstance(answer := json.loads(content), dict):
                 if status != 200:
                     raise SetupError(f"{self._url} answered {status}. {answer['detail']}")
-                return self._unguarded("its state store is down") if answer.get("degraded") else answer
+                if not answer.get("degraded"):
+                    return answer
+                self._warn("its state store is down")
+                return None
         raise SetupError(f"RUNGUARD_URL: {self._url} answered {status}, but not as RunGuard does.")
 
     def _post(self, body: bytes) -> tuple[int, bytes]:
@@ -98,8 +114,7 @@ class RemoteGate:
         self._local.connection = connection
         return response.status, content
 
-    def _unguarded(self, problem: str) -> dict[str, Any]:
-        if time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
+    def _warn(self, problem: str) -> None:
+        if not self._halt and time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
             self._warned_at = time.monotonic()
             say(f"RunGuard at {self._url} is unavailable ({problem}). Tool calls run UNGUARDED.")
-        return {}

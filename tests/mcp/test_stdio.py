@@ -92,6 +92,26 @@ def test_a_call_that_is_cancelled_during_its_check_never_runs(mock):
         assert process.communicate()[0] == b""
 
 
+def test_a_stop_stands_while_runguard_is_away_and_ends_with_a_resume(app, mock):
+    def relay(request):
+        answer = app.http.post("/api/hooks/mcp", content=request.body)
+        request.reply(answer.content, status=answer.status_code)
+
+    with wrapped(mock.url, app.key) as process:
+        for action in ("stop", "resume"):
+            app.admin.post(f"/api/apps/{app.app_id}/{action}").raise_for_status()
+            for answer in (relay, lambda request: request.reply(b"", status=502)):
+                mock.answer = answer
+                assert is_refusal(ask(process, call())["result"]) == (action == "stop")
+
+
+def test_a_halt_that_would_have_ended_by_itself_does_not_stand(mock):
+    halt = b'{"refusal": "Halted.", "halt": true, "halt_seconds": 0}'
+    mock.answer = lambda request: request.reply(halt, status=200 if len(mock.seen) == 1 else 502)
+    with wrapped(mock.url, "rg_key") as process:
+        assert [is_refusal(ask(process, call())["result"]) for _ in range(2)] == [True, False]
+
+
 def test_a_wrong_key_does_not_fail_open(app):
     with wrapped(app.url, "rg_wrong") as process:
         assert "unknown or revoked" in ask(process, call())["error"]["message"]

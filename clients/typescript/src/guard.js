@@ -24,6 +24,10 @@ class RunGuard {
     return new Run(this.#transport, ids)
   }
 
+  flush() {
+    return this.#transport.flush()
+  }
+
   /** @type {GuardTool} */
   tool = toolGuard(() => {
     const run = enteredRun(this.#transport)

@@ -1,7 +1,6 @@
 // One question to the server: a total deadline, idempotent retries, and reading the answer.
 /** @import { Decision } from '../types/index.js' */
 
-const { randomUUID } = require('node:crypto')
 const http = require('node:http')
 const https = require('node:https')
 const { text } = require('node:stream/consumers')
@@ -15,24 +14,32 @@ const RETRY_PAUSES_MS = [20, 100]
 /** Worth another try. */
 class NoAnswer extends Error {}
 
+/** RunGuard itself has answered with an error, so the same request would fail again. */
+class Rejected extends ConfigurationError {
+  code = ''
+}
+
 /**
  * @param {{ url: string, key: string, deadlineMs: number }} server
  * @param {string} body
+ * @param {string} idempotencyKey
+ * @param {boolean} [ref] whether the request keeps the process alive
  * @returns {Promise<Decision>}
  */
-async function requestDecision({ url, key, deadlineMs }, body) {
+async function requestDecision({ url, key, deadlineMs }, body, idempotencyKey, ref = true) {
   const deadline = new AbortController()
   const { signal } = deadline
   // After the event loop was blocked, an answer that has already arrived is read first.
   const timer = setTimeout(() => setImmediate(() => deadline.abort()), deadlineMs)
+  if (!ref) timer.unref()
   const headers = {
     'X-RunGuard-Key': key,
-    'Idempotency-Key': randomUUID(),
+    'Idempotency-Key': idempotencyKey,
     'Content-Type': 'application/json',
     'User-Agent': `runguard-typescript/${version}`,
   }
   const attempt = async () => {
-    const { status, content } = await post(`${url}/api/guard`, { headers, signal }, body)
+    const { status, content } = await post(`${url}/api/guard`, { headers, signal }, body, ref)
     return read(url, status, content.replaceAll(key, '[key]'))
   }
   try {
@@ -42,7 +49,7 @@ async function requestDecision({ url, key, deadlineMs }, body) {
       } catch (error) {
         if (!(error instanceof NoAnswer)) throw error
       }
-      await sleep((pause * (1 + Math.random())) / 2, undefined, { signal })
+      await sleep((pause * (1 + Math.random())) / 2, undefined, { signal, ref })
     }
     return await attempt()
   } catch (error) {
@@ -57,13 +64,15 @@ async function requestDecision({ url, key, deadlineMs }, body) {
  * @param {string} url
  * @param {http.RequestOptions} options
  * @param {string} body
+ * @param {boolean} ref
  */
-async function post(url, options, body) {
+async function post(url, options, body, ref) {
   const { request } = url.startsWith('https:') ? https : http
   try {
     /** @type {http.IncomingMessage} */
     const response = await new Promise((resolve, reject) => {
       request(url, { ...options, method: 'POST' }, resolve)
+        .on('socket', (socket) => ref || socket.unref())
         .on('error', reject)
         .end(body)
     })
@@ -95,7 +104,7 @@ function read(url, status, content) {
         'Give the address of the RunGuard server itself, with no redirect on the way.',
     )
   }
-  throw new ConfigurationError(`RunGuard answered ${status} (${code}). ${answer.detail}`)
+  throw Object.assign(new Rejected(`RunGuard answered ${status} (${code}). ${answer.detail}`), { code })
 }
 
 /**
@@ -110,4 +119,4 @@ function parse(content) {
   }
 }
 
-module.exports = { NoAnswer, requestDecision }
+module.exports = { NoAnswer, Rejected, requestDecision }

@@ -1,19 +1,24 @@
 // Sends the requests of all the runs of one RunGuard, and decides what happens without an answer.
 /** @import { Decision, Settings } from '../types/index.js' */
 
+const { randomUUID } = require('node:crypto')
+const { backlogOf, newResponseId, openBacklog } = require('./backlog.js')
 const { ConfigurationError, Unavailable } = require('./errors.js')
-const { NoAnswer, requestDecision } = require('./request.js')
+const { refusalsOf } = require('./refusals.js')
+const { NoAnswer, Rejected, requestDecision } = require('./request.js')
 const { encode, readDecision } = require('./wire.js')
 
 const DEFAULT_URL = 'http://127.0.0.1:8000'
 const LONGEST_TIMER_MS = 2 ** 31 - 1
 const FAILURES_BEFORE_RESTING = 3
 const REST_MS = 5000
+const PATIENT_MS = 5000 // nobody waits for the background, so it outlasts a server that is only slow
 const MS_BETWEEN_WARNINGS = 60_000
 const LOGGED_MESSAGES_KEPT = 100
 
 class Transport {
   #server
+  #serverName
   #common
   #failOpen
   #logger
@@ -39,6 +44,7 @@ class Transport {
       throw new ConfigurationError('deadlineMs: it must be a number of milliseconds above 0.')
     }
     this.#server = { url, key, deadlineMs }
+    this.#serverName = `${url} ${key}`
     this.#common = { guardTypes, overrides }
     this.#failOpen = failOpen
     this.#logger = logger ?? console
@@ -46,32 +52,52 @@ class Transport {
   }
 
   /**
-   * @param {object} fields
+   * @param {Record<string, any>} fields
    * @returns {Promise<Decision>}
    */
   async ask(fields) {
-    if (this.#clock() < this.#restsUntil) return this.#unanswered()
+    const { sessionId, runId, customerId, flow, callCount } = fields
+    const usage = withResponseId(fields.usage)
+    const request = JSON.parse(encode({ sessionId, runId, customerId, flow, callCount, usage }))
+    const refusals = refusalsOf(this.#serverName)
+    const countWhenAsked = refusals.count
+    const idempotencyKey = randomUUID()
     let decision
+    let isSettled = false
     try {
-      decision = await requestDecision(this.#server, encode({ ...this.#common, ...fields }))
+      // A run that would be refused asks even during a rest, since it may have been resumed.
+      if (this.#clock() < this.#restsUntil && !refusals.find(request)) return this.#unanswered()
+      const body = encode({ ...this.#common, ...fields, usage })
+      decision = await requestDecision(this.#server, body, idempotencyKey)
+      isSettled = !isUnchecked(decision)
     } catch (error) {
-      if (!(error instanceof NoAnswer)) throw error
-      this.#problem = error.message
-      // A server that hangs must not add the whole deadline to every step.
-      if (++this.#failures >= FAILURES_BEFORE_RESTING && this.#failOpen) {
-        this.#restsUntil = this.#clock() + REST_MS
+      isSettled = error instanceof Rejected
+      return this.#failed(error, refusals.find(request))
+    } finally {
+      if (!isSettled && request.usage?.response_id) {
+        openBacklog(this.#serverName, this.#courier).add(idempotencyKey, request)
       }
-      return this.#unanswered()
     }
     this.#failures = 0
-    if (decision.degraded && decision.allowed && !decision.local) {
+    this.#restsUntil = -Infinity
+    if (!isSettled) {
+      const standing = refusals.find(request)
+      if (standing) return standing
       this.#noteOutage(`RunGuard at ${this.#server.url} cannot reach its state store.`, 'not fully guarded')
-    } else if (!decision.degraded && this.#owesAllClear) {
+      return decision
+    }
+    refusals.learn(request, decision, countWhenAsked)
+    backlogOf(this.#serverName)?.wake()
+    if (!decision.degraded && this.#owesAllClear) {
       this.log(`RunGuard answers again. Requests affected: ${this.#affected}.`)
       this.#owesAllClear = false
       this.#affected = 0
     }
     return decision
+  }
+
+  async flush() {
+    return (await backlogOf(this.#serverName)?.flush()) ?? true
   }
 
   /** @param {string} message */
@@ -84,6 +110,46 @@ class Transport {
     if (this.#logged.has(message) || this.#logged.size >= LOGGED_MESSAGES_KEPT) return
     this.#logged.add(message)
     this.log(message)
+  }
+
+  /** @type {import('./backlog.js').Courier} */
+  #courier = {
+    log: (message) => this.log(message),
+    send: async (report, idempotencyKey, inBackground) => {
+      const deadlineMs = Math.max(this.#server.deadlineMs, inBackground ? PATIENT_MS : 0)
+      const server = { ...this.#server, deadlineMs }
+      const body = JSON.stringify(report)
+      try {
+        const decision = await requestDecision(server, body, idempotencyKey, !inBackground)
+        // It may have spent a budget. It lifts nothing, since it lacks the client's overrides.
+        refusalsOf(this.#serverName).learn(report, decision, 0)
+        return !isUnchecked(decision)
+      } catch (error) {
+        if (!(error instanceof Rejected)) return false
+        // A conflict says that the first attempt did arrive.
+        if (error.code !== 'idempotency_conflict') {
+          this.log(`A usage report is lost. ${error.message} The report: ${body}`)
+        }
+        return true
+      }
+    },
+  }
+
+  /**
+   * @param {unknown} error
+   * @param {Decision | undefined} standing
+   */
+  #failed(error, standing) {
+    if (standing && (error instanceof NoAnswer || error instanceof Unavailable)) {
+      return { ...standing, unreachable: true }
+    }
+    if (!(error instanceof NoAnswer)) throw error
+    this.#problem = error.message
+    // A server that hangs must not add the whole deadline to every step.
+    if (++this.#failures >= FAILURES_BEFORE_RESTING && this.#failOpen) {
+      this.#restsUntil = this.#clock() + REST_MS
+    }
+    return this.#unanswered()
   }
 
   #unanswered() {
@@ -104,6 +170,19 @@ class Transport {
     this.#owesAllClear = true
     this.log(`${message} The agent carries on ${state}. Requests affected: ${this.#affected}.`)
   }
+}
+
+/**
+ * The server let the request pass without its store, and recorded nothing.
+ * @param {Decision} decision
+ */
+const isUnchecked = ({ allowed, degraded, local }) => allowed && degraded && !local
+
+/** @param {any} usage */
+function withResponseId(usage) {
+  if (typeof usage !== 'object' || Object.values(usage ?? {}).every((value) => value == null)) return usage
+  const { responseId, response_id, ...rest } = usage
+  return { ...rest, responseId: responseId || response_id || newResponseId() }
 }
 
 /** @param {string} given */

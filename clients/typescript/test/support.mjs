@@ -53,7 +53,8 @@ export async function setUp(t, policy = {}) {
   const guard = client({ failOpen: false })
   const sent = (field) => requests.flatMap(({ body }) => body[field] ?? [])
   const spent = async (sessionId) => Number((await guard.run({ sessionId }).check()).budget.spentUsd)
-  return { url, key, guard, client, faults, requests, log, sent, spent }
+  const operate = (path) => api(adminKey, 'POST', `/${path}?app_id=${appId}`, {})
+  return { appId, operate, url, key, guard, client, faults, requests, log, sent, spent }
 }
 
 /** What a promise rejects with. */

@@ -9,6 +9,7 @@ const { readFileSync } = require('node:fs')
 const dist = process.argv[2]
 const scenario = JSON.parse(readFileSync(0, 'utf8'))
 const report = { modelCalls: 0, toolCalls: 0, answers: [], errors: [], logs: [], requests: [] }
+let isAway = false
 
 require(`${dist}/src/utils`).getCredentialData = async () => ({ runGuardKey: scenario.key })
 require(`${dist}/src/httpSecurity`).secureAxiosRequest = async ({ url, method, headers, data, signal }) => {
@@ -16,7 +17,7 @@ require(`${dist}/src/httpSecurity`).secureAxiosRequest = async ({ url, method, h
     if (scenario.hung) return new Promise(() => {})
     if (scenario.denied) throw new Error('isDeniedIP: Error: Access to this host is denied by policy.')
     if (scenario.redirected) throw new Error('Too many redirects')
-    if (report.requests.length > scenario.downAfter) throw new Error('connect ECONNREFUSED')
+    if (isAway || report.requests.length > scenario.downAfter) throw new Error('connect ECONNREFUSED')
     const response = await fetch(url, { method, headers, body: JSON.stringify(data), signal })
     const answer = { status: response.status, data: await response.json().catch(() => '') }
     if (scenario.degraded) answer.data.degraded = true
@@ -107,8 +108,12 @@ async function playTurn(steps) {
 }
 
 async function main() {
-    for (const steps of scenario.turns)
-        await playTurn(steps).catch((error) => report.errors.push(error.message))
+    // Between turns, RunGuard may go 'away' and come 'back', and an operator may post to a URL.
+    for (const turn of scenario.turns) {
+        if (typeof turn === 'string') isAway = turn === 'away'
+        else if (turn.url) await fetch(turn.url, { method: 'POST', headers: turn.headers })
+        else await playTurn(turn).catch((error) => report.errors.push(error.message))
+    }
     console.log(JSON.stringify(report))
 }
 

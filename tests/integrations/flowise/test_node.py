@@ -10,7 +10,7 @@ import pytest
 
 from runguard.cli.flowise import install
 from tests.integrations.flowise.flows import gives_both_variables
-from tests.support.backends import require_program
+from tests.support.backends import ROOT, require_program
 from tests.support.servers import DEAD_URL, ThreadServer
 
 USAGE = {"input_tokens": 1_000_000, "output_tokens": 0}  # $0.15 of gpt-4o-mini
@@ -296,6 +296,42 @@ def test_a_degraded_decision_is_obeyed_and_its_results_are_reported(play, app):
     assert len([request for request in report["requests"] if request.get("results")]) == 3
     assert spent(app) == Decimal("0.60")
     assert not [line for line in report["logs"] if "NOT GUARDED" in line]
+
+
+def test_a_stop_stands_while_runguard_is_away_and_ends_with_a_resume(play, app):
+    stop, resume = (
+        {"url": f"{app.url}/api/apps/{app.app_id}/{action}", "headers": {"X-RunGuard-Key": app.admin_key}}
+        for action in ("stop", "resume")
+    )
+    turn = [ANSWER]
+    # With no session id, each turn is a new session.
+    report = play(stop, turn, "away", turn, "back", resume, turn, "away", turn, options={})
+    assert ["An operator has stopped" in error for error in report["errors"]] == [True, True]
+    assert report["modelCalls"] == 2
+
+
+def test_a_spent_budget_stands_while_runguard_is_away(play):
+    report = play([ANSWER], "away", [ANSWER], inputs={"maxUsd": 0.1})
+    assert report["modelCalls"] == 1 and "has spent" in report["errors"][0]
+
+
+def test_a_halt_stands_for_the_other_nodes_of_its_turn(play):
+    options = {"sessionId": "s", "apiMessageId": "turn"}
+    inputs = {"overrides": '{"budget": {"max_calls": 1}}'}
+    report = play(PAGING, "away", [ANSWER], inputs=inputs, options=options)
+    assert (report["answers"], len(report["errors"])) == ([], 2)
+
+
+def test_usage_from_an_outage_counts_once_and_its_calls_are_not_judged(play, app):
+    report = play([ANSWER], "away", LOOP, "back", lostAnswers=[2, 3], inputs={"customerId": "ann"})
+    assert (report["modelCalls"], spent(app), app.events()) == (10, Decimal("1.50"), [])
+
+
+@pytest.mark.parametrize("name", ["backlog.js", "refusals.js"])
+def test_the_node_has_the_typescript_clients_copy(name):
+    assert (ROOT / "deploy/flowise/node" / name).read_text() == (
+        ROOT / "clients/typescript/src" / name
+    ).read_text()
 
 
 def test_a_hung_runguard_costs_two_deadlines(play):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import as_text, encode_json
 from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.engine.refusals import STOPPED
 from runguard.guard.request import Request
 from runguard.policy import PolicyError
 from runguard.web.auth import wrong_app
@@ -43,6 +44,9 @@ class GuardDoor(Door):
             self.check_rate(self.is_stopped(request.session_id))
             await cohorts.next_stage()
             decision = await self.services.guard.decide(request)
+            if decision.reason == STOPPED:  # a client keeps to the stop while the server is away
+                scope = "app" if self.services.stops.find(app.uid) else "session"
+                decision.evidence = {"stopped": True, "scope": scope}
             # After the decision, or Set-up would take this very request for the mended one.
             decision.warnings += self._note_faults(app, request.step, ignored) + notices
             answer = encode_json(decision)
