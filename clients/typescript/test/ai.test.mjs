@@ -283,7 +283,8 @@ test("the provider's billing details are passed on, and missing usage is estimat
     raw,
   })
   await generate({ inputTokens: {}, outputTokens: {} }, { model: 'gpt-4o-mini' })
-  const [stated, estimated] = sent('usage')
+  const [{ response_id: responseId, ...stated }, estimated] = sent('usage')
+  assert(responseId && responseId !== estimated.response_id)
   assert.deepEqual(stated, {
     ...{
       model: 'gpt-4o',
