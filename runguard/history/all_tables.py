@@ -1,6 +1,6 @@
 """The metadata with every table in it, for code that goes through them all. A new table's module goes here."""
 
-from runguard.accounts import audit, customer_caps, key_uses, logins, submissions  # noqa: F401
+from runguard.accounts import audit, customer_caps, key_uses, logins, price_refresh, submissions  # noqa: F401
 from runguard.accounts import tables as account_tables  # noqa: F401
 from runguard.alerts import tables as alert_tables  # noqa: F401
 from runguard.db.tables import metadata

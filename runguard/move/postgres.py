@@ -22,6 +22,7 @@ _NO_ONES_WORK = {
     "customer_caps_revision",
     "logins",
     "key_uses",
+    "price_lists",
     "spend_sources",
     "state_accounts",
     "submissions",

@@ -18,6 +18,7 @@ HOLD_NOTHING_OF_AN_APP = {
     "accounts",
     "customer_caps_revision",
     "directory_revision",
+    "price_lists",
     "spend_sources",
     "submissions",
     "tombstones",
