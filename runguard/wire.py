@@ -88,6 +88,7 @@ class Usage(Struct, frozen=True):
     extras: Sequence["Usage"] = ()  # billed beside these tokens, such as a compaction or a hosted tool
     prepaid_usd: Decimal = Decimal(0)  # the part of its cost that was charged in instalments
     response_id: str | None = None  # the provider's, so that an answer which is reported twice counts once
+    region: str | None = None  # where the caller had it processed, such as us or europe-west4
 
     @property
     def due_usd(self) -> Decimal:

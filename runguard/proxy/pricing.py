@@ -14,8 +14,9 @@ from runguard.checks.budget.prices import context_window, is_free_model
 from runguard.checks.budget.surcharges import TWELVE_HOURS, VERTEX
 from runguard.common.money import ZERO
 from runguard.proxy.conversation.request import ModelRequest
-from runguard.proxy.formats import CHAT
 from runguard.proxy.formats.base import name_of
+from runguard.proxy.formats.chat import Chat
+from runguard.proxy.formats.messages import Messages
 from runguard.wire import Usage
 
 _LONGEST_ANSWER = 128_000  # tokens: the output limit of OpenAI's and Anthropic's largest models
@@ -44,6 +45,8 @@ class Tariff:
     def worst_case(self, request: ModelRequest, input_tokens: int, output_tokens: int) -> Decimal:
         """The dearest that so many tokens can be billed. Hosted tools' fees come on top."""
         plain = _as_asked(request, Usage(input_tokens=input_tokens, output_tokens=output_tokens))
+        if isinstance(request.shape, Messages) and not plain.region and not _is_vertex(self.url):
+            plain = replace(plain, region="us")  # a workspace may keep all its requests there
         usages = [plain]
         asks_for_caching = request.mentions(b'"cache_control"')
         if asks_for_caching or "claude" not in request.model:  # other models may cache unasked
@@ -75,7 +78,9 @@ class Tariff:
         if self.is_free:
             return replace(usage, model=answered_by or asked_for, cost_usd=ZERO)
         budget, now = self.budget, self.clock()
-        usage = replace(usage, provider=usage.provider or self._provider())
+        usage = replace(
+            usage, provider=usage.provider or self._provider(), region=usage.region or _region_at(self.url)
+        )
         has_own_price = asked_for in budget.prices or asked_for.lower() in budget.prices
         # A free model may answer under the name of its paid twin.
         goes_by_request = has_own_price or is_free_model(asked_for)
@@ -106,7 +111,7 @@ def _region_at(url: str) -> str | None:
 
 def _as_asked(request: ModelRequest, usage: Usage) -> Usage:
     # Chat Completions takes 12-hour writes, but its usage does not tell them from others.
-    if usage.cache_write_tokens and request.shape is CHAT and request.mentions(b'"12h"'):
+    if usage.cache_write_tokens and isinstance(request.shape, Chat) and request.mentions(b'"12h"'):
         usage = replace(usage, details={TWELVE_HOURS: usage.cache_write_tokens, **(usage.details or {})})
     if usage.extras:
         usage = replace(usage, extras=[extra for extra in usage.extras if not _was_paid(request, extra)])
@@ -116,6 +121,7 @@ def _as_asked(request: ModelRequest, usage: Usage) -> Usage:
         or name_of(request.get("service_tier") or request.get("serviceTier"))
         or None,
         speed=usage.speed or name_of(request.get("speed")) or None,
+        region=usage.region or name_of(request.get("inference_geo")) or None,
     )
 
 

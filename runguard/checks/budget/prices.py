@@ -68,7 +68,7 @@ def priced(usage: Usage, prices: Mapping[str, Price], fallback: Price, now: floa
     for extra in usage.extras:
         if extra.model is None:
             extra = replace(extra, model=model, service_tier=usage.service_tier, speed=usage.speed)
-        extra = priced(replace(extra, provider=usage.provider), prices, fallback, now)
+        extra = priced(replace(extra, provider=usage.provider, region=usage.region), prices, fallback, now)
         cost += extra.cost_usd or ZERO
     return replace(usage, cost_usd=exact(cost), price_is_fallback=is_fallback)
 
@@ -111,7 +111,7 @@ class _Rates(NamedTuple):
 
 
 def _terms(usage: Usage, now: float) -> _Terms:
-    asked = (usage.model or "", usage.provider, usage.service_tier, usage.speed, None)
+    asked = (usage.model or "", usage.provider, usage.service_tier, usage.speed, usage.region)
     return _Terms(*asked, int(now // 60), price_list().serial)
 
 

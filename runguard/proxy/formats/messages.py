@@ -105,6 +105,7 @@ class Messages(Format):
             usage,
             service_tier=name_of(reported.get("service_tier")) or None,
             speed=name_of(reported.get("speed")) or None,
+            region=name_of(reported.get("inference_geo")) or None,
             extras=extras,
         )
         return with_stated_cost(usage, reported)
