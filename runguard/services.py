@@ -19,6 +19,7 @@ from runguard.guard.controls import Controls
 from runguard.guard.service import Guard
 from runguard.history.run_history import RunHistory
 from runguard.history.writer import HistoryWriter
+from runguard.proxy.links import Links
 from runguard.settings import Settings
 from runguard.state.failover import Stores
 from runguard.upgrade import upgrade_state
@@ -39,6 +40,7 @@ class Services:
         self.guard = Guard(
             self.state, self.setup_status, self.customer_caps, self.stops, clock, lambda: memory.is_contended
         )
+        self.links = Links(self.state)
         self.controls = Controls(self.keys, self.guard, self.audit_log, clock)
         self.rate_limiter = RateLimiter(clock)
         self.cohorts = Cohorts()

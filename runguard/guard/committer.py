@@ -14,7 +14,7 @@ from runguard.guard.answers import answer_key
 from runguard.guard.counters import Cap, caps_of
 from runguard.guard.history import History
 from runguard.guard.receipts import Receipt, add_figures, first_answer
-from runguard.guard.request import Request
+from runguard.guard.request import Request, SideWriter
 from runguard.guard.session_lock import SessionLocks
 from runguard.guard.stored_session import StoredSession
 from runguard.guard.transaction import Transaction, charge_id_of, settled_hold
@@ -207,6 +207,8 @@ class _Attempts:
             if checkpoint is not None:
                 change.marks = {**change.marks, key: checkpoint}
             commit.writes = [write]
+            if isinstance(request.tracker, SideWriter):
+                commit.side_writes = request.tracker.side_writes()
             if request.claim is not None:
                 commit.writes.append(Receipt(key, request.claim.body_digest, decision, shared).write())
 
@@ -265,7 +267,7 @@ class _Attempts:
         """None unless everything is cached, and far from its cap. Keys besides the session's are taken to be new."""
         request, known = self._request, self._committer.stores.cache.balances
         nothing = (None,) * key_count
-        if request.is_detached:
+        if request.is_detached or (request.is_session_new and cached is None):
             values = Values(nothing, nothing, [Balance()])
         elif cached is None or cached.is_from_memory:
             return None

@@ -1,6 +1,6 @@
 """What a door asks of the guard."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from runguard.accounts.key_cache import App
 from runguard.common.ids import new_id, scoped_key
 from runguard.policy import Policy
+from runguard.state.base import Write
 from runguard.wire import Decision, Step
 
 
@@ -23,6 +24,13 @@ class Tracker(Protocol):
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         """The door's answer, from the decisions on those steps up to the first refusal."""
+
+
+class SideWriter:
+    """A Tracker whose `answer` also leaves records to be written beside the session, in the same commit."""
+
+    def side_writes(self) -> Mapping[str, Write]:
+        raise NotImplementedError
 
 
 class Claim(NamedTuple):
@@ -47,6 +55,7 @@ class Request(Struct):
     tracker: Tracker | None = None
     # A detached request's session starts empty each time. Its trips are stored, and its state is not.
     is_detached: bool = False
+    is_session_new: bool = False  # its id has just been made up, so there is nothing to read
     id: str = field(default_factory=new_id)  # of its decision, and of its hold
     claim: Claim | None = None
     customer_id: str | None = None  # if it names none, the guard puts the session's latest here

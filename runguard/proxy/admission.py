@@ -13,7 +13,7 @@ from runguard.common.bodies.lenient_json import as_text
 from runguard.common.money import MAX_USD
 from runguard.engine.refusals import STOPPED, stopped_decision, user_message
 from runguard.engine.resume import RESUMED_MEMO
-from runguard.guard.request import Request, Tracker
+from runguard.guard.request import Request, SideWriter, Tracker
 from runguard.guard.service import Guard
 from runguard.policy import Policy
 from runguard.proxy.conversation import kept_warnings, own_replies, recaps, stored_responses
@@ -23,7 +23,10 @@ from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.conversation.rounds import WAIT_TOOL, Round
 from runguard.proxy.formats.base import Answer, Json
 from runguard.proxy.holds import Reservation
+from runguard.proxy.links import Offers, writes_of
+from runguard.proxy.recognition import ClaimedError, Recognition, open_in
 from runguard.settings import Settings
+from runguard.state.base import Write
 from runguard.wire import ContextReport, Decision, Step, Usage, digest
 
 _ROUNDS_REPLAYED = 36  # beyond `max_repeats`; the spiral check remembers no more calls than this
@@ -45,18 +48,15 @@ class Customer(NamedTuple):
         return "" if self.own_caps is None else f":{self.own_caps.daily_usd}:{self.own_caps.monthly_usd}"
 
 
-def policy_for(
-    app: App, settings: Settings, has_session: bool, has_wait_tool: bool = False, is_free: bool = False
-) -> Policy:
+def policy_for(app: App, settings: Settings, has_wait_tool: bool = False, is_free: bool = False) -> Policy:
     """The app's policy under the operator's breaker settings.
 
-    With no session, no session budget applies. A free upstream is held to no cap in dollars.
+    A free upstream is held to no cap in dollars.
     """
     variants = _policies.setdefault(app.policy, {})
     key = (
         settings.enable_agent_breaker,
         settings.agent_breaker_threshold,
-        has_session,
         has_wait_tool,
         is_free,
     )
@@ -70,8 +70,6 @@ def policy_for(
         if has_wait_tool:
             polling = getattr(app.policy.settings["spiral"], "polling_tools", [])
             spiral["polling_tools"] = [*polling[:_MOST_POLLING_TOOLS], WAIT_TOOL]
-        if not has_session:
-            document["budget"] = document.get("budget", {}) | {"max_usd": MAX_USD, "max_tokens": None}
         if is_free:
             budget = document.get("budget", {})
             kept = {name: budget[name] for name in budget if not name.endswith("_usd") and name != "strict"}
@@ -81,18 +79,19 @@ def policy_for(
 
 
 @dataclass(slots=True)
-class Admission:
+class Admission(SideWriter):
     """One model request before the guard. It is the guard's Tracker for the session's conversations."""
 
     guard: Guard
     app: App
     policy: Policy
     request: ModelRequest
-    session_id: str | None
+    session_id: str
     given_run: str | None
     customer: Customer
     is_free: bool = False
     flow: str | None = None
+    recognition: Recognition | None = None  # if the request names no session
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # how many empty answers this request has had in a row
     is_repeat: bool = False  # it repeats a request that was refused
@@ -103,15 +102,18 @@ class Admission:
     _admitted_at: float | None = None
     _round_count: int = 0
     _resumes: int = 0
-    _stored_session_id: str = field(init=False)
+    _offers: Offers = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        name = "history" if self.session_id is None else new_name()  # until `steps` finds the conversation
-        self.cursor = Cursor(name, self.given_run, self.request.agent)
-        self._stored_session_id = self.session_id or self._history_name()
+        self.cursor = Cursor(new_name(), self.given_run, self.request.agent)  # until `steps` finds its place
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """For the response."""
+        return {"x-runguard-session": self.session_id} if self.recognition else {}
 
     def is_stopped(self) -> bool:
-        return self.guard.stops.covers(self.app.uid, self._stored_session_id)
+        return self.guard.stops.covers(self.app.uid, self.session_id)
 
     def stopped(self) -> Decision:
         """The refusal for a request that was admitted before its stop."""
@@ -119,6 +121,22 @@ class Admission:
 
     async def decide(self, reservation: Reservation | None = None) -> tuple[Decision, Request]:
         """Returns the guard's request too, which names the hold and the customer."""
+        if (recognition := self.recognition) is None:
+            return await self._decide(reservation)
+        while True:
+            try:
+                decision, request = await self._decide(reservation)
+            except ClaimedError:
+                await recognition.find_next()
+                self.session_id = recognition.session_id
+            else:
+                recognition.decided(decision.allowed, self._offers)
+                return decision, request
+
+    def side_writes(self) -> dict[str, Write]:
+        return writes_of(self._offers)
+
+    async def _decide(self, reservation: Reservation | None) -> tuple[Decision, Request]:
         step = Step(
             self.given_run,
             context=ContextReport(self.request.tokens),
@@ -128,6 +146,7 @@ class Admission:
             flow=self.flow,
         )
         request = self.guard_request(step, self)
+        request.is_session_new = self.recognition is not None and self.recognition.is_new
         if reservation is not None:
             reservation.add_to(request)
         decision = await self.guard.decide(request)
@@ -137,27 +156,22 @@ class Admission:
     def guard_request(self, step: Step, tracker: Tracker | None) -> Request:
         return Request(
             self.app,
-            self._stored_session_id,
+            self.session_id,
             step,
             self.policy,
             tracker,
-            is_detached=self.session_id is None,
             customer_id=self.customer.id,
             is_free=self.is_free,
             admitted_at=self._admitted_at,
         )
-
-    def _history_name(self) -> str:
-        """With no session, trips are filed under a name that the later requests of the run will get too."""
-        transcript = self.request.transcript
-        first = [found.mark for found in list(transcript.rounds())[-1:]]
-        return f"history-{digest(f'{self.request.agent}:{transcript.task}:{first}'):016x}"
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> list[Step]:
         """The tool rounds that have not been counted, turns that repeat, and then the model request.
 
         A retry of a refused request has no steps.
         """
+        if self.recognition:
+            self.recognition.check(memos)
         empty = EmptyAnswers(memos, now)
         self.empty_answers = empty.count(self.request.question_digest) if empty else 0
         self._cursors, self._resumes = Cursors(memos), int(memos.get(RESUMED_MEMO, 0))
@@ -188,6 +202,12 @@ class Admission:
         return [*steps, step]
 
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
+        decision = self._answer(decisions, memos, now)
+        if self.recognition:
+            self._offers = self.recognition.claim(memos, decision.allowed, now)
+        return decision
+
+    def _answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         cursor = self.cursor
         if not decisions and cursor.refusal is not None:
             self.is_repeat = True
@@ -225,12 +245,10 @@ class Admission:
         provider_keeps_history = stored_responses.is_chained(request) or stored_responses.is_thread(request)
         if provider_keeps_history:
             return {len(request.messages) - 1: kept_warnings.text_of(notices)} if notices else {}
-        return {} if self.session_id is None else kept_warnings.place(request, notices, memos)
+        return kept_warnings.place(request, notices, memos)
 
     def _locate(self) -> tuple[Cursor, list[Round]]:
         request = self.request
-        if self.session_id is None:
-            return self.cursor, list(request.transcript.rounds())
         if stored_responses.is_chained(request):
             return stored_responses.locate(self._cursors, request, self.given_run)
         cursor, rounds = self._cursors.locate(request.transcript, request.agent, self.given_run)
@@ -265,12 +283,17 @@ class Admission:
         return digest(grounds + self.customer.caps_text)
 
 
-class AnswerNotes(NamedTuple):
+@dataclass(slots=True)
+class AnswerNotes(SideWriter):
     """A Tracker that saves, with an answer's charge, what later requests need to know of that answer."""
 
     links: list[Cursor]  # where a chained request will find its calls
     question: int | None  # set if the answer adds to a streak of empty ones, or ends it
     is_empty: bool
+    offers: Offers
+
+    def side_writes(self) -> dict[str, Write]:
+        return writes_of(self.offers)
 
     def steps(self, step: Step, memos: dict[str, bytes], now: float) -> Sequence[Step]:
         return (step,)
@@ -280,16 +303,19 @@ class AnswerNotes(NamedTuple):
             Cursors(memos).save(memos, link)
         if self.question is not None:
             EmptyAnswers(memos, now).note(self.question, self.is_empty)
+        if self.offers:
+            open_in(memos, self.offers)
         return decisions[0]
 
 
 def notes_on(admission: Admission, answer: Answer, usage: Usage) -> AnswerNotes | None:
     request = admission.request
     links = stored_responses.links_to(request, answer, admission.cursor, usage)
+    offers = admission.recognition.offers_of(answer) if admission.recognition else []
     is_empty = answer.is_complete and not answer.has_content and not _wants_no_answer(request)
     if is_empty or (admission.empty_answers and answer.has_content):
-        return AnswerNotes(links, request.question_digest, is_empty)
-    return AnswerNotes(links, None, False) if links else None
+        return AnswerNotes(links, request.question_digest, is_empty, offers)
+    return AnswerNotes(links, None, False, offers) if links or offers else None
 
 
 def _wants_no_answer(request: ModelRequest) -> bool:

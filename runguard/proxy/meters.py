@@ -93,14 +93,18 @@ class BodyMeter(Meter):
 class StreamMeter(Meter):
     """Relays server-sent events as each one ends, and parses only the few that matter."""
 
-    def __init__(self, shape: Format, hides_usage: bool, reads_fragments: bool = False) -> None:
+    def __init__(
+        self, shape: Format, hides_usage: bool, reads_fragments: bool = False, reads_start: bool = False
+    ) -> None:
+        """Either flag fills in the answer's text and calls: wholly, or far enough to know it again."""
         super().__init__()
         self._latest_events: list[bytes] = []
         self._unread_prose = bytearray()  # as JSON writes it
         self._open_prose = bytearray()  # of the part that is being written
         self._shape = shape
         self._notable = shape.notable
-        if reads_fragments and shape.fragments:
+        self._reads_start = reads_start and not reads_fragments
+        if (reads_fragments or reads_start) and shape.fragments:
             self._notable = re.compile(b"%b|%b" % (shape.notable.pattern, shape.fragments.pattern))
         self._hides_usage = hides_usage  # the proxy asked for it, and the client did not
         self._splitter = Splitter()
@@ -206,6 +210,8 @@ class StreamMeter(Meter):
             return True
         parsed = _parse(data)
         self._shape.read_event(parsed, self.answer)
+        if self._reads_start and self.answer.is_start_known:
+            self._reads_start, self._notable = False, self._shape.notable
         if not self.answer.open_part:
             self._open_prose.clear()
         if self._shape.has_prose(parsed):

@@ -210,7 +210,7 @@ async def _relay_admitted(
 
     def headers() -> RawHeaders:
         cost = quote.due(meter if response.status < 300 else None)
-        return _headers(decision, not asked.is_detached, cost, is_fee=cost is quote.fee)
+        return _headers(decision, cost, is_fee=cost is quote.fee)
 
     try:
         async with while_connected(client.receive):
@@ -265,7 +265,7 @@ async def _background_bill(
     return Bill(guard, pending.payer(request.app), charge, hold, paid=charged.cost_usd or ZERO)
 
 
-def _headers(decision: Decision, has_session: bool, cost: Usage, is_fee: bool) -> RawHeaders:
+def _headers(decision: Decision, cost: Usage, is_fee: bool) -> RawHeaders:
     if cost.price_is_fallback:
         warning = fallback_warning(cost)
         if is_fee:
@@ -274,7 +274,7 @@ def _headers(decision: Decision, has_session: bool, cost: Usage, is_fee: bool) -
                 "Set the policy's budget.fallback_request_usd to what such a request costs."
             )
         decision = replace(decision, warnings=[Notice("budget", warning), *decision.warnings])
-    told = refusals.decision_headers(decision, has_session)
+    told = refusals.decision_headers(decision)
     headers = [(name.encode(), text.encode()) for name, text in told.items()]
     return [*headers, (b"x-runguard-unmetered", b"true")] if is_fee and cost.cost_usd else headers
 

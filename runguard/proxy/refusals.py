@@ -27,10 +27,8 @@ def error(
     return Response(encode(body), status, headers, "application/json")
 
 
-def decision_headers(decision: Decision, has_session: bool) -> dict[str, str]:
+def decision_headers(decision: Decision) -> dict[str, str]:
     headers = {"x-runguard-decision-id": decision.decision_id}
-    if not has_session:
-        headers["x-runguard-session"] = "none; no session budget applies"
     if decision.degraded:
         headers["x-runguard-degraded"] = "true"
     if decision.warnings:
@@ -44,16 +42,16 @@ def is_told_as_reply(decision: Decision, policy: Policy) -> bool:
 
 
 def refusal(
-    request: ModelRequest, decision: Decision, has_session: bool, policy: Policy, now: float, query: str = ""
+    request: ModelRequest, decision: Decision, policy: Policy, now: float, query: str = ""
 ) -> Response:
     if is_told_as_reply(decision, policy):
         text = policy.general.stop_message or f"{STOPPED} {decision.user_message}"
-        return _reply(request, decision, text, _trip_headers(decision, has_session), now, query)
-    return trip_error(request.shape.provider, decision, has_session, policy)
+        return _reply(request, decision, text, _trip_headers(decision), now, query)
+    return trip_error(request.shape.provider, decision, policy)
 
 
-def trip_error(provider: Provider, decision: Decision, has_session: bool, policy: Policy) -> Response:
-    headers = _trip_headers(decision, has_session)
+def trip_error(provider: Provider, decision: Decision, policy: Policy) -> Response:
+    headers = _trip_headers(decision)
     facts = {
         "reason": decision.reason,
         "event_id": decision.event_id,
@@ -70,8 +68,8 @@ def trip_error(provider: Provider, decision: Decision, has_session: bool, policy
     return error(provider, status, "insufficient_quota", message, headers, facts)
 
 
-def _trip_headers(decision: Decision, has_session: bool) -> dict[str, str]:
-    return decision_headers(decision, has_session) | {
+def _trip_headers(decision: Decision) -> dict[str, str]:
+    return decision_headers(decision) | {
         "x-shield-circuit-breaker": "TRIPPED",
         "x-runguard-reason": decision.reason or "",
         "x-runguard-event-id": decision.event_id or "",

@@ -69,7 +69,8 @@ async def relay_guarded(
                 if response.status >= 300:
                     await bill.settle(None)
                 elif _is_stream(request, response):
-                    meter = StreamMeter(request.shape, hides_usage, reads_fragments=is_thread(request))
+                    reads_start = bill.admission.recognition is not None
+                    meter = StreamMeter(request.shape, hides_usage, is_thread(request), reads_start)
                     headers = [*headers, (b"x-accel-buffering", b"no")]
                 elif request.streams and request.shape.event_stream_query:
                     meter = ArrayMeter(request.shape)

@@ -74,10 +74,9 @@ class _Owed:
 
 
 async def _remember(admission: Admission, owed: _Owed) -> None:
-    if admission.session_id is not None:
-        step = Step(admission.cursor.run_id, judged=False)
-        with contextlib.suppress(StoreUnavailableError, StoreBusyError):
-            await admission.guard.decide(admission.guard_request(step, owed))
+    step = Step(admission.cursor.run_id, judged=False)
+    with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+        await admission.guard.decide(admission.guard_request(step, owed))
 
 
 def _results(request: ModelRequest) -> list[Json]:

@@ -172,6 +172,7 @@ class Commit(Struct):
     writes: Sequence[Write] = ()
     change: Change | None = None
     history: bytes = b""  # for the outbox; it needs a change
+    side_writes: Mapping[str, Write] = {}  # to records outside the query, whatever they hold
 
 
 class Applied(Struct):

@@ -248,7 +248,7 @@ def test_users_with_no_session_share_nothing(app):
         assert play(app, "chat", growing(loop("chat")), session=None) == STOPPED
     wait_until(lambda: len(app.events()) == 3)
     assert len({event["session_id"] for event in app.events()}) == 3
-    assert "no session budget applies" in ask(app, "chat", session=None).headers["X-RunGuard-Session"]
+    assert ask(app, "chat", session=None).headers["X-RunGuard-Session"].startswith("auto-")
     assert "X-RunGuard-Session" not in ask(app, "chat").headers
 
 

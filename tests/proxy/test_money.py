@@ -149,7 +149,7 @@ def test_a_cut_stream_is_charged_an_estimate(proxied, upstream, format, who_leav
         wait_until(lambda: upstream.requests[0].is_abandoned)
 
 
-def test_with_no_session_only_the_apps_budget_applies(proxied, server):
+def test_the_apps_budget_covers_conversations_that_start_afresh(proxied, server):
     app = proxied(budget=FLAT | {"max_usd": "0.01", "max_tokens": 1, "app_monthly_usd": "0.05"})
     answers = [ask(app, "chat", session=None) for _ in range(4)]
 

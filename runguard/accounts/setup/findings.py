@@ -74,7 +74,9 @@ _INPUTS = {
     "usage": _Input("budget", "The budget check does not count this spend as it should.", USAGE),
     "call_count": _Input("budget", "The budget check misses your count of calls."),
     "context": _Input("context", "The context check misses the context's size.", "context"),
-    "X-Session-ID": _Input("budget", "The budget check has no session to cap."),
+    "X-Session-ID": _Input(
+        "budget", "The budget check caps each conversation, and not the session that you meant."
+    ),
 }
 
 

@@ -34,6 +34,7 @@ from runguard.history.erasure.trips_and_runs import Selection
 from runguard.history.spend.storage import disown_some_spend
 from runguard.history.writer import HistoryWriter
 from runguard.proxy import background
+from runguard.proxy.links import Links
 from runguard.state.base import Change, Commit, Query, StoreBusyError, StoreUnavailableError
 from runguard.state.failover import Stores
 
@@ -67,6 +68,7 @@ class Parts(Protocol):
     audit_log: AuditLog
     setup_status: SetupStatus
     guard: Guard
+    links: Links
     history: HistoryWriter
 
     async def upgrade_state(self) -> None: ...
@@ -110,7 +112,7 @@ class Eraser:
         held = await search(self._state, app)
         for keys in _chunks(held.pending_charges):
             await background.store_pending_charges(services.guard, app, dict.fromkeys(keys))
-        await self._drop(app, held.receipts, held.sessions)
+        await self._drop(app, [*held.receipts, *held.links], held.sessions)
         counts = dict.fromkeys(_COUNTED.values(), 0)
         for table in app_removal.tables_to_empty(app.row):
             deleted = await self._in_portions(app_removal.delete_some_rows, app.row, table)
@@ -205,10 +207,13 @@ class Eraser:
             if is_customers or (is_sessions and None in (pending.customer_id, subject.customer_id)):
                 nameless = pending.without_ids(keep_customer=subject.customer_id is None)
                 await background.store_pending_charges(self._services.guard, app, {key: nameless})
-        await self._drop(app, [key for key, owner in held.receipts.items() if owner in keys], keys)
+        receipts = [key for key, owner in held.receipts.items() if owner in keys]
+        links = [key for key, owners in held.links.items() if not owners.isdisjoint(keys)]
+        await self._drop(app, [*receipts, *links], keys)
 
-    async def _drop(self, app: App, receipts: Collection[str], sessions: Collection[str]) -> None:
-        for keys in _chunks(receipts):
+    async def _drop(self, app: App, records: Collection[str], sessions: Collection[str]) -> None:
+        self._services.links.forget(records)
+        for keys in _chunks(records):
             await self._change(app, Change(self._services.clock(), dropped=keys))
         for keys in _chunks(sessions):
             await self._services.guard.sessions.forget(app, keys)

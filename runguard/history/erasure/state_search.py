@@ -4,10 +4,12 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from runguard.accounts.key_cache import App
+from runguard.common.ids import scoped_key
 from runguard.guard.receipts import read_receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import read_checkpoint, read_head
 from runguard.proxy.background import pending_charges_of, read_pending_charge
+from runguard.proxy.links import links_of, offers_in
 from runguard.proxy.pending_charges import PendingCharge
 from runguard.state.base import Mark, Query, Record
 from runguard.state.failover import Stores
@@ -22,6 +24,7 @@ class ErasableState:
 
     sessions: dict[str, str | None] = field(default_factory=dict)  # with the customer's id
     receipts: dict[str, str | None] = field(default_factory=dict)  # with the session's key
+    links: dict[str, set[str]] = field(default_factory=dict)  # with the keys of their sessions
     pending_charges: dict[str, PendingCharge] = field(default_factory=dict)
 
 
@@ -36,17 +39,22 @@ async def search(stores: Stores, app: App) -> ErasableState:
         found.sessions[key] = found.sessions.get(key) or (session.customer_id if session else None)
     async for key, record in _records(stores, app, receipts_of(app.uid)):
         found.receipts[key] = receipt.session_key if (receipt := read_receipt(record)) else None
+    async for key, record in _records(stores, app, links_of(app.uid), with_logs=True):
+        sessions_named = {scoped_key(app.uid, offer.session_id) for offer in offers_in(record)}
+        found.links.setdefault(key, set()).update(sessions_named)
     async for key, mark in _marks(stores, app, pending_charges_of(app.uid)):
         if (pending := read_pending_charge(mark)) is not None:
             found.pending_charges[key] = pending
     return found
 
 
-async def _records(stores: Stores, app: App, prefix: str) -> AsyncIterator[tuple[str, Record]]:
+async def _records(
+    stores: Stores, app: App, prefix: str, with_logs: bool = False
+) -> AsyncIterator[tuple[str, Record]]:
     for store in dict.fromkeys((stores.usual, stores.sql)):
         async for keys in store.scan(app.account_id, prefix):
             for start in range(0, len(keys), _READ_AT_A_TIME):
-                query = Query(_ANY_TIME, keys[start : start + _READ_AT_A_TIME])
+                query = Query(_ANY_TIME, keys[start : start + _READ_AT_A_TIME], with_logs=with_logs)
                 values = await (stores if store is stores.usual else store).read(app.account_id, query)
                 for key, record in zip(query.keys, values.records, strict=True):
                     if record is not None:

@@ -19,6 +19,9 @@ Json = dict[str, Any]
 WARNING_PREFIX = "[RunGuard]"
 STOPPED = "RunGuard stopped this run."
 NOT_BLANK = rb'\s*"(?!(?:\s|\\[nrt]|(?!))*+")'  # the start of a JSON string that holds more than white space
+ANSWER_START = 1024  # characters of text, by which an answer is known again
+ARGUMENTS_READ = 8192  # and of its first call
+_THOUGHTS_READ = 65_536
 _LONGEST_NAME = 256
 
 encode = msgspec.json.Encoder().encode
@@ -66,13 +69,26 @@ class Answer(Struct):
     is_finishing: bool = False  # all that was begun is written, so the usage probably comes next
     is_complete: bool = False
     has_content: bool = False  # text or a call; reasoning alone is of no use to the client
-    # For a request whose history the provider keeps.
+    # For a request that names no session, or whose history the provider keeps.
     text: str = ""
+    items: list[Json] = []  # Responses only
     approved: list[tuple[ToolCall, ToolResult]] = []  # the calls that the provider has run
     # What it takes to end a stream early.
     opening: Json = {}  # the event that began it
     open_part: Json = {}  # the event that began the block or item now being written
     closed_parts: list[Json] = []
+
+    @property
+    def has_long_text(self) -> bool:
+        return len(self.text) >= ANSWER_START and len(without_thoughts(self.text)) >= ANSWER_START
+
+    @property
+    def is_start_known(self) -> bool:
+        """Whether enough of a stream has been read to know the answer when a client sends it back."""
+        if not self.calls:
+            return self.has_long_text or len(self.text) > _THOUGHTS_READ
+        args = self.calls[0].args
+        return len(self.calls) > 1 or (isinstance(args, str) and len(args) > ARGUMENTS_READ)
 
 
 class Cut(Struct):
@@ -218,6 +234,12 @@ def text_of(content: Any) -> str:
 def written(parts: list[Json]) -> str:
     """The text of an answer, without its reasoning and calls."""
     return "\n".join(text for part in parts if type(text := part.get("text")) is str)
+
+
+def without_thoughts(text: str) -> str:
+    """Some models write their reasoning at the start of their text, and clients take it out."""
+    text = text.lstrip()
+    return text.partition("</think>")[2].lstrip() if text.startswith("<think>") else text
 
 
 def user_message(content: Any) -> Message | None:

@@ -2,6 +2,7 @@
 
 import re
 
+from runguard.common.bodies.lenient_json import as_text
 from runguard.proxy.formats.base import (
     NOT_BLANK,
     Answer,
@@ -20,6 +21,7 @@ from runguard.proxy.formats.base import (
     text_of,
     usage_details,
     user_message,
+    written,
 )
 from runguard.proxy.formats.charges import long_cache_writes, note_tier, with_stated_cost
 from runguard.proxy.formats.providers import OpenAI
@@ -38,6 +40,7 @@ class Chat(Format):
         rb'"(?:content|refusal|name|arguments|transcript|data|url)":%b|"content":\s*\[\s*\{' % NOT_BLANK
     )
     prose = generated_text("content", "reasoning_content", "reasoning")
+    fragments = re.compile(rb'"(?:content|tool_calls|function_call)":\s*(?:"[^"]|[\[{])')
 
     def read_message(self, message: Json) -> Message | None:
         role = message.get("role")
@@ -46,10 +49,8 @@ class Chat(Format):
         if role in ("tool", "function"):
             result = ToolResult(name_of(message.get("tool_call_id")), text_of(message.get("content")))
             return Message(results=[result])
-        calls = objects_of(message.get("tool_calls"))
-        if not calls and message.get("function_call"):
-            calls = [{"function": message["function_call"]}]
-        return Message(calls=[_call(call) for call in calls]) if calls else None
+        calls = _calls(message)
+        return Message(calls=calls) if calls else None
 
     def read_event(self, event: Json, answer: Answer) -> None:
         self.read_response(event, answer)
@@ -62,19 +63,20 @@ class Chat(Format):
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
         note_tier(response, answer)
-        answer.has_failed |= bool(response.get("error")) or any(
-            choice.get("error") or choice.get("finish_reason") == "error"
-            for choice in objects_of(response.get("choices"))
-        )
+        answer.has_failed |= bool(response.get("error"))
+        for choice in objects_of(response.get("choices")):
+            answer.has_failed |= bool(choice.get("error")) or choice.get("finish_reason") == "error"
+            if not choice.get("index") and not answer.is_start_known:
+                _add_fragment(object_of(choice.get("delta") or choice.get("message")), answer)
 
     def usage(self, answer: Answer) -> Usage:
         reported = answer.usage
         read = object_of(reported.get("prompt_tokens_details"))
-        written = object_of(reported.get("completion_tokens_details"))
+        wrote = object_of(reported.get("completion_tokens_details"))
         prompt, total = count_of(reported.get("prompt_tokens")), count_of(reported.get("total_tokens"))
         details = usage_details(
             input_audio_tokens=read.get("audio_tokens"),
-            output_audio_tokens=written.get("audio_tokens"),
+            output_audio_tokens=wrote.get("audio_tokens"),
             web_searches=object_of(reported.get("server_tool_use")).get("web_search_requests"),
         )
         usage = Usage(
@@ -137,6 +139,25 @@ def _last_chunks(like: Json, delta: Json, finish_reason: str, usage: Json | None
     if usage:
         chunks.append({"choices": [], "usage": usage})
     return b"".join(b"data: %b\n\n" % encode(head | chunk) for chunk in chunks) + b"data: [DONE]\n\n"
+
+
+def _add_fragment(message: Json, answer: Answer) -> None:
+    """A stream names each call once, and then sends its arguments in pieces."""
+    content = message.get("content")
+    answer.text += content if isinstance(content, str) else written(objects_of(content))
+    for call in _calls(message):
+        latest = answer.calls[-1] if answer.calls else None
+        if latest is None or (call.name and not (call.id and call.id == latest.id)):
+            answer.calls.append(call)
+        elif isinstance(call.args, str):
+            latest.args = as_text(latest.args) + call.args
+
+
+def _calls(message: Json) -> list[ToolCall]:
+    calls = objects_of(message.get("tool_calls"))
+    if not calls and message.get("function_call"):
+        calls = [{"function": message["function_call"]}]
+    return [_call(call) for call in calls]
 
 
 def _call(call: Json) -> ToolCall:

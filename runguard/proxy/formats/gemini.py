@@ -100,11 +100,7 @@ class Gemini(Format):
     def read_message(self, message: Json) -> Message | None:
         parts = _parts(message)
         if message.get("role") == "model":
-            calls = [
-                ToolCall(name_of(call.get("id")), name_of(call.get("name")), call.get("args"))
-                for part in parts
-                if (call := _field(part, "functionCall"))
-            ]
+            calls = _calls(message)
             return Message(calls=calls) if calls else None
         results = [_result(found) for part in parts if (found := _field(part, "functionResponse"))]
         if not results:
@@ -124,6 +120,10 @@ class Gemini(Format):
         candidates = objects_of(event.get("candidates"))
         answer.id = name_of(event.get("responseId")) or answer.id
         answer.is_finishing |= any(one.get("finishReason") for one in candidates)
+        if candidates and not candidates[0].get("index") and not answer.is_start_known:
+            content = object_of(candidates[0].get("content"))
+            answer.text += _written(content)
+            answer.calls += _calls(content)
         if not answer.has_content:
             answer.has_content = any(_written(object_of(one.get("content"))).strip() for one in candidates)
         for candidate in candidates:
@@ -205,6 +205,14 @@ def _field(part: Json, name: str) -> Json:
 def _parts(content: Json) -> list[Json]:
     parts = content.get("parts")
     return [parts] if type(parts) is dict else objects_of(parts)
+
+
+def _calls(content: Json) -> list[ToolCall]:
+    return [
+        ToolCall(name_of(call.get("id")), name_of(call.get("name")), call.get("args"))
+        for part in _parts(content)
+        if (call := _field(part, "functionCall"))
+    ]
 
 
 def _written(content: Json) -> str:

@@ -99,7 +99,7 @@ class Responses(Format):
     def read_response(self, response: Json, answer: Answer) -> None:
         super().read_response(response, answer)
         items = objects_of(response.get("output")) or answer.closed_parts
-        answer.billing["output"] = items
+        answer.items = answer.billing["output"] = items
         note_tier(response, answer)
         note_hosted_tools(response, answer)
         answer.is_deferred = response.get("status") in _UNFINISHED

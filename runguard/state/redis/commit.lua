@@ -93,9 +93,9 @@ local after = cmsgpack.pack(before)
 flush()
 
 local next_argument = 6
-for i, write in ipairs(writes) do
-  local record, log = KEYS[3 + 2 * i], KEYS[4 + 2 * i]
-  local version, seconds, parts, dropped_parts, entries, replaces, keeps_balances = unpack(write)
+for _, write in ipairs(writes) do
+  local place, version, seconds, parts, dropped_parts, entries, replaces, keeps_balances = unpack(write)
+  local record, log = KEYS[3 + 2 * place], KEYS[4 + 2 * place]
   local last_part = next_argument + 2 * parts
   if replaces then redis.call('DEL', record, log) end
   redis.call('HSET', record, 'v', version, 'b', keeps_balances and after or '', 'h', unpack(ARGV, next_argument, last_part))

@@ -209,8 +209,11 @@ class RedisStore:
         arguments: list[str | bytes | int] = [b"", entry.stream, entry.number, entry.change, entry.history]
         conditions: tuple[Any, ...] = (False, False, False)
         if commit is not None:
+            dropped = commit.change.dropped if commit.change is not None else ()
+            keys += shard.record_keys([*dropped, *commit.side_writes])
+            beside = enumerate(commit.side_writes.values(), len(query.keys) + len(dropped) + 1)
             writes = []
-            for write in commit.writes:
+            for place, write in (*enumerate(commit.writes, 1), *beside):
                 lines = write.log[-LOG_ENTRIES:]
                 arguments.append(write.value)
                 for part in write.parts.items():
@@ -220,11 +223,9 @@ class RedisStore:
                 arguments += lines
                 counts = len(write.parts) + bool(write.balances), write.dropped_parts, len(lines)
                 writes.append(
-                    (write.version, str(write.seconds), *counts, write.replaces, write.keeps_balances)
+                    (place, write.version, str(write.seconds), *counts, write.replaces, write.keeps_balances)
                 )
             conditions = commit.seen, [most is not None and to_parts(most) for most in commit.at_most], writes
-            if commit.change is not None and commit.change.dropped:
-                keys += shard.record_keys(commit.change.dropped)
         asked = (
             rows_read_by(query),
             len(query.keys),

@@ -56,6 +56,8 @@ class Shard:
         for key, write in zip(query.keys, commit.writes, strict=False):
             kept = pack(after) if write.keeps_balances else pack_balances(write.balances)
             self.records.write(key, write, query.now, kept)
+        for key, write in commit.side_writes.items():
+            self.records.write(key, write, query.now, b"")
         return Applied(balances_of(after))
 
     def replay(self, entries: Sequence[Entry], is_in_redis: bool = False) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,6 +39,7 @@ class _Job(NamedTuple):
     work: Callable[[Any], Any]
     query: Query | None = None
     change: Change | None = None
+    side_keys: Iterable[str] = ()
 
 
 class SqlStore:
@@ -58,7 +59,9 @@ class SqlStore:
         return values
 
     async def commit(self, account: int, commit: Commit, entry: Entry | None = None) -> Applied | Values:
-        job = _Job(account, lambda shard: shard.commit(commit), commit.query, commit.change)
+        job = _Job(
+            account, lambda shard: shard.commit(commit), commit.query, commit.change, commit.side_writes
+        )
         result: Applied | Values = await self._lane.submit(job)
         return result
 
@@ -196,7 +199,8 @@ class SqlStore:
         names = [name for query in queries for name in names_read_by(query)]
         names += [name for job in jobs if job.change is not None for name in names_changed_by(job.change)]
         shard.ledger.load(names)
-        shard.records.load(key for query in queries for key in query.keys)
+        keys = [key for query in queries for key in query.keys]
+        shard.records.load([*keys, *(key for job in jobs for key in job.side_keys)])
         results = [job.work(shard) for job in jobs]
         shard.flush()
         return results

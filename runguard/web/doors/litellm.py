@@ -14,7 +14,7 @@ from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.proxy import refusals
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.formats import CHAT
-from runguard.proxy.formats.base import STOPPED, object_of
+from runguard.proxy.formats.base import STOPPED, name_of, object_of
 from runguard.web import customer_ids
 from runguard.web.auth import presented_key
 from runguard.web.door import SESSION_MARKER, Door, checked_id
@@ -62,19 +62,19 @@ class LiteLlmDoor(Door):
             self.ids, lambda: self._session(request), lambda: self._customer(request)
         )
         await off_loop_if_large(request.read_ahead)  # only now, without the session's marker
-        admission = await admission_for(self, request, ids)
+        key = f"{self.key}:{name_of(request.get('request_data.user_api_key_hash'))}"  # with LiteLLM's own
+        admission = await admission_for(self, request, ids, key, sees_answer=False)
         self.check_rate(admission.is_stopped())
         if not is_judged and not admission.is_stopped():
             return json_response(GuardrailAnswer("NONE"))
         decision = (await admission.decide())[0] if is_judged else admission.stopped()
-        has_session = ids.session_id is not None
         self._header_names = {*self.headers, *(name.lower().encode() for name in sent)}
-        if has_session:  # LiteLLM has several more ways to name it
+        if ids.session_id is not None:  # LiteLLM has several more ways to name it
             self._header_names.add(b"x-session-id")
         answer = GuardrailAnswer("NONE")
         if not decision.allowed:
             answer = GuardrailAnswer("BLOCKED", f"{STOPPED} {decision.message}")
-        return json_response(answer, headers=refusals.decision_headers(decision, has_session))
+        return json_response(answer, headers=refusals.decision_headers(decision) | admission.headers)
 
     def id_header(self, name: str) -> str | None:
         return checked_id(name.lower(), self._callers_headers.get(name.lower()))

@@ -1,7 +1,6 @@
 """The model proxy: guards a request to a provider, relays it, and charges its answer."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -18,6 +17,7 @@ from runguard.proxy.formats import FORMATS
 from runguard.proxy.formats.base import Format
 from runguard.proxy.other_requests import OtherRequest, priced_fields, relay_other
 from runguard.proxy.pricing import Tariff
+from runguard.proxy.recognition import Recognition
 from runguard.proxy.relay import Client, relay_guarded
 from runguard.proxy.stream_guard import StoppedError
 from runguard.proxy.upstream import Upstream, UpstreamError, destination_for, upstream_for
@@ -83,13 +83,15 @@ class ProxyDoor(Door):
         self, request: ModelRequest, marked: str | None, upstream: Upstream
     ) -> Response | None:
         services, ids = self.services, self._ids(request.get, marked)
-        admission = await admission_for(self, request, ids, upstream.is_free)
+        admission = await admission_for(self, request, ids, self.key, upstream.is_free)
         self.check_rate(admission.is_stopped())
-        policy, has_session = admission.policy, ids.session_id is not None
+        policy = admission.policy
 
         def refuse(decision: Decision) -> Response:
             query = upstream.url.query_string
-            return refusals.refusal(request, decision, has_session, policy, services.clock(), query)
+            response = refusals.refusal(request, decision, policy, services.clock(), query)
+            response.headers.update(admission.headers)
+            return response
 
         tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
         decision, bill = await conversation_bill.admit(admission, tariff, self.receive)
@@ -102,7 +104,7 @@ class ProxyDoor(Door):
         client = unanswered_calls.deliver_owed(admission, Client(self.receive, self.send))
         told = [
             (name.encode(), text.encode())
-            for name, text in refusals.decision_headers(decision, has_session).items()
+            for name, text in (refusals.decision_headers(decision) | admission.headers).items()
         ]
         request.forget_decoded()
         self.body.start_relaying()
@@ -119,8 +121,7 @@ class ProxyDoor(Door):
         fields = await off_loop_if_large(priced_fields, upstream.method, path.route, content_type, body)
         ids = self._ids(fields.values.get)
         self.check_rate(self.is_stopped(ids.session_id))
-        has_session = ids.session_id is not None
-        policy = policy_for(app, services.settings, has_session, is_free=upstream.is_free)
+        policy = policy_for(app, services.settings, is_free=upstream.is_free)
         other = OtherRequest(
             app,
             policy,
@@ -140,7 +141,7 @@ class ProxyDoor(Door):
         if fields.files or not fields.values:  # decoded JSON is kept to the end, so it counts in full
             self.body.start_relaying()
         refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
-        return refusals.trip_error(path.dialect, refused, has_session, policy) if refused else None
+        return refusals.trip_error(path.dialect, refused, policy) if refused else None
 
     def _ids(self, field: Callable[[str], Any], marked: str | None = None) -> Ids:
         return self.ids(
@@ -177,22 +178,31 @@ class ProxyDoor(Door):
         return noting
 
 
-async def admission_for(door: Door, request: ModelRequest, ids: Ids, is_free: bool = False) -> Admission:
-    services, has_session = door.services, ids.session_id is not None
-    policy = policy_for(door.app, services.settings, has_session, request.shape.has_wait_tool, is_free)
-    build = partial(
-        Admission,
+async def admission_for(
+    door: Door, request: ModelRequest, ids: Ids, key: str, is_free: bool = False, sees_answer: bool = True
+) -> Admission:
+    """A conversation is recognised only among those of its `key` and its customer."""
+    services, app, session_id, recognition = door.services, door.app, ids.session_id, None
+    if session_id is None:
+        owner = f"{key}\n{ids.customer_id or ''}"
+        recognition = await off_loop_if_large(
+            Recognition, services.links, app, owner, request, services.clock, sees_answer
+        )
+        await recognition.find_next()
+        session_id = recognition.session_id
+    policy = policy_for(app, services.settings, request.shape.has_wait_tool, is_free)
+    return Admission(
         services.guard,
-        door.app,
+        app,
         policy,
         request,
-        ids.session_id,
+        session_id,
         ids.run_id,
         _customer(door, ids),
         is_free,
         ids.flow,
+        recognition,
     )
-    return build() if has_session else await off_loop_if_large(build)  # which then reads the whole history
 
 
 def _customer(door: Door, ids: Ids) -> Customer:
@@ -228,7 +238,7 @@ ENDPOINTS = [
             response=_OBJECT,
             other_responses={502: _OBJECT},
             headers={
-                SESSION_HEADER: "The conversation. Without one, no session budget applies.",
+                SESSION_HEADER: "The conversation. Default: RunGuard recognises it by its messages.",
                 RUN_HEADER: "The task. Default: each message from the user starts a run.",
                 FLOW_HEADER: "The workflow that the run belongs to. Its trips name it.",
                 CUSTOMER_HEADER: f"{customer_ids.PURPOSE} Default: the body's safety_identifier or user.",
