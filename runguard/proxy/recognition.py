@@ -117,7 +117,8 @@ class Recognition:
         """Note the guard's decision in the session. Returns the offers to store with it."""
         if self._conversation:
             return []
-        claims, match, offers = Claims.of(memos), self._match, []
+        claims, match = Claims.of(memos), self._match
+        offers: Offers = []
         if match:
             is_open = claims.is_open(match.offer.number)
             claims.note(match.lead.past.claim)
