@@ -32,7 +32,9 @@ def measure(rig: Rig) -> Figures:
     upstreams = {f"{provider}_upstream": url for provider in ("openai", "anthropic", "gemini")}
     server = rig.runguard(rig.redis(), allow_private_urls=True, **upstreams)
     app = server.new_app(
-        mcp_servers={"shop": {"url": url}}, budget={"max_usd": 10_000}, context={"mode": "shadow"}
+        mcp_servers={"shop": {"url": url}},
+        budget={"max_usd": 10_000, "app_daily_usd": 10**6},
+        context={"mode": "shadow"},
     )
     neighbour = server.new_app("neighbour")
     return _one_at_a_time(server, app, neighbour, answer_file) | _floods(server, app, neighbour)

@@ -28,7 +28,10 @@ def measure(rig: Rig) -> Figures:
     server = rig.runguard(rig.redis(), openai_upstream=upstream)
     contestants = {
         "direct": Contestant(provider, _conversations({})),
-        "RunGuard": Contestant(server.port, _conversations({"X-RunGuard-Key": server.new_app().key})),
+        "RunGuard": Contestant(
+            server.port,
+            _conversations({"X-RunGuard-Key": server.new_app(budget={"app_daily_usd": 10**6}).key}),
+        ),
         "LiteLLM": Contestant(_start_litellm(rig, upstream), _conversations({})),
     }
     alternate(contestants, 1, 8, requests=_LIVE * _TURNS)

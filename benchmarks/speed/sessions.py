@@ -16,7 +16,7 @@ def measure(rig: Rig) -> Figures:
 def _long_sessions(rig: Rig) -> Figures:
     redis = rig.redis()
     server = rig.runguard(redis)
-    key = server.new_app().key
+    key = server.new_app(budget={"app_daily_usd": 10**6}).key
 
     def sessions_after(calls: int) -> Contestant:
         sessions = Contestant(server.port, Sessions(key, _GROUP, 500))
@@ -43,7 +43,7 @@ def _many_sessions(rig: Rig) -> Figures:
     for name, live in (("few", 10_000), ("many", 100_000)):
         redis = rig.redis()
         server = rig.runguard(redis)
-        key = server.new_app(max_requests_per_second=10**6).key
+        key = server.new_app(max_requests_per_second=10**6, budget={"app_daily_usd": 10**6}).key
         contestants[name] = Contestant(
             server.port, Sessions(key, live, 20), [server.process.pid, redis.process.pid]
         )

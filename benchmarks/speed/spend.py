@@ -46,7 +46,7 @@ def _page(rig: Rig, shape: str) -> Figures:
     sites = {}
     for customers in (10_000, 100_000):
         server = rig.runguard(rig.redis())
-        app = server.new_app(budget={"customer_monthly_usd": 100})
+        app = server.new_app(budget={"customer_monthly_usd": 100, "app_daily_usd": 10**9})
         fill(server.settings["database_url"], customers, shape)
         visitor = Visitor(server.url)
         with visitor.http:
@@ -86,7 +86,9 @@ def _decision(rig: Rig) -> Figures:
     for customers in (100, 100_000):
         redis = rig.redis()
         server = rig.runguard(redis)
-        app = server.new_app(budget={"customer_daily_usd": 1000}, max_requests_per_second=10**6)
+        app = server.new_app(
+            budget={"customer_daily_usd": 1000, "app_daily_usd": 10**6}, max_requests_per_second=10**6
+        )
         contestant = _charges(server.port, app.key, customers, [server.process.pid, redis.process.pid])
         contestant.run(32, requests=100_000)
         rows = app.http.get("/api/usage?group_by=customer_id").raise_for_status().json()["rows"]

@@ -34,6 +34,7 @@ def test_a_newcomer_gets_200_200_409_and_finds_the_trip_after_a_restart(stores):
         )
         assert [line[-3:] for line in twice.stdout.splitlines()] == ["200", "200", "409"] * 2
         assert server.stdout.count(admin_key) == 1
+        assert "may spend $100 a day" in server.stdout and "budget.app_daily_usd" in server.stdout
         assert guard_key not in server.log
         assert admin_key not in server.log
 
