@@ -71,6 +71,7 @@ class Jobs:
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
                 self._every(2, services.audit_log.flush),
+                self._every(5, services.prices.run),
                 self._every(600, self.prune_unless_clock_leapt),
             )
         ]
@@ -115,6 +116,7 @@ class Jobs:
             await self._has_tried.wait()
         if self._is_migrated:
             await self._may_serve.wait()
+            await self._attempt(self._services.prices.follow)
 
     async def _upgrade_state(self) -> None:
         await self._may_upgrade.wait()

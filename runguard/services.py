@@ -6,6 +6,7 @@ from collections.abc import Callable
 from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.cap_cache import CustomerCaps
 from runguard.accounts.key_cache import KeyCache
+from runguard.accounts.price_refresh import PriceRefresh
 from runguard.accounts.rate_limit import RateLimiter
 from runguard.accounts.setup.status import SetupStatus
 from runguard.alerts.channels import Channels
@@ -45,6 +46,7 @@ class Services:
         self.rate_limiter = RateLimiter(clock)
         self.cohorts = Cohorts()
         self.egress = Egress(settings.allow_private_urls)
+        self.prices = PriceRefresh(self.database, self.egress, settings.prices_url, clock)
         keyring = Keyring(settings)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)

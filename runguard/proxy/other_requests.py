@@ -20,7 +20,7 @@ from runguard.engine.session import RUN_IDLE_SECONDS, Run
 from runguard.guard.request import Request
 from runguard.guard.service import Guard
 from runguard.policy import Policy
-from runguard.proxy import background, products, refusals
+from runguard.proxy import background, products, refusals, routes
 from runguard.proxy.admission import Customer
 from runguard.proxy.billing import Bill, Charge, hold_of
 from runguard.proxy.document_meters import DocumentMeter, EventMeter, JsonMeter
@@ -36,6 +36,7 @@ from runguard.wire import Decision, Notice, Step, Usage, digest
 
 _OWN_RUN = "other-routes-"
 _BUDGET_ONLY = frozenset({"budget"})
+_UNFINISHED = ("queued", "in_progress")
 _MEASURES = ("input_characters", "audio_seconds", "input_audio_seconds")
 
 
@@ -55,9 +56,8 @@ class OtherRequest:
 
 
 def priced_fields(method: str, route: str, content_type: str, body: bytes) -> Fields:
-    """Only a request that is priced is read, since another may be a large upload."""
-    is_priced = products.product_of(method, route.lower()) is not None
-    return products.read_fields(content_type, body) if is_priced else Fields({}, [])
+    is_needed = routes.needs_fields(method, route.lower())
+    return products.read_fields(content_type, body) if is_needed else Fields({}, [])
 
 
 async def relay_other(
@@ -70,8 +70,8 @@ async def relay_other(
 ) -> Decision | None:
     """Relays the request, or returns the decision that refuses it."""
     method, route = upstream.method, request.route.lower()
-    if products.is_free(method, route):
-        response_id = products.retrieved_response(method, route)
+    if routes.is_free(method, route, request.fields):
+        response_id = routes.retrieved_response(method, route)
         if response_id and (owed := await _background_bill(guard, request, tariff, response_id)):
             async with while_connected(client.receive), await upstream.send(request.body) as response:
                 await carry(response, _meter_for(response), owed, list, client)
@@ -80,10 +80,10 @@ async def relay_other(
         return None
 
     asked = await _guard_request(guard, request, tariff.clock())
-    fields, product = request.fields, products.product_of(method, route)
-    model = request.model or products.model_in(route) or name_of(fields.values.get("model"))
-    name = products.name_of_route(method, route)
-    fee = ZERO if request.is_free or products.only_stores(route) else tariff.budget.fallback_request_usd
+    fields, product = request.fields, routes.product_of(method, route)
+    model = request.model or routes.model_in(route) or name_of(fields.values.get("model"))
+    name = routes.name_of_route(method, route)
+    fee = ZERO if request.is_free or routes.only_stores(route) else tariff.budget.fallback_request_usd
     quote = await off_loop_if_large(_Quote, product, fields, model, tariff, Usage(fee, name))
     body_with_usage = await off_loop_if_large(_asking_for_usage, product, fields)
     reservation = quote.reservation(client.receive)
@@ -95,6 +95,9 @@ async def relay_other(
 
     def charge(meter: DocumentMeter | None) -> Charge:
         usage = quote.due(meter)
+        if product and product.may_defer and (answer_id := _unfinished_id(meter)):
+            deferred = background.Deferred(answer_id, reservation.worst_case, reservation.estimate_usd)
+            return Charge(Usage(ZERO, usage.model, service_tier=usage.service_tier), deferred=deferred)
         if usage is quote.fee and usage.cost_usd:
             setup_status.unmetered(request.app.uid, name)
         return Charge(usage)
@@ -242,8 +245,8 @@ async def _background_bill(
 
     def charge(meter: DocumentMeter | None) -> Charge | None:
         response = meter.document if meter else {}
-        usage = products.response_usage(response)
-        if (status := response.get("status")) in ("queued", "in_progress") or (usage is None and not status):
+        usage = products.stored_usage(response)
+        if (status := response.get("status")) in _UNFINISHED or (usage is None and not status):
             return None
         forget = partial(background.forget, guard, key)
         if usage is None:  # it was cancelled, or has failed
@@ -263,6 +266,11 @@ async def _background_bill(
     # Retrievals that come at the same time settle the same hold, and so count once.
     hold = pending.hold or OpenHold(key, 0, None, Decimal(0))
     return Bill(guard, pending.payer(request.app), charge, hold, paid=charged.cost_usd or ZERO)
+
+
+def _unfinished_id(meter: DocumentMeter | None) -> str:
+    is_unfinished = isinstance(meter, JsonMeter) and meter.document.get("status") in _UNFINISHED
+    return name_of(meter.document.get("id")) if meter and is_unfinished else ""
 
 
 def _headers(decision: Decision, cost: Usage, is_fee: bool) -> RawHeaders:

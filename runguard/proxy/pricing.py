@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.formats.base import name_of
 from runguard.proxy.formats.chat import Chat
 from runguard.proxy.formats.messages import Messages
+from runguard.proxy.upstream import Upstream
 from runguard.wire import Usage
 
 _LONGEST_ANSWER = 128_000  # tokens: the output limit of OpenAI's and Anthropic's largest models
@@ -37,6 +39,10 @@ class Tariff:
     is_free: bool
     clock: Callable[[], float]
     served_model: Callable[[], str] = str  # what the answer's headers name, once they have come
+
+    @classmethod
+    def at(cls, upstream: Upstream, budget: BudgetSettings, clock: Callable[[], float]) -> Self:
+        return cls(budget, upstream.address, upstream.is_free, clock, lambda: upstream.served_model)
 
     def estimate(self, request: ModelRequest, input_tokens: int, output_tokens: int) -> Usage:
         """What the request would cost with so many tokens, at the tier and speed that it asks for."""

@@ -1,9 +1,8 @@
-"""Which routes are free and which are paid, how much a paid request asks for, and how much its answer reports."""
+"""How much a paid request that carries no conversation asks for, and how much its answer reports."""
 
 import contextlib
 import io
 import math
-import re
 import wave
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -58,27 +57,6 @@ _VEO_USD = {
 }
 _USUAL_SORA_SECONDS, _USUAL_VEO_SECONDS = 4, 8
 
-_GEMINI_EMBEDDINGS = re.compile(r"models/(.+):(?:embedcontent|batchembedcontents)")
-_FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
-_FREE_POSTS = re.compile(
-    r"moderations|conversations(?:/.+)?"
-    r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens)"
-    r"|.+[/:](?:cancel|interrupt|stop|abort|pause|hangup|reject|archive)"
-)
-# These store or describe something. Where that costs money, it is billed by the day and not by the request.
-_STORING = re.compile(
-    r"(?:files|uploads|vector_stores|assistants|skills|agents|environments|vaults|organizations?)(?:/.+)?"
-    r"|threads(?:/(?!runs)[^/]+(?:/messages(?:/[^/]+)?)?)?|chat/completions/[^/]+|containers/[^/]+/files"
-)
-# Here the body says whether the request starts work or ends it.
-_MAY_STOP_WORK = {"POST": re.compile(r".+/events"), "PATCH": re.compile(r"(?:.+/)?triggers/[^/]+")}
-_STOPPING_EVENTS = ("user.interrupt", "agent.session.input.cancel", "agent.session.input.clear_outcome")
-_INTERACTIONS = re.compile(r"(?:projects/.+/)?interactions")
-_VIDEOS = re.compile(r"videos(?:/edits|/extensions|/[^/]+/remix)?")
-_VEO = re.compile(r"models/(veo[^/]*):predictlongrunning")
-_RETRIEVALS = {"GET": re.compile(r"responses/([^/]+)"), "POST": re.compile(r"responses/([^/]+)/cancel")}
-_WORD = re.compile(r"[a-z_]{1,24}")
-
 
 @dataclass(slots=True)
 class Fields:
@@ -112,6 +90,9 @@ def read_fields(content_type: str, body: bytes) -> Fields:
 class Product(ABC):
     # Whether to charge the estimate for a model that has no known price and reports no usage.
     estimates_unknown_models: ClassVar[bool] = True
+    may_defer: ClassVar[bool] = (
+        False  # it can run in the background, and state its usage when it is retrieved
+    )
 
     @abstractmethod
     def estimate(self, fields: Fields) -> Usage:
@@ -166,6 +147,8 @@ class Compaction(Product):
 
 class Interactions(Product):
     """Gemini's."""
+
+    may_defer = True
 
     def estimate(self, fields: Fields) -> Usage:
         values = fields.values
@@ -316,88 +299,18 @@ class Transcription(Product):
         )
 
 
-_PRODUCTS: dict[str, Product] = {
-    "embeddings": Embeddings(),
-    "completions": Completions(),
-    "responses/compact": Compaction(),
-    "images/generations": Images(),
-    "images/edits": Images(),
-    "images/variations": Images(),
-    "audio/speech": Speech(),
-    "audio/transcriptions": Transcription(),
-    "audio/translations": Transcription(),
-    "decisions": Decisions(),
-    "containers": Containers(),
-}
-_PRODUCTS_BY_PATTERN = (
-    (_GEMINI_EMBEDDINGS, GeminiEmbeddings()),
-    (_INTERACTIONS, Interactions()),
-    (_VIDEOS, Sora()),
-)
-
-
-def needs_fields(method: str, route: str) -> bool:
-    """Any other body is left unread, since it may be a large upload."""
-    return product_of(method, route) is not None or _may_stop_work(method, route)
-
-
-def is_free(method: str, route: str, fields: Fields | None = None) -> bool:
-    """A request that stops work is free, unless it also asks for new work."""
-    if method in _FREE_METHODS or _FREE_POSTS.fullmatch(route):
-        return True
-    if fields is None or not _may_stop_work(method, route):
-        return False
-    if method == "PATCH":
-        return fields.values.get("status") == "paused"
-    events = fields.values.get("events")
-    is_list = type(events) is list and len(events) > 0
-    return is_list and all(object_of(event).get("type") in _STOPPING_EVENTS for event in events or ())
-
-
-def only_stores(route: str) -> bool:
-    return _STORING.fullmatch(route) is not None and not route.endswith(
-        ("/search", "/events", "/completions")
-    )
-
-
-def _may_stop_work(method: str, route: str) -> bool:
-    return method in _MAY_STOP_WORK and _MAY_STOP_WORK[method].fullmatch(route) is not None
-
-
-def product_of(method: str, route: str) -> Product | None:
-    if method != "POST":
-        return None
-    if veo := _VEO.fullmatch(route):
-        return Veo(veo[1])
-    return _PRODUCTS.get(route) or next(
-        (one for path, one in _PRODUCTS_BY_PATTERN if path.fullmatch(route)), None
-    )
-
-
-def model_in(route: str) -> str:
-    found = _GEMINI_EMBEDDINGS.fullmatch(route)
-    return found[1] if found else ""
-
-
-def retrieved_response(method: str, route: str) -> str | None:
-    """The id of the stored response that the answer will hold."""
-    found = _RETRIEVALS[method].fullmatch(route) if method in _RETRIEVALS else None
-    return found[1] if found else None
-
-
-def name_of_route(method: str, route: str) -> str:
-    """Without ids, so that one route has one name: `POST /threads/{id}/runs`."""
-    path = re.sub(r"[^/:]+", lambda part: part[0] if _WORD.fullmatch(part[0]) else "{id}", route[:200])
-    return f"{method} /{path}"
-
-
 def response_usage(response: Json) -> Usage | None:
     return _usage_in_format(RESPONSES, response)
 
 
 def any_usage(answer: Json) -> Usage | None:
     """Of a route that is not known, if its answer counts tokens or states a cost as a known one does."""
-    return _usage_in_format(CHAT, answer) or response_usage(answer)
+    return _usage_in_format(CHAT, answer) or stored_usage(answer)
+
+
+def stored_usage(answer: Json) -> Usage | None:
+    """Of one of OpenAI's responses or Gemini's interactions."""
+    return response_usage(answer) or Interactions().reported(answer)
 
 
 def _usage_in_format(shape: Format, document: Json) -> Usage | None:

@@ -10,6 +10,7 @@ from yarl import URL
 from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
 from runguard.common.forwarding import RawHeaders, sent_headers
 from runguard.policy import Policy
+from runguard.proxy.formats.base import name_of
 from runguard.proxy.formats.providers import Provider
 from runguard.settings import Settings
 
@@ -39,6 +40,7 @@ class Upstream:
     url: URL = field(repr=False)  # its query may hold the provider's key
     headers: list[tuple[str, str]] = field(repr=False)
     is_free: bool = False
+    served_model: str = ""  # Azure names it in a header, since the body may name only the deployment
 
     @property
     def address(self) -> str:
@@ -68,6 +70,7 @@ class Upstream:
             raise UpstreamError(
                 f"The provider answered with a redirect. Put its final URL in {self.setting}.", True
             )
+        self.served_model = name_of(response.headers.get("x-ms-served-model", "").strip())
         return response
 
 

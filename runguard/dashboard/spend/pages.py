@@ -68,6 +68,7 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         presets=PRESETS,
         problem=problem,
         report=report,
+        prices=services.prices.status,
         page=page,
         first_rank=(page - 1) * CUSTOMERS_ON_A_PAGE + 1,
         is_last_page=page == _LAST_PAGE,

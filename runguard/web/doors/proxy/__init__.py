@@ -9,7 +9,7 @@ from starlette.types import Message, Send
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import JsonError, TooDeepError
 from runguard.common.bodies.off_loop import off_loop_if_large
-from runguard.proxy import conversation_bill, refusals, unanswered_calls
+from runguard.proxy import conversation_bill, refusals, routes, unanswered_calls
 from runguard.proxy.admission import Admission, Customer, policy_for
 from runguard.proxy.conversation import own_replies
 from runguard.proxy.conversation.request import ModelRequest
@@ -68,6 +68,10 @@ class ProxyDoor(Door):
             return await self._relay_conversation(request, marked, upstream)
         return await self._relay_other(body, upstream)
 
+    def check_rate(self, is_stopped: bool) -> None:
+        """A request that stops work always passes, and it may take the body to tell."""
+        super().check_rate(is_stopped or routes.may_stop_work(self.scope["method"], self._path.route.lower()))
+
     def explain(self, error: Exception) -> Exception:
         if isinstance(error, UpstreamError):
             headers = {"x-should-retry": "false"} if error.is_permanent else {}
@@ -93,7 +97,7 @@ class ProxyDoor(Door):
             response.headers.update(admission.headers)
             return response
 
-        tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
+        tariff = Tariff.at(upstream, policy.budget, services.clock)
         decision, bill = await conversation_bill.admit(admission, tariff, self.receive)
         if not decision.allowed:
             if refusals.is_told_as_reply(decision, policy):
@@ -120,7 +124,8 @@ class ProxyDoor(Door):
         content_type = self.header(b"content-type")
         fields = await off_loop_if_large(priced_fields, upstream.method, path.route, content_type, body)
         ids = self._ids(fields.values.get)
-        self.check_rate(self.is_stopped(ids.session_id))
+        if not routes.stops_work(upstream.method, path.route.lower(), fields):
+            super().check_rate(self.is_stopped(ids.session_id))
         policy = policy_for(app, services.settings, is_free=upstream.is_free)
         other = OtherRequest(
             app,
@@ -135,7 +140,7 @@ class ProxyDoor(Door):
             upstream.is_free,
             ids.flow,
         )
-        tariff = Tariff(policy.budget, upstream.address, upstream.is_free, services.clock)
+        tariff = Tariff.at(upstream, policy.budget, services.clock)
         meant = path.near_miss(upstream.method)
         client = Client(self.receive, self._noting_no_route(meant) if meant else self.send)
         if fields.files or not fields.values:  # decoded JSON is kept to the end, so it counts in full
