@@ -13,6 +13,7 @@ services:
       RUNGUARD_SECRET_KEY: ${RUNGUARD_SECRET_KEY:?see deploy/README.md}
       RUNGUARD_PUBLIC_URL: ${RUNGUARD_PUBLIC_URL:-http://localhost:8000}
       RUNGUARD_ALLOW_PRIVATE_URLS: ${RUNGUARD_ALLOW_PRIVATE_URLS:-false}
+      RUNGUARD_PRICES_URL: # passed on only if it is set, since empty means "fetch nothing"
     ports:
       # Loopback by default: a published port bypasses the host's firewall.
       - ${LISTEN:-127.0.0.1:8000}:8000
