@@ -44,7 +44,7 @@ class RunGuard:
     ) -> Run:
         """One task in a conversation. A session or run id that is left out is made up.
 
-        `customer_id` is whom the work is for. A session keeps the first that it is given.
+        `customer_id` is whom the work is for. Without one, the session's latest is charged.
         """
         customer_id = None if customer_id is None else str(customer_id)
         return Run(self._sender, _or_new(session_id), _or_new(run_id), customer_id)

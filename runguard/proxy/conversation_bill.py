@@ -39,15 +39,20 @@ class _RunningCost:
         self._tariff = tariff
         self._reservation = reservation
         self._heard_at, self._heard_tokens = tariff.clock(), 0
-        self._earlier_silence = 0.0
+        self._earlier_silence = self._silence = 0.0
 
     def silent_seconds(self, meter: Meter) -> float:
+        """Ask often. A pause counts only as far as it has been seen, since this server may be the slow one."""
         now = self._tariff.clock()
-        pause = now - self._heard_at
-        seconds = self._earlier_silence + (pause if pause >= _SILENCE_SECONDS else 0)
         if meter.output_estimate > self._heard_tokens:
-            self._heard_at, self._heard_tokens, self._earlier_silence = now, meter.output_estimate, seconds
-        return seconds
+            self._heard_at, self._heard_tokens = now, meter.output_estimate
+            self._earlier_silence = self._silence
+        elif now - self._heard_at >= _SILENCE_SECONDS:
+            self._silence = self._earlier_silence + now - self._heard_at
+        return self._silence
+
+    def did_not_listen(self, since: float) -> None:
+        self._heard_at += self._tariff.clock() - since
 
     def so_far(self, meter: Meter) -> Usage:
         request, answer = self._admission.request, meter.answer
@@ -108,7 +113,8 @@ class ConversationBill(Bill[Meter]):
         usage = self._charged or self._tariff.estimate(self.admission.request, 1, 0)
         return fallback_warning(usage) if usage.price_is_fallback else ""
 
-    def has_been_silent(self, meter: Meter) -> bool:
+    def note_silence(self, meter: Meter) -> bool:
+        """Returns whether there has been any."""
         return self._cost.silent_seconds(meter) > 0
 
     async def pay_instalment(self, meter: Meter) -> Decision | None:
@@ -145,7 +151,9 @@ class ConversationBill(Bill[Meter]):
         request.hold_note = partial(note_on, so_far.model, unpaid) if unpaid else None
         for each in earlier:
             record_later(self._guard, each)
-        if (decision := await record_or_retry_later(self._guard, request)) is None:
+        decision = await record_or_retry_later(self._guard, request)
+        self._cost.did_not_listen(now)
+        if decision is None:
             return None
         self._may_pass_cap = _leaves_no_room(decision)
         return None if decision.allowed else decision

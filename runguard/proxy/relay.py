@@ -65,6 +65,7 @@ async def relay_guarded(
                 until_stopped(bill.admission.is_stopped) if request.streams else contextlib.nullcontext()
             ):
                 response, hides_usage, start = await _ask(upstream, request)
+            bill.note_silence(meter)
             async with response:
                 if response.status >= 300:
                     await bill.settle(None)
@@ -81,7 +82,7 @@ async def relay_guarded(
                 await carry(response, meter, bill, own_headers, client, start, guard)
     except UpstreamError as error:
         # A connection that is dropped at once was closed before the provider could begin.
-        has_worked = type(meter) is not Meter or (error.was_sent and bill.has_been_silent(meter))
+        has_worked = type(meter) is not Meter or (error.was_sent and bill.note_silence(meter))
         await bill.settle(meter if has_worked else None)
         raise
     finally:

@@ -8,7 +8,7 @@ from runguard.common.bodies.lenient_json import without_surrogates
 from runguard.web.lenient import MAX_ID_CHARACTERS, Id, is_unresolved_id
 from runguard.wire import digest
 
-PURPOSE = "Whom the work is for. A session keeps the first that it is given."
+PURPOSE = "Whom the work is for. Without one, the session's latest is charged."
 OPENAI_FIELDS = ("safety_identifier", "user")
 
 

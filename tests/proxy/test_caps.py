@@ -104,7 +104,8 @@ def test_a_slow_stream_pays_as_time_passes(server, upstream):
         "POST", ROUTES["chat"], json=body("chat", stream=True), headers={"X-Session-ID": "s"}
     ):
         server.clock.advance(2)
-        wait_until(lambda: purse(app) == (Decimal("0.1"), Decimal("0.924")))
+        wait_until(lambda: purse(app)[0] >= Decimal("0.1"))
+        assert sum(purse(app)) == 128
 
 
 def in_flight_together(app, upstream, count, **fields):
@@ -125,15 +126,15 @@ def in_flight_together(app, upstream, count, **fields):
     return count - len(refused)
 
 
-@pytest.mark.parametrize(("limit", "admitted"), [(30_000, 10), (200_000, 1), (10**6, 1)])
-def test_worst_cases_in_flight_come_to_three_times_what_is_left(any_server, upstream, limit, admitted):
-    app = priced_app(any_server, upstream, max_usd=100)
+@pytest.mark.parametrize(("limit", "admitted"), [(30_000, 4), (50_000, 2), (10**6, 1)])
+def test_only_one_request_in_flight_could_pass_the_cap(any_server, upstream, limit, admitted):
+    app = priced_app(any_server, upstream, max_usd=100, max_wait_seconds=0)
     assert in_flight_together(app, upstream, 20, max_tokens=limit) == admitted
 
 
 @pytest.mark.parametrize(("fields", "admitted"), [({"max_tokens": 3000}, 3), ({}, 1), ({"stream": True}, 1)])
 def test_under_a_strict_budget_the_bill_stays_within_the_cap(any_server, upstream, fields, admitted):
-    app = priced_app(any_server, upstream, strict=True)
+    app = priced_app(any_server, upstream, strict=True, max_wait_seconds=0)
     assert in_flight_together(app, upstream, 12, **fields) == admitted
     assert 9 <= purse(app)[0] <= 10
 

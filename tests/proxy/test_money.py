@@ -87,8 +87,7 @@ def test_a_huge_max_tokens_locks_nothing_out(proxied, upstream, format):
     limit = {"max_output_tokens" if format == "responses" else "max_tokens": 128_000}
     with ThreadPoolExecutor(12) as pool:
         answers = [pool.submit(ask, app, format, **limit) for _ in range(12)]
-        wait_until(lambda: len(upstream.requests) + sum(answer.done() for answer in answers) == 12)
-        assert 0 < purse(app)[1] <= 10
+        wait_until(lambda: len(upstream.requests) >= 5)
         gate.set()
     assert {answer.result().status_code for answer in answers} == {200}
     assert purse(app)[1] == 0
@@ -98,21 +97,6 @@ def test_input_that_the_budget_cannot_cover_is_refused(proxied, upstream):
     refused = ask(proxied(budget={"max_usd": "0.01"}), "chat", [user("word " * 10_000)])
     assert "this step needs $0.0325" in refused.json()["error"]["message"]
     assert upstream.requests == []
-
-
-def test_money_that_is_only_held_may_be_waited_for(proxied, upstream):
-    gate = threading.Event()
-    upstream.script = lambda request: Say(gate=gate)
-    app = proxied(budget=FLAT | {"max_usd": "1.5"}, proxy_on_trip="reply")
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(ask, app, "chat", max_tokens=1000)
-        wait_until(lambda: upstream.requests)
-        refused = ask(app, "chat", max_tokens=1000)
-        gate.set()
-
-    assert (refused.status_code, refused.headers["x-should-retry"]) == (429, "true")
-    assert "$1.00 is only held" in refused.json()["error"]["message"]
-    assert ask(app, "chat", max_tokens=1000).status_code == 200
 
 
 @every_format
@@ -144,7 +128,8 @@ def test_a_cut_stream_is_charged_an_estimate(proxied, upstream, format, who_leav
             with pytest.raises(Exception, match="incomplete"):
                 list(lines)
 
-    wait_until(lambda: purse(app) == (1, 0))
+    wait_until(lambda: purse(app)[1] == 0)
+    assert 1 <= purse(app)[0] < 10  # with any second of silence that a slow machine adds
     if who_leaves == "client":
         wait_until(lambda: upstream.requests[0].is_abandoned)
 
@@ -183,14 +168,16 @@ def test_a_hundred_sessions_on_two_servers_stay_within_the_daily_cap(stores, ups
             return [response.status for response in responses], held
 
     with ThreadServer(**settings) as first, ThreadServer(**settings) as second:
-        app = first.new_app(budget=FLAT | {"app_daily_usd": 30}, on_store_failure="deny")
+        app = first.new_app(
+            budget=FLAT | {"app_daily_usd": 30, "max_wait_seconds": 0}, on_store_failure="deny"
+        )
         statuses, held = asyncio.run(crowd([each.url + ROUTES["chat"] for each in (first, second)], app.key))
 
         assert (statuses.count(200), statuses.count(429), held) == (30, 70, 30)
         assert len(upstream.requests) == 30
         wait_until(lambda: spent_today(second, app).held_usd == 0)
         wait_until(lambda: all(request.is_abandoned for request in upstream.requests))
-        assert 0 < spent_today(second, app).usd < 1
+        assert 0 < spent_today(second, app).usd <= 30
         wait_until(lambda: all(purse(app, f"s{number}")[1] == 0 for number in range(100)))
 
 

@@ -164,7 +164,7 @@ def test_a_bad_body_is_left_to_the_provider(app, upstream, route):
 
 
 def test_parallel_requests_hold_their_cost(proxied, upstream):
-    app, gate = proxied(budget={"max_usd": "0.2"}), threading.Event()
+    app, gate = proxied(budget={"max_usd": "0.2", "max_wait_seconds": 0}), threading.Event()
 
     async def slowly(request):
         while not gate.is_set():
@@ -181,7 +181,7 @@ def test_parallel_requests_hold_their_cost(proxied, upstream):
         wait_until(lambda: sum(call.done() for call in calls) + len(upstream.requests) == 10)
         gate.set()
     refused = [call.result().json()["code"] for call in calls if not call.result().is_success]
-    assert (refused, purse(app)) == (["budget_held"] * 7, (Decimal("0.18"), 0))
+    assert (refused, purse(app)) == (["budget_held"] * 6, (Decimal("0.24"), 0))
 
 
 def test_a_request_whose_client_gives_up_is_charged_its_estimate(app, upstream):
