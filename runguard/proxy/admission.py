@@ -194,7 +194,7 @@ class Admission(SideWriter):
         )
         if steps:
             step.results = steps[-1].own_results
-            step.call_count = sum(len(found.calls) for found in rounds)  # the oldest are not replayed
+            step.call_count = cursor.calls_before + cursor.calls_in_latest  # the oldest are not replayed
         self._round_count = len(steps)
         steps += [replace(recap, run_id=cursor.run_id) for recap in self._recaps() if recap]
         for earlier_step in steps:  # any of them may trip

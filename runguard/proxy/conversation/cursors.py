@@ -47,6 +47,8 @@ class Cursor(Struct, array_like=True, gc=False):
     sealed_calls: bytes = b""
     carried_tokens: int = 0
     trail: list[int] = []  # digests of the latest turns and of the user messages between them
+    calls_before: int = 0  # those of its rounds before the latest
+    calls_in_latest: int = 0
 
     @property
     def run_id(self) -> str:
@@ -56,6 +58,9 @@ class Cursor(Struct, array_like=True, gc=False):
         """`rounds` come latest first, and may begin with the pending one."""
         fresh = rounds[: len(rounds) - self.is_pending][:_MARKS_KEPT]
         self.marks = [*self.marks, *(found.mark for found in reversed(fresh))][-_MARKS_KEPT:]
+        counted = 0 if self.is_pending else self.calls_in_latest
+        self.calls_before += counted + sum(len(found.calls) for found in rounds[1:])
+        self.calls_in_latest = len(rounds[0].calls)
         self.position, self.fingerprint = rounds[0].position, rounds[0].fingerprint
         self.is_pending = False
 
