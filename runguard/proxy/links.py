@@ -32,6 +32,7 @@ class Offer(Struct, array_like=True, gc=False):
     previous: int
     opening: int
     agent: int
+    is_first: bool  # of its session
     is_echo: bool = False  # the answer repeats an example in its prompt
     answer_link: str = ""  # on the copy under a refused request's key, the key of the original
     is_claimed: bool = False  # by a request to this server; only its cache says so

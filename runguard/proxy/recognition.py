@@ -41,7 +41,7 @@ class _By(Enum):
     QUESTION = "a request that got no answer"
     ID = "the provider's id for an answer or a call"
     CONTENT = "an answer's text or first call"
-    CONTEXT = "what came before an answer that RunGuard has not seen whole"
+    CONTEXT = "what came before an answer that may not come back as RunGuard saw it"
 
 
 class _Lead(NamedTuple):
@@ -161,7 +161,7 @@ class Recognition:
         is_whole = answer.is_complete and answer.has_content and not answer.has_failed
         if not is_whole:
             keys.append(self._question_key())
-        if not is_whole or not turn.contents or request.answer_count > 1:
+        if not is_whole or not turn.contents or request.answer_count > 1 or self._rewrites_answers():
             keys.append(self._context_key(ending.context))
         offer = self._new_offer(turn, self._clock())
         offer.is_echo = self._match is None and not set(turn.contents).isdisjoint(
@@ -252,6 +252,12 @@ class Recognition:
         offers.sort(key=lambda offer: (fit(offer), offer.number), reverse=True)
         return (list(group) for _, group in groupby(offers, fit))
 
+    def _rewrites_answers(self) -> bool:
+        """Whether the request's latest turn is none that the model is known to have written."""
+        lead = self._match.lead if self._match else None
+        is_known = lead is not None and lead.is_latest and lead.by in (_By.ID, _By.CONTENT)
+        return bool(self._ending.past) and not is_known
+
     def _latest(self) -> PastTurn:
         ending = self._ending
         return ending.past[0] if ending.past else PastTurn(_NO_TURN, Context(0, 0), ending.question)
@@ -262,11 +268,19 @@ class Recognition:
         return offers
 
     def _new_offer(self, turn: Turn, now: float) -> Offer:
+        match, ending, agent = self._match, self._ending, self._request.agent
         # Servers' clocks differ, and a session's numbers must rise.
-        number = max(int(now * 1e6), self._match.offer.number + 1 if self._match else 0)
-        ending, agent = self._ending, self._request.agent
+        number = max(int(now * 1e6), match.offer.number + 1 if match else 0)
+        is_first = match is None or not (ending.past or ending.previous_id)
         return Offer(
-            self.session_id, number, now + LINK_SECONDS, turn.whole, *ending.context, ending.opening, agent
+            self.session_id,
+            number,
+            now + LINK_SECONDS,
+            turn.whole,
+            *ending.context,
+            ending.opening,
+            agent,
+            is_first,
         )
 
     def _question_key(self) -> str:
@@ -310,5 +324,5 @@ def _may_branch(lead: _Lead, offer: Offer) -> bool:
     """
     if lead.by is _By.ID:
         return True
-    is_later_answer = lead.by is not _By.QUESTION and lead.is_latest and offer.previous != 0
-    return is_later_answer and not offer.is_echo and _follows(lead.past.context, offer)
+    is_later_answer = lead.by is not _By.QUESTION and lead.is_latest and not offer.is_first
+    return is_later_answer and _follows(lead.past.context, offer)

@@ -51,9 +51,13 @@ def test_a_warning_stays_when_the_cache_breakpoint_moves(proxied, upstream):
     assert warnings(upstream) == [0, 0, 1, 1, 1, 1]
 
 
-@pytest.mark.parametrize("more", [{"session": None}, {"thinking": {"type": "adaptive"}}])
-def test_a_warning_is_left_out_where_losing_it_would_change_the_prefix(proxied, upstream, more):
-    play(proxied(proxy_warnings=True), "messages", **more)
+def test_a_warning_stays_in_a_conversation_that_names_no_session(proxied, upstream):
+    play(proxied(proxy_warnings=True), "messages", session=None)
+    assert warnings(upstream) == [0, 0, 1, 1, 1, 1]
+
+
+def test_a_warning_is_left_out_where_losing_it_would_change_the_prefix(proxied, upstream):
+    play(proxied(proxy_warnings=True), "messages", thinking={"type": "adaptive"})
     assert warnings(upstream) == [0] * 6
 
 

@@ -232,13 +232,24 @@ def test_one_prompt_for_many_people_shares_nothing(app, upstream, examples):
     assert len({ask(app, "chat", messages, session=None).headers[HEADER] for messages in asked}) == 5
 
 
-def test_a_first_answer_that_an_app_shows_to_everybody(app, upstream):
-    kept = words()
-    Talk(app, upstream).step(kept)
-    people = [Talk(app, upstream) for _ in range(4)]
+@pytest.mark.parametrize("has_example", [False, True])
+def test_a_first_answer_that_an_app_shows_to_everybody(app, upstream, has_example):
+    kept, example = words(), words()
+    first, *people = everybody = [Talk(app, upstream) for _ in range(5)]
+    for talk in everybody if has_example else ():
+        talk.hear(example, "And today?")
+    first.step(kept)
     for talk in people:
         talk.hear(kept)
     assert len({talk.step(words()) for talk in people}) == 4
+
+
+def test_a_client_that_rewrites_every_answer_is_known_from_its_second_request(app, upstream):
+    talk, sessions = Talk(app, upstream, keep=2), []
+    for _ in range(5):
+        sessions.append(talk.send(words()).headers[HEADER])
+        talk.hear(words())
+    assert len(set(sessions[1:])) == 1
 
 
 def test_another_answer_to_the_same_opening_is_another_conversation(app, upstream):

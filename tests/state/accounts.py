@@ -69,6 +69,7 @@ class Account:
         without_hold="",
         history=b"",
         may_fall_back=False,
+        side_writes=None,
         **change,
     ):
         """`writes` is by key. The other arguments that Commit and Query lack are the Change's."""
@@ -78,7 +79,7 @@ class Account:
         query = Query(now, list(writes), counters, change.get("charge_id", ""), without_hold)
         most = [None if usd is None else Decimal(usd) for usd in at_most]
         changed = Change(now, **change) if change or history else None
-        commit = Commit(query, seen, most, list(writes.values()), changed, history)
+        commit = Commit(query, seen, most, list(writes.values()), changed, history, side_writes or {})
         return await self.stores.commit(self.number, commit, may_fall_back)
 
     async def applies(self, *writes, **rest):

@@ -125,6 +125,15 @@ async def test_a_log_keeps_its_newest_entries_and_is_read_only_on_request(accoun
     assert (await account.read("a")).records == [Record("1", b"value")]
 
 
+async def test_side_writes_apply_with_their_commit_whatever_the_records_hold(account):
+    await account.commit({"old": write(), "b": write("1", log=[b"1"])})
+    beside = {"b": write("2", log=[b"2"]), "c": write("3")}
+    assert not await account.applies({"a": write()}, seen=[Seen("0")], side_writes=beside)
+    assert await account.applies({"a": write()}, seen=[Seen()], side_writes=beside, dropped=["old"])
+    assert sorted(await account.scan()) == ["a", "b", "c"]
+    assert await account.record("b") == Record("2", b"value", log=[b"1", b"2"])
+
+
 async def test_a_write_that_replaces_forgets_parts_and_log(account):
     await account.commit({"a": write(parts={"1": b"old"}, log=numbers(5))})
     await account.commit({"a": write("2", parts={"2": b"new"}, log=[b"9"], replaces=True)})

@@ -6,7 +6,7 @@ from runguard.checks.base import PASS, Check, Limit, Turn, Verdict
 from runguard.checks.budget.balances import BudgetState, balances_of, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
 from runguard.checks.budget.verdicts import default_note, evidence_of, exhausted, no_room, warnings
-from runguard.common.money import UNLIMITED, plain
+from runguard.common.money import plain
 from runguard.wire import Decision
 
 
@@ -49,8 +49,6 @@ class Budget(Check[BudgetSettings, BudgetState]):
         """`spent_usd` trips at its limit, and `needed_usd`, which includes the step's hold, above it."""
         step, measures = turn.step, {"calls": float(_calls(turn, settings))}
         measures["tokens"] = turn.spend.tokens
-        if settings.max_usd == UNLIMITED:  # as for a free upstream, whatever the policy says
-            return measures
         measures["spent_usd"] = float(turn.spend.usd)
         if least := step.least_usd:
             measures["needed_usd"] = float(turn.spend.usd + least)

@@ -46,13 +46,29 @@ def test_a_loop_is_blocked_in_its_session(app, more):
     assert app.session()["checks"]["budget"]["holds"] == 0
 
 
-def test_with_no_session_the_history_decides_and_retries_share_an_event(app):
+def test_a_conversation_that_names_no_session_is_recognised(app):
     rounds = loop()
-    for _ in range(2):
-        assert play(app, rounds, request_headers={"x-session-id": "[present]"}) == STOPPED
-    assert len(wait_until(app.events)) == 1
-    answer = post(app, [user(), *(message for found in rounds for message in found)]).json()
-    assert answer["blocked_reason"].startswith('RunGuard stopped this run. "search" has returned the same')
+    assert play(app, rounds, request_headers={"x-session-id": "[present]"}) == STOPPED
+    retry = post(app, [user(), *(message for found in rounds for message in found)])
+    assert retry.json()["blocked_reason"].startswith(
+        'RunGuard stopped this run. "search" has returned the same'
+    )
+    assert [event["session_id"] for event in wait_until(app.events)] == [retry.headers["X-RunGuard-Session"]]
+
+
+def test_recognised_conversations_stay_apart_and_can_be_stopped(app):
+    def session(history, key="one"):
+        answer = post(app, history, request_data={"user_api_key_hash": key})
+        return answer.headers["X-RunGuard-Session"], answer.json()["action"]
+
+    opened = {session([user()]) for _ in range(2)}
+    histories = [[user(), *turn("chat", uuid.uuid4())] for _ in range(2)]
+    assert session(histories[0], "another") not in opened
+    first, second = map(session, histories)
+    assert len(opened) == 2 and {first, second} == opened
+    app.admin.post(f"/api/sessions/{first[0]}/stop", params={"app_id": app.app_id}).raise_for_status()
+    later = [session([*history, *turn("chat", uuid.uuid4(), page=2)]) for history in histories * 2]
+    assert later == [(first[0], "BLOCKED"), second] * 2
 
 
 def test_paging_passes(app):
