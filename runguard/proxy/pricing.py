@@ -90,15 +90,19 @@ class Tariff:
         has_own_price = asked_for in budget.prices or asked_for.lower() in budget.prices
         # A free model may answer under the name of its paid twin.
         goes_by_request = has_own_price or is_free_model(asked_for)
-        models = (asked_for,) if goes_by_request else (answered_by or asked_for, asked_for)
-        for model in models:
-            for details in (usage.details, None):  # genai-prices refuses details that do not add up
-                priced = budget.price(replace(usage, model=model, details=details), now)
-                if not priced.price_is_fallback:
-                    return priced
-        # Only the answer's name tells the family of a deployment's model.
-        dearest = max(budget.price(replace(usage, model=model), now).cost_usd or ZERO for model in models)
-        return replace(priced, details=usage.details, cost_usd=dearest)
+        has_one_name = goes_by_request or answered_by in ("", asked_for)
+        guessed = ZERO
+        for model in (asked_for,) if has_one_name else (answered_by, asked_for):
+            priced = budget.price(replace(usage, model=model), now)
+            if not priced.price_is_fallback:
+                return priced
+            if usage.details:  # genai-prices refuses details that do not add up
+                plain = budget.price(replace(usage, model=model, details=None), now)
+                if not plain.price_is_fallback:
+                    return plain
+            # Only the answer's name tells the family of a deployment's model.
+            guessed = max(guessed, priced.cost_usd or ZERO)
+        return replace(priced, cost_usd=guessed)
 
     def _provider(self) -> str | None:
         return VERTEX if _is_vertex(self.url) else price_list().provider_at(self.url)

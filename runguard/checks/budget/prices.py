@@ -120,7 +120,7 @@ def _fallback_cost(usage: Usage, fallback: Price, now: float) -> Decimal:
     cost = fallback.cost(usage) * surcharges.dearest_tier_factor(_plain(usage.service_tier))
     if _plain(usage.speed) == "fast":
         cost *= surcharges.FAST_MODE_FACTOR
-    if fallback != DEFAULT_FALLBACK or not (relative := price_list().newest_of_family(usage.model or "")):
+    if not (relative := price_list().newest_of_family(usage.model or "")) or fallback != DEFAULT_FALLBACK:
         return cost
     terms = _terms(usage, now)._replace(model=relative.info.id, provider=relative.owner.id)
     return max(cost, (_listed_cost(usage, terms) or ZERO) * _NEW_VERSION_FACTOR)

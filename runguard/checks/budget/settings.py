@@ -8,7 +8,7 @@ from typing import Self, TypeGuard
 from pydantic import Field, model_validator
 
 from runguard.checks.base import MAX_COUNT, CheckSettings
-from runguard.checks.budget.prices import Price, priced
+from runguard.checks.budget.prices import DEFAULT_FALLBACK, Price, priced
 from runguard.common.money import UNLIMITED, Money, MoneyLimit
 from runguard.wire import Usage
 
@@ -52,7 +52,7 @@ class BudgetSettings(CheckSettings):
     )
     prices: dict[str, Price] = Field({}, description="Your own prices by model name.")
     fallback_price: Price = Field(
-        Price(input_mtok=Decimal(5), output_mtok=Decimal(25)),
+        DEFAULT_FALLBACK,
         description="Charged for a model with no known price.",
     )
     fallback_request_usd: Money = Field(

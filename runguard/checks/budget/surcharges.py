@@ -50,7 +50,7 @@ def tier_factor(maker: str, tier: str) -> Decimal:
 
 def dearest_tier_factor(tier: str) -> Decimal:
     """For a model whose maker is not known."""
-    return max(_ONE, *(factors.get(tier, _ONE) for factors in _TIERS.values()))
+    return max(_ONE, _OPENAI_TIERS.get(tier, _ONE))
 
 
 def regional_factor(listed_model: str, on_vertex: bool) -> Decimal:
