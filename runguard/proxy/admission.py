@@ -100,6 +100,7 @@ class Admission(SideWriter):
     owed_results: list[Json] = field(default_factory=list)
     _cursors: Cursors = field(init=False)
     _admitted_at: float | None = None
+    _reservation: Reservation | None = None
     _round_count: int = 0
     _resumes: int = 0
     _offers: Offers = field(default_factory=list)
@@ -121,11 +122,12 @@ class Admission(SideWriter):
 
     async def decide(self, reservation: Reservation | None = None) -> tuple[Decision, Request]:
         """Returns the guard's request too, which names the hold and the customer."""
+        self._reservation = reservation
         if (recognition := self.recognition) is None:
-            return await self._decide(reservation)
+            return await self._decide()
         while True:
             try:
-                decision, request = await self._decide(reservation)
+                decision, request = await self._decide()
             except ClaimedError:
                 await recognition.find_next()
                 self.session_id = recognition.session_id
@@ -136,7 +138,7 @@ class Admission(SideWriter):
     def side_writes(self) -> dict[str, Write]:
         return writes_of(self._offers)
 
-    async def _decide(self, reservation: Reservation | None) -> tuple[Decision, Request]:
+    async def _decide(self) -> tuple[Decision, Request]:
         step = Step(
             self.given_run,
             context=ContextReport(self.request.tokens),
@@ -147,8 +149,8 @@ class Admission(SideWriter):
         )
         request = self.guard_request(step, self)
         request.is_session_new = self.recognition is not None and self.recognition.is_new
-        if reservation is not None:
-            reservation.add_to(request)
+        if self._reservation is not None:
+            self._reservation.add_to(request)
         decision = await self.guard.decide(request)
         self._admitted_at = request.admitted_at
         return decision, request
@@ -192,6 +194,9 @@ class Admission(SideWriter):
             run_id=cursor.run_id,
             context=ContextReport(self.request.tokens + cursor.carried_tokens, agent),
         )
+        if cursor.carried_tokens and self._reservation and not self.policy.budget.strict:
+            reservation = self._reservation
+            step.reserve_usd = reservation.worst_case + reservation.price_of_history(cursor.carried_tokens)
         if steps:
             step.results = steps[-1].own_results
             step.call_count = cursor.calls_before + cursor.calls_in_latest  # the oldest are not replayed

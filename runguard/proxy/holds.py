@@ -24,6 +24,8 @@ class Reservation(NamedTuple):
     model: str | None
     estimate_usd: Decimal  # what it is charged if its hold is never settled
     client_left: Callable[[], Awaitable[object]]  # ends its wait for other holds
+    # What so many more tokens of input add to the worst case, where the provider keeps the history.
+    price_of_history: Callable[[int], Decimal] = lambda tokens: ZERO
 
     def add_to(self, request: Request) -> None:
         request.step.reserve_usd, request.step.least_reserve_usd = self.worst_case, self.least
@@ -51,7 +53,8 @@ def reservation_for(
     # A provider finishes and bills an answer that is not streamed, whoever waits for it.
     lost = min(limit, _LONG_ANSWER) if request.streams else limit
     estimate = tariff.estimate(request, request.tokens, (lost or _LONG_ANSWER) * answers).cost_usd or ZERO
-    return Reservation(least, worst, request.model or None, min(estimate, worst), client_left)
+    history = partial(tariff.worst_case, request, output_tokens=0)
+    return Reservation(least, worst, request.model or None, min(estimate, worst), client_left, history)
 
 
 def output_limit_within(request: ModelRequest, tariff: Tariff, held: Decimal) -> int:

@@ -2,12 +2,10 @@
 
 import logging
 
-import msgspec
-
 from runguard.accounts.key_cache import KeyCache
 from runguard.guard.service import Guard
 from runguard.proxy import background
-from runguard.proxy.pending_charges import HoldNote, OpenHold, PendingCharge, estimated_charge
+from runguard.proxy.pending_charges import OpenHold, PendingCharge, estimated_charge, read_note
 from runguard.state.base import NOTED_HOLD_GRACE_SECONDS, Change, Commit, Hold, Query
 
 log = logging.getLogger(__name__)
@@ -23,9 +21,7 @@ async def charge_lapsed_holds(guard: Guard, keys: KeyCache, now: float) -> None:
 
 
 async def _charge(guard: Guard, keys: KeyCache, hold: Hold) -> None:
-    try:
-        note = msgspec.json.decode(hold.note, type=HoldNote)
-    except msgspec.DecodeError:
+    if (note := read_note(hold.note)) is None:
         log.error("A hold's note is unreadable, so its request is not charged.")
         return
     if (app := keys.app_with_uid(note.app_uid)) is None:

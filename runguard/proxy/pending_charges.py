@@ -1,8 +1,10 @@
 """What is owed for a request whose usage is not known yet, kept where it outlasts the server that forwarded it."""
 
+from collections.abc import Callable
 from decimal import Decimal
 
 import msgspec
+from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
 from runguard.guard.request import Request
@@ -52,11 +54,25 @@ class HoldNote(msgspec.Struct, array_like=True):
     app_uid: str
     model: str | None
     estimate_usd: Decimal
-    # A hold that lasts for hours names a stored pending charge, where an erasure can reach its ids.
-    owed_by: PendingCharge | str
+    owed_by: PendingCharge | str  # or the key of a background response's stored one
 
     def text(self) -> str:
         return msgspec.json.encode(self).decode()
+
+
+def edited_note(app_uid: str, edit: Callable[[PendingCharge], PendingCharge], text: str) -> str:
+    """The note with `edit` applied to who owes it, if it is this app's."""
+    note = read_note(text)
+    if note is None or note.app_uid != app_uid or isinstance(note.owed_by, str):
+        return text
+    return replace(note, owed_by=edit(note.owed_by)).text()
+
+
+def read_note(text: str) -> HoldNote | None:
+    try:
+        return msgspec.json.decode(text, type=HoldNote)
+    except msgspec.DecodeError:
+        return None
 
 
 def note_on(

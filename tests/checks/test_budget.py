@@ -152,8 +152,8 @@ def test_holds_never_pass_the_cap_and_add_up_exactly(amounts):
     [("0", "5"), ("7", "3"), ("8", "2"), ("8.01", None)],
     ids=["all", "rest", "least", "none"],
 )
-def test_a_step_with_a_least_hold_takes_what_is_left(spent, held):
-    memory = session(max_usd=10)
+def test_under_a_strict_budget_a_step_with_a_least_hold_takes_what_is_left(spent, held):
+    memory = session(max_usd=10, strict=True)
     spend(memory, cost_usd=Decimal(spent))
     decision = memory.decide(Step(reserve_usd=Decimal(5), least_reserve_usd=Decimal(2)), NOW).decision
     assert (decision.allowed, decision.hold_usd, decision.budget["held_usd"]) == (

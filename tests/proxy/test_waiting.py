@@ -144,3 +144,13 @@ def test_after_the_longest_wait_the_sdk_is_told_to_retry_and_set_up_suggests_a_l
     assert "$1.00 is only held" in refused.json()["error"]["message"]
     findings = app.admin.get(f"/api/apps/{app.app_id}/setup").json()["findings"]
     assert "`max_tokens`" in {found["code"]: found["detail"] for found in findings}["long_waits"]
+
+
+def test_history_that_the_provider_keeps_is_held_too(proxied, upstream, pool):
+    app = proxied(budget={"prices": {"gpt-4o": {"input_mtok": 10, "output_mtok": 0}}})
+    upstream.script, held_back = lambda request: Say(input_tokens=200_000), upstream.script
+    first = ask(app, "responses").json()["id"]
+    upstream.script = held_back
+    pool.submit(ask, app, "responses", previous_response_id=first)
+    wait_until(lambda: len(upstream.requests) == 2)
+    assert 2 < purse(app)[1] < Decimal("2.1")

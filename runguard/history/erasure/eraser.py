@@ -9,6 +9,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Concatenate, ParamSpec, Protocol
 
 from runguard.accounts import audit
@@ -35,6 +36,7 @@ from runguard.history.spend.storage import disown_some_spend
 from runguard.history.writer import HistoryWriter
 from runguard.proxy import background
 from runguard.proxy.links import Links
+from runguard.proxy.pending_charges import PendingCharge, edited_note
 from runguard.state.base import Change, Commit, Query, StoreBusyError, StoreUnavailableError
 from runguard.state.failover import Stores
 
@@ -112,6 +114,8 @@ class Eraser:
         held = await search(self._state, app)
         for keys in _chunks(held.pending_charges):
             await background.store_pending_charges(services.guard, app, dict.fromkeys(keys))
+        nameless = partial(PendingCharge.without_ids, keep_customer=False)
+        await self._state.sql.edit_notes(app.account_id, partial(edited_note, app.uid, nameless))
         await self._drop(app, [*held.receipts, *held.links], held.sessions)
         counts = dict.fromkeys(_COUNTED.values(), 0)
         for table in app_removal.tables_to_empty(app.row):
@@ -201,12 +205,18 @@ class Eraser:
 
     async def _clear_state(self, subject: _Subject, held: ErasableState) -> None:
         keys, app = subject.session_keys, subject.app
-        for key, pending in held.pending_charges.items():
+
+        def erased(pending: PendingCharge) -> PendingCharge:
             is_customers = subject.customer_id is not None and pending.customer_id == subject.customer_id
             is_sessions = scoped_key(app.uid, pending.session_id) in keys
             if is_customers or (is_sessions and None in (pending.customer_id, subject.customer_id)):
-                nameless = pending.without_ids(keep_customer=subject.customer_id is None)
+                return pending.without_ids(keep_customer=subject.customer_id is None)
+            return pending
+
+        for key, pending in held.pending_charges.items():
+            if (nameless := erased(pending)) is not pending:
                 await background.store_pending_charges(self._services.guard, app, {key: nameless})
+        await self._state.sql.edit_notes(app.account_id, partial(edited_note, app.uid, erased))
         receipts = [key for key, owner in held.receipts.items() if owner in keys]
         links = [key for key, owners in held.links.items() if not owners.isdisjoint(keys)]
         await self._drop(app, [*receipts, *links], keys)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from runguard.common import metrics
 from runguard.common.money import PICOS
@@ -191,6 +191,11 @@ class Ledger:
             if not ((row := self._rows[name]) and row[0] <= now and Hold(*row).note):
                 self._release(name.removeprefix(HOLD), now)
 
+    def edit_notes(self, edit: Callable[[str], str]) -> None:
+        for hold in (Hold(*row) for row in self._open_holds()):
+            if hold.note and (note := edit(hold.note)) != hold.note:
+                self._put(HOLD + hold.id, astuple(replace(hold, note=note)))
+
     def next_revision(self) -> int:
         # It follows the clock, so that a database restored from a backup uses no revision again.
         self.revision = max(self.revision + 1, time.time_ns() // 1000)
@@ -230,11 +235,12 @@ class Ledger:
         self._changed[name] = is_shared
 
     def _holds_on(self, scope: str) -> list[Row]:
-        if not self.get(POOL + scope):
-            return []
+        return [row for row in self._open_holds() if scope in row[3]] if self.get(POOL + scope) else []
+
+    def _open_holds(self) -> list[Row]:
         query = "SELECT name FROM state_ledger WHERE account = ? AND held_until IS NOT NULL"
         self.load(name for (name,) in self._sql.run(query, self._account))
-        return [row for name, row in self._rows.items() if row and name.startswith(HOLD) and scope in row[3]]
+        return [row for name, row in self._rows.items() if row and name.startswith(HOLD) and row[3]]
 
     def _leave_holds(self, scope: str) -> None:
         """Take the scope off its open holds. Otherwise, releasing them would subtract from later holds."""

@@ -83,6 +83,10 @@ class SqlStore:
         rows = await self._on_sql(lambda sql: sql.run(query, until))
         return [(account, hold) for account, value in rows if (hold := read_hold(value)) and hold.note]
 
+    async def edit_notes(self, account: int, edit: Callable[[str], str]) -> None:
+        """Of the open holds. Redis gets the new ones at the next sync."""
+        await self._on_shard(account, lambda shard: shard.ledger.edit_notes(edit))
+
     async def replay(self, account: int, entries: Sequence[Entry]) -> None:
         await self._on_shard(account, lambda shard: shard.replay(entries))
 
