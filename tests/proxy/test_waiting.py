@@ -149,7 +149,7 @@ def test_after_the_longest_wait_the_sdk_is_told_to_retry_and_set_up_suggests_a_l
 def test_history_that_the_provider_keeps_is_held_too(proxied, upstream, pool):
     app = proxied(budget={"prices": {"gpt-4o": {"input_mtok": 10, "output_mtok": 0}}})
     upstream.script, held_back = lambda request: Say(input_tokens=200_000), upstream.script
-    first = ask(app, "responses").json()["id"]
+    first = ask(app, "responses", previous_response_id="resp_0").json()["id"]
     upstream.script = held_back
     pool.submit(ask, app, "responses", previous_response_id=first)
     wait_until(lambda: len(upstream.requests) == 2)

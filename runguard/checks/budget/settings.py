@@ -94,7 +94,8 @@ class BudgetSettings(CheckSettings):
         return True
 
     def binds(self, setting: str) -> bool:
-        return True
+        """How long its own hold lasts is the caller's choice, unless the policy has made it."""
+        return setting != "hold_seconds" or self.required or setting in self.model_fields_set
 
     def is_tightened(self, setting: str, wanted: Self) -> bool:
         old, new = getattr(self, setting), getattr(wanted, setting)
