@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from runguard.client import RunGuard
+from runguard.client import RunGuard, _background, _backlog
 
 # Nothing may be sent to a tracing service or a model hub.
 os.environ.update(
@@ -70,6 +70,18 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture(autouse=True)
+def _no_usage_left_waiting():
+    """It would go on being sent to a port that a later test may get."""
+
+    async def discard(_):
+        while _backlog._backlogs:
+            _backlog._backlogs.popitem()[1]._task.cancel()
+
+    yield
+    _background.submit(discard).result()
 
 
 @pytest.fixture

@@ -132,7 +132,7 @@ def test_usage_arrives_by_itself_without_its_calls(guard, relay, app, fault):
     assert guard.flush() and spent(app) == 21
 
 
-@pytest.mark.parametrize("minutes", [0, 14])
+@pytest.mark.parametrize("minutes", [0, 100], ids=["soon", "after its receipt has gone"])
 def test_usage_that_did_arrive_counts_once(guard, relay, app, server, caplog, minutes):
     relay.faults.append("lose the answer")
     with away(relay):

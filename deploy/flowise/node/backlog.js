@@ -125,7 +125,7 @@ class Backlog {
     const pool = this.#pools.get(shape)
     if (pool) {
       pool.count++
-      pool.totals = pool.totals.map((total, index) => total + numbers[index])
+      pool.totals = pool.totals.map((total, index) => rounded(total + numbers[index]))
     } else if (this.#pools.size < MOST_POOLS) {
       this.#pools.set(shape, { count: 1, totals: numbers })
     } else {
@@ -140,14 +140,20 @@ class Backlog {
     let index = 0
     const usage = mapNumbers(report.usage, () => {
       const total = pool.totals[index]
-      const share = Number.isInteger(total) ? Math.floor(total / pool.count) : total / pool.count
-      pool.totals[index++] -= share
+      const share = Number.isInteger(total) ? Math.floor(total / pool.count) : rounded(total / pool.count)
+      pool.totals[index++] = rounded(total - share)
       return share
     })
     if (!--pool.count) this.#pools.delete(shape)
     return { ...report, usage: { ...usage, response_id: newResponseId() } }
   }
 }
+
+/**
+ * To the server's smallest amount, to which it would round a float's error up.
+ * @param {number} number
+ */
+const rounded = (number) => Number(number.toFixed(12))
 
 /**
  * @param {object} value
