@@ -44,7 +44,8 @@ def test_the_first_chunk_arrives_before_the_provider_has_sent_its_last(app, upst
 
 
 @every_format
-def test_memory_does_not_grow_with_a_streams_length(app, upstream, format):
+def test_memory_does_not_grow_with_a_streams_length(proxied, upstream, format):
+    app = proxied(budget={"max_usd": 1000, "app_daily_usd": 1000})
     ask(app, format, stream=True)
     long_text = " ".join(f"w{n:03x}" for n in range(4000))  # too long a passage to count as a collapse
     upstream.script = lambda request: Say(text=long_text, repeat=1500)
