@@ -19,6 +19,7 @@ from runguard.client._decision import ConfigurationError
 from runguard.client._payload import encode
 from runguard.client._refusals import refusals_of
 from runguard.client._request import NoAnswerError, RejectedError, Server, is_unchecked
+from runguard.client._usage import first_text
 
 log = logging.getLogger("runguard.client")
 
@@ -38,7 +39,8 @@ def with_response_id(usage: Any) -> Any:
         usage = json.loads(encode({"usage": usage}))["usage"]
     if not usage or not isinstance(usage, Mapping) or usage.get("response_id") or usage.get("responseId"):
         return usage
-    return {**usage, "response_id": f"runguard-{uuid.uuid4().hex}"}
+    stated = first_text(usage.get("raw"), "id", "response_id", "responseId")
+    return {**usage, "response_id": stated or f"runguard-{uuid.uuid4().hex}"}
 
 
 @dataclass

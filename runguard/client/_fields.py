@@ -31,9 +31,18 @@ class Usage(TypedDict, total=False):
     cached_input_tokens: int
     cache_write_tokens: int
     cache_write_1h_tokens: int
+    audio_input_tokens: int
+    audio_output_tokens: int
+    cached_audio_input_tokens: int
+    image_input_tokens: int
+    image_output_tokens: int
     web_searches: int
+    file_searches: int
     service_tier: str | None
     speed: str | None
+    provider: str | Sequence[str] | None
+    response_id: str | None
+    raw: Any  # the provider's answer, or its usage object; no text of it is sent
     hold_id: str | None
 
 

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from runguard.client._usage import priced_parts
+
 _VALUE_CHARACTERS = 64_000
 _LIST_CHARACTERS = 300_000  # shared by a batch's values, so that the body stays below the server's limit
 _MESSAGES_BYTES = 3_000_000
@@ -35,6 +37,8 @@ def encode(fields: Mapping[str, Any]) -> bytes:
             body[name] = [_tidy(item, limit) if isinstance(item, Mapping) else item for item in items]
     if isinstance(context := body.get("context"), Mapping) and context.get("messages") is not None:
         body["context"] = _with_sendable_messages(context)
+    if isinstance(usage := body.get("usage"), Mapping) and usage.get("raw") is not None:
+        body["usage"] = {**usage, "raw": _sendable_raw(usage["raw"])}
     return _utf8(json.dumps(body, ensure_ascii=False, default=_plain))
 
 
@@ -85,6 +89,14 @@ def _clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]} … {_digest(text)} … {text[-(limit // 2) :]}"
+
+
+def _sendable_raw(raw: object) -> Any:
+    """An answer that cannot be read must not cost the plain counts beside it."""
+    try:
+        return json.loads(json.dumps(priced_parts(raw), default=_plain), parse_constant=lambda _: None)
+    except Exception:
+        return {}
 
 
 def _with_sendable_messages(context: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,9 +21,9 @@ from langgraph.types import Command
 
 from runguard.client import ConfigurationError, Decision, Run, RunGuard, Tripped, _adapters, _tool_results
 from runguard.client._background import finish
-from runguard.client._billing import with_billing
-from runguard.client._fields import Context, Result, ToolCall, Usage
-from runguard.client._payload import as_name, as_text
+from runguard.client._fields import Context, Result, ToolCall
+from runguard.client._langchain_usage import usage_of, watching_stream
+from runguard.client._payload import as_text
 from runguard.client._run import ask, report_result
 
 __all__ = ["RunGuardMiddleware"]
@@ -113,11 +113,12 @@ class RunGuardMiddleware(AgentMiddleware[_State, Any, Any]):
         if not decision.allowed:
             return self._stop(decision, [])
 
-        response: ModelResponse[Any] = handler(request) if blocking else await handler(request)
+        with watching_stream(request.model) as streamed:
+            response: ModelResponse[Any] = handler(request) if blocking else await handler(request)
         refused: dict[str, Decision] = {}
         if reply := next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None):
             calls = _calls(reply, response)
-            usage, context = _usage(reply, request), _context(reply, request)
+            usage, context = usage_of(reply, request, streamed), _context(reply, request)
             refused = await _adapters.refusals(
                 self._guard, run, blocking, calls, usage, context, self._workers
             )
@@ -239,39 +240,6 @@ def _result(reply: _ToolReply) -> Result:
     if reply.status == "error":
         return _tool_results.of_error_text(as_text(reply.content))
     return _tool_results.of_value(reply.content)
-
-
-def _usage(reply: AIMessage, request: ModelRequest[Any]) -> Usage | None:
-    if not (tokens := reply.usage_metadata):
-        return None
-    details: dict[str, Any] = dict(tokens.get("input_token_details") or {})
-    # langchain-openai puts the tier before the names of its counts.
-    tier = next((t for t in ("flex", "priority") if any(name.startswith(t) for name in details)), None)
-    read, written = (
-        details.get(f"{tier}_{name}") or details.get(name) or 0 for name in ("cache_read", "cache_creation")
-    )
-    # langchain-anthropic counts cache writes by their lifetime instead.
-    for_an_hour = details.get("ephemeral_1h_input_tokens") or 0
-    written = max(written, for_an_hour + (details.get("ephemeral_5m_input_tokens") or 0))
-    model = (
-        reply.response_metadata.get("model_name")
-        or getattr(request.model, "model_name", None)
-        or getattr(request.model, "model", None)
-    )
-    usage: Usage = {
-        "model": as_name(model) if isinstance(model, str) else None,
-        "input_tokens": tokens["input_tokens"],
-        "output_tokens": tokens["output_tokens"],
-        "cached_input_tokens": read,
-        "cache_write_tokens": written,
-    }
-    if for_an_hour:
-        usage["cache_write_1h_tokens"] = for_an_hour
-    stated = reply.response_metadata
-    asked = (request.model_settings, request.model, getattr(request.model, "model_kwargs", None))
-    raw_usage = stated.get("usage") or stated.get("token_usage")
-    blocks = reply.content if isinstance(reply.content, list) else ()
-    return with_billing(usage, raw_usage, ({"service_tier": tier}, stated, *asked), blocks)
 
 
 def _context(reply: AIMessage, request: ModelRequest[Any]) -> Context:

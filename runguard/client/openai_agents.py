@@ -1,5 +1,6 @@
 """Hooks and a tool guardrail for the OpenAI Agents SDK. Needs the `openai-agents` extra."""
 
+import os
 import weakref
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,7 +11,6 @@ from agents import (
     AgentsException,
     Handoff,
     ModelResponse,
-    ModelSettings,
     RunContextWrapper,
     RunHooks,
     Tool,
@@ -20,13 +20,15 @@ from agents import (
     TResponseInputItem,
 )
 from agents.models import get_default_model
+from agents.models._openai_shared import get_default_openai_client
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.run_config import ToolErrorFormatterArgs
 
 from runguard.client import Decision, Run, RunGuard, Tripped, _adapters, _tool_results
-from runguard.client._billing import with_billing
 from runguard.client._fields import Context, Result, ToolCall, Usage
 from runguard.client._payload import as_name, as_text
 from runguard.client._run import ask, report_result
+from runguard.client._usage import asked_terms, field_of, provider_hints
 
 __all__ = ["RunGuardHooks", "report_tool_error", "tool_guardrail"]
 
@@ -114,7 +116,7 @@ class RunGuardHooks(RunHooks[Any]):
         size: Context = {"tokens": tokens, "agent": as_name(agent.name), "automatic": True}
         functions, others = _calls(response, agent)
         calls = [*functions, *others]
-        usage = _usage(response, self._model or _model_name(agent), agent.model_settings)
+        usage = _usage(response, agent, self._model)
         refused = await _adapters.refusals(
             self._guard, run, False, calls, usage, size if tokens else None, self._workers
         )
@@ -227,19 +229,38 @@ def _calls(response: ModelResponse, agent: Agent[Any]) -> tuple[list[ToolCall], 
 
 def _model_name(agent: Agent[Any]) -> str | None:
     name = getattr(agent.model, "model", agent.model) if agent.model else get_default_model()
-    return name if isinstance(name, str) else None
+    return name.removeprefix("litellm/").removeprefix("any-llm/") if isinstance(name, str) else None
 
 
-def _usage(response: ModelResponse, model: str | None, settings: ModelSettings) -> Usage | None:
-    tokens = response.usage
+def _base_url(agent: Agent[Any]) -> object:
+    if agent.model and not isinstance(agent.model, str):
+        return field_of(field_of(agent.model, "_client") or agent.model, "base_url")
+    if str(agent.model).startswith(("litellm/", "any-llm/")):
+        return None  # the rest of the name says who serves it
+    return field_of(get_default_openai_client(), "base_url") or os.environ.get("OPENAI_BASE_URL")
+
+
+def _response_id(response: ModelResponse) -> str | None:
+    """The SDK keeps the id of a Chat Completions answer only on its items."""
+    on_items = (field_of(field_of(item, "provider_data"), "response_id") for item in response.output)
+    return next((id for id in (response.response_id, *on_items) if id and id != FAKE_RESPONSES_ID), None)
+
+
+def _usage(response: ModelResponse, agent: Agent[Any], priced_as: str | None) -> Usage | None:
+    tokens, settings, model = response.usage, agent.model_settings, priced_as or _model_name(agent)
     if not tokens.input_tokens and not tokens.output_tokens:
         return None
-    usage: Usage = {
+    tools = [config for tool in agent.tools if (config := field_of(tool, "tool_config"))]
+    return {
         "model": model and as_name(model),
+        "provider": provider_hints(_base_url(agent)),
+        "response_id": _response_id(response),
         "input_tokens": tokens.input_tokens,
         "output_tokens": tokens.output_tokens,
         "cached_input_tokens": tokens.input_tokens_details.cached_tokens or 0,
-        "cache_write_tokens": getattr(tokens.input_tokens_details, "cache_write_tokens", 0) or 0,
+        "cache_write_tokens": field_of(tokens.input_tokens_details, "cache_write_tokens") or 0,
+        "audio_input_tokens": field_of(tokens.input_tokens_details, "audio_tokens") or 0,
+        "audio_output_tokens": field_of(tokens.output_tokens_details, "audio_tokens") or 0,
+        "raw": {"usage": response.raw_usage, "output": response.output, "tools": tools},
+        **asked_terms((settings.extra_body, settings.extra_args)),
     }
-    raw_usage = getattr(response, "raw_usage", None)
-    return with_billing(usage, raw_usage, (settings.extra_body, settings.extra_args), response.output)

@@ -24,12 +24,11 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.usage import RequestUsage
 
 from runguard.client import Decision, Run, RunGuard, RunGuardError, Tripped, _adapters, _tool_results
-from runguard.client._billing import with_billing
 from runguard.client._fields import Context, Result, ToolCall, Usage
-from runguard.client._payload import as_name, as_text
+from runguard.client._payload import as_text
+from runguard.client._pydantic_ai_usage import billed_usage
 from runguard.client._run import ask, enclosing_run, report_result
 from runguard.client._transport import log
 
@@ -92,7 +91,7 @@ class RunGuardCapability(AbstractCapability[Any]):
         except BaseException:
             with anyio.CancelScope(shield=True):  # a failed or abandoned request may be paid for too
                 try:
-                    await self._report(_billed(request_context, None))
+                    await self._report(billed_usage(request_context, None))
                 except RunGuardError as error:
                     log.warning("A model's usage was not reported. %s", error)
             raise
@@ -143,7 +142,7 @@ class RunGuardCapability(AbstractCapability[Any]):
                 self._step.outputs[call.tool_call_id] = call
             elif call.tool_call_id not in self._step.refusals:
                 calls.append(call)
-        billed = _billed(request, response)
+        billed = billed_usage(request, response)
         if not billed:
             _adapters.warn_of_missing_usage(self._guard)
         await self._report(billed[:-1])
@@ -211,30 +210,3 @@ def _result(answer: ToolReturnPart) -> Result:
     if answer.outcome == "success":
         return _tool_results.of_value(answer.content)
     return _tool_results.of_error_text(as_text(answer.content))
-
-
-def _billed(request: ModelRequestContext, response: ModelResponse | None) -> list[Usage]:
-    """Every attempt that was paid for, under its own model, with the answer last."""
-    # No public hook sees every rejected or interrupted response, so read the library's private usage lists.
-    responses = getattr(request, "_usage_responses", [response] if response else [])
-    attempts = [*getattr(request, "_usage_attempts", ())]
-    attempts += [attempt for paid in responses for attempt in paid.failed_attempts or ()]
-    billed = [_usage(attempt.model_name, attempt.usage, {}) for attempt in attempts]
-    billed += [_usage(paid.model_name, paid.usage, paid.provider_details or {}) for paid in responses]
-    return [usage for usage in billed if usage]
-
-
-def _usage(model: str | None, tokens: RequestUsage | None, details: dict[str, Any]) -> Usage | None:
-    if tokens is None or not (tokens.input_tokens or tokens.output_tokens):
-        return None
-    usage: Usage = {
-        "model": model and as_name(model),
-        "input_tokens": tokens.input_tokens,
-        "output_tokens": tokens.output_tokens,
-        "cached_input_tokens": tokens.cache_read_tokens,
-        "cache_write_tokens": tokens.cache_write_tokens,
-        "cache_write_1h_tokens": tokens.cache_write_1h_tokens,
-    }
-    # `tokens.cost` is left out: it is mostly the library's estimate, and the app's own prices outrank that.
-    raw_usage = {**details, "cost_details": details, "server_tool_use": tokens.details}
-    return with_billing(usage, raw_usage, (), ())

@@ -1,5 +1,6 @@
 """Guards a smolagents agent with its tools, its model and its managed agents. Needs the `smolagents` extra."""
 
+import copy
 import functools
 import threading
 import uuid
@@ -27,10 +28,11 @@ from runguard.client import (
     _tool_results,
 )
 from runguard.client._background import finish
-from runguard.client._billing import fields_of, with_billing
 from runguard.client._fields import Context, Result, ToolCall, Usage
 from runguard.client._payload import as_name
 from runguard.client._run import ask, report_result
+from runguard.client._streams import noted
+from runguard.client._usage import asked_terms, field_of, first_text, provider_hints
 
 __all__ = ["guard_agent"]
 
@@ -233,30 +235,38 @@ class _GuardedModel:
     def _generate_stream(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
         self._owner.before_model_call()
         counts = []
+        raw: dict[str, Any] = {}
         try:
-            for delta in self.unguarded.generate_stream(*args, **kwargs):
+            for delta in _noting_stream(self.unguarded, raw).generate_stream(*args, **kwargs):
                 counts.append(delta.token_usage)
                 yield delta
         finally:
-            self._owner.after_model_call(self._usage(counts, None))
+            self._owner.after_model_call(self._usage(counts, raw))
 
     def _usage(self, counts: list[Any], raw_reply: Any) -> Usage | None:
         if not (counts := [count for count in counts if count]):
             return None
-        reply = fields_of(raw_reply)
-        raw = fields_of(reply.get("usage"))
-        details = fields_of(raw.get("prompt_tokens_details"))
-        model = reply.get("model") or getattr(self.unguarded, "model_id", None)
-        usage: Usage = {
-            "model": as_name(model) if isinstance(model, str) else None,
+        model = self.unguarded
+        name, base_url = first_text(model, "model_id"), field_of(field_of(model, "client"), "base_url")
+        return {
+            "model": name and as_name(name),
+            "provider": provider_hints(base_url or first_text(model, "api_base"), type(model).__name__),
+            "response_id": first_text(raw_reply, "id"),
             "input_tokens": sum(count.input_tokens for count in counts),
             "output_tokens": sum(count.output_tokens for count in counts),
-            "cached_input_tokens": details.get("cached_tokens") or 0,
-            "cache_write_tokens": details.get("cache_write_tokens")
-            or raw.get("cache_creation_input_tokens")
-            or 0,
+            "raw": {part: field_of(raw_reply, part) for part in ("model", "service_tier", "usage")},
+            **asked_terms([field_of(model, "kwargs")]),
         }
-        return with_billing(usage, raw, (reply, getattr(self.unguarded, "kwargs", None)), ())
+
+
+def _noting_stream(model: Any, raw: dict[str, Any]) -> Any:
+    """smolagents' API models keep only two counts of a stream. Their `retryer` is handed the stream itself."""
+    is_its_own = model.generate_stream.__module__ == "smolagents.models"
+    if not (is_its_own and hasattr(model, "retryer")):
+        return model
+    noting = copy.copy(model)
+    noting.retryer = lambda *args, **kwargs: noted(raw, model.retryer(*args, **kwargs))
+    return noting
 
 
 def _call(name: str, arguments: Any) -> ToolCall:

@@ -207,13 +207,16 @@ def test_a_managed_agent_is_a_worker_with_its_own_run(build, guard, relay, searc
     assert len(set(relay.sent("run_id"))) == 2 and len(set(relay.sent("session_id"))) == 1
 
 
-def test_a_providers_reply_gives_the_model_the_cache_and_the_cost(guard, relay):
+def test_a_providers_reply_gives_the_model_the_cache_and_the_cost(guard, relay, app):
     say = Say(calls=DONE, cached_tokens=60, model="gpt-4o-mini", usage={"cost": 0.5})
     with Upstream(lambda _: say) as upstream:
         model = OpenAIModel("alias", api_base=f"{upstream.url}/v1", api_key="none")
-        guard_agent(ToolCallingAgent([], model, verbosity_level=LogLevel.OFF), guard).run("Refund?")
-    (usage,) = relay.sent("usage")
-    assert (usage["model"], usage["cached_input_tokens"], usage["cost_usd"]) == ("gpt-4o-mini", 60, 0.5)
+        guard_agent(ToolCallingAgent([], model, verbosity_level=LogLevel.OFF), guard, session_id="s").run(
+            "Refund?"
+        )
+    (raw,) = (usage["raw"] for usage in relay.sent("usage"))
+    assert (raw["model"], raw["usage"]["prompt_tokens_details"]["cached_tokens"]) == ("gpt-4o-mini", 60)
+    assert app.guard("s", call_count=0).json()["budget"]["spent_usd"] == "0.5"
 
 
 @both_agents

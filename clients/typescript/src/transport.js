@@ -182,7 +182,8 @@ const isUnchecked = ({ allowed, degraded, local }) => allowed && degraded && !lo
 function withResponseId(usage) {
   if (typeof usage !== 'object' || Object.values(usage ?? {}).every((value) => value == null)) return usage
   const { responseId, response_id, ...rest } = usage
-  return { ...rest, responseId: responseId || response_id || newResponseId() }
+  const stated = [rest.raw?.id, rest.raw?.responseId].find((id) => typeof id === 'string')
+  return { ...rest, responseId: responseId || response_id || stated || newResponseId() }
 }
 
 /** @param {string} given */

@@ -2,6 +2,7 @@
 /** @import { Decision } from '../types/index.js' */
 
 const { ConfigurationError } = require('./errors.js')
+const { pricedParts } = require('./raw-usage.js')
 const { asText, clip, digest, wellFormed } = require('./text.js')
 
 const VALUE_CHARACTERS = 64_000
@@ -80,6 +81,8 @@ function tidyField(name, value, limit) {
     }
     case 'context':
       return tidy(value.messages == null ? value : withSendableMessages(value), limit)
+    case 'raw':
+      return pricedParts(value)
     case 'usage':
     case 'delegation_data':
       return tidy(value, limit)

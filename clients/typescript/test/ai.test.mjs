@@ -284,22 +284,15 @@ test("the provider's billing details are passed on, and missing usage is estimat
   })
   await generate({ inputTokens: {}, outputTokens: {} }, { model: 'gpt-4o-mini' })
   const [{ response_id: responseId, ...stated }, estimated] = sent('usage')
-  assert(responseId && responseId !== estimated.response_id)
+  assert(responseId.startsWith('runguard-') && responseId !== estimated.response_id)
   assert.deepEqual(stated, {
-    ...{
-      model: 'gpt-4o',
-      input_tokens: 90,
-      output_tokens: 5,
-      cached_input_tokens: 10,
-      cache_write_tokens: 30,
-    },
-    ...{
-      cache_write_1h_tokens: 20,
-      service_tier: 'priority',
-      speed: 'fast',
-      web_searches: 2,
-      cost_usd: 0.25,
-    },
+    provider: 'mock-provider',
+    model: 'gpt-4o',
+    input_tokens: 90,
+    output_tokens: 5,
+    cached_input_tokens: 10,
+    cache_write_tokens: 30,
+    raw: { model: 'gpt-4o', usage: raw, output: [], tools: [] },
   })
   assert(estimated.model === 'gpt-4o-mini' && estimated.input_tokens > 0 && estimated.output_tokens > 0)
   assert.match(log.join(), /estimates/)

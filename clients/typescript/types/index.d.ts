@@ -29,9 +29,21 @@ export interface Usage {
   cachedInputTokens?: number
   cacheWriteTokens?: number
   cacheWrite1hTokens?: number
+  audioInputTokens?: number
+  audioOutputTokens?: number
+  cachedAudioInputTokens?: number
+  imageInputTokens?: number
+  imageOutputTokens?: number
   webSearches?: number
+  fileSearches?: number
   serviceTier?: string
   speed?: string
+  /** Who served the model: a name or a base URL. Of several, a known URL counts first. */
+  provider?: string | string[]
+  /** The provider's id for the answer, which is charged once. */
+  responseId?: string
+  /** The provider's answer, or its usage object. No text of it is sent. */
+  raw?: object
   holdId?: string
 }
 

@@ -4,7 +4,7 @@
 
 const { randomUUID } = require('node:crypto')
 const { SetupMistake } = require('./client')
-const { asId, contextOf, newToolMessages, resultOf, toolCallsOf, usageOf } = require('./messages')
+const { asId, contextOf, newToolMessages, providerOf, resultOf, toolCallsOf, usageOf } = require('./messages')
 
 const HANDLER_NAME = 'runguard'
 const MAX_BATCH = 128
@@ -57,10 +57,10 @@ function createHandler({ ask, log, nodeId }, answerFormats) {
         return results.slice(-MAX_BATCH)
     }
 
-    async function beforeModel(_llm, [messages], callId, _parent, extra, _tags, metadata) {
+    async function beforeModel(llm, [messages], callId, _parent, extra, _tags, metadata) {
         if (stopped) throw stopped
         const model = metadata?.ls_model_name ?? extra?.invocation_params?.model
-        requestOfCall.set(callId, { ...extra?.invocation_params, model })
+        requestOfCall.set(callId, { ...extra?.invocation_params, model, provider: providerOf(llm, metadata) })
         const results = takeResults(messages)
         const refusal = await refusalOf({
             // This makes the request a question, so that a spent budget pays for no further model call.

@@ -10,6 +10,7 @@ const CUSTOM_TOOL_FAILURE = /^(?:[\w ]*Error: )+Request failed with status code 
 
 const PLAIN_ID = /^[\p{L}\p{N}_+][\p{L}\p{N} _+.:@/|=-]{0,199}$/u
 const UNFILLED_ID = /^undefined\s*$|\.[a-z]+_id\s*$/
+const LANGCHAIN_ID = /^(?:lc_)?run-/ // of a reply whose provider gave it none
 
 const roleOf = (message) => message.type ?? message._getType()
 
@@ -65,44 +66,81 @@ const toolCallsOf = (reply) =>
         args: verbatim(call.args)
     }))
 
-const isSearch = (block) =>
-    block?.type === 'web_search_call'
-        ? block.status !== 'failed' && (block.action?.type ?? 'search') === 'search'
-        : block?.type === 'server_tool_use' && block.name === 'web_search'
-
-/** With the user's own provider key, OpenRouter's `cost` is only its fee. */
-function statedCost({ cost, is_byok: isOwnKey, cost_details: details }) {
-    if (typeof cost !== 'number' || cost < 0) return undefined
-    if (!isOwnKey) return cost
-    return details?.upstream_inference_cost > 0 ? cost + details.upstream_inference_cost : undefined
+/** Who serves the model. The address comes first, since one provider's client often calls another. */
+function providerOf(llm, metadata) {
+    const settings = llm?.kwargs ?? {}
+    const address = settings.configuration?.baseURL ?? settings.base_url ?? settings.anthropic_api_url
+    const url = /^(https?:\/\/)(?:[^/]*@)?([^?#]*)/.exec(address) // without credentials
+    return [url && url[1] + url[2], llm?.id?.at(-1), metadata?.ls_provider].filter(Boolean)
 }
 
-/** `asked` holds the request's parameters. The tier and speed that the answer states win over them. */
-function usageOf({ generations, llmOutput }, model, asked = {}) {
-    const reply = generations[0]?.[0]?.message
-    const metered = reply?.usage_metadata
-    const input = metered?.input_tokens ?? llmOutput?.tokenUsage?.promptTokens
-    if (input === undefined) return undefined
+/** The parts of the provider's answer that decide its price, with no text. The server holds the rules. */
+function rawAnswerOf(reply, asked) {
     const stated = reply?.response_metadata ?? {}
-    const raw = stated.usage ?? {}
-    const term = (name) =>
-        [raw[name], stated[name], asked[name]].find(
-            (value) => typeof value === 'string' && value !== 'auto' && PLAIN_ID.test(value)
-        )
-    const blocks = [reply?.content, reply?.additional_kwargs?.tool_outputs].filter(Array.isArray).flat()
+    const { total_tokens: total, ...usage } = stated.usage ?? {}
+    // LangChain adds up the totals that a stream repeats.
+    if (total === reply?.usage_metadata?.total_tokens) usage.total_tokens = total
+    // It also takes the two main counts out of the usage of Anthropic's streams.
+    if (usage.iterations && reply.usage_metadata) {
+        const { input_tokens: read, output_tokens: wrote, input_token_details: cache } = reply.usage_metadata
+        usage.input_tokens ??= read - (cache?.cache_read ?? 0) - (cache?.cache_creation ?? 0)
+        usage.cache_read_input_tokens ??= cache?.cache_read
+        usage.cache_creation_input_tokens ??= cache?.cache_creation
+        usage.output_tokens ??= wrote
+    }
+    const items = [stated.output, reply?.additional_kwargs?.tool_outputs, reply?.content].find(Array.isArray)
+    const queries = stated.groundingMetadata?.webSearchQueries?.map(
+        (query, _, all) => query && String(all.indexOf(query))
+    )
     return {
-        model,
-        input_tokens: input,
-        output_tokens: metered?.output_tokens ?? llmOutput?.tokenUsage?.completionTokens ?? 0,
-        cached_input_tokens: metered?.input_token_details?.cache_read,
-        cache_write_tokens:
-            metered?.input_token_details?.cache_creation ?? raw.prompt_tokens_details?.cache_write_tokens,
-        cache_write_1h_tokens: raw.cache_creation?.ephemeral_1h_input_tokens || undefined,
-        web_searches: raw.server_tool_use?.web_search_requests || blocks.filter(isSearch).length || undefined,
-        service_tier: term('service_tier'),
-        speed: term('speed'),
-        cost_usd: statedCost(raw)
+        model: stated.model_name,
+        service_tier: stated.service_tier,
+        usage,
+        tool_usage: stated.tool_usage,
+        output: items
+            ?.filter((item) => item?.type?.endsWith('_call'))
+            .map(({ type, status, quality, size, container_id, action }) => ({
+                type,
+                status,
+                quality,
+                size,
+                container_id,
+                action: action && { type: action.type }
+            })),
+        tools: asked.tools
+            ?.filter?.((tool) => tool?.type && tool.type !== 'function')
+            .map(({ type, model, container }) => ({
+                type,
+                model,
+                container: container?.type ? { memory_limit: container.memory_limit } : container
+            })),
+        candidates: queries && [{ groundingMetadata: { webSearchQueries: queries } }]
     }
 }
 
-module.exports = { asId, contextOf, newToolMessages, resultOf, toolCallsOf, usageOf }
+/** `asked` holds the request's parameters, and its `provider`. */
+function usageOf({ generations, llmOutput }, model, asked = {}) {
+    const reply = generations[0]?.[0]?.message
+    const metered = reply?.usage_metadata
+    const stated = reply?.response_metadata ?? {}
+    const input = metered?.input_tokens ?? llmOutput?.tokenUsage?.promptTokens ?? stated.usage?.input_tokens
+    if (input === undefined) return undefined
+    const term = (name) => (typeof asked[name] === 'string' && PLAIN_ID.test(asked[name]) ? asked[name] : undefined)
+    return {
+        model,
+        provider: asked.provider,
+        response_id: [stated.id, reply?.id].find((id) => typeof id === 'string' && !LANGCHAIN_ID.test(id)),
+        input_tokens: input,
+        output_tokens:
+            metered?.output_tokens ?? llmOutput?.tokenUsage?.completionTokens ?? stated.usage?.output_tokens ?? 0,
+        cached_input_tokens: metered?.input_token_details?.cache_read,
+        cache_write_tokens: metered?.input_token_details?.cache_creation,
+        audio_input_tokens: metered?.input_token_details?.audio,
+        audio_output_tokens: metered?.output_token_details?.audio,
+        service_tier: term('service_tier'),
+        speed: term('speed'),
+        raw: rawAnswerOf(reply, asked)
+    }
+}
+
+module.exports = { asId, contextOf, newToolMessages, providerOf, resultOf, toolCallsOf, usageOf }

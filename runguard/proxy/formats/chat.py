@@ -86,7 +86,10 @@ class Chat(Format):
             cached_input_tokens=count_of(
                 read.get("cached_tokens") or reported.get("prompt_cache_hit_tokens")
             ),
-            cache_write_tokens=count_of(read.get("cache_write_tokens")),
+            # LiteLLM passes Anthropic's count on under Anthropic's name.
+            cache_write_tokens=count_of(
+                read.get("cache_write_tokens") or reported.get("cache_creation_input_tokens")
+            ),
             details=(details or {}) | long_cache_writes(read) or None,
             service_tier=answer.billing.get("service_tier"),
         )

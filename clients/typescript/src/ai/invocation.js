@@ -14,6 +14,7 @@ const { Tripped } = require('../errors.js')
 const { resultOfError, resultOfValue } = require('../results.js')
 const { closingModel } = require('./closing-model.js')
 const { hasUsage, Meter } = require('./meter.js')
+const { watchedModel } = require('./watched-model.js')
 
 const LARGEST_BATCH = 128
 
@@ -70,8 +71,8 @@ class Invocation {
     return {
       ...settings,
       tools: settings.tools && this.#refusable(settings.tools),
-      prepareStep: async (/** @type {unknown} */ step) =>
-        (await this.#closingStep(settings)) ?? settings.prepareStep?.(step),
+      prepareStep: async (/** @type {Settings} */ step) =>
+        (await this.#closingStep(settings)) ?? this.#watched(step, await settings.prepareStep?.(step)),
       onLanguageModelCallStart: before(
         settings.onLanguageModelCallStart ?? settings.experimental_onLanguageModelCallStart,
         (event) => this.#onModelStart(event),
@@ -126,6 +127,16 @@ class Invocation {
     await this.#end(decision)
     if (output && output.name !== 'text') throw new Tripped(decision) // a sentence would not fit the schema
     return { model: closingModel(decision), toolChoice: 'auto' }
+  }
+
+  /**
+   * @param {Settings} step
+   * @param {Settings | undefined} prepared
+   */
+  #watched(step, prepared) {
+    const chosen = prepared?.model ?? step.model
+    const model = watchedModel(chosen, (answer) => this.#meter.see(answer))
+    return model === chosen ? prepared : { ...prepared, model }
   }
 
   /** @param {LanguageModelCallStartEvent} call */
@@ -218,7 +229,8 @@ class Invocation {
 
   /** @param {Usage | undefined} usage */
   #priced(usage) {
-    return usage && { ...usage, model: this.#options.model ?? usage.model }
+    const { model } = this.#options
+    return usage && model ? { ...usage, model, raw: { ...usage.raw, model } } : usage
   }
 
   /** @param {Decision} decision */

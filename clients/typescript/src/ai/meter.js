@@ -3,17 +3,29 @@
 /** @import { Usage } from '../../types/index.js' */
 
 const { BYTES_PER_TOKEN, estimateTokens } = require('../wire.js')
+const { origin, statedUsage } = require('./stated-usage.js')
+
+const SEEN_PARTS = ['usage', 'service_tier', 'output', 'tools', 'tool_usage']
 
 /** Hands out a call's usage at most once, however many callbacks announce its end. */
 class Meter {
   /** @type {LanguageModelCallStartEvent | undefined} */
   #call
   #streamedBytes = 0
+  /** @type {Record<string, unknown>} What the provider itself has said of the answer. */
+  #seen = {}
 
   /** @param {LanguageModelCallStartEvent} call */
   start(call) {
     this.#call = call
     this.#streamedBytes = 0
+    this.#seen = {}
+  }
+
+  /** @param {any} answer The provider's own, or a chunk of it. */
+  see(answer) {
+    for (const name of SEEN_PARTS)
+      if (answer?.[name] && answer[name].length !== 0) this.#seen[name] = answer[name]
   }
 
   /** @param {TextStreamPart<ToolSet>} chunk */
@@ -27,8 +39,9 @@ class Meter {
   /** @param {LanguageModelCallEndEvent} end */
   finish(end) {
     const call = this.#take()
-    if (call && hasUsage(end)) return statedUsage(end)
-    return call && end.content.length ? estimate(call, estimateTokens(end.content)) : undefined
+    if (call && hasUsage(end)) return statedUsage(call, end, this.#seen)
+    if (!call || !end.content.length) return undefined
+    return { ...estimate(call, estimateTokens(end.content)), ...origin(end) }
   }
 
   /**
@@ -56,42 +69,13 @@ const hasUsage = ({ usage }) => Boolean(usage.inputTokens || usage.outputTokens)
  * @param {number} outputTokens
  * @returns {Usage}
  */
-function estimate({ modelId, instructions, messages, tools }, outputTokens) {
-  return { model: modelId, inputTokens: estimateTokens([instructions, messages, tools]), outputTokens }
-}
-
-/**
- * @param {LanguageModelCallEndEvent} end
- * @returns {Usage}
- */
-function statedUsage({ modelId, usage, content, providerMetadata }) {
-  /** @type {Record<string, any>} */
-  const raw = usage.raw ?? {}
-  const tiers = [raw.service_tier, ...Object.values(providerMetadata ?? {}).map((own) => own?.serviceTier)]
-  const searches = content.filter(
-    (part) => part.type === 'tool-call' && part.providerExecuted && /^web_?search/i.test(part.toolName),
-  )
+function estimate({ provider, modelId, instructions, messages, tools }, outputTokens) {
   return {
+    provider,
     model: modelId,
-    inputTokens: usage.inputTokens ?? 0,
-    outputTokens: usage.outputTokens ?? 0,
-    cachedInputTokens: usage.inputTokenDetails.cacheReadTokens,
-    cacheWriteTokens: usage.inputTokenDetails.cacheWriteTokens,
-    cacheWrite1hTokens: raw.cache_creation?.ephemeral_1h_input_tokens,
-    serviceTier: tiers.find((tier) => typeof tier === 'string' && tier !== 'auto'),
-    speed: typeof raw.speed === 'string' ? raw.speed : undefined,
-    webSearches: raw.server_tool_use?.web_search_requests ?? searches.length,
-    costUsd: statedCost(raw),
+    inputTokens: estimateTokens([instructions, messages, tools]),
+    outputTokens,
   }
-}
-
-/** @param {Record<string, any>} raw */
-function statedCost({ cost, is_byok, cost_details }) {
-  if (typeof cost !== 'number' || !(cost >= 0)) return undefined
-  if (!is_byok) return cost
-  // With the user's own provider key, `cost` is only OpenRouter's fee.
-  const upstream = cost_details?.upstream_inference_cost
-  return upstream > 0 ? cost + upstream : undefined
 }
 
 module.exports = { hasUsage, Meter }

@@ -1,6 +1,6 @@
 """POST /api/guard: an agent reports what has happened, and asks whether it may act."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 from urllib.parse import parse_qsl
@@ -40,7 +40,9 @@ class GuardDoor(Door):
             await cohorts.assemble()
             data = await parse_body(body, self.header(b"content-type"))
             idempotency_key = self.header(b"idempotency-key")
-            request, notices, ignored = await off_loop_if_large(_read, app, data, idempotency_key)
+            request, notices, ignored = await off_loop_if_large(
+                _read, app, data, idempotency_key, self.services.clock
+            )
             self.check_rate(self.is_stopped(request.session_id))
             await cohorts.next_stage()
             decision = await self.services.guard.decide(request)
@@ -76,12 +78,12 @@ class GuardDoor(Door):
 
 
 def _read(
-    app: App, data: dict[str, Any], idempotency_key: str
+    app: App, data: dict[str, Any], idempotency_key: str, clock: Callable[[], float]
 ) -> tuple[Request, list[Notice], list[Ignored]]:
     """The request for the guard, warnings about its overrides, and the fields that were ignored."""
     try:
         body = validate(GuardRequest, data)
-        step = body.to_step()
+        step = body.to_step(app.policy.budget, clock)
     except ApiError as error:
         detail = " ".join([error.detail, *hints(ignored_fields(data))[:3]])
         raise ApiError(error.status, error.code, detail) from None

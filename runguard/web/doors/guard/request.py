@@ -1,15 +1,17 @@
 """The body of POST /api/guard, and its translation into a Step."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from runguard.checks import installed_checks
+from runguard.checks.budget import BudgetSettings
 from runguard.common.bodies.lenient_json import parse_embedded
 from runguard.common.money import Money
 from runguard.common.token_estimates import estimate_messages
 from runguard.web.customer_ids import PURPOSE, CustomerId
+from runguard.web.doors.guard.usage import UsageReport
 from runguard.web.errors import invalid
 from runguard.web.lenient import (
     Count,
@@ -22,7 +24,7 @@ from runguard.web.lenient import (
     snake_case,
     unresolved,
 )
-from runguard.wire import Call, ContextReport, Result, Step, Usage
+from runguard.wire import Call, ContextReport, Result, Step
 
 MAX_BATCH = 128
 _MAX_RESULTS = 512
@@ -74,49 +76,6 @@ class ToolResult(Lenient):
     http_error: FlagOrMessage = Field(
         None, description="True, or a message: the request failed with no status."
     )
-
-
-class UsageReport(Lenient):
-    synonyms: ClassVar = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
-
-    cost_usd: Money | None = None
-    model: Id | None = None
-    input_tokens: Count | None = Field(None, description="Cached tokens included.")
-    output_tokens: Count | None = None
-    cached_input_tokens: Count = 0
-    cache_write_tokens: Count = 0
-    hold_id: Id | None = Field(None, description="The hold that this usage settles.")
-    cache_write_1h_tokens: Count = Field(
-        0, description="Those of cache_write_tokens that are kept for an hour."
-    )
-    web_searches: Count = Field(0, description="The searches that the provider ran.")
-    service_tier: Id | None = Field(None, description="Such as flex, priority or batch.")
-    speed: Id | None = Field(None, description="fast, for Anthropic's fast mode.")
-    response_id: Id | None = Field(
-        None, description="The provider's id for the answer, which is charged once."
-    )
-
-    def to_usage(self) -> Usage | None:
-        if not self.model_fields_set:
-            return None
-        if self.cost_usd is None and self.input_tokens is None and self.output_tokens is None:
-            raise invalid(
-                "usage", "give cost_usd (0 releases a hold), or model, input_tokens and output_tokens"
-            )
-        units = {"cache_write_1h_tokens": self.cache_write_1h_tokens, "web_searches": self.web_searches}
-        return Usage(
-            self.cost_usd,
-            self.model,
-            self.input_tokens or 0,
-            self.output_tokens or 0,
-            self.cached_input_tokens,
-            max(self.cache_write_tokens, self.cache_write_1h_tokens),
-            self.hold_id,
-            details={unit: count for unit, count in units.items() if count} or None,
-            service_tier=self.service_tier,
-            speed=self.speed,
-            response_id=self.response_id,
-        )
 
 
 class ContextSize(Lenient):
@@ -183,7 +142,7 @@ class GuardRequest(Lenient):
     usage: Annotated[UsageReport, Structured] | None = None
     context: Annotated[ContextSize, Structured] | None = None
 
-    def to_step(self) -> Step:
+    def to_step(self, budget: BudgetSettings, clock: Callable[[], float]) -> Step:
         step = Step(self.run_id, call_count=self.call_count, worker=self.worker, reserve_usd=self.reserve_usd)
         step.flow = self.flow
         calls = [
@@ -207,7 +166,7 @@ class GuardRequest(Lenient):
             step.delegations = self.delegation_data.total
             step.delegations_per_worker = self.delegation_data.per_worker
         if self.usage is not None:
-            step.usage = self.usage.to_usage()
+            step.usage = self.usage.to_usage(budget, clock)
         if self.context is not None:
             step.context, step.model = self.context.to_report(), self.context.model
             if self.context.automatic:
