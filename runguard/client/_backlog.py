@@ -136,7 +136,9 @@ class Backlog:
         shape = json.dumps({**report, "usage": _map_numbers(usage, take)})
         if pool := self._pools.get(shape):
             pool.count += 1
-            pool.totals = [total + number for total, number in zip(pool.totals, numbers, strict=True)]
+            pool.totals = [
+                _rounded(total + number) for total, number in zip(pool.totals, numbers, strict=True)
+            ]
         elif len(self._pools) < _MOST_POOLS:
             self._pools[shape] = _Pool(1, numbers)
         else:
@@ -145,13 +147,21 @@ class Backlog:
     def _take_share(self) -> _Report:
         """A pool goes in equal shares. As one report, it could be priced as a single very long prompt."""
         shape, pool = next(iter(self._pools.items()))
-        shares = [each // pool.count if isinstance(each, int) else each / pool.count for each in pool.totals]
-        pool.totals = [total - share for total, share in zip(pool.totals, shares, strict=True)]
+        shares = [
+            each // pool.count if isinstance(each, int) else _rounded(each / pool.count)
+            for each in pool.totals
+        ]
+        pool.totals = [_rounded(total - share) for total, share in zip(pool.totals, shares, strict=True)]
         pool.count -= 1
         if not pool.count:
             del self._pools[shape]
         report = json.loads(shape)
         return {**report, "usage": with_response_id(_map_numbers(report["usage"], lambda _: shares.pop(0)))}
+
+
+def _rounded(number: float) -> float:
+    """To the server's smallest amount, to which it would round a float's error up."""
+    return round(number, 12)
 
 
 def _map_numbers(value: Any, change: Callable[[float], float]) -> Any:

@@ -163,7 +163,7 @@ def test_past_the_bound_reports_are_folded_and_only_then_dropped(guard, relay, a
     usages = [
         {"model": "gemini-2.5-pro", "input_tokens": 90_000 + n * n, "output_tokens": n} for n in range(7)
     ]
-    usages += [{"cost_usd": cost} for cost in ("0.1", Decimal("0.25"), 1, 0.15)]
+    usages += [{"cost_usd": cost} for cost in ("0.1", Decimal("0.25"), 1, 0.15, 0.1, 0.1, 0.2)]
     with away(relay):
         for usage in usages:
             guard.run("s", "r").report(usage=usage)

@@ -170,6 +170,11 @@ export interface Run {
 export declare class RunGuard {
   constructor(settings?: Settings)
   run(ids?: RunIds): Run
+  /**
+   * Sends the usage that an outage has left waiting, and resolves to whether all of it has gone. This happens by
+   * itself in the background and when Node runs out of work. Call it before `process.exit`, or a freeze.
+   */
+  flush(): Promise<boolean>
   /** Guards a function whose calls belong to the run that was entered around them. */
   readonly tool: GuardTool
 }
