@@ -129,7 +129,7 @@ export interface RunIds {
   /** The conversation, which has one budget. */
   sessionId?: string
   runId?: string
-  /** Whom the work is for. A session keeps the first that it is given. */
+  /** Whom the work is for. Without one, the session's latest is charged. */
   customerId?: string
 }
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.customers import set_caps, spend_by_customer
+from tests.support.customers import set_caps
 from tests.support.servers import ProcessServer
 
 
@@ -22,12 +22,6 @@ def test_a_new_chat_gives_no_fresh_budget_but_a_new_day_does(server):
     assert (left(app, "globex"), left(app, None)) == ("3", None)
     server.clock.advance(86_400)
     assert left(app, "acme") == "3"
-
-
-def test_a_session_keeps_its_first_customer(app):
-    for customer_id in ("acme", None, "globex"):
-        app.guard(customer_id=customer_id, usage={"cost_usd": 1})
-    assert spend_by_customer(app) == {"acme": 3}
 
 
 def test_own_caps_replace_the_policys_one_by_one(server):
