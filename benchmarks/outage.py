@@ -158,11 +158,11 @@ def run(
 def _read_back(apps: list[Any], outcome: Outcome) -> bool:
     """True once everything is there."""
     for app in apps:  # each server first stores what it has queued
-        rows = app.http.get("/api/usage", params={"group_by": "customer_id"}).json()["rows"]
-        page = app.http.get("/api/events", params={"limit": 100}).json()
+        rows = app.admin.get("/api/usage", params={"group_by": "customer_id"}).json()["rows"]
+        page = app.admin.get("/api/events", params={"limit": 100}).json()
     outcome.trips = Counter(event["session_id"] for event in page["events"])
     while cursor := page.get("next_cursor"):
-        page = app.http.get("/api/events", params={"limit": 100, "cursor": cursor}).json()
+        page = app.admin.get("/api/events", params={"limit": 100, "cursor": cursor}).json()
         outcome.trips.update(event["session_id"] for event in page["events"])
     budgets = [app.session(session)["checks"]["budget"] for session in outcome.reported]
     left = app.guard("reader", usage={"cost_usd": 0}, customer_id="ann").json()["budget"]

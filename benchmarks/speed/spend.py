@@ -91,7 +91,7 @@ def _decision(rig: Rig) -> Figures:
         )
         contestant = _charges(server.port, app.key, customers, [server.process.pid, redis.process.pid])
         contestant.run(32, requests=100_000)
-        rows = app.http.get("/api/usage?group_by=customer_id").raise_for_status().json()["rows"]
+        rows = app.admin.get("/api/usage?group_by=customer_id").raise_for_status().json()["rows"]
         if len(rows) != customers:
             raise RuntimeError(f"{len(rows):,} customers have spend, not {customers:,}.")
         contestants[f"{customers:,}"] = contestant

@@ -71,7 +71,7 @@ That session stays in its loop. To see 200, 200 and 409 again, this takes a new 
 
   s=$(mktemp -u XXXXXXXX); for n in 1 2 3; do {again}; done
 
-Then find the trip at {self.url}/ (sign in with the admin key), or in {self.url}/api/events.
+Then find the trip at {self.url}/ or in {self.url}/api/events. Both take the admin key.
 """,
             flush=True,
         )

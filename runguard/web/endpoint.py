@@ -11,9 +11,8 @@ from starlette.types import ASGIApp
 
 from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App, Caller
-from runguard.accounts.queries import ROLES
 from runguard.services import Services
-from runguard.web.auth import authenticate, presented_key, wrong_app
+from runguard.web.auth import authenticate, presented_key
 from runguard.web.body import Body, parse_body
 from runguard.web.door import Door
 from runguard.web.errors import ApiError, json_response, not_found, reject
@@ -26,7 +25,7 @@ _MOST_VALUES = 70_000  # settings are validated on the event loop; a small body 
 class ApiCall:
     """A request, with its caller already checked."""
 
-    caller: Caller  # on `read` routes, and those of a role
+    caller: Caller  # on every route that is not public
 
     def __init__(self, request: Request, services: Services) -> None:
         self.request = request
@@ -43,7 +42,9 @@ class ApiCall:
             return
         remedy = f"Ask an admin for one, or run `runguard keys create --role {access}`."
         if role is None:
-            detail = f"This is a guard key, and this route needs a team key with the {access} role. {remedy}"
+            detail = (
+                f"This is a guard key, which only guards. Use a team key with the {access} role. {remedy}"
+            )
             raise ApiError(403, "admin_key_required", detail)
         raise ApiError(
             403, "role_required", f"This key's role is {role}, and this needs an {access} key. {remedy}"
@@ -60,9 +61,6 @@ class ApiCall:
 
     def app(self, app_id: str) -> App:
         """One of the caller's apps."""
-        own = self.caller.app
-        if own is not None and own.app_id != app_id:
-            raise wrong_app(own)
         app = self.services.keys.app(self.caller.account_id, app_id)
         if app is None:
             raise not_found(f'This account has no app "{app_id[:80]}". GET /api/apps lists its apps.')
@@ -103,7 +101,6 @@ class Endpoint:
             if self.access != "public":
                 call.caller = await authenticate(services, key)
                 call.require(self.access)
-            if self.access in ROLES:
                 await services.keys.poll()  # another server may have made the app, or revoked the key
                 call.caller = await authenticate(services, key)
             result = await self.handler(call)

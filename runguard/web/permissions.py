@@ -6,9 +6,8 @@ from runguard.accounts.queries import ROLES, Role
 
 # public: anyone, with no key.
 # guard: an app's guard key, within the app's rate. Every door has this access, and needs no entry here.
-# read: any role, or a guard key, which sees only its own app.
 # A role: a team key with that role or a higher one.
-Access = Literal["public", "guard", "read", "viewer", "operator", "admin"]
+Access = Literal["public", "guard", "viewer", "operator", "admin"]
 
 _ROUTES: dict[Access, tuple[str, ...]] = {
     "public": (
@@ -19,14 +18,12 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /sign-in",
         "POST /sign-in",
     ),
-    "read": (
+    "viewer": (
         "GET /api/events",
         "GET /api/events/{id}",
         "GET /api/usage",
         "GET /api/runs",
         "GET /api/sessions/{id}",
-    ),
-    "viewer": (
         "GET /api/stats",
         "GET /api/stops",
         "GET /api/audit",
@@ -135,7 +132,7 @@ def access_to(method: str, path: str) -> Access:
 
 def permits(role: Role | None, access: Access) -> bool:
     """Whether a team key with this role, or with None a guard key, has that access."""
-    if access in ("public", "read"):
+    if access == "public":
         return True
     if role is None:
         return access == "guard"

@@ -85,7 +85,7 @@ def limit_sessions(app):
         answer(app.admin.post(f"/api/sessions/{session_id}/stop?app_id=sessions"))
     looping = [traffic.chat(app, range(rounds), "proxy-halted") for rounds in range(7)]
     assert [reply.status_code for reply in looping] == [200] * 4 + [429] * 3
-    assert answer(app.http.get("/api/runs?session_id=proxy-halted"))["runs"][0]["halted_by"] == "spiral"
+    assert answer(app.admin.get("/api/runs?session_id=proxy-halted"))["runs"][0]["halted_by"] == "spiral"
     return {"proxy_trip": looping[-1].json()["event_id"]}
 
 

@@ -100,7 +100,9 @@ def test_keys_keep_their_rights(shop, facts):
     revoked = shop.http.get("/api/events", headers={"X-RunGuard-Key": facts["revoked_key"]})
     assert (revoked.status_code, revoked.json()["code"]) == (401, "invalid_key")
     new_key = shop.admin.post("/api/apps/shop/keys", json={}).raise_for_status().json()["key"]
-    assert shop.http.get("/api/events", headers={"X-RunGuard-Key": new_key}).status_code == 200
+    assert shop.http.post(
+        "/api/guard", json={"session_id": "s"}, headers={"X-RunGuard-Key": new_key}
+    ).is_success
 
 
 def test_a_login_still_opens_the_dashboard(upgraded, facts):
@@ -117,7 +119,7 @@ def test_the_history_gains_the_queued_trip_and_new_ones(shop, facts):
     newest_first = [new_trip, facts["queued_trip"], facts["trips"]["halted"], facts["trips"]["refused"]]
     assert [event["id"] for event in shop.events()] == newest_first
     assert [event["id"] for event in shop.events(q="RÜCKGABE 返品")] == [facts["trips"]["refused"]]
-    timeline = shop.http.get(f"/api/events/{facts['queued_trip']}").json()["timeline"]
+    timeline = shop.admin.get(f"/api/events/{facts['queued_trip']}").json()["timeline"]
     assert [step["allowed"] for step in timeline] == [True, True, False]
 
 

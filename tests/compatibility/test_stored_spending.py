@@ -100,14 +100,18 @@ def customer_left(app, customer_id):
 
 def usage(app, group_by, **filters):
     """{group: (cost, input tokens, output tokens)}"""
-    rows = answer(app.http.get("/api/usage", params={"group_by": group_by, **filters}))["rows"]
+    rows = answer(
+        app.admin.get("/api/usage", params={"app_id": app.app_id, "group_by": group_by, **filters})
+    )["rows"]
     return {
         row[group_by]: (_plain(row["cost_usd"]), row["input_tokens"], row["output_tokens"]) for row in rows
     }
 
 
 def runs(app, session_id):
-    found = answer(app.http.get("/api/runs", params={"session_id": session_id}))["runs"]
+    found = answer(app.admin.get("/api/runs", params={"app_id": app.app_id, "session_id": session_id}))[
+        "runs"
+    ]
     return [(run["state"], run["calls"], _plain(run["cost_usd"]), run["customer_id"]) for run in found]
 
 
@@ -324,10 +328,10 @@ class TestAtOnce:
         for customer_id in ("leaver", "stayer"):
             answer(traffic.retrieve(app, customer_id))
         assert usage(app, "customer_id") == {None: ("2.2", 1100, 220), "stayer": ("1.2", 1100, 220)}
-        assert app.events() == answer(app.http.get("/api/runs"))["runs"] == []
+        assert app.events() == answer(app.admin.get("/api/runs?app_id=erasing"))["runs"] == []
         assert answer(app.admin.get("/api/apps/erasing/customers"))["customers"] == []
         for session_id in ("of-leaver", "forgotten"):
-            assert app.http.get(f"/api/sessions/{session_id}").status_code == 404
+            assert app.admin.get(f"/api/sessions/{session_id}").status_code == 404
         # Only its tombstone tells a repeated erasure from that of an unknown session.
         repeats = [app.admin.delete(f"/api/sessions/{name}?erase=true") for name in ("forgotten", "unknown")]
         assert [repeat.status_code for repeat in repeats] == [204, 404]

@@ -321,7 +321,7 @@ def test_later_starts_do_not_scan_and_old_keys_that_come_back_do_not_count(new_s
             assert left(app, "acme") == ["16.25", "2.25"]
             assert usage(app, "customer_id") == {"acme": ("3.75", 400, 80)}
             assert figures(look(app, "worker"), "spent") == ["2.75"]
-            assert apps["shop"].http.get("/api/sessions/holding").status_code == 404
+            assert apps["shop"].admin.get("/api/sessions/holding").status_code == 404
 
 
 def test_damaged_values_are_dropped_and_the_rest_is_converted(new_stores, caplog):

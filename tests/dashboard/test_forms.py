@@ -106,7 +106,7 @@ def test_a_double_click_on_a_slow_link_shows_the_one_key(app, browser):
         proxy.link_is_clear.set()
         key = page.locator("[data-shown-once] pre").inner_text()
     assert count(app, "/api/apps/shop/keys") == 2
-    assert app.http.get("/api/events", headers={"X-RunGuard-Key": key}).is_success
+    assert app.http.post("/api/guard", json={"session_id": "s"}, headers={"X-RunGuard-Key": key}).is_success
 
 
 @pytest.mark.parametrize("ending", ["expiry", "sign-out in another tab"])

@@ -77,7 +77,7 @@ def test_every_door_works_through_the_prefix_and_directly(proxy, host, sign_in, 
                 200,
                 409,
             ]
-            assert app.http.get(f"{base}/api/sessions/a%2F{number}").json()["session_id"] == f"a/{number}"
+            assert app.admin.get(f"{base}/api/sessions/a%2F{number}").json()["session_id"] == f"a/{number}"
             assert app.http.get(f"{base}/healthz").is_success
             chat = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
             answer = app.http.post(

@@ -61,7 +61,7 @@ def assert_still_guards(app):
     wait_until(lambda: is_checked(full_step(app, "a new key")))
     trip = app.trip(run_id="after the damage")
     assert trip["event_id"] in [event["id"] for event in app.events()]
-    assert app.http.get(f"/api/events/{trip['event_id']}").status_code == 200
+    assert app.admin.get(f"/api/events/{trip['event_id']}").status_code == 200
     assert app.session()["runs"]
     assert app.guard("another", tool_name="pay", usage={"cost_usd": 100}).json()["reason"] == "budget"
 

@@ -60,7 +60,7 @@ def test_decisions_go_on_while_it_is_down_also_after_a_restart(settings, postgre
         postgres.stop()
         trips = [app.trip("before")["event_id"]]
         wait_until(lambda: readiness(server) == (200, "degraded", "ok", "down"))
-        assert error_of(app.http.get("/api/events")) == (503, "database_unavailable")
+        assert error_of(app.admin.get("/api/events")) == (503, "database_unavailable")
         assert error_of(ask_with_unknown_key(app)) == (503, "database_unavailable")
 
         server.stop(signal.SIGKILL)

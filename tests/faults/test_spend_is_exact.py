@@ -75,7 +75,7 @@ def test_charges_sum_exactly_through_a_database_outage_and_a_killed_server(deplo
         at_once(send, range(CHARGES))
 
         def reported(app):
-            answer = app.http.get("/api/usage?group_by=customer_id,model")
+            answer = app.admin.get(f"/api/usage?app_id={app.app_id}&group_by=customer_id,model")
             return answer.is_success and add_up(answer.json()["rows"])
 
         expected = add_up(body | body["usage"] for body in map(charge, range(CHARGES)))
@@ -83,4 +83,6 @@ def test_charges_sum_exactly_through_a_database_outage_and_a_killed_server(deplo
             wait_until(lambda: reported(app) == expected, what="the charges")
         assert [reported(app) for app in apps] == [expected, expected]
         total = sum(amount for (*_, name), amount in expected.items() if name == "cost_usd")
-        assert Decimal(app.http.get("/api/usage").json()["rows"][0]["cost_usd"]) == total
+        assert (
+            Decimal(app.admin.get(f"/api/usage?app_id={app.app_id}").json()["rows"][0]["cost_usd"]) == total
+        )

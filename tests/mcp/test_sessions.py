@@ -91,8 +91,8 @@ def test_which_name_is_the_session(gated):
 def test_a_stop_holds(gated, any_server, headers):
     app = gated()
     assert app.passes(headers=headers)
-    wait_until(lambda: app.http.get("/api/runs").json()["runs"])
-    (run,) = app.http.get("/api/runs").json()["runs"]
+    wait_until(lambda: app.admin.get("/api/runs").json()["runs"])
+    (run,) = app.admin.get("/api/runs").json()["runs"]
     for target in (f"sessions/{run['session_id']}", "apps/shop"):
         app.admin.post(f"/api/{target}/stop").raise_for_status()
         any_server.clock.advance(4000)
@@ -115,7 +115,7 @@ def test_a_result_does_not_bring_an_erased_session_back(gated, mock):
     app = gated()
     answering(mock, lambda _: text_result(str(app.admin.delete("/api/sessions/s?erase=true").status_code)))
     assert app.http.post("/mcp/shop", json=call(), headers=NAMED).json()["result"] == text_result("204")
-    assert app.http.get("/api/sessions/s").status_code == 404
+    assert app.admin.get("/api/sessions/s").status_code == 404
 
 
 def test_two_servers_have_different_tools(gated):

@@ -144,4 +144,4 @@ def assert_spent(app, usd):
 
 
 def runs(app):
-    return app.http.get("/api/runs").raise_for_status().json()["runs"]
+    return app.admin.get("/api/runs").raise_for_status().json()["runs"]

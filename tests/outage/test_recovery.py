@@ -18,7 +18,7 @@ def test_a_local_halt_is_stored_with_its_trip_and_can_be_resumed(site):
     answer = other.guard(tool_name="anything").json()
     assert (answer["halt"], answer["event_id"], answer.get("degraded")) == (True, event_id, None)
     assert [(event["id"], event["halt"]) for event in app.events()] == [(event_id, True)]
-    timeline = app.http.get(f"/api/events/{event_id}").json()["timeline"]
+    timeline = app.admin.get(f"/api/events/{event_id}").json()["timeline"]
     assert [step["allowed"] for step in timeline] == [True, False]  # those that the database decided
     assert [(run["state"], run["calls"]) for run in runs(app)] == [("halted", 2)]
     other.admin.post("/api/sessions/s/resume").raise_for_status()

@@ -200,7 +200,7 @@ def test_what_was_erased_stays_erased_after_an_older_snapshot(site, erased):
     wait_until(lambda: not any(map(everything_in(site.redis).count, secrets)), what="Redis to forget")
     if erased != "app":
         for door in (app, other):
-            assert door.http.get(f"/api/sessions/{session}").status_code == 404
+            assert door.admin.get(f"/api/sessions/{session}").status_code == 404
             assert door.events() == []
             assert session not in [run["session_id"] for run in runs(door)]
         assert spend_by_customer(app) == {customer if erased == "session" else None: 5}

@@ -110,7 +110,7 @@ def send(app, upstream, number, exchange):
 
 
 def budget_of(app, session):
-    budget = app.http.get(f"/api/sessions/{session}").json().get("checks", {}).get("budget", {})
+    budget = app.admin.get(f"/api/sessions/{session}").json().get("checks", {}).get("budget", {})
     return Decimal(budget.get("spent_usd", 0)), budget.get("holds", 0)
 
 

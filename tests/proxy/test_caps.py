@@ -73,7 +73,7 @@ def test_instalments_count_for_the_model_that_answers(proxied, upstream, format)
     app = proxied(**NO_LOOP_CHECK)
     upstream.script = lambda request: Say("word", repeat=5000, model="gpt-4o-2024-08-06")
     ask(app, format, model="gpt-4o", stream=True)
-    rows = app.http.get("/api/usage", params={"group_by": "model"}).json()["rows"]
+    rows = app.admin.get("/api/usage", params={"group_by": "model"}).json()["rows"]
     assert [(row["model"], row["cost_usd"]) for row in rows] == [("gpt-4o-2024-08-06", "0.00045")]
 
 

@@ -49,7 +49,7 @@ def test_it_is_cut_cancelled_charged_and_recorded(app, upstream, format, thinks)
         "0",
     )
     (event,) = app.events()
-    evidence = app.http.get(f"/api/events/{event['id']}").json()["evidence"]
+    evidence = app.admin.get(f"/api/events/{event['id']}").json()["evidence"]
     assert (event["reason"], evidence["pattern"]) == ("spiral", "collapsed_output")
 
 

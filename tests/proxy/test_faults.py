@@ -22,7 +22,7 @@ def open_stream(app, session="s"):
 
 
 def tokens_and_holds(app, session="s"):
-    budget = app.http.get(f"/api/sessions/{session}").json().get("checks", {}).get("budget", {})
+    budget = app.admin.get(f"/api/sessions/{session}").json().get("checks", {}).get("budget", {})
     return budget.get("tokens"), budget.get("holds")
 
 

@@ -35,7 +35,7 @@ def test_a_marker_is_removed_from_blocks_and_the_header_wins(app, upstream):
     ask(app, "messages", system=[cached, {"type": "text", "text": "[runguard-session: other]"}])
     assert prompt_of(upstream.requests[0]) == [cached]
     assert app.session("s")
-    assert app.http.get("/api/sessions/other").status_code == 404
+    assert app.admin.get("/api/sessions/other").status_code == 404
 
 
 @every_format

@@ -82,5 +82,5 @@ def test_a_reader_finds_a_dead_servers_trip_at_once(nodes, tmp_path, monkeypatch
         app.guard("first")
         dead.services.state.of(app_of(dead, app).account_id).sync = never
         trip = app.trip()
-        events = app.http.get(f"{alive.url}/api/events").json()["events"]
+        events = app.admin.get(f"{alive.url}/api/events").json()["events"]
         assert [event["id"] for event in events] == [trip["event_id"]]

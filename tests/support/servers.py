@@ -47,7 +47,7 @@ class Clock:
 
 
 class TestApp:
-    """One app with its keys. `http` sends the guard key and `admin` the admin key."""
+    """One app with its keys. `http` sends the guard key, which reads nothing, and `admin` the admin key."""
 
     __test__ = False
 
@@ -63,10 +63,12 @@ class TestApp:
         self.admin.put(f"/api/apps/{self.app_id}/policy", json=policy).raise_for_status()
 
     def events(self, **filters):
-        return self.http.get("/api/events", params=filters).raise_for_status().json()["events"]
+        filters = {"app_id": self.app_id} | filters
+        return self.admin.get("/api/events", params=filters).raise_for_status().json()["events"]
 
     def session(self, session_id="s"):
-        return self.http.get(f"/api/sessions/{session_id}").raise_for_status().json()
+        answer = self.admin.get(f"/api/sessions/{session_id}", params={"app_id": self.app_id})
+        return answer.raise_for_status().json()
 
     def trip(self, session_id="s", tool_name="search", tool_args="refund policy", **body):
         """Repeat one call until it is refused, and return that answer."""

@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from runguard.history.trips.events import EventFilter, find_events, get_event
 from runguard.history.trips.stats import StatsFilter, trip_stats
-from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import not_found
 
@@ -58,10 +57,6 @@ class Stats(BaseModel):
 
 async def list_events(call: ApiCall) -> dict[str, Any]:
     wanted = call.query(EventFilter)
-    if (own := call.caller.app) is not None:
-        if wanted.app_id not in (None, own.app_id):
-            raise wrong_app(own)
-        wanted.app_id = own.app_id
     services = call.services
     await services.history.catch_up(call.caller.account_id)
     events, cursor = await services.database.read(
@@ -71,10 +66,10 @@ async def list_events(call: ApiCall) -> dict[str, Any]:
 
 
 async def show_event(call: ApiCall) -> dict[str, Any]:
-    services, own = call.services, call.caller.app
+    services = call.services
     await services.history.catch_up(call.caller.account_id)
     event = await services.database.read(get_event, call.caller.account_id, call.path["id"], services.clock())
-    if event is None or (own is not None and event["app_id"] != own.app_id):
+    if event is None:
         raise not_found("There is no such event. Events are kept for 30 days.")
     return event
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 from runguard.history.runs.preview import Preview
 from runguard.history.runs.query import RunFilter
 from runguard.web.api.apps import policy_model
-from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.lenient import read_policy
 
@@ -38,13 +37,8 @@ class RunPage(BaseModel):
 
 
 async def show_runs(call: ApiCall) -> dict[str, Any]:
-    wanted, own, services = call.query(RunFilter), call.caller.app, call.services
-    if own is None:
-        await services.keys.poll()  # another server may have made an app a moment ago
-    elif wanted.app_id not in (None, own.app_id):
-        raise wrong_app(own)
-    apps = services.keys.apps(call.caller.account_id) if own is None else [own]
-    runs, cursor = await services.runs.find(apps, wanted)
+    services = call.services
+    runs, cursor = await services.runs.find(services.keys.apps(call.caller.account_id), call.query(RunFilter))
     return {"runs": runs, "next_cursor": cursor}
 
 

@@ -23,9 +23,7 @@ _APP_UNKNOWN = (
 
 
 class SessionQuery(BaseModel):
-    app_id: str | None = Field(
-        None, description="Needed with a team key if several apps have this session id."
-    )
+    app_id: str | None = Field(None, description="Needed if several apps have this session id.")
 
 
 class DeleteQuery(SessionQuery):
@@ -120,8 +118,7 @@ def _require_one(apps: list[App]) -> None:
 
 
 async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
-    services, own = call.services, call.caller.app
-    app_id = call.query(SessionQuery).app_id or (own.app_id if own else None)
+    services, app_id = call.services, call.query(SessionQuery).app_id
     apps = [call.app(app_id)] if app_id else services.keys.apps(call.caller.account_id)
     found = [
         (app, session)

@@ -9,7 +9,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdap
 from runguard.common.money import plain
 from runguard.db.paging import cut_page, read_cursor
 from runguard.history.spend.query import GROUPS, Group, SpendQuery, SpendSum, find_spend
-from runguard.web.auth import wrong_app
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid
 
@@ -84,10 +83,6 @@ class UsagePage(BaseModel):
 
 async def show_usage(call: ApiCall) -> dict[str, Any]:
     wanted = call.query(UsageFilter)
-    if (own := call.caller.app) is not None:
-        if wanted.app_id not in (None, own.app_id):
-            raise wrong_app(own)
-        wanted.app_id = own.app_id
     if wanted.since and wanted.until and wanted.until < wanted.since:
         raise invalid("until", "it must not be before since")
     offset, after = _position(wanted)

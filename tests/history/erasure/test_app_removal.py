@@ -87,7 +87,11 @@ def test_a_removed_app_leaves_nothing_and_its_name_starts_empty(server, receiver
     assert app.admin.delete("/api/apps/shop").status_code == 404
     assert [len(other.events()) for other in (neighbour, namesake)] == [3, 3]
     again = server.new_app("shop", account)
-    assert (again.events(), usage(again), again.http.get("/api/runs").json()["runs"]) == ([], [], [])
+    assert (again.events(), usage(again), again.admin.get("/api/runs?app_id=shop").json()["runs"]) == (
+        [],
+        [],
+        [],
+    )
     assert again.trip()["event_id"] == again.events()[0]["id"]
 
 

@@ -36,8 +36,8 @@ from tests.support.upstream import Say
 def view_of(app, mark):
     customer = f"{mark}@example.com"
     return (
-        [app.http.get(f"/api/events/{event['id']}").json() for event in app.events(q=mark)],
-        app.http.get("/api/runs", params={"customer_id": customer}).json(),
+        [app.admin.get(f"/api/events/{event['id']}").json() for event in app.events(q=mark)],
+        app.admin.get("/api/runs", params={"app_id": app.app_id, "customer_id": customer}).json(),
         [app.session(f"{mark}-{name}") for name in ("late", "loop", "stopped")],
         app.admin.get(f"/api/apps/shop/customers/{customer}").json(),
         cost_by_customer(app)[customer],
@@ -230,4 +230,4 @@ def test_a_session_in_two_apps_needs_its_app_named(server):
     assert (answer.status_code, "blog, shop" in answer.json()["detail"]) == (422, True)
     assert apps[0].admin.delete("/api/sessions/s?erase=true&app_id=blog").status_code == 204
     assert [len(app.events()) for app in apps] == [0, 1]
-    assert [app.http.get("/api/sessions/s").status_code for app in apps] == [404, 200]
+    assert [app.admin.get(f"/api/sessions/s?app_id={app.app_id}").status_code for app in apps] == [404, 200]

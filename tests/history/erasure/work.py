@@ -49,7 +49,11 @@ def settle(server):
 
 
 def usage(app, group_by="app_id,day,model"):
-    return app.http.get("/api/usage", params={"group_by": group_by}).raise_for_status().json()["rows"]
+    return (
+        app.admin.get("/api/usage", params={"group_by": group_by, "app_id": app.app_id})
+        .raise_for_status()
+        .json()["rows"]
+    )
 
 
 def cost_by_customer(app):

@@ -90,7 +90,7 @@ def test_the_preview_equals_enforcement(any_server):
         policy = OFF | {check: others | {setting: value} | (brief_holds if check == "budget" else {})}
         refused = play(any_server, any_server.new_app(**policy), runs)
         found = preview(watched, policy)
-        listed = watched.http.get("/api/runs", params={"peaks": found["peaks"]}).json()["runs"]
+        listed = watched.admin.get("/api/runs", params={"peaks": found["peaks"]}).json()["runs"]
         assert {run["session_id"] for run in listed} == refused, policy
         assert (found["runs"], found["would_stop"]) == (len(runs), len(refused))
         assert found["by_check"] == {check: len(refused)}

@@ -23,7 +23,7 @@ def sessions(client, **query):
 def test_a_run_is_one_row_that_follows_it(any_app):
     usage = {"cost_usd": "0.1", "model": "gpt-4o"}
     any_app.guard(run_id="r\0", customer_id="acme", tool_name="search", tool_args="secret", usage=usage)
-    assert sessions(any_app.http) == ["s"]
+    assert sessions(any_app.admin) == ["s"]
     any_app.guard(run_id="r\0", tool_name="fetch", usage={"cost_usd": "0.2"})
     (run,) = page(any_app.admin)["runs"]
     expected = {"app_id": "shop", "run_id": "r␀", "customer_id": "acme", "state": "live", "calls": 2}
@@ -37,7 +37,7 @@ def test_states_and_filters(any_server, any_app):
     any_app.guard("spent", tool_name="a", usage={"cost_usd": 11})
     any_server.clock.advance(301)
     any_app.guard("new", tool_name="a", usage={"cost_usd": 2})
-    http = any_app.http
+    http = any_app.admin
     assert sessions(http) == ["new", "spent", "old"]
     assert sessions(http, sort="cost") == ["spent", "new", "old"]
     assert [sessions(http, state=state) for state in ("live", "halted", "ended")] == [
@@ -65,24 +65,23 @@ def test_pages_cover_every_run_of_the_account_once(any_server, sort):
         seen, cursor = seen + found["runs"], found["next_cursor"]
     assert seen == page(apps[0].admin, sort=sort)["runs"]
     assert sorted(run["session_id"] for run in seen) == sorted(f"s{number}" for number in range(11))
-    assert len(sessions(apps[1].http)) == len(sessions(apps[0].admin, app_id="desk")) == 5
-    assert apps[0].http.get("/api/runs?app_id=desk").status_code == 403
+    assert len(sessions(apps[0].admin, app_id="desk")) == 5
 
 
 def test_runs_are_kept_for_thirty_days(any_server, any_app):
     any_app.guard(tool_name="a")
     any_server.clock.advance(29 * DAY)
-    assert sessions(any_app.http) == ["s"]
+    assert sessions(any_app.admin) == ["s"]
     any_server.clock.advance(2 * DAY)
-    assert sessions(any_app.http) == []
+    assert sessions(any_app.admin) == []
     any_server.run(Jobs(any_server.services).prune())
     any_server.clock.offset = 0
-    assert sessions(any_app.http) == []
+    assert sessions(any_app.admin) == []
 
 
 @pytest.mark.parametrize("query", [{"state": "gone"}, {"cursor": "x"}, {"peaks": "calls<1"}, {"sort": "age"}])
 def test_a_bad_filter_is_named(app, query):
-    answer = app.http.get("/api/runs", params=query)
+    answer = app.admin.get("/api/runs", params=query)
     assert answer.is_client_error
     assert next(iter(query)) in answer.text
 
@@ -96,7 +95,7 @@ def test_the_preview_counts_and_links_and_stores_nothing(any_server, any_app):
     preview = any_app.admin.post("/api/apps/shop/policy/preview", json=policy).raise_for_status().json()
     assert preview == preview | {"runs": 3, "would_stop": 2, "by_check": {"budget": 2}, "sample_size": None}
     assert sorted(preview["not_previewed"]) == ["budget.app_daily_usd", "spiral.window"]
-    assert sessions(any_app.http, peaks=preview["peaks"]) == ["4", "0.3"]
+    assert sessions(any_app.admin, peaks=preview["peaks"]) == ["4", "0.3"]
     assert any_app.admin.get("/api/apps/shop/policy").json() == {}
 
 
@@ -108,11 +107,11 @@ def test_stopped_runs_read_as_halted_until_they_are_resumed(any_server, any_app)
 
     def states_after(path):
         any_app.admin.post(path, params={"app_id": "shop"}).raise_for_status()
-        return [sessions(any_app.http, state=state) for state in ("live", "halted", "ended")]
+        return [sessions(any_app.admin, state=state) for state in ("live", "halted", "ended")]
 
     assert states_after("/api/sessions/one/stop") == [["two"], ["one"], ["past"]]
     assert states_after("/api/apps/shop/stop") == [[], ["two", "one"], ["past"]]
-    assert [run["halted_by"] for run in page(any_app.http)["runs"]] == ["stopped", "stopped", None]
+    assert [run["halted_by"] for run in page(any_app.admin)["runs"]] == ["stopped", "stopped", None]
     assert states_after("/api/apps/shop/resume") == [["two"], ["one"], ["past"]]
     assert states_after("/api/sessions/one/resume") == [["two", "one"], [], ["past"]]
 
@@ -136,4 +135,4 @@ def test_a_batch_that_is_carried_twice_does_not_undo_a_later_one(any_server, any
     )
     carry(2, unstorable, replace(halted, halted_by=None), of_no_app)
     carry(1, halted)
-    assert [run["state"] for run in page(any_app.http)["runs"]] == ["live"]
+    assert [run["state"] for run in page(any_app.admin)["runs"]] == ["live"]

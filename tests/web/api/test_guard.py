@@ -121,7 +121,7 @@ def test_a_session_is_forgotten_after_two_idle_hours(any_server, any_app):
     any_server.clock.advance(7190)
     assert any_app.guard(**SEARCH).status_code == 409
     any_server.clock.advance(7200)
-    assert any_app.http.get("/api/sessions/s").status_code == 404
+    assert any_app.admin.get("/api/sessions/s").status_code == 404
     assert any_app.guard(**SEARCH).status_code == 200
     assert len(any_app.session()["timeline"]) == 1
 

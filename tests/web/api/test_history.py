@@ -26,7 +26,7 @@ def test_a_trip_comes_with_its_evidence_and_the_timeline_up_to_it(any_app):
             break
     any_app.guard(tool_name="later")
 
-    response = any_app.http.get(f"/api/events/{refused['event_id']}")
+    response = any_app.admin.get(f"/api/events/{refused['event_id']}")
     event = response.json()
     assert (event["reason"], event["detail"], event["evidence"]) == (
         "spiral",
@@ -47,7 +47,7 @@ def test_a_trip_comes_with_its_evidence_and_the_timeline_up_to_it(any_app):
 def test_previews_can_be_turned_off(any_server):
     app = any_server.new_app(store_previews=False)
     refused = app.trip(tool_args="confidential merger")
-    assert "merger" not in app.http.get(f"/api/events/{refused['event_id']}").text + str(app.session())
+    assert "merger" not in app.admin.get(f"/api/events/{refused['event_id']}").text + str(app.session())
     assert app.events(q="merger") == []
 
 
@@ -88,7 +88,7 @@ def test_pages_neither_skip_nor_repeat_when_trips_arrive(any_app):
         any_app.guard(f"s{n}", usage={"cost_usd": 10})
     seen, cursor = [], ""
     while cursor is not None:
-        page = any_app.http.get("/api/events", params={"limit": 3, "cursor": cursor}).json()
+        page = any_app.admin.get("/api/events", params={"limit": 3, "cursor": cursor}).json()
         seen += sessions(page["events"])
         cursor = page["next_cursor"]
         any_app.guard(f"late{len(seen)}", usage={"cost_usd": 10})
@@ -97,7 +97,7 @@ def test_pages_neither_skip_nor_repeat_when_trips_arrive(any_app):
 
 @pytest.mark.parametrize("wrong", [{"limit": 501}, {"cursor": "nonsense"}, {"since": "last week"}])
 def test_a_wrong_filter_is_named(app, wrong):
-    response = app.http.get("/api/events", params=wrong)
+    response = app.admin.get("/api/events", params=wrong)
     assert (response.status_code, response.json()["detail"].partition(":")[0]) == (422, *wrong)
 
 
@@ -137,7 +137,7 @@ def test_a_trip_names_its_model_and_flow(any_server, any_app):
     app = any_server.services.keys.known(any_app.key).app
     any_server.run(any_server.services.guard.decide(Request(app, "s", Step(flow="Refund desk"), app.policy)))
     any_app.guard(usage={"model": "gpt-4o", "cost_usd": 0})
-    event = any_app.http.get(f"/api/events/{any_app.trip()['event_id']}").json()
+    event = any_app.admin.get(f"/api/events/{any_app.trip()['event_id']}").json()
     assert (event["model"], event["flow"]) == ("gpt-4o", "Refund desk")
     assert sessions(any_app.events(q='"refund desk" gpt-4o')) == ["s"]
 

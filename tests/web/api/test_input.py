@@ -139,7 +139,7 @@ def test_a_wrong_field_is_named_and_nothing_is_recorded(app, body, named):
     assert (response.status_code, error["allowed"], error["code"]) == (422, False, "invalid_field")
     assert error["detail"].startswith(f"{named}: ")
     assert error["message"] == error["detail"]
-    assert app.http.get("/api/sessions/s").status_code == 404
+    assert app.admin.get("/api/sessions/s").status_code == 404
 
 
 def test_templates_inside_arguments_are_ordinary_text(app):
@@ -194,6 +194,6 @@ def test_awkward_text_in_every_field_loses_no_event(any_app, text):
     assert [response.status_code for response in responses] == [200, 200, 409]
     assert "error" not in responses[-1].json()["checks"].values()
     (event,) = any_app.events()
-    assert len(any_app.http.get(f"/api/events/{event['id']}").json()["timeline"]) == 3
+    assert len(any_app.admin.get(f"/api/events/{event['id']}").json()["timeline"]) == 3
     assert any_app.events(session_id=event["session_id"], q=event["tool_name"][:30]) == [event]
     assert any_app.admin.get("/api/stats").json()["total"] == 1

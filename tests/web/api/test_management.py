@@ -94,24 +94,20 @@ def test_nothing_crosses_accounts_even_under_one_app_id(any_server):
     their_key_id = theirs.admin.get("/api/apps/shop/keys").json()["keys"][0]["id"]
     theirs.set_policy(budget={"max_usd": 0})
 
-    for client in (ours.http, ours.admin):
-        assert client.get("/api/events").json()["events"] == []
-        assert client.get(f"/api/events/{event_id}").status_code == 404
-        assert client.get("/api/sessions/s").status_code == 404
+    assert ours.admin.get("/api/events").json()["events"] == []
+    assert ours.admin.get(f"/api/events/{event_id}").status_code == 404
+    assert ours.admin.get("/api/sessions/s").status_code == 404
     assert ours.admin.get("/api/stats").json()["total"] == 0
     assert ours.admin.delete("/api/sessions/s").status_code == 404
     assert ours.admin.delete(f"/api/apps/shop/keys/{their_key_id}").status_code == 404
     assert ours.trip()["event_id"] != event_id
 
 
-def test_a_guard_key_reads_only_its_own_app(any_server):
+def test_a_session_id_that_two_apps_have_needs_its_app_named(any_server):
     account = uuid.uuid4().hex
     shop, billing = any_server.new_app("shop", account), any_server.new_app("billing", account)
-    event_id = billing.trip()["event_id"]
+    billing.trip()
     assert shop.events() == []
-    assert shop.http.get(f"/api/events/{event_id}").status_code == 404
-    assert shop.http.get("/api/events?app_id=billing").status_code == 403
-    assert shop.http.get("/api/sessions/s?app_id=billing").status_code == 403
     assert shop.admin.get("/api/sessions/s").json()["app_id"] == "billing"
 
     shop.guard()

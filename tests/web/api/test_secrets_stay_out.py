@@ -101,8 +101,8 @@ def test_no_secret_is_answered_sent_logged_or_stored(stores):
             for event in events:
                 session = json.dumps(app.session(event["session_id"]))
                 assert ("[masked]" in session) == (previews or event["session_id"] == "named")
-                seen += [session, app.http.get(f"/api/events/{event['id']}").raise_for_status().text]
-            seen += [json.dumps(events), app.http.get("/api/runs").raise_for_status().text]
+                seen += [session, app.admin.get(f"/api/events/{event['id']}").raise_for_status().text]
+            seen += [json.dumps(events), app.admin.get("/api/runs").raise_for_status().text]
             for receiver in receivers.values():
                 receiver.wait_for(4)
                 seen.append(repr([request.body for request in receiver.requests]))

@@ -29,6 +29,6 @@ def test_a_backlog_of_more_rows_than_are_read_at_once_sums_exactly(any_server, a
             await commit_history(any_server.services, stored.account_id, History(now, rows))
 
     any_server.run(pile_up())
-    assert [row["cost_usd"] for row in any_app.http.get("/api/usage?group_by=app_id").json()["rows"]] == [
+    assert [row["cost_usd"] for row in any_app.admin.get("/api/usage?group_by=app_id").json()["rows"]] == [
         "45"
     ]

@@ -25,7 +25,7 @@ def test_spend_is_grouped_and_filtered(any_server, any_app):
     charge(any_app, "0.2", "=1+1", model="gpt-4o", input_tokens=1, output_tokens=1)
     any_server.clock.advance(86_400)
     charge(any_app, "1e-12")
-    first, second = usage(any_app.http, group_by="customer_id, model,day,app_id")["rows"]
+    first, second = usage(any_app.admin, group_by="customer_id, model,day,app_id")["rows"]
     assert first == {
         "day": day,
         "app_id": "shop",
@@ -37,7 +37,7 @@ def test_spend_is_grouped_and_filtered(any_server, any_app):
         "output_tokens": 3,
     }
     assert (second["model"], second["customer_id"], second["cost_usd"]) == (None, None, "0.000000000001")
-    assert costs(any_app.http) == ["0.300000000001"]
+    assert costs(any_app.admin) == ["0.300000000001"]
     for only_first in (
         {"customer_id": "=1+1"},
         {"model": "gpt-4o"},
@@ -45,8 +45,8 @@ def test_spend_is_grouped_and_filtered(any_server, any_app):
         {"until": second["day"].replace("-", "")},
         {"since": f"{day}T11:00:00Z", "until": f"{day}T12:00:00Z"},
     ):
-        assert costs(any_app.http, **only_first) == ["0.3"]
-    assert costs(any_app.http, since=second["day"]) == ["0.000000000001"]
+        assert costs(any_app.admin, **only_first) == ["0.3"]
+    assert costs(any_app.admin, since=second["day"]) == ["0.000000000001"]
 
 
 def test_a_key_reads_only_what_is_its_own(server):
@@ -54,8 +54,8 @@ def test_a_key_reads_only_what_is_its_own(server):
     shop, blog = server.new_app("shop", account), server.new_app("blog", account)
     for app, cost in ((shop, 1), (blog, 2), (server.new_app("shop"), 4)):
         charge(app, cost)
-    assert (costs(shop.http), costs(shop.admin), costs(shop.admin, app_id="blog")) == (["1"], ["3"], ["2"])
-    assert shop.http.get("/api/usage?app_id=blog").json()["code"] == "wrong_app"
+    assert (costs(shop.admin), costs(shop.admin, app_id="blog")) == (["3"], ["2"])
+    assert shop.http.get("/api/usage").json()["code"] == "admin_key_required"
 
 
 @pytest.mark.parametrize("sort", ["day", "cost"])
@@ -64,18 +64,18 @@ def test_pages_hold_every_row_once(any_app, sort, group_by):
     for n, customer_id in enumerate([None, "a", "B", "é", "b", "返", "c"]):
         charge(any_app, n % 3 + 1, customer_id)
     query = {"group_by": group_by, "sort": sort}
-    pages = [usage(any_app.http, **query, limit=2)]
+    pages = [usage(any_app.admin, **query, limit=2)]
     while cursor := pages[-1]["next_cursor"]:
-        pages.append(usage(any_app.http, **query, limit=2, cursor=cursor))
+        pages.append(usage(any_app.admin, **query, limit=2, cursor=cursor))
     assert len(pages) == 4
-    assert [row for page in pages for row in page["rows"]] == usage(any_app.http, **query)["rows"]
+    assert [row for page in pages for row in page["rows"]] == usage(any_app.admin, **query)["rows"]
 
 
 def test_an_answer_is_never_cut_short_unasked(app, monkeypatch):
     monkeypatch.setattr(route, "MAX_ROWS", 1)
     charge(app, 1, "a")
     charge(app, 1, "b")
-    answer = app.http.get("/api/usage?group_by=customer_id")
+    answer = app.admin.get("/api/usage?group_by=customer_id")
     assert (answer.status_code, answer.json()["detail"][:6]) == (422, "limit:")
 
 
@@ -95,7 +95,7 @@ def test_an_answer_is_never_cut_short_unasked(app, monkeypatch):
     ],
 )
 def test_a_bad_parameter_is_named(app, query, field):
-    answer = app.http.get(f"/api/usage?{query}")
+    answer = app.admin.get(f"/api/usage?{query}")
     assert answer.status_code == 422
     assert answer.json()["detail"].startswith(field)
 
