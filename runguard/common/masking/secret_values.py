@@ -5,8 +5,13 @@ Nothing is parsed, since the text may be cut anywhere. A value that is never clo
 
 import re
 
+from runguard.common.masking.spans import Span
+
 QUOTE = re.compile(r"""(?<!\\)\\*+["']""")
 LINE_BREAK = r"(?:\r?\n|\\++(?:r\\++)?n)"
+NO_SECRET = re.compile(r"(?:true|false|null|none|undefined)(?=[,}\])]*+(?:\s|\\*[\"']|\\n|$))", re.I)
+_PREFIXED = re.compile(r"[bruf]{1,2}(?=\\*+[\"'])|[A-Za-z_][\w.]{0,40}+(?=\()")
+_SCHEME = re.compile(r"(?:bearer|basic|token|(?:api-?)?key|digest|negotiate|ntlm|oauth|jwt|ssws|bot) ", re.I)
 
 _BRACKET_OR_QUOTE = re.compile(rf"[\[\]{{}}()]|{QUOTE.pattern}")
 _AFTER_STRING = re.compile(r"[\s,}\]):;]|\\++[nr\"']|[\"'](?!\w)|$")
@@ -24,6 +29,31 @@ WORD = _stop_at(r"(?<!\\)\s|$")
 PARAMETER = _stop_at(r"[\s&]|$")
 FLOW_ITEM = _stop_at(r", ?[\w-]{1,64}: |\}(?![^\s,}\]\\\"'])|$")
 JSON_ITEM = _stop_at(r"[,}\])]|$")
+
+
+def in_lower_case(text: str) -> str:
+    """With every character in its place."""
+    return text.replace("İ", "I").lower()  # the only letter whose lower case is longer
+
+
+def value_at(text: str, start: int, stop: re.Pattern[str], name_quote: str = "") -> Span | None:
+    """Find a value's span. The mask takes the value's quotes, or else the name's, to keep JSON valid."""
+    if NO_SECRET.match(text, start):
+        return None
+    at = prefix.end() if (prefix := _PREFIXED.match(text, start)) else start
+    if quote := QUOTE.match(text, at):
+        end = end_of_string(text, quote)
+        if text[end : end + 1].isalnum():
+            end = end_of_bare(text, end, WORD)
+        return start, end, quote[0]
+    if text.startswith(("{", "[", "("), at):
+        at = end_of_brackets(text, at)
+    elif scheme := _SCHEME.match(text, at):
+        at = scheme.end()
+    end = end_of_bare(text, at, stop)
+    if stop is WORD and end > at and text[end - 1] in ",;)":
+        end -= 1
+    return start, end, name_quote
 
 
 def end_of_string(text: str, opening: re.Match[str]) -> int:

@@ -1,6 +1,9 @@
 """Where a URL's credentials end. People paste passwords unescaped, so a URL parser would take part for the host."""
 
 import re
+from collections.abc import Iterator
+
+from runguard.common.masking.spans import Span, hide
 
 # A quote ends a URL only where punctuation or a space follows it.
 _CHARACTER = r"""(?:[^\s"'\\]|\\++(?![nr"'])|\\*+["'](?=[\w@!#$%^&*])|(?!))"""
@@ -19,6 +22,27 @@ _HOST_WITH_LATER_AT = re.compile(
 _IN_PARAMETER = re.compile(r"\?[\w.-]++=")
 _LONGEST_HOST = 260
 _SHORTEST_TOKEN = 20  # a longer user name with no password is a token
+_URL = re.compile(r":(?://|\\++/\\++/)")
+# Without a scheme, only what follows the host tells bob:X@db:3306 from to:mia@a.example.
+_BARE_LOGIN = re.compile(
+    r""":(?<=\w:)(?<!mailto:)([^\s:"'/\\]{1,128})@(?!sha\d)(?=(?:tcp|unix)?\(|/\w|[\w.-]{1,253}+(?::\d|/\w))"""
+)
+
+
+def mask_logins(text: str) -> str:
+    if ":" not in text:
+        return text
+    if "@" in text:
+        text = hide(text, _url_passwords(text))
+        return hide(text, [(*found.span(1), "") for found in _BARE_LOGIN.finditer(text)])
+    return hide(text, _url_passwords(text)) if len(text) > _LONGEST_HOST and "/" in text else text
+
+
+def _url_passwords(text: str) -> Iterator[Span]:
+    at = 0
+    while url := _URL.search(text, at):
+        start, at, _ = find_credentials(text, url.end())
+        yield start, at, ""
 
 
 def find_credentials(text: str, start: int) -> tuple[int, int, int]:
