@@ -5,7 +5,7 @@ import logging
 import sys
 from urllib.parse import quote, unquote
 
-from runguard.common.masking.redact import MASK, mask
+from runguard.common.masking.redact import MASK, mask, mask_name
 from runguard.common.redis_url import read_redis_url, split_url
 from runguard.common.times import iso
 from runguard.settings import Settings
@@ -25,7 +25,7 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level, message = record.levelname.lower(), self._masked(record.getMessage().rstrip())
         fields = {
-            name: value if value is None or isinstance(value, int | float) else self._masked(str(value))
+            name: value if value is None or isinstance(value, int | float) else self._masked(str(value), name)
             for name, value in vars(record).items()
             if name not in _STANDARD_ATTRIBUTES
         }
@@ -36,10 +36,10 @@ class _Formatter(logging.Formatter):
         words = [f"{level}:", message, *(f"{name}={value}" for name, value in fields.items())]
         return " ".join(words).translate(_ESCAPES) + (f"\n{trace}" if trace else "")
 
-    def _masked(self, text: str) -> str:
+    def _masked(self, text: str, field: str = "") -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
-        return mask(text)
+        return mask_name(text) if field.endswith("_id") else mask(text)  # an id may look like a key
 
 
 def configure_logging(settings: Settings) -> None:

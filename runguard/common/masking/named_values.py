@@ -20,8 +20,10 @@ _NAME = (
     r"pass(?:w(?:or)?ds?|phrase|code)?|pwd?|secrets?|tokens?|cred(?:entials?|s)|auth(?:orization|entication)?|"
     r"cookies?|signature|keys?|jwt|cv[vc]|otp|mnemonic|(?:seed|recovery).phrase|pin"
 )
-_NAME_HINTS = ("pass", "pw", "secret", "token", "cred", "auth", "cookie", "signature", "key", "jwt")
-_NAME_HINTS += ("cv", "otp", "mnemonic", "phrase", "pin")
+_NAME_HINTS = (
+    *("pass", "pw", "secret", "token", "cred", "auth", "cookie", "signature", "key", "jwt"),
+    *("cv", "otp", "mnemonic", "phrase", "pin"),
+)
 _Q = r"""\\*+["']"""
 _GAP = rf"(?:\s|{LINE_BREAK}|(?!)){{0,80}}+"
 _SUFFIX = r"value|hash|base|confirm(?:ation)?|again|header|str(?:ing)?|data|plain(?:text)?|pem|\d{1,3}"
@@ -51,13 +53,20 @@ _YAML_KEY = re.compile(r"[\w-]{1,64}:\s")
 _VALUE_BEFORE_NAME = re.compile(
     rf"""(value{_Q}: ?)(?=({_Q})(?:(?!\2).|(?!)){{1,400}}+\2, ?\2(?:name|key)\2: ?\2([\w-]{{1,64}})\2)"""
 )
-_ALWAYS = re.compile(r"""(?:[?&](?:key|sig)=|sess(?:ion)?id=|\bbearer (?=[\w.~+/=-]{8}))([^\s&"'\\]++)""")
+# Names that are secret only in these places.
+_IN_PLACE = re.compile(
+    r"""(?:[?&](?:key|sig)=|sess(?:ion)?id=|\bbearer (?=[\w.~+/=-]{8})|hooks\.slack\.com/\w++/)([^\s&"'\\]++)"""
+)
 
 
 def mask_named(text: str) -> str:
     lowered = values.in_lower_case(text)
-    if "bearer " in lowered or ("=" in text and ("key=" in lowered or "sig=" in lowered or "id=" in lowered)):
-        text = hide(text, [(*found.span(1), "") for found in _ALWAYS.finditer(lowered)])
+    if (
+        "bearer " in lowered
+        or "hooks." in lowered
+        or ("=" in text and ("key=" in lowered or "sig=" in lowered or "id=" in lowered))
+    ):
+        text = hide(text, [(*found.span(1), "") for found in _IN_PLACE.finditer(lowered)])
         lowered = values.in_lower_case(text)
     if ":" in text or "=" in text or " -" in text or _may_hold_pairs(text) or _has_quoted_word(text):
         for hint in _NAME_HINTS:

@@ -168,6 +168,8 @@ def _is_random(pieces: list[str]) -> bool:
     # Short codes in capitals are bookings and part numbers. Short pieces make up names of models and machines.
     if len(whole) < (16 if whole.isupper() or len(pieces) > 1 else 10 if is_mixed else 12):
         return False
+    if len(set(whole)) < 6:
+        return False  # padding, or a gene
     oddities = sum(_oddities(piece) for piece in pieces)
     share = 0.24 if len(pieces) == 1 else 0.45
     return oddities >= max(4.5, min(len(whole) * share, 7 + len(whole) * share / 3))

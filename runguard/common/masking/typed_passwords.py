@@ -10,8 +10,10 @@ from runguard.common.masking.spans import Span, hide
 _Q = r"""\\*+["']"""
 _SECRET = r"pass(?:word|wd|phrase|code)|pwd|(?<![a-z])(?:pin|cv[vc]|otp)(?![a-z])"
 # Most texts have none of these, and need no pattern.
-_HINTS = ("passw", "passphrase", "passcode", "login", "log in", "sign in", "credentials", "secret")
-_HINTS += ("mysql", "sshpass", "redis-cli", "curl", "identified by", "sudo -")
+_HINTS = (
+    *("passw", "passphrase", "passcode", "login", "log in", "sign in", "credentials", "secret"),
+    *("mysql", "sshpass", "redis-cli", "curl", "identified by", "sudo -"),
+)
 _SHORT_HINTS = {
     word: re.compile(rf"{word}(?<![a-z]...)(?![a-z])") for word in ("pwd", "pin", "cvv", "cvc", "otp")
 }
