@@ -25,18 +25,27 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 @app.command()
 def customer(
     customer_id: Name,
-    app_id: Annotated[str, typer.Option("--app", help="The app that they use.")],
+    app_id: Annotated[str | None, typer.Option("--app", help="Erase them from this app alone.")] = None,
+    all_apps: Annotated[
+        bool, typer.Option("--all-apps", help="Erase them from all the account's apps.")
+    ] = False,
     account: Account = "default",
     yes: Yes = False,
 ) -> None:
     """Erase a customer's sessions, runs, trips, alerts and caps. Their spend stays in the totals."""
     _check_id(customer_id)
+    if all_apps == (app_id is not None):
+        raise typer.BadParameter("give either --app APP or --all-apps", param_hint="--app")
 
     async def run() -> None:
         async with _opened() as (services, eraser):
-            (owner,) = await _apps(services, account, app_id)
-            _confirm(yes, f"Erase this customer from {app_id}?")
-            _report("Erased", await eraser.erase_customer(command_line(owner.account_id), owner, customer_id))
+            owners = await _apps(services, account, app_id)
+            _confirm(yes, f"Erase this customer from {_names(owners)}?")
+            by_app = await eraser.erase_customer_from(command_line(owners[0].account_id), owners, customer_id)
+            for name, counts in by_app.items():
+                _report(f"Erased from {name}", counts)
+            if others := [each for each in await _apps(services, account, None) if each.app_id not in by_app]:
+                typer.echo(f"Not covered: {_names(others)}. Give --all-apps to erase them from every app.")
 
     asyncio.run(run())
 
@@ -60,7 +69,8 @@ def session(
                 raise _name_one_of(owners)
             (owner,) = owners
             _confirm(yes, f"Erase this session from {owner.app_id}?")
-            _report("Erased", await eraser.erase_session(command_line(owner.account_id), owner, session_id))
+            counts = await eraser.erase_session(command_line(owner.account_id), owner, session_id)
+            _report(f"Erased from {owner.app_id}", counts)
 
     asyncio.run(run())
 
@@ -145,7 +155,10 @@ async def _apps(services: "Services", account: str, app_id: str | None, hint: st
     return named
 
 
+def _names(apps: list["App"]) -> str:
+    return ", ".join(each.app_id for each in apps)
+
+
 def _name_one_of(apps: list["App"], hint: str = "--app") -> typer.BadParameter:
-    names = ", ".join(each.app_id for each in apps)
-    problem = f"name one of these apps: {names}" if apps else "this account has no apps"
+    problem = f"name one of these apps: {_names(apps)}" if apps else "this account has no apps"
     return typer.BadParameter(problem, param_hint=hint)

@@ -62,6 +62,9 @@ class Run(Struct, omit_defaults=True):
     is_pardoned: bool = False  # just resumed: only the budget check judges its next action
     calls_forgiven: int = 0
     own_max_calls: int | None = None  # the `max_calls` override in force when it was refused
+    customer_id: str | None = None  # of its latest step
+    customers: list[str] = field(default_factory=list)  # tags: see customers.py
+    halted_for: str = ""  # the tag of the customer whose step halted it
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks
@@ -132,6 +135,8 @@ class Session(Struct):
     customer_id: str | None = None
     halted: list[int] = field(default_factory=list)  # the keys of its halted runs
     checkpoint: str = ""  # the id of the latest checkpoint that this state includes
+    customers: list[str] = field(default_factory=list)  # tags, once it is shared: see customers.py
+    erased_at: float = 0  # when a customer was last taken out of it
 
 
 def run_key(run_id: str | None) -> int:

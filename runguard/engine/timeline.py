@@ -83,13 +83,14 @@ class Entry(Struct, omit_defaults=True):
     figures: dict[str, dict[str, Any]] = {}  # by check: similarity, delegation counts, tokens, spend
     opens_run: bool = False  # never set in entries stored by early releases
     replay_details: ReplayDetails | None = field(default=None, name="particulars")
+    customer: str = ""  # a tag, in a shared session: see customers.py
 
     def caused(self, trip: Mapping[str, Any]) -> bool:
         checks = self.shadow if trip["shadow"] else [self.reason]
         return self.decision_id == trip["decision_id"] and trip["reason"] in checks
 
 
-def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
+def timeline_entry(outcome: Outcome, previews: bool, customer: str = "") -> bytes:
     turn, decision = outcome.turn, outcome.decision
     step = turn.step
     shown = _ITEMS_WITH_PREVIEWS if previews else 0
@@ -120,7 +121,7 @@ def timeline_entry(outcome: Outcome, previews: bool) -> bytes:
             line.is_hash = bool(identity) and not call.text
             line.is_literal = isinstance(call.args, int | float)
         entry.calls.append(line)
-    entry.worker = step.worker
+    entry.worker, entry.customer = step.worker, customer
     if step.usage is not None and step.usage.cost_usd is not None and not step.is_instalment:
         entry.cost_usd = plain(step.usage.cost_usd)
     if step.reserve_usd is not None:

@@ -210,7 +210,8 @@ class _Attempts:
             if isinstance(request.tracker, SideWriter):
                 commit.side_writes = request.tracker.side_writes()
             if request.claim is not None:
-                commit.writes.append(Receipt(key, request.claim.body_digest, decision, shared).write())
+                receipt = Receipt(key, request.claim.body_digest, decision, shared, transaction.customer_tag)
+                commit.writes.append(receipt.write())
 
         earlier, self.unanswered = self.unanswered, (change, history)
         try:
@@ -247,6 +248,7 @@ class _Attempts:
             (record,) = (await route.read(Query(history.at, [self._key], with_logs=True))).records
             timeline = [*(record.log if record else ()), *timeline]
         history.timeline = timeline[-LOG_ENTRIES:] if history.trips else []
+        history.first_customer = next(iter(stored.session.customers), "")
 
     def _caps(self, customer_id: str | None, now: float) -> list[Cap]:
         request = self._request
@@ -311,8 +313,11 @@ class _Attempts:
             return False
         if request.is_detached:
             may_be_erased = request.customer_id is not None and request.step.usage is not None
-        else:  # only a session that has begun anew since can have been erased, so most requests need not ask
-            may_be_erased = stored.session.started_at > request.admitted_at
+        else:  # an erasure leaves a session begun anew or edited, so most requests need not ask
+            session = stored.session
+            may_be_erased = (
+                session.started_at > request.admitted_at or session.erased_at >= request.admitted_at
+            )
         if self._erased or not may_be_erased:
             return False
         self._erased = await tombstones.over(route.read, request, now)

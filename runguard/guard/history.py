@@ -13,3 +13,4 @@ class History(Struct, array_like=True):
     runs: list[RunSummary] = []
     trips: list[bytes] = []  # each a Trip, as JSON
     timeline: list[bytes] = []  # up to the trips
+    first_customer: str = ""  # in a shared session, the tag of the timeline's entries that have none

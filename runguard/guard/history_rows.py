@@ -23,6 +23,7 @@ class RunSummary(Struct, array_like=True):
     halted_by: str | None  # the check
     has_tripped: bool
     peaks: dict[str, float]  # the highest of each check's measures, under names such as `budget.calls`
+    customers: list[str] = []  # tags, in a shared session
 
 
 class SpendRow(Struct, array_like=True):

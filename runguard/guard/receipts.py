@@ -24,6 +24,7 @@ class Receipt(Struct, array_like=True):
     body_digest: str
     decision: Decision  # before `add_figures`
     caps: list[tuple[str, Decimal]]  # the shared ones, by setting
+    customer: str = ""  # a tag, by which an erasure finds it too
 
     def write(self) -> Write:
         return Write("1", encode_json(self), IDEMPOTENCY_SECONDS, keeps_balances=True)

@@ -1,4 +1,4 @@
-"""Reading, resuming and resetting a live session. These need the usual store, and raise as it does."""
+"""Reading, resuming, editing and resetting a live session. These need the usual store, and raise as it does."""
 
 import time
 from collections.abc import Callable
@@ -45,7 +45,12 @@ class Sessions:
     async def read(
         self, app: App, session_id: str, with_timeline: bool = False, may_fall_back: bool = False
     ) -> LiveSession | None:
-        key, now = scoped_key(app.uid, session_id), self._clock()
+        return await self._read(app, scoped_key(app.uid, session_id), with_timeline, may_fall_back)
+
+    async def _read(
+        self, app: App, key: str, with_timeline: bool, may_fall_back: bool = False
+    ) -> LiveSession | None:
+        now = self._clock()
         query = Query(now, [key], [counter_name(key)], with_logs=with_timeline)
         values = await self._stores.read(app.account_id, query, may_fall_back)
         (record,), (mark,), (balance,) = values.records, values.marks, values.balances
@@ -76,16 +81,34 @@ class Sessions:
             write, _, checkpoint = stored.write(new_id(), (), keeps_windows=False)
             assert checkpoint is not None
             renewal = Addition.of(counter_name(key), ZERO, 0, now + SESSION_IDLE_SECONDS)
-            runs = [
-                summary_of(app.uid, session_id, stored.session.customer_id, run)
-                for run in stored.runs.values()
-            ]
+            runs = [summary_of(app.uid, session_id, stored.session, run) for run in stored.runs.values()]
             change = Change(now, additions=[renewal], marks={key: checkpoint})
             commit = Commit(
                 Query(now, [key]), [live.seen], (), [write], change, pack(History(now, runs=runs))
             )
             # Sent once, since a repeat could add the budget twice.
             if isinstance(await (await self._stores.route(app.account_id)).commit(commit), Applied):
+                return True
+            if time.monotonic() - began > CONTENTION_SECONDS:
+                raise StoreBusyError
+        return False
+
+    async def rewrite(
+        self, app: App, key: str, edit: Callable[[StoredSession, list[bytes]], list[bytes]]
+    ) -> bool:
+        """Replace every copy of a session, and keep its spend. False if it is not live.
+
+        `edit` changes the session and its runs in place, and returns the timeline.
+        """
+        began = time.monotonic()
+        while (live := await self._read(app, key, with_timeline=True)) and not live.stored.is_new:
+            stored, now = live.stored, self._clock()
+            stored.runs = stored.all_runs()
+            write, checkpoint = stored.rewrite(new_id(), edit(stored, live.timeline))
+            change = Change(now, marks={key: checkpoint}, dropped=[key])
+            commit = Commit(Query(now, [key]), [live.seen], (), [write], change)
+            if isinstance(await self._stores.commit(app.account_id, commit), Applied):
+                self._stores.cache.records.pop(key, None)
                 return True
             if time.monotonic() - began > CONTENTION_SECONDS:
                 raise StoreBusyError

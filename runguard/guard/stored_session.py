@@ -1,7 +1,7 @@
 """A session as a store keeps it.
 
 Its record has a part for each run, and may be lost. So whatever must not be lost also goes into a checkpoint, which
-is a mark in the ledger: the session's halts, its customer and its added budget.
+is a mark in the ledger: the session's halts, its customers and its added budget.
 """
 
 import base64
@@ -131,6 +131,17 @@ class StoredSession:
         write = Write(version, head, SESSION_IDLE_SECONDS, changed, dropped, log, self._replaces)
         return write, Record(version, head, parts), mark
 
+    def rewrite(self, version: str, log: Sequence[bytes]) -> tuple[Write, Mark]:
+        """A write that replaces the whole record with the runs in use and this log, and its checkpoint."""
+        session = self.session
+        session.runs = [key for key in session.runs if key in self.runs]
+        session.halted = [key for key in session.halted if key in self.runs]
+        self._parts, self._unwritten, self._outdated, self._replaces = {}, (), [], True
+        self._checkpointed = ()  # so that one is due
+        write, _, mark = self.write(version, log, keeps_windows=False)
+        assert mark is not None
+        return write, mark
+
     def _is_checkpoint_due(self) -> bool:
         if (lasting := _lasting(self.session)) != self._checkpointed:
             return True
@@ -158,7 +169,8 @@ class StoredSession:
 
 def _lasting(session: Session) -> tuple[object, ...]:
     """What a checkpoint must keep. The resume's memo stands for added budget, which only a resume changes."""
-    return session.customer_id, session.halted, session.memos.get(RESUMED_MEMO)
+    resumes = session.memos.get(RESUMED_MEMO)
+    return session.customer_id, session.customers, session.erased_at, session.halted, resumes
 
 
 def read_head(stored: bytes) -> Session | None:

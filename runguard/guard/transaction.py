@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.money import ZERO
+from runguard.engine.customers import serve, serve_in, served_in, tag_of
 from runguard.engine.decide import decide
-from runguard.engine.session import SESSION_IDLE_SECONDS, Run, current_run, run_key
+from runguard.engine.session import SESSION_IDLE_SECONDS, Run, Session, current_run, run_key
 from runguard.engine.timeline import timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard import answers
@@ -91,7 +92,8 @@ class Transaction:
     def decide(self) -> Decision:
         """Decide the request's steps in order, until one is refused."""
         request, session, now = self._request, self._stored.session, self._now
-        latest_customer, session.customer_id = session.customer_id, self._customer_id
+        latest_customer = session.customer_id
+        serve(session, self._customer_id)
         tracker = request.tracker
         decisions = []
         for step in (self._step,) if tracker is None else tracker.steps(self._step, session.memos, now):
@@ -114,6 +116,10 @@ class Transaction:
         for cap, balance in zip(self._caps, self._spend.shared, strict=True):
             if cap.counter.partition("/")[0] in self._counted:
                 balance.spent -= cost  # the engine adds it again
+
+    @property
+    def customer_tag(self) -> str:
+        return tag_of(self._customer_id)
 
     @property
     def has_tripped_budget(self) -> bool:
@@ -200,8 +206,9 @@ class Transaction:
 
     def timeline(self) -> list[bytes]:
         previews = self._request.policy.general.store_previews
+        customer = self.customer_tag if self._stored.session.customers else ""
         return [
-            timeline_entry(outcome, previews)
+            timeline_entry(outcome, previews, customer)
             for outcome in self.outcomes[-LOG_ENTRIES:]
             if outcome.events
             or not outcome.turn.step.is_instalment  # a stream's whole cost is shown at its end
@@ -220,7 +227,7 @@ class Transaction:
                 history.spend.append(SpendRow(*names, usage.price_is_fallback, due, *tokens))
         if not request.is_detached:
             for run in self._stored.runs.values():
-                history.runs.append(summary_of(app_uid, request.session_id, customer_id, run))
+                history.runs.append(summary_of(app_uid, request.session_id, self._stored.session, run))
         for outcome in self.outcomes:
             for event in (*outcome.events, outcome.escalated):
                 if event is not None:
@@ -230,11 +237,15 @@ class Transaction:
     def _decide_step(self, step: Step) -> Decision:
         request, stored, key = self._request, self._stored, run_key(step.run_id)
         epoch = self._key if request.is_detached else request.id
-        run = current_run(stored.run(key), step.run_id, epoch, self._now)
+        run = current_run(earlier := stored.run(key), step.run_id, epoch, self._now)
         stored.use(key, run)
+        serve_in(run, stored.session, is_new=run is not earlier)
+        was_halted = run.halt is not None
         outcome = decide(
             step, stored.session, run, request.policy, self._now, request.id, self._spend, request.is_stopped
         )
+        if run.halt is not None and not was_halted and stored.session.customers:
+            run.halted_for = self.customer_tag
         self.outcomes.append(outcome)
         self._usage = outcome.turn.step.usage or self._usage
         if (decision := outcome.decision).budget is not None and not outcome.is_recap:
@@ -252,11 +263,13 @@ class Transaction:
                 run.own_max_calls = max_calls
 
 
-def summary_of(app_uid: str, session_id: str, customer_id: str | None, run: Run) -> RunSummary:
+def summary_of(app_uid: str, session_id: str, session: Session, run: Run) -> RunSummary:
+    customer_id = run.customer_id or (None if session.customers else session.customer_id)
     return RunSummary(
         *(app_uid, session_id, run.epoch, run.id, run.started_at, run.last_at, run.calls_made, run.cost_usd),
         *(customer_id, run.model, run.flow, run.last_tool),
         run.halt.reason if run.halt else None,
         bool(run.episodes),
         run.peaks,
+        served_in(run, session),
     )

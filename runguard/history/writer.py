@@ -83,15 +83,16 @@ class HistoryWriter:
         await self._stores.of(account).sync()
         await self._drain(account)
 
-    async def store_waiting_runs(self, app: App, customer_id: str) -> None:
-        """Store a customer's runs ahead of the rest of the outbox."""
+    async def store_waiting_runs(self, app: App, customer_id: str) -> set[str]:
+        """Store a customer's runs ahead of the rest of the outbox. Returns the sessions of others' waiting runs."""
         await self._stores.of(app.account_id).sync()
         rows = await self._stores.sql.pending(_ALL_ROWS, app.account_id)
         runs = (
             run for portion in _portions(rows) for _, steps in portion for step in steps for run in step.runs
         )
-        theirs = [run for run in runs if (run.app_uid, run.customer_id) == (app.uid, customer_id)]
-        await self._database.write(store_runs, theirs)
+        named = [run for run in runs if run.app_uid == app.uid and run.customer_id is not None]
+        await self._database.write(store_runs, [run for run in named if run.customer_id == customer_id])
+        return {run.session_id for run in named if run.customer_id != customer_id}
 
     async def _drain(self, account: int | None) -> None:
         while True:
@@ -199,7 +200,10 @@ def _read_trip(packed: bytes) -> Trip | None:
 
 def _read_timeline(step: History) -> Timeline:
     try:
-        return msgspec.json.decode(b"[%b]" % b",".join(step.timeline), type=Timeline)
+        timeline = msgspec.json.decode(b"[%b]" % b",".join(step.timeline), type=Timeline)
     except (msgspec.DecodeError, UnicodeError):
         log.error("A trip's timeline is unreadable, so the trip is stored without it.")
         return []
+    return (
+        [{"customer": step.first_customer} | entry for entry in timeline] if step.first_customer else timeline
+    )

@@ -16,9 +16,29 @@ def test_a_customer_is_erased_only_once_the_apps_name_is_typed(app, admin):
     )
     assert len(app.events()) == 1
     done = admin.submit(refused, "Erase customer", {"confirm": "shop"})
-    assert "The customer is erased: 1 session, 1 run and 1 trip." in done.text
+    assert "The customer is erased from shop: 1 session, 1 run and 1 trip." in done.text
     assert "smith" not in f"{done.url}{done.response.text}"
     assert app.events() == []
+
+
+def test_a_customer_is_erased_from_all_apps_with_counts_for_each(server, app, admin):
+    account = server.services.keys.known(app.admin.headers["X-RunGuard-Key"]).account
+    blog, _ = (server.new_app(name, account) for name in ("blog", "wiki"))
+    for each in (app, blog):
+        each.trip(customer_id="ann")
+    page = admin.open("/apps/shop/data", customer_id="ann")
+    assert "in shop, and in no other app" in page.text
+    assert "all 3 of the account's apps: blog, shop, wiki" in page.text
+    refused = admin.submit(page, "Erase from all apps", {"confirm": "shop"})
+    assert refused.texts(".problem") == ["Nothing was changed. To confirm, type all apps."]
+    assert len(blog.events()) == 1
+    done = admin.submit(refused, "Erase from all apps", {"confirm": " All  apps"})
+    assert done.texts("li") == [
+        "blog: 1 session, 1 run and 1 trip",
+        "shop: 1 session, 1 run and 1 trip",
+        "wiki: no sessions, runs or trips",
+    ]
+    assert app.events() == blog.events() == []
 
 
 def test_a_mistyped_id_is_not_reported_as_erased(app, admin):
@@ -39,7 +59,9 @@ def test_a_session_is_erased_and_the_app_removed_in_a_browser(app, page, monkeyp
     page.goto("/apps/shop/data?session_id=chat-1#session")
     page.locator("#session").get_by_label("Type shop to confirm").fill("shop")
     page.get_by_role("button", name="Erase session").click()
-    expect(page.get_by_role("status")).to_contain_text("The session is erased: 1 session, 1 run and 1 trip.")
+    expect(page.get_by_role("status")).to_contain_text(
+        "The session is erased from shop: 1 session, 1 run and 1 trip."
+    )
     assert app.events() == []
     page.locator("#app").get_by_label("Type shop to confirm").fill("shop")
     page.get_by_role("button", name="Remove app").click()

@@ -7,7 +7,7 @@ so that an erasure which failed halfway finds everything again when it is repeat
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Concatenate, ParamSpec, Protocol
@@ -23,12 +23,14 @@ from runguard.accounts.setup.status import SetupStatus
 from runguard.accounts.stops import Stops
 from runguard.common.ids import scoped_key
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
+from runguard.engine.customers import tag_of
 from runguard.guard import tombstone_names
 from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.receipts import Receipt
 from runguard.guard.service import Guard
 from runguard.guard.tombstones import placed
 from runguard.history import tombstones
-from runguard.history.erasure import app_removal, mentions, portions
+from runguard.history.erasure import app_removal, mentions, portions, shared_history, shared_state
 from runguard.history.erasure import trips_and_runs as history
 from runguard.history.erasure.state_search import ErasableState, search
 from runguard.history.erasure.trips_and_runs import Selection
@@ -54,8 +56,18 @@ class _Subject:
     app: App
     customer_id: str | None
     session_ids: set[str] = field(default_factory=set)
-    session_keys: set[str] = field(default_factory=set)  # without those that now serve another customer
+    session_keys: set[str] = field(default_factory=set)  # of those that have served nobody else
+    shared_ids: set[str] = field(default_factory=set)  # of sessions that have served others
     counts: Counter[str] = field(default_factory=Counter)
+
+    def owns(self, receipt: Receipt, held: ErasableState) -> bool:
+        """A halt's refusal counts as theirs in any session that they shared, since it may quote their step."""
+        if receipt.session_key in self.session_keys or self.customer_id is None:
+            return receipt.session_key in self.session_keys
+        served = held.sessions.get(receipt.session_key, [])
+        if receipt.decision.halt and shared_state.may_have_served(served, self.customer_id):
+            return True
+        return (receipt.customer or next(iter(served), "")) == tag_of(self.customer_id)
 
 
 class Parts(Protocol):
@@ -86,10 +98,17 @@ class Eraser:
 
     async def erase_customer(self, actor: Actor, app: App, customer_id: str) -> dict[str, int]:
         """Returns how many sessions, runs and trips went."""
-        return await self._erase(actor, _Subject(app, customer_id))
+        return (await self.erase_customer_from(actor, [app], customer_id))[app.app_id]
+
+    async def erase_customer_from(
+        self, actor: Actor, apps: Sequence[App], customer_id: str
+    ) -> dict[str, dict[str, int]]:
+        """Returns the counts by app."""
+        return await self._erase(actor, [_Subject(app, customer_id) for app in apps])
 
     async def erase_session(self, actor: Actor, app: App, session_id: str) -> dict[str, int]:
-        return await self._erase(actor, _Subject(app, None, {session_id}, {scoped_key(app.uid, session_id)}))
+        subject = _Subject(app, None, {session_id}, {scoped_key(app.uid, session_id)})
+        return (await self._erase(actor, [subject]))[app.app_id]
 
     async def apps_with_session(self, apps: Collection[App], session_id: str) -> list[App]:
         """Those that hold anything of it, or else those in which an erasure of it was begun lately."""
@@ -136,22 +155,28 @@ class Eraser:
         await self._database.scrub(whatever_their_size)
         await self._state.scrub(whatever_their_size)
 
-    async def _erase(self, actor: Actor, subject: _Subject) -> dict[str, int]:
+    async def _erase(self, actor: Actor, subjects: Sequence[_Subject]) -> dict[str, dict[str, int]]:
         await self._begin()
-        for _ in range(2):  # the second takes what requests stored during the first
-            await self._sweep(subject)
+        for subject in subjects:
+            for _ in range(2):  # the second takes what requests stored during the first
+                await self._sweep(subject)
         await self._finish()
-        kind: audit.Kind = "session" if subject.customer_id is None else "customer"
-        sessions = max(len(subject.session_keys), len(subject.session_ids))
-        counts = {"sessions": sessions, "runs": subject.counts["runs"], "trips": subject.counts["trips"]}
-        await self._database.write(audit.record, actor, f"{kind}.erased", Target(subject.app, kind), counts)
-        return counts
+        by_app = {}
+        for subject in subjects:
+            kind: audit.Kind = "session" if subject.customer_id is None else "customer"
+            sessions = max(len(subject.session_keys), len(subject.session_ids))
+            counts = {"sessions": sessions, "runs": subject.counts["runs"], "trips": subject.counts["trips"]}
+            await self._database.write(
+                audit.record, actor, f"{kind}.erased", Target(subject.app, kind), counts
+            )
+            by_app[subject.app.app_id] = counts
+        return by_app
 
     async def _sweep(self, subject: _Subject) -> None:
         services, app, customer_id = self._services, subject.app, subject.customer_id
         if customer_id is not None:
             # Their runs tell which sessions are theirs, and the tombstone would drop those that are waiting.
-            await services.history.store_waiting_runs(app, customer_id)
+            subject.shared_ids |= await services.history.store_waiting_runs(app, customer_id)
             await self._place_tombstones(app, [tombstone_names.of_customer(app.uid, customer_id)])
         await self._state.of(app.account_id).sync()
         held = await search(self._state, app)
@@ -159,32 +184,45 @@ class Eraser:
             await self._find_sessions(subject, customer_id, held)
         await self._place_tombstones(app, [tombstone_names.of_session(key) for key in subject.session_keys])
         await services.history.drain_all(app.account_id)
-        for session_ids in _chunks(subject.session_ids):
-            await self._delete_history(subject, Selection(None, session_ids, customer_id is not None))
+        for session_ids in _chunks(subject.session_ids - subject.shared_ids):
+            await self._delete_history(subject, Selection(session_ids=session_ids))
             await self._database.write(_erase_session_names, app, session_ids)
         await self._lift_stops(subject)
         await self._clear_state(subject, held)
         if customer_id is not None:
+            await self._delete_unnamed(subject, customer_id)
+            await self._leave_live_sessions(subject, customer_id, held)
+            await self._leave_shared_history(subject, customer_id)
             await self._delete_history(subject, Selection(customer_id))
             await self._erase_customers_own(app, customer_id)
 
     async def _find_sessions(self, subject: _Subject, customer_id: str, held: ErasableState) -> None:
-        app, read = subject.app, self._database.read
+        app, read, tag = subject.app, self._database.read, tag_of(customer_id)
         subject.session_ids |= await read(history.sessions_of, app.row, customer_id)
         subject.session_ids |= {
             pending.session_id
             for pending in held.pending_charges.values()
             if pending.customer_id == customer_id
         }
-        live = {key for key, owner in held.sessions.items() if owner == customer_id}
+        live = {key for key, served in held.sessions.items() if tag in served}
         # The state store has only the hashes of their ids.
         if nameless := live - _keys_of(app, subject.session_ids).keys():
             candidates = _keys_of(app, await read(history.sessions_without_customer, app.row))
             subject.session_ids |= {candidates[key] for key in nameless & candidates.keys()}
-        taken_over = {key for key, owner in held.sessions.items() if owner not in (None, customer_id)}
-        subject.session_keys = (
-            subject.session_keys | live | _keys_of(app, subject.session_ids).keys()
-        ) - taken_over
+        names = _keys_of(app, subject.session_ids)
+        of_others = {key for key, served in held.sessions.items() if set(served) - {tag}}
+        subject.shared_ids |= {names[key] for key in of_others & names.keys()}
+        for some in _chunks(subject.session_ids):
+            subject.shared_ids |= await read(shared_history.sessions_with_others, app.row, some, customer_id)
+        of_others |= _keys_of(app, subject.shared_ids).keys()
+        subject.session_keys = (subject.session_keys | live | names.keys()) - of_others
+
+    async def _delete_unnamed(self, subject: _Subject, customer_id: str) -> None:
+        """Their trips and runs from before a shared session was told its customer."""
+        app, read = subject.app.row, self._database.read
+        for session_id in subject.session_ids & subject.shared_ids:
+            for row_ids in _chunks(await read(shared_history.unnamed_rows, app, session_id, customer_id)):
+                await self._delete_history(subject, Selection(row_ids=row_ids))
 
     async def _delete_history(self, subject: _Subject, chosen: Selection) -> None:
         subject.counts["trips"] += await self._in_portions(history.delete_some_trips, subject.app.row, chosen)
@@ -217,9 +255,26 @@ class Eraser:
             if (nameless := erased(pending)) is not pending:
                 await background.store_pending_charges(self._services.guard, app, {key: nameless})
         await self._state.sql.edit_notes(app.account_id, partial(edited_note, app.uid, erased))
-        receipts = [key for key, owner in held.receipts.items() if owner in keys]
+        receipts = [key for key, receipt in held.receipts.items() if receipt and subject.owns(receipt, held)]
         links = [key for key, owners in held.links.items() if not owners.isdisjoint(keys)]
         await self._drop(app, [*receipts, *links], keys)
+
+    async def _leave_live_sessions(self, subject: _Subject, customer_id: str, held: ErasableState) -> None:
+        """Those whose ids have served others too."""
+        app, sessions = subject.app, self._services.guard.sessions
+        edit = partial(shared_state.take_out, customer_id, self._services.clock)
+        for key, served in held.sessions.items():
+            if key in subject.session_keys or not shared_state.may_have_served(served, customer_id):
+                continue
+            if served == [tag_of(customer_id)] or not await sessions.rewrite(app, key, edit):
+                await sessions.forget(app, [key])
+
+    async def _leave_shared_history(self, subject: _Subject, customer_id: str) -> None:
+        app = subject.app.row
+        await self._services.history.drain_all(app.account_id)  # others' trips may hold their steps
+        await self._in_portions(shared_history.leave_some_timelines, app, customer_id)
+        await self._in_portions(shared_history.leave_some_runs, app, customer_id)
+        subject.counts["runs"] += await self._in_portions(history.delete_some_tagged_runs, app, customer_id)
 
     async def _drop(self, app: App, records: Collection[str], sessions: Collection[str]) -> None:
         self._services.links.forget(records)

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Collection
 from datetime import timedelta
+from os.path import commonprefix
 from urllib.parse import quote
 
 from sqlalchemy import Connection, delete, select, update
 
 from runguard.accounts.queries import AppRow
+from runguard.accounts.setup.activity import MISSPELT_FIELD, UNFILLED_TEMPLATE, UNKNOWN_FIELD, UNMETERED_ROUTE
 from runguard.accounts.tables import app_activity, rejections
 from runguard.alerts.queueing.outbox import Outbox
 from runguard.alerts.tables import cap_marks, notifications
@@ -16,6 +18,10 @@ from runguard.history.erasure.portions import ROWS, lock_app
 
 _DAYS_OF_MARKS = 45  # a month's mark outlasts its month by a week
 _SHORTEST_QUOTE = 40  # a message may cut a long id, but not below this
+_SHORTEST_UNIQUE = 8
+_UNLIKE_A_WORD = re.compile(r"[\d@]")
+_JOINED = re.compile(r"[.@+-]?\w")  # what would make an id part of a longer one
+_QUOTING_KINDS = (MISSPELT_FIELD, UNFILLED_TEMPLATE, UNKNOWN_FIELD, UNMETERED_ROUTE)
 
 
 def erase_from_some_alerts(connection: Connection, app: AppRow, customer_id: str, after: str) -> str | None:
@@ -49,16 +55,27 @@ def erase_cap_marks(connection: Connection, app: AppRow, customer_id: str, now: 
 
 
 def erase_quotes(connection: Connection, app: AppRow, names: Collection[str]) -> None:
-    """Delete Set-up's notes that quote one of these ids. An app has only a few dozen."""
-    quoted = re.compile("|".join(_as_quoted(form) for name in names for form in {name, quote(name, safe="")}))
-    for table, texts in ((rejections, ("path", "detail")), (app_activity, ("subject",))):
-        for row in connection.execute(select(table).where(table.c.app_uid == app.uid)).mappings().all():
-            # A subject begins with its kind, which is nobody's text.
-            if any(quoted.search(row[n].partition(":")[2] if n == "subject" else row[n]) for n in texts):
-                connection.execute(delete(table).where(*(key == row[key.name] for key in table.primary_key)))
+    """Delete Set-up's notes that quote one of these ids. An app has only a few dozen.
+
+    A note does not say whose request caused it. So an id that could stand in one by chance, such as a small
+    number or a plain word, is not looked for.
+    """
+    rare = [name for name in names if len(name) >= _SHORTEST_UNIQUE and _UNLIKE_A_WORD.search(name)]
+    unique = {form for name in rare for form in (name, quote(name, safe=""))}
+    for row in connection.execute(select(rejections).where(rejections.c.app_uid == app.uid)).all():
+        if any(_quotes(text, name) for text in (row.path, row.detail) for name in unique):
+            connection.execute(delete(rejections).where(rejections.c.id == row.id))
+    is_own = app_activity.c.app_uid == app.uid
+    for subject in connection.scalars(select(app_activity.c.subject).where(is_own)).all():
+        if subject.startswith(_QUOTING_KINDS) and any(_quotes(subject, name) for name in unique):
+            connection.execute(delete(app_activity).where(is_own, app_activity.c.subject == subject))
 
 
-def _as_quoted(name: str) -> str:
-    """As a whole word, so that erasing customer 4 leaves a note about a 404."""
-    end = r"(?![^\W_])" if len(name) <= _SHORTEST_QUOTE else ""
-    return rf"(?<![^\W_]){re.escape(name[:_SHORTEST_QUOTE])}{end}"
+def _quotes(text: str, name: str) -> bool:
+    """Whether the id stands in the text by itself, whole or cut short."""
+    start = -1
+    while (start := text.find(name[:_SHORTEST_QUOTE], start + 1)) >= 0:
+        end = start + len(commonprefix([name, text[start:]]))  # noqa: RUF071
+        if not (_JOINED.match(text[:start][::-1]) or _JOINED.match(text, end)):
+            return True
+    return False

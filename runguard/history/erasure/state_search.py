@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from runguard.accounts.key_cache import App
 from runguard.common.ids import scoped_key
-from runguard.guard.receipts import read_receipt
+from runguard.engine.customers import served_by
+from runguard.engine.session import Session
+from runguard.guard.receipts import Receipt, read_receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import read_checkpoint, read_head
 from runguard.proxy.background import pending_charges_of, read_pending_charge
@@ -22,10 +24,15 @@ _READ_AT_A_TIME = 100
 class ErasableState:
     """Each by its key."""
 
-    sessions: dict[str, str | None] = field(default_factory=dict)  # with the customer's id
-    receipts: dict[str, str | None] = field(default_factory=dict)  # with the session's key
+    sessions: dict[str, list[str]] = field(default_factory=dict)  # with the tags of their customers
+    receipts: dict[str, Receipt | None] = field(default_factory=dict)
     links: dict[str, set[str]] = field(default_factory=dict)  # with the keys of their sessions
     pending_charges: dict[str, PendingCharge] = field(default_factory=dict)
+
+    def add_session(self, key: str, copy: Session | None) -> None:
+        """Each store may have its own copy."""
+        tags = [*self.sessions.get(key, ()), *(served_by(copy) if copy else ())]
+        self.sessions[key] = [*dict.fromkeys(tags)]
 
 
 async def search(stores: Stores, app: App) -> ErasableState:
@@ -33,12 +40,11 @@ async def search(stores: Stores, app: App) -> ErasableState:
     found, sessions = ErasableState(), f"{app.uid}:"
     async for key, mark in _marks(stores, app, sessions):
         if (checkpoint := read_checkpoint(mark)) is not None:
-            found.sessions[key] = checkpoint.session.customer_id
+            found.add_session(key, checkpoint.session)
     async for key, record in _records(stores, app, sessions):
-        session = read_head(record.value)
-        found.sessions[key] = found.sessions.get(key) or (session.customer_id if session else None)
+        found.add_session(key, read_head(record.value))
     async for key, record in _records(stores, app, receipts_of(app.uid)):
-        found.receipts[key] = receipt.session_key if (receipt := read_receipt(record)) else None
+        found.receipts[key] = read_receipt(record)
     async for key, record in _records(stores, app, links_of(app.uid), with_logs=True):
         sessions_named = {scoped_key(app.uid, offer.session_id) for offer in offers_in(record)}
         found.links.setdefault(key, set()).update(sessions_named)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Table, delete, exists, select,
 from runguard.accounts.audit import audit_entries
 from runguard.accounts.queries import AppRow
 from runguard.alerts.tables import folded_trips, notifications
+from runguard.engine.customers import tag_of
 from runguard.history.erasure.portions import ROWS, delete_some, is_event_of, lock_app
 from runguard.history.runs import storage as run_storage
 from runguard.history.runs.tables import runs
@@ -16,17 +17,16 @@ from runguard.history.trips.tables import events, trip_counts
 
 
 class Selection(NamedTuple):
-    """Trips or runs: a customer's, or else those of these sessions."""
+    """Trips or runs: a customer's, or those of these sessions, or those with these ids."""
 
     customer_id: str | None = None
     session_ids: Collection[str] = ()
-    only_without_customer: bool = False  # a session's id may have served another customer before
+    row_ids: Collection[str] = ()
 
     def of(self, table: Table) -> ColumnElement[bool]:
-        if self.customer_id is not None:
-            return table.c.customer_id == self.customer_id
-        in_sessions = table.c.session_id.in_(self.session_ids)
-        return in_sessions & table.c.customer_id.is_(None) if self.only_without_customer else in_sessions
+        if self.customer_id is None:
+            return table.c.id.in_(self.row_ids) if self.row_ids else table.c.session_id.in_(self.session_ids)
+        return table.c.customer_id == self.customer_id
 
 
 def sessions_of(connection: Connection, app: AppRow, customer_id: str) -> set[str]:
@@ -35,6 +35,7 @@ def sessions_of(connection: Connection, app: AppRow, customer_id: str) -> set[st
         connection.scalars(
             union(
                 select(runs.c.session_id).where(runs.c.app_uid == app.uid, theirs.of(runs)),
+                select(runs.c.session_id).where(_has_served(app, customer_id)),
                 select(events.c.session_id).where(is_event_of(app), theirs.of(events)),
             )
         )
@@ -60,6 +61,13 @@ def knows_session(connection: Connection, app: AppRow, session_id: str) -> bool:
 def delete_some_runs(connection: Connection, app: AppRow, chosen: Selection) -> int:
     run_storage.wait_for_other_writers(connection)
     return connection.execute(delete_some(runs, runs.c.app_uid == app.uid, chosen.of(runs))).rowcount
+
+
+def delete_some_tagged_runs(connection: Connection, app: AppRow, customer_id: str) -> int:
+    """Those of shared sessions that served this customer alone. Their latest step may have named nobody."""
+    run_storage.wait_for_other_writers(connection)
+    is_only_theirs = runs.c.customers == tag_of(customer_id)
+    return connection.execute(delete_some(runs, _has_served(app, customer_id), is_only_theirs)).rowcount
 
 
 def delete_some_trips(connection: Connection, app: AppRow, chosen: Selection) -> int:
@@ -94,6 +102,11 @@ def _uncount(connection: Connection, app: AppRow, trips: Sequence[Any]) -> None:
         )
         connection.execute(update(trip_counts).where(*row).values(trips=columns.trips - count))
         connection.execute(delete(trip_counts).where(*row, columns.trips <= 0))
+
+
+def _has_served(app: AppRow, customer_id: str) -> ColumnElement[bool]:
+    is_tagged = runs.c.customers.is_not(None)  # said outright, so that the partial index is used
+    return (runs.c.app_uid == app.uid) & is_tagged & runs.c.customers.contains(tag_of(customer_id))
 
 
 def _is_audited_session(app: AppRow) -> ColumnElement[bool]:

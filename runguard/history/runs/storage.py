@@ -102,6 +102,7 @@ def _row(run: RunSummary) -> tuple[Any, ...]:
         int(run.last_at // DAY_SECONDS),
         zlib.crc32(run.epoch.encode()) % LOTS,
         _encode(run.peaks).decode(),
+        " ".join(run.customers) or None,
     )
 
 

@@ -25,6 +25,7 @@ LOTS = 2**31
 DAY_SECONDS = 86_400
 
 _HAS_CUSTOMER = text("customer_id IS NOT NULL")
+_IS_OF_SHARED_SESSION = text("customers IS NOT NULL")
 
 runs = Table(
     "runs",
@@ -49,6 +50,7 @@ runs = Table(
     Column("last_day", Integer, nullable=False),  # days since 1970
     Column("lot", Integer, nullable=False),  # a hash of the id, so the lowest lots are a uniform sample
     Column("peaks", JSON().with_variant(JSONB(), "postgresql"), nullable=False),
+    Column("customers", Text),  # in a shared session, the tags of those whom it served, with spaces between
     Index("runs_by_start", "app_uid", "state", "started_at", "id"),
     Index("runs_by_cost", "app_uid", "state", "cost_order", "id"),
     Index("runs_by_session", "app_uid", "session_id", "state", "started_at"),
@@ -57,6 +59,9 @@ runs = Table(
         *("app_uid", "customer_id", "state", "started_at"),
         postgresql_where=_HAS_CUSTOMER,
         sqlite_where=_HAS_CUSTOMER,
+    ),
+    Index(
+        "runs_shared", "app_uid", postgresql_where=_IS_OF_SHARED_SESSION, sqlite_where=_IS_OF_SHARED_SESSION
     ),
     Index("runs_by_activity", "state", "last_at"),
     Index("runs_by_lot", "app_uid", "last_day", "lot"),

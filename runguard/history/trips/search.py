@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, or_
 
+from runguard.engine.customers import tag_of
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.history.trips.tables import events
 from runguard.wire import Trip, TripEvent
@@ -23,7 +24,8 @@ _SHORTEST_PART_OF_AN_ID = 6
 # Control characters, which `_fold` removes from what users send.
 _SECOND_PART = "\x01"
 _NAME_MARKS = {"tool_name": "\x02", "session_id": "\x03", "customer_id": "\x04", "model": "\x05"}
-_BLANKS = re.compile(r"[\s\x01-\x05]+")
+_GUEST_MARK = "\x06"  # before the tag of each other customer who has steps in the timeline
+_BLANKS = re.compile(r"[\s\x01-\x06]+")
 _QUOTES = '"“”„'
 _TERM = re.compile(rf"[{_QUOTES}](.+?)[{_QUOTES}](?!\S)|\S+")
 _UUID_OR_LONG_WORD = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-z]{8,}")
@@ -46,6 +48,8 @@ def search_text(trip: Trip, app_id: str, timeline: Timeline) -> str:
     plain = [_UUID_OR_LONG_WORD.sub(_unless_random, line) for line in lines]
     with_ids = [line for line, without in zip(lines, plain, strict=True) if line != without]
     marked = [_marked(column, name) for column, name in names if name]
+    guests = {entry.get("customer", "") for entry in timeline} - {"", tag_of(event.customer_id)}
+    marked += [_GUEST_MARK + tag for tag in sorted(guests)]
     return "\n".join([event.id, event.decision_id, *marked, *with_ids, _SECOND_PART, *plain])
 
 
@@ -64,6 +68,11 @@ def is_named(column: str, name: str) -> ColumnElement[bool]:
     """Whatever the letter case and the spaces around it. A worker's name counts as a tool's."""
     is_exact = events.c[column].in_([name, name.strip(), name.strip().lower()])  # also a name that was cut
     return or_(is_exact, events.c.search.contains(_marked(column, name), autoescape=True))
+
+
+def has_steps_of(customer_tag: str) -> ColumnElement[bool]:
+    """Whether the trip is not this customer's, and yet its timeline holds steps of theirs."""
+    return events.c.search.contains(_GUEST_MARK + customer_tag, autoescape=True)
 
 
 def _marked(column: str, name: str) -> str:

@@ -84,7 +84,11 @@ class Cursors:
                 kept.append(cursor)
         for cursor in kept[_TRAILS_KEPT:]:
             cursor.trail = []
-        memos[_MEMO] = _pack(kept[:_CURSORS_KEPT])
+        self.replace(memos, kept[:_CURSORS_KEPT])
+
+    @staticmethod
+    def replace(memos: dict[str, bytes], cursors: list[Cursor]) -> None:
+        memos[_MEMO] = _pack(cursors)
 
     def locate(self, transcript: Transcript, agent: int, given_run: str | None) -> tuple[Cursor, list[Round]]:
         """The conversation's cursor, moved to its end, and the rounds to count, latest first."""

@@ -1,5 +1,7 @@
 """Removing an app, and erasing a customer or a session."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
 from runguard.history.erasure.eraser import Eraser
@@ -17,6 +19,17 @@ class _Session(BaseModel):
     id: Id
 
 
+class ErasedInApp(BaseModel):
+    app_id: str
+    sessions: int
+    runs: int
+    trips: int
+
+
+class ErasedInApps(BaseModel):
+    apps: list[ErasedInApp]
+
+
 async def remove_app(call: ApiCall) -> None:
     await Eraser(call.services).remove_app(call.actor, call.app(call.path["app_id"]))
 
@@ -25,6 +38,13 @@ async def erase_customer(call: ApiCall) -> None:
     app = call.app(call.path["app_id"])
     customer_id = validate(_Customer, {"customer_id": call.path["id"]}).customer_id
     await Eraser(call.services).erase_customer(call.actor, app, customer_id)
+
+
+async def erase_customer_everywhere(call: ApiCall) -> dict[str, Any]:
+    customer_id = validate(_Customer, {"customer_id": call.path["id"]}).customer_id
+    apps = call.services.keys.apps(call.caller.account_id)
+    by_app = await Eraser(call.services).erase_customer_from(call.actor, apps, customer_id)
+    return {"apps": [{"app_id": app_id, **counts} for app_id, counts in by_app.items()]}
 
 
 async def erase_session(call: ApiCall) -> None:
@@ -49,7 +69,14 @@ ENDPOINTS = [
         "DELETE",
         "/api/apps/{app_id}/customers/{id:path}",
         erase_customer,
-        "Erase a customer. Their spend stays in the totals, without their id",
+        "Erase a customer from this app. Their spend stays in the totals, without their id",
         status=204,
+    ),
+    Endpoint(
+        "DELETE",
+        "/api/customers/{id:path}",
+        erase_customer_everywhere,
+        "Erase a customer from all the account's apps",
+        response=ErasedInApps,
     ),
 ]

@@ -65,11 +65,20 @@ def test_the_commands_erase_beside_a_running_server(stores):
         app, marks = server.new_app(account="default"), [new_mark() for _ in range(3)]
         customer = work(app, marks[0])
         server.run(server.services.setup_status.flush())
+        blog = server.new_app("blog", "default")
+        blog.trip(customer_id="bo")
+        assert blog.events()
         app.trip(marks[1], tool_args=marks[1])
         app.trip(marks[2], tool_args=marks[2])
 
         erased = run_cli("erase", "customer", customer, "--app", "shop", "--yes", **stores)
-        assert erased.stdout.startswith("Erased (sessions: 4, runs: 4, trips: "), erased.stderr
+        assert erased.stdout.startswith("Erased from shop (sessions: 4, runs: 4, trips: "), erased.stderr
+        assert "Not covered: blog." in erased.stdout
+        everywhere = run_cli("erase", "customer", "bo", "--all-apps", "--yes", **stores)
+        assert everywhere.stdout.splitlines() == [
+            "Erased from blog (sessions: 1, runs: 1, trips: 1).",
+            "Erased from shop (sessions: 0, runs: 0, trips: 0).",
+        ]
         assert run_cli("erase", "session", marks[1], "--yes", **stores).returncode == 0
         assert [bool(places_with(server, mark)) for mark in marks] == [False, False, True]
         assert run_cli("erase", "app", "shop", "--yes", **stores).returncode == 0
