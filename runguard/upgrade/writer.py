@@ -42,6 +42,7 @@ from runguard.state.base import (
 from runguard.state.failover import Stores
 from runguard.upgrade import old
 from runguard.upgrade.check_states import convert_check_states
+from runguard.upgrade.old_secrets import masked, masked_json
 from runguard.upgrade.totals import Totals, name_of
 from runguard.wire import Decision, Trip
 
@@ -97,7 +98,8 @@ class Writer:
             for row, _, _ in batch.sums:
                 by_account[self._accounts.get(row.app_uid)].spend.append(row)
             for run in batch.runs:
-                by_account[self._accounts.get(run.app_uid)].runs.append(run)
+                shown = msgspec.structs.replace(run, last_tool=masked(run.last_tool, "last_tool"))
+                by_account[self._accounts.get(run.app_uid)].runs.append(shown)
             name = pack(batch).hex()  # pending spend has no number
             for account, history in by_account.items():
                 if account is not None:
@@ -162,9 +164,10 @@ class Writer:
 
     async def _write_trip(self, queued: old.Trip, now: float) -> None:
         trip = msgspec.json.decode(queued.event, type=Trip)
-        history = History(trip.event.at, trips=[queued.event])
+        history = History(trip.event.at, trips=[masked_json(queued.event)])
         with old.unless_damaged("timeline"):
-            history.timeline = list(map(bytes, msgspec.json.decode(queued.timeline, type=list[msgspec.Raw])))
+            lines = msgspec.json.decode(queued.timeline, type=list[msgspec.Raw])
+            history.timeline = [masked_json(bytes(line)) for line in lines]
         if (account := self._accounts.get(trip.app_uid)) is not None:
             await self._queue_once(account, queued.event.hex(), history, now)
 
@@ -198,8 +201,14 @@ class Writer:
         if budget.added:
             session.states["budget"] = pack(BudgetState(budget.added))
         stored.runs = stored.all_runs()
+        for run in stored.runs.values():
+            run.last_tool = masked(run.last_tool, "last_tool")
         convert_check_states(session, stored.runs.values())
-        write, _, checkpoint = stored.write(_VERSION, item.timeline, keeps_windows=False)
+        timeline = []
+        for line in item.timeline:
+            with old.unless_damaged("line of a timeline"):
+                timeline.append(masked_json(line))
+        write, _, checkpoint = stored.write(_VERSION, timeline, keeps_windows=False)
         write.seconds = math.ceil(expires - now)
         if await self._write_if_absent(account, key, write) and checkpoint is not None:
             whole = msgspec.structs.replace(change, marks={key: checkpoint})

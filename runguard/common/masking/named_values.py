@@ -49,6 +49,7 @@ _STARTS_LINE = re.compile(r"""(?:^|\n|\\n|["'])(?:\d+[:\t])?([ \t]*+(?:[-<>] )?)
 _BLANK = re.compile(_GAP)
 _TEST_REPORT = re.compile(r"\S{0,80}?test|[^\s\\]{1,120}+ (?![\w-]++:)\S", re.I)
 _ENDS_STRING = re.compile(r"[}\]]*+(?:,\s?\\*+[\"']|$)")
+_MAP_OF_TEXTS = re.compile(rf"\{{{_Q}[\w.-]{{1,64}}+{_Q}: ?{_Q}(?!\d++{_Q})")
 _YAML_KEY = re.compile(r"[\w-]{1,64}:\s")
 _VALUE_BEFORE_NAME = re.compile(
     rf"""(value{_Q}: ?)(?=({_Q})(?:(?!\2).|(?!)){{1,400}}+\2, ?\2(?:name|key)\2: ?\2([\w-]{{1,64}})\2)"""
@@ -116,7 +117,7 @@ def _ends_secret_name(text: str, match: re.Match[str], before: str) -> bool:
             _KINDS_OF_KEY
         )
     if ending == "tokens":
-        return before.rstrip("_-").endswith(_KINDS_OF_TOKENS)
+        return before.rstrip("_-").endswith(_KINDS_OF_TOKENS) or bool(_MAP_OF_TEXTS.match(text, match.end()))
     if ending in _SHORT_NAMES and before[-1:].isalpha():
         is_camel_case = text[start].isupper() and text[start - 1].islower()
         return is_camel_case or before.endswith(("\\n", "\\t", *_BEFORE_SHORT_NAME))

@@ -12,7 +12,7 @@ _OUTLINE = bytes.maketrans(f"{string.digits}{string.ascii_uppercase}".encode(), 
 _OUTLINES_OF_IDS = (b"0" * 9, b"000000A", b"A00A000A", b"AAAAA0000A", b"AA00AAAA00")
 _WIDE_DIGIT = re.compile("[０-９]")
 _TO_ASCII = {ord("０") + digit: str(digit) for digit in range(10)}
-_SEPARATOR = r"[ \t\u00a0._\u2010-\u2015-]"
+_SEPARATOR = r"[\s/+._\u2010-\u2015-]"
 _GROUPS = re.compile(rf"\d(?:{_SEPARATOR}{{0,3}}+\d|(?!)){{8,}}+")
 _DIGITS = re.compile(r"\d++")
 _CARD = re.compile(
@@ -21,7 +21,7 @@ _CARD = re.compile(
     r"|3[47]\d{13}|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?"  # American Express; Diners Club
 )
 _LABEL = re.compile(
-    r"(?:(?<![a-z])(?:ssn|sin|bsn|tfn|cpf|nino|itin|dni)(?![a-z])|pesel|aadha?ar|passport|social.?(?:security|insurance)"
+    r"(?:(?<![a-z])(?:ssn|sin|bsn|tfn|cpf|nino|itin|dni|ni)(?![a-z])|pesel|aadha?ar|passport|social.?(?:security|insurance)"
     r"|national.?i[dn]|(?:tax|steuer).?id|personnummer|(?:card|cc).?(?:number|num|no)(?![a-z]))"
     r"""(?:.?(?:number|no|id))?(?: is)?[\\"':=#. ]{1,8}+([a-z]{0,3})$"""
 )
@@ -109,7 +109,7 @@ _ANY_FORM = re.compile(
 
 def mask_numbers(text: str) -> str:
     narrow = text if text.isascii() or not _WIDE_DIGIT.search(text) else text.translate(_TO_ASCII)
-    outline = narrow.encode("ascii", "ignore").translate(_OUTLINE, b" \t._-+")
+    outline = narrow.encode("ascii", "ignore").translate(_OUTLINE, b" \t\r\n/._-+")
     if b"000" not in outline:
         return text
     spans = [*_labelled(narrow)] if b"000000" in outline else []

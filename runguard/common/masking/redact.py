@@ -30,7 +30,8 @@ def preview(text: str) -> str:
     # Masking can shorten the text, and a URL's password shows only at its "@", so read to the word's end.
     if is_cut and (shown != seen or (":" in seen and "://" in seen.rpartition(" ")[2])):
         rest = _REST_OF_WORD.match(text, _MASKED_CHARACTERS)
-        shown = mask(seen + rest[0]) if rest and rest[0] else shown
+        if rest and rest[0]:
+            shown = mask(mask_named(mask_logins(seen + rest[0]))[: 2 * _MASKED_CHARACTERS])
     return shown[:PREVIEW_CHARACTERS] + "…" if is_cut or len(shown) > PREVIEW_CHARACTERS else shown
 
 

@@ -8,7 +8,10 @@ from runguard.common.masking.spans import Span, hide
 
 # A run is what may be one secret. Quotes, brackets, commas, colons and spaces end it.
 _RUN = re.compile(r"[A-Za-z0-9_+/=.~!@#$%^&*?-]{8,}+")
-_ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[2357][0-9A-F]|%40|&#?\w{2,5};")
+_ESCAPE = re.compile(
+    r"\\(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|&#?\w{2,5};"
+    r"|%[0-357][0-9A-F]|%40|%[C-F][0-9A-F](?:%[89AB][0-9A-F]){1,3}"
+)
 _WORD = re.compile(r"[A-Za-z0-9][\w+-]*+")
 _PIECE = re.compile(r"[A-Za-z0-9]++")
 _SYLLABLES = re.compile(r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])|\d++")
@@ -32,7 +35,7 @@ _LITTLE_WORDS = frozenset(
 _TERM = re.compile(
     r"(?i:utf|u?int|float|complex|base|sha|md|crc|aes|rsa|ipv|http|oauth|html|win|arm|amd|iso|rfc|gpt|log|vec|mat|fp)"
     r"(?:\d{1,2}|128|256|384|512|8601)(?!\d)|(?<![A-Z])[Vv]\d{1,2}(?![\da-z])|[123][Dd](?![a-z\d])"
-    r"|(?i:chacha20|poly1305|ed25519|w3c|log4j|ec2|x509|x86|i18n|k8s|a11y|e2e|b2b|p2p)|(?<![A-Z\d])(?:S3|Q[1-4]|FY\d\d)(?![\da-z])"
+    r"|(?i:covid19|llama\d|qwen\d|step\d|chacha20|poly1305|ed25519|w3c|log4j|ec2|x509|x86|i18n|k8s|a11y|e2e|b2b|p2p)|(?<![A-Z\d])(?:S3|Q[1-4]|FY\d\d)(?![\da-z])"
 )
 _DATE = re.compile(r"\d{4}-?\d\d-?\d\dT\d++Z?")
 _HEX = re.compile(r"(?:0x)?([0-9a-f]++|[0-9A-F]++)")
@@ -47,13 +50,13 @@ _KEY = re.compile(r"[\w+/=-]++(?:\.[\w-]++)*")
 # Ids that providers hand out for calls and objects. They open nothing, and people look them up.
 _PUBLIC_ID = re.compile(
     r"(?:call|(?:srv)?toolu|tooluse|fc|rs|msg|resp|req|run|step|thread|asst|batch|file|chatcmpl|vs"
-    r"|cus|ch|pi|in|re|sub|evt|txn|price|prod|order|ord)[_-](?:(?:vrtx|bdrk)_)?[A-Za-z0-9]++"
+    r"|ch|pi|in|sub|evt|txn|price)[_-](?:(?:vrtx|bdrk)_)?[A-Za-z0-9]{20,}+|(?:cus|prod|order)_[A-Za-z0-9]{14}"
     r"|01[0-9A-HJKMNP-TV-Z]{24}|1Z[0-9A-Z]{16}"  # a ULID; a parcel
 )
 # Many keys are plain hexadecimal too, so a hash is kept only where the text before it says what it is.
 _NAMES_A_HASH = re.compile(
-    r"(?:(?<![a-z])(?:git|commits?|sha\d*|md5|rev|revision|ref|head|blob|tree|index|etag|docker|merge|parent)"
-    r"(?:sum)?|hash|digest|checksum)(?![a-z])[^\n;|&,]*$|(?:(?<![a-z])(?:uu|gu|u)?id|(?-i:Id))s?\W*$",
+    r"(?:(?<![a-z])(?:git|commits?|sha\d*|md5|rev|revision|ref|head|blob|tree|index|etag|merge|parent"
+    r"|revert|checkout|rebase|cherry-pick|container)(?:sum)?|hash|digest|checksum)(?![a-z])[^\n;|&,]*$|(?:(?<![a-z])(?:uu|gu|u)?id|(?-i:Id))s?\W*$",
     re.I,
 )
 _NAMES_A_KEY = re.compile(r"(?:api.?key|token|secret|bearer)(?: is)?[ '\"\\]++$|hooks?/$", re.I)
@@ -61,16 +64,19 @@ _LOOK_BACK = 100
 
 _SYMBOLS = re.compile(r"(?<![^/=?.])[\w!@#$%^&*+~-]{8,64}+(?![^/?.])")
 _HAS_SYMBOL = re.compile(r"[!#$%^&*]|@(?![\w-]++\.[a-z]|\d++\.|v\d|sha\d)")
-# A spreadsheet's cell, an anchor, a query, a shell's variable, a power or Markdown.
+# A spreadsheet's cell, an anchor, a query, Order#123, a shell's variable, a power or Markdown.
 _REFERENCE = re.compile(
-    r"\w![$]?[A-Z]{1,2}[$]?\d+$|^[a-z_-]+#[A-Za-z_-]+\d$|^\d+&|^\$[a-z]+[A-Z][a-z]|^\*\*|\*\*\d"
+    r"\w![$]?[A-Z]{1,2}[$]?\d+$|^[a-z_-]+#[A-Za-z_-]+\d$|^\d+&|^[A-Za-z]+#\d+$|^\$[a-z]+[A-Z][a-z]|^\*\*|\*\*\d"
 )
 _FAVOURITE = re.compile(
-    r"(?i)p[a4@][s$]{2}w[o0]?rd|s[e3]cr[e3]t|qwerty|letmein|changeme|hunter|welcome|admin|iloveyou"
+    r"(?i)p[a4@][s$]{2}w[o0]?rd|s[e3]cr[e3]t|qwerty|letmein|changeme|hunter|welcome|admin|ilove"
+    r"|trustno|dragon|monkey|sunshine|princess|football|summer|winter|autumn"
 )
 _WORD_AND_NUMBER = re.compile(r"[A-Za-z]++\d{2,}+")
+_LONG_WORD = re.compile(r"[A-Za-z]{4,}+")
 _DIGIT_FOR_LETTER = re.compile(r"[a-z][01345][a-z]")
-_WORD_WITH_DIGIT = re.compile(r"[A-Z][a-z]*+[03][a-z]{2}|[A-Z][a-z]++3r")  # Tr0ubadour, Sup3r
+# Tr0ubadour, Sup3r, Lantern7Orchid
+_WORD_WITH_DIGIT = re.compile(r"[A-Z][a-z]*+[03][a-z]{2}|[A-Z][a-z]++3r|[a-z]{4}[5-9]\d?[A-Z][a-z]{3}")
 _PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)|(?<=PRIVATE KEY BLOCK-----)")
 
 _SECRET, _HASH, _ID = range(3)
@@ -192,17 +198,18 @@ def _oddities(piece: str) -> float:
 
 def _is_password(piece: str) -> bool:
     """Words and numbers mixed in a way that names in code are not."""
-    if len(piece) < 8 or piece.isalpha() or piece.isupper():
+    if len(piece) < 8 or piece.isalpha():
         return False
     rest = _TERM.sub("_", piece)
     numbers = len(_DIGITS.findall(rest))
     if numbers and _FAVOURITE.search(rest) and (not rest.islower() or _WORD_AND_NUMBER.fullmatch(rest)):
         return True
-    if rest.islower():
-        return len(piece) >= 10 and numbers >= 3 and len(_DIGIT_FOR_LETTER.findall(rest)) >= 2
+    if rest.islower() or rest.isupper():
+        has_words = len(piece) >= 14 and len(_LONG_WORD.findall(rest)) >= 2
+        return numbers >= 3 and (has_words or len(_DIGIT_FOR_LETTER.findall(rest)) >= 2)
     if _WORD_WITH_DIGIT.search(rest):
         return True
-    return numbers >= 2 and not rest.isupper() and sum(map(str.isalpha, rest)) >= 5
+    return numbers >= 2 and sum(map(str.isalpha, rest)) >= 5
 
 
 def _passwords_with_symbols(run: str) -> Iterator[_Found]:
@@ -221,12 +228,14 @@ def _passwords_with_symbols(run: str) -> Iterator[_Found]:
 
 
 def _is_password_with_symbols(word: str) -> bool:
+    if _FAVOURITE.search(word) and not is_term(word):
+        return True
     if word.isupper() or _REFERENCE.search(word):
         return False
     if is_term(word):
         return _is_random(["".join(_PIECE.findall(word))]) and not word.islower()
     if word.islower():
-        return bool(_FAVOURITE.search(word)) or (word.endswith("!") and word[0].isalpha())
+        return word.endswith("!") and word[0].isalpha()
     return sum(map(str.isalpha, word)) >= 4
 
 

@@ -11,16 +11,16 @@ _Q = r"""\\*+["']"""
 _SECRET = r"pass(?:word|wd|phrase|code)|pwd|(?<![a-z])(?:pin|cv[vc]|otp)(?![a-z])"
 # Most texts have none of these, and need no pattern.
 _HINTS = (
-    *("passw", "passphrase", "passcode", "login", "log in", "sign in", "credentials", "secret"),
+    *("passw", "phrase", "passcode", "login", "log in", "sign in", "credentials", "secret"),
     *("mysql", "sshpass", "redis-cli", "curl", "identified by", "sudo -"),
 )
 _SHORT_HINTS = {
     word: re.compile(rf"{word}(?<![a-z]...)(?![a-z])") for word in ("pwd", "pin", "cvv", "cvc", "otp")
 }
-_CUE = re.compile(rf"{_SECRET}|log ?in|sign in|credentials|secret")
+_CUE = re.compile(r"pass(?:word|wd|phrase|code)|(?:log ?in|sign in)(?![/_])|credentials|secret")
 _REACH = 60
 _WORD_WITH_DIGITS = re.compile(
-    r"""(?<![^\s"'\[(:=/])(?=[a-z@$!]{3,32}+\d)[a-z\d@$!#%^&*]{6,64}+(?![^\s"'\\\]),;.]|\.\w)"""
+    r"""(?<![^\s"'\[(:=/])(?<! as )(?!user)(?=[a-z@$!]{3,32}+\d)[a-z\d@$!#%^&*]{6,64}+(?![^\s"'\\\]),;.]|\.\w)"""
 )
 _STATES = (
     r"\w+(?:ed|ing|ly|ble)|(?:in)?(?:correct|valid|secure)|wrong|empty|blank|weak|strong|set|reset|null|none|true|false"
@@ -41,6 +41,7 @@ _LEAD = re.compile(
     """,
     re.VERBOSE,
 )
+_PHRASE = re.compile(r"(?:passphrase|(?:seed|recovery) phrase) is:? ([a-z]++(?: [a-z]++){2,23})")
 _USER_OPTION = re.compile(
     rf"""(?<![\w-])(?:-[a-z]{{0,6}}u|--(?:proxy-)?user|-b)(?:{_Q}, ?|[ =]*+)"""
     rf"""(?=(?:{_Q})?[^\s:="'+]{{0,128}}+[:=](?!//))"""
@@ -59,6 +60,7 @@ def mask_typed(text: str) -> str:
     if not _has_hint(lowered):
         return text
     spans = [*_after(_LEAD, text, lowered), *_near_a_cue(lowered), *_in_forms(text, lowered)]
+    spans += [(*found.span(1), "") for found in _PHRASE.finditer(lowered)]
     if (start := lowered.find("curl")) >= 0:
         spans += _after(_USER_OPTION, text, lowered, start)
     return hide(text, sorted(spans, key=lambda span: (span[0], -span[1])))

@@ -25,7 +25,7 @@ _SHORTEST_TOKEN = 20  # a longer user name with no password is a token
 _URL = re.compile(r":(?://|\\++/\\++/)")
 # Without a scheme, only what follows the host tells bob:X@db:3306 from to:mia@a.example.
 _BARE_LOGIN = re.compile(
-    r""":(?<=\w:)(?<!mailto:)([^\s:"'/\\]{1,128})@(?!sha\d)(?=(?:tcp|unix)?\(|/\w|[\w.-]{1,253}+(?::\d|/\w))"""
+    r""":(?<=\w:)(?<!mailto:)(?!\d\d@)([^\s:"'/\\]{1,128})@(?!sha\d)(?=(?:tcp|unix)?\(|/\w|[\w.-]{1,253}+(?::\d|/\w))"""
 )
 
 
