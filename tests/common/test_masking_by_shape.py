@@ -91,6 +91,7 @@ def test_a_secret_with_no_shape_is_known_by_its_place(text, shown):
         "123e4567-e89b-42d3-a456-426614174000 507f1f77bcf86cd799439011 01ARZ3NDEKTSV4RRFFQ69G5FAV",
         "Order#48213 Report2024.docx https://a.example/Caf%C3%A9_M%C3%BCller login as user123 12:30@Room/4",
         '{"tokens":{"input":5}}',
+        "Isaac Asimov&#39;s Robot City",
         "git show 9fceb02d0ae598e95dc970b74767f19372d61af8 9fceb02",
         '{"request_id":"9f86d081884c7d659a2feaa0c55ad015"}',
         "call_x7Kq2Lm9PzRt4Vw8Yb3NcAHd toolu_01A09q90qw90lq917835lq9 cus_NffrFeUfNV2Hib",

@@ -87,7 +87,7 @@ def mask_shapes(text: str) -> str:
     if "KEY" in text and (armour := _PRIVATE_KEY.search(text)):
         text = hide(text, [(armour.end(), len(text), "")])
     # The letters of an escape are no part of the word after it.
-    seen = _ESCAPE.sub(_blanks, text) if "\\" in text or "%" in text else text
+    seen = _ESCAPE.sub(_blanks, text) if "\\" in text or "%" in text or "&" in text else text
     for run in _RUN.findall(seen):
         if len(run) > _LONGEST_REMEMBERED or _remembered(run):
             return hide(text, _spans(seen))

@@ -13,8 +13,8 @@ from runguard.history.trips.search import search_text
 from runguard.upgrade.old_secrets import masked
 from runguard.wire import Trip, TripEvent
 
-revision = "0019"
-down_revision = "0018"
+revision = "0020"
+down_revision = "0019"
 
 _AT_A_TIME = 200
 _TYPES = {"at": UtcDateTime, "evidence": sa.JSON, "timeline": sa.JSON, "data": sa.JSON}
