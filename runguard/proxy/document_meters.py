@@ -82,7 +82,12 @@ class EventMeter(DocumentMeter):
         for choice in objects_of(parsed.get("choices")):
             tokens = max(estimate_text(as_text(choice.get("text"))), 1)
             self.written_tokens = (self.written_tokens or 0) + tokens
-        document = object_of(parsed.get("response") or parsed.get("interaction")) or parsed
+        document = (
+            object_of(parsed.get("response") or parsed.get("interaction") or parsed.get("message")) or parsed
+        )
+        if parsed.get("type") == "message_delta":  # Claude has stated its input at the start
+            counts = {name: count for name, count in object_of(parsed.get("usage")).items() if count}
+            document = self.document | {"usage": object_of(self.document.get("usage")) | counts}
         if document.get("usage") or (document.get("error") and not self.document):
             self.document = document
         return b"" if self._hides_usage and parsed.get("usage") and not parsed.get("choices") else event

@@ -17,7 +17,7 @@ from runguard.common.bodies.forms import FormError, read_multipart
 from runguard.common.bodies.large_bodies import allowance
 from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
 from runguard.common.token_estimates import estimate_messages, estimate_text
-from runguard.proxy.formats import CHAT, RESPONSES
+from runguard.proxy.formats import CHAT, MESSAGES, RESPONSES
 from runguard.proxy.formats.base import (
     Answer,
     Format,
@@ -305,7 +305,9 @@ def response_usage(response: Json) -> Usage | None:
 
 def any_usage(answer: Json) -> Usage | None:
     """Of a route that is not known, if its answer counts tokens or states a cost as a known one does."""
-    return _usage_in_format(CHAT, answer) or stored_usage(answer)
+    return _usage_in_format(MESSAGES if answer.get("type") == "message" else CHAT, answer) or stored_usage(
+        answer
+    )
 
 
 def stored_usage(answer: Json) -> Usage | None:

@@ -24,13 +24,14 @@ _GEMINI_EMBEDDINGS = re.compile(r"models/(.+):(?:embedcontent|batchembedcontents
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
 _FREE_POSTS = re.compile(
     r"moderations|conversations(?:/.+)?"
-    r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens)"
+    r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens|count-tokens:rawpredict)"
 )
 _STOPS = re.compile(r".+[/:](?:cancel|interrupt|stop|abort|pause|hangup|reject|archive)")
 # These store or describe something. Where that costs money, it is billed by the day and not by the request.
 _STORING = re.compile(
     r"(?:files|uploads|vector_stores|assistants|skills|agents|environments|vaults|organizations?)(?:/.+)?"
     r"|threads(?:/(?!runs)[^/]+(?:/messages(?:/[^/]+)?)?)?|chat/completions/[^/]+|containers/[^/]+/files"
+    r"|traces/ingest"
 )
 _STARTING_WORK = ("/search", "/events", "/completions", "agents/sessions", "/invocations")
 # Here the body says whether the request starts work or ends it.

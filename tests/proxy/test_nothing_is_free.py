@@ -179,5 +179,6 @@ def test_a_route_that_states_its_usage_or_only_stores_is_not_charged_the_fallbac
     app, upstream, route, answer, usd
 ):
     upstream.script = answering(answer)
-    app.http.post(f"/v1/{route}", json={}, headers={"X-Session-ID": "s"}).raise_for_status()
+    headers = {"X-Session-ID": "s", "Authorization": "Bearer sk-proj-made-up"}
+    app.http.post(f"/v1/{route}", json={}, headers=headers).raise_for_status()
     assert purse(app) == (Decimal(usd), 0)

@@ -1,7 +1,6 @@
 """Google's generateContent, on the Gemini API and Vertex AI."""
 
 import re
-from collections.abc import Container
 from typing import Any
 
 from runguard.checks.budget.surcharges import VERTEX
@@ -31,7 +30,7 @@ from runguard.wire import Usage, digest
 
 # Vertex puts a project and a publisher before the model, and calls a tuned model an endpoint.
 _METHOD = re.compile(r"((?:[^/]+/)*?)((?:models|tunedModels|endpoints)/([^/:]+)):(\w+)", re.IGNORECASE)
-_OTHER_METHODS = ("embedcontent", "batchembedcontents", "counttokens", "predict", "predictlongrunning")
+_ON_VERTEX = re.compile(r"projects/[^/]+/locations/.+|publishers/[^/]+/models(?:/.+)?")
 _ATTACHMENTS = ("inlineData", "fileData")
 _STATUSES = {
     401: "UNAUTHENTICATED",
@@ -53,13 +52,25 @@ class Google(Provider):
     name = "gemini"
     url = "https://generativelanguage.googleapis.com"
     roots = ("v1beta", "v1beta1", "v1alpha", "v1beta/openai")
+    routes = re.compile(
+        r"(?:agents|auth_tokens|batches|batchpredictionjobs|cachedcontents|credentials|decisions|environments"
+        r"|files|filesearchstores|interactions|models|operations|triggers|tunedmodels|tuningjobs|voices"
+        r"|webhooks)(?:[/:].+)?"
+    )
+    own_routes = re.compile(
+        rf"{_ON_VERTEX.pattern}|(?:models|tunedmodels|endpoints)/[^/:]+"
+        r":(?:embedcontent|batchembedcontents|counttokens|predict|predictlongrunning)"
+    )
+    own_headers = (b"x-goog-api-key", b"x-goog-api-client")
+    key_prefixes = ("AIza", "AQ.", "ya29.")
     key_headers = (b"authorization", b"x-goog-api-key")
     key_parameter = "key"
     trip_status = 400  # its SDK retries a 429 whatever the headers say
 
-    def claims(self, route: str, headers: Container[bytes], parameters: Container[str]) -> bool:
-        has_its_key = b"x-goog-api-key" in headers or b"x-goog-api-client" in headers or "key" in parameters
-        return has_its_key or route.rpartition(":")[2].lower() in _OTHER_METHODS
+    def lacks(self, route: str) -> str | None:
+        if not _ON_VERTEX.fullmatch(route):
+            return None
+        return "This route is Vertex AI's, and gemini_upstream is the Gemini API. Set it to your region's endpoint"
 
     def split_model(self, root: str, route: str) -> tuple[str, str, str]:
         found = _METHOD.fullmatch(route)

@@ -15,6 +15,7 @@ from runguard.proxy.conversation import own_replies
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.formats import FORMATS
 from runguard.proxy.formats.base import Format
+from runguard.proxy.intended_provider import Credentials
 from runguard.proxy.other_requests import OtherRequest, priced_fields, relay_other
 from runguard.proxy.pricing import Tariff
 from runguard.proxy.recognition import Recognition
@@ -46,8 +47,7 @@ class ProxyDoor(Door):
         scope = self.scope
         key, self._passed_on, self._query = take_key(scope["headers"], scope["query_string"])
         self.headers = dict(self._passed_on)
-        parameters = [field.partition("=")[0] for field in self._query.split("&")]
-        self._path = read_path(scope["method"], scope["raw_path"], self.headers, parameters)
+        self._path = read_path(scope["method"], scope["raw_path"], Credentials(self._passed_on, self._query))
         return key
 
     def check_route(self) -> None:
@@ -55,7 +55,7 @@ class ProxyDoor(Door):
         if not self.key:
             detail = (
                 "No RunGuard key was sent. Put it in the X-RunGuard-Key header, or join it to the provider's key "
-                "as RUNGUARD_KEY:PROVIDER_KEY."
+                "as RUNGUARD_KEY:PROVIDER_KEY. Give a joined key to this client alone, never to OPENAI_API_KEY."
             )
             raise ApiError(401, "missing_key", detail, {"WWW-Authenticate": "Bearer"})
 
@@ -156,17 +156,20 @@ class ProxyDoor(Door):
 
     def _upstream(self) -> Upstream:
         services, policy, path, headers = self.services, self.app.policy, self._path, self._passed_on
-        destination = destination_for(services.settings, policy, path.provider, path.upstream)
+        target = path.target() + (f"?{self._query}" if self._query else "")
+        if path.provider is None and path.upstream is None:
+            raise path.no_provider(self.scope["method"])
+        destination = destination_for(services.settings, policy, path.provider or path.dialect, path.upstream)
         if destination is None:
             known = ", ".join(sorted({*policy.general.upstreams, *services.settings.upstreams}))
             detail = (
                 f'This app has no upstream "{str(path.upstream)[:80]}". Add it to the policy\'s upstreams'
             )
             raise ApiError(404, "unknown_upstream", detail + (f", or use one of: {known}." if known else "."))
+        path.check_meant_for(destination.url)
         if path.shape:
             headers = [header for header in headers if header[0] != b"content-type"]
             headers.append((b"content-type", b"application/json"))
-        target = path.target() + (f"?{self._query}" if self._query else "")
         return upstream_for(services.egress, destination, self.scope["method"], path.root, target, headers)
 
     def _noting_no_route(self, meant: str) -> Send:

@@ -1,14 +1,14 @@
 """What a path of the model proxy names: an upstream, a provider, a format and a model."""
 
 import re
-from collections.abc import Container
 from dataclasses import dataclass
 from difflib import get_close_matches
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from runguard.proxy.formats import FORMATS, PROVIDERS
 from runguard.proxy.formats.base import Format
 from runguard.proxy.formats.providers import Provider
+from runguard.proxy.intended_provider import Credentials, intended_provider
 from runguard.web.errors import ApiError
 
 _NAMED = "to"
@@ -17,6 +17,7 @@ _ROOTS = {"v1", *_OWNERS}
 _AMBIGUOUS = re.compile(r"(?:^|/)\.+(?:/|$)|[\\;?#%\x00-\x20\x7f]")
 _GUARDED = {shape.route: f"/v1/{shape.route}" for shape in FORMATS.values()} | {"guard": "/api/guard"}
 _UNESCAPED = "/:@,+="
+_NAME_IT = "add the provider to the policy's upstreams, and give this client the base URL /to/NAME"
 
 PREFIXES = tuple(sorted({f"/{root.partition('/')[0]}/" for root in (*_ROOTS, _NAMED)}))
 
@@ -25,17 +26,19 @@ PREFIXES = tuple(sorted({f"/{root.partition('/')[0]}/" for root in (*_ROOTS, _NA
 class ProxyPath:
     upstream: str | None  # the NAME of /to/NAME
     root: str  # such as `v1` or `openai`
-    provider: Provider  # whose upstream it goes to, unless it names one
+    provider: Provider | None  # whose upstream it goes to, unless it names one; None if that is in doubt
     route: str  # below the root and any deployment
     model: str  # if the path names one
     shape: Format | None  # None if it carries no conversation
     streams: bool  # by its path alone
     _below_root: str  # encoded
+    _whole_route: str  # below the root, in lower case
+    _credentials: Credentials
 
     @property
     def dialect(self) -> Provider:
         """Whose errors the client understands."""
-        return self.shape.provider if self.shape else self.provider
+        return self.shape.provider if self.shape else self.provider or self._credentials.sender
 
     def check_root(self) -> None:
         if self.route.lower().startswith(("api/", *(f"{root}/" for root in _ROOTS))):
@@ -45,6 +48,25 @@ class ProxyPath:
                     "An upstream is reached by the routes of OpenAI, Anthropic or Gemini, and this is none."
                 )
             raise ApiError(404, "not_found", detail)
+
+    def no_provider(self, method: str) -> ApiError:
+        detail = f"RunGuard cannot tell which provider this route is for. To relay it, {_NAME_IT}."
+        if meant := self.near_miss(method):
+            detail += f" Did you mean POST {meant}?"
+        return ApiError(404, "not_found", detail)
+
+    def check_meant_for(self, url: str) -> None:
+        """A provider's own host gets nothing that is plainly another's. Any other may be a gateway to all."""
+        if (host := _provider_at(url)) is None:
+            return
+        if lack := host.lacks(self._whole_route):
+            raise ApiError(404, "not_found", f"{lack}, or {_NAME_IT}.")
+        if others := self._credentials.issuers - {host.name}:
+            detail = (
+                f"This request has a key for {min(others)}, so RunGuard has not sent it to {host.name}. "
+                f"Send the right key, or {_NAME_IT}."
+            )
+            raise ApiError(400, "wrong_provider", detail)
 
     def near_miss(self, method: str) -> str | None:
         """The guarded path that this unguarded one resembles."""
@@ -61,9 +83,12 @@ class ProxyPath:
         return self._below_root
 
 
-def read_path(
-    method: str, raw_path: bytes, headers: Container[bytes], parameters: Container[str]
-) -> ProxyPath:
+def _provider_at(url: str) -> Provider | None:
+    host = urlsplit(url).netloc.rpartition("@")[2].lower().removesuffix(":443")
+    return next((one for one in PROVIDERS.values() if one.url.partition("://")[2] == host), None)
+
+
+def read_path(method: str, raw_path: bytes, credentials: Credentials) -> ProxyPath:
     rest = quote(raw_path, safe="%" + _UNESCAPED)[1:]
     upstream = None
     if rest.startswith(f"{_NAMED}/"):
@@ -75,22 +100,21 @@ def read_path(
     # Providers forgive a stray slash or capital, so those must not lead around the guard.
     tidy = "/".join(filter(None, unquote(rest).split("/")))
     owner = _OWNERS.get(root)
-    provider = owner or next(
-        (one for one in PROVIDERS.values() if one.claims(tidy, headers, parameters)), PROVIDERS["openai"]
-    )
-    before, route, model = provider.split_model(root, tidy)
+    whole = tidy.lower()
+    provider = owner or intended_provider(whole, credentials)
+    before, route, model = (provider or credentials.sender).split_model(root, tidy)
     for shape in FORMATS.values() if method == "POST" else ():
         if found := shape.match(route):
-            below_root = quote(before + found.path, safe=_UNESCAPED)
-            provider = owner or shape.provider
             return ProxyPath(
                 upstream,
                 root or "v1",
-                provider,
+                owner or shape.provider,
                 route,
                 found.model or model,
                 shape,
                 found.streams,
-                below_root,
+                quote(before + found.path, safe=_UNESCAPED),
+                whole,
+                credentials,
             )
-    return ProxyPath(upstream, root or "v1", provider, route, model, None, False, rest)
+    return ProxyPath(upstream, root or "v1", provider, route, model, None, False, rest, whole, credentials)
