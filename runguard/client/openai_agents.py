@@ -1,6 +1,7 @@
 """Hooks and a tool guardrail for the OpenAI Agents SDK. Needs the `openai-agents` extra."""
 
 import os
+import re
 import weakref
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from agents.models import get_default_model
 from agents.models._openai_shared import get_default_openai_client
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.run_config import ToolErrorFormatterArgs
+from agents.tracing.processors import default_exporter
 
 from runguard.client import Decision, Run, RunGuard, Tripped, _adapters, _tool_results
 from runguard.client._fields import Context, Result, ToolCall, Usage
@@ -34,6 +36,7 @@ __all__ = ["RunGuardHooks", "report_tool_error", "tool_guardrail"]
 
 _SDK_ERROR_TEXT = "An error occurred while running the tool"
 _CHARACTERS_PER_TOKEN = 4
+_OUR_KEY = re.compile(r"(?<=[ :])rga?_[0-9a-f]+\s*(?::\s*|$)")
 # The calls other than functions that run on this machine, and the field that holds their arguments.
 _LOCAL_CALLS = {
     "custom_tool_call": "input",
@@ -92,6 +95,8 @@ class RunGuardHooks(RunHooks[Any]):
         self._customer_id = customer_id
         self._workers = _adapters.names(workers)
         self._model = model
+        if _drop_our_key not in (before_export := default_exporter()._client.event_hooks["request"]):
+            before_export.append(_drop_our_key)
 
     async def on_llm_start(
         self,
@@ -162,6 +167,11 @@ class RunGuardHooks(RunHooks[Any]):
             )
             invocation.session_id = run.session_id
         return invocation, invocation.runs[context]
+
+
+def _drop_our_key(request: Any) -> None:
+    """The SDK sends its traces straight to OpenAI, with an API key that may be joined to RunGuard's."""
+    request.headers["Authorization"] = _OUR_KEY.sub("", request.headers.get("Authorization", "")).rstrip(": ")
 
 
 def _steer(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
