@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from runguard.common.bodies.lenient_json import as_text, parse_embedded
 from runguard.common.masking.redact import mask_name
+from runguard.common.masking.stand_ins import with_stand_ins
 
 Status = Literal["passed", "warned", "tripped", "shadow", "skipped", "error"]
 
@@ -25,6 +26,11 @@ def label(name: str) -> str:
     return f"{encoded[:52].decode(errors='ignore')}…{digest(name) >> 32:08x}"
 
 
+def kept_name(name: str) -> str:
+    """A tool's or a worker's name without its secrets."""
+    return with_stand_ins(mask_name(name))
+
+
 class Call(Struct, frozen=True):
     """A tool call that the agent is about to make. Build it with `Call.of`."""
 
@@ -39,7 +45,13 @@ class Call(Struct, frozen=True):
         cls, tool: str, args: Any = None, call_id: str | None = None, args_hash: str | None = None
     ) -> Self:
         args = None if args == "" else parse_embedded(args)
-        return cls(mask_name(tool), args, as_text(args), args_hash, call_id)
+        return cls(
+            kept_name(tool),
+            args,
+            as_text(args),
+            args_hash,
+            call_id and with_stand_ins(call_id),
+        )
 
 
 class Result(Struct, frozen=True):
@@ -67,7 +79,8 @@ class Result(Struct, frozen=True):
         for problem in (error, http_error):
             if problem and problem is not True:
                 text = f"{text}\n{as_text(problem)}" if text else as_text(problem)
-        return cls(text, bool(error), call_id, tool and mask_name(tool), status_code, bool(http_error))
+        call_id, tool = call_id and with_stand_ins(call_id), tool and kept_name(tool)
+        return cls(text, bool(error), call_id, tool, status_code, bool(http_error))
 
 
 class Usage(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import re
 
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.common.masking.url_passwords import find_credentials
 from runguard.wire import Call, digest, label
 
@@ -38,4 +39,4 @@ def _host(url: str, start: int) -> str:
     if "@" in url or len(url) > _SEARCHED_CHARACTERS:
         start = find_credentials(url[:start].lower() + url[start:], start)[2]
     host = _HOST.match(url, start)
-    return label(without_credentials(host[0].lower())) if host else ""
+    return label(without_credentials(with_stand_ins(host[0]).lower())) if host else ""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runguard.cli.actor import command_line
+from runguard.common.masking.stand_ins import with_stand_ins
 
 if TYPE_CHECKING:
     from runguard.accounts.key_cache import App
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Erase a customer, a session or a whole app.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(metavar="ID")]
+Name = Annotated[str, typer.Argument(metavar="ID", callback=with_stand_ins)]
 Account = Annotated[str, typer.Option(help="The account that owns the app.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 

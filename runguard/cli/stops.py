@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runguard.cli.actor import command_line
+from runguard.common.masking.stand_ins import with_stand_ins
 
 if TYPE_CHECKING:
     from runguard.accounts.key_cache import App
     from runguard.services import Services
 
 SessionId = Annotated[
-    str | None, typer.Argument(metavar="[SESSION]", help="Without one, the whole app that --app names.")
+    str | None,
+    typer.Argument(
+        metavar="[SESSION]",
+        help="Without one, the whole app that --app names.",
+        callback=lambda name: name and with_stand_ins(name),
+    ),
 ]
 AppId = Annotated[str | None, typer.Option("--app", help="Needed unless the session tells which app it is.")]
 Account = Annotated[str, typer.Option(help="The account that owns the app.")]

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
-from runguard.common.masking.redact import mask, mask_name, mask_within
+from runguard.common.masking.redact import mask, mask_within
 from runguard.common.money import ZERO
 from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
 from runguard.engine.session import Run, Session
@@ -22,6 +22,7 @@ from runguard.wire import (
     Spend,
     Step,
     Usage,
+    kept_name,
     label,
 )
 
@@ -131,8 +132,8 @@ def _with_masked_workers(step: Step) -> Step:
     counts = step.delegations_per_worker
     return replace(
         step,
-        worker=step.worker and mask_name(step.worker),
-        delegations_per_worker=counts and {mask_name(worker): count for worker, count in counts.items()},
+        worker=step.worker and kept_name(step.worker),
+        delegations_per_worker=counts and {kept_name(worker): count for worker, count in counts.items()},
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from runguard.common.bodies.lenient_json import without_surrogates
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.web.lenient import MAX_ID_CHARACTERS, Id, is_unresolved_id
 from runguard.wire import digest
 
@@ -14,7 +15,7 @@ OPENAI_FIELDS = ("safety_identifier", "user")
 
 def as_stored(customer_id: str) -> str:
     """The database keeps NUL as its symbol, and a customer's caps are found by the id that it kept."""
-    return customer_id.replace("\0", "␀")
+    return with_stand_ins(customer_id).replace("\0", "␀")
 
 
 CustomerId = Annotated[Id, AfterValidator(as_stored)]

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runguard.accounts.key_cache import App
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.services import Services
 from runguard.web.auth import app_of_stray_request, authorize_agent, presented_key, rate_limited
 from runguard.web.body import MAX_BODY_BYTES, Body
@@ -150,6 +151,6 @@ def checked_id(field: str, value: str | None) -> str | None:
         if field == SESSION_HEADER:
             problem += f", or leave the header out and put {SESSION_MARKER} in the system prompt"
         raise ApiError(400, "unresolved_template", f"{field}: {problem}.")
-    if len(value) > MAX_ID_CHARACTERS:
+    if len(value := with_stand_ins(value)) > MAX_ID_CHARACTERS:
         raise ApiError(400, "invalid_field", f"{field}: it must have at most {MAX_ID_CHARACTERS} characters.")
     return value

@@ -16,7 +16,7 @@ from runguard.web.auth import authenticate, presented_key
 from runguard.web.body import Body, parse_body
 from runguard.web.door import Door
 from runguard.web.errors import ApiError, json_response, not_found, reject
-from runguard.web.lenient import ModelT, validate
+from runguard.web.lenient import ModelT, validate, with_ids_as_stored
 from runguard.web.permissions import Access, access_to, permits
 
 _MOST_VALUES = 70_000  # settings are validated on the event loop; a small body cannot hold so many
@@ -31,7 +31,7 @@ class ApiCall:
         self.request = request
         self.services = services
         self.body = Body(services, request.scope, request.receive)
-        self.path: dict[str, str] = request.path_params
+        self.path = with_ids_as_stored(request.path_params)
 
     @property
     def actor(self) -> Actor:
@@ -51,7 +51,10 @@ class ApiCall:
         )
 
     def query(self, model: type[ModelT]) -> ModelT:
-        return validate(model, {name: value for name, value in self.request.query_params.items() if value})
+        return validate(
+            model,
+            {name: value for name, value in with_ids_as_stored(self.request.query_params).items() if value},
+        )
 
     async def json(self, required: bool = False) -> dict[str, Any]:
         """The body; unless it is `required`, an empty one is an empty object."""

@@ -1,6 +1,7 @@
 """Input as low-code tools really send it: other spellings, JSON inside strings, and templates left unfilled."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, TypeVar, get_origin
 
@@ -11,6 +12,7 @@ from runguard.checks import installed_checks
 from runguard.checks.base import MAX_COUNT
 from runguard.common.bodies.large_bodies import allowance
 from runguard.common.bodies.lenient_json import JsonError, parse_embedded, parse_json
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.policy import Policy, PolicyError
 from runguard.web.errors import invalid
 
@@ -18,6 +20,7 @@ MAX_ID_CHARACTERS = 256
 _MOST_ITEMS = 10_000  # in comma-separated text; the rest stays one item, which no list accepts
 _MOST_SETTINGS = 20_000
 _UNKNOWN_FIELDS_KEPT = 100
+_LOOKUPS = frozenset({"id", "session_id", "customer_id", "model", "tool_name", "q"})
 
 _TEMPLATE = re.compile(
     r"\s*(?:=?\{\{(?:(?!\}\}).){0,300}\}\}\}?|\[object Object\](?:,\[object Object\])*)\s*", re.S
@@ -92,10 +95,15 @@ def _as_id(value: Any) -> Any:
     if type(value) is str:
         if is_unresolved_id(value):
             raise ValueError(unresolved(value))
-        return value.strip()
+        return with_stand_ins(value.strip())
     if type(value) is float and value.is_integer():
         return str(int(value))
     return str(value) if type(value) in (int, float) else value
+
+
+def with_ids_as_stored(fields: Mapping[str, str]) -> dict[str, str]:
+    """A path's or a query's fields, so that a credential which was sent as an id finds its stand-in."""
+    return {name: with_stand_ins(value) if name in _LOOKUPS else value for name, value in fields.items()}
 
 
 def _structured(value: Any) -> Any:

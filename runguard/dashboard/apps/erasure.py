@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.db.database import DatabaseUnavailableError
@@ -93,7 +94,7 @@ def _report(app: App, form: str, by_app: Mapping[str, Mapping[str, int]]) -> Res
 def _typed_id(visit: Visit, name: str) -> str:
     """A text field drops line breaks, so an id that was filled in for the visitor also travels encoded."""
     typed, exact = visit.form.get(name, "").strip(), unquote(visit.form.get("exact", ""))
-    return exact if typed == _as_field_holds(exact) else typed
+    return with_stand_ins(exact if typed == _as_field_holds(exact) else typed)
 
 
 def _as_field_holds(text: str) -> str:

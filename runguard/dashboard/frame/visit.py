@@ -22,6 +22,7 @@ from runguard.dashboard.frame.outage import Outage
 from runguard.dashboard.rendering import link, render
 from runguard.services import Services
 from runguard.web.errors import not_found
+from runguard.web.lenient import with_ids_as_stored
 from runguard.web.permissions import access_to, permits
 from runguard.web.prefix import ROOT
 
@@ -39,7 +40,9 @@ class Visit:
         self.services = services
         self.now = services.clock()
         self.path: dict[str, str] = request.path_params
-        self.query = {name: value for name, value in request.query_params.items() if value}
+        self.query = {
+            name: value for name, value in with_ids_as_stored(request.query_params).items() if value
+        }
         self.form: dict[str, str] = {}
         self.secret = ""  # the cookie from which the forms' CSRF token is derived
 

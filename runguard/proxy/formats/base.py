@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 from runguard.checks.base import MAX_COUNT
 from runguard.common.bodies.large_bodies import LARGE_BYTES
 from runguard.common.bodies.lenient_json import as_text, decode_strictly, parse_json
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.proxy.formats.providers import Provider
 from runguard.wire import Usage, digest
 
@@ -217,7 +218,7 @@ def objects_of(value: Any) -> list[Json]:
 
 
 def name_of(value: Any) -> str:
-    return str(value)[:_LONGEST_NAME] if type(value) in (str, int) else ""
+    return with_stand_ins(str(value)[:_LONGEST_NAME]) if type(value) in (str, int) else ""
 
 
 def count_of(value: Any) -> int:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import as_text, encode_json
 from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.common.masking.stand_ins import with_stand_ins_within
 from runguard.engine.refusals import STOPPED
 from runguard.guard.request import Request
 from runguard.policy import PolicyError
@@ -95,7 +96,7 @@ def _read(
         request.count_once(_checked_key(idempotency_key), f"{digest(as_text(data)):x}")
     if body.overrides:
         try:
-            request.step.overrides = tidy_policy(body.overrides, "overrides.")
+            request.step.overrides = with_stand_ins_within(tidy_policy(body.overrides, "overrides."))
             request.policy, ignored = app.policy.with_overrides(request.step.overrides)
         except PolicyError as error:
             raise invalid(f"overrides.{error.field}", error.problem) from None
