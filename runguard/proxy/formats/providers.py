@@ -71,7 +71,7 @@ class Anthropic(Provider):
         r"(?:agents|complete|compliance|deployment_runs|deployments|dreams|environments|files|memory_stores"
         r"|models|organizations|sessions|skills|tunnels|user_profiles|vaults)(?:/.+)?"
     )
-    own_routes = re.compile(r"messages(?:/.+)?")
+    own_routes = re.compile(r"(?:messages|sessions/[^/]+/(?:events|archive)|environments/[^/]+/work)(?:/.+)?")
     own_headers = (b"anthropic-version",)
     key_prefixes = ("sk-ant-",)
     key_headers = (b"authorization", b"x-api-key")
