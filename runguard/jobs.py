@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio.to_thread
 
 from runguard.accounts.audit import prune_audit
+from runguard.accounts.key_rotation import rotate_secrets
+from runguard.accounts.policy_urls import prune_urls
 from runguard.accounts.queries import create_first_account
 from runguard.accounts.setup.activity import prune_activity
 from runguard.alerts.deliveries import prune_alerts
@@ -48,8 +50,8 @@ class Jobs:
         services = self._services
         if services.settings.database_url is not None and services.settings.secret_key is None:
             log.warning(
-                "RUNGUARD_SECRET_KEY is not set, so alert channels are encrypted with a key in this machine's data "
-                "folder, and no other machine can send their alerts. A deployment must set it."
+                "RUNGUARD_SECRET_KEY is not set, so alert channels and the URLs in policies are encrypted with a key "
+                "in this machine's data folder, and no other machine can use them. A deployment must set it."
             )
         if services.state.redis is not None:  # the database is not migrated yet
             await self._attempt(services.state.ping)
@@ -67,7 +69,7 @@ class Jobs:
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
                 self._every(2, self.charge_lapsed_holds),
                 self._every(30, services.runs.end_idle),
-                self._every(600, services.channels.reseal),
+                self._every(600, lambda: rotate_secrets(services.database, services.keyring)),
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),
                 self._every(2, services.audit_log.flush),
@@ -104,6 +106,7 @@ class Jobs:
         await services.database.write(prune_activity, services.clock())
         await services.database.write(prune_alerts, services.clock())
         await services.database.write(prune_tombstones, services.clock())
+        await services.database.write(prune_urls, services.clock())
         for prune_some in (prune_events, prune_spend, prune_runs, prune_audit):
             while await services.database.write(prune_some, services.clock()):
                 pass

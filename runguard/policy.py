@@ -14,6 +14,7 @@ from runguard.checks.base import AnyCheck, CheckSettings
 from runguard.checks.budget import BudgetSettings
 from runguard.common.bodies.lenient_json import as_text
 from runguard.common.choices import tidy_choices
+from runguard.routing import keep_routing
 
 _VARIANTS_KEPT = 64
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
@@ -29,16 +30,16 @@ class PolicyError(ValueError):
 
 
 def _base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if (
-        parts.scheme not in ("http", "https")
-        or not parts.hostname
-        or parts.port == 0
-        or not url.isprintable()
-    ):
+    url = url.strip()
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # its message quotes the URL
+        is_valid = False
+    if not is_valid or not url.isprintable():
         raise ValueError("give a full URL, such as https://api.example.com/v1")
-    if parts.username is not None or parts.query or parts.fragment:
-        raise ValueError("leave out any user name, password, query and fragment")
+    if parts.username is not None or parts.fragment:
+        raise ValueError("leave out any user name, password and fragment")
     return url
 
 
@@ -120,7 +121,7 @@ class GeneralSettings(BaseModel):
 class Policy:
     def __init__(self, document: Mapping[str, Any] | None = None) -> None:
         """Validate a policy document. Raises PolicyError."""
-        document = document or {}
+        document = keep_routing({}, document or {})
         checks = installed_checks()
         for name in document:
             if name not in checks and name not in GeneralSettings.model_fields:

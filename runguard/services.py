@@ -6,11 +6,11 @@ from collections.abc import Callable
 from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.cap_cache import CustomerCaps
 from runguard.accounts.key_cache import KeyCache
+from runguard.accounts.policy_urls import UrlOpener
 from runguard.accounts.price_refresh import PriceRefresh
 from runguard.accounts.rate_limit import RateLimiter
 from runguard.accounts.setup.status import SetupStatus
 from runguard.alerts.channels import Channels
-from runguard.alerts.keyring import Keyring
 from runguard.alerts.sending.sender import Sender
 from runguard.common.bodies.memory_budget import MemoryBudget
 from runguard.common.cohorts import Cohorts
@@ -20,6 +20,7 @@ from runguard.guard.controls import Controls
 from runguard.guard.service import Guard
 from runguard.history.run_history import RunHistory
 from runguard.history.writer import HistoryWriter
+from runguard.keyring import Keyring
 from runguard.proxy.links import Links
 from runguard.settings import Settings
 from runguard.state.failover import Stores
@@ -47,7 +48,8 @@ class Services:
         self.cohorts = Cohorts()
         self.egress = Egress(settings.allow_private_urls)
         self.prices = PriceRefresh(self.database, self.egress, settings.prices_url, clock)
-        keyring = Keyring(settings)
+        keyring = self.keyring = Keyring(settings)
+        self.urls = UrlOpener(keyring)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)
         self.history = HistoryWriter(

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 from alembic import op
 from cryptography.fernet import InvalidToken
 
-from runguard.alerts.channel_queries import Sealed
-from runguard.alerts.keyring import Keyring
+from runguard.alerts.base import Target
 from runguard.alerts.sending.transport import may_hide_password
+from runguard.keyring import Keyring, Sealed
 
 revision = "0016"
 down_revision = "0015"
@@ -49,5 +49,5 @@ def _is_safe(keyring: Keyring, sealed: Sealed) -> bool:
     """False too if the URL cannot be decrypted here, since nothing checks it later."""
     if sealed.key_id in keyring.key_ids():
         with contextlib.suppress(InvalidToken):
-            return not may_hide_password(keyring.open(sealed).url)
+            return not may_hide_password(keyring.open(sealed, Target).url)
     return False

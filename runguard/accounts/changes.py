@@ -8,7 +8,10 @@ from runguard.accounts import customer_caps
 from runguard.accounts import queries as accounts
 from runguard.accounts.audit import Actor, AppNames, Target, record
 from runguard.accounts.customer_caps import Caps
+from runguard.accounts.policy_urls import hide_urls
 from runguard.accounts.queries import KeyRow, Role
+from runguard.keyring import Keyring
+from runguard.routing import keep_routing
 
 
 class LastAdminError(Exception):
@@ -25,13 +28,20 @@ def create_app(connection: Connection, actor: Actor, app_id: str) -> bool:
 
 def save_policy(
     connection: Connection,
+    keyring: Keyring,
     actor: Actor,
     app: AppNames,
     document: dict[str, Any],
     action: str = "policy.changed",
-) -> None:
-    if (before := accounts.save_policy(connection, app.uid, document)) not in (None, document):
-        record(connection, actor, action, Target(app), before, document)
+) -> dict[str, Any]:
+    """The policy as it is stored. Routing changes only where `document` names it. Raises PolicyError."""
+    if (before := accounts.lock_policy(connection, app.uid)) is None:
+        return {}
+    after = hide_urls(connection, keyring, app.uid, keep_routing(before, document), actor.at)
+    accounts.save_policy(connection, app.uid, after)
+    if after != before:
+        record(connection, actor, action, Target(app), before, after)
+    return after
 
 
 def create_key(

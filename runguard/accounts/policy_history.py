@@ -10,6 +10,7 @@ from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, entry_numbe
 from runguard.accounts.changes import save_policy
 from runguard.accounts.queries import AppRow
 from runguard.db.paging import Page
+from runguard.keyring import Keyring
 
 _BEFORE = "-before"  # ends the name of the version that the oldest change replaced
 
@@ -34,12 +35,14 @@ def find_versions(connection: Connection, app: AppRow, page: AuditPaging, now: f
     return versions, cursor
 
 
-def restore_version(connection: Connection, actor: Actor, app: AppRow, version: str) -> bool:
-    """False if this app's policy had no such version."""
+def restore_version(
+    connection: Connection, keyring: Keyring, actor: Actor, app: AppRow, version: str
+) -> bool:
+    """False if this app's policy had no such version. Raises PolicyError."""
     number = entry_number(version.removesuffix(_BEFORE))
     entry = None if number is None else get_entry(connection, app.uid, number)
     if entry is None or not entry.action.startswith("policy."):
         return False
     document = entry.before if version.endswith(_BEFORE) else entry.after
-    save_policy(connection, actor, app, document or {}, "policy.restored")
+    save_policy(connection, keyring, actor, app, document or {}, "policy.restored")
     return True

@@ -11,9 +11,10 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
-from runguard.accounts.tables import accounts, apps, directory_revision, keys, stops
+from runguard.accounts.tables import accounts, apps, directory_revision, keys, policy_urls, stops
 from runguard.common.times import utc
 from runguard.db.database import upsert
+from runguard.keyring import Sealed
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit"
@@ -31,6 +32,7 @@ class AppRow(Struct):
     app_id: str
     policy: dict[str, Any]
     created_at: datetime
+    urls: dict[str, Sealed] = {}  # by the policy's placeholders; only the listing has them
 
 
 class KeyRow(Struct):
@@ -107,12 +109,15 @@ def find_app(connection: Connection, account_id: int, app_id: str) -> AppRow | N
     return None if row is None else AppRow(*row)
 
 
-def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> dict[str, Any] | None:
-    """The policy that it replaces, or None if the app is gone."""
+def lock_policy(connection: Connection, app_uid: str) -> dict[str, Any] | None:
+    """The policy, which nobody else can change until this transaction ends. None if the app is gone."""
     mark_changed(connection)
-    before: dict[str, Any] | None = connection.scalar(select(apps.c.policy).where(apps.c.uid == app_uid))
+    return connection.execute(select(apps.c.policy).where(apps.c.uid == app_uid)).scalar()
+
+
+def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> None:
+    mark_changed(connection)
     connection.execute(update(apps).where(apps.c.uid == app_uid).values(policy=document))
-    return before
 
 
 def create_key(
@@ -238,12 +243,27 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
     for key in connection.execute(select(keys)):
         grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name)
         (grants if key.revoked_at is None else revoked)[key.hash] = grant
-    app_rows = [AppRow(*row) for row in connection.execute(select(apps).order_by(apps.c.app_id))]
+    app_rows = _apps_with_urls(connection)
     names = {row.id: row.name for row in connection.execute(select(accounts))}
     stop_rows = [
         StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
     ]
     return Listing(revision, names, app_rows, grants, stop_rows, revoked)
+
+
+def _apps_with_urls(connection: Connection) -> list[AppRow]:
+    """In one statement, so that no policy is read without its URLs."""
+    urls = policy_urls.c
+    joined = apps.outerjoin(policy_urls, (urls.app_uid == apps.c.uid) & urls.retired_at.is_(None))
+    query = (
+        select(urls.placeholder, urls.key_id, urls.sealed, apps).select_from(joined).order_by(apps.c.app_id)
+    )
+    found: dict[str, AppRow] = {}
+    for placeholder, key_id, token, *columns in connection.execute(query):
+        app = found.setdefault(columns[0], AppRow(*columns))
+        if placeholder is not None:
+            app.urls[placeholder] = Sealed(key_id, token)
+    return list(found.values())
 
 
 def mark_changed(connection: Connection) -> None:

@@ -23,6 +23,17 @@ apps = Table(
     UniqueConstraint("account_id", "app_id", name="apps_one_name"),
 )
 
+# What the placeholders in an app's policy, and in its earlier versions, stand for.
+policy_urls = Table(
+    "policy_urls",
+    metadata,
+    Column("app_uid", ForeignKey("apps.uid"), primary_key=True),
+    Column("placeholder", Text, primary_key=True),
+    Column("key_id", Text, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Column("retired_at", UtcDateTime),  # none while the policy has it
+)
+
 keys = Table(
     "keys",
     metadata,

@@ -8,8 +8,9 @@ from sqlalchemy import Connection
 from runguard.accounts.audit import Actor, AppNames, Target, record
 from runguard.alerts import channel_queries as channels
 from runguard.alerts import deliveries
-from runguard.alerts.channel_queries import Channel, Sealed
+from runguard.alerts.channel_queries import Channel
 from runguard.common.masking.redact import mask
+from runguard.keyring import Sealed
 
 
 def create_channel(

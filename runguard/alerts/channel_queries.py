@@ -3,24 +3,25 @@
 import secrets
 from collections.abc import Collection
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
-from sqlalchemy import Connection, Row, delete, func, insert, select, update
+from sqlalchemy import Connection, Row, delete, func, insert, select
 
 from runguard.accounts.tables import apps
 from runguard.alerts.tables import channels
 from runguard.common.times import utc
+from runguard.keyring import Sealed
 
 MAX_CHANNELS = 20
 _USUAL_PAUSE = timedelta(seconds=1)  # the longest that follows a send unless the receiver asks for more
 
+UNKNOWN_KEY_MESSAGE = (
+    "This server lacks the secret key that the channel was encrypted with, so its alerts wait for a server that "
+    "has it. Set the same RUNGUARD_SECRET_KEY on every server, or create the channel again."
+)
+
 Health = Literal["ok", "failing", "dead"]
-
-
-class Sealed(NamedTuple):
-    key_id: str
-    token: str
 
 
 class Channel(Struct):
@@ -95,15 +96,3 @@ def delete_channel(connection: Connection, app_uid: str, channel_id: str) -> Cha
     owned = delete(channels).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
     row = connection.execute(owned.returning(channels)).first()
     return None if row is None else Channel(row.id, row.kind, row.name, row.host, row.created_at)
-
-
-def sealed_with(connection: Connection, key_ids: list[str]) -> dict[str, Sealed]:
-    """By channel id."""
-    query = select(channels.c.id, channels.c.key_id, channels.c.sealed).where(channels.c.key_id.in_(key_ids))
-    return {row.id: Sealed(row.key_id, row.sealed) for row in connection.execute(query)}
-
-
-def replace_sealed(connection: Connection, channel_id: str, sealed: Sealed) -> None:
-    connection.execute(
-        update(channels).where(channels.c.id == channel_id).values(key_id=sealed.key_id, sealed=sealed.token)
-    )

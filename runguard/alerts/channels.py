@@ -1,28 +1,24 @@
 """An app's channels and their deliveries, as the API and the dashboard manage them."""
 
 import asyncio
-import contextlib
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-
-from cryptography.fernet import InvalidToken
 
 from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App
 from runguard.alerts import channel_changes, deliveries
 from runguard.alerts import channel_queries as channels
 from runguard.alerts.base import Target
-from runguard.alerts.channel_queries import MAX_CHANNELS, Channel
+from runguard.alerts.channel_queries import MAX_CHANNELS, UNKNOWN_KEY_MESSAGE, Channel
 from runguard.alerts.deliveries import Delivery, DeliveryFilter
-from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
 from runguard.alerts.kinds import KINDS
 from runguard.alerts.sending.sender import Sender
 from runguard.alerts.sending.transport import PRIVATE_MESSAGE, TIMEOUT_SECONDS, parse_url
 from runguard.common.egress import is_plainly_private
 from runguard.db.database import Database
 from runguard.db.paging import Page, Paging
-from runguard.settings import Settings, SettingsError
+from runguard.keyring import Keyring, NoKeyError
+from runguard.settings import Settings
 
 _TEST_WAIT_SECONDS = TIMEOUT_SECONDS + 2
 _PAUSE_WORTH_WAITING_SECONDS = 5
@@ -30,8 +26,6 @@ _DISABLED_MESSAGE = (
     "The receiver answered 410 Gone, so new alerts are not queued for it. "
     "A test or a resend that succeeds enables it again."
 )
-
-log = logging.getLogger(__name__)
 
 
 class ChannelError(Exception):
@@ -90,12 +84,8 @@ class Channels:
         target = Target(url or KINDS[kind].default_url or "", secret or routing_key or "")
         try:
             sealed = self._keyring.seal(target)
-        except (SettingsError, OSError):
-            detail = (
-                "This server has no key to encrypt the channel with, and cannot save one in its data folder. "
-                "Set RUNGUARD_SECRET_KEY."
-            )
-            raise ChannelError("no_secret_key", detail) from None
+        except NoKeyError as error:
+            raise ChannelError("no_secret_key", str(error)) from None
         host = parse_url(target.url).raw_host or ""
         channel = await self._database.write(
             channel_changes.create_channel, actor, app, kind, name, host, sealed, self._clock()
@@ -139,18 +129,6 @@ class Channels:
         told = {delivery.channel_id for delivery in found}
         shared = await self._find(app, notification_id=folded_into)
         return found + [delivery for delivery in shared if delivery.channel_id not in told]
-
-    async def reseal(self) -> None:
-        """Encrypt every channel again with the newest secret key, so that the older keys can be dropped."""
-        if not (older := self._keyring.key_ids()[1:]):
-            return
-        for channel_id, sealed in (await self._database.read(channels.sealed_with, older)).items():
-            with contextlib.suppress(InvalidToken):  # its deliveries will say so
-                resealed = self._keyring.seal(self._keyring.open(sealed))
-                await self._database.write(channels.replace_sealed, channel_id, resealed)
-                log.info(
-                    "A channel is now encrypted with the first secret key.", extra={"channel_id": channel_id}
-                )
 
     async def _await_attempt(self, app: App, delivery_id: str) -> Delivery | None:
         """It returns at once if no attempt can be made soon."""

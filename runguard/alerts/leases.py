@@ -21,10 +21,10 @@ from sqlalchemy import (
 )
 
 from runguard.accounts.tables import apps
-from runguard.alerts.channel_queries import Sealed
 from runguard.alerts.deliveries import IS_PENDING, IS_TEST, Notification, Status
 from runguard.alerts.tables import alerted_events, channels, deliveries, notifications
 from runguard.common.times import utc
+from runguard.keyring import Sealed
 
 _DEAD_AFTER = timedelta(hours=1)  # of nothing but failures
 _THROTTLED_FOR_LONG = timedelta(minutes=5)

@@ -1,6 +1,7 @@
-"""The headers that travel through RunGuard, to an upstream server and back."""
+"""The headers and the query that travel through RunGuard, to an upstream server and back."""
 
 from collections.abc import Iterable
+from urllib.parse import quote, unquote_plus
 
 import aiohttp
 
@@ -16,6 +17,20 @@ _NOT_SENT = _HOP_BY_HOP | frozenset(
 )
 _NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
 _DECODED = ("gzip", "deflate", "br", "zstd")
+
+
+def with_query(address: str, own: str, sent: str) -> str:
+    """The address with the query of the server's URL, then the client's, which cannot replace its fields."""
+    if own:
+        names = {_field_name(field) for field in own.split("&")}
+        others = [field for field in sent.split("&") if field and _field_name(field) not in names]
+        # What is encoded already stays byte for byte, since the query may be signed.
+        sent = "&".join([quote(own, safe="%!$&'()*+,/:;=?@[]"), *others])
+    return f"{address}?{sent}" if sent else address
+
+
+def _field_name(field: str) -> str:
+    return unquote_plus(field.partition("=")[0])
 
 
 def sent_headers(headers: RawHeaders) -> list[tuple[str, str]]:

@@ -9,7 +9,6 @@ from xxhash import xxh3_64_hexdigest
 
 from runguard.accounts.audit import audit_entries
 from runguard.accounts.tables import accounts, apps, directory_revision, keys
-from runguard.alerts.tables import channels
 from runguard.db import schema
 from runguard.history.all_tables import metadata
 from runguard.state.sql import tables as state
@@ -107,10 +106,6 @@ def identifiers(connection: Connection) -> set[str]:
 
 def listing_revision(connection: Connection) -> str:
     return str(connection.scalar(select(directory_revision.c.revision)))
-
-
-def count_channels(connection: Connection) -> int:
-    return connection.execute(select(func.count()).select_from(channels)).scalar_one()
 
 
 def _recorded_moves(connection: Connection) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from runguard.db import schema
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.move import postgres, redis_target
 from runguard.move.base import MoveError, Progress, nothing_to_move, refuse_split_password
-from runguard.move.channels import reseal
+from runguard.move.resealing import reseal_copy
 from runguard.move.rows import attach_state, copy_rows, ledger_revisions
 from runguard.move.source import DATABASE_FILE, STATE_FILE, Source, open_source
 from runguard.services import Services
@@ -252,7 +252,7 @@ class _Move:
         self._progress.say(f"Copying the database to {target.name}.")
         schema.migrate(connection, self._settings)
         with copy.transaction(write=True) as source:
-            self._outcome.warnings += reseal(self._settings, source)
+            self._outcome.warnings += reseal_copy(self._settings, source)
             attach_state(source, self._source.copies / STATE_FILE)
             copy_rows(source, connection, self._redis is None, self._progress)
         self._outcome.database = target.name

@@ -8,7 +8,7 @@ import aiohttp
 from yarl import URL
 
 from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
-from runguard.common.forwarding import RawHeaders, sent_headers
+from runguard.common.forwarding import RawHeaders, sent_headers, with_query
 from runguard.policy import Policy
 from runguard.proxy.formats.base import name_of
 from runguard.proxy.formats.providers import Provider
@@ -104,11 +104,13 @@ def upstream_for(
     egress: Egress, destination: Destination, method: str, root: str, target: str, headers: RawHeaders
 ) -> Upstream:
     """`target` is the encoded path below the root, such as `v1`, with its query."""
+    base, _, own_query = destination.url.partition("?")
+    path, _, query = target.partition("?")
     return Upstream(
         egress.session(trusted=destination.is_trusted),
         destination.setting,
         method,
-        URL(f"{_root_url(destination.url, root)}/{target}", encoded=True),
+        URL(with_query(f"{_root_url(base, root)}/{path}", own_query, query), encoded=True),
         sent_headers(headers),
         destination.is_free,
     )

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from runguard.accounts.key_rotation import rotate_secrets
 from runguard.alerts.base import Target
-from runguard.alerts.channel_queries import Sealed, list_channels, replace_sealed
+from runguard.alerts.channel_queries import list_channels
 from runguard.alerts.channels import ChannelError
-from runguard.alerts.keyring import KEY_FILE, Keyring
+from runguard.alerts.tables import channels
+from runguard.keyring import KEY_FILE, Keyring
 from runguard.settings import Settings
 from tests.support.servers import DEAD_URL, ThreadServer
 
@@ -62,7 +64,8 @@ async def test_a_server_without_the_key_says_so_and_leaves_the_alert_to_another(
 )
 async def test_rotation(rig, receivers, tmp_path, before, during):
     channel = await rig.channel(receivers().url, server=rig.server(secret_key=before))
-    await rig.server(secret_key=during).channels.reseal()
+    rotating = rig.server(secret_key=during)
+    await rotate_secrets(rotating.database, rotating.keyring)
     await rig.trip()
     await rig.send(server=rig.server(secret_key=NEW))
     assert (await rig.delivery(channel)).status == "delivered"
@@ -76,8 +79,7 @@ def test_a_comma_inside_a_key_does_not_split_it(tmp_path):
 
 async def test_a_damaged_secret_fails_clearly(rig):
     channel = await rig.channel(DEAD_URL)
-    ((_, key_id),) = await rig.main.database.read(list_channels, rig.app.uid)
-    await rig.main.database.write(replace_sealed, channel.id, Sealed(key_id, "garbage"))
+    await rig.main.database.write(lambda sql: sql.execute(channels.update().values(sealed="garbage")))
     await rig.trip()
     await rig.send()
     delivery = await rig.delivery(channel)

@@ -11,10 +11,10 @@ import redis
 from sqlalchemy import text
 
 from runguard.alerts.base import Target
-from runguard.alerts.keyring import Keyring
 from runguard.checks.spiral.state import ResultNovelty, SpiralState
 from runguard.common.ids import scoped_key
 from runguard.db.database import Database
+from runguard.keyring import Keyring
 from runguard.settings import Settings
 from tests.compatibility.test_stored_formats import NEXT_STEPS, NOW
 from tests.compatibility.upgrading import FROZEN, load_stores, name_of, read_facts, refusal

@@ -227,8 +227,8 @@ def test_rejections_reach_the_set_up_page(server, mock):
     wait_until(lambda: app.http.post("/mcp/shop", content=CALL).status_code == 429)
 
 
-@pytest.mark.parametrize("url", ["https://a:b@a.example/mcp", "https://a.example/mcp?key=1", "a.example"])
-def test_a_url_holds_no_secret(url):
+@pytest.mark.parametrize("url", ["https://a:b@a.example/mcp", "https://a.example/mcp#key", "a.example"])
+def test_a_url_has_a_scheme_and_no_login_or_fragment(url):
     with pytest.raises(PolicyError, match=r"mcp_servers\.shop\.url"):
         Policy({"mcp_servers": {"shop": {"url": url}}})
 

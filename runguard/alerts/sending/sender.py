@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from cryptography.fernet import InvalidToken
 
-from runguard.alerts.base import Alert
-from runguard.alerts.keyring import UNKNOWN_KEY_MESSAGE, Keyring
+from runguard.alerts.base import Alert, Target
+from runguard.alerts.channel_queries import UNKNOWN_KEY_MESSAGE
 from runguard.alerts.kinds import KINDS
 from runguard.alerts.leases import (
     AttemptOutcome,
@@ -26,6 +26,7 @@ from runguard.common import metrics
 from runguard.common.egress import Egress
 from runguard.common.times import utc
 from runguard.db.database import Database, DatabaseUnavailableError
+from runguard.keyring import Keyring
 
 LEASE_SECONDS = 30  # longer than the slowest claim (15 s) and the slowest send (10 s) together
 _STRANDED_SECONDS = 60
@@ -125,7 +126,7 @@ class Sender:
 
     async def _send(self, claim: Claim) -> Answer | NoAnswerError:
         try:
-            target, now = self._keyring.open(claim.sealed), self._clock()
+            target, now = self._keyring.open(claim.sealed, Target), self._clock()
             message = KINDS[claim.kind].compose(Alert.of(claim, self._public_url), target, now)
             return await post(self._egress, target.url, message, now)
         except NoAnswerError as error:

@@ -11,6 +11,7 @@ from runguard.accounts.policy_history import find_versions
 from runguard.dashboard.csv_export import csv_head, csv_rows
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment, redirect
+from runguard.routing import keep_routing
 from runguard.web.api.audit import read_audit, restore
 from runguard.web.lenient import validate
 
@@ -79,6 +80,7 @@ async def show_policy_history(visit: Visit) -> Response:
         versions=versions,
         cursor=cursor,
         differences=differences,
+        keep_routing=keep_routing,
         notices={"restored": "That version is restored. It holds on every server within seconds."},
     )
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.policy import GeneralSettings, Policy, PolicyError
+from runguard.routing import ROUTING
 
 GENERAL = ""  # the section of the top-level settings
 
@@ -85,6 +86,11 @@ def to_form(document: Mapping[str, Any]) -> dict[str, str]:
     return {setting.path: setting.shown(document) for section in sections().values() for setting in section}
 
 
+def with_routing(form: Mapping[str, str], before: Mapping[str, Any]) -> dict[str, str]:
+    """The form, with the routing fields that it lacks as they are. Only an emptied field removes its setting."""
+    return {path: text for path, text in to_form(before).items() if path in ROUTING} | dict(form)
+
+
 def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Policy, dict[str, str]]:
     """Return the policy without its invalid settings, and an error for each of those by its path."""
     values: dict[Setting, Any] = {}
@@ -111,10 +117,20 @@ def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Polic
                 s for s in values if f"{error.field}.".startswith(f"{s.path}.") or s.section == error.field
             ]
             wrong = wrong or list(values)
-            inner = error.field.removeprefix(wrong[0].path).lstrip(".") if wrong[0].kind == "json" else ""
-            problem = _in_plain_words(error.problem)
-            problems[wrong[0].path] = f"{inner}: {problem}" if inner else problem[:1].upper() + problem[1:]
+            problems[wrong[0].path] = _problem(wrong[0], error)
             values = {setting: value for setting, value in values.items() if setting not in wrong}
+
+
+def routing_problem(error: PolicyError) -> dict[str, str]:
+    """As `from_form` would report it, for an error that only saving finds."""
+    name = error.field.partition(".")[0]
+    return {setting.path: _problem(setting, error) for setting in sections()[GENERAL] if setting.name == name}
+
+
+def _problem(setting: Setting, error: PolicyError) -> str:
+    inner = error.field.removeprefix(setting.path).lstrip(".") if setting.kind == "json" else ""
+    problem = _in_plain_words(error.problem)
+    return f"{inner}: {problem}" if inner else problem[:1].upper() + problem[1:]
 
 
 def _in_plain_words(problem: str) -> str:

@@ -8,10 +8,11 @@ from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import as_text
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment, redirect
-from runguard.dashboard.policy.form import from_form, sections, to_form
+from runguard.dashboard.policy.form import from_form, routing_problem, sections, to_form, with_routing
 from runguard.dashboard.policy.preview import load_policy_preview
 from runguard.dashboard.wording import about
-from runguard.policy import Policy
+from runguard.policy import Policy, PolicyError
+from runguard.routing import ROUTING
 from runguard.web.errors import json_response
 from runguard.wire import digest
 
@@ -24,18 +25,23 @@ async def show_policy(visit: Visit) -> Response:
 async def show_preview(visit: Visit) -> Response:
     """Preview the submitted form. It keeps its version, so that saving still detects a concurrent change."""
     app = visit.app()
-    policy, problems = from_form(visit.form, app.policy.document)
-    return await _form(visit, app, policy, visit.form, problems, version=visit.form.get("version"))
+    form = with_routing(visit.form, app.policy.document)
+    policy, problems = from_form(form, app.policy.document)
+    return await _form(visit, app, policy, form, problems, version=form.get("version"))
 
 
 async def change_policy(visit: Visit) -> Response:
     app = visit.app()
-    policy, problems = from_form(visit.form, app.policy.document)
-    if visit.form.get("version") != _version(app) and policy.document != app.policy.document:
-        return await _form(visit, app, policy, visit.form, problems, 409)
+    form = with_routing(visit.form, app.policy.document)
+    policy, problems = from_form(form, app.policy.document)
+    if form.get("version") != _version(app) and policy.document != app.policy.document:
+        return await _form(visit, app, policy, form, problems, 409)
     if problems:
-        return await _form(visit, app, policy, visit.form, problems, 422)
-    await store_policy(visit, app, policy)
+        return await _form(visit, app, policy, form, problems, 422)
+    try:
+        await store_policy(visit, app, policy)
+    except PolicyError as error:
+        return await _form(visit, app, policy, form, routing_problem(error), 422)
     return redirect(f"/apps/{app.app_id}/policy", done="policy")
 
 
@@ -46,7 +52,11 @@ async def export_policy(visit: Visit) -> Response:
 async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
     """The settings of a plug-in that this server lacks are kept: another server may have it."""
     foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
-    await visit.services.keys.change(save_policy, visit.actor, app, foreign | policy.document)
+    document, services = foreign | dict.fromkeys(ROUTING) | policy.document, visit.services
+    for name in ROUTING:
+        if document[name] == app.policy.document.get(name):
+            del document[name]  # another server may have changed it a moment ago
+    await services.keys.change(save_policy, services.keyring, visit.actor, app, document)
 
 
 async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Caps) -> None:

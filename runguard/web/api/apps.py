@@ -11,12 +11,13 @@ from runguard.accounts import changes as audited
 from runguard.accounts import queries as accounts
 from runguard.accounts.key_cache import App
 from runguard.checks import installed_checks
-from runguard.policy import GeneralSettings
+from runguard.policy import GeneralSettings, PolicyError
+from runguard.routing import ROUTING
 from runguard.web.api import audit, erasure, keys
 from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, json_response
-from runguard.web.lenient import Lenient, read_policy, validate
+from runguard.web.lenient import Lenient, read_policy, snake_case, validate
 
 
 def _valid_name(name: str) -> str:
@@ -50,6 +51,12 @@ def policy_model() -> type[BaseModel]:
     sections: dict[str, Any] = {
         name: (check.Settings | None, None) for name, check in installed_checks().items()
     }
+    for name in ROUTING:  # null removes them
+        field = GeneralSettings.model_fields[name]
+        sections[name] = (
+            Annotated[field.rebuild_annotation() | None, Field(description=field.description)],
+            None,
+        )
     return create_model("Policy", __base__=GeneralSettings, **sections)
 
 
@@ -70,9 +77,14 @@ async def show_policy(call: ApiCall) -> dict[str, Any]:
 
 async def replace_policy(call: ApiCall) -> dict[str, Any]:
     app = call.app(call.path["app_id"])
-    policy = read_policy(await call.json(required=True), app.policy)
-    await call.services.keys.change(audited.save_policy, call.actor, app, policy.document)
-    return policy.document
+    sent = await call.json(required=True)
+    document, services = read_policy(sent, app.policy).document, call.services
+    nulls = {snake_case(name) for name, value in sent.items() if value is None}
+    document = {name: None for name in ROUTING if name in nulls} | document
+    try:
+        return await services.keys.change(audited.save_policy, services.keyring, call.actor, app, document)
+    except PolicyError as error:
+        raise invalid(error.field, error.problem) from None
 
 
 async def stop_app(call: ApiCall) -> StopState:
@@ -115,7 +127,14 @@ ENDPOINTS = [
     *audit.ENDPOINTS,
     *erasure.ENDPOINTS,
     Endpoint("GET", _POLICY, show_policy, "The settings that are set", PolicyQuery, response=_Policy),
-    Endpoint("PUT", _POLICY, replace_policy, "Replace the policy", body=_Policy, response=_Policy),
+    Endpoint(
+        "PUT",
+        _POLICY,
+        replace_policy,
+        "Replace the policy; upstreams and MCP servers that are left out stay",
+        body=_Policy,
+        response=_Policy,
+    ),
     Endpoint(
         "POST",
         "/api/apps/{app_id}/stop",

@@ -8,10 +8,11 @@ from pydantic import Field
 from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, Entry, find_entries
 from runguard.accounts.key_cache import App
 from runguard.accounts.policy_history import Version, find_versions, restore_version
+from runguard.policy import PolicyError
 from runguard.services import Services
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.errors import not_found
+from runguard.web.errors import invalid, not_found
 from runguard.web.lenient import Id, validate
 
 
@@ -36,7 +37,11 @@ async def read_audit(services: Services, account_id: int, wanted: AuditFilter) -
 
 async def restore(services: Services, actor: Actor, app: App, version: str) -> None:
     """Raises ApiError."""
-    if not await services.keys.change(restore_version, actor, app.row, version):
+    try:
+        is_found = await services.keys.change(restore_version, services.keyring, actor, app.row, version)
+    except PolicyError as error:
+        raise invalid(error.field, error.problem) from None
+    if not is_found:
         raise not_found("version: this app's policy has no such version. Take one from its history.")
 
 

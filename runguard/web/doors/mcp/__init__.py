@@ -11,15 +11,17 @@ from yarl import URL
 
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.off_loop import off_loop_if_large
-from runguard.common.forwarding import RawHeaders
+from runguard.common.forwarding import RawHeaders, with_query
 from runguard.mcp import requests
 from runguard.mcp.http_relay import Relay, UpstreamError, is_endless
 from runguard.mcp.requests import Message, MessageError
 from runguard.mcp.results import CANCELLED
 from runguard.proxy.relay import while_connected
+from runguard.services import Services
 from runguard.web import customer_ids
 from runguard.web.auth import take_key
 from runguard.web.door import ENDLESS, Door, checked_id
+from runguard.web.doors.destinations import real_url
 from runguard.web.doors.mcp import hook
 from runguard.web.doors.mcp.hook import HEADERS, open_gate
 from runguard.web.endpoint import Endpoint
@@ -52,7 +54,7 @@ class McpDoor(Door):
             await self.read_body()
             self.body.release()
         requests.check_headers(message, self._passed_on)
-        url = _server_url(self.app, name, self._query)
+        url = _server_url(self.services, self.app, name, self._query)
         self.scope.setdefault("state", {})[ENDLESS] = is_endless(method, message)
         relay = Relay(name, message, self.send)
         if message.call:
@@ -98,14 +100,15 @@ def _take_session(query: str) -> tuple[str | None, str]:
     return customer_ids.as_stored(named[0]) if named else None, rest
 
 
-def _server_url(app: App, name: str, query: str) -> URL:
+def _server_url(services: Services, app: App, name: str, query: str) -> URL:
     servers = app.policy.general.mcp_servers
     if name not in servers:
         detail = f'This app has no MCP server "{name[:80]}". Add it to the policy\'s mcp_servers'
         detail += f", or use one of: {', '.join(sorted(servers))}." if servers else "."
         raise ApiError(404, "unknown_mcp_server", detail)
-    url = URL(servers[name].url)
-    return URL(f"{url}?{query}", encoded=True) if query else url
+    url = real_url(services, app, servers[name].url, f"the policy's mcp_servers.{name}.url")
+    address, _, own_query = url.partition("?")
+    return URL(with_query(str(URL(address)), own_query, query), encoded=True)
 
 
 def _refuse_encodings(headers: RawHeaders) -> None:

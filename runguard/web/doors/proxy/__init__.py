@@ -25,6 +25,7 @@ from runguard.proxy.upstream import Upstream, UpstreamError, destination_for, up
 from runguard.web import customer_ids
 from runguard.web.auth import take_key
 from runguard.web.door import SESSION_MARKER, Door, Ids, checked_id
+from runguard.web.doors.destinations import real_url
 from runguard.web.doors.proxy.paths import PREFIXES, ProxyPath, read_path
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError
@@ -166,6 +167,8 @@ class ProxyDoor(Door):
                 f'This app has no upstream "{str(path.upstream)[:80]}". Add it to the policy\'s upstreams'
             )
             raise ApiError(404, "unknown_upstream", detail + (f", or use one of: {known}." if known else "."))
+        if not destination.is_trusted:
+            destination.url = real_url(services, self.app, destination.url, destination.setting)
         path.check_meant_for(destination.url)
         if path.shape:
             headers = [header for header in headers if header[0] != b"content-type"]

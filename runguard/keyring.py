@@ -1,26 +1,38 @@
-"""Encrypts what a channel must keep secret."""
+"""Encrypts the secrets that the database stores."""
 
 import base64
 import contextlib
 import os
 import re
 import secrets
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from cryptography.fernet import Fernet
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from runguard.alerts.base import Target
-from runguard.alerts.channel_queries import Sealed
-from runguard.settings import Settings
+from runguard.settings import Settings, SettingsError
 
 KEY_FILE = "secret.key"
-UNKNOWN_KEY_MESSAGE = (
-    "This server lacks the secret key that the channel was encrypted with, so its alerts wait for a server that "
-    "has it. Set the same RUNGUARD_SECRET_KEY on every server, or create the channel again."
-)
 _SHORTEST_KEY = 32
+
+T = TypeVar("T")
+
+
+class Sealed(NamedTuple):
+    """Store it in columns named `key_id` and `sealed`, where `db/resealing.py` finds it."""
+
+    key_id: str
+    token: str
+
+
+class NoKeyError(SettingsError):
+    def __init__(self) -> None:
+        super().__init__(
+            "This server has no key to encrypt secrets with, and cannot save one in its data folder. "
+            "Set RUNGUARD_SECRET_KEY."
+        )
 
 
 class Keyring:
@@ -46,16 +58,19 @@ class Keyring:
                     self._has_read_file = True
         return list(self._ciphers)
 
-    def seal(self, target: Target) -> Sealed:
-        """Raises SettingsError or OSError if a key is needed and cannot be saved."""
+    def seal(self, secret: object) -> Sealed:
+        """Takes anything that JSON can hold. Raises NoKeyError."""
         if not self.key_ids():
-            self._generate()
+            try:
+                self._generate()
+            except (SettingsError, OSError):
+                raise NoKeyError from None
         key_id = self.key_ids()[0]
-        return Sealed(key_id, self._ciphers[key_id].encrypt(msgspec.json.encode(target)).decode())
+        return Sealed(key_id, self._ciphers[key_id].encrypt(msgspec.json.encode(secret)).decode())
 
-    def open(self, sealed: Sealed) -> Target:
+    def open(self, sealed: Sealed, kind: type[T]) -> T:
         """The key must be one of `key_ids`. Raises InvalidToken if the text has been changed."""
-        return msgspec.json.decode(self._ciphers[sealed.key_id].decrypt(sealed.token), type=Target)
+        return msgspec.json.decode(self._ciphers[sealed.key_id].decrypt(sealed.token), type=kind)
 
     def _generate(self) -> None:
         # Processes that race each append a line, and all of them then use the first.
@@ -64,5 +79,6 @@ class Keyring:
             os.fsync(file.fileno())
 
     def _add(self, key: str) -> None:
+        # The label is part of every stored secret's key, so it cannot change.
         derived = HKDF(SHA256(), 40, None, b"runguard channels").derive(key.encode(errors="surrogateescape"))
         self._ciphers[derived[32:].hex()] = Fernet(base64.urlsafe_b64encode(derived[:32]))
