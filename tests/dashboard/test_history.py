@@ -34,7 +34,11 @@ def test_the_overview_counts_trips_and_shows_spend(any_server, sign_in):
     assert (page.stats["Enforced"], page.stats["In shadow mode"]) == ("3", "1")
     apps, tools, budgets = (ranking.texts("li") for ranking in page.all(".ranking"))
     assert (apps, tools) == (["shop 3", "quiet 1"], ["search 2", "poll 1"])
-    assert budgets == ["shop today $12.00 of $20.00", "shop this month $12.00 of $100.00"]
+    assert budgets == [
+        "shop today $12.00 of $20.00",
+        "shop this month $12.00 of $100.00",
+        "quiet today $0.00 of $100.00",
+    ]
     oldest = page.all(".chart")[0].all("a")[0]
     assert oldest.text.endswith("Spiral 1") and titles(admin.open(oldest["href"])) == ["search"]
     assert admin.open("/", days=7).stats["Enforced"] == "2"

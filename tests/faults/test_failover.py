@@ -54,7 +54,7 @@ def checked_twice(app):
 
 def check_failover(settings, wait_for_replica, fail_over):
     with ThreadServer(**settings) as server, ThreadServer(**settings) as other:
-        spender = server.new_app("spender", "acme")
+        spender = server.new_app("spender", "acme", budget={"app_daily_usd": "unlimited"})
         holder = server.new_app("holder", "acme", budget={"app_daily_usd": ROOM})
         other.run(other.services.keys.poll())
         with load(spender, holder, [server.url, other.url]) as (charges, holds):
