@@ -60,7 +60,7 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
             await services.close()
 
     router = Starlette(
-        routes=[*_routes(services), *dashboard.routes(services)],
+        routes=routes(services),
         lifespan=lifespan,
         exception_handlers=dict.fromkeys((404, 405), WrongRoutes(services, ENDPOINTS).answer),
     )
@@ -96,7 +96,7 @@ def _door_finder(services: Services) -> Callable[[Scope], ASGIApp | None]:
     return find
 
 
-def _routes(services: Services) -> list[BaseRoute]:
+def routes(services: Services) -> list[BaseRoute]:
     by_path: defaultdict[str, dict[str, Endpoint]] = defaultdict(dict)
     for endpoint in ENDPOINTS:
         by_path[endpoint.path][endpoint.method] = endpoint
@@ -107,4 +107,4 @@ def _routes(services: Services) -> list[BaseRoute]:
 
         return Route(path, serve, methods=list(by_method))
 
-    return [route(path, by_method) for path, by_method in by_path.items()]
+    return [*(route(path, by_method) for path, by_method in by_path.items()), *dashboard.routes(services)]

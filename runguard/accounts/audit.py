@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, NamedTuple, Protocol
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from pydantic import Field
@@ -24,6 +24,7 @@ from sqlalchemy import (
     update,
 )
 
+from runguard.accounts.reach import AppNames, Reach
 from runguard.common.times import utc
 from runguard.db.paging import Page, Paging, Utc, cut_page
 from runguard.db.tables import UserText, UtcDateTime, metadata
@@ -65,11 +66,6 @@ class Actor(NamedTuple):
     name: str
     at: float
     key_id: str | None = None  # None on the command line
-
-
-class AppNames(Protocol):
-    uid: str
-    app_id: str
 
 
 class Target(NamedTuple):
@@ -135,13 +131,11 @@ def record(
     )
 
 
-def find_entries(
-    connection: Connection, account_id: int, wanted: AuditFilter, now: float, app_uid: str | None = None
-) -> Page[Entry]:
+def find_entries(connection: Connection, reach: Reach, wanted: AuditFilter, now: float) -> Page[Entry]:
     """Newest first."""
     columns = audit_entries.c
-    query = select(audit_entries).where(columns.account_id == account_id, columns.at >= utc(now) - RETENTION)
-    for name, value in (("app_id", wanted.app_id), ("app_uid", app_uid), ("actor", wanted.actor)):
+    query = select(audit_entries).where(reach.rows_of(audit_entries), columns.at >= utc(now) - RETENTION)
+    for name, value in (("app_id", wanted.app_id), ("actor", wanted.actor)):
         if value is not None:
             query = query.where(columns[name] == value)
     if (action := wanted.action) is not None:

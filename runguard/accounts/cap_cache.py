@@ -11,9 +11,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from runguard.accounts.audit import Actor, AppNames
+from runguard.accounts.audit import Actor
 from runguard.accounts.changes import save_caps
 from runguard.accounts.customer_caps import Caps, changes_since, erasures_so_far
+from runguard.accounts.reach import AppNames
 from runguard.db.database import Database, DatabaseUnavailableError
 from runguard.state.base import StoreUnavailableError
 from runguard.state.copies import Copies

@@ -6,10 +6,11 @@ from sqlalchemy import Connection
 
 from runguard.accounts import customer_caps
 from runguard.accounts import queries as accounts
-from runguard.accounts.audit import Actor, AppNames, Target, record
+from runguard.accounts.audit import Actor, Target, record
 from runguard.accounts.customer_caps import Caps
 from runguard.accounts.policy_urls import hide_urls
 from runguard.accounts.queries import KeyRow, Role
+from runguard.accounts.reach import AppNames, Reach
 from runguard.keyring import Keyring
 from runguard.routing import keep_routing
 
@@ -45,22 +46,28 @@ def save_policy(
 
 
 def create_key(
-    connection: Connection, actor: Actor, app_id: str | None, name: str, role: Role = "admin"
+    connection: Connection, actor: Actor, app_id: str | None, name: str, role: Role | None = None
 ) -> tuple[str, KeyRow]:
-    """A guard key for that app, or with None a team key that has the role."""
+    """A team key that has the role, and is limited to the app if one is named. With no role, the app's guard key."""
     key, row = accounts.create_key(connection, actor.account_id, app_id, actor.at, name, role)
     record(connection, actor, "key.created", _key(connection, actor, row), after=_describe(row))
     return key, row
 
 
 def revoke_key(
-    connection: Connection, actor: Actor, key_id: str, app_id: str | None, keep_an_admin: bool = True
+    connection: Connection,
+    actor: Actor,
+    reach: Reach,
+    key_id: str,
+    app_id: str | None,
+    keep_an_admin: bool = True,
 ) -> bool:
     """False if that app, or with None the team, has no such key. Raises LastAdminError."""
     accounts.mark_changed(connection)  # so that two admins cannot revoke each other at the same moment
-    row = accounts.find_own_key(connection, actor.account_id, app_id, key_id)
+    row = accounts.find_own_key(connection, reach, app_id, key_id)
     if row is not None and row.revoked_at is None:
-        if keep_an_admin and row.role == "admin" and accounts.count_admins(connection, actor.account_id) == 1:
+        manages_account = row.role == "admin" and row.app_id is None
+        if keep_an_admin and manages_account and accounts.count_admins(connection, actor.account_id) == 1:
             raise LastAdminError
         accounts.revoke_key(connection, key_id, actor.at)
         record(connection, actor, "key.revoked", _key(connection, actor, row), before=_describe(row))

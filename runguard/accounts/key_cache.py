@@ -15,7 +15,8 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 import msgspec
 
 from runguard.accounts.audit import Actor
-from runguard.accounts.queries import AppRow, Grant, Listing, Role, hash_key, listing_unless
+from runguard.accounts.queries import LIMITED_MARK, AppRow, Grant, Listing, Role, hash_key, listing_unless
+from runguard.accounts.reach import Reach
 from runguard.accounts.stops import Stops
 from runguard.common import metrics
 from runguard.common.outage_log import OutageLog
@@ -56,14 +57,14 @@ class Caller(NamedTuple):
     """Whom a key stands for."""
 
     key_id: str
-    account_id: int
     account: str
-    app: App | None  # None: a team key
+    reach: Reach
+    app: App | None  # the one that it guards; None: a team key
     role: Role | None  # None: a guard key
     name: str
 
     def acting_at(self, now: float) -> Actor:
-        return Actor(self.account_id, self.name or f"Unnamed key {self.key_id}", now, self.key_id)
+        return Actor(self.reach.account_id, self.name or f"Unnamed key {self.key_id}", now, self.key_id)
 
 
 class KeyCache:
@@ -113,21 +114,23 @@ class KeyCache:
 
     def revoked(self, key: str) -> Caller | None:
         """Whom this key stood for, if it is revoked."""
-        grant = self._listing.revoked.get(hash_key(key))
+        revoked, key_hash = self._listing.revoked, hash_key(key)
+        grant = revoked.get(key_hash) or revoked.get(LIMITED_MARK + key_hash)
         return None if grant is None else self._caller(grant)
 
     def caller(self, key_id: str) -> Caller | None:
         """None once the key is revoked."""
         return self._callers_by_id.get(key_id)
 
-    def app(self, account_id: int, app_id: str) -> App | None:
-        return self._apps.get((account_id, app_id))
+    def app(self, reach: Reach, app_id: str) -> App | None:
+        app = self._apps.get((reach.account_id, app_id))
+        return app if app and reach.covers(app.account_id, app.uid) else None
 
     def app_with_uid(self, uid: str) -> App | None:
         return self._apps_by_uid.get(uid)
 
-    def apps(self, account_id: int) -> list[App]:
-        return [app for app in self._apps.values() if app.account_id == account_id]
+    def apps(self, reach: Reach) -> list[App]:
+        return [app for app in self._apps.values() if reach.covers(app.account_id, app.uid)]
 
     async def change(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -198,7 +201,9 @@ class KeyCache:
         self._listing, self._apps_by_uid = listing, by_uid
         self._apps = {(app.account_id, app.app_id): app for app in by_uid.values()}
         self._callers = {
-            key_hash: caller for key_hash, grant in listing.grants.items() if (caller := self._caller(grant))
+            key_hash.removeprefix(LIMITED_MARK): caller
+            for key_hash, grant in listing.grants.items()
+            if (caller := self._caller(grant))
         }
         self.stops.replace(listing.stops)
         self._callers_by_key = {}
@@ -209,8 +214,8 @@ class KeyCache:
         app = None if grant.app_uid is None else self._apps_by_uid.get(grant.app_uid)
         if app is None and grant.app_uid is not None:
             return None
-        account = self._listing.accounts[grant.account_id]
-        return Caller(grant.key_id, grant.account_id, account, app, grant.role, grant.name)
+        account, guarded = self._listing.accounts[grant.account_id], None if grant.role else app
+        return Caller(grant.key_id, account, Reach(grant.account_id, app), guarded, grant.role, grant.name)
 
     async def _copied_revision(self) -> str:
         return (await self._copies.get(_COPY_REVISION) or b"").decode(errors="replace")

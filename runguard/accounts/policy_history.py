@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, entry_number, find_entries, get_entry
 from runguard.accounts.changes import save_policy
 from runguard.accounts.queries import AppRow
+from runguard.accounts.reach import Reach
 from runguard.db.paging import Page
 from runguard.keyring import Keyring
 
@@ -26,7 +27,7 @@ class Version(Struct):
 def find_versions(connection: Connection, app: AppRow, page: AuditPaging, now: float) -> Page[Version]:
     """Newest first."""
     wanted = AuditFilter(action="policy", limit=page.limit, cursor=page.cursor)
-    entries, cursor = find_entries(connection, app.account_id, wanted, now, app.uid)
+    entries, cursor = find_entries(connection, Reach(app.account_id, app), wanted, now)
     versions = [
         Version(entry.id, entry.at, entry.actor, entry.before, entry.after or {}) for entry in entries
     ]

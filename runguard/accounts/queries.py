@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
+from runguard.accounts.reach import Reach
 from runguard.accounts.tables import accounts, apps, directory_revision, keys, policy_urls, stops
 from runguard.common.times import utc
 from runguard.db.database import upsert
@@ -21,6 +22,9 @@ NAME_RULE = "use up to 64 letters, digits, dots, dashes and underscores, startin
 GUARD_KEY_PREFIX = "rg_"
 ADMIN_KEY_PREFIX = "rga_"  # of every team key, whatever its role
 _SHOWN_CHARACTERS = 10
+# Put before the stored hash of a team key that is limited to one app. Earlier releases take any key that has an
+# app for a guard key, and this keeps them from finding it.
+LIMITED_MARK = "limited:"
 
 Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
@@ -38,7 +42,7 @@ class AppRow(Struct):
 class KeyRow(Struct):
     id: str
     account: str
-    app_id: str | None  # None: a team key
+    app_id: str | None  # None: a team key of the whole account
     prefix: str
     name: str
     created_at: datetime
@@ -47,7 +51,7 @@ class KeyRow(Struct):
 
 
 class Grant(Struct):
-    """The account, and for a guard key the app, that a valid key gives access to."""
+    """The account, or the one app of it, that a valid key gives access to."""
 
     key_id: str
     account_id: int
@@ -68,7 +72,7 @@ class Listing(Struct):
     revision: str = ""  # sorts by the time of the change
     accounts: dict[int, str] = {}
     apps: list[AppRow] = []
-    grants: dict[str, Grant] = {}  # by the key's hash
+    grants: dict[str, Grant] = {}  # by the key's stored hash
     stops: list[StopRow] = []
     revoked: dict[str, Grant] = {}  # by hash too, so that a key which is still in use can be named
 
@@ -126,25 +130,31 @@ def create_key(
     app_id: str | None,
     now: float,
     name: str = "",
-    role: Role = "admin",
+    role: Role | None = None,
 ) -> tuple[str, KeyRow]:
-    """A new key, which is never seen again. With no `app_id` it is a team key, which has the role."""
+    """A new key, which is never seen again.
+
+    With a role it is a team key, which `app_id` limits to that app. With none it is the app's guard key, or with
+    no app either, an admin key.
+    """
     mark_changed(connection)
     app_uid = None
-    if app_id is not None:
+    if app_id is None:
+        role = role or "admin"
+    else:
         owned = select(apps.c.uid).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
         app_uid = connection.execute(owned).scalar_one()
-    key = (GUARD_KEY_PREFIX if app_uid else ADMIN_KEY_PREFIX) + secrets.token_hex(20)
+    key = (ADMIN_KEY_PREFIX if role else GUARD_KEY_PREFIX) + secrets.token_hex(20)
     key_id = secrets.token_hex(6)
     connection.execute(
         insert(keys).values(
             id=key_id,
             account_id=account_id,
             app_uid=app_uid,
-            hash=hash_key(key),
+            hash=(LIMITED_MARK if role and app_uid else "") + hash_key(key),
             prefix=key[:_SHOWN_CHARACTERS],
             name=name,
-            role=None if app_uid else role,
+            role=role,
             created_at=utc(now),
         )
     )
@@ -157,30 +167,35 @@ def list_keys(connection: Connection, account: str | None = None, app_id: str | 
     return _keys_where(connection, *(column == name for column, name in named if name is not None))
 
 
-def own_keys(connection: Connection, account_id: int, app_id: str | None) -> list[KeyRow]:
+def own_keys(connection: Connection, reach: Reach, app_id: str | None) -> list[KeyRow]:
     """That app's guard keys, or with None the team's keys."""
-    return _keys_where(connection, *_owned_by(account_id, app_id))
+    return _keys_where(connection, *_owned_by(reach, app_id))
 
 
-def find_own_key(connection: Connection, account_id: int, app_id: str | None, key_id: str) -> KeyRow | None:
+def find_own_key(connection: Connection, reach: Reach, app_id: str | None, key_id: str) -> KeyRow | None:
     if not key_id.isalnum():  # Postgres refuses a NUL
         return None
-    return next(iter(_keys_where(connection, *_owned_by(account_id, app_id), keys.c.id == key_id)), None)
+    return next(iter(_keys_where(connection, *_owned_by(reach, app_id), keys.c.id == key_id)), None)
 
 
 def find_key(connection: Connection, key_or_id: str) -> KeyRow | None:
     """In any account."""
-    is_it = (keys.c.hash == hash_key(key_or_id)) | (keys.c.id == key_or_id)
+    key_hash = hash_key(key_or_id)
+    is_it = keys.c.hash.in_((key_hash, LIMITED_MARK + key_hash)) | (keys.c.id == key_or_id)
     return next(iter(_keys_where(connection, is_it)), None)
 
 
 def count_admins(connection: Connection, account_id: int) -> int:
-    is_live_admin = (keys.c.account_id == account_id, keys.c.revoked_at.is_(None), keys.c.role == "admin")
-    return connection.execute(select(func.count()).select_from(keys).where(*is_live_admin)).scalar_one()
+    """Those of the whole account."""
+    is_live_admin = (keys.c.revoked_at.is_(None), keys.c.role == "admin", keys.c.app_uid.is_(None))
+    query = select(func.count()).select_from(keys).where(keys.c.account_id == account_id, *is_live_admin)
+    return connection.execute(query).scalar_one()
 
 
-def _owned_by(account_id: int, app_id: str | None) -> tuple[ColumnElement[bool], ...]:
-    return keys.c.account_id == account_id, apps.c.app_id == app_id  # None makes it IS NULL
+def _owned_by(reach: Reach, app_id: str | None) -> tuple[ColumnElement[bool], ...]:
+    if app_id is None:
+        return reach.rows_of(keys), keys.c.role.is_not(None)
+    return reach.rows_of(keys), keys.c.role.is_(None), apps.c.app_id == app_id
 
 
 def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[KeyRow]:

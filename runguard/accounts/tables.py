@@ -39,7 +39,7 @@ keys = Table(
     metadata,
     Column("id", UserText, primary_key=True),
     Column("account_id", ForeignKey("accounts.id"), nullable=False),
-    Column("app_uid", ForeignKey("apps.uid")),  # none for a team key
+    Column("app_uid", ForeignKey("apps.uid")),  # none for a team key of the whole account
     Column("hash", Text, nullable=False, unique=True),
     Column("prefix", Text, nullable=False),
     Column("name", UserText, nullable=False),

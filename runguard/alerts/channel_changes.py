@@ -5,7 +5,8 @@ With no actor, nothing is logged.
 
 from sqlalchemy import Connection
 
-from runguard.accounts.audit import Actor, AppNames, Target, record
+from runguard.accounts.audit import Actor, Target, record
+from runguard.accounts.reach import AppNames
 from runguard.alerts import channel_queries as channels
 from runguard.alerts import deliveries
 from runguard.alerts.channel_queries import Channel

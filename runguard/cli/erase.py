@@ -146,11 +146,12 @@ async def _opened() -> AsyncIterator[tuple["Services", "Eraser"]]:
 
 async def _apps(services: "Services", account: str, app_id: str | None, hint: str = "--app") -> list["App"]:
     from runguard.accounts.queries import id_of_account
+    from runguard.accounts.reach import Reach
 
     if (account_id := await services.database.read(id_of_account, account)) is None:
         problem = f"the stores that this environment names have no account {account}"
         raise typer.BadParameter(problem, param_hint="--account")
-    every = services.keys.apps(account_id)
+    every = services.keys.apps(Reach(account_id))
     if not (named := [each for each in every if app_id in (None, each.app_id)]):
         raise _name_one_of(every, hint)
     return named

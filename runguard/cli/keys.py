@@ -18,28 +18,38 @@ app = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
 
 @app.command()
 def create(
-    app_id: Annotated[str | None, typer.Option("--app", help="Make a guard key for this app.")] = None,
+    app_id: Annotated[
+        str | None,
+        typer.Option(
+            "--app", help="Make a guard key for this app, or with a role, limit the team key to it."
+        ),
+    ] = None,
     admin: Annotated[bool, typer.Option("--admin", help="The same as --role admin.")] = False,
     role: Annotated[str | None, typer.Option(help="Make a team key: viewer, operator or admin.")] = None,
     account: Annotated[str, typer.Option(help="The account that owns the key.")] = "default",
     name: Annotated[str, typer.Option(help="Whose key it is, or where it is used.")] = "",
 ) -> None:
-    """Print a new key. The schema, the account and the app are created if they are missing."""
+    """Print a new key. The schema, the account and a guard key's app are created if they are missing."""
     from runguard.accounts import changes as audited
     from runguard.accounts import queries as accounts
 
     wanted = ("admin" if admin else None) if role is None else role.strip().lower()
-    if (wanted is None) == (app_id is None) or (admin and wanted != "admin"):
-        raise typer.BadParameter("give one of --app ID, --role ROLE and --admin")
-    if (team_role := next((known for known in accounts.ROLES if known == (wanted or "admin")), None)) is None:
+    if wanted is None and app_id is None:
+        raise typer.BadParameter("give --app ID for a guard key, or --role ROLE for a team key")
+    if admin and wanted != "admin":
+        raise typer.BadParameter("give one of --role ROLE and --admin")
+    team_role = next((known for known in accounts.ROLES if known == wanted), None)
+    if wanted is not None and team_role is None:
         raise typer.BadParameter("use viewer, operator or admin", param_hint="--role")
     for option, value in (("--app", app_id), ("--account", account)):
         if value is not None and not accounts.is_name(value):
             raise typer.BadParameter(accounts.NAME_RULE, param_hint=option)
     with _database() as connection:
         actor = command_line(accounts.ensure_account(connection, account, time.time()))
-        if app_id is not None:
+        if app_id is not None and team_role is None:
             audited.create_app(connection, actor, app_id)
+        elif app_id is not None and accounts.find_app(connection, actor.account_id, app_id) is None:
+            raise typer.BadParameter(f"the account {account} has no app {app_id}", param_hint="--app")
         key, _ = audited.create_key(connection, actor, app_id, name.strip(), team_role)
     typer.echo(key)
 
@@ -65,7 +75,7 @@ def list_keys(
                 key.id,
                 f"{key.prefix}…",
                 key.account,
-                key.app_id or f"({key.role})",
+                " ".join(filter(None, (key.app_id, key.role and f"({key.role})"))),
                 f"{key.created_at:%F}",
                 f"{used[key.id]:%F}" if key.id in used else "never",
                 status,
@@ -82,12 +92,16 @@ def revoke(key: Annotated[str, typer.Argument(help="The id from `keys list`, or 
     """Revoke a key, even an account's last admin key. Every server stops accepting it within 10 seconds."""
     from runguard.accounts import changes as audited
     from runguard.accounts import queries as accounts
+    from runguard.accounts.reach import Reach
 
     with _database() as connection:
         row = accounts.find_key(connection, key)
         if row is not None:
             actor = command_line(accounts.ensure_account(connection, row.account, time.time()))
-            audited.revoke_key(connection, actor, row.id, row.app_id, keep_an_admin=False)
+            guarded = None if row.role else row.app_id
+            audited.revoke_key(
+                connection, actor, Reach(actor.account_id), row.id, guarded, keep_an_admin=False
+            )
     if row is None:
         raise typer.BadParameter("there is no such key; `runguard keys list` shows the ids", param_hint="KEY")
     typer.echo(f"Revoked {row.id}.")

@@ -126,10 +126,12 @@ async def _opened(
 async def _find_app(
     services: "Services", account_id: int, app_id: str | None, session_id: str | None
 ) -> "App":
-    every = services.keys.apps(account_id)
+    from runguard.accounts.reach import Reach
+
+    every = services.keys.apps(Reach(account_id))
     apps = [app for app in every if app_id in (None, app.app_id)]
     if len(apps) > 1 and session_id is not None:
-        apps = await services.controls.apps_with_session(account_id, session_id)
+        apps = await services.controls.apps_with_session(apps, session_id)
     if len(apps) != 1:
         names = ", ".join(app.app_id for app in apps or every)
         raise typer.BadParameter(f"name one of these apps: {names}", param_hint="--app")

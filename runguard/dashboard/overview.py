@@ -17,17 +17,17 @@ _LATEST = 5
 
 
 async def show_overview(visit: Visit) -> Response:
-    services, account_id = visit.services, visit.caller.account_id
+    services, reach = visit.services, visit.caller.reach
     app_id, today = visit.query.get("app_id"), utc(visit.now).date()
     apps = [visit.app(app_id)] if app_id else visit.apps
     wanted = StatsFilter(app_id=app_id, days=_PERIODS.get(visit.query.get("days", ""), 30))
     await visit.catch_up()
     read = services.database.read
-    stats = await read(trip_stats, account_id, wanted, visit.now)
-    latest, _ = await read(find_events, account_id, EventFilter(app_id=app_id, limit=_LATEST), visit.now)
+    stats = await read(trip_stats, reach, wanted, visit.now)
+    latest, _ = await read(find_events, reach, EventFilter(app_id=app_id, limit=_LATEST), visit.now)
     period = Period(stats["by_day"][0]["day"], today)
-    spends = await read(find_spend, account_id, SpendQuery(["app_id"], app_id, since=period.first))
-    (spent_today,) = await read(find_spend, account_id, SpendQuery(app_id=app_id, since=today))
+    spends = await read(find_spend, reach, SpendQuery(["app_id"], app_id, since=period.first))
+    (spent_today,) = await read(find_spend, reach, SpendQuery(app_id=app_id, since=today))
     spent = {row.app_id: row.cost_usd for row in spends}
     return await visit.page(
         "overview",

@@ -76,20 +76,18 @@ class Controls:
         self._audit_log = audit_log
         self._clock = clock
 
-    def stopped(self, account_id: int) -> list[Stop]:
+    def stopped(self, apps: list[App]) -> list[Stop]:
         """Newest first."""
         stops = [
-            Stop(app.app_id, row.session_id, row.at)
-            for app in self._keys.apps(account_id)
-            for row in self._keys.stops.of(app.uid)
+            Stop(app.app_id, row.session_id, row.at) for app in apps for row in self._keys.stops.of(app.uid)
         ]
         return sorted(stops, key=lambda stop: stop.stopped_at, reverse=True)
 
-    async def apps_with_session(self, account_id: int, session_id: str) -> list[App]:
+    async def apps_with_session(self, apps: list[App], session_id: str) -> list[App]:
         """Those in which it is live or stopped. Raises StoreUnavailableError."""
         return [
             app
-            for app in self._keys.apps(account_id)
+            for app in apps
             if self._keys.stops.find(app.uid, session_id) or await self._sessions.read(app, session_id)
         ]
 

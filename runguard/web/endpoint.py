@@ -15,9 +15,9 @@ from runguard.services import Services
 from runguard.web.auth import authenticate, presented_key
 from runguard.web.body import Body, parse_body
 from runguard.web.door import Door
-from runguard.web.errors import ApiError, json_response, not_found, reject
+from runguard.web.errors import json_response, not_found, reject
 from runguard.web.lenient import ModelT, validate, with_ids_as_stored
-from runguard.web.permissions import Access, access_to, permits
+from runguard.web.permissions import Access, access_to, refusal
 
 _MOST_VALUES = 70_000  # settings are validated on the event loop; a small body cannot hold so many
 
@@ -38,17 +38,11 @@ class ApiCall:
         return self.caller.acting_at(self.services.clock())
 
     def require(self, access: Access) -> None:
-        if permits(role := self.caller.role, access):
-            return
-        remedy = f"Ask an admin for one, or run `runguard keys create --role {access}`."
-        if role is None:
-            detail = (
-                f"This is a guard key, which only guards. Use a team key with the {access} role. {remedy}"
-            )
-            raise ApiError(403, "admin_key_required", detail)
-        raise ApiError(
-            403, "role_required", f"This key's role is {role}, and this needs an {access} key. {remedy}"
-        )
+        if (error := refusal(self.caller, access)) is not None:
+            raise error
+
+    async def catch_up(self) -> None:
+        await self.services.history.catch_up(self.caller.reach.account_id)
 
     def query(self, model: type[ModelT]) -> ModelT:
         return validate(
@@ -62,9 +56,13 @@ class ApiCall:
         body = await self.body.read(headers.get("content-length"), most_values=_MOST_VALUES)
         return await parse_body(body, headers.get("content-type", "")) if body or required else {}
 
+    @property
+    def apps(self) -> list[App]:
+        return self.services.keys.apps(self.caller.reach)
+
     def app(self, app_id: str) -> App:
         """One of the caller's apps."""
-        app = self.services.keys.app(self.caller.account_id, app_id)
+        app = self.services.keys.app(self.caller.reach, app_id)
         if app is None:
             raise not_found(f'This account has no app "{app_id[:80]}". GET /api/apps lists its apps.')
         return app

@@ -2,12 +2,16 @@
 
 from typing import Literal
 
+from runguard.accounts.key_cache import Caller
 from runguard.accounts.queries import ROLES, Role
+from runguard.web.errors import ApiError
 
 # public: anyone, with no key.
 # guard: an app's guard key, within the app's rate. Every door has this access, and needs no entry here.
 # A role: a team key with that role or a higher one.
-Access = Literal["public", "guard", "viewer", "operator", "admin"]
+# A team key that is limited to one app sees only that app on those routes: see accounts/reach.py.
+# account: an admin key that is not limited to one app.
+Access = Literal["public", "guard", "viewer", "operator", "admin", "account"]
 
 _ROUTES: dict[Access, tuple[str, ...]] = {
     "public": (
@@ -84,15 +88,12 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
     "admin": (
         "POST /api/keys",
         "DELETE /api/keys/{id}",
-        "POST /api/apps",
-        "DELETE /api/apps/{app_id}",
         "POST /api/apps/{app_id}/keys",
         "DELETE /api/apps/{app_id}/keys/{id}",
         "PUT /api/apps/{app_id}/policy",
         "POST /api/apps/{app_id}/policy/restore",
         "PUT /api/apps/{app_id}/customers/{id}",
         "DELETE /api/apps/{app_id}/customers/{id}",
-        "DELETE /api/customers/{id}",
         "POST /api/apps/{app_id}/channels",
         "DELETE /api/apps/{app_id}/channels/{id}",
         "POST /api/apps/{app_id}/channels/{id}/test",
@@ -100,7 +101,6 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "POST /api/apps/{app_id}/channels/{id}/deliveries/{delivery_id}/resend",
         "POST /team",
         "POST /team/{id}/revoke",
-        "POST /apps",
         "POST /apps/{app_id}/keys",
         "POST /apps/{app_id}/keys/{id}/revoke",
         "POST /apps/{app_id}/policy",
@@ -113,10 +113,16 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /apps/{app_id}/data",
         "POST /apps/{app_id}/data/customer",
         "POST /apps/{app_id}/data/session",
-        "POST /apps/{app_id}/remove",
-        "POST /customers/erase",
         "POST /spend/caps",
         "POST /trips/{id}/remedy",
+    ),
+    "account": (
+        "POST /api/apps",
+        "DELETE /api/apps/{app_id}",
+        "DELETE /api/customers/{id}",
+        "POST /customers/erase",
+        "POST /apps",
+        "POST /apps/{app_id}/remove",
     ),
 }
 
@@ -128,14 +134,28 @@ def route_name(method: str, path: str) -> str:
 
 
 def access_to(method: str, path: str) -> Access:
-    """`path` is the route's pattern. A route that the table lacks is for admins alone."""
-    return PERMISSIONS.get(route_name(method, path), "admin")
+    """`path` is the route's pattern. A route that the table lacks is for the account's admins alone."""
+    return PERMISSIONS.get(route_name(method, path), "account")
 
 
-def permits(role: Role | None, access: Access) -> bool:
-    """Whether a team key with this role, or with None a guard key, has that access."""
-    if access == "public":
-        return True
-    if role is None:
-        return access == "guard"
-    return access in ROLES[: ROLES.index(role) + 1]
+def least_role(access: Access) -> Role:
+    return access if access in ROLES else "admin"
+
+
+def refusal(caller: Caller, access: Access) -> ApiError | None:
+    """Why this key cannot use a route that is for team keys; None if it can."""
+    needed, limited_to = least_role(access), caller.reach.app
+    command = f"runguard keys create --role {needed}"
+    if limited_to is not None and access != "account":
+        command += f" --app {limited_to.app_id}"
+    if caller.role is None:
+        code = "admin_key_required"
+        why = f"This is a guard key, which only guards. This needs a team key with the {needed} role."
+    elif ROLES.index(caller.role) < ROLES.index(needed):
+        code, why = "role_required", f"This key's role is {caller.role}, and this needs an {needed} key."
+    elif limited_to is not None and access == "account":
+        code = "account_key_required"
+        why = f"This key is limited to the app {limited_to.app_id}, and this needs an admin key of the whole account."
+    else:
+        return None
+    return ApiError(403, code, f"{why} Ask an admin for one, or run `{command}`.")

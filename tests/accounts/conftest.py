@@ -9,9 +9,11 @@ def member():
     """Makes an API client that has a new team key of an app's account. `.key` and `.key_id` name it."""
     clients = []
 
-    def make(app, role, name=None):
+    def make(app, role, name=None, app_id=None):
         made = (
-            app.admin.post("/api/keys", json={"name": name or role, "role": role}).raise_for_status().json()
+            app.admin.post("/api/keys", json={"name": name or role, "role": role, "app_id": app_id})
+            .raise_for_status()
+            .json()
         )
         client = httpx.Client(
             base_url=app.url, headers={"X-RunGuard-Key": made["key"]}, timeout=60, trust_env=False

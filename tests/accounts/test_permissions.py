@@ -1,139 +1,181 @@
-"""Each role against each route, across two accounts. What a role may do is stated here, apart from the table."""
+"""Every route against every kind of key. routes.py says what each route needs."""
 
 import re
+import uuid
+from types import SimpleNamespace
 
 import httpx
 import pytest
+from starlette.routing import Route
 
-from runguard.app import ENDPOINTS
-from runguard.dashboard.routes import PAGES
+from runguard.app import ENDPOINTS, routes
 from runguard.web.permissions import PERMISSIONS, route_name
-from tests.support.servers import DEAD_URL
+from tests.accounts.routes import API, NEEDS, PAGES, call, furnish
 
 ROLES = ["viewer", "operator", "admin"]
-DOORS = [e for e in ENDPOINTS if e.access == "guard"]
-MANAGEMENT = [e for e in ENDPOINTS if e.path.startswith("/api/") and e not in DOORS]
-PRIVATE_PAGES = [page for page in PAGES if page.path not in ("/sign-in", "/sign-out")]
+DOORS = [(endpoint.method, endpoint.path) for endpoint in ENDPOINTS if endpoint.door]
+# Removing an app comes last, so that the other routes still find it.
+SIGNED_IN = sorted((r for r in (*API, *PAGES) if r[1] != "/sign-out"), key=lambda r: NEEDS[r] == "account")
+MARK = "confidential"
 
 
-def least_role(method, path):
-    if path.endswith("/data"):
-        return "admin"
-    if method == "GET" or path.endswith("/preview"):
-        return "viewer"
-    is_reset = method == "DELETE" and path.startswith("/api/sessions/")
-    return "operator" if is_reset or path.endswith(("/stop", "/resume", "/reset")) else "admin"
+@pytest.fixture
+def account():
+    return uuid.uuid4().hex
 
 
-def should_pass(role, route):
-    return ROLES.index(role) >= ROLES.index(least_role(route.method, route.path))
+@pytest.fixture
+def stranger(server):
+    with httpx.Client(base_url=server.url, trust_env=False) as client:
+        yield client
 
 
-def filled(path, app_id="absent", thing="absent"):
-    return re.sub(r"\{.*?\}", thing, path.replace("{app_id}", app_id))
+@pytest.fixture
+def callers(sign_in):
+    """For a member: a function that calls any API route or page with their key."""
+
+    def make(client):
+        visitor = sign_in(url=str(client.base_url))
+        csrf = visitor.sign_in(client.key).form("Sign out").values()["csrf"]
+        return lambda route, things, **options: call(
+            client if route in API else visitor.http, route, things, csrf, **options
+        )
+
+    return make
 
 
-def test_the_table_has_every_route_but_the_doors():
-    routes = [route for route in (*ENDPOINTS, *PAGES) if route not in DOORS]
-    assert sorted(route_name(route.method, route.path) for route in routes) == sorted(PERMISSIONS)
+def may(role, is_limited, route):
+    if NEEDS[route] == "account":
+        return role == "admin" and not is_limited
+    return ROLES.index(role) >= ROLES.index(NEEDS[route])
 
 
-def test_only_probes_the_schema_and_signing_in_are_public():
-    public = {route.split()[1] for route, access in PERMISSIONS.items() if access == "public"}
-    assert public == {"/healthz", "/readyz", "/metrics", "/openapi.json", "/sign-in"}
+def knock(client, door):
+    return client.request(door[0], re.sub(r"\{.*?\}", "models", door[1]), json={})
 
 
+def state_of(app, things):
+    views = ["events", "stops", "usage", "audit", f"sessions/{things.session}"]
+    views += [f"apps/{app.app_id}/{part}" for part in ("policy", "customers", "channels", "keys")]
+    texts = [
+        app.admin.get(f"/api/{view}", params={"app_id": app.app_id}).raise_for_status().text for view in views
+    ]
+    return [re.sub(r'"last_used_at":[^,}]*', "", text) for text in texts]
+
+
+def test_the_matrix_has_every_route(server):
+    served = {
+        route_name(method, route.path)
+        for route in routes(server.services)
+        if isinstance(route, Route)  # the rest are static files
+        for method in route.methods - {"HEAD"}
+    }
+    assert served == {route_name(*route) for route in (*NEEDS, *DOORS)}
+    assert {route_name(*route): access for route, access in NEEDS.items()} == PERMISSIONS
+
+
+@pytest.mark.parametrize("routes", [API, PAGES], ids=["api", "pages"])
+@pytest.mark.parametrize("limited_to", [None, "shop"])
 @pytest.mark.parametrize("role", ROLES)
-def test_each_role_against_each_api_route(any_app, member, role):
-    client = member(any_app, role)
-    for route in MANAGEMENT:
-        answer = client.request(route.method, filled(route.path))
-        assert (answer.status_code != 403) == should_pass(role, route), (route.method, route.path)
-        assert answer.status_code not in (401, 500), (route.method, route.path)
-        if answer.status_code == 403:
-            assert f"needs an {least_role(route.method, route.path)} key" in answer.json()["detail"]
+def test_a_role_does_what_it_may_and_no_more(app, member, callers, role, limited_to, routes):
+    things, ask = furnish(app, MARK), callers(member(app, role, app_id=limited_to))
+    before = state_of(app, things)
+    for route in routes:
+        if not may(role, limited_to, route):
+            answer = ask(route, things)
+            needed = "admin" if NEEDS[route] == "account" else NEEDS[route]
+            assert (answer.status_code, f"needs an {needed} key" in answer.text) == (403, True), route
+    assert state_of(app, things) == before
+    for route in routes:
+        if may(role, limited_to, route):
+            answer = ask(route, things)
+            assert answer.is_success, (route, answer.status_code)
+            assert (answer.url.path == "/sign-in") == (route[1] == "/sign-out"), route
 
 
-@pytest.mark.parametrize("role", ROLES)
-def test_each_role_against_each_page(any_app, member, sign_in, role):
-    visitor = sign_in(url=any_app.url)
-    visitor.sign_in(member(any_app, role).key)
-    for route in PRIVATE_PAGES:
-        answer = (visitor.open if route.method == "GET" else visitor.post)(filled(route.path))
-        assert (answer.status != 403) == should_pass(role, route), (route.method, route.path)
-        assert answer.status != 500 and answer.url.path != "/sign-in", (route.method, route.path)
+@pytest.mark.parametrize(
+    "any_server, role, limited_to",
+    [
+        *(("sqlite", role, "blog") for role in ROLES),
+        ("redis+postgres", "admin", "blog"),
+        ("sqlite", "admin", None),
+    ],
+    indirect=["any_server"],
+)
+def test_what_is_out_of_reach_looks_absent(any_server, account, member, callers, role, limited_to):
+    """The key is limited to another app of the account, or is another account's."""
+    bakery, blog = any_server.new_app("bakery", account), any_server.new_app("blog", limited_to and account)
+    theirs, ours = furnish(bakery, MARK), furnish(blog, "harmless")
+    owner = member(bakery, "admin", f"{MARK} owner")
+    absent = SimpleNamespace(**dict.fromkeys(vars(theirs), "absent"))
+    theirs_in_our_app = SimpleNamespace(**vars(theirs) | {"app_id": "blog"})
+    ask, before = callers(member(blog, role, app_id=limited_to)), state_of(bakery, theirs)
+    for route in SIGNED_IN:
+        answers = [ask(route, theirs)]
+        if route[1] not in ("/api/apps", "/apps"):  # a second try would find the app that the first has made
+            assert answers[0].status_code == ask(route, absent).status_code, route
+        if route[0] == "GET":
+            answers.append(ask(route, ours, name_app=False))
+            assert "bakery" not in answers[-1].text, route
+        if "{id}" in route[1] or "/sessions" in route[1]:
+            answers.append(ask(route, theirs_in_our_app, name_app=False))
+        for answer in answers:
+            assert answer.status_code < 500 and MARK not in answer.text, route
+            assert answer.url.path != "/sign-in", route
+    assert state_of(bakery, theirs) == before
+    assert bakery.guard("new", tool_name="search").is_success and owner.get("/api/apps").is_success
 
 
-@pytest.mark.parametrize("role", ROLES)
-def test_no_role_opens_an_agents_door(app, member, role):
-    client = member(app, role)
-    for route in DOORS:
-        answer = client.request(route.method, filled(route.path), json={})
-        assert "guard key" in answer.text, (route.method, route.path, answer.text)
+def test_nothing_crosses_accounts_under_one_app_id(any_server, member, callers):
+    shop, namesake = any_server.new_app("shop"), any_server.new_app("shop")
+    theirs, ask = furnish(shop, MARK), callers(member(namesake, "admin"))
+    before = state_of(shop, theirs)
+    for route in SIGNED_IN:
+        answer = ask(route, theirs)
+        assert answer.status_code < 500 and MARK not in answer.text, route
+    assert state_of(shop, theirs) == before
 
 
-def test_no_key_opens_nothing(app):
-    with httpx.Client(base_url=app.url, trust_env=False) as stranger:
-        for route in MANAGEMENT:
-            assert stranger.request(route.method, filled(route.path, "shop")).status_code == 401
+@pytest.mark.parametrize("app_id", ["shop", "blog", None], ids=["this app's", "another app's", "no key"])
+def test_a_guard_key_or_none_reads_and_changes_nothing(server, account, stranger, sign_in, app_id):
+    apps = {name: server.new_app(name, account) for name in ("shop", "blog")}
+    things, client = furnish(apps["shop"], MARK), apps[app_id].http if app_id else stranger
+    before = state_of(apps["shop"], things)
+    for route in API:
+        answer = call(client, route, things)
+        expected = (403, "admin_key_required") if app_id else (401, "missing_key")
+        assert (answer.status_code, answer.json()["code"]) == expected, route
+        assert not app_id or "runguard keys create --role" in answer.json()["detail"]
+    for route in PAGES:
+        answer = call(client, route, things)
+        assert answer.headers.get("location", "").startswith("/sign-in") or answer.status_code == 403, route
+        assert MARK not in answer.text, route
+    for method, path in (route for route, access in NEEDS.items() if access == "public"):
+        answer = client.request(method, path)
+        assert answer.is_success == (method == "GET") and MARK not in answer.text, path
+        assert things.session not in answer.text and things.customer not in answer.text, path
+    if app_id:
+        assert "That is a guard key" in sign_in(url=server.url).sign_in(apps[app_id].key).text
+    assert state_of(apps["shop"], things) == before
 
 
-def test_only_an_admin_erases_a_session(any_app, member):
+def test_only_a_guard_key_opens_a_door(server, account, member, stranger):
+    shop, blog = server.new_app("shop", account), server.new_app("blog", account)
+    members = [member(shop, role, app_id=app_id) for role in ROLES for app_id in (None, "shop", "blog")]
+    for door in DOORS:
+        for app in (shop, blog):
+            answer = knock(app.http, door)
+            assert answer.status_code not in (401, 403, 500) and "guard key" not in answer.text, door
+        assert "key was sent" in knock(stranger, door).text, door
+        for client in members:
+            assert "only an app's guard key can guard" in knock(client, door).text, door
+
+
+@pytest.mark.parametrize("limited_to", [None, "shop"])
+def test_only_an_admin_erases_a_session(any_app, member, limited_to):
     any_app.trip()
-    operator = member(any_app, "operator")
+    operator = member(any_app, "operator", app_id=limited_to)
     assert operator.delete("/api/sessions/s?erase=true").json()["code"] == "role_required"
     assert any_app.session()["session_id"] == "s"
     assert operator.delete("/api/sessions/s").status_code == 204
     assert len(any_app.events()) == 1
-
-
-@pytest.mark.parametrize("role", ROLES)
-@pytest.mark.parametrize("our_app_id", ["shop", "other"])
-def test_no_role_sees_or_changes_another_account(any_server, member, sign_in, role, our_app_id):
-    theirs, ours = any_server.new_app("shop"), any_server.new_app(our_app_id)
-    theirs.set_policy(stop_message="private policy")
-    theirs.guard(
-        "their-session", customer_id="their-customer", usage={"cost_usd": 1, "model": "private-model"}
-    )
-    event_id = theirs.trip("their-session", tool_name="private_tool")["event_id"]
-    assert theirs.events()  # stored before there is a channel, whose health an alert would change
-    theirs.admin.put("/api/apps/shop/customers/their-customer", json={"daily_usd": 7}).raise_for_status()
-    channel = {"kind": "webhook", "url": DEAD_URL, "name": "private channel"}
-    things = [
-        event_id,
-        "their-session",
-        "their-customer",
-        theirs.admin.post("/api/apps/shop/channels", json=channel).json()["id"],
-        theirs.admin.post("/api/apps/shop/keys", json={"name": "private key"}).json()["id"],
-        member(theirs, "viewer", "private person").key_id,
-        theirs.admin.get("/api/runs").json()["runs"][0]["id"],
-    ]
-    version = theirs.admin.get("/api/apps/shop/policy/history").json()["versions"][0]["version"]
-    views = ["keys", "audit", "events", "stops", "usage", "apps"]
-    views += [f"apps/shop/{part}" for part in ("policy", "customers", "channels")]
-
-    def their_state():
-        state = [theirs.admin.get(f"/api/{view}").raise_for_status().text for view in views]
-        return [re.sub(r'"last_used_at":[^,}]*', "", text) for text in state], theirs.session("their-session")
-
-    before, client, visitor = their_state(), member(ours, role), sign_in(url=ours.url)
-    visitor.sign_in(client.key)
-    form = visitor.open("/apps").form("Sign out").values() | {"version": version, "confirm": "shop"}
-    # Removing our own app of that name comes last, so that the other routes still find it.
-    routes = sorted(
-        (*MANAGEMENT, *PRIVATE_PAGES), key=lambda r: r.path.endswith(("{app_id}", "{app_id}/remove"))
-    )
-    for route in routes:
-        for thing in things if re.search(r"\{(?!app_id)", route.path) else ["their-session"]:
-            path, query = filled(route.path, "shop", thing), {"app_id": "shop", "id": thing}
-            if route in MANAGEMENT:
-                body = {"version": version} if path.endswith("/restore") else {}
-                answer = client.request(route.method, path, params=query, json=body)
-            else:
-                answer = visitor.http.request(
-                    route.method, path, params=query, data={"csrf": form["csrf"]} | form
-                )
-            assert answer.status_code != 500, (route.method, path)
-            assert not re.search("private[ _-](policy|model|tool|channel|key|person)", answer.text), path
-    assert their_state() == before
-    assert theirs.guard("new", tool_name="search").status_code == 200

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from runguard.accounts import queries as accounts
+from runguard.accounts.reach import Reach
 from runguard.alerts.deliveries import DeliveryFilter
 from runguard.alerts.queueing.caps import queue_cap_alerts
 from runguard.alerts.sending import transport
@@ -34,7 +35,7 @@ class Rig:
         await self.main.database.write(migrate, self.main.settings)
         account_id = await self.main.database.write(accounts.ensure_account, "acme", self.now)
         await self.main.keys.change(accounts.create_app, account_id, "shop", self.now)
-        self.app = self.main.keys.app(account_id, "shop")
+        self.app = self.main.keys.app(Reach(account_id), "shop")
         return self
 
     def server(self, **settings):

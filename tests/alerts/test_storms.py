@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from runguard.accounts.reach import Reach
 from runguard.alerts import deliveries
 from runguard.alerts.queueing.storms import QUIET_SECONDS
 from runguard.alerts.queueing.trips import queue_alerts
@@ -34,7 +35,7 @@ async def test_the_first_trip_is_sent_at_once_and_the_rest_are_counted(any_rig, 
     assert (summary["total"], summary["last_event_id"]) == (31, last.id)
     assert summary["url"] == "https://guard.example/trips?app_id=shop&reason=spiral&tool_name=search"
     assert [request.json["dedup_key"] for request in pagerduty.requests] == [first.id] * 2
-    history, _ = await rig.main.database.read(find_events, rig.app.account_id, EventFilter(), rig.now)
+    history, _ = await rig.main.database.read(find_events, Reach(rig.app.account_id), EventFilter(), rig.now)
     assert len(history) == 31
 
 

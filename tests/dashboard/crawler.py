@@ -30,9 +30,9 @@ def furnish(server, app):
         app.admin.post(path).raise_for_status()
 
 
-def team_key(app, role):
+def team_key(app, role, app_id=None):
     return (
-        app.admin.post("/api/keys", json={"name": f"The {role}", "role": role})
+        app.admin.post("/api/keys", json={"name": f"The {role}", "role": role, "app_id": app_id})
         .raise_for_status()
         .json()["key"]
     )

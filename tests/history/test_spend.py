@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import delete, func, insert, select
 
+from runguard.accounts.reach import Reach
 from runguard.accounts.tables import accounts, apps
 from runguard.db.database import Database
 from runguard.db.schema import migrate
@@ -45,7 +46,7 @@ def store(database, *rows):
 
 def find(database, *group_by, **wanted):
     with database.transaction() as connection:
-        return find_spend(connection, 1, SpendQuery(group_by, **wanted))
+        return find_spend(connection, Reach(1), SpendQuery(group_by, **wanted))
 
 
 def row_counts(database):

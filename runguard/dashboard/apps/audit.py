@@ -43,16 +43,16 @@ def _leaves(values: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, st
 
 async def show_audit(visit: Visit) -> Response:
     wanted = validate(AuditFilter, _filters(visit) | {"cursor": visit.query.get("cursor")})
-    found = await read_audit(visit.services, visit.caller.account_id, wanted)
+    found = await read_audit(visit.services, visit.caller.reach, wanted)
     return await visit.page(
         "audit", apps=visit.apps, found=found, filters=_filters(visit), differences=differences
     )
 
 
 async def export_audit(visit: Visit) -> Response:
-    services, account_id = visit.services, visit.caller.account_id
+    services, reach = visit.services, visit.caller.reach
     wanted = validate(AuditFilter, _filters(visit) | {"limit": _EXPORT_PAGE})
-    first = await read_audit(services, account_id, wanted)  # before streaming, so errors get a page
+    first = await read_audit(services, reach, wanted)  # before streaming, so errors get a page
 
     async def pages() -> AsyncIterator[bytes]:
         yield csv_head(Entry.__struct_fields__)
@@ -64,7 +64,7 @@ async def export_audit(visit: Visit) -> Response:
             if found.next_cursor is None:
                 return
             wanted.cursor = found.next_cursor
-            found = await read_audit(services, account_id, wanted)
+            found = await read_audit(services, reach, wanted)
 
     return StreamingResponse(pages(), headers=attachment("runguard-audit.csv"), media_type="text/csv")
 

@@ -14,7 +14,7 @@ async def list_keys(
     visit: Visit, new_key: dict[str, Any] | None = None, problem: ApiError | None = None
 ) -> Response:
     app_id = _app_id(visit)
-    keys = await keys_of(visit.services, visit.caller.account_id, app_id)
+    keys = await keys_of(visit.services, visit.caller.reach, app_id)
     keys.sort(key=lambda key: (key["revoked_at"] is None, key["created_at"]), reverse=True)
     field, _, advice = problem.detail.partition(": ") if problem else ("", "", "")
     return await visit.page(
@@ -24,15 +24,17 @@ async def list_keys(
         apps=visit.apps,
         keys=keys,
         new_key=new_key,
-        problem=problem and f"{field.capitalize()}: {advice}",
+        problem=problem and f"{field.removesuffix('_id').capitalize()}: {advice}",
     )
 
 
 async def create_key(visit: Visit) -> Response:
     app_id = _app_id(visit)
     fields = {name: visit.form.get(name, "") for name in ("name", "role")}
+    if limited_to := visit.form.get("app_id"):
+        fields["app_id"] = limited_to
     try:
-        new_key = await add_key(visit.services, visit.actor, app_id, fields)
+        new_key = await add_key(visit.services, visit.caller, app_id, fields)
     except ApiError as problem:
         return await list_keys(visit, problem=problem)
     # Shown in this answer, not after a redirect: the key must pass through no URL, cookie or table.
@@ -41,7 +43,7 @@ async def create_key(visit: Visit) -> Response:
 
 async def revoke_key(visit: Visit) -> Response:
     app_id = _app_id(visit)
-    await revoke(visit.services, visit.actor, app_id, visit.path["id"])
+    await revoke(visit.services, visit.caller, app_id, visit.path["id"])
     if visit.path["id"] == visit.caller.key_id:
         return redirect("/sign-in", done="revoked")
     return redirect("/team" if app_id is None else f"/apps/{app_id}/keys", done="revoked")

@@ -22,7 +22,7 @@ from runguard.services import Services
 from runguard.state.health import state_health
 from runguard.web.body import Body, parse_flat_form
 from runguard.web.errors import ApiError, as_api_error
-from runguard.web.permissions import access_to, permits
+from runguard.web.permissions import access_to, refusal
 from runguard.web.wrong_routes import note_agent_at_page
 
 _MAX_FORM_BYTES = 1 << 20
@@ -44,6 +44,7 @@ _TROUBLES = {
 _TITLES = {
     "csrf": "That form has expired",
     "role_required": "Your role cannot do that",
+    "account_key_required": "Your key cannot do that",
     "already_sent": "That form was sent already",
     "not_found": "Nothing here",
 }
@@ -126,7 +127,7 @@ class Page:
             return await self._refuse_expired_form(visit)
         self._require_stores(visit)
         # Forms that a viewer may send, such as a preview, are safe to repeat.
-        if permits("viewer", access_to(self.method, self.path)):
+        if access_to(self.method, self.path) in ("public", "viewer"):
             return await self.handler(visit)
         if not visit.form.get(FORM_ID):
             return await self._act(visit)
@@ -147,11 +148,9 @@ class Page:
             raise ApiError(503, "store_unavailable", "", _RETRY)
 
     def _require_role(self, visit: Visit) -> None:
-        if not visit.may(self.path, self.method):
-            needed = access_to(self.method, self.path)
+        if (error := refusal(visit.caller, access_to(self.method, self.path))) is not None:
             outcome = "Nothing was changed. " if self.method == "POST" else ""
-            detail = f"{outcome}Your key's role is {visit.caller.role}, and this needs an {needed} key."
-            raise ApiError(403, "role_required", detail)
+            raise ApiError(403, error.code, outcome + error.detail.replace("`", ""))
 
     def _held_form(self, visit: Visit) -> HeldForm | None:
         """Never hold a cross-site form, or its values would be offered to the visitor as their own."""

@@ -23,7 +23,7 @@ from runguard.dashboard.rendering import link, render
 from runguard.services import Services
 from runguard.web.errors import not_found
 from runguard.web.lenient import with_ids_as_stored
-from runguard.web.permissions import access_to, permits
+from runguard.web.permissions import access_to, refusal
 from runguard.web.prefix import ROOT
 
 
@@ -55,16 +55,16 @@ class Visit:
         return self.caller.acting_at(self.now)
 
     def may(self, path: str, method: str = "POST") -> bool:
-        """Whether the visitor's role may use the route with this pattern."""
-        return hasattr(self, "caller") and permits(self.caller.role, access_to(method, path))
+        """Whether the visitor's key may use the route with this pattern."""
+        return hasattr(self, "caller") and refusal(self.caller, access_to(method, path)) is None
 
     @property
     def apps(self) -> list[App]:
-        return self.services.keys.apps(self.caller.account_id)
+        return self.services.keys.apps(self.caller.reach)
 
     def app(self, app_id: str | None = None) -> App:
-        """One of the account's apps; by default, the one in the path."""
-        app = self.services.keys.app(self.caller.account_id, app_id or self.path.get("app_id", ""))
+        """One of the visitor's apps; by default, the one in the path."""
+        app = self.services.keys.app(self.caller.reach, app_id or self.path.get("app_id", ""))
         if app is None:
             raise not_found("This account has no such app.")
         return app
@@ -85,7 +85,7 @@ class Visit:
 
     async def catch_up(self) -> None:
         if self.outage.database == "ok":
-            await self.services.history.catch_up(self.caller.account_id)
+            await self.services.history.catch_up(self.caller.reach.account_id)
 
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         caller = getattr(self, "caller", None)
@@ -94,7 +94,7 @@ class Visit:
         context |= {
             "has_redis": self.services.state.redis is not None,
             "account": caller.account if caller else None,
-            "stops": self.services.controls.stopped(caller.account_id) if caller else [],
+            "stops": self.services.controls.stopped(self.apps) if caller else [],
             "me": caller,
             "outage": self.outage,
             "own_apps": self.apps if caller else [],
@@ -115,7 +115,7 @@ class Visit:
         app_id = next(
             (each["app_id"] for each in about if isinstance(each, Mapping) and "app_id" in each), ""
         )
-        return self.services.keys.app(self.caller.account_id, app_id)
+        return self.services.keys.app(self.caller.reach, app_id)
 
 
 def redirect(path: str, **query: Any) -> Response:

@@ -83,7 +83,7 @@ async def _trips(visit: Visit, app_id: str, run: Mapping[str, Any]) -> list[dict
         until=utc(run["last_at"] + 0.001),
         limit=_TRIPS_READ,
     )
-    trips, _ = await visit.services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+    trips, _ = await visit.services.database.read(find_events, visit.caller.reach, wanted, visit.now)
     return [trip for trip in trips if trip["run_id"] == run["run_id"]]
 
 

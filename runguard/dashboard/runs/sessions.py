@@ -29,7 +29,7 @@ async def show_session(visit: Visit) -> Response:
     if visit.outage.database != "down":
         await visit.catch_up()
         wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
-        trips, _ = await services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+        trips, _ = await services.database.read(find_events, visit.caller.reach, wanted, visit.now)
     if len(found) != 1:
         return await visit.page("find_session", session_id=session_id, apps=apps, found=found, trips=trips)
     session = found[0]

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from runguard.accounts.key_cache import App
+from runguard.accounts.reach import Reach
 from runguard.checks.budget import WARN_AT
 from runguard.common.money import ZERO
 from runguard.common.times import utc
@@ -93,8 +94,8 @@ async def read_gauges(
 def with_recent_spend(connection: Connection, gauges: Sequence[Gauge]) -> list[Gauge]:
     def recent(gauge: Gauge) -> Gauge:
         yesterday = utc(gauge.now - _DAY).date()
-        wanted = SpendQuery(app_id=gauge.app.app_id, customer_id=gauge.use.customer_id, since=yesterday)
-        (total,) = find_spend(connection, gauge.app.account_id, wanted)
+        wanted = SpendQuery(customer_id=gauge.use.customer_id, since=yesterday)
+        (total,) = find_spend(connection, Reach(gauge.app.account_id, gauge.app), wanted)
         return gauge._replace(since_yesterday_usd=total.cost_usd)
 
     return [recent(gauge) if gauge.use.period == "month" else gauge for gauge in gauges]

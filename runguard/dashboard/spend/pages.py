@@ -51,7 +51,7 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
     except ApiError as error:
         problem = error.detail
     await visit.catch_up()
-    report = await services.database.read(read_report, visit.caller.account_id, period, _wanted(visit), page)
+    report = await services.database.read(read_report, visit.caller.reach, period, _wanted(visit), page)
     if customer_id := filters.get("customer_id"):
         await services.customer_caps.poll()  # another server may have set them a moment ago
         apps = _apps_of_customer(visit, apps, report, customer_id)
@@ -135,7 +135,7 @@ def _period(visit: Visit) -> Period:
 
 
 async def _find(visit: Visit, wanted: SpendQuery) -> list[SpendSum]:
-    return await visit.services.database.read(find_spend, visit.caller.account_id, wanted)
+    return await visit.services.database.read(find_spend, visit.caller.reach, wanted)
 
 
 def _apps_of_customer(visit: Visit, apps: list[App], report: Report, customer_id: str) -> list[App]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
 
+from runguard.accounts.reach import Reach
 from runguard.dashboard.charts import Columns, spend_columns
 from runguard.dashboard.rendering import money
 from runguard.dashboard.spend.periods import Period
@@ -41,11 +42,11 @@ def during(period: Period, wanted: SpendQuery) -> SpendQuery:
 
 
 def read_report(
-    connection: Connection, account_id: int, period: Period, wanted: SpendQuery, page: int
+    connection: Connection, reach: Reach, period: Period, wanted: SpendQuery, page: int
 ) -> Report:
     def costliest(*groups: Group, limit: int | None = None, offset: int = 0) -> list[SpendSum]:
         query = replace(during(period, wanted), group_by=groups, order="cost", limit=limit, offset=offset)
-        return find_spend(connection, account_id, query)
+        return find_spend(connection, reach, query)
 
     (total,), apps, models = costliest(), costliest("app_id"), costliest("model")
     customers = costliest(

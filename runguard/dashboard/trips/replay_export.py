@@ -60,7 +60,7 @@ async def trip_offer(visit: Visit, trip: Mapping[str, Any]) -> Offer:
 async def download_trip(visit: Visit) -> Response:
     services = visit.services
     await visit.catch_up()
-    trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
+    trip = await services.database.read(get_event, visit.caller.reach, visit.path["id"], visit.now)
     if trip is None:
         raise not_found("This account has no such trip. Trips are kept for 30 days.")
     return _download(_trip_file(trip), trip["id"], trip["app_id"], await _export(visit, trip, trip))

@@ -93,11 +93,11 @@ async def _export(
 
 
 async def _find(visit: Visit, wanted: EventFilter) -> tuple[Events, str | None]:
-    return await visit.services.database.read(find_events, visit.caller.account_id, wanted, visit.now)
+    return await visit.services.database.read(find_events, visit.caller.reach, wanted, visit.now)
 
 
 async def _count(visit: Visit, wanted: EventFilter) -> int:
-    return await visit.services.database.read(count_events, visit.caller.account_id, wanted, visit.now)
+    return await visit.services.database.read(count_events, visit.caller.reach, wanted, visit.now)
 
 
 def _wanted(visit: Visit, **paging: Any) -> EventFilter:

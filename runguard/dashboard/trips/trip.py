@@ -36,7 +36,7 @@ async def show_trip(visit: Visit) -> Response:
     wanted = EventFilter(
         app_id=app.app_id, reason=trip["reason"], tool_name=trip["tool_name"], limit=_ALIKE_COUNTED
     )
-    alike, more = await services.database.read(find_events, app.account_id, wanted, visit.now)
+    alike, more = await services.database.read(find_events, visit.caller.reach, wanted, visit.now)
     return await visit.page(
         "trip",
         trip=trip,
@@ -105,7 +105,7 @@ def _changed(policy: Policy, remedy: Remedy) -> Policy:
 async def _trip(visit: Visit) -> dict[str, Any]:
     services = visit.services
     await visit.catch_up()
-    trip = await services.database.read(get_event, visit.caller.account_id, visit.path["id"], visit.now)
+    trip = await services.database.read(get_event, visit.caller.reach, visit.path["id"], visit.now)
     if trip is None:
         if visit.outage:
             raise not_found(

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import BigInteger, Connection, Select, cast, func, select, tuple_
 
+from runguard.accounts.reach import Reach
 from runguard.accounts.tables import apps
 from runguard.common.money import PICOS
 from runguard.db.tables import indexed_name
@@ -52,9 +53,9 @@ class SpendSum(NamedTuple):
         return tuple(value for group in GROUPS if (value := getattr(self, group)) is not None)
 
 
-def find_spend(connection: Connection, account_id: int, wanted: SpendQuery) -> list[SpendSum]:
+def find_spend(connection: Connection, reach: Reach, wanted: SpendQuery) -> list[SpendSum]:
     """A row for each group that has spend. With no groups, the one row is the total, even if that is zero."""
-    owned = select(apps.c.uid).where(apps.c.account_id == account_id)
+    owned = select(apps.c.uid).where(reach.rows_of(apps))
     if wanted.app_id is not None:
         owned = owned.where(apps.c.app_id == wanted.app_id)
     app_uids = connection.scalars(owned).all()

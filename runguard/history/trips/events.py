@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field
 from sqlalchemy import Connection, Select, delete, exc, func, insert, select, update
 
+from runguard.accounts.reach import Reach
 from runguard.accounts.tables import apps
 from runguard.common.times import utc
 from runguard.db.database import upsert
@@ -67,25 +68,25 @@ def store_trips(connection: Connection, trips: Sequence[tuple[Trip, Timeline]]) 
 
 
 def find_events(
-    connection: Connection, account_id: int, wanted: EventFilter, now: float
+    connection: Connection, reach: Reach, wanted: EventFilter, now: float
 ) -> Page[dict[str, Any]]:
     """Newest first."""
-    query = wanted.narrow(_matching(account_id, wanted, now), events.c.at, events.c.id)
+    query = wanted.narrow(_matching(reach, wanted, now), events.c.at, events.c.id)
     rows = [dict(row) for row in connection.execute(query).mappings()]
     return cut_page(rows, wanted.limit, itemgetter("at", "id"))
 
 
-def count_events(connection: Connection, account_id: int, wanted: EventFilter, now: float) -> int:
+def count_events(connection: Connection, reach: Reach, wanted: EventFilter, now: float) -> int:
     """The matches on all pages. It stops at one more than MOST_COUNTED, so that it stays quick."""
-    found = _matching(account_id, wanted, now).with_only_columns(events.c.id)
+    found = _matching(reach, wanted, now).with_only_columns(events.c.id)
     found = found.order_by(events.c.at.desc(), events.c.id.desc()).limit(MOST_COUNTED + 1)
     return connection.execute(select(func.count()).select_from(found.subquery())).scalar_one()
 
 
-def get_event(connection: Connection, account_id: int, event_id: str, now: float) -> dict[str, Any] | None:
+def get_event(connection: Connection, reach: Reach, event_id: str, now: float) -> dict[str, Any] | None:
     """An event with its evidence and timeline."""
     details = (event_details.c.evidence, event_details.c.timeline)
-    query = _visible(account_id, now).add_columns(*details).join(event_details).where(events.c.id == event_id)
+    query = _visible(reach, now).add_columns(*details).join(event_details).where(events.c.id == event_id)
     row = connection.execute(query).mappings().first()
     return None if row is None else dict(row)
 
@@ -98,12 +99,12 @@ def prune_events(connection: Connection, now: float) -> int:
     return connection.execute(delete(events).where(events.c.id.in_(expired))).rowcount
 
 
-def _visible(account_id: int, now: float) -> Select[Any]:
-    return select(*_LISTED).where(events.c.account_id == account_id, events.c.at >= utc(now) - RETENTION)
+def _visible(reach: Reach, now: float) -> Select[Any]:
+    return select(*_LISTED).where(reach.rows_of(events), events.c.at >= utc(now) - RETENTION)
 
 
-def _matching(account_id: int, wanted: EventFilter, now: float) -> Select[Any]:
-    query = _visible(account_id, now).where(*matches(wanted.q or ""))
+def _matching(reach: Reach, wanted: EventFilter, now: float) -> Select[Any]:
+    query = _visible(reach, now).where(*matches(wanted.q or ""))
     for name in ("app_id", "session_id", "tool_name", "customer_id", "model", "shadow"):
         if (value := getattr(wanted, name)) is not None:
             query = query.where(

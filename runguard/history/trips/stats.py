@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, func, select
 
+from runguard.accounts.reach import Reach
 from runguard.common.times import utc
 from runguard.history.trips.tables import trip_counts
 
@@ -18,12 +19,12 @@ class StatsFilter(BaseModel):
     days: int = Field(30, ge=1, le=30, description="UTC days, today included.")
 
 
-def trip_stats(connection: Connection, account_id: int, wanted: StatsFilter, now: float) -> dict[str, Any]:
+def trip_stats(connection: Connection, reach: Reach, wanted: StatsFilter, now: float) -> dict[str, Any]:
     """Enforced and shadow trips together; `shadow` says how many of the total were shadow trips."""
     today = utc(now).date()
     days = [today - timedelta(days=back) for back in reversed(range(wanted.days))]
     counts = trip_counts.c
-    chosen = [counts.account_id == account_id, counts.day.between(days[0], today)]
+    chosen = [reach.rows_of(trip_counts), counts.day.between(days[0], today)]
     if wanted.app_id is not None:
         chosen.append(counts.app_id == wanted.app_id)
     trips = func.sum(counts.trips)

@@ -61,7 +61,7 @@ def policy_model() -> type[BaseModel]:
 
 
 async def list_apps(call: ApiCall) -> dict[str, Any]:
-    return {"apps": [_info(app) for app in call.services.keys.apps(call.caller.account_id)]}
+    return {"apps": [_info(app) for app in call.apps]}
 
 
 async def create_app(call: ApiCall) -> Response:
@@ -102,7 +102,7 @@ async def resume_app(call: ApiCall) -> StopState:
 
 
 async def list_stops(call: ApiCall) -> dict[str, Any]:
-    return {"stops": [stop._asdict() for stop in call.services.controls.stopped(call.caller.account_id)]}
+    return {"stops": [stop._asdict() for stop in call.services.controls.stopped(call.apps)]}
 
 
 def _info(app: App) -> dict[str, Any]:

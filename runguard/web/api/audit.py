@@ -8,6 +8,7 @@ from pydantic import Field
 from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, Entry, find_entries
 from runguard.accounts.key_cache import App
 from runguard.accounts.policy_history import Version, find_versions, restore_version
+from runguard.accounts.reach import Reach
 from runguard.policy import PolicyError
 from runguard.services import Services
 from runguard.web.api.stops import StrictBody
@@ -30,9 +31,9 @@ class Restoration(StrictBody):
     version: Id = Field(description="From the policy's history.")
 
 
-async def read_audit(services: Services, account_id: int, wanted: AuditFilter) -> AuditPage:
+async def read_audit(services: Services, reach: Reach, wanted: AuditFilter) -> AuditPage:
     await services.database.if_writable(services.audit_log.flush)
-    return AuditPage(*await services.database.read(find_entries, account_id, wanted, services.clock()))
+    return AuditPage(*await services.database.read(find_entries, reach, wanted, services.clock()))
 
 
 async def restore(services: Services, actor: Actor, app: App, version: str) -> None:
@@ -46,7 +47,7 @@ async def restore(services: Services, actor: Actor, app: App, version: str) -> N
 
 
 async def list_entries(call: ApiCall) -> AuditPage:
-    return await read_audit(call.services, call.caller.account_id, call.query(AuditFilter))
+    return await read_audit(call.services, call.caller.reach, call.query(AuditFilter))
 
 
 async def list_versions(call: ApiCall) -> VersionPage:

@@ -42,8 +42,7 @@ async def erase_customer(call: ApiCall) -> None:
 
 async def erase_customer_everywhere(call: ApiCall) -> dict[str, Any]:
     customer_id = validate(_Customer, {"customer_id": call.path["id"]}).customer_id
-    apps = call.services.keys.apps(call.caller.account_id)
-    by_app = await Eraser(call.services).erase_customer_from(call.actor, apps, customer_id)
+    by_app = await Eraser(call.services).erase_customer_from(call.actor, call.apps, customer_id)
     return {"apps": [{"app_id": app_id, **counts} for app_id, counts in by_app.items()]}
 
 
@@ -51,7 +50,7 @@ async def erase_session(call: ApiCall) -> None:
     """The caller must have been found to be an admin."""
     session_id, eraser = validate(_Session, call.path).id, Eraser(call.services)
     app_id = call.request.query_params.get("app_id")
-    apps = [call.app(app_id)] if app_id else call.services.keys.apps(call.caller.account_id)
+    apps = [call.app(app_id)] if app_id else call.apps
     apps = await eraser.apps_with_session(apps, session_id)
     if not apps:
         raise not_found("Nothing is stored for this session.")

@@ -58,17 +58,15 @@ class Stats(BaseModel):
 async def list_events(call: ApiCall) -> dict[str, Any]:
     wanted = call.query(EventFilter)
     services = call.services
-    await services.history.catch_up(call.caller.account_id)
-    events, cursor = await services.database.read(
-        find_events, call.caller.account_id, wanted, services.clock()
-    )
+    await call.catch_up()
+    events, cursor = await services.database.read(find_events, call.caller.reach, wanted, services.clock())
     return {"events": events, "next_cursor": cursor}
 
 
 async def show_event(call: ApiCall) -> dict[str, Any]:
     services = call.services
-    await services.history.catch_up(call.caller.account_id)
-    event = await services.database.read(get_event, call.caller.account_id, call.path["id"], services.clock())
+    await call.catch_up()
+    event = await services.database.read(get_event, call.caller.reach, call.path["id"], services.clock())
     if event is None:
         raise not_found("There is no such event. Events are kept for 30 days.")
     return event
@@ -76,8 +74,8 @@ async def show_event(call: ApiCall) -> dict[str, Any]:
 
 async def show_stats(call: ApiCall) -> dict[str, Any]:
     services, wanted = call.services, call.query(StatsFilter)
-    await services.history.catch_up(call.caller.account_id)
-    return await services.database.read(trip_stats, call.caller.account_id, wanted, services.clock())
+    await call.catch_up()
+    return await services.database.read(trip_stats, call.caller.reach, wanted, services.clock())
 
 
 ENDPOINTS = [

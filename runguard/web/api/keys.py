@@ -8,9 +8,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from runguard.accounts import changes as audited
 from runguard.accounts import queries as accounts
-from runguard.accounts.audit import Actor
+from runguard.accounts.key_cache import Caller
 from runguard.accounts.key_uses import last_used
 from runguard.accounts.queries import Role
+from runguard.accounts.reach import Reach
 from runguard.common.choices import tidy_choices
 from runguard.services import Services
 from runguard.web.api.stops import StrictBody
@@ -36,12 +37,16 @@ class NewTeamKey(StrictBody):
         description="Whose key it is. The audit log shows it."
     )
     role: Annotated[Role, BeforeValidator(lambda role: tidy_choices(Role, role))]
+    app_id: Annotated[str, AfterValidator(str.strip)] | None = Field(
+        None,
+        description="Limit the key to this app. Without it, the key reaches as far as the one that creates it.",
+    )
 
 
 class KeyInfo(BaseModel):
     id: str
     account: str
-    app_id: str | None
+    app_id: str | None = Field(description="Null for a team key of the whole account.")
     role: Role | None = Field(description="Null for a guard key.")
     prefix: str
     name: str
@@ -61,21 +66,28 @@ class KeyList(BaseModel):
 # The dashboard shares the next three. In each, an `app_id` of None stands for the team.
 
 
-async def keys_of(services: Services, account_id: int, app_id: str | None) -> list[dict[str, Any]]:
+async def keys_of(services: Services, reach: Reach, app_id: str | None) -> list[dict[str, Any]]:
     """Oldest first."""
-    rows = await services.database.read(accounts.own_keys, account_id, app_id)
+    rows = await services.database.read(accounts.own_keys, reach, app_id)
     await services.database.if_writable(services.setup_status.flush)
-    used = await services.database.read(last_used, account_id)
+    used = await services.database.read(last_used, reach.account_id)
     return [msgspec.structs.asdict(row) | {"last_used_at": used.get(row.id)} for row in rows]
 
 
 async def add_key(
-    services: Services, actor: Actor, app_id: str | None, fields: dict[str, Any]
+    services: Services, caller: Caller, app_id: str | None, fields: dict[str, Any]
 ) -> dict[str, Any]:
     """Validate and create. Raises ApiError."""
+    actor = caller.acting_at(services.clock())
     if app_id is None:
         new = validate(NewTeamKey, fields)
-        key, row = await services.keys.change(audited.create_key, actor, None, new.name, new.role)
+        # An unset variable in a script must not make a key for the whole account.
+        if new.app_id is None and any(
+            snake_case(name) == "app_id" and value is not None for name, value in fields.items()
+        ):
+            raise invalid("app_id", "it is empty. Name an app, or leave it out")
+        limited_to = _limit(services, caller.reach, new.app_id)
+        key, row = await services.keys.change(audited.create_key, actor, limited_to, new.name, new.role)
     elif any(snake_case(name) == "role" and value for name, value in fields.items()):
         raise invalid("role", "a guard key has no role. For a key that has one, use POST /api/keys")
     else:
@@ -84,10 +96,11 @@ async def add_key(
     return msgspec.structs.asdict(row) | {"last_used_at": None, "key": key}
 
 
-async def revoke(services: Services, actor: Actor, app_id: str | None, key_id: str) -> None:
+async def revoke(services: Services, caller: Caller, app_id: str | None, key_id: str) -> None:
     """Raises ApiError."""
+    actor = caller.acting_at(services.clock())
     try:
-        was_found = await services.keys.change(audited.revoke_key, actor, key_id, app_id)
+        was_found = await services.keys.change(audited.revoke_key, actor, caller.reach, key_id, app_id)
     except audited.LastAdminError:
         detail = (
             "This is the account's last admin key. Create another admin key first, and then revoke this one."
@@ -98,20 +111,29 @@ async def revoke(services: Services, actor: Actor, app_id: str | None, key_id: s
         raise not_found(f"{owner} has no key with that id. Use the id from the list of its keys.")
 
 
+def _limit(services: Services, reach: Reach, app_id: str | None) -> str | None:
+    """The app that a new team key is limited to. No key makes one that reaches further than itself."""
+    if app_id is None:
+        return None if reach.app is None else reach.app.app_id
+    if services.keys.app(reach, app_id) is None:
+        raise invalid("app_id", f'this account has no app "{app_id[:80]}". GET /api/apps lists its apps')
+    return app_id
+
+
 def _app_id(call: ApiCall) -> str | None:
     return call.app(call.path["app_id"]).app_id if "app_id" in call.path else None
 
 
 async def list_keys(call: ApiCall) -> dict[str, Any]:
-    return {"keys": await keys_of(call.services, call.caller.account_id, _app_id(call))}
+    return {"keys": await keys_of(call.services, call.caller.reach, _app_id(call))}
 
 
 async def create_key(call: ApiCall) -> dict[str, Any]:
-    return await add_key(call.services, call.actor, _app_id(call), await call.json())
+    return await add_key(call.services, call.caller, _app_id(call), await call.json())
 
 
 async def revoke_key(call: ApiCall) -> None:
-    await revoke(call.services, call.actor, _app_id(call), call.path["id"])
+    await revoke(call.services, call.caller, _app_id(call), call.path["id"])
 
 
 ENDPOINTS = [

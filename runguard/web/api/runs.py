@@ -37,8 +37,7 @@ class RunPage(BaseModel):
 
 
 async def show_runs(call: ApiCall) -> dict[str, Any]:
-    services = call.services
-    runs, cursor = await services.runs.find(services.keys.apps(call.caller.account_id), call.query(RunFilter))
+    runs, cursor = await call.services.runs.find(call.apps, call.query(RunFilter))
     return {"runs": runs, "next_cursor": cursor}
 
 

@@ -97,12 +97,12 @@ async def resume_session(call: ApiCall) -> StopState:
 
 async def _target(call: ApiCall, body: StopRequest) -> tuple[App, str]:
     """Where the app is clear, the session need not be live, and the state store need not be up."""
-    session_id, account_id = validate(SessionPath, call.path).id, call.caller.account_id
+    session_id = validate(SessionPath, call.path).id
     app_id = call.query(SessionQuery).app_id or body.app_id
-    apps = [call.app(app_id)] if app_id else call.services.keys.apps(account_id)
+    apps = [call.app(app_id)] if app_id else call.apps
     if len(apps) > 1:
         try:
-            apps = await call.services.controls.apps_with_session(account_id, session_id)
+            apps = await call.services.controls.apps_with_session(apps, session_id)
         except StoreUnavailableError:
             raise ApiError(503, "store_unavailable", _APP_UNKNOWN, {"Retry-After": "1"}) from None
     if not apps:
@@ -119,7 +119,7 @@ def _require_one(apps: list[App]) -> None:
 
 async def _find(call: ApiCall) -> tuple[App, dict[str, Any]]:
     services, app_id = call.services, call.query(SessionQuery).app_id
-    apps = [call.app(app_id)] if app_id else services.keys.apps(call.caller.account_id)
+    apps = [call.app(app_id)] if app_id else call.apps
     found = [
         (app, session)
         for app in apps

@@ -95,8 +95,8 @@ async def show_usage(call: ApiCall) -> dict[str, Any]:
         offset=offset,
         after=after,
     )
-    await call.services.history.catch_up(call.caller.account_id)
-    rows = await call.services.database.read(find_spend, call.caller.account_id, query)
+    await call.catch_up()
+    rows = await call.services.database.read(find_spend, call.caller.reach, query)
     rows, cursor = cut_page(rows, limit, lambda last: offset + limit if wanted.sort == "cost" else last.key)
     if cursor and wanted.limit is None:  # whoever adds up the rows must never get just some of them
         raise invalid("limit", f"there are more than {MAX_ROWS:,} rows. Set it, and follow next_cursor")

@@ -64,7 +64,7 @@ def test_a_customer_is_gone_everywhere_and_nothing_else_is(server, receiver, mon
     entry = app.admin.get("/api/audit").json()["entries"][0]
     assert (entry["action"], entry["target"]) == ("customer.erased", "apps/shop/customers/(erased)")
     assert entry["before"] == {"sessions": 4, "runs": 4, "trips": 3}
-    account_id = server.services.keys.known(app.key).account_id
+    account_id = server.services.keys.known(app.key).reach.account_id
     assert sum(row.trips for row in rows(server)["trip_counts"] if row.account_id == account_id) == 3
     repeat = {"session_id": f"{other}-loop", "run_id": f"run-{other}", "customer_id": f"{other}@example.com"}
     repeat |= {"tool_name": "search", "tool_args": f"orders of {other}"}

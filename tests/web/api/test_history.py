@@ -128,8 +128,8 @@ def test_events_are_kept_for_30_days(stores):
         assert sessions(app.events()) == ["new"]
 
         server.run(Jobs(server.services).prune())
-        account_id = server.services.keys.known(app.key).account_id
-        stored, _ = server.run(server.services.database.read(find_events, account_id, EventFilter(), start))
+        reach = server.services.keys.known(app.key).reach
+        stored, _ = server.run(server.services.database.read(find_events, reach, EventFilter(), start))
         assert sessions(stored) == ["new"]
 
 

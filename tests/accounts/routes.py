@@ -1,0 +1,142 @@
+"""Who may use each route, stated apart from the server's own table, and how to call each on real things."""
+
+import re
+import uuid
+from types import SimpleNamespace
+
+from tests.support.servers import DEAD_URL
+
+# Routes are called in this order, so those that destroy something come last. Doors are not listed: they take a
+# guard key and no other.
+_MATRIX = """
+public    GET /healthz /readyz /metrics /openapi.json /sign-in
+public    POST /sign-in
+
+viewer    GET /api/events /api/events/{id} /api/stats /api/usage /api/runs /api/sessions/{id} /api/stops
+viewer    GET /api/audit /api/keys /api/apps /api/apps/{app_id}/setup /api/apps/{app_id}/keys
+viewer    GET /api/apps/{app_id}/policy /api/apps/{app_id}/policy/history
+viewer    GET /api/apps/{app_id}/customers /api/apps/{app_id}/customers/{id}
+viewer    GET /api/apps/{app_id}/channels /api/apps/{app_id}/channels/{id}/deliveries
+viewer    POST /api/apps/{app_id}/policy/preview
+operator  POST /api/apps/{app_id}/stop /api/apps/{app_id}/resume /api/sessions/{id}/stop /api/sessions/{id}/resume
+operator  DELETE /api/sessions/{id}
+admin     PUT /api/apps/{app_id}/policy /api/apps/{app_id}/customers/{id}
+admin     POST /api/keys /api/apps/{app_id}/keys /api/apps/{app_id}/policy/restore /api/apps/{app_id}/channels
+admin     POST /api/apps/{app_id}/channels/{id}/test /api/apps/{app_id}/channels/{id}/resend
+admin     POST /api/apps/{app_id}/channels/{id}/deliveries/{delivery_id}/resend
+admin     DELETE /api/keys/{id} /api/apps/{app_id}/keys/{id} /api/apps/{app_id}/channels/{id}
+admin     DELETE /api/apps/{app_id}/customers/{id}
+account   POST /api/apps
+account   DELETE /api/customers/{id} /api/apps/{app_id}
+
+viewer    GET / /runs /runs/{id} /stops /spend /spend.csv /trips /trips.csv /trips.jsonl /trips/{id}
+viewer    GET /trips/{id}/replay.jsonl /sessions /sessions/export /sessions/replay.jsonl /setup /team /audit /audit.csv
+viewer    GET /apps /apps/{app_id} /apps/{app_id}/setup /apps/{app_id}/keys /apps/{app_id}/alerts
+viewer    GET /apps/{app_id}/alerts/{id} /apps/{app_id}/policy /apps/{app_id}/policy.json /apps/{app_id}/policy/history
+viewer    POST /apps/{app_id}/policy/preview
+operator  POST /apps/{app_id}/stop /apps/{app_id}/resume /sessions/stop /sessions/resume /sessions/reset
+operator  POST /trips/{id}/reset
+admin     GET /apps/{app_id}/data
+admin     POST /team /apps/{app_id}/keys /apps/{app_id}/policy/restore /apps/{app_id}/policy /apps/{app_id}/prices
+admin     POST /spend/caps /trips/{id}/remedy /apps/{app_id}/alerts /apps/{app_id}/alerts/{id}/test
+admin     POST /apps/{app_id}/alerts/{id}/resend /apps/{app_id}/alerts/{id}/remove /team/{id}/revoke
+admin     POST /apps/{app_id}/keys/{id}/revoke /apps/{app_id}/data/session /apps/{app_id}/data/customer
+account   POST /apps /customers/erase /apps/{app_id}/remove
+viewer    POST /sign-out
+"""
+NEEDS = {
+    (method, path): access
+    for access, method, *paths in map(str.split, filter(None, _MATRIX.splitlines()))
+    for path in paths
+}
+API = [route for route, access in NEEDS.items() if access != "public" and route[1].startswith("/api/")]
+PAGES = [route for route, access in NEEDS.items() if access != "public" and route not in API]
+
+# What {id} stands for, by the part of the path before it.
+_IDS = {
+    "/events": "event",
+    "/trips": "event",
+    "/runs": "run",
+    "/sessions": "session",
+    "/customers": "customer",
+    "/channels": "channel",
+    "/alerts": "channel",
+    "/api/keys": "team_key",
+    "/team": "team_key",
+    "{app_id}/keys": "guard_key",
+}
+
+
+def furnish(app, mark):
+    """Give the app one of everything, with the mark in each text. Returns the names and ids that lead to them."""
+
+    def ask(method, path, **body):
+        answer = app.admin.request(method, path, json=body or None, params={"app_id": app.app_id})
+        return answer.raise_for_status().json()
+
+    own, session, customer = (
+        f"/api/apps/{app.app_id}",
+        f"chat-{uuid.uuid4().hex[:6]}",
+        f"firm-{uuid.uuid4().hex[:6]}",
+    )
+    app.set_policy(stop_message=f"{mark} policy")
+    app.guard(session, customer_id=customer, usage={"cost_usd": 1, "model": f"{mark}-model"}, **{mark: 1})
+    event = app.trip(session, f"{mark}_tool", f"{mark} words")["event_id"]
+    assert app.events()  # stored before there is a channel, whose health an alert would change
+    ask("PUT", f"{own}/customers/{customer}", daily_usd=7)
+    ask("POST", f"/api/sessions/{mark}-stopped/stop")
+    channel = ask("POST", f"{own}/channels", kind="webhook", url=DEAD_URL, name=f"{mark} channel")["id"]
+    return SimpleNamespace(
+        app_id=app.app_id,
+        session=session,
+        customer=customer,
+        event=event,
+        run=ask("GET", "/api/runs")["runs"][0]["id"],
+        channel=channel,
+        delivery=ask("POST", f"{own}/channels/{channel}/test")["id"],
+        guard_key=ask("POST", f"{own}/keys", name=f"{mark} agent")["id"],
+        team_key=ask("POST", "/api/keys", name=f"{mark} person", role="viewer", app_id=app.app_id)["id"],
+        version=ask("GET", f"{own}/policy/history")["versions"][0]["version"],
+    )
+
+
+def call(client, route, things, csrf="", name_app=True):
+    """A request that the route accepts, about these things."""
+    method, pattern = route
+    path = pattern.replace("{app_id}", things.app_id).replace("{delivery_id}", things.delivery)
+    if "{id}" in pattern:
+        (kind,) = (kind for before, kind in _IDS.items() if before + "/{id}" in pattern)
+        path = path.replace("{id}", getattr(things, kind))
+    query = {"app_id": things.app_id} if name_app else {}
+    if pattern.startswith("/sessions"):
+        query["id"] = things.session
+    elif pattern == "/spend/caps":
+        query["customer_id"] = things.customer
+    fields = {
+        "/apps$": {"app_id": "new"},
+        "^/api/keys$|^/team$": {"name": "New", "role": "viewer", "app_id": things.app_id},
+        "/prices$": {"model": "own-model", "input_mtok": "1", "output_mtok": "2"},
+        "^/customers/erase$": {
+            "app_id": things.app_id,
+            "everywhere_id": things.customer,
+            "confirm": "all apps",
+        },
+        "/restore$": {"version": things.version},
+        "/(channels|alerts)$": {"kind": "webhook", "url": DEAD_URL},
+        "/customers/|/caps$": {"daily_usd": "9"},
+        "/data/|/remove$": {
+            "confirm": things.app_id,
+            "session_id": things.session,
+            "customer_id": things.customer,
+        },
+    }
+    body = next((body for form, body in fields.items() if re.search(form, pattern)), {})
+    if method == "GET":
+        return client.get(path, params=query)
+    if route in API:
+        return client.request(method, path, params=query, json=body)
+    if pattern.endswith("/policy") and (
+        found := re.search(r'name="version" value="(.*?)"', client.get(path).text)
+    ):
+        body = {"version": found[1]}
+    return client.post(path, params=query, data=body | {"csrf": csrf})
