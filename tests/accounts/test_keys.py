@@ -40,7 +40,7 @@ def test_keys_show_their_last_use(any_app, member):
         ("/api/keys", {"role": "viewer"}, "name"),
         ("/api/keys", {"name": "  ", "role": "viewer"}, "name"),
         ("/api/keys", {"name": "x" * 101, "role": "viewer"}, "name"),
-        ("/api/keys", {"name": "Support", "role": "viewer", "app_id": "shop"}, "app_id"),
+        ("/api/keys", {"name": "Support", "role": "viewer", "app_id": "absent"}, "app_id"),
         ("/api/apps/shop/keys", {"role": "viewer"}, "role"),
         ("/api/apps/shop/keys", {"Role": "admin"}, "role"),
     ],
