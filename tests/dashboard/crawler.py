@@ -59,7 +59,7 @@ def crawl(visitor, prefix=""):
     while waiting:
         address = waiting.pop(0)
         path = urlsplit(address).path
-        if address in pages or "." in path or sum(urlsplit(seen).path == path for seen in pages) > 12:
+        if address in pages or "." in path or sum(urlsplit(seen).path == path for seen in pages) > 16:
             continue
         page = pages[address] = visitor.open(address)
         assert page.status == 200, (address, page.status, page.text[:400])
