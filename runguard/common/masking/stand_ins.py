@@ -20,7 +20,8 @@ _CREDENTIAL = re.compile(
       | A[KS]IA[0-9A-Z]{16}(?![0-9A-Za-z])
       | eyJ[\w-]{8,512}+\.eyJ[\w.-]++
       | [Bb]earer[ ][\w.~+/=-]{16,}+
-      | (?<=://)[^\s/:@]{0,64}+:[^\s/@]{1,256}+(?=@)
+        # The user stays, so that masking still sees a login whose password goes on past a slash.
+      | (?P<user>(?<=://)[^\s/:@]{0,64}+:)(?!masked-[0-9a-f]{16}@)[^\s/]{1,256}(?=@)
     )""",
     re.VERBOSE | re.ASCII,
 )
@@ -41,4 +42,5 @@ def with_stand_ins_within(value: Any) -> Any:
 
 
 def _stand_in(credential: re.Match[str]) -> str:
-    return f"masked-{sha256(credential[0].encode(errors='replace')).hexdigest()[:16]}"
+    digest = sha256(credential[0].encode(errors="replace")).hexdigest()
+    return f"{credential['user'] or ''}masked-{digest[:16]}"
