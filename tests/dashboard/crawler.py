@@ -1,6 +1,6 @@
 """An account with something on every page, and a walk over all those pages."""
 
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from starlette.routing import compile_path
 
@@ -54,7 +54,7 @@ def route_of(method, address):
 
 
 def crawl(visitor, prefix=""):
-    """The pages that links lead to, by their address. Of those that differ only in their query, a few, and each parameter."""
+    """The pages that links lead to, by their address. Of those that differ only in their query, a few."""
     pages, waiting = {}, [f"{prefix}/"]
     while waiting:
         address = waiting.pop(0)
