@@ -1,6 +1,10 @@
-"""Counts a model's answer once, though the proxy and an adapter may both report it."""
+"""Counts a model's answer once, though the proxy and an adapter may both report it.
 
-from collections.abc import Collection
+Who has seen an answer leaves a mark that lists the scopes which have been charged for it. The proxy and the clients
+have a mark each, so that a provider which gives all its answers one id does not make their charges compete.
+"""
+
+from collections.abc import Collection, Sequence
 
 from runguard.common.ids import scoped_key
 from runguard.guard.request import Request
@@ -10,34 +14,48 @@ from runguard.wire import digest
 _KEPT_SECONDS = 2 * 3600
 # A shorter id, such as the `chatcmpl-123` of a local server, may be given to many answers.
 _SHORTEST_UNIQUE_ID = 16
-_BY_PROXY, _BY_CLIENT = "p", "c"
+_MOST_CHARACTERS = 256
 
 
-def answer_key(request: Request) -> str | None:
+def answer_keys(request: Request) -> list[str]:
+    """The marks that the request must read: the clients', and unless it is the proxy's charge, the proxy's."""
     usage = request.step.usage
     if usage is None or not usage.response_id:
-        return None
-    return scoped_key(f"{request.app.uid}-answer", usage.response_id)
+        return []
+    reported = _key(request, "reported")
+    return [reported] if request.is_settlement else [reported, _key(request, "relayed")]
 
 
-def counted_in(request: Request, mark: Mark | None, scopes: Collection[str]) -> set[str]:
-    """Those of the scopes that have been charged for the answer. Two answers that the proxy saw are never one."""
-    if mark is None or (request.is_settlement and mark.value.startswith(_BY_PROXY)):
-        return set()
-    return {scope for scope in scopes if _tag(scope) in mark.value}
+class Sightings:
+    def __init__(self, request: Request, marks: Sequence[Mark | None], scopes: Collection[str]) -> None:
+        """`marks` ends with those of `answer_keys`."""
+        self._request = request
+        self._scopes = scopes
+        self._keys = answer_keys(request)
+        self._found: tuple[str, Mark] | None = None
+        self.counted: Collection[str] = ()  # the scopes that have been charged for the answer
+        for key, mark in zip(self._keys, marks[-len(self._keys) :], strict=False):
+            if mark and mark.value:
+                self._found = key, mark
+                self.counted = {scope for scope in scopes if _tag(scope) in mark.value}
+
+    def marks_after(self, now: float) -> dict[str, Mark]:
+        request, expires = self._request, now + _KEPT_SECONDS
+        if not self._keys or request.step.usage is None:
+            return {}
+        key, mark = self._found or (self._keys[0], None)
+        added = "".join(_tag(scope) for scope in self._scopes if scope not in self.counted)
+        tags = ((mark.value if mark else "") + added)[:_MOST_CHARACTERS]
+        if request.is_settlement:  # a report stands for one of the proxy's answers, and never for two
+            used_up = {key: Mark.replacing(mark, "", expires)} if mark else {}
+            return used_up | {_key(request, "relayed"): Mark(expires, tags)}
+        is_unique = len(request.step.usage.response_id or "") >= _SHORTEST_UNIQUE_ID
+        return {key: Mark.replacing(mark, tags, expires)} if mark or is_unique else {}
 
 
-def mark_after(request: Request, mark: Mark | None, scopes: Collection[str], now: float) -> Mark | None:
-    """Says who has seen the answer, and which scopes have been charged for it."""
+def _key(request: Request, by: str) -> str:
     assert request.step.usage is not None
-    if request.is_settlement:
-        earlier = _BY_PROXY + (mark.value[1:] if mark and mark.value.startswith(_BY_CLIENT) else "")
-    elif mark is not None or len(request.step.usage.response_id or "") >= _SHORTEST_UNIQUE_ID:
-        earlier = mark.value if mark else _BY_CLIENT
-    else:
-        return None
-    added = "".join(tag for tag in map(_tag, scopes) if tag not in earlier)
-    return Mark.replacing(mark, (earlier + added)[:256], now + _KEPT_SECONDS)
+    return scoped_key(f"{request.app.uid}-answer", f"{by}:{request.step.usage.response_id}")
 
 
 def _tag(scope: str) -> str:

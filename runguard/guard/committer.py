@@ -10,7 +10,7 @@ from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.engine.refusals import stopped_decision
 from runguard.guard import tombstones
-from runguard.guard.answers import answer_key
+from runguard.guard.answers import answer_keys
 from runguard.guard.counters import Cap, caps_of
 from runguard.guard.history import History
 from runguard.guard.receipts import Receipt, add_figures, first_answer
@@ -260,8 +260,7 @@ class _Attempts:
     def _query(self, caps: list[Cap], now: float) -> Query:
         request, key = self._request, self._key
         keys = [] if request.is_detached else [key, *request.receipt_keys]
-        if answer := answer_key(request):
-            keys.append(answer)
+        keys += answer_keys(request)
         counters = [counter_name(key), *(cap.counter for cap in caps)]
         return Query(now, keys, counters, charge_id_of(request, key), settled_hold(request, key))
 

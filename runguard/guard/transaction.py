@@ -13,7 +13,7 @@ from runguard.engine.decide import decide
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, Session, current_run, run_key
 from runguard.engine.timeline import timeline_entry
 from runguard.engine.verdicts import Outcome
-from runguard.guard import answers
+from runguard.guard.answers import Sightings
 from runguard.guard.counters import Cap, hold_name, periods_at, scopes_by_owner
 from runguard.guard.history import History
 from runguard.guard.history_rows import RunSummary, SpendRow
@@ -62,7 +62,7 @@ class Transaction:
         values: Values,
         now: float,
     ) -> None:
-        """The balances are the session's, and then one for each cap. The last mark is that of a reported answer."""
+        """The balances are the session's, and then one for each cap. The last marks are those of its answer."""
         self.outcomes: list[Outcome] = []
         self._request = request
         self._key = key
@@ -83,9 +83,8 @@ class Transaction:
         self._usage: Usage | None = None  # priced
         self._hold: Decimal | None = None
         self._budget: Decision | None = None  # the latest decision that the budget check had a part in
-        self._answer_key = answers.answer_key(request)
-        self._answer_mark = values.marks[-1] if self._answer_key and values.marks else None
-        self._counted = answers.counted_in(request, self._answer_mark, self._scopes)
+        self._sightings = Sightings(request, values.marks, self._scopes)
+        self._counted = self._sightings.counted
         if self._counted and request.step.usage is not None and not values.is_charged:
             self._leave_out_what_is_counted(request.step.usage)
 
@@ -170,10 +169,7 @@ class Transaction:
                     additions += [Addition.of(each.counter(scope), usd, 0, each.expires) for each in periods]
             if not self._spend.is_repeat:
                 change.charge_id, change.charge_expires = charge_id_of(request, key), now + self._id_seconds()
-                if self._answer_key and (
-                    mark := answers.mark_after(request, self._answer_mark, self._scopes, now)
-                ):
-                    change.marks = {self._answer_key: mark}
+                change.marks = self._sightings.marks_after(now)
             if settled := settled_hold(request, key):
                 releases.append(settled)
         if hold := self._new_hold():

@@ -1,5 +1,6 @@
 """The right customer pays, and an answer that several report counts once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -45,6 +46,7 @@ def test_one_customers_spent_cap_does_not_refuse_the_next_customer_of_the_sessio
         (LONG_ID, ["adapter t", "proxy s"], 1),
         (LONG_ID, ["adapter s", "adapter s"], 1),
         (LONG_ID, ["proxy s", "proxy s"], 2),
+        (LONG_ID, ["adapter s", "proxy s", "proxy s"], 2),
         (SHORT_ID, ["proxy s", "adapter s", "proxy s", "adapter s"], 2),
         (SHORT_ID, ["adapter s", "adapter s"], 2),
     ],
@@ -70,3 +72,10 @@ def test_an_answer_of_one_app_hides_nothing_in_another(any_server):
     for app in (any_server.new_app(name, "one account") for name in ("one", "two")):
         app.guard(usage=TOKENS | {"response_id": LONG_ID})
         assert spent(app, "s") == 1
+
+
+def test_parallel_answers_with_one_id_are_each_charged_before_they_end(any_server):
+    with Upstream() as upstream, ThreadPoolExecutor(20) as pool:
+        app = any_server.new_app(openai_upstream=upstream.url)
+        list(pool.map(lambda n: ask(app, "chat", session=f"s{n}").raise_for_status(), range(60)))
+    assert spend_by(app, "model") == {"gpt-4o": 60 * Decimal("0.00045")}
