@@ -74,7 +74,7 @@ def test_guard_and_team_keys_have_a_last_use(any_server, any_app):
     work(any_app)
     report(any_app)
     guard = caller(any_server, any_app)
-    used = any_server.run(any_server.services.database.read(last_used, guard.account_id))
+    used = any_server.run(any_server.services.database.read(last_used, guard.app.account_id))
     assert len(used) == 2 and guard.key_id in used and unused not in used
     assert all(any_server.clock() - at.timestamp() < HOUR for at in used.values())
 
