@@ -95,6 +95,11 @@ class StoredSession:
             self.session.runs = [*(other for other in order if other != key), key]
         self.runs[key] = run
 
+    def replace_runs(self, runs: dict[int, Run]) -> None:
+        """The next write has these and no others."""
+        self.runs = runs
+        self._parts, self._unwritten, self._outdated, self._replaces = {}, (), [], True
+
     def write(
         self, version: str, log: Sequence[bytes], keeps_windows: bool, is_in_memory: bool = False
     ) -> tuple[Write, Record, Mark | None]:
@@ -136,7 +141,7 @@ class StoredSession:
         session = self.session
         session.runs = [key for key in session.runs if key in self.runs]
         session.halted = [key for key in session.halted if key in self.runs]
-        self._parts, self._unwritten, self._outdated, self._replaces = {}, (), [], True
+        self.replace_runs(self.runs)
         self._checkpointed = ()  # so that one is due
         write, _, mark = self.write(version, log, keeps_windows=False)
         assert mark is not None

@@ -17,6 +17,7 @@ from runguard.upgrade import progress
 from runguard.upgrade.old import OldStore
 from runguard.upgrade.old_file import OldFile
 from runguard.upgrade.old_redis import OldRedis
+from runguard.upgrade.renames import Renames
 from runguard.upgrade.totals import totals_of
 from runguard.upgrade.writer import Writer
 
@@ -47,7 +48,8 @@ async def upgrade_state(
 async def _convert(
     database: Database, stores: Stores, clock: Callable[[], float], old: OldStore, accounts: dict[str, int]
 ) -> None:
-    writer = Writer(stores, clock, accounts)
+    renames = await database.write(Renames.stored)
+    writer = Writer(stores, clock, accounts, renames)
     stored = await database.write(progress.stored_totals, clock())
     await writer.raise_totals(stored)  # first, so that caps count it even while Redis is down
     has_state = bool(key_copy := await old.key_copy())
@@ -57,6 +59,8 @@ async def _convert(
         books, batches = await old.money()
         if await _is_converted(database, old):
             return  # by another server, which may have deleted a part of what was just read
+        batches = [renames.batch(batch) for batch in batches]  # first, since they tell more ids
+        books = {renames.key(key): book for key, book in books.items()}
         numbers = await database.read(progress.source_numbers)
         unstored = [batch for batch in batches if not batch.is_among(numbers)]
         await writer.raise_totals(totals_of(books, batches, stored, unstored, clock()))

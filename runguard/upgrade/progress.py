@@ -12,6 +12,7 @@ from runguard.db.database import upsert
 from runguard.guard.counters import periods_at, scope_of
 from runguard.history.spend.storage import wait_for_other_writers
 from runguard.history.spend.tables import spend, spend_sources
+from runguard.upgrade.renames import Renames
 from runguard.upgrade.totals import Totals, name_of
 
 _COPIED = "upgrade-totals"
@@ -55,6 +56,7 @@ def note_converted(connection: Connection, kind: str) -> None:
     wait_for_other_writers(connection)
     _note(connection, f"upgrade-{kind}")
     _old_totals.drop(connection, checkfirst=True)
+    Renames.drop(connection)
 
 
 def _totals_now(connection: Connection, now: float) -> Totals:

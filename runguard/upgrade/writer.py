@@ -14,7 +14,9 @@ import msgspec
 from msgspec import Struct
 
 from runguard.checks.budget import BudgetState
+from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.ids import scoped_key
+from runguard.common.masking.stand_ins import with_stand_ins_within
 from runguard.common.money import ZERO
 from runguard.engine.session import FORMAT, SESSION_IDLE_SECONDS
 from runguard.guard import tombstones
@@ -42,7 +44,8 @@ from runguard.state.base import (
 from runguard.state.failover import Stores
 from runguard.upgrade import old
 from runguard.upgrade.check_states import convert_check_states
-from runguard.upgrade.old_secrets import masked, masked_json
+from runguard.upgrade.old_secrets import masked_json
+from runguard.upgrade.renames import Renames, rename_in_session
 from runguard.upgrade.totals import Totals, name_of
 from runguard.wire import Decision, Trip
 
@@ -71,10 +74,13 @@ class _Owned(Struct):
 class Writer:
     """Whatever belongs to an app that the database does not have is left out."""
 
-    def __init__(self, stores: Stores, clock: Callable[[], float], accounts: dict[str, int]) -> None:
+    def __init__(
+        self, stores: Stores, clock: Callable[[], float], accounts: dict[str, int], renames: Renames
+    ) -> None:
         self._stores = stores
         self._clock = clock
         self._accounts = accounts
+        self._renames = renames
         self._changed: set[int] = set()
         self._owed: set[int] = set()  # accounts that have pending charges
         self._tombstones: dict[str, Mark] = {}
@@ -98,8 +104,7 @@ class Writer:
             for row, _, _ in batch.sums:
                 by_account[self._accounts.get(row.app_uid)].spend.append(row)
             for run in batch.runs:
-                shown = msgspec.structs.replace(run, last_tool=masked(run.last_tool, "last_tool"))
-                by_account[self._accounts.get(run.app_uid)].runs.append(shown)
+                by_account[self._accounts.get(run.app_uid)].runs.append(run)
             name = pack(batch).hex()  # pending spend has no number
             for account, history in by_account.items():
                 if account is not None:
@@ -159,11 +164,12 @@ class Writer:
                 await self._commit(account, Change(now, charge_id=item.key, charge_expires=item.expires))
             else:
                 self._owed.add(account)
-                pending = Mark(item.expires, str(item.value, "utf-8"))
+                pending = Mark(item.expires, str(_renamed_json(item.value), "utf-8"))
                 await self._mark_if_absent(account, f"{pending_charges_of(app_uid)}:{name}", pending)
 
     async def _write_trip(self, queued: old.Trip, now: float) -> None:
         trip = msgspec.json.decode(queued.event, type=Trip)
+        self._renames.learn(trip.session_id)  # before anything is awaited, since its session may be next
         history = History(trip.event.at, trips=[masked_json(queued.event)])
         with old.unless_damaged("timeline"):
             lines = msgspec.json.decode(queued.timeline, type=list[msgspec.Raw])
@@ -172,13 +178,16 @@ class Writer:
             await self._queue_once(account, queued.event.hex(), history, now)
 
     async def _write_session(self, account: int, item: old.Session, now: float) -> None:
-        key, app_uid = item.key, item.key.partition(":")[0]
+        key, app_uid = self._renames.key(item.key), item.key.partition(":")[0]
         stored = StoredSession(Record("", item.head, item.runs), None, now, is_copy=True)
         if stored.is_new:  # it has expired
             return
         session, budget = stored.session, _Budget()
         with old.unless_damaged("budget"):
             budget = msgspec.msgpack.decode(session.states.pop("budget", pack({})), type=_Budget)
+        runs = stored.all_runs()
+        convert_check_states(session, runs.values())
+        stored.replace_runs(rename_in_session(session, runs))
         expires = min(session.last_at, now) + SESSION_IDLE_SECONDS
         await _together(
             self._commit(account, Change(now, charge_id=_hold_name(key, hold), charge_expires=expires))
@@ -187,7 +196,7 @@ class Writer:
 
         scopes = [key, *dict.fromkeys(scope_of(app_uid, owner) for owner in (None, session.customer_id))]
         change = Change(
-            now, charge_id=scoped_key("upgrade", key), charge_expires=now + 2 * SESSION_IDLE_SECONDS
+            now, charge_id=scoped_key("upgrade", item.key), charge_expires=now + 2 * SESSION_IDLE_SECONDS
         )
         if budget.spent or budget.tokens:
             change.additions = [Addition.of(counter_name(key), budget.spent, budget.tokens, expires)]
@@ -200,10 +209,6 @@ class Writer:
         session.format = FORMAT
         if budget.added:
             session.states["budget"] = pack(BudgetState(budget.added))
-        stored.runs = stored.all_runs()
-        for run in stored.runs.values():
-            run.last_tool = masked(run.last_tool, "last_tool")
-        convert_check_states(session, stored.runs.values())
         timeline = []
         for line in item.timeline:
             with old.unless_damaged("line of a timeline"):
@@ -217,8 +222,9 @@ class Writer:
 
     async def _write_receipt(self, account: int, key: str, item: old.Receipt, now: float) -> None:
         body_digest = str(item.claim, "ascii").partition(":")[0]
-        owner = msgspec.json.decode(item.answer, type=_Owned).session_key
-        write = Receipt(owner, body_digest, msgspec.json.decode(item.answer, type=Decision), []).write()
+        owner = self._renames.key(msgspec.json.decode(item.answer, type=_Owned).session_key)
+        decision = msgspec.json.decode(_renamed_json(item.answer), type=Decision)
+        write = Receipt(owner, body_digest, decision, []).write()
         write.seconds, write.keeps_balances = math.ceil(item.expires - now), False  # it has its figures
         await self._write_if_absent(account, key, write)
         await self._commit(
@@ -250,6 +256,11 @@ async def _together(work: Iterable[Awaitable[object]]) -> None:
     for result in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
+
+
+def _renamed_json(stored: bytes) -> bytes:
+    value = msgspec.json.decode(stored)
+    return stored if (renamed := with_stand_ins_within(value)) == value else encode_json(renamed)
 
 
 def _hold_name(session_key: str, hold: int) -> str:

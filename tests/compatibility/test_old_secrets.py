@@ -9,6 +9,7 @@ from sqlalchemy import inspect, text
 
 from runguard.db.database import Database
 from runguard.settings import Settings
+from runguard.wire import kept_name
 from tests.compatibility.upgrading import FROZEN, load_stores, name_of, read_facts
 from tests.support.servers import TestApp, ThreadServer
 
@@ -64,7 +65,7 @@ def test_stored_secrets_are_masked(folder, new_stores, tmp_path):
         server,
         contextlib.closing(TestApp(server.url, "shop", facts["keys"]["shop"], facts["admin_key"])) as app,
     ):
-        assert stored_trips <= {event["id"] for event in app.events(q="bob:[masked]@a.example")}
+        assert stored_trips <= {event["id"] for event in app.events(q=kept_name(TOOL))}
         live = json.dumps([app.session(name) for name in {event["session_id"] for event in app.events()}])
         assert "[masked]" in live and SECRET not in live
         with server.services.database.transaction() as sql:
