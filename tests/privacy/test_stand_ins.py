@@ -97,3 +97,9 @@ def test_the_dashboard_and_the_commands_take_what_was_sent(server):
         run_cli("erase", "customer", BOB, *owner, "--yes", data_dir=server.settings.data_dir).returncode == 0
     )
     assert app.events() == []
+
+
+def test_a_policy_may_name_a_tool_by_its_credential(server):
+    app = server.new_app(spiral={"ignore_tools": [ANN]})
+    assert {app.guard(tool_name=ANN, tool_args="same").status_code for _ in range(4)} == {200}
+    assert ANN not in app.admin.get("/api/apps/shop/policy").text
