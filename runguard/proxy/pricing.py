@@ -11,17 +11,17 @@ from msgspec.structs import replace
 
 from runguard.checks.budget import BudgetSettings
 from runguard.checks.budget.price_list import price_list
-from runguard.checks.budget.prices import context_window, is_free_model
+from runguard.checks.budget.prices import is_free_model
 from runguard.checks.budget.surcharges import TWELVE_HOURS, VERTEX
 from runguard.common.money import ZERO
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.formats.base import name_of
 from runguard.proxy.formats.chat import Chat
 from runguard.proxy.formats.messages import Messages
+from runguard.proxy.longest_answers import longest_answer
 from runguard.proxy.upstream import Upstream
 from runguard.wire import Usage
 
-_LONGEST_ANSWER = 128_000  # tokens: the output limit of OpenAI's and Anthropic's largest models
 _VERTEX_URL = re.compile(
     r"aiplatform\.(?:[\w.]+\.)?googleapis\.com|/projects/[^/]+/locations/|/publishers/google/"
 )
@@ -72,7 +72,7 @@ class Tariff:
 
     def most_output_tokens(self, model: str) -> int:
         """An upper bound, which may be more than the provider accepts as a request's limit."""
-        return min(context_window(model, self._provider()) or _LONGEST_ANSWER, _LONGEST_ANSWER)
+        return longest_answer(model, self._provider())
 
     def price_answer(self, request: ModelRequest, usage: Usage, answered_by: str = "") -> Usage:
         """Like `price`, but what the answer leaves unsaid, such as its tier, is taken from the request."""

@@ -105,7 +105,7 @@ def test_a_slow_stream_pays_as_time_passes(server, upstream):
     ):
         server.clock.advance(2)
         wait_until(lambda: purse(app)[0] >= Decimal("0.1"))
-        assert sum(purse(app)) == 128
+        assert sum(purse(app)) == Decimal("16.384")
 
 
 def in_flight_together(app, upstream, count, **fields):

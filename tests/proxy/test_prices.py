@@ -237,11 +237,17 @@ def test_estimates_and_worst_cases(asked, estimate, worst):
 
 
 def test_the_most_that_a_model_can_write():
-    assert [tariff().most_output_tokens(model) for model in ("gpt-4", "gpt-5", "?")] == [
-        8192,
-        128_000,
-        128_000,
-    ]
+    most = {
+        "gpt-4": 8192,
+        "gpt-4o-mini-2024-07-18": 16_384,
+        "openai/gpt-4.1": 32_768,
+        "gemini-2.5-pro": 65_536,
+        "o3": 100_000,
+        "gpt-4o-audio-preview": 128_000,
+        "gpt-5": 128_000,
+        "?": 128_000,
+    }
+    assert {model: tariff().most_output_tokens(model) for model in most} == most
 
 
 def test_tiers_and_surcharges_come_from_the_rate_cache(monkeypatch):

@@ -78,11 +78,6 @@ def is_free_model(model: str) -> bool:
     return model.endswith(":free") or model == "openrouter/free"
 
 
-def context_window(model: str, provider: str | None) -> int | None:
-    found = price_list().find(model, provider)
-    return found.info.context_window if found else None
-
-
 def load_prices() -> None:
     """Read the price list now, so that no request waits for it."""
     priced(Usage(model="gpt-4o", input_tokens=1), {}, DEFAULT_FALLBACK, 0)
