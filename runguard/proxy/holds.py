@@ -14,6 +14,9 @@ from runguard.proxy.pricing import Tariff
 _LONG_ANSWER = 16_384  # tokens
 _LEAST_IMPOSED_LIMIT = 256  # a shorter answer is not worth asking for
 _HIDDEN_INPUT = 512  # tokens that a provider adds, such as its instructions on tools
+# For each call of a hosted tool: the dearer kind of search, and what the model reads of its results.
+_HOSTED_CALL_USD = Decimal("0.025")
+_HOSTED_CALL_TOKENS = 5000
 
 
 class Reservation(NamedTuple):
@@ -49,7 +52,7 @@ def reservation_for(
         least = tariff.estimate(request, request.tokens, 0).cost_usd or ZERO
         output = (limit or tariff.most_output_tokens(request.model)) * answers
         # The input's tokens are a guess, which the provider's count may exceed.
-        worst = tariff.worst_case(request, request.tokens * 3 // 2 + _HIDDEN_INPUT, output)
+        worst = _worst_case(request, tariff, request.tokens * 3 // 2, output)
     # A provider finishes and bills an answer that is not streamed, whoever waits for it.
     lost = min(limit, _LONG_ANSWER) if request.streams else limit
     estimate = tariff.estimate(request, request.tokens, (lost or _LONG_ANSWER) * answers).cost_usd or ZERO
@@ -70,5 +73,13 @@ def _imposed_limit(request: ModelRequest, tariff: Tariff) -> int:
 
 def _strict_worst_case(request: ModelRequest, tariff: Tariff, output_limit: int) -> Decimal:
     # No token is shorter than a byte. Attachments have far more bytes than tokens, so there the estimate decides.
-    input_tokens = max(min(len(request.body()), 8 * request.tokens), 2 * request.tokens) + _HIDDEN_INPUT
-    return tariff.worst_case(request, input_tokens, output_limit * request.answer_count)
+    input_tokens = max(min(len(request.body()), 8 * request.tokens), 2 * request.tokens)
+    return _worst_case(request, tariff, input_tokens, output_limit * request.answer_count)
+
+
+def _worst_case(request: ModelRequest, tariff: Tariff, input_tokens: int, output_tokens: int) -> Decimal:
+    """With an allowance for what the request does not show."""
+    calls = 0 if tariff.is_free else request.hosted_calls
+    input_tokens += _HIDDEN_INPUT + calls * _HOSTED_CALL_TOKENS
+    usd = tariff.worst_case(request, input_tokens, output_tokens)
+    return usd + calls * _HOSTED_CALL_USD if calls else usd

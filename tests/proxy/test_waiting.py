@@ -154,3 +154,24 @@ def test_history_that_the_provider_keeps_is_held_too(proxied, upstream, pool):
     pool.submit(ask, app, "responses", previous_response_id=first)
     wait_until(lambda: len(upstream.requests) == 2)
     assert 2 < purse(app)[1] < Decimal("2.1")
+
+
+@pytest.mark.parametrize(
+    ("tools", "usd"),
+    [
+        ([{"type": "web_search_20250305", "name": "web_search"}], "0.25"),
+        ([{"type": "web_search_20250305", "name": "web_search", "max_uses": 40}], "1"),
+        ([{"type": "function", "name": "read"}, {"type": "image_generation"}], "0.25"),
+        ([{"functionDeclarations": []}, {"googleSearch": {}}], "0.25"),
+        (
+            [{"type": "function", "name": "web_search"}, {"name": "web_search"}, {"type": "bash_20250124"}],
+            "0",
+        ),
+        ({"type": "web_search"}, "0"),
+    ],
+)
+def test_a_request_with_hosted_tools_holds_an_allowance_for_them(proxied, upstream, pool, tools, usd):
+    app = proxied(budget=FLAT)
+    pool.submit(job, app, 0, tools=tools)
+    wait_until(lambda: upstream.requests)
+    assert purse(app) == (0, 1 + Decimal(usd))

@@ -23,6 +23,7 @@ from runguard.proxy.formats.base import (
     name_of,
     object_of,
 )
+from runguard.proxy.hosted_tools import hosted_calls
 
 _MARKER_NAME = b"runguard-session"
 _MARKER = re.compile(r"\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]|(?!)){0,2000}+)\]")
@@ -94,7 +95,7 @@ class ModelRequest:
 
     def read_ahead(self) -> None:
         """Do now, in a large request's thread, what would otherwise be done later on the event loop."""
-        _ = self.tokens, self.agent
+        _ = self.tokens, self.agent, self.hosted_calls
         if len(self._body) > LARGE_BYTES:
             _ = self.question_digest
 
@@ -144,6 +145,12 @@ class ModelRequest:
         """An estimate of the input."""
         preamble = (self._fields.get(field or "") for field in (self.shape.system_field, "tools"))
         return sum(map(_size, self.messages)) + sum(_size(part) for part in preamble if part is not None)
+
+    @_Cached
+    def hosted_calls(self) -> int:
+        """An allowance for the calls of tools that the provider runs."""
+        tools = self._fields.get("tools")
+        return 0 if tools is None else hosted_calls(tools, count_of(self.get("max_tool_calls")))
 
     @property
     def wants_streamed_usage(self) -> bool:
