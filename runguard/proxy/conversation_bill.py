@@ -12,9 +12,10 @@ from runguard.common.money import ZERO
 from runguard.guard.counters import hold_name
 from runguard.guard.request import Renewal, Request
 from runguard.proxy import holds
-from runguard.proxy.admission import Admission, notes_on
+from runguard.proxy.admission import Admission, AnswerNotes, notes_on
 from runguard.proxy.background import Deferred
 from runguard.proxy.billing import Bill, Charge, hold_of, record_later, record_or_retry_later
+from runguard.proxy.formats.base import Answer
 from runguard.proxy.holds import Reservation
 from runguard.proxy.meters import Meter
 from runguard.proxy.pending_charges import OpenHold, note_on
@@ -85,8 +86,11 @@ class _RunningCost:
         if meter.answer.is_complete or not (seconds := self.silent_seconds(meter)):
             return 0
         request = self._admission.request
-        most = (request.output_limit or self._tariff.most_output_tokens(request.model)) * request.answer_count
-        return max(min(int(seconds * _SILENT_TOKENS_PER_SECOND), most - meter.output_estimate), 0)
+        most = request.output_limit or self._tariff.most_output_tokens(request.model)
+        each = min(
+            int(seconds * _SILENT_TOKENS_PER_SECOND), most - meter.output_estimate // request.answer_count
+        )
+        return max(each, 0) * request.answer_count
 
 
 class ConversationBill(Bill[Meter]):
@@ -107,6 +111,7 @@ class ConversationBill(Bill[Meter]):
         self._may_pass_cap = _leaves_no_room(decision)
         self._paid_at = self._reviewed_at = tariff.clock()
         self._paid_tokens = 0
+        self._is_offered = False
 
     def price_warning(self) -> str:
         """Before the answer has ended, this can go only by the model that was asked for."""
@@ -116,6 +121,17 @@ class ConversationBill(Bill[Meter]):
     def note_silence(self, meter: Meter) -> bool:
         """Returns whether there has been any."""
         return self._cost.silent_seconds(meter) > 0
+
+    async def offer_answer(self, answer: Answer) -> None:
+        """Make a stream's answer known before the client sees its finish reason, and sends its next request."""
+        recognition = self.admission.recognition
+        if recognition is None or self._is_offered or self.admission.request.answer_count > 1:
+            return
+        self._is_offered = True
+        if offers := recognition.offers_of(answer):
+            request = self._payer.follow_up(Step(self._payer.step.run_id, judged=False, is_instalment=True))
+            request.tracker = AnswerNotes([], None, False, offers)
+            await record_or_retry_later(self._guard, request)
 
     async def pay_instalment(self, meter: Meter) -> Decision | None:
         """Charge what a stream has cost so far and renew its hold, when that is due. Returns a refusal to go on."""

@@ -78,6 +78,7 @@ class Recognition:
         self._ending = ending_of(request, app.policy.general.stop_message)
         self._conversation = stored_responses.conversation_of(request)
         self._match: _Match | None = None
+        self._offered: Turn | None = None  # the answer, as it was at its finish reason
         self._lost: set[tuple[str, int]] = set()  # offers that other requests have claimed first
         own = (
             self._digest(f"conversation:{self._conversation}") if self._conversation else os.urandom(8).hex()
@@ -144,11 +145,13 @@ class Recognition:
         self._links.remember(offers)
 
     def offers_of(self, answer: Answer) -> Offers:
-        """They are cached at once. Store them with the answer's charge, and note them with `open_in`."""
+        """They are cached at once. Store them, and note them with `open_in`. An answer is offered only once."""
         if self._conversation:
             return []
         request, ending = self._request, self._ending
-        turn = turn_of(answer, ending.prefill)
+        if (turn := turn_of(answer, ending.prefill)) == self._offered:
+            return []
+        self._offered = turn
         keys = [self._key(_By.ID, name) for name in turn.ids[:1]]
         keys += (self._key(_By.CONTENT, content) for content in turn.contents[:1])
         if ending.prefill:  # a client may leave that out again
@@ -158,7 +161,8 @@ class Recognition:
             name := answer.id or name_of(object_of(answer.opening.get("response")).get("id"))
         ):
             keys.append(self._key(_By.ID, name))
-        is_whole = answer.is_complete and answer.has_content and not answer.has_failed
+        has_ended = answer.is_complete or answer.has_finish_reason
+        is_whole = has_ended and answer.has_content and not answer.has_failed
         if not is_whole:
             keys.append(self._question_key())
         if not is_whole or not turn.contents or request.answer_count > 1 or self._rewrites_answers():

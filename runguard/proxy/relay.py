@@ -154,6 +154,8 @@ async def carry(
                 data, is_last = data + ending, True
             if bill and (is_last or meter.answer.is_complete):
                 await bill.settle(meter)
+            elif meter.answer.has_finish_reason and isinstance(bill, ConversationBill):
+                await bill.offer_answer(meter.answer)
             if not is_started and (data or is_last or not head_waits):
                 await send_head(*([(b"content-length", b"%d" % len(data))] if is_last and data else []))
                 is_started = True

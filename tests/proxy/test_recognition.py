@@ -1,12 +1,15 @@
 """Requests that name no session are put into the session of the conversation that they continue."""
 
+import asyncio
 import contextlib
 import itertools
+import json
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aiohttp import web
 
 from runguard.proxy.links import LINK_SECONDS, links_of
 from tests.proxy.agents import REFUSED, Agent, ask, body, calls, no_hits, results, user
@@ -125,6 +128,37 @@ def test_an_agent_on_a_real_sdk_has_one_budget(proxied, upstream, format, stream
     assert 4 <= len(upstream.requests) <= 5
     (run,) = wait_until(lambda: app.admin.get("/api/runs").json()["runs"])
     assert run["session_id"] == refused.value.response.headers[HEADER]
+
+
+TEXT = "The ledger shows two refunds."
+UP_TO_THE_FINISH_REASON = {
+    "chat": [{"choices": [{"index": 0, "delta": {"content": TEXT}, "finish_reason": "stop"}]}],
+    "messages": [
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": TEXT}},
+        {"type": "message_delta", "delta": {"stop_reason": "stop"}, "usage": {"output_tokens": 9}},
+    ],
+    "gemini": [{"candidates": [{"content": {"parts": [{"text": TEXT}]}, "finishReason": "STOP"}]}],
+}
+
+
+@pytest.mark.parametrize("format", UP_TO_THE_FINISH_REASON)
+def test_a_client_that_goes_on_at_the_finish_reason_stays_in_its_session(pair, upstream, format):
+    async def events():
+        for event in UP_TO_THE_FINISH_REASON[format]:
+            yield f"data: {json.dumps(event)}\n\n".encode()
+        await asyncio.Event().wait()
+
+    app, there = pair
+    talk = Talk(there, upstream, format)
+    upstream.script = lambda _: web.Response(body=events(), content_type="text/event-stream")
+    path, asked = gemini_route(stream=True), {"contents": [talk.first]}
+    if format != "gemini":
+        path, asked = ROUTES[format], body(format, [talk.first], stream=True)
+    with app.http.stream("POST", path, json=asked) as first:
+        lines = first.iter_lines()
+        next(line for line in lines if '"stop"' in line.lower())
+        talk.hear(Say(TEXT))
+        assert talk.step(words()) == first.headers[HEADER]
 
 
 def test_a_loop_is_found_where_the_provider_keeps_the_history(app, upstream):

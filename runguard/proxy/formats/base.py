@@ -68,6 +68,7 @@ class Answer(Struct):
     is_deferred: bool = False  # the provider works on in the background, and states the usage later
     calls: list[ToolCall] = []
     is_finishing: bool = False  # all that was begun is written, so the usage probably comes next
+    has_finish_reason: bool = False  # a client may take it as whole, and go on before the stream ends
     is_complete: bool = False
     has_content: bool = False  # text or a call; reasoning alone is of no use to the client
     # For a request that names no session, or whose history the provider keeps.

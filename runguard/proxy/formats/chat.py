@@ -56,7 +56,8 @@ class Chat(Format):
         self.read_response(event, answer)
         choices = objects_of(event.get("choices"))
         is_last = not choices or any(choice.get("finish_reason") for choice in choices)
-        answer.is_finishing |= is_last and bool(choices)
+        if is_last and choices:
+            answer.is_finishing = answer.has_finish_reason = True
         if event.get("usage"):  # some providers keep a running total on every chunk
             answer.usage_is_final = is_last
 

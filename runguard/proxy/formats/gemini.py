@@ -130,7 +130,8 @@ class Gemini(Format):
         answer.has_failed |= bool(event.get("error"))
         candidates = objects_of(event.get("candidates"))
         answer.id = name_of(event.get("responseId")) or answer.id
-        answer.is_finishing |= any(one.get("finishReason") for one in candidates)
+        if any(one.get("finishReason") for one in candidates):
+            answer.is_finishing = answer.has_finish_reason = True
         if candidates and not candidates[0].get("index") and not answer.is_start_known:
             content = object_of(candidates[0].get("content"))
             answer.text += _written(content)

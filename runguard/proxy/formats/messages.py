@@ -77,7 +77,7 @@ class Messages(Format):
         elif kind == "message_delta":
             totals = object_of(event.get("usage"))
             answer.usage |= {name: total for name, total in totals.items() if total or name == "cost"}
-            answer.usage_is_final = True
+            answer.usage_is_final = answer.has_finish_reason = True
         elif kind == "content_block_start":
             answer.open_part, answer.is_finishing = event, False
             answer.calls += _calls([object_of(event.get("content_block"))])
