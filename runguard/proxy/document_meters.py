@@ -6,10 +6,11 @@ from runguard.common.bodies.event_streams import Splitter, event_data
 from runguard.common.bodies.large_bodies import LARGE_BYTES
 from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
 from runguard.common.token_estimates import estimate_text
-from runguard.proxy.formats.base import Json, object_of, objects_of
+from runguard.proxy.formats.base import Json, name_of, object_of, objects_of
 from runguard.proxy.meters import Meter, read_billing_fields
 
 _MOST_KEPT = 128 << 20  # of one body or event; past that, the cost is estimated
+UNFINISHED = ("queued", "in_progress")
 _BULKY = frozenset({"data", "embedding", "embeddings", "b64_json", "audio", "segments", "words", "steps"})
 _RESPONSE_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
@@ -23,6 +24,10 @@ class DocumentMeter(Meter):
         super().__init__()
         self.document: Json = {}
         self.written_tokens: int | None = None  # an estimate, for a stream of completions
+
+    def _note_status(self, document: Json) -> None:
+        if (status := document.get("status")) and (name := name_of(document.get("id"))):
+            self.answer.id, self.answer.is_deferred = name, status in UNFINISHED
 
 
 class JsonMeter(DocumentMeter):
@@ -45,6 +50,7 @@ class JsonMeter(DocumentMeter):
     def finish(self) -> bytes:
         body = self._take()
         self.document = _read(body)
+        self._note_status(self.document)
         return body
 
     def _take(self) -> bytes:
@@ -85,6 +91,7 @@ class EventMeter(DocumentMeter):
         document = (
             object_of(parsed.get("response") or parsed.get("interaction") or parsed.get("message")) or parsed
         )
+        self._note_status(document)
         if parsed.get("type") == "message_delta":  # Claude has stated its input at the start
             counts = {name: count for name, count in object_of(parsed.get("usage")).items() if count}
             document = self.document | {"usage": object_of(self.document.get("usage")) | counts}

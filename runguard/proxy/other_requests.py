@@ -23,7 +23,7 @@ from runguard.policy import Policy
 from runguard.proxy import background, products, refusals, routes
 from runguard.proxy.admission import Customer
 from runguard.proxy.billing import Bill, Charge, hold_of
-from runguard.proxy.document_meters import DocumentMeter, EventMeter, JsonMeter
+from runguard.proxy.document_meters import UNFINISHED, DocumentMeter, EventMeter, JsonMeter
 from runguard.proxy.formats.base import encode, name_of, object_of
 from runguard.proxy.holds import Reservation
 from runguard.proxy.pending_charges import OpenHold
@@ -36,7 +36,6 @@ from runguard.wire import Decision, Notice, Step, Usage, digest
 
 _OWN_RUN = "other-routes-"
 _BUDGET_ONLY = frozenset({"budget"})
-_UNFINISHED = ("queued", "in_progress")
 _MEASURES = ("input_characters", "audio_seconds", "input_audio_seconds")
 
 
@@ -95,8 +94,10 @@ async def relay_other(
 
     def charge(meter: DocumentMeter | None) -> Charge:
         usage = quote.due(meter)
-        if product and product.may_defer and (answer_id := _unfinished_id(meter)):
-            deferred = background.Deferred(answer_id, reservation.worst_case, reservation.estimate_usd)
+        # Only a background stream goes on once it is dropped.
+        may_go_on = isinstance(meter, JsonMeter) or fields.values.get("background") is True
+        if product and product.may_defer and may_go_on and meter and meter.answer.is_deferred:
+            deferred = background.Deferred(meter.answer.id, reservation.worst_case, reservation.estimate_usd)
             return Charge(Usage(ZERO, usage.model, service_tier=usage.service_tier), deferred=deferred)
         if usage is quote.fee and usage.cost_usd:
             setup_status.unmetered(request.app.uid, name)
@@ -152,17 +153,23 @@ class _Quote:
         self._tariff = tariff
         self._model = model
         self._asked = product.estimate(fields) if product else Usage()
+        self._has_open_output = product is not None and product.has_open_output(fields)
+        # Only the answer tells what such a request has cost, or by which id to retrieve it.
+        self.outlasts_client = bool(product and product.may_defer) and fields.values.get("stream") is not True
         self.fee = replace(fee, price_is_fallback=bool(fee.cost_usd))
         self.is_priced = product is not None or bool(fee.cost_usd)
 
     def reservation(self, client_left: Callable[[], Awaitable[object]]) -> Reservation:
-        """Hold the estimate. Unless the budget is strict, the request may go if its input fits."""
-        estimate = self._estimate(self._asked)
-        wanted = least = estimate.cost_usd or ZERO
+        """Hold the most that it may cost. Unless the budget is strict, the request may go if its input fits."""
+        worst = estimate = self._estimate(self._asked)
+        if self._has_open_output:
+            longest = self._tariff.most_output_tokens(self._model)
+            worst = self._estimate(replace(self._asked, output_tokens=longest))
+        wanted = least = worst.cost_usd or ZERO
         if not self._tariff.budget.strict:
             input_only = self._price(Usage(input_tokens=self._asked.input_tokens))
             least = ZERO if input_only.price_is_fallback else min(input_only.cost_usd or ZERO, wanted)
-        return Reservation(least, wanted, estimate.model, wanted, client_left)
+        return Reservation(least, wanted, estimate.model, estimate.cost_usd or ZERO, client_left)
 
     def due(self, meter: DocumentMeter | None) -> Usage:
         """With no meter, the provider has turned the request down."""
@@ -216,7 +223,9 @@ async def _relay_admitted(
         return _headers(decision, cost, is_fee=cost is quote.fee)
 
     try:
-        async with while_connected(client.receive):
+        async with while_connected(
+            client.receive, lambda: quote.outlasts_client, asked.policy.budget.hold_seconds
+        ):
             try:
                 response, hides_usage = await ask()
             except UpstreamError:
@@ -246,7 +255,7 @@ async def _background_bill(
     def charge(meter: DocumentMeter | None) -> Charge | None:
         response = meter.document if meter else {}
         usage = products.stored_usage(response)
-        if (status := response.get("status")) in _UNFINISHED or (usage is None and not status):
+        if (status := response.get("status")) in UNFINISHED or (usage is None and not status):
             return None
         forget = partial(background.forget, guard, key)
         if usage is None:  # it was cancelled, or has failed
@@ -266,11 +275,6 @@ async def _background_bill(
     # Retrievals that come at the same time settle the same hold, and so count once.
     hold = pending.hold or OpenHold(key, 0, None, Decimal(0))
     return Bill(guard, pending.payer(request.app), charge, hold, paid=charged.cost_usd or ZERO)
-
-
-def _unfinished_id(meter: DocumentMeter | None) -> str:
-    is_unfinished = isinstance(meter, JsonMeter) and meter.document.get("status") in _UNFINISHED
-    return name_of(meter.document.get("id")) if meter and is_unfinished else ""
 
 
 def _headers(decision: Decision, cost: Usage, is_fee: bool) -> RawHeaders:

@@ -101,6 +101,10 @@ class Product(ABC):
     @abstractmethod
     def reported(self, answer: Json) -> Usage | None: ...
 
+    def has_open_output(self, fields: Fields) -> bool:
+        """Whether a model may write, with no limit, far more than the estimate."""
+        return False
+
 
 class Embeddings(Product):
     def estimate(self, fields: Fields) -> Usage:
@@ -152,14 +156,19 @@ class Interactions(Product):
 
     def estimate(self, fields: Fields) -> Usage:
         values = fields.values
-        limit = count_of(object_of(values.get("generation_config")).get("max_output_tokens"))
         return Usage(
             input_tokens=estimate_messages(
                 [values.get(name) for name in ("system_instruction", "tools", "input")]
             ),
-            output_tokens=limit or _USUAL_INTERACTION_TOKENS,
+            output_tokens=self._limit(fields) or _USUAL_INTERACTION_TOKENS,
             service_tier=name_of(values.get("service_tier")) or None,
         )
+
+    def has_open_output(self, fields: Fields) -> bool:
+        return not self._limit(fields)
+
+    def _limit(self, fields: Fields) -> int:
+        return count_of(object_of(fields.values.get("generation_config")).get("max_output_tokens"))
 
     def reported(self, answer: Json) -> Usage | None:
         usage = object_of(answer.get("usage"))

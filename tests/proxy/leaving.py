@@ -10,10 +10,14 @@ from tests.proxy.agents import body
 from tests.support.upstream import ROUTES
 
 
-@contextmanager
 def connected(app, format, headers=(), **more):
+    return connected_to(app, ROUTES[format], body(format, **more), headers)
+
+
+@contextmanager
+def connected_to(app, path, asked, headers=()):
     """Sends a request, and gives a function that reads until some bytes have come."""
-    content = json.dumps(body(format, **more))
+    content = json.dumps(asked)
     headers = {
         "X-RunGuard-Key": app.key,
         "X-Session-ID": "s",
@@ -22,7 +26,7 @@ def connected(app, format, headers=(), **more):
     }
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     with socket.create_connection(("127.0.0.1", httpx.URL(app.url).port), timeout=60) as client:
-        client.sendall(f"POST {ROUTES[format]} HTTP/1.1\r\n{head}\r\n{content}".encode())
+        client.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n{content}".encode())
 
         def read_until(wanted):
             seen = b""

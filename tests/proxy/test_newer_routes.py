@@ -1,14 +1,18 @@
 """Requests that stop work, and paid routes whose prices take more than the price list."""
 
+import asyncio
 import json
+import threading
 from decimal import Decimal
 
 import pytest
 from aiohttp import web
 
+from tests.proxy.leaving import connected_to
 from tests.proxy.test_money import purse
 from tests.proxy.test_other_routes import answering, sdk
 from tests.proxy.test_providers import gemini
+from tests.support.backends import wait_until
 
 SESSION = {"X-Session-ID": "s"}
 INTERRUPT, MESSAGE = {"type": "user.interrupt"}, {"type": "user.message", "content": "Go on"}
@@ -90,6 +94,38 @@ def test_an_interaction_is_charged_its_usage(app, upstream, streams):
         answer = client.interactions.create(model="gemini-3.5-flash", input="Hi", stream=streams)
         assert (list(answer)[-1].interaction if streams else answer).status == "completed"
     assert purse(app) == (INTERACTION_USD, 0)
+
+
+def test_an_interaction_holds_its_longest_answer_and_is_charged_though_its_client_leaves(app, upstream):
+    has_left = threading.Event()
+
+    async def slowly(request):
+        while not has_left.is_set():
+            await asyncio.sleep(0.005)
+        return web.json_response(INTERACTION)
+
+    upstream.script = slowly
+    with connected_to(app, "/v1beta/interactions", {"model": "gemini-3.5-flash", "input": "Hi"}):
+        wait_until(lambda: upstream.requests)
+        held = purse(app)[1]
+    app.session()  # by when the server has seen it leave
+    has_left.set()
+
+    wait_until(lambda: purse(app)[1] == 0)
+    assert held > purse(app)[0] == INTERACTION_USD
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_only_a_background_interaction_stays_held_when_its_stream_breaks_off(app, upstream, in_background):
+    started = {"event_type": "interaction.start", "interaction": {"id": "v1_Ab", "status": "in_progress"}}
+    upstream.script = answering([started])
+    asked = {"model": "gemini-3.5-flash", "input": "Hi", "stream": True, "background": in_background}
+    send(app, "POST /v1beta/interactions", asked)
+    assert [usd > 0 for usd in purse(app)] == [not in_background, in_background]
+
+    upstream.script = answering(INTERACTION)
+    app.http.get("/v1beta/interactions/v1_Ab")
+    assert (purse(app) == (INTERACTION_USD, 0)) is in_background
 
 
 def test_a_background_interaction_is_held_until_it_is_retrieved(app, upstream):
