@@ -36,6 +36,7 @@ from runguard.wire import Decision, Notice, Step, Usage, digest
 
 _OWN_RUN = "other-routes-"
 _BUDGET_ONLY = frozenset({"budget"})
+_WORKING_SECONDS = 1  # a connection that is dropped sooner was closed before the provider could begin
 _MEASURES = ("input_characters", "audio_seconds", "input_audio_seconds")
 
 
@@ -215,7 +216,7 @@ async def _relay_admitted(
     ask: Callable[[], Awaitable[tuple[aiohttp.ClientResponse, bool]]],
     client: Client,
 ) -> None:
-    meter = DocumentMeter()
+    meter, sent_at = DocumentMeter(), guard.clock()
     is_stopped = partial(guard.stops.covers, asked.app.uid, asked.session_id)
 
     def headers() -> RawHeaders:
@@ -228,8 +229,9 @@ async def _relay_admitted(
         ):
             try:
                 response, hides_usage = await ask()
-            except UpstreamError:
-                await bill.settle(None)
+            except UpstreamError as error:
+                has_worked = error.was_sent and guard.clock() - sent_at >= _WORKING_SECONDS
+                await bill.settle(meter if has_worked else None)
                 raise
             async with response, until_stopped(is_stopped) if _is_stream(response) else nullcontext():
                 if response.status >= 300:

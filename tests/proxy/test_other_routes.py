@@ -184,6 +184,20 @@ def test_parallel_requests_hold_their_cost(proxied, upstream):
     assert (refused, purse(app)) == (["budget_held"] * 6, (Decimal("0.24"), 0))
 
 
+@pytest.mark.parametrize(("seconds", "usd"), [(0, "0"), (30, "0.06")])
+def test_a_connection_that_breaks_once_the_provider_has_worked_is_charged(
+    server, app, upstream, seconds, usd
+):
+    def hang_up(request):
+        server.clock.advance(seconds)
+        raise ConnectionError
+
+    upstream.script = hang_up
+    with pytest.raises(openai.InternalServerError):
+        sdk(app).audio.speech.create(model="tts-1", voice="ash", input="a" * 4000)
+    assert purse(app) == (Decimal(usd), 0)
+
+
 def test_a_request_whose_client_gives_up_is_charged_its_estimate(app, upstream):
     async def never(request):
         await asyncio.Event().wait()
