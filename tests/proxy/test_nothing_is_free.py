@@ -74,15 +74,17 @@ def test_a_client_that_leaves_at_the_finish_reason_pays_the_reported_usage(serve
     wait_until(lambda: purse(app) == (2, 0))
 
 
-@pytest.mark.parametrize(("seconds", "limit", "least", "most"), [(20, 9000, 3, 9), (20, 500, "0.5", "0.5")])
+@pytest.mark.parametrize(
+    ("answers", "limit", "least", "most"), [(1, 9000, 3, 9), (1, 500, "0.5", "0.5"), (3, 3000, 9, 9)]
+)
 def test_a_client_that_leaves_during_silent_reasoning_pays_for_the_time(
-    server, proxied, upstream, seconds, limit, least, most
+    server, proxied, upstream, answers, limit, least, most
 ):
     upstream.script = lambda request: asyncio.Event().wait()
     app = proxied(budget=FLAT)
-    with connected(app, "chat", stream=True, max_tokens=limit):
+    with connected(app, "chat", stream=True, max_tokens=limit, n=answers):
         wait_until(lambda: upstream.requests)
-        server.clock.advance(seconds)
+        server.clock.advance(20)
 
     wait_until(lambda: purse(app)[1] == 0)
     assert Decimal(least) <= purse(app)[0] <= Decimal(most)
