@@ -14,6 +14,7 @@ from runguard.checks.base import AnyCheck, CheckSettings
 from runguard.checks.budget import BudgetSettings
 from runguard.common.bodies.lenient_json import as_text
 from runguard.common.choices import tidy_choices
+from runguard.common.masking.stand_ins import with_stand_ins_within
 from runguard.routing import keep_routing
 
 _VARIANTS_KEPT = 64
@@ -128,7 +129,8 @@ class Policy:
                 raise PolicyError(name[:80], _unknown(name, [*checks, *GeneralSettings.model_fields]))
         self.general = _validate(GeneralSettings, {k: v for k, v in document.items() if k not in checks}, "")
         self.settings: dict[str, CheckSettings] = {
-            name: _validate(check.Settings, document.get(name) or {}, name) for name, check in checks.items()
+            name: _validate(check.Settings, with_stand_ins_within(document.get(name) or {}), name)
+            for name, check in checks.items()
         }
         self.active: list[tuple[AnyCheck, CheckSettings]] = [
             (checks[name], settings) for name, settings in self.settings.items() if settings.mode != "off"
