@@ -23,6 +23,8 @@ SECRETS = [
     *("X1234567L", "RSSMRA85T10A562S", "2 55 08 14 168 025 38", "811228-9874", "131052-308T", "756.9217.0769.85"),
     *("2341 2341 2346", "ABCPE1234F", "11010519491231002X", "900101-1234567", "S1234567D", "HEGG560427MVZRRL04"),
     *("DE89 3704 0044 0532 0130 00", "GB82WEST12345698765432"),
+    *("9f3b7c1e5a2d8f60", "7D2F9B41E6A0C385F1B7D904", "Mariposa88", "iloveyou2much", "k3Yr1ng_x9Q"),
+    *("Test1234!", "Welcome1", "Server@2024"),
 ]  # fmt: skip
 PLACES = [
     lambda secret: secret,
@@ -49,6 +51,17 @@ def test_a_secret_is_masked_wherever_it_stands(secret):
 
 
 @pytest.mark.parametrize(
+    "password",
+    ["Tr[ou]b4,dor", "p(9Lx){Qe,2", "Blue,Sky42", "correct-horse-battery-staple7", "Tiger.Lamp.River.42"],
+)
+def test_a_password_with_punctuation_is_masked_whole(password):
+    assert (
+        mask(f'Try {password}, or ({password}) or "{password}".')
+        == 'Try [masked], or ([masked]) or "[masked]".'
+    )
+
+
+@pytest.mark.parametrize(
     ("text", "shown"),
     [
         ("bob:swordfish@tcp(db:3306)/shop", "bob:[masked]@tcp(db:3306)/shop"),
@@ -60,11 +73,20 @@ def test_a_secret_is_masked_wherever_it_stands(secret):
         ("https://a.example/s/x7Kq2Lm9PzRt4Vw8/sse?page=2", "https://a.example/s/[masked]/sse?page=2"),
         ('{"selector":"#password","text":"open sesame"}', '{"selector":"#password","text":"[masked]"}'),
         ('{"text":"fish","element":"Password box"}', '{"text":"[masked]","element":"Password box"}'),
+        ('{"name":"pin","text":"a","value":"b"}', '{"name":"pin","text":"[masked]","value":"[masked]"}'),
         ("page.fill('#password', 'fish')", "page.fill('#password', '[masked]')"),
         ("get_by_label('Password').fill('fish')", "get_by_label('Password').fill('[masked]')"),
         ("log in as bob with hunter2", "log in as bob with [masked]"),
         ('{"tokens":{"github":"fish"}}', '{"tokens":"[masked]"}'),
         ("the passphrase is red horse staple.", "the passphrase is [masked]."),
+        ("sync bob:fish@db.example", "sync bob:[masked]@db.example"),
+        ("sqlplus scott/tiger@db.example:1521/shop", "sqlplus scott/[masked]@db.example:1521/shop"),
+        ("mongosh -u root -p fish admin", "mongosh -u root -p [masked] admin"),
+        ("machine a.example login bob password fish", "machine a.example login bob password [masked]"),
+        ("smtp.login('bob', 'fish')", "smtp.login('bob', '[masked]')"),
+        ("Das Passwort lautet Sonnenblume", "Das Passwort lautet [masked]"),
+        ("пароль: ромашка", "пароль: [masked]"),
+        ("{&quot;secret&quot;:&quot;fish&quot;}", '{"secret":"[masked]"}'),
         ("My password is swordfish", "My password is [masked]"),
         ("echo fish | docker login --password-stdin", "echo [masked] | docker login --password-stdin"),
         ("sshpass -p fish ssh a.example", "sshpass -p [masked] ssh a.example"),
@@ -88,9 +110,13 @@ def test_a_secret_with_no_shape_is_known_by_its_place(text, shown):
         "2026-03-02T10:00:00.123Z 20260302T100000Z 1772445600000 0.4242424242424242 192.168.100.200 +1 415 555 0132",
         "convertUtf8ToBase64 XMLHttpRequest Float64Array ResNet50V2 getUserByIdV2 EC2InstanceType iPhone15Pro",
         "mia_li_3668 credit_card_4421486 MAX_RETRY_COUNT x86_64-linux-gnu v1.2.3-rc.1 react@18.2.0 Mia2@a.example",
-        "123e4567-e89b-42d3-a456-426614174000 507f1f77bcf86cd799439011 01ARZ3NDEKTSV4RRFFQ69G5FAV",
+        "123e4567-e89b-42d3-a456-426614174000 _id=507f1f77bcf86cd799439011 01ARZ3NDEKTSV4RRFFQ69G5FAV",
         "Order#48213 Report2024.docx https://a.example/Caf%C3%A9_M%C3%BCller login as user123 12:30@Room/4",
         '{"tokens":{"input":5}}',
+        "find . -user bob -print; ssh -p 2222 deploy@web01; su root@localhost; grep -h x -A 3 notes",
+        "text-embedding-3-large test_parse_header_2 Section12 items[0].map((a,b)=>a+b) <h2>Executive ^[A-Za-z0-9_]+$",
+        "chrome --user-data-dir=/tmp/a -url=b; python -u run.py --size=3",
+        "The event 507f1f77bcf86cd799439011 of 2026-03-02 10:00:00 is ORD-20260302-0001",
         "Isaac Asimov&#39;s Robot City",
         "git show 9fceb02d0ae598e95dc970b74767f19372d61af8 9fceb02",
         '{"request_id":"9f86d081884c7d659a2feaa0c55ad015"}',
@@ -113,6 +139,7 @@ def test_ordinary_arguments_stay_readable(text):
         (string.ascii_letters + string.digits + "+/", 40),
         (string.ascii_letters + string.digits + "-_", 43),
         (string.ascii_letters, 24),
+        ("0123456789abcdef", 16),
         (string.ascii_lowercase + string.digits, 24),
         (string.ascii_uppercase + "234567", 32),
         (string.ascii_letters + string.digits + "!@#$%^&*", 20),

@@ -1,16 +1,18 @@
 """Masks secrets, known by their name, their place or their shape, and makes short previews."""
 
 import re
+from functools import reduce
+from operator import or_
 from typing import Any
 from urllib.parse import quote, unquote_plus
 
 from xxhash import xxh32_hexdigest
 
-from runguard.common.masking.named_values import is_secret_name, mask_named
-from runguard.common.masking.personal_numbers import mask_numbers
-from runguard.common.masking.shapes import mask_shapes
+from runguard.common.masking.named_values import NAME_CUE, NAME_HINT, is_secret_name, mask_named
+from runguard.common.masking.personal_numbers import NUMBER_CUE, mask_numbers
+from runguard.common.masking.shapes import SHORTEST_SHAPE, has_shape, mask_shapes
 from runguard.common.masking.spans import MASK
-from runguard.common.masking.typed_passwords import mask_typed
+from runguard.common.masking.typed_passwords import TYPED_CUE, mask_typed
 from runguard.common.masking.url_passwords import mask_logins
 
 __all__ = ["MASK", "PREVIEW_CHARACTERS", "mask", "mask_name", "mask_within", "preview"]
@@ -21,6 +23,32 @@ _MASKED_CHARACTERS = PREVIEW_CHARACTERS + 100
 _REST_OF_WORD = re.compile(r'[^\s"]{0,4096}(?: \d{1,6}){0,8}')  # or of a number in groups
 _PERCENT_ENCODED = re.compile(r"(?<![\w.~+*%-])[\w.~+*-]*+%[0-9A-Fa-f]{2}[\w.~+*%-]*+")
 _MOST_ENCODINGS = 3
+# A rule can apply only to a text in which some word has its cue.
+_NAMED, _TYPED, _NUMBER, _SHAPE = 1, 2, 4, 8
+_CUES = ((_NAMED, re.compile(NAME_CUE)), (_TYPED, re.compile(TYPED_CUE)), (_NUMBER, re.compile(NUMBER_CUE)))
+# Each branch starts with a literal, which keeps the search quick.
+_ANY_CUE = re.compile(f"{NAME_HINT}|{TYPED_CUE}|{NUMBER_CUE}")
+_REMEMBERED_WORDS = 50_000
+_LONGEST_REMEMBERED = 64
+
+
+class _Rules(dict[str, int]):
+    """The rules that each word calls for. Most words recur and call for none, so ordinary text meets few patterns."""
+
+    def __missing__(self, word: str) -> int:
+        rules = _SHAPE if len(word) >= SHORTEST_SHAPE and has_shape(word) else 0
+        bare = word.rstrip("\\")  # the escape of a quote after it
+        lowered = bare if len(bare) == 2 and bare[0] == "-" else bare.lower()  # grep's -A is not -a
+        if _ANY_CUE.search(lowered):
+            rules += sum(rule for rule, cue in _CUES if cue.search(lowered))
+        if len(word) <= _LONGEST_REMEMBERED:
+            if len(self) >= _REMEMBERED_WORDS:
+                self.clear()
+            self[word] = rules
+        return rules
+
+
+_rules_for = _Rules().__getitem__
 
 
 def preview(text: str) -> str:
@@ -36,10 +64,19 @@ def preview(text: str) -> str:
 
 
 def mask(text: str, encodings: int = _MOST_ENCODINGS) -> str:
-    text = mask_named(mask_logins(text))
+    if "&quot;" in text and (shown := mask(unescaped := text.replace("&quot;", '"'), encodings)) != unescaped:
+        return shown
+    words = text.replace('"', " ").replace("'", " ").replace("\\n", " ").split()
+    rules = reduce(or_, filter(None, map(_rules_for, words)), 0)
+    text = mask_logins(text)
+    if rules & _NAMED:
+        text = mask_named(text)
     if encodings and "%" in text:
-        text = _PERCENT_ENCODED.sub(lambda found: _mask_encoded(found[0], encodings - 1), text)
-    return mask_shapes(mask_typed(mask_numbers(text)))
+        text = _PERCENT_ENCODED.sub(lambda encoded: _mask_encoded(encoded[0], encodings - 1), text)
+    text = mask_numbers(text, bool(rules & _NUMBER))
+    if rules & _TYPED:
+        text = mask_typed(text)
+    return mask_shapes(text) if rules & _SHAPE else text
 
 
 def mask_name(name: str) -> str:

@@ -2,23 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from runguard.common.masking.spans import Span, hide
-
-# A run is what may be one secret. Quotes, brackets, commas, colons and spaces end it.
-_RUN = re.compile(r"[A-Za-z0-9_+/=.~!@#$%^&*?-]{8,}+")
-_ESCAPE = re.compile(
-    r"\\(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|&#?\w{2,5};"
-    r"|%[0-357][0-9A-F]|%40|%[C-F][0-9A-F](?:%[89AB][0-9A-F]){1,3}"
-)
-_WORD = re.compile(r"[A-Za-z0-9][\w+-]*+")
-_PIECE = re.compile(r"[A-Za-z0-9]++")
-_SYLLABLES = re.compile(r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])|\d++")
-_DIGITS = re.compile(r"\d++")
-_PLAIN = re.compile(r"[a-z_-]++\d?|[A-Z][a-z]{3,}+|[A-Z]++_[A-Z_]++|\d++")
-_SHORT_WORDS = re.compile(r"(?:[a-z]{1,11}+(?:[_./=-]++|$)|(?!))++")
-_LONGEST_REMEMBERED = 128
 
 # The letters that commonly follow each letter in English and in code. Half of all random pairs are missing here.
 _FOLLOWERS = """
@@ -28,143 +13,161 @@ _FOLLOWERS = """
     s:abcdefghiklmnopqrstuwy t:abcdefhilmnoprstuvwy u:abcdefgilmnoprst v:aeio w:adehinors x:aceipt y:aeilmnopst z:aeio
 """
 _USUAL_PAIRS = frozenset(row[0] + letter for row in _FOLLOWERS.split() for letter in row[2:])
-_LITTLE_WORDS = frozenset(
-    {"to", "of", "by", "is", "in", "on", "at", "as", "or", "id", "db", "io", "up", "my"}
+# Words with a number are a name if one of them is here, and otherwise a password.
+_WORDS_OF_NAMES = """
+    account add agent api app arg array base batch block branch bucket buffer bug build byte call card case chapter
+    chat check class claude client cluster code col column config count create customer data date db default demo
+    dev doc embed error event example feature field figure file fix flight float format function gemini gemma get
+    group host html http id image index input instance instruct int invoice io ipv is issue item iteration job json
+    key large layer level line linux list llama load log main max method min mini mistral mode model name net node
+    number oauth object of option order output page param part path phone point port pro prod product project python
+    query qwen read release report request resnet result room row run sample section server service session set sha
+    sheet size small staging step str string table task team test text ticket time to tool turbo type uint update
+    user utf value var vector version view warning web week window worker write
+"""
+_NAME_WORDS = frozenset(word + ending for word in _WORDS_OF_NAMES.split() for ending in ("", "s"))
+# Ids that open nothing, and that people look up: UUIDs, times, ULIDs, parcels, stand-ins and providers' objects.
+_PUBLIC_ID = (
+    r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|\d{4}-?\d\d-?\d\dT\d++Z?|01[0-9A-HJKMNP-TV-Z]{24}"
+    r"|1Z[0-9A-Z]{16}|(?:masked|i|ami|vol|sg|subnet|vpc)-[0-9a-f]{16,17}|(?:cus|prod|order)_[A-Za-z0-9]{14}"
+    r"|(?:call|(?:srv)?toolu|tooluse|fc|rs|msg|resp|req|run|step|thread|asst|batch|file|chatcmpl|vs|evt"
+    r"|ch|pi|in|sub|txn|price)[_-](?:(?:vrtx|bdrk)_)?[A-Za-z0-9]{20,}+"
 )
-# Numbers that belong to a technical word, as in utf8ToBase64.
-_TERM = re.compile(
-    r"(?i:utf|u?int|float|complex|base|sha|md|crc|aes|rsa|ipv|http|oauth|html|win|arm|amd|iso|rfc|gpt|log|vec|mat|fp)"
-    r"(?:\d{1,2}|128|256|384|512|8601)(?!\d)|(?<![A-Z])[Vv]\d{1,2}(?![\da-z])|[123][Dd](?![a-z\d])"
-    r"|(?i:covid19|llama\d|qwen\d|step\d|chacha20|poly1305|ed25519|w3c|log4j|ec2|x509|x86|i18n|k8s|a11y|e2e|b2b|p2p)|(?<![A-Z\d])(?:S3|Q[1-4]|FY\d\d)(?![\da-z])"
+_SKIPPED = re.compile(
+    r"\\(?:[nrt]|u[0-9a-f]{4}|U000[0-9a-f]{5}|x[0-9a-f]{2})|\[(?:(?<=\x1b\[)|(?<=1b\[))[\d;?]*+[a-zA-Z]|&#?\w{2,5};|%[0-357][0-9A-F]|%40|%[C-F][0-9A-F](?:%[89AB][0-9A-F]){1,3}"
+    rf"|(?<![A-Za-z0-9])(?:{_PUBLIC_ID})(?![A-Za-z0-9])|\[masked\]|</?[a-z]++\d?>"
 )
-_DATE = re.compile(r"\d{4}-?\d\d-?\d\dT\d++Z?")
-_HEX = re.compile(r"(?:0x)?([0-9a-f]++|[0-9A-F]++)")
-_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_OBJECT_ID_DIGITS = 24  # MongoDB's, and RunGuard's own
-
-_KEY_PREFIX = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:rga?|gh[pousr]|github_pat|[sr]k_(?:live|test)|whsec|hf|gsk|npm)_(?=[\w+/=-]{16})"
-    r"|(?:sk|xox[a-z]|glpat)-(?=[\w-]{10})|(?=A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30}|eyJ[\w-]{8}))"
-)
-_KEY = re.compile(r"[\w+/=-]++(?:\.[\w-]++)*")
-# Ids that providers hand out for calls and objects. They open nothing, and people look them up.
-_PUBLIC_ID = re.compile(
-    r"(?:call|(?:srv)?toolu|tooluse|fc|rs|msg|resp|req|run|step|thread|asst|batch|file|chatcmpl|vs"
-    r"|ch|pi|in|sub|evt|txn|price)[_-](?:(?:vrtx|bdrk)_)?[A-Za-z0-9]{20,}+|(?:cus|prod|order)_[A-Za-z0-9]{14}"
-    r"|01[0-9A-HJKMNP-TV-Z]{24}|1Z[0-9A-Z]{16}"  # a ULID; a parcel
-)
-# Many keys are plain hexadecimal too, so a hash is kept only where the text before it says what it is.
+_WORD = re.compile(r"[!#-&(-\[\]-_a-~]{8,}+")  # ASCII without spaces, quotes and backslashes
+# A word is cut at the punctuation of paths, addresses and code.
+_PART = re.compile(r"(?:[\w+!#$%^*~-]|&(?!\w++=)|@(?![\w-]++\.[a-z]|v?\d++\.|v\d|sha\d)|(?!))++")
+_PLAIN = re.compile(r"[a-z_-]++\d?|[A-Z][a-z]{3,}+|[A-Z]++_[A-Z_]++|\d++")
+_PIECE = re.compile(r"[A-Za-z0-9]++")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]++|[A-Z]+(?![a-z])|\d++")
+_HEX = re.compile(r"(?:0x)?(?!\d++$)(?![a-f]++$)([0-9a-f]{16,}+|[0-9A-F]{16,}+)")
 _NAMES_A_HASH = re.compile(
-    r"(?:(?<![a-z])(?:git|commits?|sha\d*|md5|rev|revision|ref|head|blob|tree|index|etag|merge|parent"
-    r"|revert|checkout|rebase|cherry-pick|container)(?:sum)?|hash|digest|checksum)(?![a-z])[^\n;|&,]*$|(?:(?<![a-z])(?:uu|gu|u)?id|(?-i:Id))s?\W*$",
+    r"(?:(?<![a-z])(?:git|commits?|sha\d*|md5|rev|revision|ref|head|blob|tree|index|etag|merge|parent|revert|checkout"
+    r"|rebase|cherry-pick|container)(?:sum)?|hash|digest|checksum)(?![a-z])[^\n;|&,]*$|(?:(?<![a-z])(?:(?:uu|gu|[uo])?id|event)|(?-i:Id))s?\W*$",
     re.I,
 )
-_NAMES_A_KEY = re.compile(r"(?:api.?key|token|secret|bearer)(?: is)?[ '\"\\]++$|hooks?/$", re.I)
-_LOOK_BACK = 100
-
-_SYMBOLS = re.compile(r"(?<![^/=?.])[\w!@#$%^&*+~-]{8,64}+(?![^/?.])")
-_HAS_SYMBOL = re.compile(r"[!#$%^&*]|@(?![\w-]++\.[a-z]|\d++\.|v\d|sha\d)")
-# A spreadsheet's cell, an anchor, a query, Order#123, a shell's variable, a power or Markdown.
-_REFERENCE = re.compile(
-    r"\w![$]?[A-Z]{1,2}[$]?\d+$|^[a-z_-]+#[A-Za-z_-]+\d$|^\d+&|^[A-Za-z]+#\d+$|^\$[a-z]+[A-Z][a-z]|^\*\*|\*\*\d"
+_PREFIXED_KEY = re.compile(
+    r"(?<![A-Za-z0-9])(?:(?:rga?|gh[pousr]|github_pat|[sr]k_(?:live|test)|whsec|hf|gsk|npm)_(?=[\w+/=-]{16})"
+    r"|(?:sk|xox[a-z]|glpat)-(?=[\w-]{10})|(?=A[KS]IA[0-9A-Z]{16}|AIza[\w-]{30}|eyJ[\w-]{8}))([\w+/=-]++(?:\.[\w-]++)*)"
 )
-_FAVOURITE = re.compile(
-    r"(?i)p[a4@][s$]{2}w[o0]?rd|s[e3]cr[e3]t|qwerty|letmein|changeme|hunter|welcome|admin|ilove"
-    r"|trustno|dragon|monkey|sunshine|princess|football|summer|winter|autumn"
+_SIZE = r"(?:8|16|32|64|128|256|512)(?!\d)"  # of a type or a cipher, in a name
+# The ways in which people meet a rule that asks for a digit or a symbol.
+_MADE_UP = re.compile(
+    rf"""^(?:[A-Z][A-Za-z]{{3,}}[a-z]\d{{1,4}}|\d++[A-Z][a-z]{{4,}})$  # Winter2024
+      | ^(?:[a-z]{{5,}}+(?!{_SIZE})\d{{2,4}}|[a-z]{{16,}}\d)$      # sakura2024
+      | (?:^|[A-Z])[a-z]*[A-Za-z][0345$][a-z]{{2}}|^\w@[a-z]{{3}}   # Tr0ub, p@ss
+      | [a-z][013][a-z]{{1,3}}[013457]|[a-z]3r(?![a-z])            # c0rr3ct, Sup3r
+      | [a-z]{{3}}(?!{_SIZE})\d{{1,4}}[A-Za-z][a-z]{{3}}           # Blue7Horse
+      | ^(?=.*[A-Z])(?=.*[a-z]{{2}}).*(?:\d[A-Za-z]++\d|\w@.*\d|\d.*@)  # k3Yr1ng, B@ckup1
+      | ^(?=.*\d)(?=.*[a-z]{{2}}).*(?:\w[!#$%^&]|[A-Za-z]\*(?!\*)\w)    # dragon99!
+    """,
+    re.VERBOSE,
 )
-_WORD_AND_NUMBER = re.compile(r"[A-Za-z]++\d{2,}+")
-_LONG_WORD = re.compile(r"[A-Za-z]{4,}+")
-_DIGIT_FOR_LETTER = re.compile(r"[a-z][01345][a-z]")
-# Tr0ubadour, Sup3r, Lantern7Orchid
-_WORD_WITH_DIGIT = re.compile(r"[A-Z][a-z]*+[03][a-z]{2}|[A-Z][a-z]++3r|[a-z]{4}[5-9]\d?[A-Z][a-z]{3}")
-_PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)|(?<=PRIVATE KEY BLOCK-----)")
-
-_SECRET, _HASH, _ID = range(3)
-_Found = tuple[int, int, int]  # a start, an end and one of the kinds above
+# These are passwords even with a word of names in them, as in Test1234!
+_SURE_PASSWORD = re.compile(
+    r"(?i:passw(?:or)?d|qwerty|s[e3]cret)\d++$|^[A-Za-z][\w-]*[a-z][_-]?\d{1,4}[!@#$%^&*]++$"
+    r"|^[A-Z][A-Za-z]{3,}+[!@$%&*](?![A-Z]{1,2}\d++$)\w*\d"
+)
+_PASSPHRASE = re.compile(
+    r"(?=.{15})(?=\D*+\d{1,4}+\D*+$)(?:\d{1,4}[-_.+]?)?(?:[A-Za-z][a-z]{2,11}+(?:[-_.+]?\d++)?(?:[-_.+]|(?=[A-Z])|$)){3,}"
+)
+_HAS_SYMBOL_AND_CASES = re.compile(r"(?!.*a-z)(?=.*[a-z])(?=.*[A-Z]).*[][(){}<>,;|!#$%^&*]")
+# As in Tr[ou]b4,dor, but not in a call or an index, whose brackets close at the end.
+_DIGIT_IN_WORD = re.compile(r"(?![\w.]++[(\[].*[)\]]$).*(?:[A-Za-z][\])}>]?\d|\d[A-Za-z])")
+_SCRAMBLED = re.compile(
+    r"[A-Za-z\d]{0,3}?(?:[a-z\d][A-Z](?![a-z]{2})|[A-Z]{2}[a-z](?![a-z])|\d[a-z](?![a-z]))[A-Za-z\d]{0,2}"
+)
+# Short words and numbers between punctuation, which no rule below would mask. It spares most words those rules.
+_ORDINARY = re.compile(
+    r"(?:(?<![A-Za-z\d])(?:[A-Z]?[a-z]{1,11}+|[A-Z]{1,11}+(?![a-z])|\d{5,14}+(?![A-Za-z\d]))"
+    r"|(?<=[a-z])[A-Z][a-z]{3,11}+|[^A-Za-z\d@$!#%^&*-]++|-(?<!sk-)(?![^-]*+-)"
+    r"|(?<![A-Za-z])(?<![a-z][-_.+\])}>])\d++(?![-_.+][A-Za-z]{3})|(?!))*+"
+    r"|#?[A-Z]?[\d,.:/-]{0,14}+[a-z]?"
+)
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY(?: BLOCK)?-----")
+SHORTEST_SHAPE = 8
+_LONGEST_PASSWORD = 64
 
 
 def mask_shapes(text: str) -> str:
-    if "KEY" in text and (armour := _PRIVATE_KEY.search(text)):
+    if armour := _PRIVATE_KEY.search(text):
         text = hide(text, [(armour.end(), len(text), "")])
-    # The letters of an escape are no part of the word after it.
-    seen = _ESCAPE.sub(_blanks, text) if "\\" in text or "%" in text or "&" in text else text
-    for run in _RUN.findall(seen):
-        if len(run) > _LONGEST_REMEMBERED or _remembered(run):
-            return hide(text, _spans(seen))
-    return text
+    return hide(text, _spans(text))
 
 
-def _blanks(escape: re.Match[str]) -> str:
-    return " " * len(escape[0])
+def has_shape(word: str) -> bool:
+    return not _ORDINARY.fullmatch(word) and ("-----" in word or any(_spans(word)))
 
 
 def _spans(text: str) -> Iterator[Span]:
-    for run in _RUN.finditer(text):
-        for start, end, kind in (_find if len(run[0]) > _LONGEST_REMEMBERED else _remembered)(run[0]):
-            start, end = run.start() + start, run.start() + end
-            before = text[max(start - _LOOK_BACK, 0) : start]
-            is_bare_hash = kind == _HASH and not _NAMES_A_HASH.search(before)
-            if kind == _SECRET or is_bare_hash or _NAMES_A_KEY.search(before[-20:]):
-                yield start, end, ""
+    text = _SKIPPED.sub(lambda skipped: " " * len(skipped[0]), text)
+    for word in _WORD.finditer(text):
+        start, end = word.span()
+        if _ORDINARY.fullmatch(word[0]):
+            continue
+        bare = word[0].rstrip(".,;:")
+        if bare[:1] + bare[-1:] in ("()", "[]", "<>"):
+            start, bare = start + 1, bare[1:-1]
+        if key := _PREFIXED_KEY.search(text, start, end):
+            yield from _secret_parts(text, start, key.start())
+            yield key.start(1), end if _PREFIXED_KEY.search(text, key.end(), end) else key.end(), ""
+            yield from _secret_parts(text, key.end(), end)
+        elif _is_whole_password(bare):
+            yield start, start + len(bare), ""
+        else:
+            yield from _secret_parts(text, word.start(), end)
 
 
-def _find(run: str) -> tuple[_Found, ...]:
-    if _SHORT_WORDS.fullmatch(run) and not _KEY_PREFIX.search(run):
-        return ()  # the usual case
-    found = [*_random_words(run), *_passwords_with_symbols(run)]
-    if (prefix := _KEY_PREFIX.search(run)) and (key := _KEY.match(run, prefix.end())):
-        found = [other for other in found if not other[0] <= key.start() < other[1]]
-        found.append((*key.span(), _SECRET))
-    joined: list[_Found] = []
-    for start, end, kind in sorted(found):
-        if joined and start <= joined[-1][1]:
-            last = joined.pop()
-            start, end, kind = last[0], max(end, last[1]), min(kind, last[2])
-        joined.append((start, end, kind))
-    return tuple(joined)
+def _secret_parts(text: str, start: int, end: int) -> Iterator[Span]:
+    """A key may hold slashes or dots, so it takes in its neighbours up to the next plain word."""
+    first, last, is_secret = start, -1, False
+    for part in _PART.finditer(text, start, end):
+        is_own = len(part[0]) >= SHORTEST_SHAPE and _is_secret(part)
+        is_plain = not is_own and bool(_PLAIN.fullmatch(part[0]))
+        if is_plain or last < 0 or text[last : part.start()].strip("/.") or part.start() > last + 2:
+            if is_secret:
+                yield first, last, ""
+            first, is_secret = part.start(), False
+        last, is_secret = -1 if is_plain else part.end(), is_secret or is_own
+    if is_secret:
+        yield first, last if text[last:end].strip("=") else end, ""
 
 
-_remembered = lru_cache(maxsize=8192)(_find)
+def _is_secret(found: re.Match[str]) -> bool:
+    part, text = found[0], found.string
+    if _ORDINARY.fullmatch(part):
+        return False
+    before, after = text[max(found.start() - 100, 0) : found.start()], text[found.end() : found.end() + 2]
+    pieces = _PIECE.findall(part)
+    if any(map(_HEX.fullmatch, pieces)):
+        # Many keys are plain hexadecimal, so a hash is kept only where the text before it says what it is.
+        return not _NAMES_A_HASH.search(before)
+    if any(_is_random([piece]) for piece in pieces):
+        return True
+    if len(pieces) > 2 and _is_random(pieces) and not _is_name(part):
+        return True
+    is_in_name = after[:1] in ("(", "@") or (after[:1] == "." and after[1:].isalpha())
+    if (is_in_name and not before.endswith("://")) or len(part) > _LONGEST_PASSWORD or part.isalpha():
+        return False
+    is_made_up = any(len(word) >= 7 and _MADE_UP.search(word) for word in re.split("[-_+]", part))
+    return (is_made_up and not _is_name(part)) or bool(_SURE_PASSWORD.search(part))
 
 
-def _random_words(run: str) -> Iterator[_Found]:
-    """A key may hold slashes, dots or symbols, so it takes in its neighbours up to the next plain word."""
-    start = end = None
-    is_secret = False
-    for word in _WORD.finditer(run):
-        kind = _kind_of(word[0])
-        is_inside = run[word.start() - 1 : word.start()] in ("!", "$", "^", "*", "#", "~")
-        is_apart = kind != _SECRET and (kind is not None or (_PLAIN.fullmatch(word[0]) and not is_inside))
-        if is_apart or (end is not None and run[end] in "=?"):
-            if is_secret and start is not None and end is not None:
-                yield start, end, _SECRET
-            start, end, is_secret = None, None, False
-        if not is_apart:
-            start, end = word.start() if start is None else start, word.end()
-            is_secret = is_secret or kind == _SECRET
-        elif kind is not None:
-            yield word.start(), word.end(), kind
-    if is_secret and start is not None and end is not None:
-        yield start, end if run[end:].strip("=!#$*") else len(run), _SECRET
+def _is_whole_password(word: str) -> bool:
+    if not SHORTEST_SHAPE <= len(word) <= _LONGEST_PASSWORD:
+        return False
+    if _PASSPHRASE.fullmatch(word):
+        return not _is_name(word)
+    if not _HAS_SYMBOL_AND_CASES.match(word) or _is_name(word):
+        return False
+    return bool(_DIGIT_IN_WORD.match(word)) or sum(map(len, _SCRAMBLED.findall(word))) > len(word) / 3
 
 
-def _kind_of(word: str) -> int | None:
-    if len(word) < 8:
-        return None
-    if _PUBLIC_ID.fullmatch(word):
-        return _ID
-    rest, uuids = _UUID.subn("", word)
-    kind, pieces = _ID if uuids else None, []
-    for piece in _PIECE.findall(_DATE.sub("", rest)):
-        if not (digits := _HEX.fullmatch(piece)):
-            pieces.append(piece)
-        elif len(digits[1]) >= 20 and not (digits[1].isdecimal() or digits[1].isalpha()):
-            kind = _ID if len(piece) == _OBJECT_ID_DIGITS else _HASH
-        elif len(digits[1]) >= 16 and kind is None:
-            kind = _ID
-    if any(map(_is_password, pieces)) or any(_is_random([piece]) for piece in pieces):
-        return _SECRET
-    return _SECRET if len(pieces) > 2 and _is_random(pieces) else kind
+def _is_name(word: str) -> bool:
+    return any(len(syllable) > 2 and syllable.lower() in _NAME_WORDS for syllable in _SYLLABLE.findall(word))
 
 
 def _is_random(pieces: list[str]) -> bool:
@@ -172,73 +175,27 @@ def _is_random(pieces: list[str]) -> bool:
     whole = "".join(pieces)
     is_mixed = not (whole.islower() or whole.isupper())
     # Short codes in capitals are bookings and part numbers. Short pieces make up names of models and machines.
-    if len(whole) < (16 if whole.isupper() or len(pieces) > 1 else 10 if is_mixed else 12):
+    if (
+        len(whole) < (16 if whole.isupper() or len(pieces) > 1 else 8 if is_mixed else 12)
+        or whole.isdecimal()
+    ):
         return False
-    if len(set(whole)) < 6:
-        return False  # padding, or a gene
-    oddities = sum(_oddities(piece) for piece in pieces)
+    if len(set(whole)) < 6 or (whole.isalpha() and whole[1:].islower() and whole[0].isupper()):
+        return False  # padding, a gene or a proper name
     share = 0.24 if len(pieces) == 1 else 0.45
-    return oddities >= max(4.5, min(len(whole) * share, 7 + len(whole) * share / 3))
+    return sum(map(_oddities, pieces)) >= max(4.5, min(len(whole) * share, 7 + len(whole) * share / 3))
 
 
 def _oddities(piece: str) -> float:
-    syllables = [syllable.lower() for syllable in _SYLLABLES.findall(_TERM.sub("_", piece))]
+    syllables = [syllable.lower() for syllable in _SYLLABLE.findall(piece)]
     found = 0.0
     for syllable in syllables:
         if syllable.isdecimal():
             found += 0.5 * (len(syllables) > 2)
-        elif syllable not in _LITTLE_WORDS:
+        elif syllable in _NAME_WORDS:
+            found -= len(syllable) > 3
+        else:
             found += sum(syllable[at : at + 2] not in _USUAL_PAIRS for at in range(len(syllable) - 1))
             if len(syllables) > 2:
                 found += 1.5 if len(syllable) <= 2 else 0.5 * (len(syllable) == 3)
-            elif len(syllables) == 2:
-                found += len(syllable) <= 2
     return found
-
-
-def _is_password(piece: str) -> bool:
-    """Words and numbers mixed in a way that names in code are not."""
-    if len(piece) < 8 or piece.isalpha():
-        return False
-    rest = _TERM.sub("_", piece)
-    numbers = len(_DIGITS.findall(rest))
-    if numbers and _FAVOURITE.search(rest) and (not rest.islower() or _WORD_AND_NUMBER.fullmatch(rest)):
-        return True
-    if rest.islower() or rest.isupper():
-        has_words = len(piece) >= 14 and len(_LONG_WORD.findall(rest)) >= 2
-        return numbers >= 3 and (has_words or len(_DIGIT_FOR_LETTER.findall(rest)) >= 2)
-    if _WORD_WITH_DIGIT.search(rest):
-        return True
-    return numbers >= 2 and sum(map(str.isalpha, rest)) >= 5
-
-
-def _passwords_with_symbols(run: str) -> Iterator[_Found]:
-    if _HAS_SYMBOL.search(run):
-        for found in _SYMBOLS.finditer(run):
-            # The text after it tells an address's @ from a password's.
-            symbol = _HAS_SYMBOL.search(run, found.start(), found.end() + 2)
-            is_name = run.startswith("=", found.end())
-            if (
-                symbol
-                and symbol.start() < found.end()
-                and not is_name
-                and _is_password_with_symbols(found[0])
-            ):
-                yield *found.span(), _SECRET
-
-
-def _is_password_with_symbols(word: str) -> bool:
-    if _FAVOURITE.search(word) and not is_term(word):
-        return True
-    if word.isupper() or _REFERENCE.search(word):
-        return False
-    if is_term(word):
-        return _is_random(["".join(_PIECE.findall(word))]) and not word.islower()
-    if word.islower():
-        return word.endswith("!") and word[0].isalpha()
-    return sum(map(str.isalpha, word)) >= 4
-
-
-def is_term(word: str) -> bool:
-    """Whether its only numbers are those of technical words, such as sha256."""
-    return not _DIGITS.search(_TERM.sub("", word))

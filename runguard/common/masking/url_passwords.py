@@ -23,9 +23,10 @@ _IN_PARAMETER = re.compile(r"\?[\w.-]++=")
 _LONGEST_HOST = 260
 _SHORTEST_TOKEN = 20  # a longer user name with no password is a token
 _URL = re.compile(r":(?://|\\++/\\++/)")
-# Without a scheme, only what follows the host tells bob:X@db:3306 from to:mia@a.example.
+# Without a scheme, only the word before the colon tells bob:fish@db.example from to:mia@a.example.
 _BARE_LOGIN = re.compile(
-    r""":(?<=\w:)(?<!mailto:)(?!\d\d@)([^\s:"'/\\]{1,128})@(?!sha\d)(?=(?:tcp|unix)?\(|/\w|[\w.-]{1,253}+(?::\d|/\w))"""
+    r"""(?::(?<=\w:)(?<!\b[Tt]o:)(?<!\b[Cc]c:)(?<![Ff]rom:)(?<!mail:)(?<!mailto:)(?<!\b\d\d:)|/(?<=\w/)(?=[^\s/@]{1,128}+@[\w.-]{1,253}+:\d))"""
+    r"""([^\s:"'/\\]{1,128})@(?!sha\d|latest)(?=[A-Za-z(/]|\d++\.\d++\.\d++\.)"""
 )
 
 
