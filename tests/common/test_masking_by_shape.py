@@ -156,3 +156,10 @@ def test_tools_that_differ_only_in_what_is_masked_keep_different_names():
     one, other = (mask_name(f"GET https://a.example/{key}") for key in SECRETS[8:10])
     assert one != other == mask_name(other)
     assert one.startswith("GET https://a.example/[masked]")
+
+
+@pytest.mark.parametrize("number", ["123-456-789", "4821 3394 1102", "123-45-6789"])
+def test_an_order_number_in_a_national_ids_layout_stays_readable(number):
+    for text in (f"refund order {number}", f'{{"invoice_no": "{number}"}}'):
+        assert mask(text) == text
+    assert mask(f"my number is {number}") == "my number is [masked]"

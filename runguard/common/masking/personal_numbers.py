@@ -45,6 +45,11 @@ _LABEL = re.compile(
     r"|national.?i[dn]|(?:tax|steuer).?id|personnummer|(?:card|cc).?(?:number|num|no)(?![a-z]))"
     r"""(?:.?(?:number|no|id))?(?: is)?[\\"':=#. ]{1,8}+([a-z]{0,3})$"""
 )
+# A national id's layout is shared by many other numbers, which such a name sets apart.
+_OTHER_LABEL = re.compile(
+    r"""(?:order|invoice|ticket|tracking|shipment|booking|sku|part)s?(?:.?(?:number|no|id))?[\\"':=#./ ]{1,8}+$""",
+    re.I,
+)
 
 
 def mask_numbers(text: str, is_labelled: bool) -> str:
@@ -54,15 +59,19 @@ def mask_numbers(text: str, is_labelled: bool) -> str:
         return text
     spans = [*_labelled(narrow)] if is_labelled else []
     if _MAY_HOLD_ID.search(outline):
-        spans += [
-            (*id_.span(), "") for id_ in _ANY_FORM.finditer(narrow) if not id_["iban"] or _is_iban(id_[0])
-        ]
+        spans += [(*found.span(), "") for found in _ANY_FORM.finditer(narrow) if _is_id(narrow, found)]
         spans += _cards(narrow) if b"0" * 13 in outline else ()
     if not spans:
         return text
     # A number that is a JSON value gets quotes, to keep the JSON valid.
     spans = [(start, end, '"' if text.endswith(('":', '": '), 0, start) else "") for start, end, _ in spans]
     return hide(text, sorted(spans, key=lambda span: (span[0], -span[1])))
+
+
+def _is_id(text: str, found: re.Match[str]) -> bool:
+    if found["iban"]:
+        return _is_iban(found[0])
+    return not _OTHER_LABEL.search(text[max(found.start() - 30, 0) : found.start()])
 
 
 def _labelled(text: str) -> Iterator[Span]:
