@@ -37,3 +37,5 @@ class SpendRow(Struct, array_like=True):
     cost_usd: Decimal  # with at most twelve decimals
     input_tokens: int
     output_tokens: int
+    key_id: str = ""  # of the guard key; "" if an earlier release made the charge
+    hour: int | None = None  # of `day`, from 0 to 23; None likewise

@@ -59,6 +59,7 @@ class Request(Struct):
     id: str = field(default_factory=new_id)  # of its decision, and of its hold
     claim: Claim | None = None
     customer_id: str | None = None  # if it names none, the guard puts the session's latest here
+    key_id: str = ""  # of the guard key that it came with
     is_free: bool = False  # it costs nothing, so a customer's own caps do not stand in its way
     # When the guard first saw it. A later step of one model request, such as its charge, is given the first's.
     admitted_at: float | None = None
@@ -91,6 +92,7 @@ class Request(Struct):
             self.policy,
             is_detached=self.is_detached,
             customer_id=self.customer_id,
+            key_id=self.key_id,
             is_free=self.is_free,
             admitted_at=self.admitted_at,
         )

@@ -218,9 +218,12 @@ class Transaction:
         if usage is not None:
             tokens = (0, 0) if app_uid in self._counted else (usage.input_tokens, usage.output_tokens)
             if (due := self._due_in(app_uid, usage)) or any(tokens):
-                day = periods_at(request.lapsed_at or self._now)[0].began
-                names = app_uid, day, usage.model or "", customer_id or ""
-                history.spend.append(SpendRow(*names, usage.price_is_fallback, due, *tokens))
+                at = request.lapsed_at or self._now
+                names = app_uid, periods_at(at)[0].began, usage.model or "", customer_id or ""
+                hour = int(at // 3600 % 24)
+                history.spend.append(
+                    SpendRow(*names, usage.price_is_fallback, due, *tokens, request.key_id, hour)
+                )
         if not request.is_detached:
             for run in self._stored.runs.values():
                 history.runs.append(summary_of(app_uid, request.session_id, self._stored.session, run))

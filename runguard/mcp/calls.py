@@ -83,6 +83,7 @@ class Gate:
     run_id: str | None = None
     customer_id: str | None = None
     flow: str | None = None
+    key_id: str = ""
 
     async def check(self, call: ToolCall) -> Ruling:
         request = self._request(Step(self.run_id, flow=self.flow, is_shared=self.is_shared))
@@ -122,7 +123,9 @@ class Gate:
         return RUN_IDLE_SECONDS if self.run_id is None else SESSION_IDLE_SECONDS
 
     def _request(self, step: Step) -> Request:
-        return Request(self.app, self.session_id, step, self.app.policy, customer_id=self.customer_id)
+        return Request(
+            self.app, self.session_id, step, self.app.policy, customer_id=self.customer_id, key_id=self.key_id
+        )
 
 
 class _CallTracker:

@@ -92,6 +92,7 @@ class Admission(SideWriter):
     is_free: bool = False
     flow: str | None = None
     recognition: Recognition | None = None  # if the request names no session
+    key_id: str = ""
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # how many empty answers this request has had in a row
     is_repeat: bool = False  # it repeats a request that was refused
@@ -163,6 +164,7 @@ class Admission(SideWriter):
             self.policy,
             tracker,
             customer_id=self.customer.id,
+            key_id=self.key_id,
             is_free=self.is_free,
             admitted_at=self._admitted_at,
         )

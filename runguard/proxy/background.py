@@ -57,6 +57,7 @@ async def _remember(guard: Guard, key: str, charged: Usage, hold: OpenHold, requ
         request.customer_id,
         request.admitted_at,
         hold,
+        request.key_id,
     )
     try:
         read = partial(guard.stores.read, app.account_id, may_fall_back=True)

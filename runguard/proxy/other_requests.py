@@ -53,6 +53,7 @@ class OtherRequest:
     customer: Customer
     is_free: bool
     flow: str | None
+    key_id: str
 
 
 def priced_fields(method: str, route: str, content_type: str, body: bytes) -> Fields:
@@ -131,6 +132,7 @@ async def _guard_request(guard: Guard, request: OtherRequest, now: float) -> Req
         policy,
         is_detached=request.session_id is None,
         customer_id=request.customer.id,
+        key_id=request.key_id,
         is_free=request.is_free,
     )
 

@@ -30,11 +30,12 @@ class PendingCharge(msgspec.Struct, omit_defaults=True):
     customer_id: str | None = None
     admitted_at: float | None = None
     hold: OpenHold | None = None
+    key_id: str = ""
 
     def without_ids(self, keep_customer: bool) -> "PendingCharge":
         """For an erased session. The app is still charged."""
         customer_id = self.customer_id if keep_customer else None
-        return PendingCharge("", True, None, self.charged, customer_id, None, self.hold)
+        return PendingCharge("", True, None, self.charged, customer_id, None, self.hold, self.key_id)
 
     def payer(self, app: App) -> Request:
         return Request(
@@ -44,6 +45,7 @@ class PendingCharge(msgspec.Struct, omit_defaults=True):
             app.policy,
             is_detached=self.is_detached,
             customer_id=self.customer_id,
+            key_id=self.key_id,
             admitted_at=self.admitted_at,
         )
 
@@ -79,7 +81,13 @@ def note_on(
     model: str | None, usd: Decimal, request: Request, run_id: str | None, customer_id: str | None
 ) -> str:
     owed_by = PendingCharge(
-        request.session_id, request.is_detached, run_id, None, customer_id, request.admitted_at
+        request.session_id,
+        request.is_detached,
+        run_id,
+        None,
+        customer_id,
+        request.admitted_at,
+        key_id=request.key_id,
     )
     return HoldNote(request.app.uid, model, usd, owed_by).text()
 

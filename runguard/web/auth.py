@@ -94,8 +94,8 @@ def app_of_stray_request(services: Services, key: str) -> App | None:
     return None
 
 
-async def authorize_agent(services: Services, key: str) -> App:
-    """What every door does first: the key must be an app's guard key."""
+async def authorize_agent(services: Services, key: str) -> tuple[App, str]:
+    """What every door does first: the key must be an app's guard key. Returns the app and the key's id."""
     caller = services.keys.known(key) or await authenticate(services, key)
     services.setup_status.key_used(caller.key_id)
     if (app := caller.app) is None:
@@ -104,7 +104,7 @@ async def authorize_agent(services: Services, key: str) -> App:
             "run `runguard keys create --app ID`."
         )
         raise ApiError(403, "guard_key_required", detail)
-    return app
+    return app, caller.key_id
 
 
 def rate_limited(app: App) -> ApiError:

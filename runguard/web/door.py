@@ -41,6 +41,7 @@ class Door(ABC):
     max_body_bytes: ClassVar[int] = MAX_BODY_BYTES
     key = ""
     app: App  # once the key is accepted
+    key_id: str  # likewise
     _is_over_rate = False
 
     def __init__(self, services: Services, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +62,8 @@ class Door(ABC):
             try:
                 self.key = self.find_key()
                 self.check_route()
-                app = self.app = await authorize_agent(services, self.key)
+                app, self.key_id = await authorize_agent(services, self.key)
+                self.app = app
                 rate = app.policy.general.max_requests_per_second
                 self._is_over_rate = not services.rate_limiter.allows(app.uid, rate)
                 self.check_rate(services.stops.has_any(app.uid))

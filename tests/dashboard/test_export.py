@@ -174,7 +174,7 @@ def test_a_cap_that_other_sessions_share_is_named_only_if_it_tripped(app, admin,
 
 def test_a_resume_is_found_by_replaying(server, app, admin, told):
     stories.spent_budget(app)
-    stored = server.run(authorize_agent(server.services, app.key))
+    stored, _ = server.run(authorize_agent(server.services, app.key))
     assert server.run(server.services.guard.sessions.resume(stored, "s", Decimal(20)))
     [caveat], _ = told(admin, app.trip(tool_name="look")["event_id"])
     assert "was allowed, and in the replay is refused by budget" in caveat and "a resume" in caveat

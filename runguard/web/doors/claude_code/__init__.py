@@ -97,10 +97,9 @@ class ClaudeCodeDoor(Door):
         reading = await off_loop_if_large(_read, event)
         policy = _for_coding(self.app.policy)
         tracker = _PromptTracker(event, reading, policy)
-        customer_id = self.id_header(CUSTOMER_HEADER)
-        decision = await self.services.guard.decide(
-            Request(self.app, event.session_id, reading.step, policy, tracker, customer_id=customer_id)
-        )
+        request = Request(self.app, event.session_id, reading.step, policy, tracker, key_id=self.key_id)
+        request.customer_id = self.id_header(CUSTOMER_HEADER)
+        decision = await self.services.guard.decide(request)
         return json_response(_answer(event.hook_event_name, decision))
 
     async def refuse(self, failure: ApiError, app: App | None) -> Response:

@@ -44,6 +44,7 @@ class GuardDoor(Door):
             request, notices, ignored = await off_loop_if_large(
                 _read, app, data, idempotency_key, self.services.clock
             )
+            request.key_id = self.key_id
             self.check_rate(self.is_stopped(request.session_id))
             await cohorts.next_stage()
             decision = await self.services.guard.decide(request)

@@ -10,7 +10,6 @@ from runguard.mcp.requests import MAX_REQUEST_BYTES, ToolCall
 from runguard.mcp.results import ToolResult
 from runguard.policy import UpstreamName
 from runguard.web import customer_ids
-from runguard.web.auth import authenticate
 from runguard.web.body import parse_body
 from runguard.web.door import Door, Ids
 from runguard.web.endpoint import Endpoint
@@ -74,9 +73,7 @@ class McpHookDoor(Door):
 
 async def open_gate(door: Door, server: str, ids: Ids) -> Gate:
     services = door.services
-    session_id = ids.session_id or shared_session(
-        (await authenticate(services, door.key)).key_id, ids.customer_id
-    )
+    session_id = ids.session_id or shared_session(door.key_id, ids.customer_id)
     door.check_rate(door.is_stopped(session_id))
     return Gate(
         services.guard,
@@ -87,6 +84,7 @@ async def open_gate(door: Door, server: str, ids: Ids) -> Gate:
         ids.run_id,
         ids.customer_id,
         ids.flow,
+        door.key_id,
     )
 
 

@@ -140,6 +140,7 @@ class ProxyDoor(Door):
             _customer(self, ids),
             upstream.is_free,
             ids.flow,
+            self.key_id,
         )
         tariff = Tariff.at(upstream, policy.budget, services.clock)
         meant = path.near_miss(upstream.method)
@@ -213,6 +214,7 @@ async def admission_for(
         is_free,
         ids.flow,
         recognition,
+        door.key_id,
     )
 
 
