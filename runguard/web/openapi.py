@@ -104,6 +104,8 @@ def _operation(endpoint: Endpoint, path: str, schemas: _Schemas) -> dict[str, An
     }
     if endpoint.access in ROLES:
         operation["description"] = f"Needs a team key with at least the {endpoint.access} role."
+    elif endpoint.access == "account_viewer":
+        operation["description"] = "Needs a team key that is not limited to one app."
     elif endpoint.access == "account":
         operation["description"] = "Needs a team key with the admin role that is not limited to one app."
     if endpoint.body is not None:

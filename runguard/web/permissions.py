@@ -10,8 +10,10 @@ from runguard.web.errors import ApiError
 # guard: an app's guard key, within the app's rate. Every door has this access, and needs no entry here.
 # A role: a team key with that role or a higher one.
 # A team key that is limited to one app sees only that app on those routes: see accounts/reach.py.
+# account_viewer: any team key that is not limited to one app.
 # account: an admin key that is not limited to one app.
-Access = Literal["public", "guard", "viewer", "operator", "admin", "account"]
+Access = Literal["public", "guard", "viewer", "operator", "admin", "account_viewer", "account"]
+_ACCOUNT_WIDE: dict[Access, Role] = {"account_viewer": "viewer", "account": "admin"}
 
 _ROUTES: dict[Access, tuple[str, ...]] = {
     "public": (
@@ -116,6 +118,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "POST /spend/caps",
         "POST /trips/{id}/remedy",
     ),
+    "account_viewer": (),
     "account": (
         "POST /api/apps",
         "DELETE /api/apps/{app_id}",
@@ -139,23 +142,24 @@ def access_to(method: str, path: str) -> Access:
 
 
 def least_role(access: Access) -> Role:
-    return access if access in ROLES else "admin"
+    return access if access in ROLES else _ACCOUNT_WIDE.get(access, "admin")
 
 
 def refusal(caller: Caller, access: Access) -> ApiError | None:
     """Why this key cannot use a route that is for team keys; None if it can."""
     needed, limited_to = least_role(access), caller.reach.app
     command = f"runguard keys create --role {needed}"
-    if limited_to is not None and access != "account":
+    if limited_to is not None and access not in _ACCOUNT_WIDE:
         command += f" --app {limited_to.app_id}"
     if caller.role is None:
         code = "admin_key_required"
         why = f"This is a guard key, which only guards. This needs a team key with the {needed} role."
     elif ROLES.index(caller.role) < ROLES.index(needed):
         code, why = "role_required", f"This key's role is {caller.role}, and this needs an {needed} key."
-    elif limited_to is not None and access == "account":
+    elif limited_to is not None and access in _ACCOUNT_WIDE:
         code = "account_key_required"
-        why = f"This key is limited to the app {limited_to.app_id}, and this needs an admin key of the whole account."
+        kind = "an admin" if needed == "admin" else "a team"
+        why = f"This key is limited to the app {limited_to.app_id}, and this needs {kind} key of the whole account."
     else:
         return None
     return ApiError(403, code, f"{why} Ask an admin for one, or run `{command}`.")

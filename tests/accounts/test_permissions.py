@@ -45,9 +45,13 @@ def callers(sign_in):
 
 
 def may(role, is_limited, route):
-    if NEEDS[route] == "account":
-        return role == "admin" and not is_limited
-    return ROLES.index(role) >= ROLES.index(NEEDS[route])
+    if is_limited and NEEDS[route].startswith("account"):
+        return False
+    return ROLES.index(role) >= ROLES.index(least_role(route))
+
+
+def least_role(route):
+    return {"account": "admin", "account_viewer": "viewer"}.get(NEEDS[route], NEEDS[route])
 
 
 def knock(client, door):
@@ -83,8 +87,8 @@ def test_a_role_does_what_it_may_and_no_more(app, member, callers, role, limited
     for route in routes:
         if not may(role, limited_to, route):
             answer = ask(route, things)
-            needed = "admin" if NEEDS[route] == "account" else NEEDS[route]
-            assert (answer.status_code, f"needs an {needed} key" in answer.text) == (403, True), route
+            needed = "a team" if least_role(route) == "viewer" else f"an {least_role(route)}"
+            assert (answer.status_code, f"needs {needed} key" in answer.text) == (403, True), route
     assert state_of(app, things) == before
     for route in routes:
         if may(role, limited_to, route):
