@@ -1,10 +1,9 @@
 """Real LiteLLM, in an environment of its own, since its pins differ from ours."""
 
-import fcntl
 import os
-import subprocess
-import sys
 from pathlib import Path
+
+from tests.support.own_env import ensure_environment
 
 HOME = Path(__file__).parents[2] / ".cache/litellm"
 # Without OpenTelemetry, LiteLLM tries to import it on each request and is about half as fast.
@@ -26,17 +25,7 @@ _OFFLINE = [
 
 def ensure_litellm():
     """The path of the `litellm` program, which is installed on first use."""
-    HOME.mkdir(parents=True, exist_ok=True)
-    stamp = HOME / "installed"
-    with open(HOME / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists() or stamp.read_text() != " ".join(_PACKAGES):
-            uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, HOME / "venv"], check=True)
-            install = ["pip", "install", "--compile-bytecode", "--python", HOME / "venv/bin/python"]
-            subprocess.run([*uv, *install, *_PACKAGES], check=True)
-            stamp.write_text(" ".join(_PACKAGES))
-    return HOME / "venv/bin/litellm"
+    return ensure_environment(HOME, _PACKAGES) / "litellm"
 
 
 def litellm_environment():
