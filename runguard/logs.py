@@ -63,4 +63,6 @@ def _secrets(settings: Settings) -> list[str]:
         secrets.update((password, quote(password, safe="")))
     if settings.secret_key is not None:
         secrets.update(key.strip() for key in settings.secret_key.get_secret_value().split(","))
+    if settings.oidc_client_secret is not None:
+        secrets.add(settings.oidc_client_secret.get_secret_value())
     return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)

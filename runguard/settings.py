@@ -1,18 +1,23 @@
 """The server's settings, from the environment. See docs/configuration.md."""
 
+import ipaddress
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import platformdirs
 from genai_prices.update_prices import DEFAULT_UPDATE_URL
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from runguard.common.redis_url import read_redis_url
+from runguard.common.roles import Role, read_group_roles
 from runguard.policy import NamedUpstream, UpstreamName
+
+DISCOVERY_PATH = "/.well-known/openid-configuration"
+_NEEDED_TO_SIGN_ON = ("oidc_issuer", "oidc_client_id", "oidc_client_secret", "oidc_roles")
 
 
 class SettingsError(Exception):
@@ -64,6 +69,24 @@ def _blank_as_none(value: Any) -> Any:
     return value.strip() or None if isinstance(value, str) else value
 
 
+def _check_issuer(url: str) -> str:
+    parts = urlsplit(url)
+    try:
+        is_loopback = ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        is_loopback = parts.hostname == "localhost"
+    if parts.scheme != "https" and not is_loopback:
+        raise ValueError("it must start with https://, since the client secret is sent there")
+    if parts.query or parts.fragment or parts.username is not None:
+        raise ValueError("it must be the provider's issuer, which has no login, query or fragment")
+    return parts.geturl().rstrip("/").removesuffix(DISCOVERY_PATH)
+
+
+_Issuer = Annotated[_HttpUrl, AfterValidator(_check_issuer)]
+_Trimmed = BeforeValidator(_blank_as_none)
+_GroupRoles = Annotated[dict[str, Role], BeforeValidator(read_group_roles)]
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="RUNGUARD_", env_ignore_empty=True, frozen=True, validate_by_name=True
@@ -83,6 +106,12 @@ class Settings(BaseSettings):
     prices_url: Annotated[_HttpUrl | None, BeforeValidator(_blank_as_none)] = Field(
         default_factory=lambda: os.environ.get("RUNGUARD_PRICES_URL", DEFAULT_UPDATE_URL), repr=False
     )
+    oidc_issuer: Annotated[_Issuer | None, _Trimmed] = None
+    oidc_client_id: Annotated[str | None, _Trimmed] = None
+    oidc_client_secret: Annotated[SecretStr | None, _Trimmed] = None
+    oidc_roles: Annotated[_GroupRoles | None, NoDecode, _Trimmed] = None
+    oidc_groups_claim: Annotated[str, _Trimmed] = "groups"
+    oidc_account: Annotated[str, _Trimmed] = "default"
     enable_agent_breaker: bool = Field(True, validation_alias="ENABLE_AGENT_BREAKER")
     agent_breaker_threshold: int | None = Field(
         None, ge=1, le=100, validation_alias="AGENT_BREAKER_THRESHOLD"
@@ -93,6 +122,16 @@ class Settings(BaseSettings):
     body_memory_mib: int = Field(352, ge=16)
     body_wait_seconds: float = Field(10, ge=0, le=300)
     shutdown_seconds: int = Field(60, ge=1)
+
+    @model_validator(mode="after")
+    def _check_sign_on_is_whole(self) -> Self:
+        missing = [f"RUNGUARD_{name.upper()}" for name in _NEEDED_TO_SIGN_ON if getattr(self, name) is None]
+        if 0 < len(missing) < len(_NEEDED_TO_SIGN_ON):
+            raise SettingsError(
+                f"Single sign-on is only partly set up. Set {' and '.join(missing)}, "
+                "or unset the other RUNGUARD_OIDC_ variables."
+            )
+        return self
 
     def data_file(self, name: str) -> Path:
         """The path of a file in the data folder, which is created for the current user alone."""
