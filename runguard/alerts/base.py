@@ -9,6 +9,14 @@ from runguard.alerts import wording
 from runguard.alerts.deliveries import AlertType
 from runguard.alerts.leases import Claim
 
+_OLD_SECRETS_KEPT = 5
+
+
+@dataclass(frozen=True)
+class OldSecret:
+    secret: str = field(repr=False)
+    expires_at: float
+
 
 @dataclass(frozen=True)
 class Target:
@@ -16,6 +24,20 @@ class Target:
 
     url: str = field(repr=False)
     secret: str = field(default="", repr=False)  # a routing key or a signing secret
+    old_secrets: tuple[OldSecret, ...] = ()  # newest first
+
+    def still_signing(self, now: float) -> list[OldSecret]:
+        return [old for old in self.old_secrets if old.expires_at > now]
+
+    def rotated(self, secret: str, now: float, overlap_seconds: float) -> "Target":
+        """Earlier secrets last too, since the receiver may not have had the one that is being replaced."""
+        end = now + overlap_seconds
+        olds = [OldSecret(self.secret, end), *self.still_signing(now)] if overlap_seconds else []
+        if len(olds) > _OLD_SECRETS_KEPT:
+            del olds[-2]  # the oldest is the likeliest to be in use
+        return Target(
+            self.url, secret, tuple(OldSecret(old.secret, min(old.expires_at, end)) for old in olds)
+        )
 
 
 @dataclass(frozen=True)
@@ -23,7 +45,7 @@ class Alert:
     id: str  # the same at every attempt
     type: AlertType
     incident_id: str  # shared by an alert and the summaries that follow it
-    app_id: str
+    app_id: str | None  # none if it is about the whole account
     at: datetime
     data: Mapping[str, Any]
     words: wording.Wording
@@ -34,7 +56,7 @@ class Alert:
         type: AlertType
         if (event := claim.event) is not None:
             type, incident_id, at, data = "trip.created", event["id"], event["at"], event
-            words = wording.of_trip(claim.app_id, event)
+            words = wording.of_trip(claim.app_id or event["app_id"], event)
         elif (news := claim.notification) is not None:
             type, incident_id, at, data = news.type, news.incident_id, news.at, {"id": news.id, **news.data}
             words = wording.of_notification(claim.app_id, news.type, news.data)
@@ -87,6 +109,7 @@ class Kind:
     pause_seconds: float  # between the end of one send and the start of the next
     advice: Mapping[int, str]  # by HTTP status
     retries: Callable[[int], bool] = is_transient
+    retry_days: int = 1
     disabled_by: int | None = None
     default_url: str | None = None
     routing_key: RoutingKey | None = None  # if the user must give one

@@ -18,7 +18,9 @@ from sqlalchemy import (
     update,
 )
 
-from runguard.alerts.channel_queries import end_of_pause
+from runguard.accounts.tables import apps
+from runguard.alerts.channel_queries import end_of_pause, lock_channel
+from runguard.alerts.owners import Owner, is_seen_by, uid_of
 from runguard.alerts.tables import cap_marks, channels, deliveries, folded_trips, notifications, storms
 from runguard.common.times import utc
 from runguard.db.paging import Page, Paging, cut_page
@@ -63,6 +65,7 @@ class Delivery(Struct):
     data: dict[str, Any] | None  # a notification's
     resent_at: datetime | None = None
     paused_until: datetime | None = None  # while it waits for a pause that the receiver asked for
+    app_id: str | None = None  # none if it is about the whole account
 
 
 class QueuedTest(NamedTuple):
@@ -74,26 +77,26 @@ class DeliveryFilter(Paging):
     status: Status | None = None
 
 
-def queue_test(connection: Connection, app_uid: str, channel_id: str, now: float) -> QueuedTest | None:
-    """The channel's pending test, or a new one. None if the app has no such channel."""
-    if (channel := _lock_channel(connection, app_uid, channel_id)) is None:
+def queue_test(connection: Connection, owner: Owner, channel_id: str, now: float) -> QueuedTest | None:
+    """The channel's pending test, or a new one. None if the owner has no such channel."""
+    if (found := lock_channel(connection, owner, channel_id)) is None:
         return None
     tests = select(deliveries.c.id).where(deliveries.c.channel_id == channel_id, IS_TEST)
     if (pending := connection.scalar(tests.where(IS_PENDING))) is not None:
         return QueuedTest(pending, may_enable=False)
-    row = new_delivery(channel_id, now, due=now)
+    row = new_delivery(channel_id, uid_of(owner), now, due=now)
     connection.execute(insert(deliveries), row)
-    return QueuedTest(row["id"], may_enable=channel.disabled_at is not None)
+    return QueuedTest(row["id"], may_enable=found[0].disabled_at is not None)
 
 
 def queue_again(
-    connection: Connection, app_uid: str, channel_id: str, delivery_id: str | None, now: float
+    connection: Connection, owner: Owner, channel_id: str, delivery_id: str | None, now: float
 ) -> int | None:
     """Make one failed alert pending again, or with None all of the channel's, and return how many.
 
     Each keeps its id, so a receiver that had it after all can drop it. None if there is no such channel or delivery.
     """
-    if _lock_channel(connection, app_uid, channel_id) is None:
+    if lock_channel(connection, owner, channel_id) is None:
         return None
     wanted = [deliveries.c.channel_id == channel_id]
     if delivery_id is not None:
@@ -106,29 +109,23 @@ def queue_again(
     return connection.execute(statement.values(**again, status_code=None, detail=None)).rowcount
 
 
-def count_failed(connection: Connection, app_uid: str) -> dict[str, int]:
+def count_failed(connection: Connection, owner: Owner) -> dict[str, int]:
     """The alerts that can be resent, by channel id."""
     query = select(channels.c.id, func.count()).select_from(deliveries.join(channels))
-    query = query.where(channels.c.app_uid == app_uid, _CAN_BE_RESENT).group_by(channels.c.id)
+    query = query.where(is_seen_by(owner), _CAN_BE_RESENT).group_by(channels.c.id)
     return dict(connection.execute(query).all())
 
 
-def _lock_channel(connection: Connection, app_uid: str, channel_id: str) -> Row[Any] | None:
-    owned = select(channels.c.disabled_at).where(channels.c.app_uid == app_uid, channels.c.id == channel_id)
-    return connection.execute(owned.with_for_update(key_share=True)).first()
-
-
 def find_deliveries(
-    connection: Connection, app_uid: str, wanted: Mapping[str, str], paging: Paging, now: float
+    connection: Connection, owner: Owner, wanted: Mapping[str, str], paging: Paging, now: float
 ) -> Page[tuple[Delivery, str]]:
     """Newest first, each with the id of the key that opens its channel. `wanted` holds values of columns."""
     of_channel = channels.c["kind", "name", "host", "key_id", "lease", "free_at"]
     query = (
-        select(deliveries, *of_channel, _TYPE.label("type"), notifications.c.data)
+        select(deliveries, *of_channel, _TYPE.label("type"), notifications.c.data, apps.c.app_id)
         .select_from(deliveries.join(channels).outerjoin(notifications, _OF_NOTIFICATION))
-        .where(
-            channels.c.app_uid == app_uid, *(deliveries.c[name] == value for name, value in wanted.items())
-        )
+        .outerjoin(apps, apps.c.uid == deliveries.c.app_uid)
+        .where(is_seen_by(owner), *(deliveries.c[name] == value for name, value in wanted.items()))
     )
     rows = connection.execute(paging.narrow(query, deliveries.c.created_at, deliveries.c.id))
     found = [(_delivery(row, now), row.key_id) for row in rows]
@@ -161,10 +158,11 @@ def prune_alerts(connection: Connection, now: float) -> None:
         connection.execute(delete(table).where(table.c.ends_at < utc(now) - _LONGEST_DELAY))
 
 
-def new_delivery(channel_id: str, now: float, due: float) -> dict[str, Any]:
+def new_delivery(channel_id: str, app_uid: str | None, now: float, due: float) -> dict[str, Any]:
     return {
         "id": f"msg_{secrets.token_hex(16)}",
         "channel_id": channel_id,
+        "app_uid": app_uid,
         "status": "pending",
         "attempts": 0,
         "created_at": utc(now),

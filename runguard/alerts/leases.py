@@ -46,7 +46,7 @@ class Claim(Struct):
     channel_id: str
     kind: str
     sealed: Sealed
-    app_id: str
+    app_id: str | None  # none if the alert is about the whole account
     delivery_id: str
     attempt: int  # from 1
     created_at: datetime
@@ -135,7 +135,7 @@ def claim_delivery(
         channel_id,
         channel.kind,
         Sealed(channel.key_id, channel.sealed),
-        connection.execute(select(apps.c.app_id).where(apps.c.uid == channel.app_uid)).scalar_one(),
+        connection.scalar(select(apps.c.app_id).where(apps.c.uid == delivery.app_uid)),
         delivery.id,
         attempt,
         delivery.created_at,

@@ -34,7 +34,9 @@ channels = Table(
     "channels",
     metadata,
     Column("id", UserText, primary_key=True),
-    Column("app_uid", ForeignKey("apps.uid"), nullable=False),
+    # Its owner is one of these two.
+    Column("app_uid", ForeignKey("apps.uid")),
+    Column("account_id", ForeignKey("accounts.id", name="channels_account")),
     Column("kind", Text, nullable=False),
     Column("name", UserText, nullable=False),
     Column("host", UserText, nullable=False),
@@ -50,6 +52,7 @@ channels = Table(
     Column("failure", Text),  # what went wrong last
     Column("dead_since", UtcDateTime),
     Index("channels_by_app", "app_uid"),
+    Index("channels_by_account", "account_id"),
 )
 
 # An alert that is not one trip's: news of a cap, or a summary.
@@ -57,7 +60,7 @@ notifications = Table(
     "notifications",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), nullable=False),
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE")),  # none if it is about the whole account
     Column("type", Text, nullable=False),
     Column("at", UtcDateTime, nullable=False),  # when it is due
     Column("incident_id", Text, nullable=False),  # its own id, or that of the alert that it follows up
@@ -83,6 +86,8 @@ deliveries = Table(
     Column("status_code", Integer),
     Column("detail", Text),
     Column("resent_at", UtcDateTime),
+    Column("app_uid", Text),  # the app that it is about; none if that is the whole account
+    Index("deliveries_by_app", "app_uid", "channel_id", "created_at", "id"),
     Index("deliveries_by_channel", "channel_id", "created_at", "id"),
     Index("deliveries_by_event", "event_id"),
     Index("deliveries_by_notification", "notification_id"),
@@ -107,7 +112,7 @@ storms = Table(
     "storms",
     metadata,
     Column("id", Text, primary_key=True),  # a hash of its cause
-    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), nullable=False),
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE")),  # none if it is about the whole account
     Column("ends_at", UtcDateTime, nullable=False),
     Column("size", BigInteger, nullable=False),  # trips or customers so far
     Column("incident_id", Text),
@@ -121,7 +126,7 @@ cap_marks = Table(
     "cap_marks",
     metadata,
     Column("id", Text, primary_key=True),  # a hash of the cap's owner and period
-    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE"), nullable=False),
+    Column("app_uid", ForeignKey("apps.uid", ondelete="CASCADE")),  # none if it is about the whole account
     Column("ends_at", UtcDateTime, nullable=False),
     Column("alerted_at_usd", Text),
     Column("spent_at_usd", Text),

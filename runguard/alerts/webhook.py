@@ -20,10 +20,11 @@ def _compose(alert: Alert, target: Target, now: float) -> Message:
     data = {**alert.data, "app_id": alert.app_id, "detail": alert.words.detail, "url": alert.link}
     body = msgspec.json.encode({"type": alert.type, "timestamp": alert.at, "data": data})
     seconds = int(now)
+    signing = [target.secret, *(old.secret for old in target.still_signing(now))]
     headers = {
         "webhook-id": alert.id,
         "webhook-timestamp": str(seconds),
-        "webhook-signature": Webhook(target.secret).sign(alert.id, utc(seconds), body),
+        "webhook-signature": " ".join(Webhook(one).sign(alert.id, utc(seconds), body) for one in signing),
     }
     return Message(body, headers)
 
@@ -39,5 +40,6 @@ KIND = Kind(
     advice={_GONE: "The channel is disabled until a test or a resend succeeds."},
     # A receiver that is being deployed or mended answers 404 or 401 for a while.
     retries=lambda status: status != _GONE,
+    retry_days=4,  # outlasts a long weekend
     disabled_by=_GONE,
 )

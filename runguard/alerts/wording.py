@@ -36,9 +36,10 @@ def facts_of(data: Mapping[str, Any]) -> dict[str, str]:
     return {label: data[name] for label, name in _FACTS.items() if data.get(name)}
 
 
-def of_test(app_id: str) -> Wording:
-    detail = "This channel works. Alerts about this app's trips and caps will arrive here."
-    return Wording(f"RunGuard test alert for {app_id}", detail, "info", "/", "Open RunGuard")
+def of_test(app_id: str | None) -> Wording:
+    whose = "this app's" if app_id else "every app's"
+    detail = f"This channel works. Alerts about {whose} trips and caps will arrive here."
+    return Wording(f"RunGuard test alert for {app_id or 'all apps'}", detail, "info", "/", "Open RunGuard")
 
 
 def of_trip(app_id: str, event: Mapping[str, Any]) -> Wording:
@@ -51,10 +52,11 @@ def of_trip(app_id: str, event: Mapping[str, Any]) -> Wording:
     )
 
 
-def of_notification(app_id: str, type: AlertType, data: Mapping[str, Any]) -> Wording:
-    if type == "trip.summary":
+def of_notification(app_id: str | None, type: AlertType, data: Mapping[str, Any]) -> Wording:
+    """With no `app_id`, it is about the whole account."""
+    if app_id and type == "trip.summary":
         return _of_trips(app_id, data)
-    if type == "cap.summary":
+    if app_id and type == "cap.summary":
         return _of_customers(app_id, data)
     return _of_cap(app_id, data, is_spent=type == "cap.spent")
 
@@ -73,11 +75,15 @@ def _of_trips(app_id: str, data: Mapping[str, Any]) -> Wording:
     )
 
 
-def _of_cap(app_id: str, data: Mapping[str, Any], is_spent: bool) -> Wording:
+def _of_cap(app_id: str | None, data: Mapping[str, Any], is_spent: bool) -> Wording:
     customer_id, cap = data["customer_id"], f"{_PERIODS[data['period']]} cap"
     spent_usd, cap_usd = Decimal(data["spent_usd"]), Decimal(data["cap_usd"])
-    owner, its = (app_id, "its") if customer_id is None else (f"A customer of {app_id}", "their")
-    spender = "The app" if customer_id is None else f"The customer {customer_id}"
+    owner, its = (
+        (app_id or "The account", "its") if customer_id is None else (f"A customer of {app_id}", "their")
+    )
+    spender = (
+        f"The {'app' if app_id else 'account'}" if customer_id is None else f"The customer {customer_id}"
+    )
     detail = f"{spender} has spent {dollars(spent_usd)} of {dollars(cap_usd)}. "
     resets_at = _minute(data["resets_at"])
     path = _path("/spend", {"app_id": app_id, "customer_id": customer_id})
@@ -122,4 +128,5 @@ def _minute(moment: str) -> str:
 
 
 def _path(page: str, query: Mapping[str, str | None]) -> str:
-    return f"{page}?{urlencode({name: value for name, value in query.items() if value is not None})}"
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{page}?{urlencode(given)}" if given else page

@@ -23,9 +23,13 @@ operator  DELETE /api/sessions/{id}
 admin     PUT /api/apps/{app_id}/policy /api/apps/{app_id}/customers/{id}
 admin     POST /api/keys /api/apps/{app_id}/keys /api/apps/{app_id}/policy/restore /api/apps/{app_id}/channels
 admin     POST /api/apps/{app_id}/channels/{id}/test /api/apps/{app_id}/channels/{id}/resend
-admin     POST /api/apps/{app_id}/channels/{id}/deliveries/{delivery_id}/resend
+admin     POST /api/apps/{app_id}/channels/{id}/deliveries/{delivery_id}/resend /api/apps/{app_id}/channels/{id}/rotate
 admin     DELETE /api/keys/{id} /api/apps/{app_id}/keys/{id} /api/apps/{app_id}/channels/{id}
 admin     DELETE /api/apps/{app_id}/customers/{id}
+account_viewer GET /api/account/channels /api/account/channels/{id}/deliveries
+account   POST /api/account/channels /api/account/channels/{id}/test /api/account/channels/{id}/rotate
+account   POST /api/account/channels/{id}/resend /api/account/channels/{id}/deliveries/{delivery_id}/resend
+account   DELETE /api/account/channels/{id}
 account   POST /api/apps
 account   DELETE /api/customers/{id} /api/apps/{app_id}
 
@@ -39,8 +43,12 @@ operator  POST /trips/{id}/reset
 admin     GET /apps/{app_id}/data
 admin     POST /team /apps/{app_id}/keys /apps/{app_id}/policy/restore /apps/{app_id}/policy /apps/{app_id}/prices
 admin     POST /spend/caps /trips/{id}/remedy /apps/{app_id}/alerts /apps/{app_id}/alerts/{id}/test
+admin     POST /apps/{app_id}/alerts/{id}/rotate
 admin     POST /apps/{app_id}/alerts/{id}/resend /apps/{app_id}/alerts/{id}/remove /team/{id}/revoke
 admin     POST /apps/{app_id}/keys/{id}/revoke /apps/{app_id}/data/session /apps/{app_id}/data/customer
+account_viewer GET /account/alerts /account/alerts/{id}
+account   POST /account/alerts /account/alerts/{id}/test /account/alerts/{id}/rotate /account/alerts/{id}/resend
+account   POST /account/alerts/{id}/remove
 account   POST /apps /customers/erase /apps/{app_id}/remove
 viewer    POST /sign-out
 """
@@ -59,8 +67,10 @@ _IDS = {
     "/runs": "run",
     "/sessions": "session",
     "/customers": "customer",
-    "/channels": "channel",
-    "/alerts": "channel",
+    "{app_id}/channels": "channel",
+    "{app_id}/alerts": "channel",
+    "/account/channels": "account_channel",
+    "/account/alerts": "account_channel",
     "/api/keys": "team_key",
     "/team": "team_key",
     "{app_id}/keys": "guard_key",
@@ -86,6 +96,8 @@ def furnish(app, mark):
     ask("PUT", f"{own}/customers/{customer}", daily_usd=7)
     ask("POST", f"/api/sessions/{mark}-stopped/stop")
     channel = ask("POST", f"{own}/channels", kind="webhook", url=DEAD_URL, name=f"{mark} channel")["id"]
+    # Every app of the account sees it, so it has no mark.
+    account_channel = ask("POST", "/api/account/channels", kind="webhook", url=DEAD_URL)["id"]
     return SimpleNamespace(
         app_id=app.app_id,
         session=session,
@@ -94,6 +106,8 @@ def furnish(app, mark):
         run=ask("GET", "/api/runs")["runs"][0]["id"],
         channel=channel,
         delivery=ask("POST", f"{own}/channels/{channel}/test")["id"],
+        account_channel=account_channel,
+        account_delivery=ask("POST", f"/api/account/channels/{account_channel}/test")["id"],
         guard_key=ask("POST", f"{own}/keys", name=f"{mark} agent")["id"],
         team_key=ask("POST", "/api/keys", name=f"{mark} person", role="viewer", app_id=app.app_id)["id"],
         version=ask("GET", f"{own}/policy/history")["versions"][0]["version"],
@@ -103,7 +117,8 @@ def furnish(app, mark):
 def call(client, route, things, csrf="", name_app=True):
     """A request that the route accepts, about these things."""
     method, pattern = route
-    path = pattern.replace("{app_id}", things.app_id).replace("{delivery_id}", things.delivery)
+    delivery = things.account_delivery if "/account/" in pattern else things.delivery
+    path = pattern.replace("{app_id}", things.app_id).replace("{delivery_id}", delivery)
     if "{id}" in pattern:
         (kind,) = (kind for before, kind in _IDS.items() if before + "/{id}" in pattern)
         path = path.replace("{id}", getattr(things, kind))

@@ -31,8 +31,8 @@ def wait_of(delivery, rig):
     return delivery.next_attempt_at.timestamp() - rig.now
 
 
-async def test_retries_back_off_from_five_seconds_to_an_hour_and_end_after_a_day(rig, receivers):
-    receiver = receivers(*[500] * 99)
+async def test_retries_back_off_from_five_seconds_to_an_hour_and_end_after_four_days(rig, receivers):
+    receiver = receivers(*[500] * 199)
     channel = await rig.channel(receiver.url)
     await rig.trip()
     started, waits = rig.now, []
@@ -44,8 +44,8 @@ async def test_retries_back_off_from_five_seconds_to_an_hour_and_end_after_a_day
         assert len(receiver.requests) == len(waits)
         await rig.send(after=0.02)
     assert waits == pytest.approx([min(5 * 2**n, 3600) for n in range(len(waits))], rel=0.11)
-    assert DAY <= rig.now - started < DAY + 4000
-    assert delivery.detail == "The answer was HTTP 500. Given up after 24 hours."
+    assert 4 * DAY <= rig.now - started < 4 * DAY + 4000
+    assert delivery.detail == "The answer was HTTP 500. Given up after 96 hours."
     assert (delivery.status, delivery.attempts, delivery.next_attempt_at) == ("failed", len(waits) + 1, None)
     assert set(receiver.ids) == {delivery.id}
     assert (failures("webhook", "false") - retried, failures("webhook", "true") - final) == (len(waits), 1)
@@ -116,14 +116,14 @@ async def test_gone_disables_a_webhook_until_a_test_succeeds(any_rig, receivers)
     await rig.send(after=100)
     assert len(receiver.requests) == 1
     assert [delivery.status for delivery in await rig.deliveries(channel)] == ["failed"] * 3
-    assert "410" in (await rig.main.channels.of_app(rig.app))[0].problem
+    assert "410" in (await rig.main.channels.of(rig.app))[0].problem
 
-    await rig.main.database.write(deliveries.queue_test, rig.app.uid, channel.id, rig.now)
+    await rig.main.database.write(deliveries.queue_test, rig.app, channel.id, rig.now)
     await rig.send()
     await rig.trip()
     await rig.send()
     assert [request.json["type"] for request in receiver.requests[1:]] == ["channel.test", "trip.created"]
-    assert (await rig.main.channels.of_app(rig.app))[0].problem is None
+    assert (await rig.main.channels.of(rig.app))[0].problem is None
 
 
 async def test_a_backlog_is_sent_once_and_in_order_by_racing_servers(any_rig, receivers):
@@ -153,9 +153,7 @@ async def test_a_test_goes_before_a_backlog(rig, receivers):
     receiver = receivers()
     channel = await rig.channel(receiver.url, "slack")
     await rig.trip(5)
-    ids = [
-        await rig.main.database.write(deliveries.queue_test, rig.app.uid, channel.id, rig.now) for _ in "12"
-    ]
+    ids = [await rig.main.database.write(deliveries.queue_test, rig.app, channel.id, rig.now) for _ in "12"]
     await rig.send()
     assert "test alert" in receiver.requests[0].json["text"]
     assert ids[0] == ids[1]
@@ -189,7 +187,7 @@ async def test_a_late_failure_changes_nothing_once_the_lease_has_passed_on(any_r
         rig.now,
     )
     assert (await rig.delivery(channel)).status == "delivered"
-    assert (await rig.main.channels.of_app(rig.app))[0].disabled_at is None
+    assert (await rig.main.channels.of(rig.app))[0].disabled_at is None
 
 
 async def test_a_success_is_recorded_after_a_database_outage(rig, receivers, monkeypatch):
@@ -310,7 +308,7 @@ async def test_deliveries_are_kept_as_long_as_events(any_rig, receivers):
     rig = any_rig
     channel = await rig.channel(receivers().url)
     await rig.trip()
-    await rig.main.database.write(deliveries.queue_test, rig.app.uid, channel.id, rig.now)
+    await rig.main.database.write(deliveries.queue_test, rig.app, channel.id, rig.now)
     await rig.send()
     for days, kept in ((29, 2), (2, 0)):
         rig.now += days * DAY

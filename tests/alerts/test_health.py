@@ -71,11 +71,11 @@ async def test_a_missing_key_or_a_private_address_is_dead_before_any_attempt(rig
     assert await health(rig, rig.server(secret_key="o" * 32, allow_private_urls=False)) == ["dead"]
 
 
-async def test_an_alert_that_was_given_up_gets_a_new_day_of_retries_under_its_old_id(any_rig, receivers):
+async def test_an_alert_that_was_given_up_gets_new_days_of_retries_under_its_old_id(any_rig, receivers):
     rig, receiver = any_rig, receivers(*[503] * 9)
     channel = await rig.channel(receiver.url)
     await rig.trip()
-    for wait in (0, *[3700] * 6, 86400):
+    for wait in (0, *[3700] * 6, 4 * 86400):
         await rig.send(after=wait)
     assert (await rig.delivery(channel)).status == "failed"
     assert sorted(await asyncio.gather(resend(rig, channel), resend(rig, channel))) == [0, 1]
@@ -219,7 +219,7 @@ async def test_the_upgrade_finds_the_channels_that_were_failing_already(any_rig,
     await rig.trip()
     await rig.send()
     await rig.channel(DEAD_URL)
-    expected = await rig.main.channels.of_app(rig.app)
+    expected = await rig.main.channels.of(rig.app)
 
     def upgrade_again(connection):
         for column in ("failing_since", "failure", "dead_since"):
@@ -231,5 +231,5 @@ async def test_the_upgrade_finds_the_channels_that_were_failing_already(any_rig,
             ]()
 
     await rig.main.database.write(upgrade_again)
-    assert await rig.main.channels.of_app(rig.app) == expected
+    assert await rig.main.channels.of(rig.app) == expected
     assert await health(rig) == ["failing", "dead"]

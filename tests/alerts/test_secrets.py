@@ -52,7 +52,7 @@ async def test_a_server_without_the_key_says_so_and_leaves_the_alert_to_another(
     await rig.send(after=2 * 86400, server=wrong)
     waiting = await rig.delivery(channel, wrong)
     assert (waiting.status, waiting.attempts, receiver.requests) == ("pending", 0, [])
-    for told in (waiting.detail, (await wrong.channels.of_app(rig.app))[0].problem, caplog.text):
+    for told in (waiting.detail, (await wrong.channels.of(rig.app))[0].problem, caplog.text):
         assert "RUNGUARD_SECRET_KEY" in told
     await rig.send(server=right)
     sent = await rig.delivery(channel, wrong)
@@ -70,7 +70,7 @@ async def test_rotation(rig, receivers, tmp_path, before, during):
     await rig.send(server=rig.server(secret_key=NEW))
     assert (await rig.delivery(channel)).status == "delivered"
     only_new = Keyring(Settings(data_dir=tmp_path, secret_key=NEW)).key_ids()
-    assert [key_id for _, key_id in await rig.main.database.read(list_channels, rig.app.uid)] == only_new
+    assert [sealed.key_id for _, sealed in await rig.main.database.read(list_channels, rig.app)] == only_new
 
 
 def test_a_comma_inside_a_key_does_not_split_it(tmp_path):

@@ -143,7 +143,7 @@ async def test_a_channel_that_is_added_or_mended_in_a_storm_hears_of_it(rig, rec
     channel = await rig.channel(mended.url)
     await rig.trip(3, tool_name="search")
     await rig.send()
-    await rig.main.database.write(deliveries.queue_test, rig.app.uid, channel.id, rig.now)
+    await rig.main.database.write(deliveries.queue_test, rig.app, channel.id, rig.now)
     await rig.send(after=1)
     await rig.trip(tool_name="search")
     await rig.send(after=400)

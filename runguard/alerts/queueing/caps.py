@@ -28,7 +28,7 @@ class _Mark:
     """What has been said about one cap in one period."""
 
     id: str
-    app_uid: str
+    app_uid: str | None
     ends_at: datetime
     alerted_at_usd: str | None = None  # the spend at its latest alert of either kind
     spent_at_usd: str | None = None  # the spend when it was last reported spent

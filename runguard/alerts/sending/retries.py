@@ -8,7 +8,6 @@ from runguard.alerts.sending.transport import Answer, NoAnswerError
 
 _FIRST_WAIT_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 3600
-_GIVE_UP_HOURS = 24
 _PAUSE_AFTER_FAILURE_SECONDS = 1  # so that a storm does not hammer a receiver that is down
 _TOO_MANY_REQUESTS = 429
 
@@ -32,9 +31,9 @@ def outcome_of(result: Answer | NoAnswerError, claim: Claim, kind: Kind, now: fl
     if not may_retry or claim.is_test:  # whoever sent a test wants its result now
         return outcome
     age = now - (claim.resent_at or claim.created_at).timestamp()
-    if age >= _GIVE_UP_HOURS * 3600:
+    if age >= kind.retry_days * 86400:
         outcome.is_hopeless = True
-        outcome.detail += f" Given up after {_GIVE_UP_HOURS} hours."
+        outcome.detail += f" Given up after {kind.retry_days * 24} hours."
         return outcome
     outcome.status, outcome.retry_at = "pending", max(outcome.free_at, now + _backoff(claim, age))
     return outcome

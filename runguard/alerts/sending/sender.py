@@ -10,7 +10,7 @@ from collections.abc import Callable
 from cryptography.fernet import InvalidToken
 
 from runguard.alerts.base import Alert, Target
-from runguard.alerts.channel_queries import UNKNOWN_KEY_MESSAGE
+from runguard.alerts.channel_queries import DAMAGED_MESSAGE, UNKNOWN_KEY_MESSAGE
 from runguard.alerts.kinds import KINDS
 from runguard.alerts.leases import (
     AttemptOutcome,
@@ -28,7 +28,7 @@ from runguard.common.times import utc
 from runguard.db.database import Database, DatabaseUnavailableError
 from runguard.keyring import Keyring
 
-LEASE_SECONDS = 30  # longer than the slowest claim (15 s) and the slowest send (10 s) together
+LEASE_SECONDS = 40  # longer than the slowest claim (15 s) and the slowest send (20 s) together
 _STRANDED_SECONDS = 60
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ class Sender:
         except NoAnswerError as error:
             return error
         except InvalidToken:
-            return NoAnswerError("The channel's stored secret is damaged. Create the channel again.", True)
+            return NoAnswerError(DAMAGED_MESSAGE, is_permanent=True)
         except Exception as error:
             # It must back off like any failure, or it would block its channel. Its text may quote the URL.
             return NoAnswerError(f"RunGuard failed to send this alert ({type(error).__name__}).")

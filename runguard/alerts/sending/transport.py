@@ -17,7 +17,7 @@ from runguard import __version__
 from runguard.alerts.base import Message
 from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
 
-TIMEOUT_SECONDS = 10
+TIMEOUT_SECONDS = 20
 PRIVATE_MESSAGE = f"Nothing can be sent: {PRIVATE_ADDRESS_MESSAGE}."
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"RunGuard/{__version__}"}
 

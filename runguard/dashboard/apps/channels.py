@@ -1,18 +1,23 @@
-"""An app's alert channels, with their health and their deliveries."""
+"""The alert channels of an app or of the account, with their health and their deliveries."""
+
+from typing import Any
 
 from starlette.responses import Response
 
+from runguard.alerts.channel_queries import Channel
 from runguard.alerts.deliveries import DeliveryFilter
+from runguard.alerts.owners import Account, Owner, app_of
 from runguard.alerts.wording import of_notification
 from runguard.dashboard.frame.cookies import delete_cookie, read_cookie, set_cookie
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
-from runguard.web.api.channels import add_channel, page_of_deliveries
+from runguard.web.api.channels import add_channel, page_of_deliveries, renew_secret
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import validate
 
 _LATEST = DeliveryFilter(limit=10)
-_NO_CHANNEL = "This app has no such channel."
+_OF_APP, _OF_ACCOUNT = "/apps/{app_id}/alerts", "/account/alerts"
+_NO_CHANNEL = "There is no such channel here."
 # Names the test delivery whose result the next page shows. In the URL, it would show at every reload.
 _TESTED_COOKIE = "runguard_tested"
 _NOTICES = {
@@ -21,24 +26,24 @@ _NOTICES = {
 }
 
 
-async def list_channels(visit: Visit, secret: str | None = None, problem: ApiError | None = None) -> Response:
-    app, services = visit.app(), visit.services
+async def list_channels(
+    visit: Visit, secret: str | None = None, problem: ApiError | None = None, rotated: Channel | None = None
+) -> Response:
+    owner, services = _owner(visit), visit.services
     await visit.catch_up()
     channels = [
-        (channel, (await services.channels.deliveries(app, channel.id, _LATEST))[0])
-        for channel in await services.channels.of_app(app)
+        (channel, (await services.channels.deliveries(owner, channel.id, _LATEST))[0])
+        for channel in await services.channels.of(owner)
     ]
     tested = read_cookie(visit.request, _TESTED_COOKIE)
     response = await visit.page(
         "alerts",
         problem.status if problem else 200,
-        app=app,
-        apps=visit.apps,
+        **await _context(visit, owner),
         channels=channels,
-        failed=await services.channels.failed_alerts(app),
         tested=tested,
-        wording=of_notification,
         secret=secret,
+        rotated=rotated,
         problem=problem and problem.detail,
     )
     if tested:
@@ -47,66 +52,95 @@ async def list_channels(visit: Visit, secret: str | None = None, problem: ApiErr
 
 
 async def show_channel(visit: Visit) -> Response:
-    app, services, channel_id = visit.app(), visit.services, visit.path["id"]
+    owner, services, channel_id = _owner(visit), visit.services, visit.path["id"]
     wanted = validate(DeliveryFilter, visit.query)
-    deliveries, cursor = await page_of_deliveries(services, app, channel_id, wanted)
+    deliveries, cursor = await page_of_deliveries(services, owner, channel_id, wanted)
     # Read the channel last, so that its health is never older than the deliveries shown.
-    channel = next((one for one in await services.channels.of_app(app) if one.id == channel_id), None)
+    channel = next((one for one in await services.channels.of(owner) if one.id == channel_id), None)
     if channel is None:
         raise not_found(_NO_CHANNEL)
     return await visit.page(
         "channel",
-        app=app,
-        apps=visit.apps,
+        **await _context(visit, owner),
         channel=channel,
         deliveries=deliveries,
         cursor=cursor,
-        failed=await services.channels.failed_alerts(app),
-        wording=of_notification,
         notices=_NOTICES,
     )
 
 
 async def create_channel(visit: Visit) -> Response:
-    app = visit.app()
+    owner = _owner(visit)
     try:
-        _, secret = await add_channel(visit.services, app, visit.form, visit.actor)
+        _, secret = await add_channel(visit.services, owner, visit.form, visit.actor)
     except ApiError as problem:
         return await list_channels(visit, problem=problem)
     if secret is not None:
         return await list_channels(visit, secret)
-    return redirect(f"/apps/{app.app_id}/alerts", done="channel")
+    return redirect(_address(owner), done="channel")
+
+
+async def rotate_secret(visit: Visit) -> Response:
+    fields = {name: text for name, text in visit.form.items() if name == "overlap_hours"}
+    channel, secret = await renew_secret(visit.services, _owner(visit), visit.path["id"], fields, visit.actor)
+    return await list_channels(visit, secret, rotated=channel)
 
 
 async def send_test(visit: Visit) -> Response:
-    app = visit.app()
-    if (delivery := await visit.services.channels.test(app, visit.path["id"], visit.actor)) is None:
+    owner = _owner(visit)
+    if (delivery := await visit.services.channels.test(owner, visit.path["id"], visit.actor)) is None:
         raise not_found(_NO_CHANNEL)
-    response = redirect(f"/apps/{app.app_id}/alerts")
+    response = redirect(_address(owner))
     set_cookie(response, _TESTED_COOKIE, delivery.id, 60)
     return response
 
 
 async def resend(visit: Visit) -> Response:
-    app, channel_id = visit.app(), visit.path["id"]
-    count = await visit.services.channels.resend(app, channel_id, visit.form.get("delivery_id"), visit.actor)
+    owner, channel_id = _owner(visit), visit.path["id"]
+    count = await visit.services.channels.resend(
+        owner, channel_id, visit.form.get("delivery_id"), visit.actor
+    )
     if count is None:
         raise not_found("That channel or alert no longer exists.")
-    return redirect(f"/apps/{app.app_id}/alerts/{channel_id}", done="resent" if count else "not_resent")
+    return redirect(f"{_address(owner)}/{channel_id}", done="resent" if count else "not_resent")
 
 
 async def remove_channel(visit: Visit) -> Response:
-    app = visit.app()
-    if not await visit.services.channels.delete(app, visit.path["id"], visit.actor):
+    owner = _owner(visit)
+    if not await visit.services.channels.delete(owner, visit.path["id"], visit.actor):
         raise not_found(_NO_CHANNEL)
-    return redirect(f"/apps/{app.app_id}/alerts", done="removed")
+    return redirect(_address(owner), done="removed")
+
+
+def _owner(visit: Visit) -> Owner:
+    return visit.app() if "app_id" in visit.path else Account(visit.caller.reach.account_id)
+
+
+def _address(owner: Owner) -> str:
+    return _OF_ACCOUNT if isinstance(owner, Account) else _OF_APP.format(app_id=owner.app_id)
+
+
+async def _context(visit: Visit, owner: Owner) -> dict[str, Any]:
+    return {
+        "app": app_of(owner),
+        "apps": visit.apps,
+        "alerts_path": _address(owner),
+        "alerts_route": _OF_ACCOUNT if isinstance(owner, Account) else _OF_APP,
+        "failed": await visit.services.channels.failed_alerts(owner),
+        "wording": of_notification,
+    }
 
 
 PAGES = [
-    Page("GET", "/apps/{app_id}/alerts", list_channels),
-    Page("POST", "/apps/{app_id}/alerts", create_channel),
-    Page("GET", "/apps/{app_id}/alerts/{id}", show_channel),
-    Page("POST", "/apps/{app_id}/alerts/{id}/test", send_test),
-    Page("POST", "/apps/{app_id}/alerts/{id}/resend", resend),
-    Page("POST", "/apps/{app_id}/alerts/{id}/remove", remove_channel),
+    page
+    for alerts in (_OF_APP, _OF_ACCOUNT)
+    for page in (
+        Page("GET", alerts, list_channels),
+        Page("POST", alerts, create_channel),
+        Page("GET", alerts + "/{id}", show_channel),
+        Page("POST", alerts + "/{id}/test", send_test),
+        Page("POST", alerts + "/{id}/rotate", rotate_secret),
+        Page("POST", alerts + "/{id}/resend", resend),
+        Page("POST", alerts + "/{id}/remove", remove_channel),
+    )
 ]

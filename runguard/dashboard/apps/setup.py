@@ -72,6 +72,7 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
         statuses=statuses,
         url=visit.server_url,
         findings=findings,
+        channels=await visit.services.channels.of(app),
         unpriced=still_unpriced(activity, app, visit.now),
         unmetered=activity.gaps(UNMETERED_ROUTE),
         unknown_fields=activity.gaps(UNKNOWN_FIELD),

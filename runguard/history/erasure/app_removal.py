@@ -23,16 +23,14 @@ _FIRST = (events, notifications)
 
 
 def shut(connection: Connection, app: AppRow, now: float) -> None:
-    """Revoke its keys and silence its channels."""
+    """Revoke its keys, silence its channels, and drop its alerts that wait at the account's."""
     accounts.mark_changed(connection)
     lock_app(connection, app)
     is_live = (keys.c.app_uid == app.uid) & keys.c.revoked_at.is_(None)
     connection.execute(update(keys).where(is_live).values(revoked_at=utc(now)))
-    is_own = channels.c.app_uid == app.uid
-    connection.execute(update(channels).where(is_own).values(disabled_at=utc(now)))
-    its_channels = select(channels.c.id).where(is_own)
+    connection.execute(update(channels).where(channels.c.app_uid == app.uid).values(disabled_at=utc(now)))
     is_pending = deliveries.c.next_attempt_at.is_not(None)
-    connection.execute(delete(deliveries).where(deliveries.c.channel_id.in_(its_channels), is_pending))
+    connection.execute(delete(deliveries).where(deliveries.c.app_uid == app.uid, is_pending))
 
 
 def tables_to_empty(app: AppRow) -> list[Table]:

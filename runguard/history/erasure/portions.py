@@ -4,6 +4,7 @@ from sqlalchemy import ColumnElement, Connection, Delete, Table, delete, select,
 
 from runguard.accounts.queries import AppRow
 from runguard.accounts.tables import apps
+from runguard.alerts.owners import is_heard_by
 from runguard.alerts.tables import channels
 from runguard.history.tombstones import wait_for_trip_writers
 from runguard.history.trips.tables import events
@@ -29,6 +30,6 @@ def lock_app(connection: Connection, app: AppRow) -> bool:
     own = select(apps.c.uid).where(apps.c.uid == app.uid).with_for_update(key_share=True)
     if connection.scalar(own) is None:
         return False
-    its_channels = select(channels.c.id).where(channels.c.app_uid == app.uid).order_by(channels.c.id)
+    its_channels = select(channels.c.id).where(is_heard_by(app)).order_by(channels.c.id)
     connection.execute(its_channels.with_for_update(key_share=True))
     return True

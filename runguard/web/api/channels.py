@@ -1,18 +1,20 @@
-"""An app's alert channels."""
+"""The alert channels of an app, and those of the account, which every app inherits."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import msgspec
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from runguard.accounts.audit import Actor
-from runguard.accounts.key_cache import App
-from runguard.alerts.channel_queries import Channel, Health
+from runguard.alerts.channel_queries import Channel, Health, OwnerKind
 from runguard.alerts.channels import ChannelError
 from runguard.alerts.deliveries import AlertType, Delivery, DeliveryFilter, Status
 from runguard.alerts.kinds import KINDS
+from runguard.alerts.owners import Account, Owner
 from runguard.alerts.sending.transport import may_hide_password, parse_url
 from runguard.common.choices import tidy_choices
 from runguard.db.paging import Page
@@ -26,10 +28,7 @@ if TYPE_CHECKING:
 else:
     KindName = Literal[*KINDS]
 
-_NO_CHANNEL = "This app has no channel with that id. Use the id from the list of its channels."
-_NO_DELIVERY = (
-    "This app has no such channel, or the channel no such delivery. Deliveries are kept for 30 days."
-)
+_NO_DELIVERY = "There is no such channel here, or it has no such delivery. Deliveries are kept for 30 days."
 _HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[\da-fA-F.]*:[\da-fA-F:.]+", re.ASCII)
 
 _WITH_DEFAULT_URL = ", ".join(kind.title for kind in KINDS.values() if kind.default_url)
@@ -97,6 +96,8 @@ class ChannelInfo(BaseModel):
     health: Health = Field(description="A failing channel may recover by itself. A dead one needs mending.")
     failing_since: datetime | None = Field(description="The first failed attempt since the last success.")
     paused_until: datetime | None = Field(description="The end of a pause that the receiver asked for.")
+    owner: OwnerKind
+    old_secret_expires_at: datetime | None = Field(description="Set while a rotation lasts.")
     failed_alerts: int = Field(description="How many can be resent.")
 
 
@@ -106,6 +107,7 @@ class CreatedChannel(ChannelInfo):
 
 class ChannelList(BaseModel):
     channels: list[ChannelInfo]
+    inherited: list[ChannelInfo] = Field(description="For an app, the account's channels, which hear it too.")
 
 
 class DeliveryInfo(BaseModel):
@@ -114,6 +116,7 @@ class DeliveryInfo(BaseModel):
     kind: KindName
     name: str
     host: str
+    app_id: str | None = Field(description="Null if it is about the whole account.")
     event_id: str | None = Field(description="Null unless the type is trip.created.")
     status: Status
     attempts: int
@@ -137,101 +140,163 @@ class Resent(BaseModel):
     resent: int = Field(description="How many failed alerts are pending again.")
 
 
+class Rotation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    overlap_hours: float = Field(
+        24, ge=0, le=720, description="How long the old secret signs beside the new. 0 ends it at once."
+    )
+
+
 async def add_channel(
-    services: Services, app: App, fields: dict[str, Any], actor: Actor
+    services: Services, owner: Owner, fields: dict[str, Any], actor: Actor
 ) -> tuple[Channel, str | None]:
     """Validate and create. Raises ApiError."""
     new = validate(NewChannel, fields)
-    try:
-        return await services.channels.create(app, new.kind, new.url, new.routing_key, new.name, actor)
-    except ChannelError as error:
-        raise ApiError(422 if error.code == "too_many_channels" else 503, error.code, str(error)) from None
+    with _as_api_error():
+        return await services.channels.create(owner, new.kind, new.url, new.routing_key, new.name, actor)
+
+
+async def renew_secret(
+    services: Services, owner: Owner, channel_id: str, fields: dict[str, Any], actor: Actor
+) -> tuple[Channel, str]:
+    """Validate and rotate. Raises ApiError."""
+    overlap_hours = validate(Rotation, fields).overlap_hours
+    with _as_api_error():
+        rotated = await services.channels.rotate(owner, channel_id, overlap_hours, actor)
+    if rotated is None:
+        raise _no_channel(owner)
+    return rotated
 
 
 async def page_of_deliveries(
-    services: Services, app: App, channel_id: str, wanted: DeliveryFilter
+    services: Services, owner: Owner, channel_id: str, wanted: DeliveryFilter
 ) -> Page[Delivery]:
     """Newest first. Raises ApiError."""
-    await services.history.catch_up(app.account_id)
-    found, cursor = await services.channels.deliveries(app, channel_id, wanted)
-    if not found and all(channel.id != channel_id for channel in await services.channels.of_app(app)):
-        raise not_found(_NO_CHANNEL)
+    await services.history.catch_up(owner.account_id)
+    found, cursor = await services.channels.deliveries(owner, channel_id, wanted)
+    if not found and all(channel.id != channel_id for channel in await services.channels.of(owner)):
+        raise _no_channel(owner)
     return found, cursor
 
 
 async def list_channels(call: ApiCall) -> dict[str, Any]:
-    app, channels = call.app(call.path["app_id"]), call.services.channels
-    failed = await channels.failed_alerts(app)
-    return {"channels": [_info(channel, failed.get(channel.id, 0)) for channel in await channels.of_app(app)]}
+    owner, channels = _owner(call), call.services.channels
+    failed = await channels.failed_alerts(owner)
+    listed: dict[str, list[dict[str, Any]]] = {"channels": [], "inherited": []}
+    for channel in await channels.of(owner):
+        is_inherited = channel.owner == "account" and not isinstance(owner, Account)
+        listed["inherited" if is_inherited else "channels"].append(_info(channel, failed.get(channel.id, 0)))
+    return listed
 
 
 async def create_channel(call: ApiCall) -> dict[str, Any]:
-    app = call.app(call.path["app_id"])
-    channel, secret = await add_channel(call.services, app, await call.json(), call.actor)
+    channel, secret = await add_channel(call.services, _owner(call), await call.json(), call.actor)
     return _info(channel, 0) | ({"secret": secret} if secret else {})
 
 
+async def rotate_secret(call: ApiCall) -> dict[str, Any]:
+    owner = _owner(call)
+    failed = await call.services.channels.failed_alerts(owner)
+    channel, secret = await renew_secret(call.services, owner, call.path["id"], await call.json(), call.actor)
+    return _info(channel, failed.get(channel.id, 0)) | {"secret": secret}
+
+
 async def delete_channel(call: ApiCall) -> None:
-    if not await call.services.channels.delete(call.app(call.path["app_id"]), call.path["id"], call.actor):
-        raise not_found(_NO_CHANNEL)
+    owner = _owner(call)
+    if not await call.services.channels.delete(owner, call.path["id"], call.actor):
+        raise _no_channel(owner)
 
 
 async def send_test(call: ApiCall) -> Delivery:
-    delivery = await call.services.channels.test(call.app(call.path["app_id"]), call.path["id"], call.actor)
-    if delivery is None:
-        raise not_found(_NO_CHANNEL)
+    owner = _owner(call)
+    if (delivery := await call.services.channels.test(owner, call.path["id"], call.actor)) is None:
+        raise _no_channel(owner)
     return delivery
 
 
 async def list_deliveries(call: ApiCall) -> dict[str, Any]:
-    app, wanted = call.app(call.path["app_id"]), call.query(DeliveryFilter)
-    found, cursor = await page_of_deliveries(call.services, app, call.path["id"], wanted)
+    owner, wanted = _owner(call), call.query(DeliveryFilter)
+    found, cursor = await page_of_deliveries(call.services, owner, call.path["id"], wanted)
     return {"deliveries": found, "next_cursor": cursor}
 
 
 async def resend(call: ApiCall) -> dict[str, int]:
-    app, delivery_id = call.app(call.path["app_id"]), call.path.get("delivery_id")
-    count = await call.services.channels.resend(app, call.path["id"], delivery_id, call.actor)
+    owner, delivery_id = _owner(call), call.path.get("delivery_id")
+    count = await call.services.channels.resend(owner, call.path["id"], delivery_id, call.actor)
     if count is None:
-        raise not_found(_NO_CHANNEL if delivery_id is None else _NO_DELIVERY)
+        raise _no_channel(owner) if delivery_id is None else not_found(_NO_DELIVERY)
     return {"resent": count}
+
+
+def _owner(call: ApiCall) -> Owner:
+    return call.app(call.path["app_id"]) if "app_id" in call.path else Account(call.caller.reach.account_id)
+
+
+def _no_channel(owner: Owner) -> ApiError:
+    if isinstance(owner, Account):
+        return not_found("The account has no channel with that id. Use the id from the list of its channels.")
+    return not_found(
+        "This app has no channel with that id. Use the id from the list of its channels. "
+        "An inherited channel is changed under /api/account/channels."
+    )
+
+
+@contextmanager
+def _as_api_error() -> Iterator[None]:
+    try:
+        yield
+    except ChannelError as error:
+        raise ApiError(503 if error.code == "no_secret_key" else 422, error.code, str(error)) from None
 
 
 def _info(channel: Channel, failed_alerts: int) -> dict[str, Any]:
     return msgspec.structs.asdict(channel) | {"failed_alerts": failed_alerts}
 
 
-_CHANNELS = "/api/apps/{app_id}/channels"
-_CHANNEL = _CHANNELS + "/{id}"
+def _endpoints(channels: str, whose: str) -> list[Endpoint]:
+    channel, one = channels + "/{id}", f"one of {whose} channels"
+    return [
+        Endpoint("GET", channels, list_channels, f"List {whose} alert channels", response=ChannelList),
+        Endpoint(
+            "POST",
+            channels,
+            create_channel,
+            f"Add to {whose} alert channels",
+            body=NewChannel,
+            status=201,
+            response=CreatedChannel,
+        ),
+        Endpoint("DELETE", channel, delete_channel, f"Delete {one}, with its deliveries", status=204),
+        Endpoint("POST", channel + "/test", send_test, f"Send a test alert to {one}", response=DeliveryInfo),
+        Endpoint(
+            "POST",
+            channel + "/rotate",
+            rotate_secret,
+            f"Rotate the signing secret of {one}",
+            body=Rotation,
+            response=CreatedChannel,
+        ),
+        Endpoint(
+            "GET",
+            channel + "/deliveries",
+            list_deliveries,
+            f"The deliveries of {one}, newest first",
+            DeliveryFilter,
+            response=DeliveryList,
+        ),
+        Endpoint("POST", channel + "/resend", resend, f"Resend all failed alerts of {one}", response=Resent),
+        Endpoint(
+            "POST",
+            channel + "/deliveries/{delivery_id}/resend",
+            resend,
+            f"Resend a failed alert of {one}",
+            response=Resent,
+        ),
+    ]
+
+
 ENDPOINTS = [
-    Endpoint("GET", _CHANNELS, list_channels, "List an app's alert channels", response=ChannelList),
-    Endpoint(
-        "POST",
-        _CHANNELS,
-        create_channel,
-        "Create an alert channel",
-        body=NewChannel,
-        status=201,
-        response=CreatedChannel,
-    ),
-    Endpoint("DELETE", _CHANNEL, delete_channel, "Delete a channel and its deliveries", status=204),
-    Endpoint("POST", _CHANNEL + "/test", send_test, "Send a test alert", response=DeliveryInfo),
-    Endpoint(
-        "GET",
-        _CHANNEL + "/deliveries",
-        list_deliveries,
-        "A channel's deliveries, newest first",
-        DeliveryFilter,
-        response=DeliveryList,
-    ),
-    Endpoint(
-        "POST", _CHANNEL + "/resend", resend, "Resend all of a channel's failed alerts", response=Resent
-    ),
-    Endpoint(
-        "POST",
-        _CHANNEL + "/deliveries/{delivery_id}/resend",
-        resend,
-        "Resend one failed alert",
-        response=Resent,
-    ),
+    *_endpoints("/api/apps/{app_id}/channels", "an app's"),
+    *_endpoints("/api/account/channels", "the account's"),
 ]

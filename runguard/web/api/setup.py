@@ -23,7 +23,9 @@ async def examine(services: Services, app: App) -> tuple[AppActivity, list[Findi
     activity = await services.database.read(get_activity, app.uid)
     found = findings(activity, app, services.clock())
     for channel in (await services.channels.troubled([app])).get(app.app_id, ()):
-        title = f"An alert channel is {channel.health}"
+        title = (
+            f"An alert channel{' of the account' if channel.owner == 'account' else ''} is {channel.health}"
+        )
         found.append(
             Finding(f"{channel.health}_channel", title, f"{channel.name or channel.host}: {channel.problem}")
         )
