@@ -14,6 +14,12 @@ services:
       RUNGUARD_PUBLIC_URL: ${RUNGUARD_PUBLIC_URL:-http://localhost:8000}
       RUNGUARD_ALLOW_PRIVATE_URLS: ${RUNGUARD_ALLOW_PRIVATE_URLS:-false}
       RUNGUARD_PRICES_URL: # passed on only if it is set, since empty means "fetch nothing"
+      RUNGUARD_OIDC_ISSUER:
+      RUNGUARD_OIDC_CLIENT_ID:
+      RUNGUARD_OIDC_CLIENT_SECRET:
+      RUNGUARD_OIDC_ROLES:
+      RUNGUARD_OIDC_GROUPS_CLAIM:
+      RUNGUARD_OIDC_ACCOUNT:
     ports:
       # Loopback by default: a published port bypasses the host's firewall.
       - ${LISTEN:-127.0.0.1:8000}:8000

@@ -59,6 +59,9 @@ spec:
             - name: RUNGUARD_SECRET_KEY
               valueFrom:
                 secretKeyRef: {name: runguard, key: RUNGUARD_SECRET_KEY}
+            - name: RUNGUARD_OIDC_CLIENT_SECRET
+              valueFrom:
+                secretKeyRef: {name: runguard, key: RUNGUARD_OIDC_CLIENT_SECRET, optional: true}
           # No CPU limit: throttling would delay every agent's next action.
           resources:
             requests:
