@@ -33,6 +33,14 @@ def create_channel(
     return channel
 
 
+def redirect_channel(
+    connection: Connection, actor: Actor, owner: Owner, channel: Channel, host: str, sealed: Sealed
+) -> None:
+    """Give it another URL or routing key. It keeps its deliveries, and those that wait go to the new receiver."""
+    channels.redirect_channel(connection, channel.id, host, sealed)
+    record(connection, actor, "channel.changed", _target(owner, channel.id), after=_describe(channel))
+
+
 def delete_channel(connection: Connection, actor: Actor | None, owner: Owner, channel_id: str) -> bool:
     channel = channels.delete_channel(connection, owner, channel_id)
     if channel and actor:

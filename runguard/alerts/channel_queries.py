@@ -107,6 +107,13 @@ def replace_sealed(connection: Connection, channel_id: str, sealed: Sealed) -> N
     connection.execute(changed.values(key_id=sealed.key_id, sealed=sealed.token))
 
 
+def redirect_channel(connection: Connection, channel_id: str, host: str, sealed: Sealed) -> None:
+    """The old receiver's failures say nothing of the new one."""
+    healthy = dict.fromkeys(("disabled_at", "failing_since", "failure", "dead_since"))
+    changed = update(channels).where(channels.c.id == channel_id)
+    connection.execute(changed.values(host=host, key_id=sealed.key_id, sealed=sealed.token, **healthy))
+
+
 def delete_channel(connection: Connection, owner: Owner, channel_id: str) -> Channel | None:
     """Its deliveries go with it. None if the owner has no such channel."""
     owned = delete(channels).where(is_owned_by(owner), channels.c.id == channel_id)
