@@ -126,7 +126,7 @@ class Policy:
         checks = installed_checks()
         for name in document:
             if name not in checks and name not in GeneralSettings.model_fields:
-                raise PolicyError(name[:80], _unknown(name, [*checks, *GeneralSettings.model_fields]))
+                raise PolicyError(name[:80], no_such_setting(name, [*checks, *GeneralSettings.model_fields]))
         self.general = _validate(GeneralSettings, {k: v for k, v in document.items() if k not in checks}, "")
         self.settings: dict[str, CheckSettings] = {
             name: _validate(check.Settings, with_stand_ins_within(document.get(name) or {}), name)
@@ -249,13 +249,13 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
         path = [str(part)[:80] for part in error["loc"] if part != "[key]"]
         problem = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden" and len(path) == 1:
-            problem = _unknown(path[0], model.model_fields)
+            problem = no_such_setting(path[0], model.model_fields)
         elif error["type"] in ("decimal_parsing", "float_parsing"):
             problem += ", such as 0.25, with no unit or currency sign"
         raise PolicyError(".".join(filter(None, [section, *path])), problem) from None
 
 
-def _unknown(name: str, known: Iterable[str]) -> str:
+def no_such_setting(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name[:80], list(known), n=1)
     return (
         f"no such setting; did you mean {close[0]}?" if close else f"no such setting; use {', '.join(known)}"

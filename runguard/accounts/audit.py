@@ -55,7 +55,7 @@ audit_entries = Table(
 )
 
 
-Kind = Literal["app", "key", "channel", "session", "customer"]
+Kind = Literal["account", "app", "key", "channel", "session", "customer"]
 Values = Mapping[str, Any] | None
 
 
@@ -69,7 +69,7 @@ class Actor(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What is changed: an app, something of an app's, or a team key."""
+    """What is changed: the account, an app, something of an app's, or a team key."""
 
     app: AppNames | None
     kind: Kind = "app"
@@ -131,11 +131,13 @@ def record(
     )
 
 
-def find_entries(connection: Connection, reach: Reach, wanted: AuditFilter, now: float) -> Page[Entry]:
+def find_entries(
+    connection: Connection, reach: Reach, wanted: AuditFilter, now: float, kind: Kind | None = None
+) -> Page[Entry]:
     """Newest first."""
     columns = audit_entries.c
     query = select(audit_entries).where(reach.rows_of(audit_entries), columns.at >= utc(now) - RETENTION)
-    for name, value in (("app_id", wanted.app_id), ("actor", wanted.actor)):
+    for name, value in (("app_id", wanted.app_id), ("actor", wanted.actor), ("kind", kind)):
         if value is not None:
             query = query.where(columns[name] == value)
     if (action := wanted.action) is not None:
@@ -149,8 +151,11 @@ def find_entries(connection: Connection, reach: Reach, wanted: AuditFilter, now:
     return cut_page(found, wanted.limit, lambda entry: (entry.at, int(entry.id)))
 
 
-def get_entry(connection: Connection, app_uid: str, entry_id: int) -> Entry | None:
-    query = select(audit_entries).where(audit_entries.c.app_uid == app_uid, audit_entries.c.id == entry_id)
+def get_entry(connection: Connection, reach: Reach, kind: Kind, entry_id: int) -> Entry | None:
+    columns = audit_entries.c
+    query = select(audit_entries).where(
+        reach.rows_of(audit_entries), columns.kind == kind, columns.id == entry_id
+    )
     row = connection.execute(query).first()
     return None if row is None else _entry(row)
 
@@ -172,7 +177,9 @@ def prune_audit(connection: Connection, now: float) -> int:
 
 def _entry(row: Row[Any]) -> Entry:
     path = [] if row.app_id is None else ["apps", row.app_id]
-    if row.kind != "app":
+    if row.kind == "account":
+        path = ["account"]
+    elif row.kind != "app":
         path += [f"{row.kind}s", ERASED if row.name is None else row.name]
     return Entry(
         *(str(row.id), row.at, row.actor, row.actor_key_id, row.action),

@@ -1,6 +1,4 @@
-"""Changes to apps, keys, policies, stops and caps, each written to the audit log in the same transaction."""
-
-from typing import Any
+"""Changes to apps, keys, stops and caps, each written to the audit log in the same transaction."""
 
 from sqlalchemy import Connection
 
@@ -8,11 +6,8 @@ from runguard.accounts import customer_caps
 from runguard.accounts import queries as accounts
 from runguard.accounts.audit import Actor, Target, record
 from runguard.accounts.customer_caps import Caps
-from runguard.accounts.policy_urls import hide_urls
 from runguard.accounts.queries import KeyRow, Role
 from runguard.accounts.reach import AppNames, Reach
-from runguard.keyring import Keyring
-from runguard.routing import keep_routing
 
 
 class LastAdminError(Exception):
@@ -25,24 +20,6 @@ def create_app(connection: Connection, actor: Actor, app_id: str) -> bool:
         app = accounts.find_app(connection, actor.account_id, app_id)
         record(connection, actor, "app.created", Target(app), after={"app_id": app_id})
     return is_new
-
-
-def save_policy(
-    connection: Connection,
-    keyring: Keyring,
-    actor: Actor,
-    app: AppNames,
-    document: dict[str, Any],
-    action: str = "policy.changed",
-) -> dict[str, Any]:
-    """The policy as it is stored. Routing changes only where `document` names it. Raises PolicyError."""
-    if (before := accounts.lock_policy(connection, app.uid)) is None:
-        return {}
-    after = hide_urls(connection, keyring, app.uid, keep_routing(before, document), actor.at)
-    accounts.save_policy(connection, app.uid, after)
-    if after != before:
-        record(connection, actor, action, Target(app), before, after)
-    return after
 
 
 def create_key(

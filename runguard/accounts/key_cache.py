@@ -7,20 +7,31 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
 from runguard.accounts.audit import Actor
-from runguard.accounts.queries import LIMITED_MARK, AppRow, Grant, Listing, Role, hash_key, listing_unless
+from runguard.accounts.inheritance import inherit
+from runguard.accounts.queries import (
+    LIMITED_MARK,
+    AccountRow,
+    AppRow,
+    Grant,
+    Listing,
+    Role,
+    hash_key,
+    listing_unless,
+)
 from runguard.accounts.reach import Reach
 from runguard.accounts.stops import Stops
 from runguard.common import metrics
 from runguard.common.outage_log import OutageLog
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
+from runguard.keyring import Sealed
 from runguard.policy import Policy
 from runguard.state.base import StoreUnavailableError
 from runguard.state.copies import Copies
@@ -37,20 +48,51 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class App:
-    def __init__(self, row: AppRow) -> None:
+class Account:
+    def __init__(self, account_id: int, row: AccountRow) -> None:
+        self.account_id = account_id
         self.row = row
+
+    @cached_property
+    def policy(self) -> Policy:
+        """What its apps inherit."""
+        return _usable(self.row.policy, account_id=self.account_id)
+
+    @property
+    def own_policy(self) -> Policy:
+        return self.policy
+
+
+class App:
+    def __init__(self, row: AppRow, account: Account) -> None:
+        self.row = row
+        self.account = account
         self.uid: str = row.uid  # unique across accounts, unlike app_id
         self.account_id: int = row.account_id
         self.app_id: str = row.app_id
         self.created_at: datetime = row.created_at
 
     @cached_property
+    def own_policy(self) -> Policy:
+        """Only what the app sets itself. This is what may be saved back."""
+        return _usable(self.row.policy, app_id=self.app_id)
+
+    @cached_property
     def policy(self) -> Policy:
-        policy, problems = Policy.from_stored(self.row.policy)
-        for problem in problems:
-            log.error("Part of a policy is ignored: %s", problem, extra={"app_id": self.app_id})
-        return policy
+        """What is in force: the app's own over the account's."""
+        if not (inherited := self.account.policy.document):
+            return self.own_policy
+        return _usable(inherit(inherited, self.own_policy.document), app_id=self.app_id)
+
+    def sealed_url(self, placeholder: str) -> Sealed | None:
+        return self.row.urls.get(placeholder) or self.account.row.urls.get(placeholder)
+
+
+def _usable(stored: Mapping[str, Any], **whose: object) -> Policy:
+    policy, problems = Policy.from_stored(stored)
+    for problem in problems:
+        log.error("Part of a policy is ignored: %s", problem, extra=whose)
+    return policy
 
 
 class Caller(NamedTuple):
@@ -76,6 +118,7 @@ class KeyCache:
         self._database = database
         self._copies = copies
         self._listing = Listing()
+        self._accounts: dict[int, Account] = {}
         self._apps: dict[tuple[int, str], App] = {}
         self._apps_by_uid: dict[str, App] = {}
         self._callers: dict[str, Caller] = {}
@@ -121,6 +164,9 @@ class KeyCache:
     def caller(self, key_id: str) -> Caller | None:
         """None once the key is revoked."""
         return self._callers_by_id.get(key_id)
+
+    def account(self, account_id: int) -> Account:
+        return self._accounts.get(account_id) or Account(account_id, AccountRow())
 
     def app(self, reach: Reach, app_id: str) -> App | None:
         app = self._apps.get((reach.account_id, app_id))
@@ -192,12 +238,15 @@ class KeyCache:
             return None
 
     def _adopt(self, listing: Listing) -> None:
-        # An app that has not changed keeps its object, and with it its compiled policy.
-        unchanged = self._apps_by_uid
-        by_uid = {
-            row.uid: app if (app := unchanged.get(row.uid)) and app.row == row else App(row)
-            for row in listing.apps
+        # An account or an app that has not changed keeps its object, and with it its compiled policy.
+        self._accounts = {
+            number: old if (old := self._accounts.get(number)) and old.row == row else Account(number, row)
+            for number, row in listing.policies.items()
         }
+        by_uid = {}
+        for row in listing.apps:
+            app, account = self._apps_by_uid.get(row.uid), self.account(row.account_id)
+            by_uid[row.uid] = app if app and app.row == row and app.account is account else App(row, account)
         self._listing, self._apps_by_uid = listing, by_uid
         self._apps = {(app.account_id, app.app_id): app for app in by_uid.values()}
         self._callers = {

@@ -1,5 +1,6 @@
 """A policy's earlier versions, as the audit log has them."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -7,9 +8,8 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, entry_number, find_entries, get_entry
-from runguard.accounts.changes import save_policy
-from runguard.accounts.queries import AppRow
-from runguard.accounts.reach import Reach
+from runguard.accounts.policy_changes import Document, change_policy, target_kind
+from runguard.accounts.reach import AppNames, Reach
 from runguard.db.paging import Page
 from runguard.keyring import Keyring
 
@@ -24,10 +24,12 @@ class Version(Struct):
     policy: dict[str, Any]
 
 
-def find_versions(connection: Connection, app: AppRow, page: AuditPaging, now: float) -> Page[Version]:
-    """Newest first."""
+def find_versions(
+    connection: Connection, account_id: int, app: AppNames | None, page: AuditPaging, now: float
+) -> Page[Version]:
+    """Of the app's policy, or with none of the account's. Newest first."""
     wanted = AuditFilter(action="policy", limit=page.limit, cursor=page.cursor)
-    entries, cursor = find_entries(connection, Reach(app.account_id, app), wanted, now)
+    entries, cursor = find_entries(connection, Reach(account_id, app), wanted, now, target_kind(app))
     versions = [
         Version(entry.id, entry.at, entry.actor, entry.before, entry.after or {}) for entry in entries
     ]
@@ -37,13 +39,17 @@ def find_versions(connection: Connection, app: AppRow, page: AuditPaging, now: f
 
 
 def restore_version(
-    connection: Connection, keyring: Keyring, actor: Actor, app: AppRow, version: str
-) -> bool:
-    """False if this app's policy had no such version. Raises PolicyError."""
-    number = entry_number(version.removesuffix(_BEFORE))
-    entry = None if number is None else get_entry(connection, app.uid, number)
+    connection: Connection,
+    keyring: Keyring,
+    actor: Actor,
+    app: AppNames | None,
+    version: str,
+    tags: Collection[str] | None = None,
+) -> Document | None:
+    """None if the policy had no such version. Returns and raises as `change_policy` does."""
+    number, reach = entry_number(version.removesuffix(_BEFORE)), Reach(actor.account_id, app)
+    entry = None if number is None else get_entry(connection, reach, target_kind(app), number)
     if entry is None or not entry.action.startswith("policy."):
-        return False
-    document = entry.before if version.endswith(_BEFORE) else entry.after
-    save_policy(connection, keyring, actor, app, document or {}, "policy.restored")
-    return True
+        return None
+    document = (entry.before if version.endswith(_BEFORE) else entry.after) or {}
+    return change_policy(connection, keyring, actor, app, lambda _: document, tags, "policy.restored")

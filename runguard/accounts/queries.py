@@ -12,7 +12,15 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from runguard.accounts.reach import Reach
-from runguard.accounts.tables import accounts, apps, directory_revision, keys, policy_urls, stops
+from runguard.accounts.tables import (
+    account_policy_urls,
+    accounts,
+    apps,
+    directory_revision,
+    keys,
+    policy_urls,
+    stops,
+)
 from runguard.common.times import utc
 from runguard.db.database import upsert
 from runguard.keyring import Sealed
@@ -28,6 +36,11 @@ LIMITED_MARK = "limited:"
 
 Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
+
+
+class AccountRow(Struct):
+    policy: dict[str, Any] = {}
+    urls: dict[str, Sealed] = {}  # by the policy's placeholders
 
 
 class AppRow(Struct):
@@ -75,6 +88,7 @@ class Listing(Struct):
     grants: dict[str, Grant] = {}  # by the key's stored hash
     stops: list[StopRow] = []
     revoked: dict[str, Grant] = {}  # by hash too, so that a key which is still in use can be named
+    policies: dict[int, AccountRow] = {}  # by account
 
 
 def is_name(name: str) -> bool:
@@ -111,12 +125,6 @@ def find_app(connection: Connection, account_id: int, app_id: str) -> AppRow | N
     query = select(apps).where(apps.c.account_id == account_id, apps.c.app_id == app_id)
     row = connection.execute(query).first()
     return None if row is None else AppRow(*row)
-
-
-def lock_policy(connection: Connection, app_uid: str) -> dict[str, Any] | None:
-    """The policy, which nobody else can change until this transaction ends. None if the app is gone."""
-    mark_changed(connection)
-    return connection.execute(select(apps.c.policy).where(apps.c.uid == app_uid)).scalar()
 
 
 def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> None:
@@ -263,7 +271,24 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
     stop_rows = [
         StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
     ]
-    return Listing(revision, names, app_rows, grants, stop_rows, revoked)
+    return Listing(
+        revision, names, app_rows, grants, stop_rows, revoked, policies=_account_policies(connection)
+    )
+
+
+def _account_policies(connection: Connection) -> dict[int, AccountRow]:
+    """In one statement, so that no policy is read without its URLs."""
+    urls = account_policy_urls.c
+    joined = accounts.outerjoin(
+        account_policy_urls, (urls.account_id == accounts.c.id) & urls.retired_at.is_(None)
+    )
+    query = select(accounts.c.id, accounts.c.policy, urls.placeholder, urls.key_id, urls.sealed)
+    found: dict[int, AccountRow] = {}
+    for account_id, policy, placeholder, key_id, token in connection.execute(query.select_from(joined)):
+        account = found.setdefault(account_id, AccountRow(policy))
+        if placeholder is not None:
+            account.urls[placeholder] = Sealed(key_id, token)
+    return found
 
 
 def _apps_with_urls(connection: Connection) -> list[AppRow]:

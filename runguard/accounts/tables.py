@@ -10,6 +10,7 @@ accounts = Table(
     Column("id", Integer, primary_key=True),
     Column("name", UserText, nullable=False, unique=True),
     Column("created_at", UtcDateTime, nullable=False),
+    Column("policy", JSON, nullable=False, server_default="{}"),  # what its apps inherit
 )
 
 apps = Table(
@@ -32,6 +33,17 @@ policy_urls = Table(
     Column("key_id", Text, nullable=False),
     Column("sealed", Text, nullable=False),
     Column("retired_at", UtcDateTime),  # none while the policy has it
+)
+
+# The same for an account's policy.
+account_policy_urls = Table(
+    "account_policy_urls",
+    metadata,
+    Column("account_id", ForeignKey("accounts.id"), primary_key=True),
+    Column("placeholder", Text, primary_key=True),
+    Column("key_id", Text, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Column("retired_at", UtcDateTime),
 )
 
 keys = Table(

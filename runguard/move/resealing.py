@@ -5,7 +5,11 @@ from runguard.db.resealing import count_sealed, reseal
 from runguard.keyring import KEY_FILE, Keyring
 from runguard.settings import Settings
 
-_NAMES = {"channels": "alert channels", "policy_urls": "policies' URLs"}
+_NAMES = {
+    "channels": "alert channels",
+    "policy_urls": "policies' URLs",
+    "account_policy_urls": "account policies' URLs",
+}
 
 
 def reseal_copy(settings: Settings, copy: Connection) -> list[str]:

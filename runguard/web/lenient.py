@@ -13,7 +13,6 @@ from runguard.checks.base import MAX_COUNT
 from runguard.common.bodies.large_bodies import allowance
 from runguard.common.bodies.lenient_json import JsonError, parse_embedded, parse_json
 from runguard.common.masking.stand_ins import with_stand_ins
-from runguard.policy import Policy, PolicyError
 from runguard.web.errors import invalid
 
 MAX_ID_CHARACTERS = 256
@@ -164,16 +163,6 @@ def validate(model: type[ModelT], data: Any) -> ModelT:
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:80]}" for part in path).lstrip(".")
     problem = _ADVICE.get(error["type"]) or error["msg"].removeprefix("Value error, ")
     raise invalid(field or "body", re.sub(r"^(?:Input|String|List|Dictionary) should", "it must", problem))
-
-
-def read_policy(document: dict[str, Any], before: Policy) -> Policy:
-    """The policy that is sent to replace `before`. Raises an ApiError that names the wrong setting."""
-    try:
-        policy = Policy(tidy_policy(document))
-        policy.refuse_new_conflicts(before)
-    except PolicyError as error:
-        raise invalid(error.field, error.problem) from None
-    return policy
 
 
 def tidy_policy(document: dict[str, Any], field: str = "") -> dict[str, Any]:

@@ -30,7 +30,11 @@ account_viewer GET /api/account/channels /api/account/channels/{id}/deliveries
 account   POST /api/account/channels /api/account/channels/{id}/test /api/account/channels/{id}/rotate
 account   POST /api/account/channels/{id}/resend /api/account/channels/{id}/deliveries/{delivery_id}/resend
 account   DELETE /api/account/channels/{id}
-account   POST /api/apps
+admin     PATCH /api/apps/{app_id}/policy
+account_viewer GET /api/account/policy /api/account/policy/history
+account   PUT /api/account/policy
+account   PATCH /api/account/policy
+account   POST /api/apps /api/account/policy/restore
 account   DELETE /api/customers/{id} /api/apps/{app_id}
 
 viewer    GET / /runs /runs/{id} /stops /spend /spend.csv /trips /trips.csv /trips.jsonl /trips/{id}
@@ -49,6 +53,8 @@ admin     POST /apps/{app_id}/keys/{id}/revoke /apps/{app_id}/data/session /apps
 account_viewer GET /account/alerts /account/alerts/{id}
 account   POST /account/alerts /account/alerts/{id}/test /account/alerts/{id}/rotate /account/alerts/{id}/resend
 account   POST /account/alerts/{id}/remove
+account_viewer GET /account/policy /account/policy.json /account/policy/history
+account   POST /account/policy/restore /account/policy
 account   POST /apps /customers/erase /apps/{app_id}/remove
 viewer    POST /sign-out
 """
@@ -90,6 +96,7 @@ def furnish(app, mark):
         f"firm-{uuid.uuid4().hex[:6]}",
     )
     app.set_policy(stop_message=f"{mark} policy")
+    ask("PUT", "/api/account/policy", budget={"max_wait_seconds": 99})
     app.guard(session, customer_id=customer, usage={"cost_usd": 1, "model": f"{mark}-model"}, **{mark: 1})
     event = app.trip(session, f"{mark}_tool", f"{mark} words")["event_id"]
     assert app.events()  # stored before there is a channel, whose health an alert would change
@@ -111,6 +118,7 @@ def furnish(app, mark):
         guard_key=ask("POST", f"{own}/keys", name=f"{mark} agent")["id"],
         team_key=ask("POST", "/api/keys", name=f"{mark} person", role="viewer", app_id=app.app_id)["id"],
         version=ask("GET", f"{own}/policy/history")["versions"][0]["version"],
+        account_version=ask("GET", "/api/account/policy/history")["versions"][0]["version"],
     )
 
 
@@ -136,6 +144,7 @@ def call(client, route, things, csrf="", name_app=True):
             "everywhere_id": things.customer,
             "confirm": "all apps",
         },
+        "/account/policy/restore$": {"version": things.account_version},
         "/restore$": {"version": things.version},
         "/(channels|alerts)$": {"kind": "webhook", "url": DEAD_URL},
         "/customers/|/caps$": {"daily_usd": "9"},

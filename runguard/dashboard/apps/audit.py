@@ -11,8 +11,10 @@ from runguard.accounts.policy_history import find_versions
 from runguard.dashboard.csv_export import csv_head, csv_rows
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment, redirect
+from runguard.dashboard.policy.pages import Editor
 from runguard.routing import keep_routing
-from runguard.web.api.audit import read_audit, restore
+from runguard.web.api.audit import read_audit
+from runguard.web.api.policies import restore
 from runguard.web.lenient import validate
 
 _FILTERS = ("app_id", "actor", "action")
@@ -70,12 +72,15 @@ async def export_audit(visit: Visit) -> Response:
 
 
 async def show_policy_history(visit: Visit) -> Response:
-    app = visit.app()
+    editor = Editor(visit)
     page = validate(AuditPaging, {"limit": _VERSIONS_SHOWN, "cursor": visit.query.get("cursor")})
-    versions, cursor = await visit.services.database.read(find_versions, app.row, page, visit.now)
+    versions, cursor = await visit.services.database.read(
+        find_versions, editor.account.account_id, editor.app, page, visit.now
+    )
     return await visit.page(
         "policy_history",
-        app=app,
+        editor=editor,
+        app=editor.app,
         apps=visit.apps,
         versions=versions,
         cursor=cursor,
@@ -86,9 +91,9 @@ async def show_policy_history(visit: Visit) -> Response:
 
 
 async def restore_policy(visit: Visit) -> Response:
-    app = visit.app()
-    await restore(visit.services, visit.actor, app, visit.form.get("version", ""))
-    return redirect(f"/apps/{app.app_id}/policy/history", done="restored")
+    editor = Editor(visit)
+    await restore(visit.services, visit.actor, editor.app, visit.form.get("version", ""))
+    return redirect(f"{editor.path}/history", done="restored")
 
 
 def _filters(visit: Visit) -> dict[str, str]:
@@ -100,4 +105,6 @@ PAGES = [
     Page("GET", "/audit.csv", export_audit),
     Page("GET", "/apps/{app_id}/policy/history", show_policy_history),
     Page("POST", "/apps/{app_id}/policy/restore", restore_policy),
+    Page("GET", "/account/policy/history", show_policy_history),
+    Page("POST", "/account/policy/restore", restore_policy),
 ]

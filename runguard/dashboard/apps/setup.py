@@ -10,9 +10,9 @@ from runguard.accounts.setup.activity import UNKNOWN_FIELD, UNMETERED_ROUTE, USA
 from runguard.accounts.setup.findings import has_spend_stopped, still_unpriced
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
-from runguard.dashboard.policy.pages import store_policy
+from runguard.dashboard.policy.pages import patch_policy
 from runguard.dashboard.wording import about
-from runguard.policy import Policy, PolicyError
+from runguard.policy import PolicyError
 from runguard.web.api.setup import examine
 
 _LAPSE = timedelta(days=1)  # a check with no input for this long, while the app calls, has lapsed
@@ -42,18 +42,15 @@ async def set_price(visit: Visit) -> Response:
     app, form = visit.app(), visit.form
     if not (model := form.get("model", "")):
         return await _page(visit, app, 422)
-    price = {name: text for name in _PRICE_FIELDS if (text := form.get(name, "").strip().removeprefix("$"))}
-    document = app.policy.document
-    budget = document.get("budget", {})
+    price = {name: form.get(name, "").strip().removeprefix("$") or None for name in _PRICE_FIELDS}
     try:
-        policy = Policy(document | {"budget": budget | {"prices": budget.get("prices", {}) | {model: price}}})
+        await patch_policy(visit, app, {"budget": {"prices": {model: price}}})
     except PolicyError as error:
         field = next((name for name in _PRICE_FIELDS if error.field.endswith(f".{name}")), "input_mtok")
         problem = (
             f"{_PRICE_FIELDS[field]}: give US dollars for a million tokens, such as 2.50, or 0 if it is free."
         )
         return await _page(visit, app, 422, {field: problem})
-    await store_policy(visit, app, policy)
     return redirect(f"/apps/{app.app_id}/setup", done="policy")
 
 

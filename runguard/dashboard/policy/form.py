@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from runguard.accounts.inheritance import app_policy, inherit, is_account_only, is_map
 from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.policy import GeneralSettings, Policy, PolicyError
@@ -28,6 +29,7 @@ class Setting:
     default: Any  # as a JSON value
     description: str
     choices: tuple[Any, ...]
+    is_map: bool  # an app's entries join the account's
 
     @property
     def path(self) -> str:
@@ -37,6 +39,10 @@ class Setting:
     def is_text_field(self) -> bool:
         """A text field is empty unless the policy sets it, so typing the default value stores that value."""
         return self.kind not in ("choice", "switch")
+
+    @property
+    def is_account_only(self) -> bool:
+        return is_account_only(self.section, self.name)
 
     def text(self, value: Any) -> str:
         if self.kind == "switch":
@@ -52,10 +58,17 @@ class Setting:
     def stored(self, document: Mapping[str, Any]) -> Any:
         return (document.get(self.section, {}) if self.section else document).get(self.name, _UNSET)
 
-    def shown(self, document: Mapping[str, Any]) -> str:
+    def is_set_in(self, document: Mapping[str, Any]) -> bool:
+        return self.stored(document) is not _UNSET
+
+    def fallback(self, inherited: Mapping[str, Any]) -> Any:
+        """Its value where the policy does not set it."""
+        return self.stored(inherited) if self.is_set_in(inherited) else self.default
+
+    def shown(self, document: Mapping[str, Any], inherited: Mapping[str, Any]) -> str:
         if (value := self.stored(document)) is not _UNSET:
             return self.text(value)
-        return "" if self.is_text_field else self.text(self.default)
+        return "" if self.is_text_field else self.text(self.fallback(inherited))
 
     def parse(self, text: str, before: Any) -> Any:
         if self.kind == "switch":
@@ -82,8 +95,10 @@ def sections() -> dict[str, list[Setting]]:
     return checks | {GENERAL: _settings(GENERAL, GeneralSettings, defaults)}
 
 
-def to_form(document: Mapping[str, Any]) -> dict[str, str]:
-    return {setting.path: setting.shown(document) for section in sections().values() for setting in section}
+def to_form(document: Mapping[str, Any], account: Policy | None = None) -> dict[str, str]:
+    """`account` is the policy that an app inherits. The account's own form has none."""
+    inherited = account.document if account else {}
+    return {setting.path: setting.shown(document, inherited) for setting in _editable(account)}
 
 
 def with_routing(form: Mapping[str, str], before: Mapping[str, Any]) -> dict[str, str]:
@@ -91,16 +106,19 @@ def with_routing(form: Mapping[str, str], before: Mapping[str, Any]) -> dict[str
     return {path: text for path, text in to_form(before).items() if path in ROUTING} | dict(form)
 
 
-def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Policy, dict[str, str]]:
+def from_form(
+    form: Mapping[str, str], before: Mapping[str, Any], account: Policy | None = None
+) -> tuple[Policy, dict[str, str]]:
     """Return the policy without its invalid settings, and an error for each of those by its path."""
+    inherited = account.document if account else {}
     values: dict[Setting, Any] = {}
     problems = {}
-    for setting in (setting for section in sections().values() for setting in section):
+    for setting in _editable(account):
         text, stored = form.get(setting.path, "").replace("\r\n", "\n"), setting.stored(before)
         try:
-            if text == setting.shown(before):
+            if text == setting.shown(before, inherited):
                 values[setting] = stored
-            elif text.strip() or setting.kind == "switch":
+            elif text != setting.shown({}, inherited) and (text.strip() or setting.kind == "switch"):
                 values[setting] = setting.parse(text.strip(), stored)
         except JsonError as error:
             problems[setting.path] = f"This is not valid JSON: {error}"
@@ -108,23 +126,32 @@ def from_form(form: Mapping[str, str], before: Mapping[str, Any]) -> tuple[Polic
     while True:
         try:
             policy = Policy(_document(values))
+            in_force = app_policy(account, policy) if account else policy
             if not problems:  # a wrong setting has fallen back to its default, which may be what conflicts
-                policy.refuse_new_conflicts(Policy(before))
+                in_force.refuse_new_conflicts(Policy.from_stored(inherit(inherited, before))[0])
             return policy, problems
         except PolicyError as error:
             # An error from a validator that compares several settings names only their section.
-            wrong = [
-                s for s in values if f"{error.field}.".startswith(f"{s.path}.") or s.section == error.field
-            ]
-            wrong = wrong or list(values)
+            wrong = [s for s in values if _is_about(error, s)] or list(values)
+            if not wrong:  # what the app inherits cannot stand without a setting that was emptied
+                return Policy(), problems | saving_problem(error)
             problems[wrong[0].path] = _problem(wrong[0], error)
             values = {setting: value for setting, value in values.items() if setting not in wrong}
 
 
-def routing_problem(error: PolicyError) -> dict[str, str]:
+def saving_problem(error: PolicyError) -> dict[str, str]:
     """As `from_form` would report it, for an error that only saving finds."""
-    name = error.field.partition(".")[0]
-    return {setting.path: _problem(setting, error) for setting in sections()[GENERAL] if setting.name == name}
+    setting = next(setting for setting in _editable(None) if _is_about(error, setting))
+    return {setting.path: _problem(setting, error)}
+
+
+def _editable(account: Policy | None) -> list[Setting]:
+    every = (setting for section in sections().values() for setting in section)
+    return [setting for setting in every if account is None or not setting.is_account_only]
+
+
+def _is_about(error: PolicyError, setting: Setting) -> bool:
+    return f"{error.field}.".startswith(f"{setting.path}.") or setting.section == error.field
 
 
 def _problem(setting: Setting, error: PolicyError) -> str:
@@ -154,7 +181,8 @@ def _settings(section: str, model: type[BaseModel], defaults: Mapping[str, Any])
     for name, field in model.model_fields.items():
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
         kind = "choice" if choices else _kind(schemas[name])
-        settings.append(Setting(section, name, kind, defaults.get(name), field.description or "", choices))
+        default, description = defaults.get(name), field.description or ""
+        settings.append(Setting(section, name, kind, default, description, choices, is_map(model, name)))
     return settings
 
 

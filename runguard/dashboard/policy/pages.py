@@ -1,62 +1,89 @@
-"""An app's policy page."""
+"""The policy pages of the account and of an app."""
+
+from functools import partial
 
 from starlette.responses import Response
 
 from runguard.accounts.cap_cache import Caps
-from runguard.accounts.changes import save_policy
+from runguard.accounts.inheritance import inherit
 from runguard.accounts.key_cache import App
-from runguard.common.bodies.lenient_json import as_text
+from runguard.accounts.policy_changes import Document, StalePolicyError, policy_tag
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment, redirect
-from runguard.dashboard.policy.form import from_form, routing_problem, sections, to_form, with_routing
+from runguard.dashboard.policy.form import from_form, saving_problem, sections, to_form, with_routing
 from runguard.dashboard.policy.preview import load_policy_preview
 from runguard.dashboard.wording import about
 from runguard.policy import Policy, PolicyError
 from runguard.routing import ROUTING
+from runguard.web.api.policies import save
 from runguard.web.errors import json_response
-from runguard.wire import digest
+from runguard.web.policy_edits import patched
+
+
+class Editor:
+    """The policy that a page is about: an app's if its path names one, and else the account's."""
+
+    def __init__(self, visit: Visit) -> None:
+        self.app = visit.app() if "app_id" in visit.path else None
+        self.account = self.app.account if self.app else visit.services.keys.account(visit.actor.account_id)
+        self.owner = self.app or self.account
+        self.own = self.owner.own_policy.document
+        self.inherited = self.account.policy if self.app else None
+        self.route = "/apps/{app_id}/policy" if self.app else "/account/policy"
+        self.path = self.route.format_map(visit.path)
+
+    @property
+    def version(self) -> str:
+        """An app's covers the account's policy too: its form shows inherited choices, and would store stale ones."""
+        return policy_tag({"own": self.owner.row.policy, "account": self.account.row.policy})
+
+    def in_force(self, own: Policy) -> Policy:
+        inherited = self.inherited.document if self.inherited else {}
+        return Policy.from_stored(inherit(inherited, own.document))[0]
 
 
 async def show_policy(visit: Visit) -> Response:
-    app = visit.app()
-    return await _form(visit, app, app.policy, to_form(app.policy.document), {})
+    editor = Editor(visit)
+    return await _form(visit, editor, editor.owner.own_policy, to_form(editor.own, editor.inherited), {})
 
 
 async def show_preview(visit: Visit) -> Response:
     """Preview the submitted form. It keeps its version, so that saving still detects a concurrent change."""
-    app = visit.app()
-    form = with_routing(visit.form, app.policy.document)
-    policy, problems = from_form(form, app.policy.document)
-    return await _form(visit, app, policy, form, problems, version=form.get("version"))
+    editor = Editor(visit)
+    form = with_routing(visit.form, editor.own)
+    policy, problems = from_form(form, editor.own, editor.inherited)
+    return await _form(visit, editor, policy, form, problems, version=form.get("version"))
 
 
 async def change_policy(visit: Visit) -> Response:
-    app = visit.app()
-    form = with_routing(visit.form, app.policy.document)
-    policy, problems = from_form(form, app.policy.document)
-    if form.get("version") != _version(app) and policy.document != app.policy.document:
-        return await _form(visit, app, policy, form, problems, 409)
+    editor = Editor(visit)
+    form, stored = with_routing(visit.form, editor.own), editor.owner.row.policy
+    policy, problems = from_form(form, editor.own, editor.inherited)
+    if form.get("version") != editor.version and policy.document != editor.own:
+        return await _form(visit, editor, policy, form, problems, 409)
     if problems:
-        return await _form(visit, app, policy, form, problems, 422)
+        return await _form(visit, editor, policy, form, problems, 422)
+    # The settings of a plug-in that this server lacks are kept: another server may have it.
+    foreign = {name: value for name, value in stored.items() if name not in policy.effective}
+    document = foreign | dict.fromkeys(ROUTING) | policy.document
     try:
-        await store_policy(visit, app, policy)
+        await save(visit.services, visit.actor, editor.app, lambda _: document, [policy_tag(stored)])
     except PolicyError as error:
-        return await _form(visit, app, policy, form, routing_problem(error), 422)
-    return redirect(f"/apps/{app.app_id}/policy", done="policy")
+        return await _form(visit, editor, policy, form, saving_problem(error), 422)
+    except StalePolicyError:
+        await visit.services.keys.poll()
+        return await _form(visit, Editor(visit), policy, form, {}, 409)
+    return redirect(editor.path, done="policy")
 
 
 async def export_policy(visit: Visit) -> Response:
-    return json_response(visit.app().policy.document, headers=attachment("policy.json"))
+    """With what an app inherits, so that `runguard replay` judges as the server does."""
+    return json_response(Editor(visit).owner.policy.document, headers=attachment("policy.json"))
 
 
-async def store_policy(visit: Visit, app: App, policy: Policy) -> None:
-    """The settings of a plug-in that this server lacks are kept: another server may have it."""
-    foreign = {name: value for name, value in app.row.policy.items() if name not in policy.effective}
-    document, services = foreign | dict.fromkeys(ROUTING) | policy.document, visit.services
-    for name in ROUTING:
-        if document[name] == app.policy.document.get(name):
-            del document[name]  # another server may have changed it a moment ago
-    await services.keys.change(save_policy, services.keyring, visit.actor, app, document)
+async def patch_policy(visit: Visit, app: App, patch: Document) -> None:
+    """Change only these of the app's own settings. Raises PolicyError."""
+    await save(visit.services, visit.actor, app, partial(patched, patch))
 
 
 async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Caps) -> None:
@@ -66,16 +93,19 @@ async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Ca
 
 async def _form(
     visit: Visit,
-    app: App,
+    editor: Editor,
     policy: Policy,
     values: dict[str, str],
     problems: dict[str, str],
     status: int = 200,
     version: str | None = None,
 ) -> Response:
+    app = editor.app
+    preview = await load_policy_preview(visit, app, editor.in_force(policy), problems) if app else None
     return await visit.page(
         "policy",
         status,
+        editor=editor,
         app=app,
         apps=visit.apps,
         sections=sections(),
@@ -83,16 +113,15 @@ async def _form(
         values=values,
         problems=problems,
         conflict=status == 409,
-        version=version or _version(app),
-        policy_preview=await load_policy_preview(visit, app, policy, problems),
+        version=version or editor.version,
+        policy_preview=preview,
     )
 
 
-def _version(app: App) -> str:
-    return f"{digest(as_text(app.policy.document)):x}"
-
-
 PAGES = [
+    Page("GET", "/account/policy", show_policy),
+    Page("POST", "/account/policy", change_policy),
+    Page("GET", "/account/policy.json", export_policy, needs_database=False),
     Page("GET", "/apps/{app_id}/policy", show_policy),
     Page("POST", "/apps/{app_id}/policy", change_policy),
     Page("POST", "/apps/{app_id}/policy/preview", show_preview),

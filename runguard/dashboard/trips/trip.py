@@ -8,7 +8,7 @@ from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
-from runguard.dashboard.policy.pages import store_customer_caps, store_policy
+from runguard.dashboard.policy.pages import patch_policy, store_customer_caps
 from runguard.dashboard.runs.plots import plots
 from runguard.dashboard.runs.timeline_rows import TimelineTable, read_timeline_table
 from runguard.dashboard.trips.evidence import facts_about, what_happened_next
@@ -17,7 +17,7 @@ from runguard.dashboard.trips.remedies import Remedy, remedies
 from runguard.dashboard.trips.replay_export import trip_offer
 from runguard.guard.session_view import inspect_session
 from runguard.history.trips.events import EventFilter, find_events, get_event
-from runguard.policy import Policy, PolicyError
+from runguard.policy import PolicyError
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.web.errors import invalid, not_found
 
@@ -68,7 +68,10 @@ async def apply_remedy(visit: Visit) -> Response:
     if (chosen := offered.get(visit.form.get("setting", ""))) is None:
         return redirect(f"/trips/{trip['id']}", done="nothing")
     if chosen.settings:
-        await store_policy(visit, app, _changed(app.policy, chosen))
+        try:
+            await patch_policy(visit, app, {check: dict(new) for check, new in chosen.settings.items()})
+        except PolicyError as error:
+            raise invalid(error.field, error.problem) from None
     if chosen.own_caps is not None:
         await store_customer_caps(visit, app, trip["customer_id"], chosen.own_caps)
     is_resumed = not trip["shadow"] and await _resume_after_remedy(visit, trip)
@@ -91,15 +94,6 @@ async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
 def _remedies(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> list[Remedy]:
     own_caps = visit.services.customer_caps.of(app.uid).get(trip["customer_id"], Caps())
     return remedies(trip, table.tripping_step, app.policy, own_caps)
-
-
-def _changed(policy: Policy, remedy: Remedy) -> Policy:
-    document = policy.document
-    changed = {check: {**document.get(check, {}), **values} for check, values in remedy.settings.items()}
-    try:
-        return Policy(document | changed)
-    except PolicyError as error:
-        raise invalid(error.field, error.problem) from None
 
 
 async def _trip(visit: Visit) -> dict[str, Any]:

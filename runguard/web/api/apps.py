@@ -1,23 +1,19 @@
-"""Apps, their policies and their stops."""
+"""Apps and their stops."""
 
 from datetime import datetime
-from functools import cache
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, create_model
+from pydantic import AfterValidator, BaseModel, Field
 from starlette.responses import Response
 
 from runguard.accounts import changes as audited
 from runguard.accounts import queries as accounts
 from runguard.accounts.key_cache import App
-from runguard.checks import installed_checks
-from runguard.policy import GeneralSettings, PolicyError
-from runguard.routing import ROUTING
-from runguard.web.api import audit, erasure, keys
+from runguard.web.api import audit, erasure, keys, policies
 from runguard.web.api.stops import StopList, StopState, StrictBody, stop_state
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid, json_response
-from runguard.web.lenient import Lenient, read_policy, snake_case, validate
+from runguard.web.lenient import Lenient, validate
 
 
 def _valid_name(name: str) -> str:
@@ -41,25 +37,6 @@ class AppList(BaseModel):
     apps: list[AppInfo]
 
 
-class PolicyQuery(BaseModel):
-    effective: bool = Field(False, description="Every setting, defaults included.")
-
-
-@cache
-def policy_model() -> type[BaseModel]:
-    """Describes a policy for the schema; `Policy` validates it."""
-    sections: dict[str, Any] = {
-        name: (check.Settings | None, None) for name, check in installed_checks().items()
-    }
-    for name in ROUTING:  # null removes them
-        field = GeneralSettings.model_fields[name]
-        sections[name] = (
-            Annotated[field.rebuild_annotation() | None, Field(description=field.description)],
-            None,
-        )
-    return create_model("Policy", __base__=GeneralSettings, **sections)
-
-
 async def list_apps(call: ApiCall) -> dict[str, Any]:
     return {"apps": [_info(app) for app in call.apps]}
 
@@ -68,23 +45,6 @@ async def create_app(call: ApiCall) -> Response:
     app_id, services = validate(NewApp, await call.json()).app_id, call.services
     is_new = await services.keys.change(audited.create_app, call.actor, app_id)
     return json_response(_info(call.app(app_id)), 201 if is_new else 200)
-
-
-async def show_policy(call: ApiCall) -> dict[str, Any]:
-    policy = call.app(call.path["app_id"]).policy
-    return policy.effective if call.query(PolicyQuery).effective else policy.document
-
-
-async def replace_policy(call: ApiCall) -> dict[str, Any]:
-    app = call.app(call.path["app_id"])
-    sent = await call.json(required=True)
-    document, services = read_policy(sent, app.policy).document, call.services
-    nulls = {snake_case(name) for name, value in sent.items() if value is None}
-    document = {name: None for name in ROUTING if name in nulls} | document
-    try:
-        return await services.keys.change(audited.save_policy, services.keyring, call.actor, app, document)
-    except PolicyError as error:
-        raise invalid(error.field, error.problem) from None
 
 
 async def stop_app(call: ApiCall) -> StopState:
@@ -109,8 +69,6 @@ def _info(app: App) -> dict[str, Any]:
     return {"app_id": app.app_id, "created_at": app.created_at}
 
 
-_POLICY = "/api/apps/{app_id}/policy"
-_Policy = policy_model()
 ENDPOINTS = [
     Endpoint("GET", "/api/apps", list_apps, "List apps", response=AppList),
     Endpoint(
@@ -125,16 +83,8 @@ ENDPOINTS = [
     ),
     *keys.ENDPOINTS,
     *audit.ENDPOINTS,
+    *policies.ENDPOINTS,
     *erasure.ENDPOINTS,
-    Endpoint("GET", _POLICY, show_policy, "The settings that are set", PolicyQuery, response=_Policy),
-    Endpoint(
-        "PUT",
-        _POLICY,
-        replace_policy,
-        "Replace the policy; upstreams and MCP servers that are left out stay",
-        body=_Policy,
-        response=_Policy,
-    ),
     Endpoint(
         "POST",
         "/api/apps/{app_id}/stop",

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from runguard.history.runs.preview import Preview
 from runguard.history.runs.query import RunFilter
-from runguard.web.api.apps import policy_model
+from runguard.web.api.policies import policy_model
 from runguard.web.endpoint import ApiCall, Endpoint
-from runguard.web.lenient import read_policy
+from runguard.web.policy_edits import read_policy
 
 
 class Run(BaseModel):
@@ -43,7 +43,7 @@ async def show_runs(call: ApiCall) -> dict[str, Any]:
 
 async def show_preview(call: ApiCall) -> dict[str, Any]:
     app = call.app(call.path["app_id"])
-    policy = read_policy(await call.json(required=True), app.policy)
+    policy = read_policy(await call.json(required=True), app)
     return (await call.services.runs.preview(app, policy)).model_dump()
 
 

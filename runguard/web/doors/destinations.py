@@ -9,7 +9,7 @@ from runguard.web.errors import ApiError
 def real_url(services: Services, app: App, shown: str, setting: str) -> str:
     """Raises ApiError. `setting` says where `shown` comes from."""
     try:
-        return services.urls.open(app.row, shown)
+        return services.urls.open(app, shown)
     except SealedUrlError:
         detail = (
             f"This server cannot decrypt {setting}, so the request was sent nowhere. Set the same "
