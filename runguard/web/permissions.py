@@ -23,6 +23,8 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /openapi.json",
         "GET /sign-in",
         "POST /sign-in",
+        "GET /sign-on",
+        "GET /sign-on/callback",
     ),
     "viewer": (
         "GET /api/events",

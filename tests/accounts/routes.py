@@ -9,7 +9,7 @@ from tests.support.servers import DEAD_URL
 # Routes are called in this order, so those that destroy something come last. Doors are not listed: they take a
 # guard key and no other.
 _MATRIX = """
-public    GET /healthz /readyz /metrics /openapi.json /sign-in
+public    GET /healthz /readyz /metrics /openapi.json /sign-in /sign-on /sign-on/callback
 public    POST /sign-in
 
 viewer    GET /api/events /api/events/{id} /api/stats /api/usage /api/runs /api/sessions/{id} /api/stops
