@@ -1,6 +1,7 @@
 """What every door hands to the engine (a Step) and what it gets back (a Decision)."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal, Self
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from runguard.common.bodies.lenient_json import as_text, parse_embedded
+from runguard.common.limits import LIMITS, Period, Scope
 from runguard.common.masking.redact import mask_name
 from runguard.common.masking.stand_ins import with_stand_ins
 
@@ -197,6 +199,7 @@ class CapBalance(Struct):
     cap: Decimal
     spent: Decimal
     held: Decimal
+    key_id: str | None = None  # if it is a key's
 
 
 class Spend(Struct):
@@ -217,14 +220,38 @@ class Spend(Struct):
 
 
 class CapUse(Struct, frozen=True):
-    """How much of a daily or monthly cap is spent."""
+    """How much of a cap is spent."""
 
-    app_uid: str
-    customer_id: str | None  # None: the app's own cap
-    period: Literal["day", "month"]
-    began: str  # the period's first day in UTC, as 2026-03-01
+    app_uid: str  # for the account's cap, any of its apps
+    setting: str
+    owner_id: str | None  # of a key or a customer
+    began: str  # see `Period.began`
     spent_usd: Decimal
     cap_usd: Decimal
+
+    @property
+    def scope(self) -> Scope:
+        return LIMITS[self.setting].scope
+
+    @property
+    def period(self) -> Period:
+        return LIMITS[self.setting].period
+
+    @property
+    def customer_id(self) -> str | None:
+        return self.owner_id if self.scope.name == "customer" else None
+
+    @property
+    def key_id(self) -> str | None:
+        return self.owner_id if self.scope.name == "key" else None
+
+    @property
+    def began_at(self) -> float:
+        return datetime.fromisoformat(self.began).replace(tzinfo=UTC).timestamp()
+
+    @property
+    def resets_at(self) -> float:
+        return self.period.end(self.began_at)
 
 
 class Notice(Struct, omit_defaults=True):

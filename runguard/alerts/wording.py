@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from runguard.alerts.deliveries import AlertType
+from runguard.common.limits import PERIODS
 from runguard.common.masking.redact import mask
 from runguard.common.money import dollars
 
-_PERIODS = {"day": "daily", "month": "monthly"}
 _CUSTOMERS_NAMED = 10
 _FACTS = {
     "Check": "reason",
@@ -17,6 +17,7 @@ _FACTS = {
     "Tool": "tool_name",
     "Host": "host",
     "Worker": "worker",
+    "Key": "key_id",
     "Customer": "customer_id",
     "Model": "model",
     "Session": "session_id",
@@ -76,14 +77,13 @@ def _of_trips(app_id: str, data: Mapping[str, Any]) -> Wording:
 
 
 def _of_cap(app_id: str | None, data: Mapping[str, Any], is_spent: bool) -> Wording:
-    customer_id, cap = data["customer_id"], f"{_PERIODS[data['period']]} cap"
+    customer_id, cap = data["customer_id"], f"{PERIODS[data['period']].adjective} cap"
     spent_usd, cap_usd = Decimal(data["spent_usd"]), Decimal(data["cap_usd"])
-    owner, its = (
-        (app_id or "The account", "its") if customer_id is None else (f"A customer of {app_id}", "their")
-    )
-    spender = (
-        f"The {'app' if app_id else 'account'}" if customer_id is None else f"The customer {customer_id}"
-    )
+    owner, its, spender = app_id or "The account", "its", "The app" if app_id else "The account"
+    if customer_id is not None:
+        owner, its, spender = f"A customer of {app_id}", "their", f"The customer {customer_id}"
+    elif key_id := data.get("key_id"):
+        owner, spender = f"A key of {app_id}", f"The key {data['key_name'] or key_id}"
     detail = f"{spender} has spent {dollars(spent_usd)} of {dollars(cap_usd)}. "
     resets_at = _minute(data["resets_at"])
     path = _path("/spend", {"app_id": app_id, "customer_id": customer_id})
@@ -101,7 +101,7 @@ def _of_cap(app_id: str | None, data: Mapping[str, Any], is_spent: bool) -> Word
 
 def _of_customers(app_id: str, data: Mapping[str, Any]) -> Wording:
     is_spent = data["of"] == "cap.spent"
-    reached = f"{'spent' if is_spent else 'used 80% of'} their {_PERIODS[data['period']]} cap"
+    reached = f"{'spent' if is_spent else 'used 80% of'} their {PERIODS[data['period']].adjective} cap"
     return Wording(
         f"{_more(data['count'], 'customer')} of {app_id} {reached}",
         f"That makes {data['total']:,} so far. The caps reset at {_minute(data['resets_at'])}."

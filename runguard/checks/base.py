@@ -111,6 +111,7 @@ class Verdict(Struct, frozen=True):
     halt: bool = False  # end the run now
     retryable: bool = False  # the same action may pass later; never leads to a halt
     escalates: bool = True  # counts towards the refusals that halt a run
+    until: float | None = None  # when its cause ends by itself, and so a halt for it does
 
 
 class Limit(NamedTuple):

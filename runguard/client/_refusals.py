@@ -14,6 +14,7 @@ from runguard.client._request import Server
 _MOST_KEPT = 10_000
 _HOUR, _DAY = 3600, 86_400
 _SESSION_IDLE_SECONDS = 2 * _HOUR  # after which the server forgets a session, with its halts and its spend
+_SCOPES = ("account_", "app_", "key_", "customer_")  # how the names of limits with a period begin
 
 _Key = tuple[str, ...]  # the kind of refusal, its scope, and the ids in that scope
 
@@ -89,7 +90,7 @@ def _keys_told(request: Mapping[str, Any], decision: Decision) -> list[_Key]:
         keys.append(("spent", "session", session))
     elif limit.startswith("customer_"):
         keys.append(_customer_key(request))
-    elif limit.startswith(("account_", "app_", "key_")):
+    elif limit.startswith(_SCOPES):
         keys.append(("spent", "app"))
     return keys
 
@@ -103,8 +104,9 @@ def _customer_key(request: Mapping[str, Any]) -> _Key:
 def _end_of(key: _Key, decision: Decision) -> float:
     if key[0] == "stopped":
         return math.inf
-    if key[1] in ("run", "session"):
-        return time.time() + _SESSION_IDLE_SECONDS
-    # A week and a month also end at midnight UTC, so no limit is kept past its period.
-    period = _HOUR if "hourly" in decision.evidence["limit"] else _DAY
-    return (time.time() // period + 1) * period
+    ends = [time.time() + _SESSION_IDLE_SECONDS] if key[1] in ("run", "session") else []
+    if decision.reason == "budget" and (limit := str(decision.evidence.get("limit"))).startswith(_SCOPES):
+        # A week and a month also end at midnight UTC, so no limit is kept past its period.
+        period = _HOUR if "hourly" in limit else _DAY
+        ends.append((time.time() // period + 1) * period)
+    return min(ends)

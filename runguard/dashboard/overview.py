@@ -45,7 +45,7 @@ async def show_overview(visit: Visit) -> Response:
         chart=trip_columns(stats["by_day"], [row["check"] for row in stats["by_check"]]),
         latest=latest,
         troubled=await services.channels.troubled(apps),
-        gauges=await read_gauges(visit, [app for app in apps if app.policy.budget.caps_app], {}),
+        gauges=await read_gauges(visit, apps, {}, {}),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from runguard.common.limits import LIMITS
 from runguard.proxy.conversation.recaps import CHAT_TURN, MODEL_REQUEST
 
 
@@ -56,10 +57,10 @@ _PATTERNS = {
 }
 _LIMITS = {
     ("budget", "max_usd"): "The session reached its budget",
-    ("budget", "app_daily_usd"): "The app reached its daily budget",
-    ("budget", "app_monthly_usd"): "The app reached its monthly budget",
-    ("budget", "customer_daily_usd"): "The customer reached their daily budget",
-    ("budget", "customer_monthly_usd"): "The customer reached their monthly budget",
+    **{
+        ("budget", setting): f"The {scope.name} reached {scope.possessive} {period.adjective} budget"
+        for setting, (scope, period) in LIMITS.items()
+    },
     ("budget", "max_tokens"): "The session used up its tokens",
     ("budget", "max_calls"): "The run made too many tool calls",
     ("context", "max_tokens"): "The context reached its ceiling",

@@ -33,10 +33,11 @@ class Waiting(Struct, array_like=True):
     target: int | None
 
 
-class Halt(Struct):
+class Halt(Struct, omit_defaults=True):
     reason: str
     event_id: str
     detail: str
+    until: float | None = None  # None: until the session is resumed
 
 
 class Run(Struct, omit_defaults=True):
@@ -137,6 +138,7 @@ class Session(Struct):
     checkpoint: str = ""  # the id of the latest checkpoint that this state includes
     customers: list[str] = field(default_factory=list)  # tags, once it is shared: see customers.py
     erased_at: float = 0  # when a customer was last taken out of it
+    key_id: str = ""  # of the guard key that it last used
 
 
 def run_key(run_id: str | None) -> int:
@@ -160,4 +162,11 @@ def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) 
         )
     if stored.started_at > now + CLOCKS_DIFFER_SECONDS:
         stored.started_at = now
+    lift_lapsed_halt(stored, now)
     return stored
+
+
+def lift_lapsed_halt(run: Run, now: float) -> None:
+    if run.halt is not None and run.halt.until is not None and now >= run.halt.until:
+        run.halt, run.refusals = None, 0
+        run.resumes += 1  # so that its next trip is a new one

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from xxhash import xxh3_64_hexdigest
 
 from runguard.common.bodies.lenient_json import encode_json
+from runguard.common.limits import LIMITS
 from runguard.common.masking.redact import preview
 from runguard.common.money import plain
 from runguard.engine.verdicts import Outcome
@@ -14,7 +15,6 @@ from runguard.wire import Collapse, Step, label
 
 _ITEMS_WITH_PREVIEWS = 16  # of one batch, so that a line stays small
 _OVERRIDES_BYTES = 2048
-_SHARED_CAPS = ("app_", "customer_")
 
 
 class CallLine(Struct, omit_defaults=True):
@@ -172,7 +172,7 @@ def _replay_details(outcome: Outcome) -> ReplayDetails:
         found.overrides = of_checks if of_checks and not found.lost_overrides else None
     if outcome.turn.spend.shared and outcome.decision.checks.get("budget") in ("tripped", "shadow"):
         evidence = [outcome.decision.evidence or {}, *(event.evidence for event in outcome.events)]
-        found.hit_shared_cap = any(str(part.get("limit")).startswith(_SHARED_CAPS) for part in evidence)
+        found.hit_shared_cap = any(part.get("limit") in LIMITS for part in evidence)
     return found
 
 

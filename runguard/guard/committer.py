@@ -177,6 +177,7 @@ class _Attempts:
         """The charge that a retry finds may be its own unanswered commit, which the database may void."""
         if change.charge_id:
             charge = Change(change.at, (), change.charge_id, change.charge_expires, change.additions)
+            charge.spreads = change.spreads
             sync = self._committer.stores.of(self._request.app.account_id)
             sync.save_later(charge, pack(History(history.at, history.spend)))
 
@@ -254,8 +255,10 @@ class _Attempts:
         request = self._request
         if request.step.usage is None and not request.step.is_action:
             return []
-        customer_ids = () if customer_id is None or request.is_free else (customer_id,)
-        return caps_of(request.app, request.policy.budget, self._committer.customer_caps, customer_ids, now)
+        budget, own_caps = request.policy.budget, self._committer.customer_caps
+        return caps_of(
+            request.app, budget, own_caps, request.key_id, None if request.is_free else customer_id, now
+        )
 
     def _query(self, caps: list[Cap], now: float) -> Query:
         request, key = self._request, self._key

@@ -178,15 +178,13 @@ class Controls:
         customer_ids = [session.customer_id] if session and session.customer_id else []
         with contextlib.suppress(StoreUnavailableError):
             await self._guard.stores.of(app.account_id).sync()
-        for use in await self._guard.cap_uses(app, customer_ids):
+        for use in await self._guard.cap_uses(app, customer_ids, [session.key_id] if session else ()):
             if use.spent_usd >= use.cap_usd:
-                owner = "app" if use.customer_id is None else "customer"
-                period = "daily" if use.period == "day" else "monthly"
                 message = (
-                    f"The {owner} has spent {dollars(use.spent_usd)} of the {period} cap of "
-                    f"{dollars(use.cap_usd)}. Raise that cap and resume again, or wait for the next {use.period}."
+                    f"The {use.scope.name} has spent {dollars(use.spent_usd)} of the {use.period.adjective} cap of "
+                    f"{dollars(use.cap_usd)}. Raise that cap and resume again, or wait for the next {use.period.name}."
                 )
-                obstacles.append(Obstacle(f"{owner}_{period}_usd", message))
+                obstacles.append(Obstacle(use.setting, message))
         return obstacles
 
 

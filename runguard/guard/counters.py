@@ -1,69 +1,78 @@
-"""Which counters a charge adds to, and which caps they have. Only this file knows scopes and periods."""
+"""Which counters a charge adds to, and which caps they have."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from runguard.accounts.cap_cache import Caps, CustomerCaps
+from runguard.accounts.cap_cache import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.checks.budget import BudgetSettings, is_limit
 from runguard.common.ids import scoped_key
-from runguard.common.times import utc
+from runguard.common.limits import HOUR, LIMITS, PERIODS
 from runguard.state.base import Balance, counter_name
 from runguard.wire import CapUse, digest
 
-_DAY = 86_400
-_KEPT_AFTER_PERIOD = 2 * _DAY  # for charges that arrive late, and clocks that differ
-_NO_CAPS = Caps()
+# How long a counter outlasts its period, for charges that arrive late and clocks that differ.
+_MOST_KEPT_AFTER = 48 * HOUR
 
 
-class Period(NamedTuple):
-    kind: Literal["day", "month"]
-    adjective: str  # as in a setting's name
-    began: str  # its first day in UTC, as 2026-03-01
+class Span(NamedTuple):
+    """One particular hour, day, week or month."""
+
+    began: str
+    tag: str  # in its counters' names
     expires: float
 
     def counter(self, scope: str) -> str:
-        return counter_name(scope, self.kind[0] + self.began)
+        return counter_name(scope, self.tag)
 
 
 class Cap(NamedTuple):
+    """A limit as it applies to one owner now."""
+
     setting: str
     usd: Decimal
     counter: str
-    customer_id: str | None
-    period: Period
+    owner_id: str | None  # of a key or a customer
+    began: str
+
+    @property
+    def key_id(self) -> str | None:
+        return self.owner_id if LIMITS[self.setting].scope.name == "key" else None
 
     def use(self, app_uid: str, balance: Balance) -> CapUse:
-        return CapUse(app_uid, self.customer_id, self.period.kind, self.period.began, balance.usd, self.usd)
+        return CapUse(app_uid, self.setting, self.owner_id, self.began, balance.usd, self.usd)
 
 
-def periods_at(now: float) -> tuple[Period, Period]:
-    return _periods(int(now // _DAY))
+def spans_at(now: float) -> Mapping[str, Span]:
+    """By the period's name."""
+    return _spans(now // HOUR * HOUR)
 
 
-@lru_cache(maxsize=4)
-def _periods(day_number: int) -> tuple[Period, Period]:
-    day = utc(day_number * _DAY)
-    month = day.replace(day=1)
-    month_end = (month + timedelta(days=31)).replace(day=1).timestamp()
-    return (
-        Period("day", "daily", day.date().isoformat(), (day_number + 1) * _DAY + _KEPT_AFTER_PERIOD),
-        Period("month", "monthly", month.date().isoformat(), month_end + _KEPT_AFTER_PERIOD),
-    )
+@lru_cache(maxsize=8)
+def _spans(at: float) -> dict[str, Span]:
+    spans = {}
+    for name, period in PERIODS.items():
+        began, kept = period.began(at), min(2 * period.longest.total_seconds(), _MOST_KEPT_AFTER)
+        spans[name] = Span(began, name[0] + began.partition(":")[0], period.end(at) + kept)
+    return spans
 
 
-def scope_of(app_uid: str, customer_id: str | None) -> str:
-    """None stands for the app itself. A session's scope is its key."""
-    return app_uid if customer_id is None else scoped_key(f"{app_uid}-customer", customer_id)
+def ledger_scopes(
+    account_id: int, app_uid: str, key_id: str | None, customer_id: str | None
+) -> dict[str, str]:
+    """Where money counts beyond its session, by the scope's name. A session's own scope is its key."""
+    scopes = {"account": f"account-{account_id}", "app": app_uid}
+    if key_id:
+        scopes["key"] = f"key-{key_id}"
+    if customer_id:
+        scopes["customer"] = customer_scope(app_uid, customer_id)
+    return scopes
 
 
-def scopes_by_owner(app_uid: str, session_key: str | None, customer_id: str | None) -> dict[str, str]:
-    """Where a request's money counts, by the word that each cap's setting begins with."""
-    scopes = {"app": app_uid} if session_key is None else {"max": session_key, "app": app_uid}
-    return scopes if customer_id is None else scopes | {"customer": scope_of(app_uid, customer_id)}
+def customer_scope(app_uid: str, customer_id: str) -> str:
+    return scoped_key(f"{app_uid}-customer", customer_id)
 
 
 def hold_name(session_key: str, hold_id: str) -> str:
@@ -73,24 +82,39 @@ def hold_name(session_key: str, hold_id: str) -> str:
 
 
 def caps_of(
-    app: App, budget: BudgetSettings, own_caps: CustomerCaps, customer_ids: Sequence[str], now: float
+    app: App,
+    budget: BudgetSettings,
+    own_caps: CustomerCaps,
+    key_id: str | None,
+    customer_id: str | None,
+    now: float,
 ) -> list[Cap]:
-    """The app's daily and monthly caps, and those of these customers."""
+    """Those that a request with this key and customer must fit under."""
     if budget.mode == "off":
         return []
-    amounts: list[tuple[str | None, Caps]] = [(None, Caps(budget.app_daily_usd, budget.app_monthly_usd))]
-    for customer_id in customer_ids:
-        daily, monthly = own_caps.of(app.uid).get(customer_id, _NO_CAPS)
-        daily = budget.customer_daily_usd if daily is None else daily
-        amounts.append(
-            (customer_id, Caps(daily, budget.customer_monthly_usd if monthly is None else monthly))
-        )
-    return [
-        Cap(
-            f"{'app' if owner is None else 'customer'}_{period.adjective}_usd",
-            *(usd, period.counter(scope_of(app.uid, owner)), owner, period),
-        )
-        for owner, caps in amounts
-        for usd, period in zip(caps, periods_at(now), strict=True)
-        if is_limit(usd)
-    ]
+    amounts = budget.limits
+    if customer_id and (own := own_caps.of(app.uid).get(customer_id)):
+        chosen = {f"customer_{name}": usd for name, usd in own._asdict().items() if usd is not None}
+        amounts = {setting: usd for setting, usd in (amounts | chosen).items() if is_limit(usd)}
+    scopes, spans = ledger_scopes(app.account_id, app.uid, key_id, customer_id), spans_at(now)
+    owner_ids = {"key": key_id, "customer": customer_id}
+    caps = []
+    for setting, usd in amounts.items():
+        scope, period = LIMITS[setting]
+        if scope.name in scopes:
+            span = spans[period.name]
+            caps.append(
+                Cap(setting, usd, span.counter(scopes[scope.name]), owner_ids.get(scope.name), span.began)
+            )
+    return caps
+
+
+def caps_of_several(
+    app: App, own_caps: CustomerCaps, key_ids: Iterable[str], customer_ids: Iterable[str], now: float
+) -> Sequence[Cap]:
+    """The account's and the app's caps, and those of these keys and customers."""
+    owners: list[tuple[str | None, str | None]] = [(None, None)]
+    owners += [(key_id, None) for key_id in key_ids]
+    owners += [(None, customer_id) for customer_id in customer_ids]
+    caps = (cap for owner in owners for cap in caps_of(app, app.policy.budget, own_caps, *owner, now))
+    return list(dict.fromkeys(caps))

@@ -12,7 +12,7 @@ from runguard.accounts.stops import Stops
 from runguard.common import metrics
 from runguard.engine.refusals import stopped_decision
 from runguard.guard.committer import Committer
-from runguard.guard.counters import caps_of
+from runguard.guard.counters import caps_of_several
 from runguard.guard.history import History
 from runguard.guard.request import Request
 from runguard.guard.sessions import Sessions
@@ -79,10 +79,12 @@ class Guard:
             self._count(request, decision, time.perf_counter() - started)
         return decision
 
-    async def cap_uses(self, app: App, customer_ids: Sequence[str]) -> list[CapUse]:
-        """The app's caps, and those of these customers, as the database has them. Sync first for the latest."""
+    async def cap_uses(
+        self, app: App, customer_ids: Sequence[str] = (), key_ids: Sequence[str] = ()
+    ) -> list[CapUse]:
+        """The caps of the account, the app and these customers and keys, as of the latest sync."""
         now = self.clock()
-        if not (caps := caps_of(app, app.policy.budget, self._customer_caps, customer_ids, now)):
+        if not (caps := caps_of_several(app, self._customer_caps, key_ids, customer_ids, now)):
             return []
         values = await self.stores.sql.read(
             app.account_id, Query(now, counters=[cap.counter for cap in caps])
@@ -99,7 +101,7 @@ class Guard:
 
     def _note_commit(self, request: Request, history: History) -> None:
         if request.step.usage is not None:
-            self._lines.wake(request.app.uid)
+            self._lines.wake(request)
         if history.trips:
             self.tripped_accounts.add(request.app.account_id)
             self.tripped.set()

@@ -13,7 +13,7 @@ from runguard.checks.budget import budget_figures
 from runguard.common.money import plain
 from runguard.common.times import iso
 from runguard.engine.decide import read_state
-from runguard.engine.session import Run, Session
+from runguard.engine.session import Run, Session, lift_lapsed_halt
 from runguard.guard.sessions import LiveSession, Sessions
 from runguard.policy import Policy, PolicyError
 
@@ -24,6 +24,7 @@ class ResumableState(NamedTuple):
     """What a resume or a reset can change."""
 
     customer_id: str | None
+    key_id: str
     halted_runs: int
     budget: dict[str, Any]  # as in the session's view
 
@@ -42,7 +43,10 @@ async def read_resumable_state(
     session = live.stored.session
     policy = _policy_in_force(app, _readable(live.timeline))
     return ResumableState(
-        session.customer_id, len(session.halted), _describe_session(policy, live, now)["budget"]
+        session.customer_id,
+        session.key_id,
+        len(session.halted),
+        _describe_session(policy, live, now)["budget"],
     )
 
 
@@ -68,7 +72,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "cost_usd": plain(run.cost_usd),
             "model": run.model,
             "refusals": run.refusals,
-            "halt": msgspec.to_builtins(run.halt),
+            "halt": _describe_halt(run, now),
             "checks": _describe(policy, session, run, now),
         }
         for run in reversed([*live.stored.all_runs().values()][-_RUNS_SHOWN:])
@@ -77,12 +81,21 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
         "app_id": app.app_id,
         "session_id": session_id,
         "customer_id": session.customer_id,
+        "key_id": session.key_id or None,
         "started_at": iso(session.started_at),
         "last_at": iso(session.last_at),
         "checks": _describe_session(policy, live, now),
         "runs": runs,
         "timeline": timeline,
     }
+
+
+def _describe_halt(run: Run, now: float) -> dict[str, str] | None:
+    lift_lapsed_halt(run, now)
+    if (halt := run.halt) is None:
+        return None
+    until = {} if halt.until is None else {"until": iso(halt.until)}
+    return {"reason": halt.reason, "event_id": halt.event_id, "detail": halt.detail} | until
 
 
 def _policy_in_force(app: App, timeline: Sequence[Any]) -> Policy:

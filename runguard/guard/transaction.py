@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.lenient_json import encode_json
-from runguard.common.money import ZERO
+from runguard.common.money import ZERO, to_parts
 from runguard.engine.customers import serve, serve_in, served_in, tag_of
 from runguard.engine.decide import decide
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, Session, current_run, run_key
 from runguard.engine.timeline import timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard.answers import Sightings
-from runguard.guard.counters import Cap, hold_name, periods_at, scopes_by_owner
+from runguard.guard.counters import Cap, hold_name, ledger_scopes, spans_at
 from runguard.guard.history import History
 from runguard.guard.history_rows import RunSummary, SpendRow
 from runguard.guard.receipts import IDEMPOTENCY_SECONDS
@@ -27,6 +27,7 @@ from runguard.state.base import (
     Balance,
     Change,
     Hold,
+    Spread,
     Values,
     counter_name,
 )
@@ -71,11 +72,14 @@ class Transaction:
         self._balances = balances = values.balances
         self._now = now
         self._customer_id = request.customer_id or stored.session.customer_id
-        self._shared_scopes = [*scopes_by_owner(request.app.uid, None, self._customer_id).values()]
+        app = request.app
+        self._shared_scopes = [
+            *ledger_scopes(app.account_id, app.uid, request.key_id, self._customer_id).values()
+        ]
         self._scopes = self._shared_scopes if request.is_detached else [key, *self._shared_scopes]
         own = Balance() if request.is_detached else balances[0]
         shared = [
-            CapBalance(cap.setting, cap.usd, b.usd, b.held_usd)
+            CapBalance(cap.setting, cap.usd, b.usd, b.held_usd, cap.key_id)
             for cap, b in zip(caps, balances[1:], strict=True)
         ]
         self._spend = Spend(own.usd, own.held_usd, own.tokens, shared, values.is_charged)
@@ -93,6 +97,7 @@ class Transaction:
         request, session, now = self._request, self._stored.session, self._now
         latest_customer = session.customer_id
         serve(session, self._customer_id)
+        session.key_id = request.key_id or session.key_id
         tracker = request.tracker
         decisions = []
         for step in (self._step,) if tracker is None else tracker.steps(self._step, session.memos, now):
@@ -163,10 +168,7 @@ class Transaction:
             # Also with nothing to add, since the counter must live as long as the session.
             additions.append(Addition.of(counter_name(key), due, tokens, now + SESSION_IDLE_SECONDS))
         if usage is not None:
-            periods = periods_at(request.lapsed_at or now)
-            for scope in self._shared_scopes:
-                if usd := self._due_in(scope, usage):
-                    additions += [Addition.of(each.counter(scope), usd, 0, each.expires) for each in periods]
+            change.spreads = self._spreads(usage)
             if not self._spend.is_repeat:
                 change.charge_id, change.charge_expires = charge_id_of(request, key), now + self._id_seconds()
                 change.marks = self._sightings.marks_after(now)
@@ -179,6 +181,14 @@ class Transaction:
             change.dropped = request.receipt_keys  # or a repeat would be told that it has the hold
         change.additions, change.releases = additions, releases
         return change
+
+    def _spreads(self, usage: Usage) -> list[Spread]:
+        """Every scope and period counts, with a limit or not, so that one which is set later is exact at once."""
+        periods = {span.tag: span.expires for span in spans_at(self._request.lapsed_at or self._now).values()}
+        by_amount: dict[Decimal, list[str]] = {}
+        for scope in self._shared_scopes:
+            by_amount.setdefault(self._due_in(scope, usage), []).append(scope)
+        return [Spread(*to_parts(usd), scopes, periods) for usd, scopes in by_amount.items() if usd]
 
     def _due_in(self, scope: str, usage: Usage) -> Decimal:
         return -usage.prepaid_usd if scope in self._counted else usage.due_usd
@@ -219,7 +229,7 @@ class Transaction:
             tokens = (0, 0) if app_uid in self._counted else (usage.input_tokens, usage.output_tokens)
             if (due := self._due_in(app_uid, usage)) or any(tokens):
                 at = request.lapsed_at or self._now
-                names = app_uid, periods_at(at)[0].began, usage.model or "", customer_id or ""
+                names = app_uid, spans_at(at)["day"].began, usage.model or "", customer_id or ""
                 hour = int(at // 3600 % 24)
                 history.spend.append(
                     SpendRow(*names, usage.price_is_fallback, due, *tokens, request.key_id, hour)

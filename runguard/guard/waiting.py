@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from runguard.guard.counters import scopes_by_owner
+from runguard.guard.counters import ledger_scopes
 from runguard.guard.request import Request
 from runguard.wire import Decision
 
@@ -23,7 +23,7 @@ class _Waiter:
 
 
 class WaitingLines:
-    """There is a line for each session, customer and app whose money is all held. Only its first asks again."""
+    """There is a line for each session or wider scope whose money is all held. Only its first asks again."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class WaitingLines:
         self._decide = decide
         self._must_leave = must_leave
         self._note_wait = note_wait
-        self._lines: dict[str, dict[str, list[_Waiter]]] = {}  # by app and scope
+        self._lines: dict[str, list[_Waiter]] = {}  # by scope
         self._tickets = itertools.count()
 
     async def decide_in_turn(
@@ -56,7 +56,7 @@ class WaitingLines:
         try:
             while True:
                 ahead = self._line_ahead(request, waiter)
-                self._stand_in(request.app.uid, ahead or blocked_by, waiter)
+                self._stand_in(ahead or blocked_by, waiter)
                 if ahead or blocked_by:
                     pause = _LOOK_AROUND_SECONDS if ahead else _POLL_SECONDS
                     with contextlib.suppress(TimeoutError):
@@ -74,27 +74,29 @@ class WaitingLines:
                 blocked_by = _blocking_scope(request, decision)
         finally:
             departure.cancel()
-            self._stand_in(request.app.uid, "", waiter)
+            self._stand_in("", waiter)
             self._note_wait(request, now() - began)
 
-    def wake(self, app_uid: str) -> None:
-        """A hold of this app has been released."""
-        for line in self._lines.get(app_uid, {}).values():
-            line[0].woken.set()
+    def wake(self, request: Request) -> None:
+        """The request may have released a hold."""
+        for scope in _scopes(request).values() if self._lines else ():
+            if line := self._lines.get(scope):
+                line[0].woken.set()
 
     def _line_ahead(self, request: Request, waiter: _Waiter | None) -> str:
         """The scope of one of the request's lines in which an earlier request waits."""
-        if (lines := self._lines.get(request.app.uid)) and request.step.reserve_usd:
+        # The account has one line, and an app that is held to no limit must not stand in it.
+        if (lines := self._lines) and request.step.reserve_usd and request.policy.budget.mode == "enforce":
             for scope in _scopes(request).values():
                 if scope in lines and (waiter is None or lines[scope][0] < waiter):
                     return scope
         return ""
 
-    def _stand_in(self, app_uid: str, scope: str, waiter: _Waiter) -> None:
+    def _stand_in(self, scope: str, waiter: _Waiter) -> None:
         """With no scope, it leaves."""
         if scope == waiter.scope:
             return
-        lines = self._lines.setdefault(app_uid, {})
+        lines = self._lines
         if line := lines.get(waiter.scope):
             del line[bisect.bisect_left(line, waiter)]
             if line:
@@ -104,12 +106,13 @@ class WaitingLines:
         waiter.scope = scope
         if scope:
             bisect.insort(lines.setdefault(scope, []), waiter)
-        elif not lines:
-            del self._lines[app_uid]
 
 
 def _scopes(request: Request) -> dict[str, str]:
-    return scopes_by_owner(request.app.uid, request.session_key, request.customer_id)
+    app = request.app
+    return {"max": request.session_key} | ledger_scopes(
+        app.account_id, app.uid, request.key_id, request.customer_id
+    )
 
 
 def _blocking_scope(request: Request, decision: Decision) -> str:

@@ -16,6 +16,7 @@ from runguard.checks.budget import WARN_AT
 from runguard.common import metrics
 from runguard.db.database import Connection, Database
 from runguard.guard.history import History
+from runguard.guard.history_rows import SpendRow
 from runguard.guard.service import Guard
 from runguard.history.runs.storage import store_runs
 from runguard.history.spend.storage import claim_numbers, store_spend
@@ -110,13 +111,15 @@ class HistoryWriter:
 
     async def _nearly_spent(self, portion: Sequence[_Steps]) -> list[CapUse]:
         """The caps that these steps count against, and that are at least 80% spent."""
-        customers: defaultdict[str, set[str]] = defaultdict(set)
+        by_app: defaultdict[str, list[SpendRow]] = defaultdict(list)
         for charge in (charge for _, steps in portion for step in steps for charge in step.spend):
-            customers[charge.app_uid].add(charge.customer_id)
+            by_app[charge.app_uid].append(charge)
         uses = await asyncio.gather(
             *(
-                self._guard.cap_uses(app, sorted(customer_ids - {""}))
-                for uid, customer_ids in customers.items()
+                self._guard.cap_uses(
+                    app, sorted({c.customer_id for c in rows}), sorted({c.key_id for c in rows})
+                )
+                for uid, rows in by_app.items()
                 if (app := self._keys.app_with_uid(uid)) is not None
             )
         )

@@ -283,8 +283,9 @@ class Admission(SideWriter):
             )
 
     def _digest(self, now: float) -> int:
-        """A digest of all that a refusal depends on. That includes the day, with which an app's budget resets."""
-        grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
+        """A digest of all that a refusal depends on. That includes the periods of its limits."""
+        since = self.policy.budget.last_reset(now) / 86_400
+        grounds = f"{self.request.conversation_digest()}:{since}:{as_text(self.policy.document)}"
         if self.empty_answers or self.cursor.trail:
             grounds += f":{self.empty_answers}:{self.cursor.trail}"
         return digest(grounds + self.customer.caps_text)

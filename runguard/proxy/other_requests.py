@@ -115,10 +115,12 @@ async def _guard_request(guard: Guard, request: OtherRequest, now: float) -> Req
     """Asks whether the request may go. It brings no calls and no context, so it is no part of any loop.
 
     With no run id it joins the session's latest run only to share its halt. Otherwise it has a run of its own,
-    which is new whenever the day, the policy or the customer's caps change, since each can lift a spent budget.
+    which is new whenever a period, the policy or the customer's caps change, since each can lift a spent budget.
     """
     app, policy = request.app, request.policy
-    grounds = f"{now // 86_400}:{as_text(policy.document)}{request.customer.caps_text}"
+    grounds = (
+        f"{policy.budget.last_reset(now) / 86_400}:{as_text(policy.document)}{request.customer.caps_text}"
+    )
     own_run = f"{_OWN_RUN}{digest(grounds) >> 32:08x}"
     step = Step(request.given_run or own_run, only=_BUDGET_ONLY, asks_to_continue=True, flow=request.flow)
     if request.session_id is not None and request.given_run is None:

@@ -23,7 +23,7 @@ CAVEATS = {
     "clipped": "Some arguments or results were clipped. The replay can tell whether two were identical, "
     "but sees only how they begin.",
     "masked": "Secrets were masked in some arguments or results, so the replay sees other text.",
-    "shared_cap": "A daily or monthly cap of the app or of a customer tripped. Those count other sessions' "
+    "shared_cap": "A cap of the account, the app, a key or a customer tripped. Those count other sessions' "
     "spend, and are not replayed.",
     "stream": "A stream was charged while it ran. The replay sees its cost only once it has ended or been cut.",
     "recap": "The proxy judged turns of the conversation that repeat. The earlier turns are not kept, so "

@@ -48,7 +48,7 @@ class Balance(Struct, frozen=True):
     holds: int = 0
 
 
-# Lua reads the next four by position. It has only floats, so an amount is whole dollars and picodollars.
+# Lua reads the next five by position. It has only floats, so an amount is whole dollars and picodollars.
 
 
 class Addition(Struct, array_like=True):
@@ -63,6 +63,15 @@ class Addition(Struct, array_like=True):
     @classmethod
     def of(cls, counter: str, usd: Decimal, tokens: int, expires: float) -> Self:
         return cls(expires, *to_parts(usd), tokens, counter)
+
+
+class Spread(Struct, array_like=True):
+    """One amount, added to the counter of each scope in each period. It takes a fifth of those additions' room."""
+
+    dollars: int
+    picos: int
+    scopes: Sequence[str]
+    periods: Mapping[str, float]  # with when their counters expire
 
 
 class Hold(Struct, array_like=True, omit_defaults=True):
@@ -101,6 +110,7 @@ class Change(Struct, array_like=True):
     holds: Sequence[Hold] = ()
     marks: Mapping[str, Mark] = {}
     dropped: Sequence[str] = ()  # the keys of records to delete from every store
+    spreads: Sequence[Spread] = ()  # they count as additions
 
 
 class Entry(Struct, array_like=True):

@@ -9,11 +9,11 @@ from sqlalchemy import Column, Connection, MetaData, Table, Text, insert, select
 from runguard.accounts.tables import apps
 from runguard.common.money import from_parts
 from runguard.db.database import upsert
-from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.counters import customer_scope, spans_at
 from runguard.history.spend.storage import wait_for_other_writers
 from runguard.history.spend.tables import spend, spend_sources
 from runguard.upgrade.renames import Renames
-from runguard.upgrade.totals import Totals, name_of
+from runguard.upgrade.totals import Totals, periods_of
 
 _COPIED = "upgrade-totals"
 _OWN_SOURCES = ("account-", "upgrade-")
@@ -61,15 +61,16 @@ def note_converted(connection: Connection, kind: str) -> None:
 
 def _totals_now(connection: Connection, now: float) -> Totals:
     totals: Totals = defaultdict(Decimal)
-    names = {name_of(period) for period in periods_at(now)}
-    since = min(date.fromisoformat(period.began) for period in periods_at(now))
+    names = set(periods_of(spans_at(now)["day"].began).values())
+    since = min(date.fromisoformat(spans_at(now)[period].began) for period in ("week", "month"))
     for row in connection.execute(
         select(spend).where(spend.c.app_uid.in_(select(apps.c.uid)), spend.c.day >= since)
     ):
         day, usd = row.day.isoformat(), from_parts(row.cost_dollars, row.cost_picos)
-        for period in names & {day, day[:7]}:
-            for owner in {None, row.customer_id or None}:
-                totals[row.app_uid, scope_of(row.app_uid, owner), period] += usd
+        for period in names.intersection(periods_of(day).values()):
+            totals[row.app_uid, row.app_uid, period] += usd
+            if row.customer_id:
+                totals[row.app_uid, customer_scope(row.app_uid, row.customer_id), period] += usd
     return totals
 
 

@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 
+from runguard.common.limits import PERIODS
 from runguard.common.money import ZERO
-from runguard.guard.counters import Period, periods_at, scope_of
+from runguard.guard.counters import customer_scope, spans_at
 from runguard.guard.history_rows import SpendRow
 from runguard.upgrade.old import Batch, Book
 
@@ -15,19 +17,22 @@ Totals = dict[tuple[str, str, str], Decimal]  # by app, scope and period
 _PERIOD = re.compile(r"([\d-]+)=(\d+\.\d+)/(\d+\.\d+)")
 
 
-def name_of(period: Period) -> str:
-    return period.began if period.kind == "day" else period.began[:7]
+def periods_of(day: str) -> dict[str, str]:
+    """The names in `Totals` of the periods that a day is in. Earlier releases kept nothing by the hour."""
+    monday = PERIODS["week"].began(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())
+    return {"day": day, "week": f"week-{monday}", "month": day[:7]}
 
 
 def totals_of(
     books: Mapping[str, Book], queued: Sequence[Batch], stored: Totals, unstored: Sequence[Batch], now: float
 ) -> Totals:
     """Each of the two with the queued spend that it lacks, and then the higher."""
+    today = spans_at(now)["day"].began
     by_books: Totals = defaultdict(Decimal)
     for key, book in books.items():
         app_uid, _, customer = key.partition(":")
         scope = f"{app_uid}-customer:{customer}" if customer else app_uid
-        for period in map(name_of, periods_at(now)):
+        for period in (today, today[:7]):
             by_books[app_uid, scope, period] = _spent_in(book, period)
     for batch in queued:
         for row, is_in_apps, is_in_customers in batch.sums:
@@ -38,7 +43,14 @@ def totals_of(
     for batch in unstored:
         for row, _, _ in batch.sums:
             _add(by_database, row, True, True)
-    return {key: max(by_books[key], by_database[key]) for key in by_books | by_database}
+    totals = {key: max(by_books[key], by_database[key]) for key in by_books | by_database}
+    # The books have no weeks, so a week gains what only they know of today.
+    week = periods_of(today)["week"]
+    for app_uid, scope, period in list(totals):
+        if period == today:
+            unstored_usd = totals[app_uid, scope, today] - by_database[app_uid, scope, today]
+            totals[app_uid, scope, week] = by_database[app_uid, scope, week] + unstored_usd
+    return totals
 
 
 def _spent_in(book: Book, period: str) -> Decimal:
@@ -55,8 +67,8 @@ def _spent_in(book: Book, period: str) -> Decimal:
 
 
 def _add(totals: Totals, row: SpendRow, to_app: bool, to_customer: bool) -> None:
-    for period in (row.day, row.day[:7]):
+    for period in periods_of(row.day).values():
         if to_app:
             totals[row.app_uid, row.app_uid, period] += row.cost_usd
         if to_customer and row.customer_id:
-            totals[row.app_uid, scope_of(row.app_uid, row.customer_id), period] += row.cost_usd
+            totals[row.app_uid, customer_scope(row.app_uid, row.customer_id), period] += row.cost_usd

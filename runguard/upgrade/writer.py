@@ -20,7 +20,7 @@ from runguard.common.masking.stand_ins import with_stand_ins_within
 from runguard.common.money import ZERO
 from runguard.engine.session import FORMAT, SESSION_IDLE_SECONDS
 from runguard.guard import tombstones
-from runguard.guard.counters import Period, periods_at, scope_of
+from runguard.guard.counters import Span, ledger_scopes, spans_at
 from runguard.guard.history import History
 from runguard.guard.receipts import Receipt
 from runguard.guard.request import receipts_of
@@ -46,7 +46,7 @@ from runguard.upgrade import old
 from runguard.upgrade.check_states import convert_check_states
 from runguard.upgrade.old_secrets import masked_json
 from runguard.upgrade.renames import Renames, rename_in_session
-from runguard.upgrade.totals import Totals, name_of
+from runguard.upgrade.totals import Totals, periods_of
 from runguard.wire import Decision, Trip
 
 _VERSION = "upgrade"  # of a session that has not been used since
@@ -87,12 +87,21 @@ class Writer:
 
     async def raise_totals(self, totals: Totals) -> None:
         """Add to each counter, until the old spend in it is at least this."""
-        periods = {name_of(period): period for period in periods_at(self._clock())}
-        by_account = defaultdict(list)
+        spans = spans_at(self._clock())
+        periods = {name: spans[period] for period, name in periods_of(spans["day"].began).items()}
+        by_account: defaultdict[int, defaultdict[tuple[str, Span], Decimal]] = defaultdict(
+            lambda: defaultdict(Decimal)
+        )
         for (app_uid, scope, period), usd in totals.items():
             if app_uid in self._accounts and period in periods and usd.is_finite() and usd > 0:
-                by_account[self._accounts[app_uid]].append((scope, periods[period], usd))
-        for account, wanted in by_account.items():
+                account = self._accounts[app_uid]
+                # An app's spend is its account's too.
+                for each in (
+                    ledger_scopes(account, app_uid, None, None).values() if scope == app_uid else [scope]
+                ):
+                    by_account[account][each, periods[period]] += usd
+        for account, sums in by_account.items():
+            wanted = [(*counter, usd) for counter, usd in sums.items()]
             for start in range(0, len(wanted), old.AT_A_TIME):
                 await self._raise_some(account, wanted[start : start + old.AT_A_TIME])
 
@@ -122,7 +131,7 @@ class Writer:
         for account in self._changed:
             await self._stores.of(account).sync()
 
-    async def _raise_some(self, account: int, wanted: Sequence[tuple[str, Period, Decimal]]) -> None:
+    async def _raise_some(self, account: int, wanted: Sequence[tuple[str, Span, Decimal]]) -> None:
         """Each counter has a twin that counts its old spend alone."""
         self._changed.add(account)
         twins = [counter_name(scoped_key("upgrade", period.counter(scope))) for scope, period, _ in wanted]
@@ -194,7 +203,7 @@ class Writer:
             for hold in (*msgspec.msgpack.decode(item.head, type=_Head).settled, *budget.settled)
         )
 
-        scopes = [key, *dict.fromkeys(scope_of(app_uid, owner) for owner in (None, session.customer_id))]
+        scopes = [key, *ledger_scopes(account, app_uid, None, session.customer_id).values()]
         change = Change(
             now, charge_id=scoped_key("upgrade", item.key), charge_expires=now + 2 * SESSION_IDLE_SECONDS
         )

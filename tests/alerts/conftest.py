@@ -12,7 +12,7 @@ from runguard.accounts.reach import Reach
 from runguard.alerts.deliveries import DeliveryFilter
 from runguard.alerts.queueing.caps import queue_cap_alerts
 from runguard.alerts.sending import transport
-from runguard.common.times import utc
+from runguard.common.limits import PERIODS, SCOPES, Limit
 from runguard.db.schema import migrate
 from runguard.guard.history import History
 from runguard.services import Services
@@ -63,9 +63,9 @@ class Rig:
         return events
 
     def use(self, spent, cap=100, customer_id=None, period="day"):
-        today = utc(self.now).date()
-        began = today if period == "day" else today.replace(day=1)
-        return CapUse(self.app.uid, customer_id, period, began.isoformat(), Decimal(spent), Decimal(cap))
+        setting = Limit(SCOPES["app" if customer_id is None else "customer"], PERIODS[period]).setting
+        began = PERIODS[period].began(self.now)
+        return CapUse(self.app.uid, setting, customer_id, began, Decimal(spent), Decimal(cap))
 
     async def report(self, *uses, server=None):
         return await (server or self.main).database.write(queue_cap_alerts, uses, self.now)

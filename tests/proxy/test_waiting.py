@@ -23,7 +23,7 @@ def waiting(server):
 
 
 async def _count(lines):
-    return sum(len(line) for of_app in lines.values() for line in of_app.values())
+    return sum(map(len, lines.values()))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from runguard.guard import committer
-from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.counters import ledger_scopes, spans_at
 from runguard.guard.request import Request
 from runguard.state.base import Query, StoreUnavailableError
 from runguard.wire import Step, Usage
@@ -48,14 +48,16 @@ class Shop:
         return self.app.http.post("/api/guard", json=body, headers={"Idempotency-Key": key} if key else {})
 
     def totals(self):
-        """The day's spend, the month's and the holds, which are the same for the app and its customer."""
+        """The day's spend, the month's and the holds, which are the same for the account, the app and its customer."""
         app, now, stores = app_of(self.server, self.app), self.server.clock(), self.server.services.state
-        scopes = [scope_of(app.uid, owner) for owner in (None, "ann")]
-        query = Query(now, counters=[period.counter(scope) for scope in scopes for period in periods_at(now)])
+        scopes = ledger_scopes(app.account_id, app.uid, None, "ann").values()
+        spans = [spans_at(now)[period] for period in ("day", "month")]
+        query = Query(now, counters=[span.counter(scope) for scope in scopes for span in spans])
         self.server.run(stores.of(app.account_id).sync())
-        day, month, *customers = self.server.run(stores.read(app.account_id, query)).balances
+        live = self.server.run(stores.read(app.account_id, query)).balances
+        day, month = live[:2]
         stored = self.server.run(stores.sql.read(app.account_id, query)).balances
-        assert [day, month] == customers == stored[:2] == stored[2:]
+        assert [day, month] * 3 == live == stored
         return day.usd, month.usd, day.held_usd
 
     def session(self):

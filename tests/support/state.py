@@ -1,6 +1,6 @@
 """Looking into a ThreadServer's state store, and putting things there."""
 
-from runguard.guard.counters import periods_at
+from runguard.guard.counters import spans_at
 from runguard.state.base import Change, Commit, Query, StoreUnavailableError, pack
 
 
@@ -11,7 +11,7 @@ def app_of(server, app):
 def spent_today(server, app):
     """The app's Balance, as its daily cap would see it."""
     stored, now = app_of(server, app), server.clock()
-    query = Query(now, counters=[periods_at(now)[0].counter(stored.uid)])
+    query = Query(now, counters=[spans_at(now)["day"].counter(stored.uid)])
     return server.run(server.services.state.read(stored.account_id, query)).balances[0]
 
 

@@ -23,6 +23,7 @@ from runguard.accounts.setup.activity import (
 )
 from runguard.accounts.setup.rejections import REVOKED_KEY
 from runguard.checks.budget import is_limit
+from runguard.common.limits import LIMITS
 from runguard.common.tally import Tally
 from runguard.common.times import utc
 from runguard.wire import Usage
@@ -31,7 +32,7 @@ _QUIET_SECONDS = 3600
 # The first steps after an idle spell may come before their usage does.
 _REPORT_WAIT_SECONDS = 600
 _REPORT_WAIT_ACTIONS = 3
-_MONEY_CAPS = ("max_usd", "app_daily_usd", "app_monthly_usd", "customer_daily_usd", "customer_monthly_usd")
+_MONEY_CAPS = ("max_usd", *LIMITS)
 _REJECTION_TITLES = {
     REVOKED_KEY: "A revoked key is still in use",
     "not_found": "Requests go to a wrong path",

@@ -1,16 +1,17 @@
-"""Alerts about daily and monthly caps: one at 80% and one when the cap is spent, each once a period."""
+"""Alerts about the caps beyond a session: one at 80% and one when the cap is spent, each once a period."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import Connection, select
 
+from runguard.accounts.tables import apps, keys
 from runguard.alerts.deliveries import AlertType
-from runguard.alerts.queueing.outbox import Outbox, lock_outboxes
+from runguard.alerts.queueing.outbox import Outbox, lock_account_outboxes, lock_outboxes
 from runguard.alerts.queueing.storms import Storm, with_customers
 from runguard.alerts.tables import cap_marks
 from runguard.checks.budget import WARN_AT
@@ -37,38 +38,52 @@ class _Mark:
 
 def queue_cap_alerts(connection: Connection, uses: Sequence[CapUse], now: float) -> int:
     """Returns how many deliveries it queued. Uses may repeat, and may come late or from several servers."""
-    by_app: defaultdict[str, list[CapUse]] = defaultdict(list)
+    of_accounts = account_outboxes(connection, (use.app_uid for use in uses if is_accounts(use)), now)
+    of_apps = lock_outboxes(connection, (use.app_uid for use in uses if not is_accounts(use)), now)
+    by_outbox: defaultdict[Outbox, list[CapUse]] = defaultdict(list)
     for use in uses:
-        by_app[use.app_uid].append(use)
-    outboxes = lock_outboxes(connection, by_app, now)
-    for app_uid, outbox in outboxes.items():
-        report_caps(outbox, by_app[app_uid])
-    return sum(outbox.queued for outbox in outboxes.values())
+        if outbox := (of_accounts if is_accounts(use) else of_apps).get(use.app_uid):
+            by_outbox[outbox].append(use)
+    for outbox, its_uses in by_outbox.items():
+        report_caps(outbox, its_uses)
+    return sum(outbox.queued for outbox in by_outbox)
+
+
+def is_accounts(use: CapUse) -> bool:
+    return use.scope.name == "account"
+
+
+def account_outboxes(connection: Connection, app_uids: Iterable[str], now: float) -> dict[str, Outbox]:
+    """By app, that of its account, so that the account's cap alerts once for all of them."""
+    if not (wanted := set(app_uids)):
+        return {}
+    found = connection.execute(select(apps.c.uid, apps.c.account_id).where(apps.c.uid.in_(wanted))).all()
+    outboxes = lock_account_outboxes(connection, (account_id for _, account_id in found), now)
+    return {uid: outboxes[account_id] for uid, account_id in found if account_id in outboxes}
 
 
 def report_caps(outbox: Outbox, uses: Sequence[CapUse]) -> list[str | None]:
     """Queue what is news. For each use, returns the id of the latest notification about its cap."""
-    keys = [outbox.key(use.customer_id, use.period, use.began) for use in uses]
-    marks = _read_marks(outbox.connection, keys)
+    names = [outbox.key(_owner(use), use.period.name, use.began) for use in uses]
+    marks = _read_marks(outbox.connection, names)
     news: defaultdict[tuple[AlertType, str, bool], list[tuple[CapUse, _Mark]]] = defaultdict(list)
     # The highest first, so that a cap which is already spent gets no warning.
-    for key, use in sorted(zip(keys, uses, strict=True), key=lambda pair: -pair[1].spent_usd):
-        mark = marks.setdefault(key, _Mark(key, outbox.app_uid, utc(period_end(use))))
+    for key, use in sorted(zip(names, uses, strict=True), key=lambda pair: -pair[1].spent_usd):
+        mark = marks.setdefault(key, _Mark(key, outbox.app_uid, utc(use.resets_at)))
         if type := _news(use, mark):
             mark.alerted_at_usd = plain(max(use.spent_usd, Decimal(mark.alerted_at_usd or 0)))
             if type == "cap.spent":
                 mark.spent_at_usd = plain(use.spent_usd)
-            news[type, use.period, use.customer_id is not None].append((use, mark))
+            news[type, use.period.name, use.customer_id is not None].append((use, mark))
     for (type, _, is_of_customers), caps in news.items():
         (_send_for_customers if is_of_customers else _send_each)(outbox, type, caps)
     _write_marks(outbox.connection, [mark for caps in news.values() for _, mark in caps])
-    return [marks[key].notification_id for key in keys]
+    return [marks[name].notification_id for name in names]
 
 
-def period_end(use: CapUse) -> float:
-    began = datetime.fromisoformat(use.began).replace(tzinfo=UTC)
-    ends = began + timedelta(days=1) if use.period == "day" else (began + timedelta(days=31)).replace(day=1)
-    return ends.timestamp()
+def _owner(use: CapUse) -> object:
+    """Tells a key from a customer with the same id."""
+    return ("key", use.key_id) if use.key_id else use.customer_id
 
 
 def _news(use: CapUse, mark: _Mark) -> AlertType | None:
@@ -89,14 +104,17 @@ def _was_below(spend: str | None, line: Decimal) -> bool:
 def _send_each(outbox: Outbox, type: AlertType, caps: Sequence[tuple[CapUse, _Mark]]) -> None:
     for use, mark in caps:
         amounts = {"spent_usd": plain(use.spent_usd), "cap_usd": plain(use.cap_usd)}
-        data = {"customer_id": use.customer_id, **_period(use), **amounts}
+        data = {"limit": use.setting, "customer_id": use.customer_id, **_period(use), **amounts}
+        if use.key_id:
+            name = outbox.connection.scalar(select(keys.c.name).where(keys.c.id == use.key_id))
+            data |= {"key_id": use.key_id, "key_name": name or None}
         mark.notification_id = outbox.send(type, data, outbox.now)
 
 
 def _send_for_customers(outbox: Outbox, type: AlertType, caps: Sequence[tuple[CapUse, _Mark]]) -> None:
     """Thousands may reach their caps together, which would bury every other alert of the channel."""
     first = caps[0][0]
-    storm = Storm(outbox, (type, first.period, first.began))
+    storm = Storm(outbox, (type, first.period.name, first.began))
     room = max(CUSTOMERS_ALERTED_SINGLY - storm.size, 0)
     singly, folded = caps[:room], caps[room:]
     _send_each(outbox, type, singly)
@@ -115,13 +133,13 @@ def _send_for_customers(outbox: Outbox, type: AlertType, caps: Sequence[tuple[Ca
 
 
 def _period(use: CapUse) -> dict[str, Any]:
-    return {"period": use.period, "began": use.began, "resets_at": iso(period_end(use))}
+    return {"period": use.period.name, "began": use.began, "resets_at": iso(use.resets_at)}
 
 
-def _read_marks(connection: Connection, keys: Sequence[str]) -> dict[str, _Mark]:
+def _read_marks(connection: Connection, ids: Sequence[str]) -> dict[str, _Mark]:
     marks: dict[str, _Mark] = {}
-    for start in range(0, len(keys), _KEYS_PER_QUERY):
-        found = select(cap_marks).where(cap_marks.c.id.in_(keys[start : start + _KEYS_PER_QUERY]))
+    for start in range(0, len(ids), _KEYS_PER_QUERY):
+        found = select(cap_marks).where(cap_marks.c.id.in_(ids[start : start + _KEYS_PER_QUERY]))
         marks |= {row["id"]: _Mark(**row) for row in connection.execute(found).mappings()}
     return marks
 

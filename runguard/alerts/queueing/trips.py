@@ -3,23 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, insert
 
-from runguard.alerts.queueing.caps import period_end, report_caps
+from runguard.alerts.queueing.caps import account_outboxes, is_accounts, report_caps
 from runguard.alerts.queueing.outbox import Outbox, lock_outboxes
 from runguard.alerts.queueing.storms import Storm, Summary, with_customers
 from runguard.alerts.tables import folded_trips
-from runguard.common.times import iso, utc
+from runguard.common.limits import LIMITS
+from runguard.common.times import iso
 from runguard.wire import CapUse, Trip, TripEvent
 
-_CAP_PERIODS: dict[str, Literal["day", "month"]] = {
-    "app_daily_usd": "day",
-    "app_monthly_usd": "month",
-    "customer_daily_usd": "day",
-    "customer_monthly_usd": "month",
-}
 _BLIND_TO_TOOLS = ("budget", "context")  # they refuse whichever tool comes next
 
 
@@ -37,19 +32,42 @@ class _Cause(NamedTuple):
 def queue_alerts(connection: Connection, trips: Sequence[Trip], now: float) -> int:
     """For trips that were just stored. Returns how many deliveries it queued."""
     enforced = sorted((trip for trip in trips if not trip.event.shadow), key=lambda trip: trip.event.at)
+    refused_by_account = (trip.app_uid for trip in enforced if (use := _spent_cap(trip)) and is_accounts(use))
+    of_accounts = account_outboxes(connection, refused_by_account, now)
     outboxes = lock_outboxes(connection, (trip.app_uid for trip in enforced), now)
     by_cause: defaultdict[tuple[str, _Cause], list[Trip]] = defaultdict(list)
     for trip in enforced:
         if trip.app_uid in outboxes:
             by_cause[trip.app_uid, _cause(trip)].append(trip)
     for (app_uid, cause), alike in by_cause.items():
-        _report(outboxes[app_uid], cause, alike)
-    return sum(outbox.queued for outbox in outboxes.values())
+        # A trip may be stored before the spend that caused it. Whichever comes first says that the cap is spent.
+        outbox, uses = outboxes[app_uid], [use for trip in alike if (use := _spent_cap(trip))]
+        if not (uses and is_accounts(uses[0])):
+            _report(outbox, cause, alike, report_caps(outbox, uses))
+        elif of_account := of_accounts.get(app_uid):
+            _report_accounts_cap(of_account, outbox, cause, alike, uses)
+        else:
+            _report(outbox, cause, alike)
+    return sum(outbox.queued for outbox in {*outboxes.values(), *of_accounts.values()})
 
 
-def _report(outbox: Outbox, cause: _Cause, trips: Sequence[Trip]) -> None:
-    # A trip may be stored before the spend that caused it. Whichever comes first says that the cap is spent.
-    cap_alert_ids = report_caps(outbox, [use for trip in trips if (use := _spent_cap(trip))])
+def _report_accounts_cap(
+    of_account: Outbox, of_app: Outbox, cause: _Cause, trips: Sequence[Trip], uses: Sequence[CapUse]
+) -> None:
+    """The account's channels hear once that its cap is spent. Only an app's own hear of the trips that follow."""
+    cap_alert_id = report_caps(of_account, uses)[0]
+    own = Outbox(of_app.connection, trips[0].app_uid, of_app.now)
+    own.channel_ids = [each for each in of_app.channel_ids if each not in of_account.channel_ids]
+    if own.channel_ids:
+        _report(own, cause, trips)
+        of_app.queued += own.queued
+    elif cap_alert_id:
+        _note_folded(own, [trip.event for trip in trips], cap_alert_id)
+
+
+def _report(
+    outbox: Outbox, cause: _Cause, trips: Sequence[Trip], cap_alert_ids: Sequence[str | None] = ()
+) -> None:
     storm, events = Storm(outbox, cause, cause.cap_resets_at), [trip.event for trip in trips]
     if not storm.size:
         first = events.pop(0)
@@ -93,7 +111,7 @@ def _cause(trip: Trip) -> _Cause:
     if (use := _spent_cap(trip)) is None:
         return cause
     app_cap = use.cap_usd if use.customer_id is None else None
-    return cause._replace(cap_resets_at=period_end(use), app_cap_usd=app_cap)
+    return cause._replace(cap_resets_at=use.resets_at, app_cap_usd=app_cap)
 
 
 def _named(event: TripEvent, field: str) -> str | None:
@@ -102,15 +120,13 @@ def _named(event: TripEvent, field: str) -> str | None:
 
 
 def _spent_cap(trip: Trip) -> CapUse | None:
-    """The daily or monthly cap that caused this trip by being spent."""
-    event, limit = trip.event, _named(trip.event, "limit") or ""
-    if event.reason != "budget" or (period := _CAP_PERIODS.get(limit)) is None:
+    """The cap beyond the session that caused this trip by being spent."""
+    event, setting = trip.event, _named(trip.event, "limit") or ""
+    if event.reason != "budget" or setting not in LIMITS:
         return None
+    scope, period = LIMITS[setting]
     spent, cap = Decimal(event.evidence["spent_usd"]), Decimal(event.evidence["max_usd"])
-    is_of_customer = limit.startswith("customer_")
-    if spent < cap or (is_of_customer and event.customer_id is None):
+    owner_id = event.customer_id if scope.name == "customer" else _named(event, "key_id")
+    if spent < cap or (scope.is_one_of_many and owner_id is None):
         return None
-    day = utc(event.at).date()
-    began = day if period == "day" else day.replace(day=1)
-    customer_id = event.customer_id if is_of_customer else None
-    return CapUse(trip.app_uid, customer_id, period, began.isoformat(), spent, cap)
+    return CapUse(trip.app_uid, setting, owner_id, period.began(event.at), spent, cap)

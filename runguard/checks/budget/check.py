@@ -5,7 +5,7 @@ from typing import Any
 from runguard.checks.base import PASS, Check, Limit, Turn, Verdict
 from runguard.checks.budget.balances import BudgetState, balances_of, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
-from runguard.checks.budget.verdicts import default_note, evidence_of, exhausted, no_room, warnings
+from runguard.checks.budget.verdicts import default_note, evidence_of, exhausted, lifted_at, no_room, warnings
 from runguard.common.money import plain
 from runguard.wire import Decision
 
@@ -40,6 +40,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
                     figures,
                     halt=trip.halt,
                     retryable=trip.retryable,
+                    until=lifted_at(trip, turn.now),
                 )
             if warning := " ".join(warnings(balances, calls, turn, settings)):
                 return Verdict("warn", warning, figures=figures)

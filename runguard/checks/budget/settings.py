@@ -3,12 +3,13 @@
 import math
 from decimal import Decimal
 from functools import cached_property
-from typing import Self, TypeGuard
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from runguard.checks.base import MAX_COUNT, CheckSettings
 from runguard.checks.budget.prices import DEFAULT_FALLBACK, Price, priced
+from runguard.common.limits import LIMITS, PERIODS, Limit
 from runguard.common.money import UNLIMITED, Money, MoneyLimit
 from runguard.wire import Usage
 
@@ -21,24 +22,37 @@ def is_limit(usd: Decimal | None) -> TypeGuard[Decimal]:
     return usd is not None and usd < UNLIMITED
 
 
-class BudgetSettings(CheckSettings):
+class _SessionLimits(CheckSettings):
     max_usd: MoneyLimit = Field(Decimal(10), description="Most that one session may spend.")
     max_calls: int = Field(500, ge=0, le=MAX_COUNT, description="Most tool calls in one run.")
     max_tokens: int | None = Field(None, ge=0, le=MAX_COUNT, description="Most tokens in one session.")
-    app_daily_usd: MoneyLimit | None = Field(
-        DEFAULT_APP_DAILY_USD,
-        description="Most that the app may spend in a UTC day. `unlimited` lifts it. "
-        "The default applies only while the app has no other limit.",
+
+
+def _field(limit: Limit) -> Any:
+    scope, period = limit
+    text = (
+        f"Most that {'one' if scope.is_one_of_many else 'the'} {scope.name} may spend in a UTC {period.name}."
     )
-    app_monthly_usd: MoneyLimit | None = Field(
-        None, description="Most that the app may spend in a UTC month."
+    if limit.setting != "app_daily_usd":
+        return MoneyLimit | None, Field(None, description=text)
+    text += (
+        " `unlimited` lifts it. The default applies only while the app and the account have no other limit."
     )
-    customer_daily_usd: MoneyLimit | None = Field(
-        None, description="Most that one customer may spend in a UTC day."
+    return MoneyLimit | None, Field(DEFAULT_APP_DAILY_USD, description=text)
+
+
+if TYPE_CHECKING:
+
+    class _Limits(_SessionLimits):
+        app_daily_usd: Decimal | None
+
+else:
+    _Limits = create_model(
+        "_Limits", __base__=_SessionLimits, **{setting: _field(limit) for setting, limit in LIMITS.items()}
     )
-    customer_monthly_usd: MoneyLimit | None = Field(
-        None, description="Most that one customer may spend in a UTC month."
-    )
+
+
+class BudgetSettings(_Limits):
     hold_seconds: float = Field(600, gt=0, le=LONGEST_HOLD, description="How long an unsettled hold lasts.")
     max_wait_seconds: float = Field(
         120,
@@ -64,7 +78,8 @@ class BudgetSettings(CheckSettings):
         """A null is no choice, so only the word `unlimited` leaves an app without a limit."""
         if self.app_daily_usd is None or "app_daily_usd" not in self.model_fields_set:
             self.model_fields_set.discard("app_daily_usd")
-            others = (getattr(self, name) for name in self.model_fields_set if name.startswith("app_"))
+            chosen = self.model_fields_set.intersection(LIMITS)
+            others = (getattr(self, name) for name in chosen if not LIMITS[name].scope.is_one_of_many)
             vars(self)["app_daily_usd"] = None if any(map(is_limit, others)) else DEFAULT_APP_DAILY_USD
         return self
 
@@ -79,12 +94,19 @@ class BudgetSettings(CheckSettings):
         return self.max_usd * WARN_AT, math.ceil(self.max_calls * WARN_AT)
 
     @cached_property
-    def caps_app(self) -> bool:
-        return self.mode != "off" and any(map(is_limit, (self.app_daily_usd, self.app_monthly_usd)))
+    def limits(self) -> dict[str, Decimal]:
+        """Those in force beyond the session, by setting."""
+        amounts = {} if self.mode == "off" else {setting: getattr(self, setting) for setting in LIMITS}
+        return {setting: usd for setting, usd in amounts.items() if is_limit(usd)}
 
-    @cached_property
-    def caps_customers(self) -> bool:
-        return self.mode != "off" and any(map(is_limit, (self.customer_daily_usd, self.customer_monthly_usd)))
+    def caps(self, scope: str) -> bool:
+        return any(LIMITS[setting].scope.name == scope for setting in self.limits)
+
+    def last_reset(self, now: float) -> float:
+        """When a limit last started afresh. A day always counts, since customers may have caps of their own."""
+        return max(
+            period.start(now) for period in {PERIODS["day"], *(LIMITS[each].period for each in self.limits)}
+        )
 
     def price(self, usage: Usage, now: float) -> Usage:
         return priced(usage, self.prices, self.fallback_price, now)
@@ -99,7 +121,7 @@ class BudgetSettings(CheckSettings):
 
     def is_tightened(self, setting: str, wanted: Self) -> bool:
         old, new = getattr(self, setting), getattr(wanted, setting)
-        if setting.startswith(("app_", "customer_")):
+        if setting in LIMITS:
             return new is not None and (old is None or new < old)
         if setting in ("strict", "hold_seconds"):
             return bool(new > old)

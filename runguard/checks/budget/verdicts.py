@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from runguard.checks.base import Turn
 from runguard.checks.budget.balances import BudgetState, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
+from runguard.common.limits import LIMITS
 from runguard.common.money import ZERO, dollars, plain
 from runguard.wire import CapBalance, Usage
 
@@ -17,19 +18,16 @@ class Trip(NamedTuple):
     retryable: bool = False
 
 
-_OWNERS = {
-    "max_usd": "This session",
-    "app_daily_usd": "Today this app",
-    "app_monthly_usd": "This month this app",
-    "customer_daily_usd": "Today this customer",
-    "customer_monthly_usd": "This month this customer",
+_OWNERS = {"max_usd": "This session"} | {
+    setting: f"{period.current.capitalize()} this {scope.name}" for setting, (scope, period) in LIMITS.items()
 }
 _STOP = "Do not retry. Stop now and report what you have so far."
 
 
 def _evidence(balance: CapBalance) -> dict[str, Any]:
     amounts = {"max_usd": balance.cap, "spent_usd": balance.spent, "held_usd": balance.held}
-    return {"limit": balance.setting} | {name: plain(amount) for name, amount in amounts.items()}
+    key = {"key_id": balance.key_id} if balance.key_id else {}
+    return {"limit": balance.setting} | key | {name: plain(amount) for name, amount in amounts.items()}
 
 
 def _spent(balance: CapBalance) -> str:
@@ -46,6 +44,12 @@ def default_note(trip: Trip, settings: BudgetSettings) -> str:
         " This is RunGuard's default daily limit. The app's owner can change it with budget.app_daily_usd "
         "in the app's policy."
     )
+
+
+def lifted_at(trip: Trip, now: float) -> float | None:
+    """When the limit that tripped starts afresh, if it ever does."""
+    limit = LIMITS.get(trip.evidence["limit"])
+    return limit.period.end(now) if limit else None
 
 
 def evidence_of(trips: list[Trip], state: BudgetState) -> dict[str, Any]:

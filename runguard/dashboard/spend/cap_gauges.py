@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -13,20 +13,23 @@ from runguard.checks.budget import WARN_AT
 from runguard.common.money import ZERO
 from runguard.common.times import utc
 from runguard.dashboard.frame.visit import Visit
+from runguard.dashboard.rendering import link
+from runguard.dashboard.trips.passed_limits import OWN_CAPS
 from runguard.db.database import Connection
 from runguard.history.spend.query import SpendQuery, find_spend
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import CapUse
 
 _DAY = 86_400
-_LEAST_SECONDS = 600  # so that one charge just after midnight does not inflate the rate
+_LEAST_SECONDS = 600  # so that one charge early in a period does not inflate the rate
 
 
 class Gauge(NamedTuple):
     app: App
     use: CapUse
     now: float
-    since_yesterday_usd: Decimal = ZERO  # lets a monthly forecast notice a surge
+    since_yesterday_usd: Decimal = ZERO  # lets a week's or a month's forecast notice a surge
+    key_name: str = ""
 
     @property
     def share(self) -> float:
@@ -34,7 +37,7 @@ class Gauge(NamedTuple):
 
     @property
     def is_default(self) -> bool:
-        return self.use.customer_id is None and self.app.policy.budget.has_default_limit
+        return self.use.setting == "app_daily_usd" and self.app.policy.budget.has_default_limit
 
     @property
     def tone(self) -> str:
@@ -42,17 +45,24 @@ class Gauge(NamedTuple):
 
     @property
     def period(self) -> str:
-        return "today" if self.use.period == "day" else "this month"
+        return self.use.period.current
 
     @property
-    def began_at(self) -> datetime:
-        return datetime.fromisoformat(self.use.began).replace(tzinfo=UTC)
+    def owner(self) -> str:
+        named = {"account": "The account", "app": self.app.app_id, "key": self.key_name}
+        return named.get(self.use.scope.name) or self.use.owner_id or ""
+
+    @property
+    def set_at(self) -> str:
+        """The page on which it is raised."""
+        if self.use.customer_id and self.use.setting in OWN_CAPS:
+            return link("/spend", app_id=self.app.app_id, customer_id=self.use.customer_id)
+        owner = "/account" if self.use.scope.name == "account" else f"/apps/{self.app.app_id}"
+        return link(f"{owner}/policy#budget")
 
     @property
     def resets_at(self) -> datetime:
-        if self.use.period == "day":
-            return self.began_at + timedelta(1)
-        return (self.began_at + timedelta(31)).replace(day=1)
+        return utc(self.use.resets_at)
 
     @property
     def projected_usd(self) -> Decimal:
@@ -74,28 +84,50 @@ class Gauge(NamedTuple):
 
     @property
     def _usd_a_second(self) -> float:
-        average = float(self.use.spent_usd) / max(self.now - self.began_at.timestamp(), _LEAST_SECONDS)
+        average = float(self.use.spent_usd) / max(self.now - self.use.began_at, _LEAST_SECONDS)
         return max(average, float(self.since_yesterday_usd) / (_DAY + self.now % _DAY))
 
 
 async def read_gauges(
-    visit: Visit, apps: Sequence[App], customer_ids: Mapping[str, Sequence[str]]
+    visit: Visit,
+    apps: Sequence[App],
+    customer_ids: Mapping[str, Sequence[str]],
+    key_ids: Mapping[str, Sequence[str]],
 ) -> list[Gauge] | None:
-    """The apps' caps and those of some customers, by app id, fullest first. None if they cannot be read."""
-    guard = visit.services.guard
+    """The caps of the account, the apps and some customers and keys, by app id, fullest first.
+
+    None if they cannot be read.
+    """
+    guard, keys = visit.services.guard, visit.services.keys
     try:
-        uses = await asyncio.gather(*(guard.cap_uses(app, customer_ids.get(app.app_id, ())) for app in apps))
+        uses = await asyncio.gather(
+            *(
+                guard.cap_uses(app, customer_ids.get(app.app_id, ()), key_ids.get(app.app_id, ()))
+                for app in apps
+            )
+        )
     except (StoreUnavailableError, StoreBusyError):
         return None
-    gauges = [Gauge(app, use, visit.now) for app, of_app in zip(apps, uses, strict=True) for use in of_app]
-    return sorted(gauges, key=lambda gauge: -gauge.share)
+    gauges: dict[object, Gauge] = {}
+    for app, of_app in zip(apps, uses, strict=True):
+        for use in of_app:
+            key = keys.caller(use.key_id) if use.key_id else None
+            gauge = Gauge(app, use, visit.now, key_name=key.name if key else "")
+            gauges.setdefault(
+                use.setting if use.scope.name == "account" else use, gauge
+            )  # each app has the account's
+    return sorted(gauges.values(), key=lambda gauge: -gauge.share)
 
 
 def with_recent_spend(connection: Connection, gauges: Sequence[Gauge]) -> list[Gauge]:
     def recent(gauge: Gauge) -> Gauge:
-        yesterday = utc(gauge.now - _DAY).date()
-        wanted = SpendQuery(customer_id=gauge.use.customer_id, since=yesterday)
-        (total,) = find_spend(connection, Reach(gauge.app.account_id, gauge.app), wanted)
+        use, yesterday = gauge.use, utc(gauge.now - _DAY).date()
+        wanted = SpendQuery(customer_id=use.customer_id, since=yesterday)
+        reach = Reach(gauge.app.account_id, None if use.scope.name == "account" else gauge.app)
+        (total,) = find_spend(connection, reach, wanted)
         return gauge._replace(since_yesterday_usd=total.cost_usd)
 
-    return [recent(gauge) if gauge.use.period == "month" else gauge for gauge in gauges]
+    return [
+        recent(gauge) if gauge.use.period.longest.days > 1 and not gauge.use.key_id else gauge
+        for gauge in gauges
+    ]

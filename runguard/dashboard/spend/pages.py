@@ -12,6 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
+from runguard.accounts.queries import own_keys
 from runguard.common.money import MoneyLimit
 from runguard.common.times import utc
 from runguard.dashboard.csv_export import csv_head, csv_rows
@@ -155,11 +156,11 @@ async def _gauges(
     visit: Visit, apps: list[App], report: Report, customer_id: str | None
 ) -> list[Gauge] | None:
     if customer_id:
-        return await read_gauges(visit, apps, {app.app_id: [customer_id] for app in apps})
+        return await read_gauges(visit, apps, {app.app_id: [customer_id] for app in apps}, {})
     rows = list(report.customers)
     # Caps apply to today or this month, whatever period is shown, so add those periods' top customers.
     for app in apps:
-        if app.policy.budget.caps_customers or visit.services.customer_caps.of(app.uid):
+        if app.policy.budget.caps("customer") or visit.services.customer_caps.of(app.uid):
             top = SpendQuery(["app_id", "customer_id"], app.app_id, order="cost", limit=CUSTOMERS_ON_A_PAGE)
             for preset in ("today", "month"):
                 rows += await _find(visit, during(preset_period(preset, utc(visit.now).date()), top))
@@ -167,7 +168,12 @@ async def _gauges(
     for row in rows:
         if row.app_id and row.customer_id and row.customer_id not in customer_ids[row.app_id]:
             customer_ids[row.app_id].append(row.customer_id)
-    return await read_gauges(visit, apps, customer_ids)
+    key_ids = {}
+    for app in apps:
+        if app.policy.budget.caps("key"):
+            keys = await visit.services.database.read(own_keys, visit.caller.reach, app.app_id)
+            key_ids[app.app_id] = [key.id for key in keys if key.revoked_at is None]
+    return await read_gauges(visit, apps, customer_ids, key_ids)
 
 
 PAGES = [

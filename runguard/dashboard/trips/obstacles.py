@@ -35,7 +35,9 @@ async def obstacles(
         if session is not None:
             found += [_spent_limit(app, spent) for spent in spent_limits(app, session["checks"]["budget"])]
         customer_ids = [trip["customer_id"]] if trip["customer_id"] else []
-        gauges = await read_gauges(visit, [app], {app.app_id: customer_ids}) or []
+        key_id = trip["evidence"].get("key_id") or (session and session["key_id"])
+        key_ids = [key_id] if key_id else []
+        gauges = await read_gauges(visit, [app], {app.app_id: customer_ids}, {app.app_id: key_ids}) or []
         found += [_spent_cap(gauge) for gauge in gauges if gauge.share >= 1]
     return found
 
@@ -60,12 +62,9 @@ def _spent_limit(app: App, spent: SpentLimit) -> Obstacle:
 
 
 def _spent_cap(gauge: Gauge) -> Obstacle:
-    use, app_id = gauge.use, gauge.app.app_id
-    owner = "app" if use.customer_id is None else "customer"
+    use = gauge.use
     text = (
-        f"The {owner} has spent {money(use.spent_usd)} {gauge.period}, and the cap is {money(use.cap_usd)}. "
-        f"No resume or reset changes that: it starts afresh on {gauge.resets_at:%d %b} at 00:00 UTC."
+        f"The {use.scope.name} has spent {money(use.spent_usd)} {gauge.period}, and the cap is {money(use.cap_usd)}. "
+        f"No resume or reset changes that: it starts afresh on {gauge.resets_at:%d %b at %H:%M} UTC."
     )
-    if use.customer_id is None:
-        return Obstacle(text, "Raise the cap", link(f"/apps/{app_id}/policy#budget"))
-    return Obstacle(text, "Raise the cap", link("/spend", app_id=app_id, customer_id=use.customer_id))
+    return Obstacle(text, "Raise the cap", gauge.set_at)

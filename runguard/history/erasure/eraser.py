@@ -25,7 +25,7 @@ from runguard.common.ids import scoped_key
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.engine.customers import tag_of
 from runguard.guard import tombstone_names
-from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.counters import customer_scope, spans_at
 from runguard.guard.receipts import Receipt
 from runguard.guard.service import Guard
 from runguard.guard.tombstones import placed
@@ -293,8 +293,8 @@ class Eraser:
         while after is not None:
             after = await self._database.write(mentions.erase_from_some_alerts, app.row, customer_id, after)
         await self._database.write(_erase_customer_name, app, customer_id, self._services.clock())
-        now, scope = self._services.clock(), scope_of(app.uid, customer_id)
-        await self._change(app, Change(now, cleared=[period.counter(scope) for period in periods_at(now)]))
+        now, scope = self._services.clock(), customer_scope(app.uid, customer_id)
+        await self._change(app, Change(now, cleared=[span.counter(scope) for span in spans_at(now).values()]))
         await self._state.of(app.account_id).sync()
 
     async def _holds(self, app: App, session_id: str) -> bool:

@@ -73,10 +73,15 @@ end
 
 local has_moved = without_hold ~= ''
 if change then
-  local _, cleared, charge_id, charge_expires, additions, releases, holds, marks, dropped = unpack(change)
+  local _, cleared, charge_id, charge_expires, additions, releases, holds, marks, dropped, spreads = unpack(change)
   for _, counter in ipairs(cleared) do clear(counter) end
   for _, added in ipairs(additions) do
     put('c:' .. added[5], plus(live(get('c:' .. added[5]), now) or EMPTY, unpack(added)))
+  end
+  for _, spread in ipairs(spreads) do
+    local counters, expiries = counters_of(spread)
+    load(counters)
+    for i, name in ipairs(counters) do put(name, plus(live(rows[name], now) or EMPTY, expiries[i], spread[1], spread[2], 0)) end
   end
   for _, id in ipairs(releases) do release(id) end
   for _, hold in ipairs(holds) do take(hold) end
@@ -86,7 +91,7 @@ if change then
     redis.call('DEL', KEYS[3 + 2 * (key_count + i)], KEYS[4 + 2 * (key_count + i)])
   end
   if charge_id ~= '' then redis.call('SET', charge, '1', 'EX', math.max(math.ceil(charge_expires - now), 1)) end
-  has_moved = has_moved or #cleared + #additions + #releases + #holds > 0
+  has_moved = has_moved or #cleared + #additions + #spreads + #releases + #holds > 0
 end
 if has_moved then before = balances() end
 local after = cmsgpack.pack(before)

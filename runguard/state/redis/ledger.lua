@@ -14,6 +14,16 @@ local function get(name)
   return rows[name]
 end
 
+local function load(names)
+  local missing, count = {}, 0
+  for i = 1, #names do
+    if rows[names[i]] == nil then missing[count + 1], count = names[i], count + 1 end
+  end
+  if count == 0 then return end
+  local found = redis.call('HMGET', ledger, unpack(missing))
+  for i = 1, count do rows[missing[i]] = found[i] and cmsgpack.unpack(found[i]) end
+end
+
 local function put(name, row) rows[name], changed[name] = row, true end
 
 local function flush()
@@ -33,10 +43,25 @@ local function live(row, now) return row and row[1] > now and row end
 -- Rows and additions both begin with an expiry, dollars, picodollars and a count.
 local function plus(row, expires, dollars, picos, count)
   picos = row[3] + picos
-  local carry = math.floor(picos / PICOS)
-  dollars, picos = math.min(row[2] + dollars + carry, MOST), picos - carry * PICOS
+  dollars, count = row[2] + dollars, row[4] + count
+  if picos >= PICOS or picos < 0 then
+    local carry = math.floor(picos / PICOS)
+    dollars, picos = dollars + carry, picos - carry * PICOS
+  end
   if dollars < 0 then dollars, picos = 0, 0 end
-  return {math.max(row[1], expires), dollars, picos, math.min(row[4] + count, MOST)}
+  return {row[1] > expires and row[1] or expires, dollars < MOST and dollars or MOST, picos, count < MOST and count or MOST}
+end
+
+-- The names of a spread's counters, and when each expires.
+local function counters_of(spread)
+  local names, expiries, count = {}, {}, 0
+  for _, scope in ipairs(spread[3]) do
+    for period, expires in pairs(spread[4]) do
+      count = count + 1
+      names[count], expiries[count] = 'c:' .. scope .. '/' .. period, expires
+    end
+  end
+  return names, expiries
 end
 
 local function scope_of(counter) return string.match(counter, '^[^/]*') end

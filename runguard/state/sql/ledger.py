@@ -127,10 +127,11 @@ class Ledger:
         is_new = not (change.charge_id and self.get(CHARGE + change.charge_id, at))
         if is_new and change.charge_id:
             self._put(CHARGE + change.charge_id, (change.charge_expires,), is_shared=not is_in_redis)
-        for added in change.additions:
-            amounts = (added.dollars, added.picos, added.tokens) if is_new else (0, 0, 0)
-            name = COUNTER + added.counter
-            self._put(name, _plus(self.get(name, at) or _EMPTY, added.expires, *amounts))
+        for name, expires, dollars, picos, tokens in _additions(change):
+            row = self.get(name, at) or _EMPTY
+            self._put(
+                name, _plus(row, expires, dollars, picos, tokens) if is_new else _plus(row, expires, 0, 0, 0)
+            )
         for hold_id in change.releases:
             self._release(hold_id, at)
         for hold in change.holds:
@@ -158,9 +159,8 @@ class Ledger:
                 self._put(COUNTER + counter, stored)
             for row in self._holds_on(counter.partition("/")[0]):
                 self._put(HOLD + row[4], row)
-        for added in change.additions:
-            name = COUNTER + added.counter
-            self._put(name, self.get(name) or (added.expires, 0, 0, 0))
+        for name, expires, *_ in _additions(change):
+            self._put(name, self.get(name) or (expires, 0, 0, 0))
         # These two stand-ins have expired, so that the request's next attempt can still charge and hold.
         if change.charge_id:
             self._put(CHARGE + change.charge_id, self.get(CHARGE + change.charge_id) or (0,))
@@ -288,7 +288,7 @@ def names_read_by(query: Query) -> list[str]:
 
 
 def names_changed_by(change: Change) -> list[str]:
-    names = [COUNTER + added.counter for added in change.additions]
+    names = [added[0] for added in _additions(change)]
     if change.charge_id:
         names.append(CHARGE + change.charge_id)
     for hold in change.holds:
@@ -300,9 +300,24 @@ def names_changed_by(change: Change) -> list[str]:
     return names
 
 
+def _additions(change: Change) -> list[tuple[str, float, int, int, int]]:
+    """With those of its spreads: each one's row, expiry and amounts."""
+    return [(COUNTER + a.counter, a.expires, a.dollars, a.picos, a.tokens) for a in change.additions] + [
+        (f"{COUNTER}{scope}/{period}", expires, spread.dollars, spread.picos, 0)
+        for spread in change.spreads
+        for scope in spread.scopes
+        for period, expires in spread.periods.items()
+    ]
+
+
 def _plus(row: Row, expires: float, dollars: int, picos: int, count: int) -> Row:
-    dollars, picos = divmod(max((row[1] + dollars) * PICOS + row[2] + picos, 0), PICOS)
-    return max(row[0], expires), min(dollars, _MOST), picos, min(row[3] + count, _MOST)
+    """A charge calls it for every scope and period, so it avoids the calls of `min` and `max`."""
+    dollars, picos, count = row[1] + dollars, row[2] + picos, row[3] + count
+    if not 0 <= picos < PICOS:
+        dollars, picos = dollars + picos // PICOS, picos % PICOS
+    if not 0 <= dollars <= _MOST:
+        dollars, picos = (0, 0) if dollars < 0 else (_MOST, picos)
+    return row[0] if row[0] > expires else expires, dollars, picos, count if count < _MOST else _MOST
 
 
 def _read(name: str, value: bytes) -> Row | None:

@@ -99,7 +99,7 @@ def test_a_batch_that_another_server_was_carrying_brings_nothing_back(server, re
         assert sum(len(step.trips) for _, steps in carried for step in steps) == 3
         erase_customer(app, customer)
     now = server.clock()
-    spent = CapUse(stored.uid, customer, "day", utc(now).date().isoformat(), 4, 4)
+    spent = CapUse(stored.uid, "customer_daily_usd", customer, utc(now).date().isoformat(), 4, 4)
     server.run(services.database.write(history_writer._store, carried, [spent], now))
     assert places_with(server, mark) == []
     assert cost_by_customer(app) == {None: Decimal("3.3")}

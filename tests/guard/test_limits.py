@@ -1,0 +1,171 @@
+"""A limit is a scope and a period."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import pytest
+
+from runguard.common.limits import LIMITS, PERIODS
+from tests.support.servers import TestApp, ThreadServer
+
+
+def moment(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+
+
+NOON = moment("2031-04-30T12:10")  # a Wednesday
+ENDS = {
+    "hour": moment("2031-04-30T13:00"),
+    "day": moment("2031-05-01"),
+    "week": moment("2031-05-05"),
+    "month": moment("2031-05-01"),
+}
+
+
+def go_to(server, at):
+    server.clock.offset = at - time.time()
+
+
+@pytest.fixture
+def shop(server):
+    offset = server.clock.offset
+    go_to(server, NOON)
+    app = server.new_app(account=(account := uuid4().hex))
+    app.account = account
+    yield app
+    server.clock.offset = offset
+
+
+def set_limits(app, **limits):
+    of_account = any(setting.startswith("account_") for setting in limits)
+    path = "/api/account/policy" if of_account else f"/api/apps/{app.app_id}/policy"
+    app.admin.put(path, json={"budget": limits}).raise_for_status()
+
+
+def with_new_key(server, app, name="nightly"):
+    made = app.admin.post(f"/api/apps/{app.app_id}/keys", json={"name": name}).raise_for_status().json()
+    other = TestApp(server.url, app.app_id, made["key"], app.admin_key)
+    server._apps.append(other)
+    return other, made["id"]
+
+
+def post(app, session=None, customer="ann", **body):
+    body |= {"session_id": session or uuid4().hex, "customer_id": customer}
+    return app.http.post("/api/guard", json=body).json()
+
+
+def spend(app, usd, **ids):
+    return post(app, usage={"cost_usd": usd}, **ids)
+
+
+def act(app, **ids):
+    return post(app, tool_name="search", tool_args=uuid4().hex, **ids)
+
+
+@pytest.mark.parametrize(
+    ("period", "at", "began", "end"),
+    [
+        ("hour", "2027-12-31T23:59:59", "2027-12-31T23:00:00Z", "2028-01-01"),
+        ("day", "2028-02-28T00:00", "2028-02-28", "2028-02-29"),
+        ("week", "2027-01-03T23:59:59", "2026-12-28", "2027-01-04"),
+        ("week", "2027-01-04T00:00", "2027-01-04", "2027-01-11"),
+        ("month", "2027-01-31T12:00", "2027-01-01", "2027-02-01"),
+        ("month", "2027-02-28T12:00", "2027-02-01", "2027-03-01"),
+    ],
+)
+def test_periods_follow_the_calendar(period, at, began, end):
+    assert (PERIODS[period].began(moment(at)), PERIODS[period].end(moment(at))) == (began, moment(end))
+
+
+@pytest.mark.parametrize("setting", LIMITS)
+def test_a_limit_counts_what_its_scope_has_already_spent_until_its_period_ends(server, shop, setting):
+    scope, period = LIMITS[setting]
+    other_key, _ = with_new_key(server, shop)
+    other_app = server.new_app("desk", shop.account)
+    spend(shop, 3)
+    set_limits(shop, **{setting: 3})
+
+    refusal = act(shop)
+    assert (refusal["evidence"]["limit"], refusal["evidence"]["spent_usd"]) == (setting, "3")
+    assert f"this {scope.name} has spent $3" in refusal["message"]
+    assert period.current in refusal["message"].lower()
+    assert refusal["budget"][f"{scope.name}_remaining_usd"] == "0"
+    others = [act(other_app), act(other_key), act(shop, customer="bob")]
+    assert [decision["allowed"] for decision in others] == {
+        "account": [False, False, False],
+        "app": [True, False, False],
+        "key": [True, True, False],
+        "customer": [True, False, True],
+    }[scope.name]
+
+    go_to(server, ENDS[period.name] - 120)
+    assert act(shop, session="long", run_id="r")["halt"]
+    go_to(server, ENDS[period.name] + 1)
+    assert shop.session("long")["runs"][0]["halt"] is None
+    assert act(shop, session="long", run_id="r")["allowed"]
+
+
+def test_a_run_that_spends_the_next_hours_limit_too_trips_anew(server, shop):
+    set_limits(shop, app_hourly_usd=1)
+    first = spend(shop, 1, session="s", run_id="r")
+    assert shop.session()["runs"][0]["halt"]["until"] == "2031-04-30T13:00:00Z"
+    go_to(server, ENDS["hour"])
+    second = spend(shop, 1, session="s", run_id="r")
+    assert first["halt"]
+    assert second["halt"]
+    assert {event["id"] for event in shop.events()} == {first["event_id"], second["event_id"]}
+    assert first["event_id"] != second["event_id"]
+
+
+def test_a_sessions_own_budget_does_not_start_afresh(server, shop):
+    set_limits(shop, max_usd=1, app_hourly_usd=1)
+    spend(shop, 1, session="s", run_id="r")
+    go_to(server, ENDS["hour"])
+    assert act(shop, session="s", run_id="r")["halt"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "keeps_default"),
+    [("account_monthly_usd", False), ("app_hourly_usd", False), ("key_daily_usd", True)],
+)
+def test_the_default_gives_way_to_a_limit_on_the_app_or_the_account(shop, setting, keeps_default):
+    set_limits(shop, max_usd=1000, **{setting: 500})
+    assert spend(shop, 101)["allowed"] != keeps_default
+
+
+def test_a_resume_names_the_limit_of_the_sessions_own_key_alone(server, shop):
+    set_limits(shop, key_weekly_usd=1)
+    nightly, key_id = with_new_key(server, shop)
+    assert spend(nightly, 1, session="spent")["evidence"]["key_id"] == key_id
+    act(shop, session="other")
+
+    def obstacles(session):
+        answer = shop.admin.post(f"/api/sessions/{session}/resume", params={"app_id": "shop"})
+        return [obstacle["code"] for obstacle in answer.raise_for_status().json()["obstacles"]]
+
+    assert (obstacles("spent"), obstacles("other")) == (["key_weekly_usd"], [])
+
+
+def test_of_200_holds_across_apps_and_servers_exactly_those_that_fit_the_account_are_granted(stores):
+    with ExitStack() as stack:
+        servers = [stack.enter_context(ThreadServer(**stores)) for _ in range(3)]
+        account = uuid4().hex
+        apps = [servers[0].new_app(f"app-{n}", account) for n in range(4)]
+        set_limits(apps[0], account_monthly_usd=5)
+        clients = []
+        for server in servers:
+            go_to(server, NOON)
+            server.run(server.services.keys.poll())
+            clients += [TestApp(server.url, app.app_id, app.key, app.admin_key) for app in apps]
+        with ThreadPoolExecutor(200) as pool:
+            answers = list(pool.map(lambda n: post(clients[n % len(clients)], reserve_usd="0.1"), range(200)))
+        for client in clients:
+            client.close()
+    refusals = [answer for answer in answers if not answer["allowed"]]
+    assert len(refusals) == 150
+    assert {(each["evidence"]["limit"], each["retryable"]) for each in refusals} == {
+        ("account_monthly_usd", True)
+    }
