@@ -1,5 +1,7 @@
 """Changes to apps, keys, stops and caps, each written to the audit log in the same transaction."""
 
+from datetime import datetime
+
 from sqlalchemy import Connection
 
 from runguard.accounts import customer_caps
@@ -8,6 +10,7 @@ from runguard.accounts.audit import Actor, Target, record
 from runguard.accounts.customer_caps import Caps
 from runguard.accounts.queries import KeyRow, Role
 from runguard.accounts.reach import AppNames, Reach
+from runguard.common.times import iso
 
 
 class LastAdminError(Exception):
@@ -23,10 +26,15 @@ def create_app(connection: Connection, actor: Actor, app_id: str) -> bool:
 
 
 def create_key(
-    connection: Connection, actor: Actor, app_id: str | None, name: str, role: Role | None = None
+    connection: Connection,
+    actor: Actor,
+    app_id: str | None,
+    name: str,
+    role: Role | None = None,
+    expires_at: datetime | None = None,
 ) -> tuple[str, KeyRow]:
     """A team key that has the role, and is limited to the app if one is named. With no role, the app's guard key."""
-    key, row = accounts.create_key(connection, actor.account_id, app_id, actor.at, name, role)
+    key, row = accounts.create_key(connection, actor.account_id, app_id, actor.at, name, role, expires_at)
     record(connection, actor, "key.created", _key(connection, actor, row), after=_describe(row))
     return key, row
 
@@ -43,8 +51,12 @@ def revoke_key(
     accounts.mark_changed(connection)  # so that two admins cannot revoke each other at the same moment
     row = accounts.find_own_key(connection, reach, app_id, key_id)
     if row is not None and row.revoked_at is None:
-        manages_account = row.role == "admin" and row.app_id is None
-        if keep_an_admin and manages_account and accounts.count_admins(connection, actor.account_id) == 1:
+        manages_account = row.role == "admin" and row.app_id is None and not row.has_expired(actor.at)
+        if (
+            keep_an_admin
+            and manages_account
+            and accounts.count_admins(connection, actor.account_id, actor.at) == 1
+        ):
             raise LastAdminError
         accounts.revoke_key(connection, key_id, actor.at)
         record(connection, actor, "key.revoked", _key(connection, actor, row), before=_describe(row))
@@ -73,4 +85,5 @@ def _key(connection: Connection, actor: Actor, row: KeyRow) -> Target:
 
 
 def _describe(row: KeyRow) -> dict[str, str]:
-    return {"name": row.name} | ({} if row.role is None else {"role": row.role})
+    optional = {"role": row.role, "expires_at": row.expires_at and iso(row.expires_at.timestamp())}
+    return {"name": row.name} | {name: value for name, value in optional.items() if value}

@@ -22,6 +22,7 @@ from runguard.accounts.queries import (
     AppRow,
     Grant,
     Listing,
+    ProviderKeyRow,
     Role,
     hash_key,
     listing_unless,
@@ -104,6 +105,10 @@ class Caller(NamedTuple):
     app: App | None  # the one that it guards; None: a team key
     role: Role | None  # None: a guard key
     name: str
+    expires_at: datetime | None = None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at.timestamp() <= now
 
     def acting_at(self, now: float) -> Actor:
         return Actor(self.reach.account_id, self.name or f"Unnamed key {self.key_id}", now, self.key_id)
@@ -124,6 +129,7 @@ class KeyCache:
         self._callers: dict[str, Caller] = {}
         self._callers_by_key: dict[str, Caller] = {}  # saves hashing a key on every request
         self._callers_by_id: dict[str, Caller] = {}
+        self._provider_keys: dict[int, dict[str, ProviderKeyRow]] = {}
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[Exception | None] | None = None
         self._published_at = self._checked_at = float("-inf")
@@ -177,6 +183,10 @@ class KeyCache:
 
     def apps(self, reach: Reach) -> list[App]:
         return [app for app in self._apps.values() if reach.covers(app.account_id, app.uid)]
+
+    def provider_keys(self, account_id: int) -> dict[str, ProviderKeyRow]:
+        """By upstream."""
+        return self._provider_keys.get(account_id, {})
 
     async def change(
         self, query: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -255,6 +265,9 @@ class KeyCache:
             if (caller := self._caller(grant))
         }
         self.stops.replace(listing.stops)
+        self._provider_keys = {}
+        for stored in listing.provider_keys:
+            self._provider_keys.setdefault(stored.account_id, {})[stored.upstream] = stored
         self._callers_by_key = {}
         self._callers_by_id = {caller.key_id: caller for caller in self._callers.values()}
 
@@ -264,7 +277,8 @@ class KeyCache:
         if app is None and grant.app_uid is not None:
             return None
         account, guarded = self._listing.accounts[grant.account_id], None if grant.role else app
-        return Caller(grant.key_id, account, Reach(grant.account_id, app), guarded, grant.role, grant.name)
+        reach = Reach(grant.account_id, app)
+        return Caller(grant.key_id, account, reach, guarded, grant.role, grant.name, grant.expires_at)
 
     async def _copied_revision(self) -> str:
         return (await self._copies.get(_COPY_REVISION) or b"").decode(errors="replace")

@@ -19,6 +19,7 @@ from runguard.accounts.tables import (
     directory_revision,
     keys,
     policy_urls,
+    provider_keys,
     stops,
 )
 from runguard.common.times import utc
@@ -61,6 +62,10 @@ class KeyRow(Struct):
     created_at: datetime
     revoked_at: datetime | None
     role: Role | None  # None: a guard key
+    expires_at: datetime | None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= utc(now)
 
 
 class Grant(Struct):
@@ -71,6 +76,16 @@ class Grant(Struct):
     app_uid: str | None
     role: Role | None = None
     name: str = ""
+    expires_at: datetime | None = None
+
+
+class ProviderKeyRow(Struct):
+    account_id: int
+    upstream: str
+    origin: str
+    stored_at: datetime
+    key_id: str  # of the secret key that sealed it
+    sealed: str
 
 
 class StopRow(Struct):
@@ -88,6 +103,7 @@ class Listing(Struct):
     grants: dict[str, Grant] = {}  # by the key's stored hash
     stops: list[StopRow] = []
     revoked: dict[str, Grant] = {}  # by hash too, so that a key which is still in use can be named
+    provider_keys: list[ProviderKeyRow] = []
     policies: dict[int, AccountRow] = {}  # by account
 
 
@@ -139,6 +155,7 @@ def create_key(
     now: float,
     name: str = "",
     role: Role | None = None,
+    expires_at: datetime | None = None,
 ) -> tuple[str, KeyRow]:
     """A new key, which is never seen again.
 
@@ -163,6 +180,7 @@ def create_key(
             prefix=key[:_SHOWN_CHARACTERS],
             name=name,
             role=role,
+            expires_at=expires_at,
             created_at=utc(now),
         )
     )
@@ -193,11 +211,12 @@ def find_key(connection: Connection, key_or_id: str) -> KeyRow | None:
     return next(iter(_keys_where(connection, is_it)), None)
 
 
-def count_admins(connection: Connection, account_id: int) -> int:
-    """Those of the whole account."""
+def count_admins(connection: Connection, account_id: int, now: float) -> int:
+    """The live ones of the whole account."""
     is_live_admin = (keys.c.revoked_at.is_(None), keys.c.role == "admin", keys.c.app_uid.is_(None))
     query = select(func.count()).select_from(keys).where(keys.c.account_id == account_id, *is_live_admin)
-    return connection.execute(query).scalar_one()
+    is_current = keys.c.expires_at.is_(None) | (keys.c.expires_at > utc(now))
+    return connection.execute(query.where(is_current)).scalar_one()
 
 
 def _owned_by(reach: Reach, app_id: str | None) -> tuple[ColumnElement[bool], ...]:
@@ -210,7 +229,7 @@ def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> lis
     """Oldest first."""
     columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
     query = (
-        select(*columns, keys.c.created_at, keys.c.revoked_at, keys.c.role)
+        select(*columns, keys.c.created_at, keys.c.revoked_at, keys.c.role, keys.c.expires_at)
         .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
         .where(*conditions)
         .order_by(keys.c.created_at, keys.c.id)
@@ -264,15 +283,23 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
     grants: dict[str, Grant] = {}
     revoked: dict[str, Grant] = {}
     for key in connection.execute(select(keys)):
-        grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name)
+        grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name, key.expires_at)
         (grants if key.revoked_at is None else revoked)[key.hash] = grant
     app_rows = _apps_with_urls(connection)
     names = {row.id: row.name for row in connection.execute(select(accounts))}
     stop_rows = [
         StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
     ]
+    stored_keys = [ProviderKeyRow(*row) for row in connection.execute(select(provider_keys))]
     return Listing(
-        revision, names, app_rows, grants, stop_rows, revoked, policies=_account_policies(connection)
+        revision,
+        names,
+        app_rows,
+        grants,
+        stop_rows,
+        revoked,
+        stored_keys,
+        policies=_account_policies(connection),
     )
 
 

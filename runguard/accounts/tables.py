@@ -58,6 +58,18 @@ keys = Table(
     Column("created_at", UtcDateTime, nullable=False),
     Column("revoked_at", UtcDateTime),
     Column("role", Text),  # none for a guard key
+    Column("expires_at", UtcDateTime),
+)
+
+provider_keys = Table(
+    "provider_keys",
+    metadata,
+    Column("account_id", ForeignKey("accounts.id"), primary_key=True),
+    Column("upstream", Text, primary_key=True),
+    Column("origin", Text, nullable=False),  # to show; the whole address is sealed with the key
+    Column("stored_at", UtcDateTime, nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("sealed", Text, nullable=False),
 )
 
 stops = Table(

@@ -28,10 +28,14 @@ def create(
     role: Annotated[str | None, typer.Option(help="Make a team key: viewer, operator or admin.")] = None,
     account: Annotated[str, typer.Option(help="The account that owns the key.")] = "default",
     name: Annotated[str, typer.Option(help="Whose key it is, or where it is used.")] = "",
+    expires_at: Annotated[
+        str | None, typer.Option(help="When it stops working: a time, a day (UTC), or a span such as 30d.")
+    ] = None,
 ) -> None:
     """Print a new key. The schema, the account and a guard key's app are created if they are missing."""
     from runguard.accounts import changes as audited
     from runguard.accounts import queries as accounts
+    from runguard.accounts.key_expiry import read_expiry
 
     wanted = ("admin" if admin else None) if role is None else role.strip().lower()
     if wanted is None and app_id is None:
@@ -44,13 +48,17 @@ def create(
     for option, value in (("--app", app_id), ("--account", account)):
         if value is not None and not accounts.is_name(value):
             raise typer.BadParameter(accounts.NAME_RULE, param_hint=option)
+    try:
+        expiry = None if expires_at is None else read_expiry(expires_at, time.time())
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--expires-at") from None
     with _database() as connection:
         actor = command_line(accounts.ensure_account(connection, account, time.time()))
         if app_id is not None and team_role is None:
             audited.create_app(connection, actor, app_id)
         elif app_id is not None and accounts.find_app(connection, actor.account_id, app_id) is None:
             raise typer.BadParameter(f"the account {account} has no app {app_id}", param_hint="--app")
-        key, _ = audited.create_key(connection, actor, app_id, name.strip(), team_role)
+        key, _ = audited.create_key(connection, actor, app_id, name.strip(), team_role, expiry)
     typer.echo(key)
 
 
@@ -66,9 +74,9 @@ def list_keys(
     with _database() as connection:
         used = last_used(connection)
         keys = accounts.list_keys(connection, account, app_id)
-    rows = [("ID", "KEY", "ACCOUNT", "APP", "CREATED", "LAST USED", "STATUS", "NAME")]
+    rows = [("ID", "KEY", "ACCOUNT", "APP", "CREATED", "LAST USED", "EXPIRES", "STATUS", "NAME")]
     for key in keys:
-        status = "revoked" if key.revoked_at else "active"
+        status = "revoked" if key.revoked_at else "expired" if key.has_expired(time.time()) else "active"
         name = "".join(filter(str.isprintable, key.name))
         rows.append(
             (
@@ -78,6 +86,7 @@ def list_keys(
                 " ".join(filter(None, (key.app_id, key.role and f"({key.role})"))),
                 f"{key.created_at:%F}",
                 f"{used[key.id]:%F}" if key.id in used else "never",
+                f"{key.expires_at:%FT%RZ}" if key.expires_at else "never",
                 status,
                 name,
             )

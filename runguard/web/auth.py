@@ -4,8 +4,9 @@ import re
 from urllib.parse import quote, unquote_to_bytes
 
 from runguard.accounts.key_cache import App, Caller
+from runguard.accounts.key_expiry import in_words
 from runguard.accounts.queries import ADMIN_KEY_PREFIX, GUARD_KEY_PREFIX
-from runguard.accounts.setup.rejections import REVOKED_KEY
+from runguard.accounts.setup.rejections import EXPIRED_KEY, REVOKED_KEY
 from runguard.common.forwarding import RawHeaders
 from runguard.proxy.formats import PROVIDERS
 from runguard.services import Services
@@ -62,7 +63,7 @@ async def authenticate(services: Services, key: str) -> Caller:
     keys = services.keys
     caller = keys.known(key) or (None if keys.revoked(key) else await keys.resolve(key))
     if caller is None and (former := keys.revoked(key)):
-        note_revoked(services, former)
+        _note_dead_key(services, former, REVOKED_KEY)
         detail = (
             "This RunGuard key was revoked. Create another with `runguard keys create` or in the dashboard."
         )
@@ -70,33 +71,45 @@ async def authenticate(services: Services, key: str) -> Caller:
     if caller is None:
         detail = "The RunGuard key is unknown or revoked. Create one with `runguard keys create` or in the dashboard."
         raise ApiError(401, "invalid_key", detail, _CHALLENGE)
+    if caller.expires_at and caller.has_expired(services.clock()):
+        _note_dead_key(services, caller, EXPIRED_KEY)
+        detail = (
+            f"This RunGuard key expired at {in_words(caller.expires_at)}. Create another with "
+            "`runguard keys create` or in the dashboard."
+        )
+        raise ApiError(401, "invalid_key", detail, _CHALLENGE)
     services.setup_status.key_used(caller.key_id)
     return caller
 
 
-def note_revoked(services: Services, former: Caller) -> None:
+def _note_dead_key(services: Services, former: Caller, code: str) -> None:
     services.setup_status.key_used(former.key_id)
     if former.app is not None:
         named = f"“{former.name}” ({former.key_id})" if former.name else former.key_id
         detail = (
             f"Requests with the guard key {named} get 401, and are not checked. Give its agent a live key."
         )
-        services.setup_status.rejected(former.app.uid, "", 401, REVOKED_KEY, detail)
+        services.setup_status.rejected(former.app.uid, "", 401, code, detail)
 
 
 def app_of_stray_request(services: Services, key: str) -> App | None:
     """Whose request has gone to a wrong route. It never waits for the database."""
     if caller := services.keys.known(key):
+        if caller.has_expired(services.clock()):
+            _note_dead_key(services, caller, EXPIRED_KEY)
+            return None
         services.setup_status.key_used(caller.key_id)
         return caller.app
     if former := services.keys.revoked(key):
-        note_revoked(services, former)
+        _note_dead_key(services, former, REVOKED_KEY)
     return None
 
 
 async def authorize_agent(services: Services, key: str) -> tuple[App, str]:
     """What every door does first: the key must be an app's guard key. Returns the app and the key's id."""
-    caller = services.keys.known(key) or await authenticate(services, key)
+    caller = services.keys.known(key)
+    if caller is None or caller.expires_at is not None:
+        caller = await authenticate(services, key)
     services.setup_status.key_used(caller.key_id)
     if (app := caller.app) is None:
         detail = (

@@ -14,7 +14,7 @@ from runguard.common.tally import Tally
 from runguard.common.times import utc
 
 CAUSES_KEPT = 20  # for each app and code, so that a flood of one kind leaves the others alone
-REVOKED_KEY = "revoked_key"
+REVOKED_KEY, EXPIRED_KEY = DEAD_KEYS = "revoked_key", "expired_key"
 _VARYING_PARTS = re.compile(r"""(?<=: ).*(?= is a template)|"[^"]*"|(?<!\w)'[^']*'|\(.*\)|\d+""", re.S)
 
 
@@ -34,7 +34,7 @@ class Rejection(Struct, frozen=True):
     @property
     def cause(self) -> tuple[str, ...]:
         """The same for rejections that differ only in a quoted value or a position."""
-        if self.code == REVOKED_KEY:
+        if self.code in DEAD_KEYS:
             return self.code, self.detail
         return self.code, self.path, _VARYING_PARTS.sub("", self.detail)
 

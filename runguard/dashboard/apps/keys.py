@@ -15,7 +15,10 @@ async def list_keys(
 ) -> Response:
     app_id = _app_id(visit)
     keys = await keys_of(visit.services, visit.caller.reach, app_id)
-    keys.sort(key=lambda key: (key["revoked_at"] is None, key["created_at"]), reverse=True)
+    for key in keys:
+        key["has_expired"] = key["expires_at"] is not None and key["expires_at"].timestamp() <= visit.now
+        key["is_dead"] = key["has_expired"] or key["revoked_at"] is not None
+    keys.sort(key=lambda key: (not key["is_dead"], key["created_at"]), reverse=True)
     field, _, advice = problem.detail.partition(": ") if problem else ("", "", "")
     return await visit.page(
         "team" if app_id is None else "keys",
@@ -24,15 +27,15 @@ async def list_keys(
         apps=visit.apps,
         keys=keys,
         new_key=new_key,
-        problem=problem and f"{field.removesuffix('_id').capitalize()}: {advice}",
+        problem=problem and f"{field.partition('_')[0].capitalize()}: {advice}",
+        wrong_field=field,
     )
 
 
 async def create_key(visit: Visit) -> Response:
     app_id = _app_id(visit)
     fields = {name: visit.form.get(name, "") for name in ("name", "role")}
-    if limited_to := visit.form.get("app_id"):
-        fields["app_id"] = limited_to
+    fields |= {name: text for name in ("app_id", "expires_at") if (text := visit.form.get(name, "").strip())}
     try:
         new_key = await add_key(visit.services, visit.caller, app_id, fields)
     except ApiError as problem:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from runguard.accounts import changes as audited
 from runguard.accounts import queries as accounts
 from runguard.accounts.key_cache import Caller
+from runguard.accounts.key_expiry import read_expiry
 from runguard.accounts.key_uses import last_used
 from runguard.accounts.queries import Role
 from runguard.accounts.reach import Reach
@@ -17,7 +18,7 @@ from runguard.services import Services
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, not_found
-from runguard.web.lenient import Lenient, snake_case, validate
+from runguard.web.lenient import snake_case, validate
 
 _LONGEST_NAME = 100
 
@@ -28,8 +29,15 @@ def _not_blank(name: str) -> str:
     return name.strip()
 
 
-class NewKey(Lenient):
+_Expiry = Annotated[
+    str | int | float | None,
+    Field(description="An RFC 3339 time, a day, or a span such as 30d. From then on the key gets 401."),
+]
+
+
+class NewKey(StrictBody):
     name: str = Field("", max_length=_LONGEST_NAME, description="A note on where the key is used.")
+    expires_at: _Expiry = None
 
 
 class NewTeamKey(StrictBody):
@@ -41,6 +49,7 @@ class NewTeamKey(StrictBody):
         None,
         description="Limit the key to this app. Without it, the key reaches as far as the one that creates it.",
     )
+    expires_at: _Expiry = None
 
 
 class KeyInfo(BaseModel):
@@ -53,6 +62,7 @@ class KeyInfo(BaseModel):
     created_at: datetime
     last_used_at: datetime | None
     revoked_at: datetime | None
+    expires_at: datetime | None
 
 
 class CreatedKey(KeyInfo):
@@ -81,18 +91,19 @@ async def add_key(
     actor = caller.acting_at(services.clock())
     if app_id is None:
         new = validate(NewTeamKey, fields)
-        # An unset variable in a script must not make a key for the whole account.
-        if new.app_id is None and any(
-            snake_case(name) == "app_id" and value is not None for name, value in fields.items()
-        ):
+        if new.app_id is None and _is_sent(fields, "app_id"):
             raise invalid("app_id", "it is empty. Name an app, or leave it out")
         limited_to = _limit(services, caller.reach, new.app_id)
-        key, row = await services.keys.change(audited.create_key, actor, limited_to, new.name, new.role)
+        expires_at = _expiry(new.expires_at, fields, actor.at)
+        key, row = await services.keys.change(
+            audited.create_key, actor, limited_to, new.name, new.role, expires_at
+        )
     elif any(snake_case(name) == "role" and value for name, value in fields.items()):
         raise invalid("role", "a guard key has no role. For a key that has one, use POST /api/keys")
     else:
-        name = validate(NewKey, fields).name.strip()
-        key, row = await services.keys.change(audited.create_key, actor, app_id, name)
+        guard_key = validate(NewKey, fields)
+        name, expires_at = guard_key.name.strip(), _expiry(guard_key.expires_at, fields, actor.at)
+        key, row = await services.keys.change(audited.create_key, actor, app_id, name, None, expires_at)
     return msgspec.structs.asdict(row) | {"last_used_at": None, "key": key}
 
 
@@ -109,6 +120,22 @@ async def revoke(services: Services, caller: Caller, app_id: str | None, key_id:
     if not was_found:
         owner = "This team" if app_id is None else "This app"
         raise not_found(f"{owner} has no key with that id. Use the id from the list of its keys.")
+
+
+def _is_sent(fields: dict[str, Any], field: str) -> bool:
+    """Even if empty. An unset variable in a script must not make a key for the whole account, or for ever."""
+    return any(snake_case(name) == field and value is not None for name, value in fields.items())
+
+
+def _expiry(typed: str | float | None, fields: dict[str, Any], now: float) -> datetime | None:
+    if typed is None:
+        if _is_sent(fields, "expires_at"):
+            raise invalid("expires_at", "it is empty. Give a time, or leave it out")
+        return None
+    try:
+        return read_expiry(typed, now)
+    except ValueError as error:
+        raise invalid("expires_at", str(error)) from None
 
 
 def _limit(services: Services, reach: Reach, app_id: str | None) -> str | None:
