@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from runguard.checks import installed_checks
 from runguard.checks.base import AnyCheck, CheckSettings
@@ -56,6 +56,25 @@ def _upstream_name(name: str) -> str:
 UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 
 
+def _model_patterns(patterns: Any) -> Any:
+    """Also from text with commas. An empty list could mean all models or none."""
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
+        return listed
+    if len(tidy := [part.strip() for each in listed for part in each.split(",") if part.strip()]) == 0:
+        raise ValueError('list at least one pattern, such as "gpt-4o-*", or "*" for any model')
+    if any(re.search(r"""[\s"']""", pattern) for pattern in tidy):
+        raise ValueError(
+            'give a list of patterns with no spaces or quotes in them, such as ["gpt-4o-*", "o3"]'
+        )
+    return tidy
+
+
+ModelPatterns = Annotated[
+    list[Annotated[str, Field(max_length=256)]], Field(max_length=256), BeforeValidator(_model_patterns)
+]
+
+
 class NamedUpstream(BaseModel):
     """A provider that clients reach with the base URL /to/NAME."""
 
@@ -101,6 +120,10 @@ class GeneralSettings(BaseModel):
         {},
         max_length=64,
         description='MCP servers to guard, each at the address `/mcp/NAME`: `{"NAME": {"url": "…"}}`.',
+    )
+    allowed_models: ModelPatterns | None = Field(
+        None,
+        description="The only models that the proxy and the LiteLLM hook let through, such as `gpt-4o-*`.",
     )
     proxy_on_trip: Literal["error", "reply", "bad_request"] = Field(
         "error",

@@ -8,6 +8,7 @@ from runguard.accounts.cap_cache import CustomerCaps
 from runguard.accounts.key_cache import KeyCache
 from runguard.accounts.policy_urls import UrlOpener
 from runguard.accounts.price_refresh import PriceRefresh
+from runguard.accounts.provider_keys import ProviderKeyOpener
 from runguard.accounts.rate_limit import RateLimiter
 from runguard.accounts.setup.status import SetupStatus
 from runguard.alerts.channels import Channels
@@ -50,6 +51,7 @@ class Services:
         self.prices = PriceRefresh(self.database, self.egress, settings.prices_url, clock)
         keyring = self.keyring = Keyring(settings)
         self.urls = UrlOpener(keyring)
+        self.provider_keys = ProviderKeyOpener(keyring)
         self.sender = Sender(self.database, self.egress, keyring, settings.public_url, clock)
         self.channels = Channels(settings, self.database, keyring, self.sender, clock)
         self.history = HistoryWriter(

@@ -37,7 +37,7 @@ class UrlOpener:
     def open(self, app: App, shown: str) -> str:
         """The URL that the app's policy shows as `shown`. Raises SealedUrlError."""
         if (url := self._opened.get((app.uid, shown))) is None:
-            url = _open(self._keyring, app.sealed_url(shown)) if is_placeholder(shown) else shown
+            url = open_url(self._keyring, app.sealed_url(shown)) if is_placeholder(shown) else shown
             if url is None:
                 raise SealedUrlError
             if len(self._opened) >= _URLS_KEPT:
@@ -58,7 +58,7 @@ def hide_urls(
         for row in connection.execute(select(table).where(is_own).order_by(columns.retired_at.is_(None)))
     }
     # A URL that is sent again keeps its placeholder, so that it is no change. One in use is last, and wins.
-    placeholders = {_open(keyring, sealed): placeholder for placeholder, sealed in stored.items()}
+    placeholders = {open_url(keyring, sealed): placeholder for placeholder, sealed in stored.items()}
     used = set()
 
     def hide(field: str, url: str) -> str:
@@ -95,7 +95,7 @@ def _sealed_row(keyring: Keyring, field: str, url: str) -> dict[str, Any]:
     return {"placeholder": new_placeholder(url), "key_id": key_id, "sealed": token}
 
 
-def _open(keyring: Keyring, sealed: Sealed | None) -> str | None:
+def open_url(keyring: Keyring, sealed: Sealed | None) -> str | None:
     if sealed is not None and sealed.key_id in keyring.key_ids():
         with contextlib.suppress(InvalidToken):
             return keyring.open(sealed, str)

@@ -9,6 +9,7 @@ _NAMES = {
     "channels": "alert channels",
     "policy_urls": "policies' URLs",
     "account_policy_urls": "account policies' URLs",
+    "provider_keys": "providers' keys",
 }
 
 
@@ -24,7 +25,7 @@ def reseal_copy(settings: Settings, copy: Connection) -> list[str]:
     if opened.total() and settings.secret_key is None:
         warnings.append(
             "RUNGUARD_SECRET_KEY is not set, so only a server with this data folder can send alerts or use the "
-            "policies' URLs. To change that, set it on every server, and start one of them once with this "
-            f"folder's {KEY_FILE}."
+            "policies' URLs and providers' keys. To change that, set it on every server, and start one of them "
+            f"once with this folder's {KEY_FILE}."
         )
     return warnings

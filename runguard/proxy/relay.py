@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 import aiohttp
@@ -36,6 +36,7 @@ class Client(NamedTuple):
 
     receive: Receive
     send: Send
+    note_id: Callable[[str], Awaitable[None]] | None = None  # gets the answer's id before the client does
 
 
 async def relay(upstream: Upstream, body: bytes, client: Client) -> None:
@@ -129,7 +130,7 @@ async def carry(
 
     With `head_waits`, the headers wait until the meter lets data through, so that they can say how it was charged.
     """
-    content, send = response.content, client.send
+    content, send, note_id = response.content, client.send, client.note_id
     read = guard.reader.read if guard else content.readany
 
     async def send_head(*more: tuple[bytes, bytes]) -> None:
@@ -148,6 +149,9 @@ async def carry(
                 data = await off_loop(_metered, meter, chunk, is_last)
             else:
                 data = _metered(meter, chunk, is_last)
+            if note_id and meter.answer.id:
+                await note_id(meter.answer.id)
+                note_id = None
             is_open = not (is_last or meter.answer.is_complete)
             if guard and is_open and guard.reader.take_review() and (ending := await guard.ending()):
                 response.close()  # which is how a provider is told to stop

@@ -7,6 +7,7 @@ from runguard.dashboard.frame.addresses import local
 from runguard.dashboard.frame.once import FORM_ID
 
 _FIELD = "held."
+SECRET_FIELD = "provider_key"  # no page may hold it, so it must be typed again
 
 
 class HeldForm(NamedTuple):
@@ -20,7 +21,9 @@ class HeldForm(NamedTuple):
         if "csrf" not in form or not local(address):
             return None
         return cls(
-            route, address, {name: text for name, text in form.items() if name not in ("csrf", FORM_ID)}
+            route,
+            address,
+            {name: text for name, text in form.items() if name not in ("csrf", FORM_ID, SECRET_FIELD)},
         )
 
     @classmethod

@@ -93,6 +93,14 @@ class ModelRequest:
             self._large_values[field] = decode(raw)
         return self._large_values[field]
 
+    @property
+    def field_names(self) -> list[str]:
+        return list(self._fields)
+
+    def drop_repeated_fields(self) -> None:
+        """Of two fields with one name RunGuard reads the last, and a provider may read the first."""
+        self._is_changed = True
+
     def read_ahead(self) -> None:
         """Do now, in a large request's thread, what would otherwise be done later on the event loop."""
         _ = self.tokens, self.agent, self.hosted_calls

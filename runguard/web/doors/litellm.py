@@ -11,7 +11,7 @@ from starlette.responses import Response
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import JsonError
 from runguard.common.bodies.off_loop import off_loop_if_large
-from runguard.proxy import refusals
+from runguard.proxy import allowed_models, refusals
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.formats import CHAT
 from runguard.proxy.formats.base import STOPPED, name_of, object_of
@@ -19,6 +19,7 @@ from runguard.web import customer_ids
 from runguard.web.auth import presented_key
 from runguard.web.door import SESSION_MARKER, Door, checked_id
 from runguard.web.doors.proxy import MAX_BODY_BYTES, admission_for, unreadable
+from runguard.web.doors.proxy.models import MODEL_NOT_ALLOWED, require_allowed
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, json_response
 from runguard.web.headers import AGENT_SESSION_HEADERS, CUSTOMER_HEADER
@@ -28,7 +29,7 @@ _HEADERS_READ = 200
 _MASKED = "[present]"
 # Unless the caller names a trace, LiteLLM makes one up for each request.
 _MADE_UP = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
-_ALWAYS_BLOCKED = ("unresolved_template", "invalid_field", "store_unavailable")
+_ALWAYS_BLOCKED = ("unresolved_template", "invalid_field", "store_unavailable", MODEL_NOT_ALLOWED)
 # A request that met a crowd must be retried and not let through.
 # A fault of ours must not take the agent down.
 _STATUS_FOR_LITELLM = {"busy": 429, "overloaded": 429, "internal_error": 503}
@@ -52,6 +53,9 @@ class LiteLlmDoor(Door):
         request = await off_loop_if_large(ModelRequest, CHAT, await self.read_body(), "structured_messages")
         # A response's calls come back in the next request, so only a stop concerns it.
         is_judged = request.get("input_type") != "response" and bool(request.messages)
+        if (allowed := self.app.policy.general.allowed_models) and request.get("input_type") != "response":
+            models = allowed_models.models_in(["model"], request.get)
+            require_allowed(allowed, models, is_judged and not models)
         if not is_judged and not self.services.stops.has_any(self.app.uid):
             return json_response(GuardrailAnswer("NONE"))
         sent = dict(islice(object_of(request.get("request_headers")).items(), _HEADERS_READ))

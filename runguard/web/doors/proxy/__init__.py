@@ -20,13 +20,16 @@ from runguard.proxy.other_requests import OtherRequest, priced_fields, relay_oth
 from runguard.proxy.pricing import Tariff
 from runguard.proxy.recognition import Recognition
 from runguard.proxy.relay import Client, relay_guarded
+from runguard.proxy.stored_keys import credentials
 from runguard.proxy.stream_guard import StoppedError
 from runguard.proxy.upstream import Upstream, UpstreamError, destination_for, upstream_for
 from runguard.web import customer_ids
 from runguard.web.auth import take_key
 from runguard.web.door import SESSION_MARKER, Door, Ids, checked_id
 from runguard.web.doors.destinations import real_url
+from runguard.web.doors.proxy import models
 from runguard.web.doors.proxy.paths import PREFIXES, ProxyPath, read_path
+from runguard.web.doors.proxy.stored_key import StoredKeyUse, stored_key_for
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError
 from runguard.web.headers import (
@@ -43,6 +46,7 @@ MAX_BODY_BYTES = 32 << 20
 
 class ProxyDoor(Door):
     max_body_bytes = MAX_BODY_BYTES
+    _stored_key: StoredKeyUse | None = None
 
     def find_key(self) -> str:
         scope = self.scope
@@ -64,9 +68,15 @@ class ProxyDoor(Door):
         """Relays the request, or returns its refusal."""
         upstream = self._upstream()
         body = await self.read_body()
-        if shape := self._path.shape:
-            request, marked = await off_loop_if_large(_read, shape, body, self._path)
+        path, allowed = self._path, self.app.policy.general.allowed_models
+        if shape := path.shape:
+            request, marked = await off_loop_if_large(_read, shape, body, path)
+            if allowed:
+                await off_loop_if_large(models.check_conversation, allowed, path, self._query, request)
             return await self._relay_conversation(request, marked, upstream)
+        if allowed:
+            sent_as = upstream.method, self.header(b"content-type")
+            body = await off_loop_if_large(models.check_other, allowed, path, self._query, *sent_as, body)
         return await self._relay_other(body, upstream)
 
     def check_rate(self, is_stopped: bool) -> None:
@@ -88,6 +98,7 @@ class ProxyDoor(Door):
         self, request: ModelRequest, marked: str | None, upstream: Upstream
     ) -> Response | None:
         services, ids = self.services, self._ids(request.get, marked)
+        client = await self._client(request.get, self.send)
         admission = await admission_for(self, request, ids, self.key, upstream.is_free)
         self.check_rate(admission.is_stopped())
         policy = admission.policy
@@ -106,7 +117,7 @@ class ProxyDoor(Door):
             return await off_loop_if_large(refuse, decision)
         if admission.warnings:
             await off_loop_if_large(request.add_warnings, admission.warnings)
-        client = unanswered_calls.deliver_owed(admission, Client(self.receive, self.send))
+        client = unanswered_calls.deliver_owed(admission, client)
         told = [
             (name.encode(), text.encode())
             for name, text in (refusals.decision_headers(decision) | admission.headers).items()
@@ -144,11 +155,15 @@ class ProxyDoor(Door):
         )
         tariff = Tariff.at(upstream, policy.budget, services.clock)
         meant = path.near_miss(upstream.method)
-        client = Client(self.receive, self._noting_no_route(meant) if meant else self.send)
+        client = await self._client(fields.values.get, self._noting_no_route(meant) if meant else self.send)
         if fields.files or not fields.values:  # decoded JSON is kept to the end, so it counts in full
             self.body.start_relaying()
         refused = await relay_other(services.guard, services.setup_status, other, upstream, tariff, client)
         return refusals.trip_error(path.dialect, refused, policy) if refused else None
+
+    async def _client(self, field: Callable[[str], Any], send: Send) -> Client:
+        client = Client(self.receive, send)
+        return await self._stored_key.admit(field, client) if self._stored_key else client
 
     def _ids(self, field: Callable[[str], Any], marked: str | None = None) -> Ids:
         return self.ids(
@@ -158,7 +173,7 @@ class ProxyDoor(Door):
 
     def _upstream(self) -> Upstream:
         services, policy, path, headers = self.services, self.app.policy, self._path, self._passed_on
-        target = path.target() + (f"?{self._query}" if self._query else "")
+        target, query = path.target(), self._query
         if path.provider is None and path.upstream is None:
             raise path.no_provider(self.scope["method"])
         destination = destination_for(services.settings, policy, path.provider or path.dialect, path.upstream)
@@ -171,6 +186,16 @@ class ProxyDoor(Door):
         if not destination.is_trusted:
             destination.url = real_url(services, self.app, destination.url, destination.setting)
         path.check_meant_for(destination.url)
+        if services.keys.provider_keys(self.app.account_id) and not credentials.brings_key(headers, query):
+            self._stored_key = stored_key_for(services, self.app, self.scope["method"], path, destination)
+        if self._stored_key:
+            key, sent = self._stored_key.secret.key, {name for name, _ in self.scope["headers"]}
+            key_header = credentials.key_header(key, path.dialect, path.root, destination.url, sent)
+            headers, query = (
+                [*credentials.passed_headers(headers), key_header],
+                credentials.passed_query(query),
+            )
+        target += f"?{query}" if query else ""
         if path.shape:
             headers = [header for header in headers if header[0] != b"content-type"]
             headers.append((b"content-type", b"application/json"))

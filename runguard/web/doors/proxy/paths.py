@@ -40,6 +40,11 @@ class ProxyPath:
         """Whose errors the client understands."""
         return self.shape.provider if self.shape else self.provider or self._credentials.sender
 
+    @property
+    def whole_route(self) -> str:
+        """Below the root, as the provider reads it."""
+        return "/".join(filter(None, unquote(self._below_root).split("/")))
+
     def check_root(self) -> None:
         if self.route.lower().startswith(("api/", *(f"{root}/" for root in _ROOTS))):
             detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."

@@ -1,0 +1,87 @@
+"""Whether a request that brings only a guard key may go out with the account's stored key."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from runguard.accounts.key_cache import App
+from runguard.accounts.provider_keys import ProviderKey
+from runguard.proxy.formats import MESSAGES
+from runguard.proxy.formats.base import object_of
+from runguard.proxy.relay import Client
+from runguard.proxy.stored_keys import inference, owners
+from runguard.proxy.stored_keys.masking import KeyMask
+from runguard.proxy.upstream import Destination
+from runguard.services import Services
+from runguard.web.doors.proxy.paths import ProxyPath
+from runguard.web.errors import ApiError
+
+_OWN_KEY = "send a provider key of your own, as RUNGUARD_KEY:PROVIDER_KEY"
+
+
+@dataclass(slots=True)
+class StoredKeyUse:
+    services: Services
+    app: App
+    upstream: str
+    secret: ProviderKey
+    method: str
+    path: ProxyPath
+
+    async def admit(self, field: Callable[[str], Any], client: Client) -> Client:
+        """Keeps the request to its own app's stored responses. Returns the client to answer. Raises ApiError."""
+        guard, method, route = self.services.guard, self.method, self.path.whole_route
+        if field("conversation"):
+            detail = (
+                "conversation: the stored key is shared by all apps, so it opens no conversation that the provider "
+                f"keeps. Use previous_response_id, or {_OWN_KEY}."
+            )
+            raise ApiError(403, "own_key_required", detail)
+        thread = object_of(field("thread")) if self.path.shape is MESSAGES else {}
+        named = (
+            None if inference.is_inference(method, route) else inference.response_in(method, route),
+            *map(field, ("previous_response_id", "previous_interaction_id", "previousInteractionId")),
+            thread.get("previous_message_id"),
+        )
+        for response_id in filter(None, named):
+            if not await owners.owns(guard, self.app, self.upstream, str(response_id)):
+                detail = (
+                    "This app has made no response of that id with the stored key in the last 30 days. "
+                    f"To reach any other, {_OWN_KEY}."
+                )
+                raise ApiError(403, "own_key_required", detail)
+        is_kept = field("store") is not False or field("background") is True
+        client = client._replace(send=KeyMask(self.secret.key, client.send))
+        if thread or (is_kept and inference.creates_response(method, route)):
+            return client._replace(note_id=partial(owners.note_owner, guard, self.app, self.upstream))
+        return client
+
+
+def stored_key_for(
+    services: Services, app: App, method: str, path: ProxyPath, destination: Destination
+) -> StoredKeyUse | None:
+    """None if the account has no key for this upstream. Raises ApiError."""
+    name = path.upstream or (path.provider or path.dialect).name
+    if (row := services.keys.provider_keys(app.account_id).get(name)) is None:
+        return None
+    if (secret := services.provider_keys.open(row)) is None:
+        detail = (
+            f"This server cannot decrypt the stored key for {name}, so the request was sent nowhere. Set the same "
+            "RUNGUARD_SECRET_KEY on every server, or store the key again."
+        )
+        raise ApiError(503, "secret_key_missing", detail)
+    if not secret.is_for(destination.url):
+        detail = (
+            f"The key for {name} was stored for another address than the one in {destination.setting}, so the "
+            f"request was sent nowhere. Put the address back, store the key again for the new one, or {_OWN_KEY}."
+        )
+        raise ApiError(403, "stored_for_another_address", detail)
+    route = path.whole_route
+    if not inference.is_inference(method, route) and not inference.response_in(method, route):
+        detail = (
+            "The stored provider key is used only for inference, and not for files, batches, fine-tuning, "
+            f"administration or stored data. For this route, {_OWN_KEY}."
+        )
+        raise ApiError(403, "own_key_required", detail)
+    return StoredKeyUse(services, app, name, secret, method, path)
