@@ -21,7 +21,7 @@ from runguard.accounts.setup.activity import (
     USAGE,
     AppActivity,
 )
-from runguard.accounts.setup.rejections import REVOKED_KEY
+from runguard.accounts.setup.rejections import DEAD_KEYS, EXPIRED_KEY, REVOKED_KEY
 from runguard.checks.budget import is_limit
 from runguard.common.limits import LIMITS
 from runguard.common.tally import Tally
@@ -35,6 +35,7 @@ _REPORT_WAIT_ACTIONS = 3
 _MONEY_CAPS = ("max_usd", *LIMITS)
 _REJECTION_TITLES = {
     REVOKED_KEY: "A revoked key is still in use",
+    EXPIRED_KEY: "An expired key is still in use",
     "not_found": "Requests go to a wrong path",
     "method_not_allowed": "Requests use a wrong method",
 }
@@ -135,8 +136,8 @@ def _seen_at(activity: AppActivity, *subjects: str) -> float:
 def _rejections(activity: AppActivity) -> Iterator[_Fault]:
     for item in activity.rejections:
         title = _REJECTION_TITLES.get(item.code, "Rejected requests")
-        if item.code == REVOKED_KEY:
-            finding = Finding(REVOKED_KEY, title, item.detail)
+        if item.code in DEAD_KEYS:
+            finding = Finding(item.code, title, item.detail)
         else:
             code = "wrong_route" if item.code in _REJECTION_TITLES else "rejected"
             finding = Finding(code, title, f"`{item.path}` answered {item.status}. {item.detail}")
