@@ -16,7 +16,7 @@ from sqlalchemy import Column, Connection, Integer, LargeBinary, Row, Table, Tex
 from runguard.checks.budget.fetched_prices import BadPricesError, read_price_list
 from runguard.checks.budget.price_list import PriceList, put_in_force
 from runguard.common.bodies.off_loop import off_loop
-from runguard.common.egress import Egress
+from runguard.common.egress import Egress, ProxyError
 from runguard.common.times import utc
 from runguard.db.database import Database, upsert
 from runguard.db.tables import UtcDateTime, metadata
@@ -132,6 +132,8 @@ class PriceRefresh:
                     body += chunk
                     if len(body) > MOST_BYTES:
                         raise BadPricesError(f"the list is larger than {MOST_BYTES >> 20} MiB")
+        except ProxyError as error:
+            raise BadPricesError(f"no answer came. {error.problem.removesuffix('.')}") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise BadPricesError(f"no answer came ({type(error).__name__})") from None
         return bytes(body)

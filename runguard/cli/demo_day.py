@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
+from runguard.common.egress import Egress, ProxyError
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _UNPRICED_MODEL = "support-finetune-v2"
 _CUSTOMERS = ["acme", "globex", "initech", "northwind", "contoso", "fabrikam", "tailspin", "woodgrove"]
 
@@ -61,8 +64,12 @@ class Server:
     async def send(self, method: str, path: str, body: Any = None) -> Any:
         headers = {"X-RunGuard-Key": self._key}
         try:
-            async with self._http.request(method, self._url + path, json=body, headers=headers) as answer:
+            async with self._http.request(
+                method, self._url + path, json=body, headers=headers, timeout=_TIMEOUT
+            ) as answer:
                 content: Any = None if answer.status == 204 else await answer.json()
+        except ProxyError as error:
+            raise DemoError(error.problem) from None
         except (aiohttp.ClientError, TimeoutError, ValueError):
             raise DemoError(
                 "RunGuard did not answer. Start it with `runguard serve`, or name another server with --url."
@@ -74,8 +81,11 @@ class Server:
 
 @asynccontextmanager
 async def connect(url: str, key: str) -> AsyncIterator[Server]:
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30)) as http:
-        yield Server(http, url, key)
+    egress = Egress(allow_private=True)
+    try:
+        yield Server(egress.session(trusted=True), url, key)
+    finally:
+        await egress.close()
 
 
 @asynccontextmanager

@@ -14,10 +14,15 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes; one for each core is enough.")] = 1,
 ) -> None:
     """Migrate, then serve the API, the proxy and the dashboard."""
+    from runguard.common.proxies import Proxies, ProxySettingError
     from runguard.server import run
     from runguard.settings import load_settings
 
     settings = load_settings()
+    try:
+        Proxies().check()
+    except ProxySettingError as error:
+        sys.exit(str(error))
     with contextlib.suppress(KeyboardInterrupt):
         run.serve(settings, host, port, workers)
 

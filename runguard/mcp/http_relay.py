@@ -13,7 +13,7 @@ from yarl import URL
 from runguard.common.bodies.event_streams import EVENT_END, event_data
 from runguard.common.bodies.large_bodies import LARGE_BYTES, begin_request
 from runguard.common.bodies.off_loop import off_loop, off_loop_if_large
-from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, refused_as_private
+from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, ProxyError, refused_as_private
 from runguard.common.forwarding import RawHeaders, returned_headers, sent_headers
 from runguard.mcp.frames import NO_END, Frame, Frames
 from runguard.mcp.requests import INTERNAL_ERROR, Message, error_response
@@ -201,6 +201,8 @@ class Relay:
     def _explained(self, error: Exception) -> UpstreamError:
         if isinstance(error, UpstreamError):
             return error
+        if isinstance(error, ProxyError):
+            return UpstreamError(f'The MCP server "{self.name}" was not reached. {error.problem}', 502)
         if refused_as_private(error):
             return self._failure(f"was not called: {PRIVATE_ADDRESS_MESSAGE}", "Change")
         return self._failure(_problem(error), status=504 if isinstance(error, TimeoutError) else 502)

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from runguard.common.bodies.lenient_json import encode_json
+from runguard.common.proxies import ProxySettingError, Route
 from runguard.mcp.requests import ToolCall
 from runguard.mcp.results import ToolResult
 
@@ -45,9 +46,13 @@ class RemoteGate:
             raise SetupError(
                 "RUNGUARD_KEY: set it to a guard key. `runguard keys create --app ID` makes one."
             )
-        self._url, self._parts, self._server = url, parts, server
+        try:
+            self._route = Route(parts)
+        except ProxySettingError as error:
+            raise SetupError(str(error)) from None
+        self._url, self._server = url, server
         self._headers = {"X-RunGuard-Key": key.encode(), "Content-Type": b"application/json"}
-        self._headers |= {name: value.encode() for name, value in headers.items()}
+        self._headers |= {name: value.encode() for name, value in (headers | self._route.headers).items()}
         self._local = threading.local()  # each thread keeps a connection
         self._rests_until = self._warned_at = -math.inf
         self._halt: dict[str, Any] = {}  # the latest ruling, if it refuses every call
@@ -100,12 +105,11 @@ class RemoteGate:
         if kept is not None:
             with contextlib.suppress(ConnectionError, ssl.SSLError):  # the server closes idle connections
                 return self._exchange(kept, body)
-        kind = http.client.HTTPSConnection if self._parts.scheme == "https" else http.client.HTTPConnection
-        return self._exchange(kind(self._parts.netloc, timeout=_TIMEOUT_SECONDS), body)
+        return self._exchange(self._route.connection(_TIMEOUT_SECONDS), body)
 
     def _exchange(self, connection: http.client.HTTPConnection, body: bytes) -> tuple[int, bytes]:
         try:
-            connection.request("POST", f"{self._parts.path.rstrip('/')}/api/hooks/mcp", body, self._headers)
+            connection.request("POST", f"{self._route.prefix}/api/hooks/mcp", body, self._headers)
             response = connection.getresponse()
             content = response.read()
         except BaseException:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import aiohttp
 from yarl import URL
 
-from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, ProxyError, refused_as_private
 from runguard.common.forwarding import RawHeaders, sent_headers, with_query
 from runguard.policy import Policy
 from runguard.proxy.formats.base import name_of
@@ -57,6 +57,8 @@ class Upstream:
                 allow_redirects=False,
                 timeout=_TIMEOUT,
             )
+        except ProxyError as error:
+            raise UpstreamError(f"RunGuard did not reach the provider. {error.problem}") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if refused_as_private(error):
                 raise UpstreamError(f"Change {self.setting}: {PRIVATE_ADDRESS_MESSAGE}.", True) from None

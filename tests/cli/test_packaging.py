@@ -10,6 +10,7 @@ import pytest
 
 from runguard import __version__
 from tests.support.backends import ROOT
+from tests.support.own_env import installer_environment
 from tests.support.servers import ProcessServer, environment
 
 PLUGIN_PROJECT = """
@@ -31,7 +32,7 @@ def run(*command, **options):
 
 
 def uv(*arguments):
-    return run(sys.executable, "-m", "uv", "--quiet", *arguments)
+    return run(sys.executable, "-m", "uv", "--quiet", *arguments, env=installer_environment())
 
 
 @pytest.fixture(scope="module")

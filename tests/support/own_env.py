@@ -1,8 +1,16 @@
 """Programs whose pins differ from ours get an environment of their own, under `.cache`."""
 
 import fcntl
+import os
 import subprocess
 import sys
+
+# The machine's proxy is for installing packages. No server or client under test may inherit it.
+_PROXIES = {name: os.environ.pop(name) for name in list(os.environ) if name.lower().endswith("_proxy")}
+
+
+def installer_environment():
+    return os.environ | _PROXIES
 
 
 def ensure_environment(home, packages):
@@ -15,6 +23,6 @@ def ensure_environment(home, packages):
             uv = [sys.executable, "-m", "uv", "--quiet"]
             subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home / "venv"], check=True)
             install = ["pip", "install", "--compile-bytecode", "--python", home / "venv/bin/python"]
-            subprocess.run([*uv, *install, *packages], check=True)
+            subprocess.run([*uv, *install, *packages], check=True, env=installer_environment())
             stamp.write_text(" ".join(packages))
     return home / "venv/bin"

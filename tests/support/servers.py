@@ -19,6 +19,7 @@ from runguard.app import create_app
 from runguard.db.database import Database
 from runguard.services import Services
 from runguard.settings import Settings
+from tests.support import own_env  # noqa: F401 (it hides the machine's proxy)
 from tests.support.backends import free_port, wait_until
 
 # Whatever a test forgets to mock leads to a port of our own that accepts nothing.

@@ -15,7 +15,7 @@ from yarl import URL
 
 from runguard import __version__
 from runguard.alerts.base import Message
-from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, refused_as_private
+from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, ProxyError, refused_as_private
 
 TIMEOUT_SECONDS = 20
 PRIVATE_MESSAGE = f"Nothing can be sent: {PRIVATE_ADDRESS_MESSAGE}."
@@ -74,6 +74,8 @@ def _explained(error: Exception) -> NoAnswerError:
     match error:
         case aiohttp.ClientConnectorError() if refused_as_private(error):
             return NoAnswerError(PRIVATE_MESSAGE, is_permanent=True)
+        case ProxyError():
+            return NoAnswerError(error.problem)
         case TimeoutError():
             return NoAnswerError(f"There was no answer within {TIMEOUT_SECONDS} s.")
         case aiohttp.ClientConnectorDNSError():
