@@ -26,7 +26,9 @@ def brings_key(headers: RawHeaders, query: str) -> bool:
     ) or any(name in _KEY_PARAMETERS and value for name, value, _ in _fields(query))
 
 
-def key_header(key: str, dialect: Provider, root: str, url: str, sent: set[bytes]) -> tuple[bytes, bytes]:
+def key_header(
+    key: str, dialect: Provider, root: str, url: str, sent: set[bytes], is_named: bool
+) -> tuple[bytes, bytes]:
     """`sent` has the names of the client's headers, which show where its SDK would have put the key."""
     bearer = b"authorization", f"Bearer {key}".encode()
     if root.endswith("/openai") or key.startswith("ya29."):  # Google's OpenAI routes, and its access tokens
@@ -34,8 +36,8 @@ def key_header(key: str, dialect: Provider, root: str, url: str, sent: set[bytes
     if dialect.name == "gemini":
         return b"x-goog-api-key", key.encode()
     if dialect.name == "anthropic":
-        # Some gateways that speak Anthropic's format take only a token.
-        is_token = b"authorization" in sent and b"x-api-key" not in sent and not key.startswith("sk-ant-")
+        # A named upstream may be a gateway that speaks Anthropic's format, and takes only a token.
+        is_token = is_named and b"authorization" in sent and not key.startswith("sk-ant-")
         return bearer if is_token else (b"x-api-key", key.encode())
     is_azure = root == "openai" or b"api-key" in sent or (urlsplit(url).hostname or "").endswith(_AZURE_HOSTS)
     return (b"api-key", key.encode()) if is_azure else bearer

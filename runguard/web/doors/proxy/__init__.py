@@ -189,12 +189,7 @@ class ProxyDoor(Door):
         if services.keys.provider_keys(self.app.account_id) and not credentials.brings_key(headers, query):
             self._stored_key = stored_key_for(services, self.app, self.scope["method"], path, destination)
         if self._stored_key:
-            key, sent = self._stored_key.secret.key, {name for name, _ in self.scope["headers"]}
-            key_header = credentials.key_header(key, path.dialect, path.root, destination.url, sent)
-            headers, query = (
-                [*credentials.passed_headers(headers), key_header],
-                credentials.passed_query(query),
-            )
+            headers, query = self._stored_key.sign(self.scope["headers"], headers, query)
         target += f"?{query}" if query else ""
         if path.shape:
             headers = [header for header in headers if header[0] != b"content-type"]

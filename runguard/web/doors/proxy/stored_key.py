@@ -7,12 +7,13 @@ from typing import Any
 
 from runguard.accounts.key_cache import App
 from runguard.accounts.provider_keys import ProviderKey
-from runguard.proxy.formats import MESSAGES
+from runguard.common.forwarding import RawHeaders
+from runguard.proxy.formats import MESSAGES, PROVIDERS
 from runguard.proxy.formats.base import object_of
 from runguard.proxy.relay import Client
-from runguard.proxy.stored_keys import inference, owners
+from runguard.proxy.stored_keys import credentials, inference, owners
 from runguard.proxy.stored_keys.masking import KeyMask
-from runguard.proxy.upstream import Destination
+from runguard.proxy.upstream import Destination, destination_for
 from runguard.services import Services
 from runguard.web.doors.proxy.paths import ProxyPath
 from runguard.web.errors import ApiError
@@ -28,6 +29,13 @@ class StoredKeyUse:
     secret: ProviderKey
     method: str
     path: ProxyPath
+
+    def sign(self, received: RawHeaders, headers: RawHeaders, query: str) -> tuple[RawHeaders, str]:
+        """The headers and the query to send. `received` still has the guard key where the client put it."""
+        path, secret, sent = self.path, self.secret, {name for name, _ in received}
+        is_named = path.upstream is not None
+        key_header = credentials.key_header(secret.key, path.dialect, path.root, secret.url, sent, is_named)
+        return [*credentials.passed_headers(headers), key_header], credentials.passed_query(query)
 
     async def admit(self, field: Callable[[str], Any], client: Client) -> Client:
         """Keeps the request to its own app's stored responses. Returns the client to answer. Raises ApiError."""
@@ -84,4 +92,7 @@ def stored_key_for(
             f"administration or stored data. For this route, {_OWN_KEY}."
         )
         raise ApiError(403, "own_key_required", detail)
+    if destination.is_free:  # the account pays, so an app cannot overrule what its upstream costs
+        shared = destination_for(services.settings, app.account.policy, path.dialect, name)
+        destination.is_free = shared.is_free if shared else name not in PROVIDERS
     return StoredKeyUse(services, app, name, secret, method, path)
