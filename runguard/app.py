@@ -16,7 +16,7 @@ from runguard.jobs import Jobs, Welcome
 from runguard.proxy.billing import finish_settling
 from runguard.services import Services
 from runguard.web import doors
-from runguard.web.api import apps, channels, customers, events, health, runs, sessions, setup, usage
+from runguard.web.api import apps, channels, config, customers, events, health, runs, sessions, setup, usage
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.openapi import openapi_document
 from runguard.web.prefix import ROOT, PathPrefix
@@ -42,6 +42,7 @@ ENDPOINTS: list[Endpoint] = [
     *setup.ENDPOINTS,
     *customers.ENDPOINTS,
     *channels.ENDPOINTS,
+    *config.ENDPOINTS,
     *health.ENDPOINTS,
     Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
 ]

@@ -38,6 +38,10 @@ def target_kind(app: AppNames | None) -> Kind:
     return "app" if app else "account"
 
 
+def account_policy(connection: Connection, account_id: int) -> Document:
+    return dict(connection.execute(select(accounts.c.policy).where(accounts.c.id == account_id)).scalar_one())
+
+
 def change_policy(
     connection: Connection,
     keyring: Keyring,
@@ -50,7 +54,7 @@ def change_policy(
     """The policy as it is stored. Raises PolicyError, and StalePolicyError if its tag is not among `tags`."""
     queries.mark_changed(connection)
     is_account = accounts.c.id == actor.account_id
-    of_account = connection.execute(select(accounts.c.policy).where(is_account)).scalar_one()
+    of_account = account_policy(connection, actor.account_id)
     before = connection.scalar(select(apps.c.policy).where(apps.c.uid == app.uid)) if app else of_account
     if before is None:  # the app is gone
         return {}

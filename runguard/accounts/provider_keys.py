@@ -8,7 +8,7 @@ from functools import lru_cache
 from cachetools import LRUCache
 from cryptography.fernet import InvalidToken
 from msgspec import Struct
-from sqlalchemy import Connection, delete, insert
+from sqlalchemy import Connection, delete, insert, select
 from yarl import URL
 
 from runguard.accounts.audit import Actor, Target, record
@@ -53,10 +53,21 @@ class ProviderKeyOpener:
     def open(self, row: ProviderKeyRow) -> ProviderKey | None:
         """None if this server cannot decrypt it."""
         version = row.account_id, row.upstream, row.stored_at
-        if version not in self._opened and row.key_id in self._keyring.key_ids():
-            with contextlib.suppress(InvalidToken):
-                self._opened[version] = self._keyring.open(Sealed(row.key_id, row.sealed), ProviderKey)
+        if version not in self._opened and (secret := open_provider_key(self._keyring, row)):
+            self._opened[version] = secret
         return self._opened.get(version)
+
+
+def open_provider_key(keyring: Keyring, row: ProviderKeyRow) -> ProviderKey | None:
+    if row.key_id in keyring.key_ids():
+        with contextlib.suppress(InvalidToken):
+            return keyring.open(Sealed(row.key_id, row.sealed), ProviderKey)
+    return None
+
+
+def stored_provider_keys(connection: Connection, account_id: int) -> dict[str, ProviderKeyRow]:
+    query = select(provider_keys).where(provider_keys.c.account_id == account_id).order_by("upstream")
+    return {row.upstream: ProviderKeyRow(*row) for row in connection.execute(query)}
 
 
 def store_provider_key(

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from runguard.cli import demo, erase, flowise, keys, mcp, move, replay, server, stops
+from runguard.cli import as_code, demo, erase, flowise, keys, mcp, move, replay, server, stops
 
 app = typer.Typer(
     help="Stops runaway AI agents.",
@@ -16,6 +16,8 @@ app.command()(server.serve)
 app.command()(server.migrate)
 app.command()(move.move)
 app.add_typer(keys.app, name="keys")
+app.command()(as_code.apply)
+app.command()(as_code.export)
 app.command()(stops.stop)
 app.command()(stops.resume)
 app.add_typer(erase.app, name="erase")

@@ -37,6 +37,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /api/audit",
         "GET /api/keys",
         "GET /api/apps",
+        "GET /api/config",
         "GET /api/apps/{app_id}/setup",
         "GET /api/apps/{app_id}/keys",
         "GET /api/apps/{app_id}/policy",
@@ -91,6 +92,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
     ),
     "admin": (
         "POST /api/keys",
+        "POST /api/config",
         "DELETE /api/keys/{id}",
         "POST /api/apps/{app_id}/keys",
         "DELETE /api/apps/{app_id}/keys/{id}",

@@ -13,7 +13,7 @@ public    GET /healthz /readyz /metrics /openapi.json /sign-in /sign-on /sign-on
 public    POST /sign-in
 
 viewer    GET /api/events /api/events/{id} /api/stats /api/usage /api/runs /api/sessions/{id} /api/stops
-viewer    GET /api/audit /api/keys /api/apps /api/apps/{app_id}/setup /api/apps/{app_id}/keys
+viewer    GET /api/audit /api/keys /api/apps /api/config /api/apps/{app_id}/setup /api/apps/{app_id}/keys
 viewer    GET /api/apps/{app_id}/policy /api/apps/{app_id}/policy/history
 viewer    GET /api/apps/{app_id}/customers /api/apps/{app_id}/customers/{id}
 viewer    GET /api/apps/{app_id}/channels /api/apps/{app_id}/channels/{id}/deliveries
@@ -21,6 +21,7 @@ viewer    POST /api/apps/{app_id}/policy/preview
 operator  POST /api/apps/{app_id}/stop /api/apps/{app_id}/resume /api/sessions/{id}/stop /api/sessions/{id}/resume
 operator  DELETE /api/sessions/{id}
 admin     PUT /api/apps/{app_id}/policy /api/apps/{app_id}/customers/{id}
+admin     POST /api/config
 admin     POST /api/keys /api/apps/{app_id}/keys /api/apps/{app_id}/policy/restore /api/apps/{app_id}/channels
 admin     POST /api/apps/{app_id}/channels/{id}/test /api/apps/{app_id}/channels/{id}/resend
 admin     POST /api/apps/{app_id}/channels/{id}/deliveries/{delivery_id}/resend /api/apps/{app_id}/channels/{id}/rotate
@@ -130,7 +131,7 @@ def call(client, route, things, csrf="", name_app=True):
     if "{id}" in pattern:
         (kind,) = (kind for before, kind in _IDS.items() if before + "/{id}" in pattern)
         path = path.replace("{id}", getattr(things, kind))
-    query = {"app_id": things.app_id} if name_app else {}
+    query = {"app_id": things.app_id} if name_app and pattern != "/api/config" else {}
     if pattern.startswith("/sessions"):
         query["id"] = things.session
     elif pattern == "/spend/caps":

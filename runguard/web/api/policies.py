@@ -103,14 +103,14 @@ async def list_versions(call: ApiCall) -> VersionPage:
 async def restore_policy(call: ApiCall) -> Response:
     app, version = _app(call), validate(Restoration, await call.json()).version
     try:
-        return _stored(await restore(call.services, call.actor, app, version, _expected_tags(call)))
+        return _stored(await restore(call.services, call.actor, app, version, expected_tags(call)))
     except StalePolicyError:
         raise _stale() from None
 
 
 async def _change(call: ApiCall, app: App | None, edit: Edit) -> Response:
     try:
-        return _stored(await save(call.services, call.actor, app, edit, _expected_tags(call)))
+        return _stored(await save(call.services, call.actor, app, edit, expected_tags(call)))
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
     except StalePolicyError:
@@ -121,7 +121,7 @@ def _app(call: ApiCall) -> App | None:
     return call.app(call.path["app_id"]) if "app_id" in call.path else None
 
 
-def _expected_tags(call: ApiCall) -> list[str] | None:
+def expected_tags(call: ApiCall) -> list[str] | None:
     """A shell drops a tag's quotes, and a proxy that compresses marks it weak. It is the same tag."""
     if not (lines := call.request.headers.getlist("if-match")):
         return None

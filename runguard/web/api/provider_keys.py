@@ -70,7 +70,7 @@ async def store(services: Services, caller: Caller, upstream: str, fields: dict[
     if new.url and is_placeholder(new.url):
         raise invalid("url", "this is a placeholder. Give the whole URL, or leave it out")
     secret = ProviderKey(new.key, new.url or _present_address(services, reach, name))
-    _refuse_anothers_key(secret)
+    refuse_anothers_key(secret)
     try:
         row = await services.keys.change(
             store_provider_key, services.keyring, caller.acting_at(services.clock()), name, secret
@@ -113,7 +113,7 @@ def _present_address(services: Services, reach: Reach, name: str) -> str:
     return url
 
 
-def _refuse_anothers_key(secret: ProviderKey) -> None:
+def refuse_anothers_key(secret: ProviderKey) -> None:
     issuers = Credentials([(b"authorization", secret.key.encode())], "").issuers
     for provider in PROVIDERS.values():
         if provider.url == origin_of(secret.url) and (others := issuers - {provider.name}):

@@ -23,7 +23,7 @@ def upstream_names(services: Services, reach: Reach) -> list[str]:
 def account_address(services: Services, account_id: int, name: str) -> str | None:
     """By the account's policy, or else by the server's settings. Raises ApiError."""
     account = services.keys.account(account_id)
-    if (destination := _destination(services, account.policy, name)) is None:
+    if (destination := destination_of(services, account.policy, name)) is None:
         return None
     if destination.is_trusted or not is_placeholder(destination.url):
         return destination.url
@@ -36,13 +36,13 @@ def app_addresses(services: Services, reach: Reach, name: str) -> dict[str, str]
     """By app id, for the apps that have such an upstream."""
     addresses = {}
     for app in services.keys.apps(reach):
-        if found := _destination(services, app.policy, name):
+        if found := destination_of(services, app.policy, name):
             with contextlib.suppress(SealedUrlError):
                 addresses[app.app_id] = found.url if found.is_trusted else services.urls.open(app, found.url)
     return addresses
 
 
-def _destination(services: Services, policy: Policy, name: str) -> Destination | None:
+def destination_of(services: Services, policy: Policy, name: str) -> Destination | None:
     provider = PROVIDERS.get(name)
     return destination_for(
         services.settings, policy, provider or PROVIDERS["openai"], None if provider else name
