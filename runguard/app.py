@@ -16,7 +16,19 @@ from runguard.jobs import Jobs, Welcome
 from runguard.proxy.billing import finish_settling
 from runguard.services import Services
 from runguard.web import doors
-from runguard.web.api import apps, channels, config, customers, events, health, runs, sessions, setup, usage
+from runguard.web.api import (
+    account_metrics,
+    apps,
+    channels,
+    config,
+    customers,
+    events,
+    health,
+    runs,
+    sessions,
+    setup,
+    usage,
+)
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.openapi import openapi_document
 from runguard.web.prefix import ROOT, PathPrefix
@@ -36,6 +48,7 @@ ENDPOINTS: list[Endpoint] = [
     *doors.ENDPOINTS,
     *events.ENDPOINTS,
     *usage.ENDPOINTS,
+    *account_metrics.ENDPOINTS,
     *runs.ENDPOINTS,
     *sessions.ENDPOINTS,
     *apps.ENDPOINTS,

@@ -18,6 +18,7 @@ from runguard.common.steady_clock import SteadyClock
 from runguard.db.database import DatabaseUnavailableError
 from runguard.db.schema import migrate
 from runguard.history.runs.storage import prune_runs
+from runguard.history.spend.spikes import watch_for_spikes
 from runguard.history.spend.storage import prune_spend
 from runguard.history.tombstones import prune_tombstones
 from runguard.history.trips.events import prune_events
@@ -68,6 +69,9 @@ class Jobs:
                 self._every(1, services.state.limit_memory),
                 self._every(services.sender.seconds_to_wait, services.sender.dispatch, services.sender.woken),
                 self._every(2, self.charge_lapsed_holds),
+                self._every(
+                    5, lambda: watch_for_spikes(services.database, services.clock(), services.sender.wake)
+                ),
                 self._every(30, services.runs.end_idle),
                 self._every(600, lambda: rotate_secrets(services.database, services.keyring)),
                 self._every(10, services.customer_caps.publish),

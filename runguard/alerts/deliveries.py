@@ -26,7 +26,9 @@ from runguard.common.times import utc
 from runguard.db.paging import Page, Paging, cut_page
 
 Status = Literal["pending", "delivered", "failed"]
-AlertType = Literal["trip.created", "trip.summary", "cap.warning", "cap.spent", "cap.summary", "channel.test"]
+AlertType = Literal[
+    "trip.created", "trip.summary", "cap.warning", "cap.spent", "cap.summary", "spend.spike", "channel.test"
+]
 
 RETENTION = timedelta(days=30)
 _LONGEST_DELAY = timedelta(days=7)
@@ -38,7 +40,7 @@ _TYPE = func.coalesce(notifications.c.type, case((IS_TEST, "channel.test"), else
 
 
 class Notification(Struct):
-    """News of a cap, or a summary."""
+    """News of a cap or a spike, or a summary."""
 
     id: str
     type: AlertType

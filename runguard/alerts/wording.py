@@ -57,6 +57,8 @@ def of_notification(app_id: str | None, type: AlertType, data: Mapping[str, Any]
     """With no `app_id`, it is about the whole account."""
     if app_id and type == "trip.summary":
         return _of_trips(app_id, data)
+    if app_id and type == "spend.spike":
+        return _of_spike(app_id, data)
     if app_id and type == "cap.summary":
         return _of_customers(app_id, data)
     return _of_cap(app_id, data, is_spent=type == "cap.spent")
@@ -110,6 +112,26 @@ def _of_customers(app_id: str, data: Mapping[str, Any]) -> Wording:
         _path("/spend", {"app_id": app_id}),
         "Open the spend",
     )
+
+
+def _of_spike(app_id: str, data: Mapping[str, Any]) -> Wording:
+    def usd(name: str) -> str:
+        return dollars(Decimal(data[name]))
+
+    detail = f"It spent {usd('spent_usd')} in {data['minutes']} minutes"
+    if data["usual_usd"] is None:
+        detail += ", and is too new to have usual hours."
+    else:
+        detail += f", where its usual high at this time of day is {usd('usual_usd')}."
+    names = {
+        "key": data["key_name"] or data["key_id"],
+        "model": data["model"],
+        "customer": data["customer_id"],
+    }
+    if risen := [f"{noun} {name} ({usd(f'{noun}_usd')})" for noun, name in names.items() if name]:
+        detail += f" What rose most: {', '.join(risen)}."
+    path = _path("/spend", {"app_id": app_id, "from": data["since"][:10], "to": data["until"][:10]})
+    return Wording(f"{app_id} is spending far faster than usual", detail, "warning", path, "Open the spend")
 
 
 def _more(count: int, noun: str) -> str:

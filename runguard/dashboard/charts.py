@@ -19,7 +19,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Column:
-    day: date
+    day: date  # a datetime in a chart of hours
     values: Mapping[str, float]  # by series
     x: float
     width: float

@@ -9,11 +9,13 @@ from runguard.dashboard.frame.visit import Visit
 from runguard.dashboard.spend.cap_gauges import read_gauges
 from runguard.dashboard.spend.periods import Period
 from runguard.history.spend.query import SpendQuery, find_spend
+from runguard.history.spend.spikes import reported_spikes
 from runguard.history.trips.events import EventFilter, find_events
 from runguard.history.trips.stats import StatsFilter, trip_stats
 
 _PERIODS = {"7": 7, "14": 14, "30": 30}
 _LATEST = 5
+_SPIKES_SHOWN, _SPIKE_SHOWN_SECONDS = 3, 86_400
 
 
 async def show_overview(visit: Visit) -> Response:
@@ -44,6 +46,9 @@ async def show_overview(visit: Visit) -> Response:
         trips_by_app={row["app_id"]: row["trips"] for row in stats["by_app"]},
         chart=trip_columns(stats["by_day"], [row["check"] for row in stats["by_check"]]),
         latest=latest,
+        spikes=await read(
+            reported_spikes, reach, app_id, visit.now - _SPIKE_SHOWN_SECONDS, visit.now, _SPIKES_SHOWN
+        ),
         troubled=await services.channels.troubled(apps),
         gauges=await read_gauges(visit, apps, {}, {}),
     )

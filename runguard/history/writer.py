@@ -158,7 +158,7 @@ def _store(
     for charge, at in charges:
         if charge.customer_id and erased.covers(charge.app_uid, None, charge.customer_id, at):
             charge.customer_id = ""
-    store_spend(connection, [charge for charge, _ in charges])
+    store_spend(connection, charges)
     runs = (run for step in steps for run in step.runs)
     store_runs(
         connection, (r for r in runs if not erased.covers(r.app_uid, r.session_id, r.customer_id, r.last_at))

@@ -30,6 +30,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /api/events",
         "GET /api/events/{id}",
         "GET /api/usage",
+        "GET /api/metrics",
         "GET /api/runs",
         "GET /api/sessions/{id}",
         "GET /api/stats",

@@ -12,7 +12,7 @@ _MATRIX = """
 public    GET /healthz /readyz /metrics /openapi.json /sign-in /sign-on /sign-on/callback
 public    POST /sign-in
 
-viewer    GET /api/events /api/events/{id} /api/stats /api/usage /api/runs /api/sessions/{id} /api/stops
+viewer    GET /api/events /api/events/{id} /api/stats /api/usage /api/metrics /api/runs /api/sessions/{id} /api/stops
 viewer    GET /api/audit /api/keys /api/apps /api/config /api/apps/{app_id}/setup /api/apps/{app_id}/keys
 viewer    GET /api/apps/{app_id}/policy /api/apps/{app_id}/policy/history
 viewer    GET /api/apps/{app_id}/customers /api/apps/{app_id}/customers/{id}

@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from runguard.dashboard.spend import pages as spend
 from runguard.dashboard.spend.periods import read_period
+from runguard.history.spend.spikes import watch_for_spikes
+from runguard.web import spend_csv
 from tests.dashboard.visitor import policy_of
 from tests.support.backends import LocalRedis
 from tests.support.servers import ThreadServer
@@ -135,8 +136,39 @@ def test_a_customers_trip_offers_to_raise_their_cap_alone(app, admin, setting, w
     assert (act(app, "acme").status_code, charge(app, 3, "globex").status_code) == (200, 409)
 
 
+def test_a_day_is_shown_by_hour_and_spend_by_key(server, sign_in):
+    app = server.new_app()
+    move_to(server, 9)
+    charge(app, 1)
+    key = app.admin.post("/api/apps/shop/keys", json={"name": "<b>batch</b>"}).json()
+    app.http.headers["X-RunGuard-Key"] = key["key"]
+    server.clock.advance(2 * 3600)
+    charge(app, 2)
+    admin = sign_in(app)
+    page = admin.open("/spend", period="today")
+    assert "Spend by hour" in page.texts("h2") and amounts(page, "keys")[0] == ("<b>batch</b>", "$2.00")
+    assert [text[:21] for text in page.texts("title")[1:]] == [
+        "09:00 to 09:59: $1.00",
+        "11:00 to 11:59: $2.00",
+    ]
+    assert admin.open(page.link("<b>batch</b>")).stats["Spent"] == "$2.00"
+
+
+def test_a_spike_is_shown_and_leaves_with_its_customer(any_server, sign_in):
+    server, app = any_server, any_server.new_app(budget={"mode": "off"})
+    charge(app, 303, "<i>acme</i>")
+    admin = sign_in(app)
+    assert admin.open("/spend").stats["Spent"] == "$303.00"
+    server.run(watch_for_spikes(server.services.database, server.clock(), lambda: None))
+    for path in ("/", "/spend"):
+        assert "customer <i>acme</i> ($303.00)" in admin.open(path).text
+    assert "faster than usual" not in sign_in(server.new_app()).open("/").text
+    app.admin.delete("/api/apps/shop/customers/%3Ci%3Eacme%3C%2Fi%3E?erase=true").raise_for_status()
+    assert "acme" not in admin.open("/").text
+
+
 def test_customers_are_paged_and_the_export_has_them_all(any_app, sign_in, monkeypatch):
-    monkeypatch.setattr(spend, "_EXPORT_PAGE", 7)
+    monkeypatch.setattr(spend_csv, "_ROWS_AT_ONCE", 7)
     app, admin = any_app, sign_in(any_app)
     for number in range(1, 25):
         charge(app, f"0.{number:02}", f"c{number}")

@@ -14,10 +14,11 @@ from runguard.db.schema import migrate
 from runguard.guard.history_rows import SpendRow
 from runguard.history.spend.query import SpendQuery, find_spend
 from runguard.history.spend.storage import claim_numbers, prune_spend, store_spend
-from runguard.history.spend.tables import spend, spend_totals
+from runguard.history.spend.tables import NO_HOUR, SUM_TABLES
 from runguard.settings import Settings
 
 DAY = date(2026, 3, 30)
+AT = datetime(2026, 3, 30, tzinfo=UTC).timestamp()
 
 
 @pytest.fixture
@@ -35,13 +36,13 @@ def database(stores):
     database.close()
 
 
-def row(cost, customer="", app="a", day=DAY, model="m", fallback=False, tokens=(0, 0)):
-    return SpendRow(app, str(day), model, customer, fallback, Decimal(cost), *tokens)
+def row(cost, customer="", app="a", day=DAY, model="m", fallback=False, tokens=(0, 0), key="k", hour=0):
+    return SpendRow(app, str(day), model, customer, fallback, Decimal(cost), *tokens, key, hour)
 
 
 def store(database, *rows):
     with database.transaction(write=True) as connection:
-        store_spend(connection, rows)
+        store_spend(connection, [(row, AT) for row in rows])
 
 
 def find(database, *group_by, **wanted):
@@ -49,10 +50,15 @@ def find(database, *group_by, **wanted):
         return find_spend(connection, Reach(1), SpendQuery(group_by, **wanted))
 
 
+def prune(database, days):
+    with database.transaction(write=True) as connection:
+        while prune_spend(connection, AT + (days + 0.5) * 86_400):
+            pass
+
+
 def row_counts(database):
     with database.transaction() as connection:
-        tables = (spend, spend_totals)
-        return [connection.scalar(select(func.count()).select_from(table)) for table in tables]
+        return [connection.scalar(select(func.count()).select_from(table)) for table in SUM_TABLES]
 
 
 def test_sums_are_exact_from_the_smallest_amount_to_the_largest(database):
@@ -70,7 +76,7 @@ def test_a_numbered_row_of_the_outbox_counts_once_however_many_servers_carry_it(
     def carry(seed):
         shuffled = random.Random(seed).sample
         for number in range(1, 9):
-            rows = [row("0.1", customer, app) for customer in "xyz" for app in "ab"]
+            rows = [(row("0.1", customer, app), AT) for customer in "xyz" for app in "ab"]
             numbered = [(source, number) for source in shuffled("pq", 2)]
             with database.transaction(write=True) as connection:
                 store_spend(connection, shuffled(rows, 6) * sum(claim_numbers(connection, numbered)))
@@ -92,21 +98,33 @@ def test_bad_rows_and_unknown_apps_block_nothing(database):
 def test_spend_is_kept_for_400_days_and_then_leaves_no_trace(database):
     store(database, row(1, "old"), row(2, "both"), row(4, "both", day=DAY + timedelta(1)))
 
-    def prune(days):
-        now = datetime(2026, 3, 30, 12, tzinfo=UTC) + timedelta(days)
-        with database.transaction(write=True) as connection:
-            while prune_spend(connection, now.timestamp()):
-                pass
+    def left_after(days):
+        prune(database, days)
         return find(database)[0].cost_usd, row_counts(database)
 
-    assert [prune(400), prune(401), prune(402)] == [(7, [3, 2]), (4, [1, 1]), (0, [0, 0])]
+    assert left_after(0) == (7, [3, 2, 1, 0])
+    assert [left_after(400), left_after(401)] == [(7, [3, 2, 0, 0]), (4, [1, 1, 0, 0])]
+    assert left_after(402) == (0, [0, 0, 0, 0])
+
+
+def test_after_35_days_the_hours_of_a_day_are_merged_and_nothing_is_lost(database):
+    store(database, *(row("0.7", "c", hour=hour, fallback=True, tokens=(2, 1)) for hour in (None, 0, 23)))
+    store(database, row(1, "c", hour=5, key="other"))
+
+    def hours(days, *groups):
+        prune(database, days)
+        return [(r.hour, r.key_id, *r[:4]) for r in find(database, "hour", "key_id", *groups)]
+
+    assert [found[0] for found in hours(35)] == [NO_HOUR, 0, 5, 23]
+    merged = [(NO_HOUR, "k", Decimal("2.1"), Decimal("2.1"), 6, 3), (NO_HOUR, "other", 1, 0, 0, 0)]
+    assert hours(36) == hours(36, "customer_id") == merged
 
 
 def test_an_apps_spend_goes_with_it(database):
     store(database, row(1, "c"))
     with database.transaction(write=True) as connection:
         connection.execute(delete(apps).where(apps.c.uid == "a"))
-    assert row_counts(database) == [0, 0]
+    assert row_counts(database) == [0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("costs", [[1], [0, 1, 2], [-3, *[1, 2, 3, 5, 8, 13, 400] * 9]])

@@ -8,13 +8,13 @@ from starlette.responses import Response, StreamingResponse
 
 from runguard.accounts.audit import AuditFilter, AuditPaging, Entry
 from runguard.accounts.policy_history import find_versions
-from runguard.dashboard.csv_export import csv_head, csv_rows
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment, redirect
 from runguard.dashboard.policy.pages import Editor
 from runguard.routing import keep_routing
 from runguard.web.api.audit import read_audit
 from runguard.web.api.policies import restore
+from runguard.web.csv_export import csv_head, csv_rows
 from runguard.web.lenient import validate
 
 _FILTERS = ("app_id", "actor", "action")

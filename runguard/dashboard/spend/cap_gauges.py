@@ -122,12 +122,9 @@ async def read_gauges(
 def with_recent_spend(connection: Connection, gauges: Sequence[Gauge]) -> list[Gauge]:
     def recent(gauge: Gauge) -> Gauge:
         use, yesterday = gauge.use, utc(gauge.now - _DAY).date()
-        wanted = SpendQuery(customer_id=use.customer_id, since=yesterday)
+        wanted = SpendQuery(customer_id=use.customer_id, key_id=use.key_id, since=yesterday)
         reach = Reach(gauge.app.account_id, None if use.scope.name == "account" else gauge.app)
         (total,) = find_spend(connection, reach, wanted)
         return gauge._replace(since_yesterday_usd=total.cost_usd)
 
-    return [
-        recent(gauge) if gauge.use.period.longest.days > 1 and not gauge.use.key_id else gauge
-        for gauge in gauges
-    ]
+    return [recent(gauge) if gauge.use.period.longest.days > 1 else gauge for gauge in gauges]

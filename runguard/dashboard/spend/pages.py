@@ -1,37 +1,37 @@
 """The Spend page, its export, and one customer's own caps."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
-from starlette.concurrency import run_in_threadpool
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
 from runguard.accounts.queries import own_keys
 from runguard.common.money import MoneyLimit
 from runguard.common.times import utc
-from runguard.dashboard.csv_export import csv_head, csv_rows
 from runguard.dashboard.frame.page import Page
-from runguard.dashboard.frame.visit import Visit, attachment, redirect
+from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.dashboard.policy.pages import store_customer_caps
 from runguard.dashboard.spend.cap_gauges import Gauge, read_gauges, with_recent_spend
 from runguard.dashboard.spend.periods import DEFAULT_PRESET, PRESETS, Period, preset_period, read_period
 from runguard.dashboard.spend.report import CUSTOMERS_ON_A_PAGE, Report, during, read_report
-from runguard.history.spend.query import GROUPS, SpendQuery, SpendSum, find_spend
+from runguard.history.spend.query import Group, SpendQuery, SpendSum, find_spend
+from runguard.history.spend.spikes import reported_spikes
+from runguard.history.spend.storage import HOURS_RETENTION
 from runguard.web.customer_ids import CustomerId, as_stored
 from runguard.web.errors import ApiError
 from runguard.web.lenient import validate
+from runguard.web.spend_csv import spend_as_csv
 
-_FILTERS = ("app_id", "model", "customer_id")
+_FILTERS = ("app_id", "model", "customer_id", "key_id")
 _LAST_PAGE = 50  # ranking costs more with each page; the export has every customer
 _CUSTOMER_FORECASTS = 4
-_EXPORT_PAGE = 5000
-_COLUMNS = (*GROUPS, "cost_usd", "fallback_usd", "input_tokens", "output_tokens")
+_SPIKES_SHOWN = 5
+_EXPORTED: list[Group] = ["day", "app_id", "model", "customer_id"]
 _MONEY: TypeAdapter[Decimal] = TypeAdapter(MoneyLimit)
 
 
@@ -69,6 +69,10 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         presets=PRESETS,
         problem=problem,
         report=report,
+        hours_kept_days=HOURS_RETENTION.days,
+        spikes=await services.database.read(
+            reported_spikes, visit.caller.reach, filters.get("app_id"), *period.seconds, _SPIKES_SHOWN
+        ),
         prices=services.prices.status,
         page=page,
         first_rank=(page - 1) * CUSTOMERS_ON_A_PAGE + 1,
@@ -101,25 +105,9 @@ async def export_csv(visit: Visit) -> Response:
     if wanted.app_id is not None:
         visit.app(wanted.app_id)
     await visit.catch_up()
-    # Query before streaming, so that a failure gets an error page.
-    days = await _find(visit, replace(during(period, wanted), group_by=["day"]))
-
-    async def pages() -> AsyncIterator[bytes]:
-        yield csv_head(_COLUMNS)
-        for day in filter(None, (row.day for row in days)):
-            query = replace(during(Period(day, day), wanted), group_by=GROUPS, limit=_EXPORT_PAGE)
-            while rows := await _find(visit, query):
-                yield await run_in_threadpool(_encode, rows)
-                if len(rows) < _EXPORT_PAGE:
-                    break
-                query = replace(query, after=rows[-1].key)
-
-    name = f"runguard-spend-{period.first}-{period.last}.csv"
-    return StreamingResponse(pages(), headers=attachment(name), media_type="text/csv")
-
-
-def _encode(rows: Iterable[SpendSum]) -> bytes:
-    return csv_rows([getattr(row, name) for name in _COLUMNS] for row in rows)
+    query = replace(during(period, wanted), group_by=_EXPORTED)
+    file_name = f"runguard-spend-{period.first}-{period.last}.csv"
+    return await spend_as_csv(visit.services.database, visit.caller.reach, query, file_name)
 
 
 def _filters(visit: Visit) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The days that a page of spend covers."""
 
 from collections.abc import Mapping
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 from runguard.web.errors import invalid
@@ -26,6 +26,12 @@ class Period(NamedTuple):
     @property
     def days(self) -> list[date]:
         return [self.first + timedelta(count) for count in range((self.last - self.first).days + 1)]
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """Its start and its end."""
+        start = datetime.combine(self.first, time.min, UTC).timestamp()
+        return start, start + 86_400 * len(self.days)
 
     @property
     def dates(self) -> dict[str, date]:

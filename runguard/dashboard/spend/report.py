@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 from runguard.accounts.reach import Reach
@@ -11,10 +11,11 @@ from runguard.dashboard.charts import Columns, spend_columns
 from runguard.dashboard.rendering import money
 from runguard.dashboard.spend.periods import Period
 from runguard.db.database import Connection
-from runguard.history.spend.query import Group, SpendQuery, SpendSum, find_spend
+from runguard.history.spend.query import Group, SpendQuery, SpendSum, find_spend, key_names
+from runguard.history.spend.tables import NO_HOUR
 
 CUSTOMERS_ON_A_PAGE = 20
-_MODELS_SHOWN = 20
+_MODELS_SHOWN = _KEYS_SHOWN = 20
 _COLOURS = 5
 _OTHERS = "others"
 
@@ -27,6 +28,9 @@ class Report:
     apps: list[SpendSum]
     models: list[SpendSum]
     more_models: int
+    keys: list[SpendSum]  # with their apps
+    more_keys: int
+    key_names: dict[str, str]
     customers: list[SpendSum]  # by app, since an id means one customer only within an app
     has_more_customers: bool
     fallback_apps: dict[
@@ -35,6 +39,8 @@ class Report:
     stacked_by: Group
     series: dict[str, str]  # the chart's colours, and what each stands for
     chart: Columns
+    is_by_hour: bool
+    hourless_usd: Decimal  # of a single day: what is known only by its day
 
 
 def during(period: Period, wanted: SpendQuery) -> SpendQuery:
@@ -59,25 +65,42 @@ def read_report(
     series = {colour: name or "No model named" for name, colour in colours.items()}
     if len(names) > _COLOURS:
         series[_OTHERS] = "Others"
-    by_day = _by_day(period, costliest("day", stacked_by), stacked_by, colours)
+    by_key = costliest("app_id", "key_id")
+    hours = costliest("hour", stacked_by) if period.first == period.last else []
+    timed = [row for row in hours if row.hour != NO_HOUR]
+    if timed:
+        starts = [datetime.combine(period.first, time(hour)) for hour in range(24)]
+        columns = _columns(starts, ((starts[row.hour or 0], row) for row in timed), stacked_by, colours)
+    else:
+        by_day = costliest("day", stacked_by)
+        columns = _columns(period.days, ((row.day, row) for row in by_day), stacked_by, colours)
     return Report(
         total,
         apps,
         models[:_MODELS_SHOWN],
         len(models[_MODELS_SHOWN:]),
+        by_key[:_KEYS_SHOWN],
+        len(by_key[_KEYS_SHOWN:]),
+        key_names(connection, by_key[:_KEYS_SHOWN]),
         customers[:CUSTOMERS_ON_A_PAGE],
         len(customers) > CUSTOMERS_ON_A_PAGE,
         {row.model: row.app_id for row in sorted(pairs, key=lambda row: row.fallback_usd)},
         stacked_by,
         series,
-        spend_columns(by_day, list(series), money),
+        spend_columns(columns, list(series), money),
+        bool(timed),
+        sum((row.cost_usd for row in hours if row.hour == NO_HOUR), Decimal()),
     )
 
 
-def _by_day(
-    period: Period, rows: Iterable[SpendSum], group: Group, colours: dict[str, str]
+def _columns(
+    starts: Iterable[date],
+    rows: Iterable[tuple[date | None, SpendSum]],
+    group: Group,
+    colours: dict[str, str],
 ) -> dict[date, dict[str, float]]:
+    """Dollars by colour, for each day or hour."""
     sums: defaultdict[date | None, defaultdict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-    for row in rows:
-        sums[row.day][colours.get(getattr(row, group), _OTHERS)] += row.cost_usd
-    return {day: {colour: float(usd) for colour, usd in sums[day].items()} for day in period.days}
+    for start, row in rows:
+        sums[start][colours.get(getattr(row, group), _OTHERS)] += row.cost_usd
+    return {start: {colour: float(usd) for colour, usd in sums[start].items()} for start in starts}

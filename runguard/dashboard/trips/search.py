@@ -9,11 +9,11 @@ from starlette.responses import Response, StreamingResponse
 
 from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import encode_json
-from runguard.dashboard.csv_export import csv_head, csv_rows
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment
 from runguard.history.trips.events import MOST_COUNTED, EventFilter, TypedFilter, count_events, find_events
 from runguard.web.api.events import Event
+from runguard.web.csv_export import csv_head, csv_rows
 from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import validate
 

@@ -14,8 +14,7 @@ from runguard.history.erasure.portions import delete_some, lock_app
 from runguard.history.runs import storage as runs
 from runguard.history.runs.tables import runs as run_rows
 from runguard.history.spend import storage as spend
-from runguard.history.spend.tables import spend as spend_rows
-from runguard.history.spend.tables import spend_totals
+from runguard.history.spend.tables import SUM_TABLES
 from runguard.history.trips.tables import events
 
 # Most deliveries go with these, so that deleting a channel has few left to take along.
@@ -40,7 +39,7 @@ def tables_to_empty(app: AppRow) -> list[Table]:
 
 
 def delete_some_rows(connection: Connection, app: AppRow, table: Table) -> int:
-    if table in (spend_rows, spend_totals):
+    if table in SUM_TABLES:
         spend.wait_for_other_writers(connection)
     elif table is run_rows:
         runs.wait_for_other_writers(connection)

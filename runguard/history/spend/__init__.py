@@ -1,1 +1,1 @@
-"""Spend by app, day, model and customer."""
+"""Spend by app, time, key, model and customer, and its spikes."""

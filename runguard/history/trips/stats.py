@@ -1,7 +1,7 @@
 """Counts of trips, from the daily rollup."""
 
 from collections import Counter
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -17,6 +17,14 @@ _TOP_TOOLS = 50
 class StatsFilter(BaseModel):
     app_id: str | None = None
     days: int = Field(30, ge=1, le=30, description="UTC days, today included.")
+
+
+def trips_of_day(connection: Connection, reach: Reach, day: date) -> list[tuple[str, str, bool, int]]:
+    """The app, the check, whether they were shadow trips, and how many."""
+    groups = trip_counts.c["app_id", "reason", "shadow"]
+    query = select(*groups, func.sum(trip_counts.c.trips).label("trips")).group_by(*groups)
+    rows = connection.execute(query.where(reach.rows_of(trip_counts), trip_counts.c.day == day))
+    return [(row.app_id, row.reason, row.shadow, int(row.trips)) for row in rows]
 
 
 def trip_stats(connection: Connection, reach: Reach, wanted: StatsFilter, now: float) -> dict[str, Any]:

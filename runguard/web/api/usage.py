@@ -1,37 +1,57 @@
 """Where the money went."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter
+from starlette.responses import Response
 
 from runguard.common.money import plain
 from runguard.db.paging import cut_page, read_cursor
 from runguard.history.spend.query import GROUPS, Group, SpendQuery, SpendSum, find_spend
+from runguard.history.spend.storage import HOURS_RETENTION
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import invalid
+from runguard.web.spend_csv import rows_as_csv, spend_as_csv
 
 MAX_ROWS = 200_000  # in one answer
 
+_DAY, _HOUR = timedelta(days=1), timedelta(hours=1)
+_KEY_TYPES: dict[Group, Any] = {
+    "month": Annotated[int, Field(ge=0, le=999912)],
+    "day": date,
+    "hour": Annotated[int, Field(ge=-1, le=23)],
+}
 _MOMENT = TypeAdapter(datetime)
 _OFFSET = Annotated[int, Field(ge=0, le=10**9)]
 
 
-def _day(text: str, round_up: bool = False) -> date:
-    """Spend is summed by day, so a time stands for the whole UTC day that it falls in."""
+def _moment(text: str) -> datetime:
+    """In UTC, without a zone."""
     try:
         if len(text) == 8 and text.isdigit():  # 20260330 is meant as a date, not as a second of 1970
-            return date.fromisoformat(text)
-        moment = _MOMENT.validate_python(text)
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment
-        return moment.date() + timedelta(days=round_up and moment.time() != time.min)
+            moment = datetime.combine(date.fromisoformat(text), time.min)
+        else:
+            moment = _MOMENT.validate_python(text)
+        moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        _round_up(moment, _DAY)  # the last day has no end
+        return moment
     except (ValueError, OverflowError):
         raise ValueError("it must be a date such as 2026-03-30, an ISO 8601 time or epoch seconds") from None
 
 
+def _round_down(moment: datetime, unit: timedelta) -> datetime:
+    return moment - (moment - datetime.min) % unit
+
+
+def _round_up(moment: datetime, unit: timedelta) -> datetime:
+    return moment + (datetime.min - moment) % unit
+
+
 def _names(group_by: str) -> list[str]:
-    return [name.strip() for name in group_by.split(",") if name.strip()]
+    return [name.strip().lower() for name in group_by.split(",") if name.strip()]
 
 
 def _known_groups(group_by: str) -> str:
@@ -43,33 +63,59 @@ def _known_groups(group_by: str) -> str:
 
 class UsageFilter(BaseModel):
     group_by: Annotated[str, AfterValidator(_known_groups)] = Field(
-        "", description="Any of app_id, day, model and customer_id, with commas. Without it, one total."
+        "",
+        description=f"Any of {', '.join(GROUPS)}, with commas. Without it, one total.",
     )
     app_id: str | None = None
     customer_id: str | None = None
     model: str | None = None
-    since: Annotated[date, BeforeValidator(lambda text: _day(text))] | None = Field(
-        None, description="The first UTC day."
+    key_id: str | None = None
+    since: Annotated[datetime, BeforeValidator(_moment)] | None = Field(
+        None,
+        description="A date, or a time, which stands for its UTC day, or with group_by=hour for its hour.",
     )
-    until: Annotated[date, BeforeValidator(lambda text: _day(text, round_up=True))] | None = Field(
-        None, description="Not included."
-    )
+    until: Annotated[datetime, BeforeValidator(_moment)] | None = Field(None, description="Not included.")
     sort: Literal["day", "cost"] = Field("day", description="The oldest first, or the costliest.")
     limit: int | None = Field(None, ge=1, le=MAX_ROWS, description="Without it, the answer has every row.")
     cursor: str | None = None
+    format: Annotated[Literal["json", "csv"], BeforeValidator(lambda text: text.strip().lower())] = Field(
+        "json", description="CSV has every row, so it takes no limit or cursor."
+    )
 
     @property
-    def groups(self) -> list[Group]:
-        return [group for group in GROUPS if group in _names(self.group_by)]
+    def query(self) -> SpendQuery:
+        groups = [group for group in GROUPS if group in _names(self.group_by)]
+        unit = _HOUR if "hour" in groups else _DAY
+        since, until = (
+            self.since and _round_down(self.since, unit),
+            self.until and _round_up(self.until, unit),
+        )
+        if since and until and until < since:
+            raise invalid("until", "it must not be before since")
+        return SpendQuery(
+            groups,
+            **self.model_dump(include={"app_id", "customer_id", "model", "key_id"}),
+            since=since.date() if since else None,
+            until=_round_up(until, _DAY).date() if until else None,
+            since_hour=since if unit == _HOUR else None,
+            until_hour=until if unit == _HOUR else None,
+            order=self.sort,
+        )
 
 
 class UsageRow(BaseModel):
-    """It has the groups that were asked for. A model or a customer that the reports did not name is null."""
+    """It has the groups that were asked for. A model, a customer or a key that is not known is null."""
 
+    month: str | None = Field(None, description="Such as 2026-03.")
     day: date | None = None
+    hour: datetime | None = Field(
+        None,
+        description=f"Its start. Null for spend known only by its day, as after {HOURS_RETENTION.days} days.",
+    )
     app_id: str | None = None
     model: str | None = None
     customer_id: str | None = None
+    key_id: str | None = None
     cost_usd: str
     fallback_usd: str = Field(description="The part of the cost that rests on the fallback price.")
     input_tokens: int
@@ -81,43 +127,54 @@ class UsagePage(BaseModel):
     next_cursor: str | None
 
 
-async def show_usage(call: ApiCall) -> dict[str, Any]:
+async def show_usage(call: ApiCall) -> dict[str, Any] | Response:
     wanted = call.query(UsageFilter)
-    if wanted.since and wanted.until and wanted.until < wanted.since:
-        raise invalid("until", "it must not be before since")
-    offset, after = _position(wanted)
-    limit, groups = wanted.limit or MAX_ROWS, wanted.groups
-    query = SpendQuery(
-        groups,
-        **wanted.model_dump(include={"app_id", "customer_id", "model", "since", "until"}),
-        order=wanted.sort,
-        limit=limit + 1,
-        offset=offset,
-        after=after,
-    )
-    await call.catch_up()
-    rows = await call.services.database.read(find_spend, call.caller.reach, query)
+    if wanted.format == "csv":
+        return await _as_csv(call, wanted)
+    query, limit = wanted.query, wanted.limit or MAX_ROWS
+    groups = query.groups
+    offset, after = _position(wanted, groups)
+    rows = await _find(call, replace(query, limit=limit + 1, offset=offset, after=after))
     rows, cursor = cut_page(rows, limit, lambda last: offset + limit if wanted.sort == "cost" else last.key)
     if cursor and wanted.limit is None:  # whoever adds up the rows must never get just some of them
         raise invalid("limit", f"there are more than {MAX_ROWS:,} rows. Set it, and follow next_cursor")
     return {"rows": [_shown(row, groups) for row in rows], "next_cursor": cursor}
 
 
-def _position(wanted: UsageFilter) -> tuple[int, tuple[Any, ...] | None]:
+async def _as_csv(call: ApiCall, wanted: UsageFilter) -> Response:
+    for name in ("limit", "cursor"):
+        if getattr(wanted, name) is not None:
+            raise invalid(name, "CSV has every row. Leave it out, or use format=json")
+    query, file_name = wanted.query, "runguard-usage.csv"
+    if wanted.sort == "day":
+        await call.catch_up()
+        return await spend_as_csv(call.services.database, call.caller.reach, query, file_name)
+    # Ranks shift as spend arrives, so they are read all at once.
+    if len(rows := await _find(call, replace(query, limit=MAX_ROWS + 1))) > MAX_ROWS:
+        raise invalid("sort", f"at most {MAX_ROWS:,} rows can be sorted by cost. Use sort=day")
+    return await rows_as_csv(rows, query.groups, file_name)
+
+
+async def _find(call: ApiCall, query: SpendQuery) -> list[SpendSum]:
+    await call.catch_up()
+    return await call.services.database.read(find_spend, call.caller.reach, query)
+
+
+def _position(wanted: UsageFilter, groups: list[Group]) -> tuple[int, tuple[Any, ...] | None]:
     """A number of rows to skip, or the key of the row before, which stays put while new spend arrives."""
     if wanted.cursor is None:
         return 0, None
     try:
-        if wanted.sort == "cost" or not wanted.groups:
+        if wanted.sort == "cost" or not groups:
             return read_cursor(wanted.cursor, _OFFSET), None
-        types = tuple(date if group == "day" else str for group in wanted.groups)
+        types = tuple(_KEY_TYPES.get(group, str) for group in groups)
         return 0, read_cursor(wanted.cursor, GenericAlias(tuple, types))
     except ValueError as error:
         raise invalid("cursor", str(error)) from None
 
 
 def _shown(row: SpendSum, groups: list[Group]) -> dict[str, Any]:
-    return {group: getattr(row, group) or None for group in groups} | {
+    return {group: row.label(group) for group in groups} | {
         "cost_usd": plain(row.cost_usd),
         "fallback_usd": plain(row.fallback_usd),
         "input_tokens": row.input_tokens,
@@ -130,8 +187,9 @@ ENDPOINTS = [
         "GET",
         "/api/usage",
         show_usage,
-        "Spend and tokens by app, day, model and customer",
+        "Spend and tokens by time, app, model, customer and key",
         UsageFilter,
         response=UsagePage,
+        media_types=["application/json", "text/csv"],
     )
 ]

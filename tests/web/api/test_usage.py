@@ -1,8 +1,11 @@
+import csv
+import io
 import uuid
 
 import pytest
 
 from runguard.common.times import utc
+from runguard.web import spend_csv
 from runguard.web.api import usage as route
 
 
@@ -49,6 +52,49 @@ def test_spend_is_grouped_and_filtered(any_server, any_app):
     assert costs(any_app.admin, since=second["day"]) == ["0.000000000001"]
 
 
+def test_spend_is_grouped_by_key_hour_and_month(any_server, any_app):
+    clock, admin = any_server.clock, any_app.admin
+    year = utc(clock()).year + 1
+    clock.advance(utc(0).replace(year, 1, 31, 22, 30).timestamp() - clock())
+    (first,) = (key["id"] for key in admin.get("/api/apps/shop/keys").json()["keys"])
+    second = admin.post("/api/apps/shop/keys").json()
+    for cost in (1, 2, 4):
+        charge(any_app, cost)
+        any_app.http.headers["X-RunGuard-Key"] = second["key"]
+        clock.advance(3600)
+
+    def by(group, **query):
+        return {row[group.lower()]: row["cost_usd"] for row in usage(admin, group_by=group, **query)["rows"]}
+
+    assert by("key_id") == {first: "1", second["id"]: "6"}
+    assert by("Month") == {f"{year}-01": "3", f"{year}-02": "4"}
+    hours = [f"{year}-01-31T22:00:00Z", f"{year}-01-31T23:00:00Z", f"{year}-02-01T00:00:00Z"]
+    assert by("hour") == dict(zip(hours, "124", strict=True))
+    assert by("hour", since=f"{year}-01-31T23:10:00Z", until=f"{year}-02-01T01:00:00+01:00") == {
+        hours[1]: "2"
+    }
+    assert by("hour", key_id=first, until=f"{year}-01-31T22:01:00Z") == {hours[0]: "1"}
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"group_by": "hour,customer_id"},
+        {"group_by": "month,customer_id"},
+        {"group_by": "customer_id", "sort": "cost"},
+    ],
+)
+def test_csv_has_every_row_and_users_text_stays_text(any_app, monkeypatch, query):
+    monkeypatch.setattr(spend_csv, "_ROWS_AT_ONCE", 2)
+    for cost, customer_id in enumerate([None, "=1+1", 'a,"b"', "返", "c"], 1):
+        charge(any_app, cost, customer_id)
+    answer = any_app.admin.get("/api/usage", params=query | {"format": "CSV"})
+    assert answer.headers["content-type"].startswith("text/csv")
+    rows = list(csv.DictReader(io.StringIO(answer.content.decode("utf-8-sig"), newline="")))
+    assert [row["cost_usd"] for row in rows] == costs(any_app.admin, **query)
+    assert {row["customer_id"] for row in rows} == {"", "'=1+1", 'a,"b"', "返", "c"}
+
+
 def test_a_key_reads_only_what_is_its_own(server):
     account = uuid.uuid4().hex
     shop, blog = server.new_app("shop", account), server.new_app("blog", account)
@@ -59,7 +105,9 @@ def test_a_key_reads_only_what_is_its_own(server):
 
 
 @pytest.mark.parametrize("sort", ["day", "cost"])
-@pytest.mark.parametrize("group_by", ["customer_id", "day,app_id,model,customer_id"])
+@pytest.mark.parametrize(
+    "group_by", ["customer_id", "day,app_id,model,customer_id", "month,hour,customer_id,key_id"]
+)
 def test_pages_hold_every_row_once(any_app, sort, group_by):
     for n, customer_id in enumerate([None, "a", "B", "é", "b", "返", "c"]):
         charge(any_app, n % 3 + 1, customer_id)
@@ -87,6 +135,8 @@ def test_an_answer_is_never_cut_short_unasked(app, monkeypatch):
         ("until=2026-02-30", "until:"),
         ("until=9999-12-31T12:00:00", "until:"),
         ("since=2026-03-02&until=2026-03-01", "until:"),
+        ("format=xml", "format:"),
+        ("format=csv&limit=5", "limit:"),
         ("limit=0", "limit:"),
         ("sort=name", "sort:"),
         ("cursor=x", "cursor:"),
