@@ -43,6 +43,19 @@ async def upgrade_state(
             with contextlib.suppress(StoreUnavailableError, StoreBusyError):
                 if (key_copy := await old.key_copy()) and _is_own(key_copy, accounts):
                     await old.delete()
+    if not await database.read(progress.is_converted, progress.SEEDED):
+        await _seed(database, stores, clock, accounts)
+
+
+async def _seed(
+    database: Database, stores: Stores, clock: Callable[[], float], accounts: dict[str, int]
+) -> None:
+    """A ledger from before weeks and accounts had counters gets their spend from the history."""
+    writer = Writer(stores, clock, accounts, Renames())
+    await writer.raise_totals(await database.read(progress.totals_now, clock()), are_old=False)
+    await database.write(progress.note_seeded)
+    for account in set(accounts.values()):
+        stores.of(account).sync_soon()
 
 
 async def _convert(

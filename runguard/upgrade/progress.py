@@ -16,6 +16,7 @@ from runguard.upgrade.renames import Renames
 from runguard.upgrade.totals import Totals, periods_of
 
 _COPIED = "upgrade-totals"
+SEEDED = "scopes"
 _OWN_SOURCES = ("account-", "upgrade-")
 
 # It exists only during a conversion, which may have to wait for Redis while new spend is stored.
@@ -44,7 +45,7 @@ def stored_totals(connection: Connection, now: float) -> Totals:
     if _COPIED not in sources and any(not source.startswith(_OWN_SOURCES) for source in sources):
         _note(connection, _COPIED)
         _old_totals.create(connection)
-        if rows := [(*key, str(usd)) for key, usd in _totals_now(connection, now).items()]:
+        if rows := [(*key, str(usd)) for key, usd in totals_now(connection, now).items()]:
             names = _old_totals.c.keys()
             connection.execute(insert(_old_totals), [dict(zip(names, row, strict=True)) for row in rows])
     if not connection.dialect.has_table(connection, _old_totals.name):
@@ -59,7 +60,12 @@ def note_converted(connection: Connection, kind: str) -> None:
     Renames.drop(connection)
 
 
-def _totals_now(connection: Connection, now: float) -> Totals:
+def note_seeded(connection: Connection) -> None:
+    wait_for_other_writers(connection)
+    _note(connection, f"upgrade-{SEEDED}")
+
+
+def totals_now(connection: Connection, now: float) -> Totals:
     totals: Totals = defaultdict(Decimal)
     names = set(periods_of(spans_at(now)["day"].began).values())
     since = min(date.fromisoformat(spans_at(now)[period].began) for period in ("week", "month"))

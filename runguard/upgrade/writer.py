@@ -85,25 +85,22 @@ class Writer:
         self._owed: set[int] = set()  # accounts that have pending charges
         self._tombstones: dict[str, Mark] = {}
 
-    async def raise_totals(self, totals: Totals) -> None:
-        """Add to each counter, until the old spend in it is at least this."""
+    async def raise_totals(self, totals: Totals, are_old: bool = True) -> None:
+        """Add to each counter, until the old spend in it is at least this, or without `are_old`, all its spend."""
         spans = spans_at(self._clock())
         periods = {name: spans[period] for period, name in periods_of(spans["day"].began).items()}
-        by_account: defaultdict[int, defaultdict[tuple[str, Span], Decimal]] = defaultdict(
-            lambda: defaultdict(Decimal)
-        )
+        by_account: dict[int, defaultdict[tuple[str, Span], Decimal]] = {}
         for (app_uid, scope, period), usd in totals.items():
             if app_uid in self._accounts and period in periods and usd.is_finite() and usd > 0:
                 account = self._accounts[app_uid]
-                # An app's spend is its account's too.
-                for each in (
-                    ledger_scopes(account, app_uid, None, None).values() if scope == app_uid else [scope]
-                ):
-                    by_account[account][each, periods[period]] += usd
+                sums = by_account.setdefault(account, defaultdict(Decimal))
+                with_account = ledger_scopes(account, app_uid, None, None).values()
+                for each in with_account if scope == app_uid else [scope]:
+                    sums[each, periods[period]] += usd
         for account, sums in by_account.items():
             wanted = [(*counter, usd) for counter, usd in sums.items()]
             for start in range(0, len(wanted), old.AT_A_TIME):
-                await self._raise_some(account, wanted[start : start + old.AT_A_TIME])
+                await self._raise_some(account, wanted[start : start + old.AT_A_TIME], are_old)
 
     async def queue(self, batches: Iterable[old.Batch]) -> None:
         """For the history. Their money is in the totals."""
@@ -131,22 +128,27 @@ class Writer:
         for account in self._changed:
             await self._stores.of(account).sync()
 
-    async def _raise_some(self, account: int, wanted: Sequence[tuple[str, Span, Decimal]]) -> None:
+    async def _raise_some(
+        self, account: int, wanted: Sequence[tuple[str, Span, Decimal]], are_old: bool
+    ) -> None:
         """Each counter has a twin that counts its old spend alone."""
         self._changed.add(account)
-        twins = [counter_name(scoped_key("upgrade", period.counter(scope))) for scope, period, _ in wanted]
-        query = Query(self._clock(), counters=twins)
+        counters = [span.counter(scope) for scope, span, _ in wanted]
+        measured = [counter_name(scoped_key("upgrade", each)) for each in counters] if are_old else counters
+        query = Query(self._clock(), counters=measured)
         result: Applied | Values = await self._stores.sql.read(account, query)
         while isinstance(result, Values):
-            carried = [balance.usd for balance in result.balances]
             additions = [
-                Addition.of(counter, usd - so_far, 0, period.expires)
-                for (scope, period, usd), twin, so_far in zip(wanted, twins, carried, strict=True)
-                if usd > so_far
-                for counter in (period.counter(scope), twin)
+                Addition.of(counter, usd - so_far.usd, 0, span.expires)
+                for (scope, span, usd), twin, so_far in zip(wanted, measured, result.balances, strict=True)
+                if usd > so_far.usd
+                for counter in {span.counter(scope), twin}
             ]
+            if not additions:
+                return
+            at_most = [balance.usd + balance.held_usd for balance in result.balances]
             change = Change(query.now, additions=additions)
-            result = await self._stores.sql.commit(account, Commit(query, at_most=carried, change=change))
+            result = await self._stores.sql.commit(account, Commit(query, at_most=at_most, change=change))
 
     async def _queue_once(self, account: int, name: str, history: History, now: float) -> None:
         change = Change(now, charge_id=scoped_key("upgrade", name), charge_expires=now + _QUEUED_ID_SECONDS)

@@ -78,6 +78,7 @@ async def test_a_customers_id_stays_text_on_every_channel(any_rig, receivers):
     assert data.pop("id") == pagerduty.requests[0].json["dedup_key"] and data.pop("detail")
     assert data == {
         "app_id": "shop",
+        "limit": "customer_daily_usd",
         "customer_id": customer,
         "period": "day",
         "began": str(today),

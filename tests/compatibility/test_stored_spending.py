@@ -6,6 +6,7 @@ Everything goes through HTTP, so these tests hold whatever becomes of the stores
 import contextlib
 import json
 import time
+from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
@@ -130,6 +131,31 @@ def _plain(amount):
 
 def test_7f39144_is_frozen_with_its_spending_on_both_kinds_of_store():
     assert {"7f39144-sqlite", "7f39144-redis+postgres"} <= set(map(name_of, WITH_SPENDING))
+
+
+class TestWiderLimits:
+    seconds_later = 0
+
+    def test_weeks_and_the_account_count_what_the_release_had_charged(self, apps, upgrade):
+        app, today = apps["tenants"], date.fromisoformat(upgrade.day())
+        starts = {
+            "daily": today,
+            "weekly": today - timedelta(today.weekday()),
+            "monthly": today.replace(day=1),
+        }
+
+        def since(first, owners, **filters):
+            days = (row for owner in owners for row in usage(owner, "day", **filters).items())
+            return sum(Decimal(cost) for day, (cost, *_) in days if day >= str(first))
+
+        for period, first in starts.items():
+            answer(app.admin.put("/api/account/policy", json={"budget": {f"account_{period}_usd": 1}}))
+            spent = refusal(_new_session(app, None))["evidence"]["spent_usd"]
+            assert Decimal(spent) == since(first, apps.values())
+        answer(app.admin.put("/api/account/policy", json={}))
+        app.set_policy(budget={"app_weekly_usd": 100, "customer_weekly_usd": 100})
+        week = since(starts["weekly"], [app]), since(starts["weekly"], [app], customer_id="acme")
+        assert left(app, "acme") == [_plain(100 - usd) for usd in week]
 
 
 class TestAtOnce:

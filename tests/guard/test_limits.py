@@ -2,14 +2,20 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
 
 from runguard.common.limits import LIMITS, PERIODS
+from runguard.guard.counters import ledger_scopes, spans_at
+from runguard.state.base import Change, Commit, Query
+from tests.alerts.receiver import Receiver
+from tests.proxy.agents import ask, user
 from tests.support.servers import TestApp, ThreadServer
+from tests.support.state import app_of
+from tests.support.upstream import Upstream
 
 
 def moment(text):
@@ -31,12 +37,16 @@ def go_to(server, at):
 
 @pytest.fixture
 def shop(server):
-    offset = server.clock.offset
     go_to(server, NOON)
     app = server.new_app(account=(account := uuid4().hex))
     app.account = account
-    yield app
-    server.clock.offset = offset
+    return app
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as upstream:
+        yield upstream
 
 
 def set_limits(app, **limits):
@@ -169,3 +179,85 @@ def test_of_200_holds_across_apps_and_servers_exactly_those_that_fit_the_account
     assert {(each["evidence"]["limit"], each["retryable"]) for each in refusals} == {
         ("account_monthly_usd", True)
     }
+
+
+def test_a_ledger_with_no_weeks_and_no_account_gets_them_from_the_history_once(stores):
+    with ThreadServer(**stores) as server:
+        app = server.new_app()
+        spend(app, 3)
+        app.admin.get("/api/usage").raise_for_status()
+        stored, now = app_of(server, app), server.clock()
+        scopes = ledger_scopes(stored.account_id, stored.uid, None, "ann").values()
+        cleared = [spans_at(now)["week"].counter(scope) for scope in scopes]
+        commit = Commit(Query(now), change=Change(now, cleared=cleared))
+        server.run(server.services.state.commit(stored.account_id, commit))
+        set_limits(app, account_weekly_usd=10, app_daily_usd=10, customer_weekly_usd=10)
+    for remaining in ("6", "5"):
+        with (
+            ThreadServer(**stores) as server,
+            closing(TestApp(server.url, "shop", app.key, app.admin_key)) as again,
+        ):
+            budget = spend(again, 1)["budget"]
+            assert [budget[f"{scope}_remaining_usd"] for scope in ("account", "app", "customer")] == [
+                remaining
+            ] * 3
+
+
+@pytest.mark.parametrize("run_id", [None, "r"])
+def test_a_proxied_request_that_an_hourly_limit_refused_goes_in_the_next_hour(server, shop, upstream, run_id):
+    shop.set_policy(openai_upstream=upstream.url, budget={"key_hourly_usd": 1})
+    headers = {"X-Run-ID": run_id} if run_id else {}
+    spend(shop, 1)
+
+    def statuses():
+        chat = ask(shop, "chat", [user("Hello")], "s", headers)
+        embedding = shop.http.post("/v1/embeddings", json={"model": "m", "input": "x"}, headers=headers)
+        return chat.status_code, embedding.status_code
+
+    assert statuses() == (429, 429)
+    assert upstream.requests == []
+    go_to(server, ENDS["hour"])
+    statuses()
+    assert len(upstream.requests) == 2
+
+
+def test_the_accounts_limit_alerts_its_channel_once_and_each_app_hears_of_its_own_trips(server, shop):
+    apps = [shop, server.new_app("desk", shop.account), server.new_app("mail", shop.account)]
+    set_limits(shop, account_hourly_usd=10)
+    with closing(Receiver()) as receiver:
+        paths = {}
+        for owner in ("/api/account", "/api/apps/desk"):
+            made = shop.admin.post(f"{owner}/channels", json={"kind": "webhook", "url": receiver.url})
+            paths[owner] = f"{owner}/channels/{made.raise_for_status().json()['id']}/deliveries"
+        for usd in (3, 1, 0, 0):
+            for app in apps:
+                spend(app, usd)
+                shop.events()
+        heard = {
+            owner: sorted(each["type"] for each in shop.admin.get(path).json()["deliveries"])
+            for owner, path in paths.items()
+        }
+        assert heard == {
+            "/api/account": ["cap.spent", "cap.warning"],
+            "/api/apps/desk": ["trip.created", "trip.summary"],
+        }
+        receiver.wait_for(3)
+        warning = next(each.json["data"] for each in receiver.requests if each.json["type"] == "cap.warning")
+    assert (warning["limit"], warning["began"], warning["resets_at"]) == (
+        "account_hourly_usd",
+        "2031-04-30T12:00:00Z",
+        "2031-04-30T13:00:00Z",
+    )
+    assert warning["detail"].startswith("The account has spent $9.00 of $10.00.")
+
+
+def test_each_key_alerts_for_itself_by_name(server, shop):
+    set_limits(shop, key_daily_usd=5)
+    with closing(Receiver()) as receiver:
+        shop.admin.post("/api/apps/shop/channels", json={"kind": "webhook", "url": receiver.url})
+        for count, name in enumerate(("nightly", "chat"), 1):
+            keyed, key_id = with_new_key(server, shop, name)
+            spend(keyed, 5)
+            alert = receiver.wait_for(count).json
+            assert (alert["type"], alert["data"]["key_id"]) == ("cap.spent", key_id)
+            assert alert["data"]["detail"].startswith(f"The key {name} has spent $5.00")

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from runguard.accounts.inheritance import app_policy, inherit, is_account_only, is_map
 from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import JsonError, parse_json
+from runguard.common.limits import LIMITS
 from runguard.policy import GeneralSettings, Policy, PolicyError
 from runguard.routing import ROUTING
 
@@ -43,6 +44,11 @@ class Setting:
     @property
     def is_account_only(self) -> bool:
         return is_account_only(self.section, self.name)
+
+    @property
+    def scope(self) -> str:
+        """Of a limit with a period, or else empty."""
+        return LIMITS[self.name].scope.name if self.section == "budget" and self.name in LIMITS else ""
 
     def text(self, value: Any) -> str:
         if self.kind == "switch":

@@ -81,8 +81,8 @@ async def export_policy(visit: Visit) -> Response:
     return json_response(Editor(visit).owner.policy.document, headers=attachment("policy.json"))
 
 
-async def patch_policy(visit: Visit, app: App, patch: Document) -> None:
-    """Change only these of the app's own settings. Raises PolicyError."""
+async def patch_policy(visit: Visit, app: App | None, patch: Document) -> None:
+    """Change only these of the app's own settings, or with no app, of the account's. Raises PolicyError."""
     await save(visit.services, visit.actor, app, partial(patched, patch))
 
 

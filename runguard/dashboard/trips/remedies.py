@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from runguard.accounts.cap_cache import Caps
+from runguard.accounts.inheritance import is_account_only
 from runguard.checks.http_failure import HttpFailureSettings
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.common.money import plain
@@ -22,6 +23,7 @@ class Remedy(NamedTuple):
     effect: str
     settings: Mapping[str, Mapping[str, Any]]  # the policy's new values, by check
     own_caps: Caps | None = None  # the customer's new caps
+    account_settings: Mapping[str, Any] = {}  # new values in the budget of the account's policy
 
 
 def remedies(trip: Mapping[str, Any], step: Entry | None, policy: Policy, own_caps: Caps) -> list[Remedy]:
@@ -84,16 +86,34 @@ def _for_limits(needed: list[Raise], customer_id: str | None, own_caps: Caps) ->
         amounts = " and ".join(limit.shown for limit in of_customer)
         label = f"Raise this customer's {'caps' if len(of_customer) > 1 else 'cap'} to {amounts}"
         effect = f"{quoted(customer_id)} gets a cap of their own. Other customers keep theirs. {rest.effect}"
-        yield Remedy(OWN_CAPS[of_customer[0].setting], label, effect.strip(), rest.settings, caps)
+        yield Remedy(
+            OWN_CAPS[of_customer[0].setting],
+            label,
+            effect.strip(),
+            rest.settings,
+            caps,
+            rest.account_settings,
+        )
     if needed and all(getattr(own_caps, OWN_CAPS[limit.setting]) is None for limit in of_customer):
         yield _in_policy(needed)
 
 
 def _in_policy(needed: list[Raise]) -> Remedy:
     settings: dict[str, dict[str, Any]] = {}
+    of_account: dict[str, Any] = {}
     for limit in needed:
-        settings.setdefault(limit.check, {})[limit.setting] = plain(limit.value)
+        is_accounts = is_account_only(limit.check, limit.setting)
+        (of_account if is_accounts else settings.setdefault(limit.check, {}))[limit.setting] = plain(
+            limit.value
+        )
     changes = " and ".join(f"{setting_title(limit.setting)} becomes {limit.shown}" for limit in needed)
     label = f"Raise the limit to {needed[0].shown}" if len(needed) == 1 else f"Raise the {len(needed)} limits"
     name = ",".join(limit.setting for limit in needed)
-    return Remedy(name, label, changes and f"{changes}, for the whole app.", settings)
+    return Remedy(
+        name,
+        label,
+        changes and f"{changes}, for the whole {'account' if of_account else 'app'}.",
+        settings,
+        None,
+        of_account,
+    )

@@ -67,11 +67,13 @@ async def apply_remedy(visit: Visit) -> Response:
     offered = {remedy.name: remedy for remedy in _remedies(visit, app, trip, table)}
     if (chosen := offered.get(visit.form.get("setting", ""))) is None:
         return redirect(f"/trips/{trip['id']}", done="nothing")
-    if chosen.settings:
-        try:
+    try:
+        if chosen.settings:
             await patch_policy(visit, app, {check: dict(new) for check, new in chosen.settings.items()})
-        except PolicyError as error:
-            raise invalid(error.field, error.problem) from None
+        if chosen.account_settings:
+            await patch_policy(visit, None, {"budget": dict(chosen.account_settings)})
+    except PolicyError as error:
+        raise invalid(error.field, error.problem) from None
     if chosen.own_caps is not None:
         await store_customer_caps(visit, app, trip["customer_id"], chosen.own_caps)
     is_resumed = not trip["shadow"] and await _resume_after_remedy(visit, trip)
@@ -93,7 +95,8 @@ async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
 
 def _remedies(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> list[Remedy]:
     own_caps = visit.services.customer_caps.of(app.uid).get(trip["customer_id"], Caps())
-    return remedies(trip, table.tripping_step, app.policy, own_caps)
+    found = remedies(trip, table.tripping_step, app.policy, own_caps)
+    return [remedy for remedy in found if visit.caller.reach.app is None or not remedy.account_settings]
 
 
 async def _trip(visit: Visit) -> dict[str, Any]:
