@@ -8,7 +8,7 @@ from starlette.staticfiles import StaticFiles
 from runguard.dashboard import overview
 from runguard.dashboard.apps import audit, channels, erasure, keys, setup
 from runguard.dashboard.apps import pages as apps
-from runguard.dashboard.frame import sign_in
+from runguard.dashboard.frame import sign_in, sign_on
 from runguard.dashboard.frame.logins import Logins
 from runguard.dashboard.policy import pages as policies
 from runguard.dashboard.rendering import STATIC
@@ -22,6 +22,7 @@ PAGES = [
     page
     for module in (
         sign_in,
+        sign_on,
         overview,
         runs,
         controls,

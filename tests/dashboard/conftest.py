@@ -3,12 +3,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.dashboard.visitor import Visitor
 from tests.support.backends import require_program
+from tests.support.oidc import NO_LOOKUPS
 
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
+    NO_LOOKUPS,
 ]
 expect.set_options(timeout=60_000)
 

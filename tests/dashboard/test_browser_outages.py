@@ -107,7 +107,7 @@ def click(page, name):
 
 
 def test_the_walk_covers_every_page(single):
-    redirects = {"/sign-in", "/setup", "/apps/{app_id}"}
+    redirects = {"/sign-in", "/sign-on", "/sign-on/callback", "/setup", "/apps/{app_id}"}
     pages = {page.path for page in PAGES if page.method == "GET" and "." not in page.path}
     assert {route_of("GET", address) for address in single.addresses} == pages - redirects
 

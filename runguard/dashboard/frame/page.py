@@ -10,8 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import Caller
+from runguard.accounts.logins import is_person_token
+from runguard.accounts.people import Person, SignedOn
 from runguard.dashboard.frame.addresses import address_of, is_from_here, place_to_return_to
-from runguard.dashboard.frame.cookies import LOGIN_COOKIE, SIGN_IN_COOKIE, read_cookie
+from runguard.dashboard.frame.cookies import LOGIN_COOKIE, SIGN_IN_COOKIE, delete_cookie, read_cookie
 from runguard.dashboard.frame.held_form import HeldForm
 from runguard.dashboard.frame.logins import Logins
 from runguard.dashboard.frame.once import FORM_ID, act_once
@@ -22,7 +24,7 @@ from runguard.services import Services
 from runguard.state.health import state_health
 from runguard.web.body import Body, parse_flat_form
 from runguard.web.errors import ApiError, as_api_error
-from runguard.web.permissions import access_to, refusal
+from runguard.web.permissions import access_to, least_role, refusal
 from runguard.web.wrong_routes import note_agent_at_page
 
 _MAX_FORM_BYTES = 1 << 20
@@ -114,11 +116,10 @@ class Page:
         else:
             if (caller := await _signed_in(visit)) is None:
                 note_agent_at_page(visit.services, request, self.path)
-                if self.path != "/sign-out" and (held := self._held_form(visit)):
-                    return await ask_to_sign_in(visit, place_to_return_to(request), held)
-                return redirect("/sign-in", next=place_to_return_to(request))
+                return await self._send_to_sign_in(visit)
             visit.caller = caller
-            visit.services.setup_status.key_used(caller.key_id)
+            if not isinstance(caller, SignedOn):
+                visit.services.setup_status.key_used(caller.key_id)
             self._require_role(visit)
         if self.method != "POST":
             self._require_stores(visit)
@@ -134,6 +135,17 @@ class Page:
         act = partial(self._act, visit)
         return await act_once(visit.services, visit.secret, address_of(request), visit.form, act)
 
+    async def _send_to_sign_in(self, visit: Visit) -> Response:
+        back, had_signed_on = place_to_return_to(visit.request), is_person_token(visit.secret)
+        if self.path != "/sign-out" and (held := self._held_form(visit)):
+            return await ask_to_sign_in(visit, back, held)
+        response = redirect(
+            "/sign-in", next=back, renew="yes" if had_signed_on and self.method == "GET" else None
+        )
+        if self.path == "/sign-out" and had_signed_on:  # or the next page would renew the login
+            delete_cookie(response, LOGIN_COOKIE)
+        return response
+
     async def _act(self, visit: Visit) -> Response:
         visit.has_acted = True
         return await self.handler(visit)
@@ -148,9 +160,13 @@ class Page:
             raise ApiError(503, "store_unavailable", "", _RETRY)
 
     def _require_role(self, visit: Visit) -> None:
-        if (error := refusal(visit.caller, access_to(self.method, self.path))) is not None:
+        access = access_to(self.method, self.path)
+        if (error := refusal(visit.caller, access)) is not None:
             outcome = "Nothing was changed. " if self.method == "POST" else ""
-            raise ApiError(403, error.code, outcome + error.detail.replace("`", ""))
+            why = error.detail.replace("`", "")
+            if isinstance(visit.caller, SignedOn):
+                why = f"Your groups give you the role {visit.caller.role}, and this needs an {least_role(access)}."
+            raise ApiError(403, error.code, outcome + why)
 
     def _held_form(self, visit: Visit) -> HeldForm | None:
         """Never hold a cross-site form, or its values would be offered to the visitor as their own."""
@@ -175,21 +191,23 @@ async def _signed_in(visit: Visit) -> Caller | None:
     services = visit.services
     if not visit.secret:
         return None
-    state, (key_id, fault), _ = await asyncio.gather(
+    state, (holder, fault), _ = await asyncio.gather(
         state_health(services.state), _look_up_login(visit), check_database(services)
     )
     visit.outage = Outage(not state.works, state_of_database(fault or services.database.fault))
-    if key_id is None:
+    if holder is None:
         if fault is not None:
             raise fault
         return None
     if visit.outage.database != "down":
         await services.keys.poll()  # another server may have revoked the key a moment ago
-    return services.keys.caller(key_id)
+    if isinstance(holder, Person):
+        return SignedOn.of(holder, services.settings.oidc_account)
+    return services.keys.caller(holder)
 
 
-async def _look_up_login(visit: Visit) -> tuple[str | None, DatabaseUnavailableError | None]:
-    """Return the login's key id, and the database fault if the id came from this server's cache."""
+async def _look_up_login(visit: Visit) -> tuple[str | Person | None, DatabaseUnavailableError | None]:
+    """Return the login's key id or person, and the database fault if that came from this server's cache."""
     fault = visit.services.database.fault
     if state_of_database(fault) != "down":
         try:

@@ -7,11 +7,16 @@ from runguard.dashboard.frame.cookies import LOGIN_COOKIE, delete_cookie, read_c
 from runguard.dashboard.frame.held_form import HeldForm
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, ask_to_resend, ask_to_sign_in, redirect
+from runguard.dashboard.rendering import link
 from runguard.db.database import Connection
 
 
 async def show_form(visit: Visit, problem: str | None = None) -> Response:
-    return await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem)
+    response = await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem)
+    if visit.logins.provider is not None and "renew" in visit.query:
+        # Not a redirect, which the pages' security policy forbids a search form or a script to follow off this site.
+        response.headers["Refresh"] = f"0; url={link('/sign-on', next=visit.next_address)}"
+    return response
 
 
 async def sign_in(visit: Visit) -> Response:

@@ -123,11 +123,24 @@ def redirect(path: str, **query: Any) -> Response:
 
 
 async def ask_to_sign_in(
-    visit: Visit, then_to: str | None, held: HeldForm | None, problem: str | None = None, status: int = 403
+    visit: Visit,
+    then_to: str | None,
+    held: HeldForm | None,
+    problem: str | None = None,
+    status: int = 403,
+    sign_on_problem: str | None = None,
 ) -> Response:
     visit.secret = read_cookie(visit.request, SIGN_IN_COOKIE) or secrets.token_urlsafe(32)
-    status = status if problem or held else 200
-    response = await visit.page("sign_in", status, next=then_to, held=held, problem=problem)
+    status = status if problem or sign_on_problem or held else 200
+    response = await visit.page(
+        "sign_in",
+        status,
+        next=then_to,
+        held=held,
+        problem=problem,
+        has_sign_on=visit.logins.provider is not None,
+        sign_on_problem=sign_on_problem,
+    )
     set_cookie(response, SIGN_IN_COOKIE, visit.secret)
     return response
 

@@ -9,7 +9,9 @@ const hasOutage = () => all(".outage").length > 0;
 async function fetchPage(url, options) {
   const response = await fetch(url, { signal: AbortSignal.timeout(10_000), ...options });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (page.querySelector("[data-sign-in]")) throw new Error("you are signed out");
+  if (page.querySelector("[data-sign-in]")) {
+    throw Object.assign(new Error("you are signed out"), { canRenew: response.headers.has("Refresh") });
+  }
   if (page.getElementById("outage")) takeContent(document.getElementById("outage"), page);
   if (!response.ok) throw new Error(hasOutage() ? OUTAGE : `the server answered ${response.status}`);
   return page;
@@ -49,6 +51,8 @@ for (const status of all("[data-refresh]")) {
   let isPaused = false;
   let isPressed = false;
   let touchedAt = 0;
+  let hasTyped = false;
+  let isRenewing = false;
   const show = (state, text) => {
     status.dataset.state = state;
     note.textContent = text;
@@ -63,12 +67,18 @@ for (const status of all("[data-refresh]")) {
       if (hasOutage()) show("failed", `Out of date: ${OUTAGE}`);
       else show("on", isHeld ? "Updating, with rows held in place" : "Updating");
     } catch (error) {
+      // Only a whole page can go to the identity provider and back.
+      if (error.canRenew && !hasTyped && !isRenewing) {
+        isRenewing = true;
+        location.reload();
+      }
       document.body.classList.add("stale");
       show("failed", `Out of date: ${reason(error)}`);
     } finally {
       setTimeout(poll, status.dataset.refresh * 1000);
     }
   };
+  addEventListener("input", () => (hasTyped = true));
   for (const kind of ["pointermove", "pointerdown"]) {
     addEventListener(kind, ({ target }) => (touchedAt = target.closest?.("[data-live]") ? Date.now() : 0));
   }
