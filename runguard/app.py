@@ -24,6 +24,7 @@ from runguard.web.api import (
     customers,
     events,
     health,
+    provider_keys,
     runs,
     sessions,
     setup,
@@ -56,6 +57,7 @@ ENDPOINTS: list[Endpoint] = [
     *customers.ENDPOINTS,
     *channels.ENDPOINTS,
     *config.ENDPOINTS,
+    *provider_keys.ENDPOINTS,
     *health.ENDPOINTS,
     Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
 ]

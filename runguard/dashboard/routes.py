@@ -6,7 +6,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from runguard.dashboard import overview
-from runguard.dashboard.apps import audit, channels, erasure, keys, setup
+from runguard.dashboard.apps import audit, channels, erasure, keys, provider_keys, setup
 from runguard.dashboard.apps import pages as apps
 from runguard.dashboard.frame import sign_in, sign_on
 from runguard.dashboard.frame.logins import Logins
@@ -33,6 +33,7 @@ PAGES = [
         replay_export,
         apps,
         keys,
+        provider_keys,
         audit,
         erasure,
         policies,

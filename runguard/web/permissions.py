@@ -127,6 +127,8 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "POST /trips/{id}/remedy",
     ),
     "account_viewer": (
+        "GET /api/account/provider-keys",
+        "GET /account/provider-keys",
         "GET /api/account/policy",
         "GET /api/account/policy/history",
         "GET /account/policy",
@@ -138,6 +140,10 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /account/alerts/{id}",
     ),
     "account": (
+        "PUT /api/account/provider-keys/{upstream}",
+        "DELETE /api/account/provider-keys/{upstream}",
+        "POST /account/provider-keys",
+        "POST /account/provider-keys/{upstream}/remove",
         "PUT /api/account/policy",
         "PATCH /api/account/policy",
         "POST /api/account/policy/restore",

@@ -36,6 +36,9 @@ account_viewer GET /api/account/policy /api/account/policy/history
 account   PUT /api/account/policy
 account   PATCH /api/account/policy
 account   POST /api/apps /api/account/policy/restore
+account_viewer GET /api/account/provider-keys
+account   PUT /api/account/provider-keys/{upstream}
+account   DELETE /api/account/provider-keys/{upstream}
 account   DELETE /api/customers/{id} /api/apps/{app_id}
 
 viewer    GET / /runs /runs/{id} /stops /spend /spend.csv /trips /trips.csv /trips.jsonl /trips/{id}
@@ -56,6 +59,8 @@ account   POST /account/alerts /account/alerts/{id}/test /account/alerts/{id}/ro
 account   POST /account/alerts/{id}/remove
 account_viewer GET /account/policy /account/policy.json /account/policy/history
 account   POST /account/policy/restore /account/policy
+account_viewer GET /account/provider-keys
+account   POST /account/provider-keys /account/provider-keys/{upstream}/remove
 account   POST /apps /customers/erase /apps/{app_id}/remove
 viewer    POST /sign-out
 """
@@ -128,6 +133,7 @@ def call(client, route, things, csrf="", name_app=True):
     method, pattern = route
     delivery = things.account_delivery if "/account/" in pattern else things.delivery
     path = pattern.replace("{app_id}", things.app_id).replace("{delivery_id}", delivery)
+    path = path.replace("{upstream}", "openai")
     if "{id}" in pattern:
         (kind,) = (kind for before, kind in _IDS.items() if before + "/{id}" in pattern)
         path = path.replace("{id}", getattr(things, kind))
@@ -146,6 +152,8 @@ def call(client, route, things, csrf="", name_app=True):
             "confirm": "all apps",
         },
         "/account/policy/restore$": {"version": things.account_version},
+        "/api/account/provider-keys/": {"key": "made-up-key"},
+        "/provider-keys$": {"upstream": "openai", "provider_key": "made-up-key"},
         "/restore$": {"version": things.version},
         "/(channels|alerts)$": {"kind": "webhook", "url": DEAD_URL},
         "/customers/|/caps$": {"daily_usd": "9"},
