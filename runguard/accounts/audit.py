@@ -94,7 +94,7 @@ class AuditPaging(Paging):
 
 class AuditFilter(AuditPaging):
     app_id: str | None = None
-    actor: str | None = Field(None, description="A key's name.")
+    actor: str | None = Field(None, description="A key's or a person's name.")
     action: str | None = Field(None, description="Such as key.created, or key for all that concern keys.")
     since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
     until: Utc | None = Field(None, description="Not included.")

@@ -8,8 +8,9 @@ from runguard.accounts import customer_caps
 from runguard.accounts import queries as accounts
 from runguard.accounts.audit import Actor, Target, record
 from runguard.accounts.customer_caps import Caps
-from runguard.accounts.queries import KeyRow, Role
+from runguard.accounts.queries import KeyRow
 from runguard.accounts.reach import AppNames, Reach
+from runguard.common.roles import Role
 from runguard.common.times import iso
 
 

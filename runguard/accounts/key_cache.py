@@ -23,7 +23,6 @@ from runguard.accounts.queries import (
     Grant,
     Listing,
     ProviderKeyRow,
-    Role,
     hash_key,
     listing_unless,
 )
@@ -31,6 +30,7 @@ from runguard.accounts.reach import Reach
 from runguard.accounts.stops import Stops
 from runguard.common import metrics
 from runguard.common.outage_log import OutageLog
+from runguard.common.roles import Role
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.keyring import Sealed
 from runguard.policy import Policy

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
@@ -22,6 +22,7 @@ from runguard.accounts.tables import (
     provider_keys,
     stops,
 )
+from runguard.common.roles import Role
 from runguard.common.times import utc
 from runguard.db.database import upsert
 from runguard.keyring import Sealed
@@ -34,9 +35,6 @@ _SHOWN_CHARACTERS = 10
 # Put before the stored hash of a team key that is limited to one app. Earlier releases take any key that has an
 # app for a guard key, and this keeps them from finding it.
 LIMITED_MARK = "limited:"
-
-Role = Literal["viewer", "operator", "admin"]
-ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
 
 
 class AccountRow(Struct):

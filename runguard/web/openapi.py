@@ -9,7 +9,7 @@ import msgspec
 from pydantic import BaseModel, TypeAdapter
 
 from runguard import __version__
-from runguard.accounts.queries import ROLES
+from runguard.common.roles import ROLES
 from runguard.web.endpoint import Endpoint
 
 _REFERENCE = "#/components/schemas/{model}"

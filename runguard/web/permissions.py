@@ -3,7 +3,7 @@
 from typing import Literal
 
 from runguard.accounts.key_cache import Caller
-from runguard.accounts.queries import ROLES, Role
+from runguard.common.roles import ROLES, Role
 from runguard.web.errors import ApiError
 
 # public: anyone, with no key.

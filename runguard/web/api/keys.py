@@ -11,9 +11,9 @@ from runguard.accounts import queries as accounts
 from runguard.accounts.key_cache import Caller
 from runguard.accounts.key_expiry import read_expiry
 from runguard.accounts.key_uses import last_used
-from runguard.accounts.queries import Role
 from runguard.accounts.reach import Reach
 from runguard.common.choices import tidy_choices
+from runguard.common.roles import Role
 from runguard.services import Services
 from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
