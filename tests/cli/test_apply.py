@@ -180,6 +180,8 @@ CHANNEL = "account:\n  channels:\n    - kind: slack\n      "
 MISTAKES = {
     "tab": ("apps:\n\tshop: {}", 2, "Use spaces"),
     "no-break space": ("apps:\n\xa0\xa0shop: {}", 2, "ordinary spaces"),
+    "no-break space after a key": ("apps:\n  shop:\xa0{}", 2, "ordinary spaces"),
+    "code fence": ("```yaml\napps: {}\n```", 1, "code fence"),
     "empty": ("# nothing\n", 1, "is empty"),
     "list": ("- shop", 1, "begin with account:"),
     "two documents": ("apps: {}\n---\napps: {}", 3, "second document"),
@@ -191,6 +193,7 @@ MISTAKES = {
     "cycle": ("apps: &a {shop: *a}", 1, "no anchor"),
     "deep": ("apps: " + "[" * 100, 1, "nested"),
     "large": ("#" * (1 << 20) + "#", 1, "1 MiB"),
+    "many apps": ("apps:\n" + "".join(f"  a{n}:\n" for n in range(201)), 1, "several files"),
     "thousands": (shop("budget: {max_usd: 1,500}"), 4, "no commas"),
     "no value": (shop(), 3, "no value"),
     "misspelt null": (shop("budget: {max_ud: null}"), 4, "max_usd"),

@@ -10,7 +10,8 @@ from runguard.cli.as_code.yaml_tree import FileError, Mistake, Node, decode, par
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,30})?(?:[eE][+-]?[0-9]{1,2})?")
-_ODD_INDENT = re.compile(r"[ ]*[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
+# In the indentation, or after a key's colon, YAML takes these for text.
+_ODD_SPACE = re.compile(r"[ -]*+(?:[\w.-]++:)?[\xa0\u2000-\u200b\u202f\u3000\ufeff]")
 _LEFT_OUT = object()
 
 
@@ -23,8 +24,8 @@ class Document:
         self._left_out: list[tuple[str, ...]] = []
         self._mistakes = list(written_keys(text))
         self._lines_with_keys = {mistake.line for mistake in self._mistakes}
-        if odd := [number for number, line in enumerate(text.split("\n"), 1) if _ODD_INDENT.match(line)]:
-            problem = "this is indented with a no-break or other special space. Use ordinary spaces."
+        if odd := [number for number, line in enumerate(text.split("\n"), 1) if _ODD_SPACE.match(line)]:
+            problem = "this line has a no-break or other special space. Use ordinary spaces."
             raise FileError(Mistake(number, problem) for number in odd)
         try:
             self._root = parse(text, self._mistakes)

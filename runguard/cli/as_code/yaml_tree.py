@@ -159,7 +159,9 @@ def _syntax_mistakes(lines: list[str], error: yaml.MarkedYAMLError) -> Iterator[
         )
         yield from (Mistake(n, "YAML allows no tab here. Use spaces.") for n in tabs)
         return
-    if "flow" in context and "${" in lines[line - 1]:
+    if "start any token" in problem:
+        fix = "Remove that character, or the line if it is a code fence. If it begins a text, put the text in quotes"
+    elif "flow" in context and "${" in lines[line - 1]:
         fix = 'Between { } or [ ], put a variable in quotes: "${NAME}"'
     elif "flow" in context:
         fix = f"Check the commas and the closing bracket from line {(error.context_mark or mark).line + 1} on"

@@ -7,7 +7,7 @@ from runguard.accounts import queries
 from runguard.accounts.queries import AppRow
 from runguard.web.api.config.plan import Mistakes, Path
 
-_MOST_APPS = 1000  # one transaction applies them all, and other changes wait for it
+_MOST_APPS = 200  # one transaction applies them all, and other writes wait for it
 
 
 @dataclass
