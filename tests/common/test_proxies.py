@@ -10,6 +10,7 @@ import pytest
 
 from runguard.alerts.base import Message
 from runguard.alerts.sending.transport import NoAnswerError, post
+from runguard.cli.as_code.remote import Remote
 from runguard.common.egress import Egress
 from runguard.common.proxies import Proxies, ProxySettingError
 from runguard.mcp.remote_gate import RemoteGate
@@ -236,6 +237,13 @@ def test_runguard_mcp_goes_through_it(app, proxy, receivers, tls):
     assert proxy.asked == [("POST", f"{url}/api/hooks/mcp"), ("CONNECT", f"hooks.example:{secure.port}")]
     [request] = secure.requests
     assert (request.path, "proxy-authorization" in request.headers) == ("/guard/api/hooks/mcp", False)
+
+
+def test_runguard_export_goes_through_it_unless_the_server_is_on_loopback(app, proxy):
+    url = app.url.replace("127.0.0.1", "guard.example")
+    for address in (url, app.url):
+        assert "shop" in Remote({"RUNGUARD_URL": address, "RUNGUARD_KEY": app.admin_key}).export()["apps"]
+    assert proxy.asked == [("GET", f"{url}/api/config")]
 
 
 def chat(app):

@@ -14,7 +14,8 @@ _ROUTES = [(page, compile_path(page.path)[0]) for page in PAGES]
 def furnish(server, app):
     server.clock.advance((43_200 - server.clock()) % 86_400)  # to noon, so that all of it happens on one day
     channel = {"kind": "webhook", "url": DEAD_URL}
-    app.admin.post("/api/apps/shop/channels", json=channel).raise_for_status()
+    for owner in ("apps/shop", "account"):
+        app.admin.post(f"/api/{owner}/channels", json=channel).raise_for_status()
     app.admin.post("/api/apps", json={"app_id": "idle"}).raise_for_status()
     app.set_policy(spiral={"sensitivity": "cautious"})
     app.set_policy(budget={"app_daily_usd": 500, "customer_daily_usd": 50})

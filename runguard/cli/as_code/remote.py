@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import closing
 from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.parse import urlsplit
 
 from runguard.cli.as_code.document import Document
+from runguard.common.proxies import ProxySettingError, Route
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _TIMEOUT_SECONDS = 60
@@ -50,24 +51,28 @@ class Remote:
             raise RemoteError(f"Set RUNGUARD_URL to the server's address, such as {_DEFAULT_URL}.")
         data = None if body is None else json.dumps(body).encode()
         try:
-            request = Request(
-                self._url + _ROUTE + query,
-                data,
-                {"Content-Type": "application/json", **headers},
-                method=method,
-            )
-            request.add_unredirected_header("X-RunGuard-Key", self._key)
-            with urlopen(request, timeout=_TIMEOUT_SECONDS) as answer:
-                if answer.url != request.full_url:
-                    raise RemoteError("RUNGUARD_URL redirects. Set it to the address that it leads to.")
-                return _read(answer.status, answer.read(), "apps" if body is None else "changes")
-        except HTTPError as answer:
-            refusal = _read(answer.code, answer.read(), "detail")
-            raise RemoteError(f"{refusal['detail']} (HTTP {answer.code})", refusal.get("mistakes")) from None
+            route = Route(urlsplit(self._url))
+            sent = {
+                "Content-Type": "application/json",
+                "X-RunGuard-Key": self._key,
+                **route.headers,
+                **headers,
+            }
+            with closing(route.connection(_TIMEOUT_SECONDS)) as connection:
+                connection.request(method, route.prefix + _ROUTE + query, data, sent)
+                answer = connection.getresponse()
+                status, content = answer.status, answer.read()
+        except ProxySettingError as error:
+            raise RemoteError(str(error)) from None
         except (OSError, HTTPException, ValueError) as error:
             outcome = " A dry run shows whether the file was applied." if body and not query else ""
-            reason = getattr(error, "reason", error)
-            raise RemoteError(f"No answer from {self._url} (RUNGUARD_URL): {reason}.{outcome}") from None
+            raise RemoteError(f"No answer from {self._url} (RUNGUARD_URL): {error}.{outcome}") from None
+        if 300 <= status < 400:
+            raise RemoteError("RUNGUARD_URL redirects. Set it to the address that it leads to.")
+        if status >= 400:
+            refusal = _read(status, content, "detail")
+            raise RemoteError(f"{refusal['detail']} (HTTP {status})", refusal.get("mistakes"))
+        return _read(status, content, "apps" if body is None else "changes")
 
 
 def _read(status: int, body: bytes, expected_field: str) -> dict[str, Any]:
