@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runguard.cli.actor import command_line
+from runguard.common.roles import ROLES
 
 if TYPE_CHECKING:
     from runguard.db.database import Connection
@@ -42,7 +43,7 @@ def create(
         raise typer.BadParameter("give --app ID for a guard key, or --role ROLE for a team key")
     if admin and wanted != "admin":
         raise typer.BadParameter("give one of --role ROLE and --admin")
-    team_role = next((known for known in accounts.ROLES if known == wanted), None)
+    team_role = next((known for known in ROLES if known == wanted), None)
     if wanted is not None and team_role is None:
         raise typer.BadParameter("use viewer, operator or admin", param_hint="--role")
     for option, value in (("--app", app_id), ("--account", account)):
