@@ -117,6 +117,10 @@ class Page:
             if (caller := await _signed_in(visit)) is None:
                 note_agent_at_page(visit.services, request, self.path)
                 return await self._send_to_sign_in(visit)
+            if caller.has_expired(visit.now):
+                held = None if self.path == "/sign-out" else self._held_form(visit)
+                problem = "That key has expired. Sign in with another."
+                return await ask_to_sign_in(visit, place_to_return_to(request), held, problem, 401)
             visit.caller = caller
             if not isinstance(caller, SignedOn):
                 visit.services.setup_status.key_used(caller.key_id)

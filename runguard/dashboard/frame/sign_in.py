@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from runguard.accounts.key_expiry import in_words
 from runguard.accounts.logins import LOGIN_SECONDS, create_login, end_login
 from runguard.dashboard.frame.cookies import LOGIN_COOKIE, delete_cookie, read_cookie, set_cookie
 from runguard.dashboard.frame.held_form import HeldForm
@@ -27,6 +28,9 @@ async def sign_in(visit: Visit) -> Response:
         services.setup_status.key_used(used.key_id)
     if caller is None:
         return await show_form(visit, "That key is unknown or revoked.")
+    if caller.expires_at and caller.has_expired(visit.now):
+        problem = f"That key expired at {in_words(caller.expires_at)}. Ask an admin for another."
+        return await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem, 401)
     if caller.app is not None:
         return await show_form(visit, "That is a guard key, for agents. A team key starts with rga_.")
     earlier = read_cookie(visit.request, LOGIN_COOKIE)
