@@ -146,6 +146,12 @@ def test_the_default_gives_way_to_a_limit_on_the_app_or_the_account(shop, settin
     assert spend(shop, 101)["allowed"] != keeps_default
 
 
+def test_a_request_cannot_set_the_accounts_limit(shop):
+    decision = spend(shop, 1, overrides={"budget": {"account_daily_usd": 1}})
+    assert decision["allowed"]
+    assert "budget.account_daily_usd" in decision["warnings"][0]["message"]
+
+
 def test_a_resume_names_the_limit_of_the_sessions_own_key_alone(server, shop):
     set_limits(shop, key_weekly_usd=1)
     nightly, key_id = with_new_key(server, shop)

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from uuid import uuid4
 
 import pytest
 
@@ -68,6 +69,17 @@ def test_streams_that_reason_in_silence_pass_a_cap_by_at_most_one(
 
     assert sorted(answer.result().status_code for answer in answers) == [200] * 5 + [429] * 7
     assert (len(upstream.requests), spent_today(any_server, app).usd) == (5, 5)
+
+
+def test_apps_wait_in_one_line_for_the_accounts_money(server, upstream, gate, pool):
+    account = uuid4().hex
+    apps = [server.new_app(name, account, openai_upstream=upstream.url, budget=FLAT) for name in ("a", "b")]
+    limit = {"budget": {"account_monthly_usd": "2.5"}}
+    apps[0].admin.put("/api/account/policy", json=limit).raise_for_status()
+    answers = [pool.submit(job, apps[n % 2], n, session=f"s{n}") for n in range(8)]
+    wait_until(lambda: (len(upstream.requests), waiting(server)) == (3, 5))
+    gate.set()
+    assert [answer.result().status_code for answer in answers] == [200] * 8
 
 
 def test_requests_that_turn_out_cheap_are_all_served_in_order_with_no_trip(

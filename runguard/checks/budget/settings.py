@@ -122,6 +122,9 @@ class BudgetSettings(_Limits):
     def is_tightened(self, setting: str, wanted: Self) -> bool:
         old, new = getattr(self, setting), getattr(wanted, setting)
         if setting in LIMITS:
+            # One app's request must not make the whole account's cap alert.
+            if LIMITS[setting].scope.name == "account":
+                return False
             return new is not None and (old is None or new < old)
         if setting in ("strict", "hold_seconds"):
             return bool(new > old)

@@ -37,15 +37,22 @@ async def obstacles(
         customer_ids = [trip["customer_id"]] if trip["customer_id"] else []
         key_id = trip["evidence"].get("key_id") or (session and session["key_id"])
         key_ids = [key_id] if key_id else []
-        gauges = await read_gauges(visit, [app], {app.app_id: customer_ids}, {app.app_id: key_ids}) or []
-        found += [_spent_cap(gauge) for gauge in gauges if gauge.share >= 1]
+        gauges = (
+            await read_gauges(
+                visit, [app], {app.app_id: customer_ids}, {app.app_id: key_ids}, only_if_spent=True
+            )
+            or []
+        )
+        found += [_spent_cap(visit, gauge) for gauge in gauges]
     return found
 
 
 def _halts(session: Mapping[str, Any], trip: Mapping[str, Any]) -> Iterator[Obstacle]:
-    halts = {run["halt"]["reason"]: run["halt"]["event_id"] for run in halted_runs(session)}
-    for check, event_id in halts.items():
-        text = f"The {check_title(check)} check has halted a run, until you resume the session."
+    halts = {run["halt"]["reason"]: run["halt"] for run in halted_runs(session)}
+    for check, halt in halts.items():
+        text = f"The {check_title(check)} check has halted a run, until you resume the session"
+        text += " or its limit starts afresh." if "until" in halt else "."
+        event_id = halt["event_id"]
         yield (
             Obstacle(text)
             if event_id == trip["id"]
@@ -61,10 +68,12 @@ def _spent_limit(app: App, spent: SpentLimit) -> Obstacle:
     return Obstacle(text, "Raise the limit", link(f"/apps/{app.app_id}/policy#budget"))
 
 
-def _spent_cap(gauge: Gauge) -> Obstacle:
+def _spent_cap(visit: Visit, gauge: Gauge) -> Obstacle:
     use = gauge.use
     text = (
         f"The {use.scope.name} has spent {money(use.spent_usd)} {gauge.period}, and the cap is {money(use.cap_usd)}. "
         f"No resume or reset changes that: it starts afresh on {gauge.resets_at:%d %b at %H:%M} UTC."
     )
+    if use.scope.name == "account" and visit.caller.reach.app is not None:
+        return Obstacle(text)
     return Obstacle(text, "Raise the cap", gauge.set_at)
