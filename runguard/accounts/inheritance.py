@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from runguard.checks import installed_checks
 from runguard.policy import GeneralSettings, Policy, PolicyError
 
+_MODES = ("enforce", "shadow", "off")  # the strictest first
+
 
 def inherit(account: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Both are valid documents. An app's value replaces the account's, except that maps join name by name."""
@@ -27,7 +29,15 @@ def app_policy(account: Policy, own: Policy) -> Policy:
                 "only the account's policy may set it. Set it at /api/account/policy, or limit this app with "
                 f"budget.{setting.replace('account_', 'app_', 1)}",
             )
-    return Policy(inherit(account.document, own.document))
+    policy = Policy(inherit(account.document, own.document))
+    is_laxer = _MODES.index(policy.budget.mode) > _MODES.index(account.budget.mode)
+    if is_laxer and account.budget.caps("account"):
+        raise PolicyError(
+            "budget.mode",
+            f"the mode {policy.budget.mode} would free the app from the account's limits. Remove budget.mode "
+            'from the app\'s policy, and lift its own limits with "unlimited" if need be',
+        )
+    return policy
 
 
 def is_account_only(section: str, setting: str) -> bool:

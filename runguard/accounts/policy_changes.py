@@ -94,7 +94,7 @@ def _check_account(connection: Connection, account_id: int, before: Policy, afte
         if stored:
             own = _usable(stored)
             try:
-                Policy(inherit(after.document, own.document)).refuse_new_conflicts(_in_force(before, own))
+                app_policy(after, own).refuse_new_conflicts(_in_force(before, own))
             except PolicyError as error:
                 problem = f"together with the policy of the app {app_id}, {error.problem}"
                 raise PolicyError(error.field, problem) from None

@@ -77,7 +77,7 @@ def test_a_preview_judges_the_sent_policy_over_the_accounts(app):
     assert [preview.json()["would_stop"] for preview in previews] == [1, 0]
 
 
-@pytest.mark.parametrize("limit", ["app_monthly_usd"])
+@pytest.mark.parametrize("limit", ["app_monthly_usd", "account_monthly_usd"])
 def test_the_default_daily_limit_gives_way_to_an_inherited_one(app, limit):
     set_account(app, budget={"max_usd": 500})
     assert read(app, effective=True)["budget"]["app_daily_usd"] == "100"
@@ -95,6 +95,22 @@ def test_a_change_that_conflicts_with_the_other_policy_is_refused_from_either_si
     assert app.admin.put(POLICY, json={"spiral": {"window": 4}}).status_code == 422
     app.set_policy(spiral={"min_pairs": 50})  # which the default window could not hold
     assert app.admin.put(ACCOUNT, json={}).status_code == 422
+
+
+def test_no_app_sets_or_escapes_the_accounts_limit(app):
+    limit = {"account_daily_usd": 5}
+    for send in (app.admin.put, app.admin.patch):
+        refused = send(POLICY, json={"budget": limit})
+        assert refused.json()["detail"].startswith("budget.account_daily_usd: only the account's policy may")
+    app.set_policy(budget={"mode": "off"})
+    assert "the app shop, the mode off would free" in app.admin.put(ACCOUNT, json={"budget": limit}).text
+    app.set_policy(budget={"mode": "shadow"})
+    set_account(app, budget=limit | {"mode": "shadow"})
+    app.set_policy()
+    set_account(app, budget=limit)
+    assert app.admin.put(POLICY, json={"budget": {"mode": "shadow"}}).status_code == 422
+    lifted = {"budget": {"account_daily_usd": "unlimited"}}
+    assert app.guard(usage={"cost_usd": 6}, overrides=lifted).json()["reason"] == "budget"
 
 
 def test_joined_maps_keep_within_their_limit(app):

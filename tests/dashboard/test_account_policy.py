@@ -64,6 +64,17 @@ def test_an_apps_form_stores_only_differences(app, admin):
     assert policy_of(app) == {}
 
 
+def test_an_apps_pages_show_the_accounts_limit_and_cannot_lift_it(app, admin):
+    set_account(app, budget={"account_daily_usd": 50})
+    fields = {field.attributes.get("id"): field.attributes for field in admin.open(OF_APP).all("input")}
+    assert "disabled" in fields["budget.account_daily_usd"]
+    page = save(admin, OF_APP, {"budget.mode": "off"})
+    assert page.status == 422 and page.texts(".problem")[0].startswith("The mode off would free the app")
+    assert save(admin, OF_APP).status == 200 and policy_of(app) == {}
+    trip = page_of(admin, app.guard(usage={"cost_usd": 11}).json())
+    assert "Raise the limit" in trip.text and "Switch to shadow mode" not in trip.text
+
+
 def test_an_open_form_does_not_undo_a_change_of_the_accounts_policy(app, admin):
     page = admin.open(OF_APP)
     set_account(app, **INHERITED)

@@ -34,7 +34,7 @@ def test_only_an_admin_of_the_whole_account_can_raise_its_limit_from_a_trip(app,
     app.admin_key = app.admin.post(
         "/api/keys", json={"name": "Shop", "role": "admin", "app_id": "shop"}
     ).json()["key"]
-    assert buttons(page_of(sign_in(app), refusal)) == ["Switch to shadow mode"]
+    assert buttons(page_of(sign_in(app), refusal)) == []
     app.admin_key = admin_key
 
     admin.submit(page, "Raise the limit to $10.00")

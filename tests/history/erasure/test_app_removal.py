@@ -15,10 +15,12 @@ from tests.support.backends import wait_until
 from tests.support.upstream import Say
 
 HOLD_NOTHING_OF_AN_APP = {
+    "account_policy_urls",
     "accounts",
     "customer_caps_revision",
     "directory_revision",
     "price_lists",
+    "provider_keys",
     "spend_sources",
     "submissions",
     "tombstones",
