@@ -10,7 +10,7 @@ PRIVATE = [page for page in PAGES if not page.public]
 
 
 def path_of(page):
-    return page.path.format(app_id="shop", id="0")
+    return page.path.format(app_id="shop", id="0", upstream="openai")
 
 
 def login_cookie(page):
