@@ -79,7 +79,7 @@ def test_a_halt_stands_for_its_run_alone_until_a_resume(guard, relay, app, fault
 
 @pytest.mark.parametrize(
     ("limit", "refused", "hours"),
-    [("max_usd", 1, 2), ("customer_daily_usd", 2, 24), ("app_daily_usd", 3, 24)],
+    [("max_usd", 1, 2), ("customer_daily_usd", 2, 24), ("app_daily_usd", 3, 24), ("key_hourly_usd", 3, 1)],
 )
 def test_a_spent_budget_stands_for_all_that_it_covers(guard, relay, app, monkeypatch, limit, refused, hours):
     app.set_policy(budget={limit: 1})
