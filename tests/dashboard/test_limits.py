@@ -35,6 +35,8 @@ def test_only_an_admin_of_the_whole_account_can_raise_its_limit_from_a_trip(app,
         "/api/keys", json={"name": "Shop", "role": "admin", "app_id": "shop"}
     ).json()["key"]
     assert buttons(page_of(sign_in(app), refusal)) == []
+    assert "The account this month" not in sign_in(app).open("/spend").text
+    assert "The account this month" in admin.open("/spend").text
     app.admin_key = admin_key
 
     admin.submit(page, "Raise the limit to $10.00")

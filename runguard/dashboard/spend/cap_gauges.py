@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
 from runguard.accounts.reach import Reach
 from runguard.checks.budget import WARN_AT
@@ -14,7 +15,6 @@ from runguard.common.money import ZERO
 from runguard.common.times import utc
 from runguard.dashboard.frame.visit import Visit
 from runguard.dashboard.rendering import link
-from runguard.dashboard.trips.passed_limits import OWN_CAPS
 from runguard.db.database import Connection
 from runguard.history.spend.query import SpendQuery, find_spend
 from runguard.state.base import StoreBusyError, StoreUnavailableError
@@ -55,7 +55,7 @@ class Gauge(NamedTuple):
     @property
     def set_at(self) -> str:
         """The page on which it is raised."""
-        if self.use.customer_id and self.use.setting in OWN_CAPS:
+        if self.use.customer_id and f"{self.use.period.adjective}_usd" in Caps._fields:
             return link("/spend", app_id=self.app.app_id, customer_id=self.use.customer_id)
         owner = "/account" if self.use.scope.name == "account" else f"/apps/{self.app.app_id}"
         return link(f"{owner}/policy#budget")
