@@ -85,6 +85,8 @@ def _operation(endpoint: Endpoint, path: str, schemas: _Schemas) -> dict[str, An
         parameters.append({"name": name, "in": "query", "schema": schema})
 
     errors = dict.fromkeys(() if endpoint.access == "public" else _ERROR_STATUSES, Error)
+    if "If-Match" in endpoint.headers:
+        errors[412] = Error
     responses = {}
     for status, shape in sorted(
         {**errors, endpoint.status: endpoint.response, **endpoint.other_responses}.items()
