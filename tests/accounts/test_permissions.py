@@ -116,7 +116,8 @@ def test_what_is_out_of_reach_looks_absent(any_server, account, member, callers,
     ask, before = callers(member(blog, role, app_id=limited_to)), state_of(bakery, theirs)
     for route in SIGNED_IN:
         answers = [ask(route, theirs)]
-        if route[1] not in ("/api/apps", "/apps"):  # a second try would find the app that the first has made
+        # These name nothing of theirs, and a second try would find what the first has made or removed.
+        if route[1] not in ("/api/apps", "/apps") and "{upstream}" not in route[1]:
             assert answers[0].status_code == ask(route, absent).status_code, route
         if route[0] == "GET":
             answers.append(ask(route, ours, name_app=False))
