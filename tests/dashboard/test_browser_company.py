@@ -23,8 +23,7 @@ def govern(page, hook_url):
 
     page.goto("/account/alerts")
     webhook = page.locator("form:has([name=kind][value=webhook])")
-    if not webhook.is_visible():
-        page.locator("details:has([name=kind][value=webhook]) summary").first.click()
+    page.locator("details:has([name=kind][value=webhook]) summary").first.click()
     webhook.locator("[name=url]").fill(hook_url)
     webhook.get_by_role("button").click()
     expect(page.get_by_role("status").first).to_be_visible()
