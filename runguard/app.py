@@ -16,7 +16,20 @@ from runguard.jobs import Jobs, Welcome
 from runguard.proxy.billing import finish_settling
 from runguard.services import Services
 from runguard.web import doors
-from runguard.web.api import apps, channels, customers, events, health, runs, sessions, setup, usage
+from runguard.web.api import (
+    account_metrics,
+    apps,
+    channels,
+    config,
+    customers,
+    events,
+    health,
+    provider_keys,
+    runs,
+    sessions,
+    setup,
+    usage,
+)
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.openapi import openapi_document
 from runguard.web.prefix import ROOT, PathPrefix
@@ -36,12 +49,15 @@ ENDPOINTS: list[Endpoint] = [
     *doors.ENDPOINTS,
     *events.ENDPOINTS,
     *usage.ENDPOINTS,
+    *account_metrics.ENDPOINTS,
     *runs.ENDPOINTS,
     *sessions.ENDPOINTS,
     *apps.ENDPOINTS,
     *setup.ENDPOINTS,
     *customers.ENDPOINTS,
     *channels.ENDPOINTS,
+    *config.ENDPOINTS,
+    *provider_keys.ENDPOINTS,
     *health.ENDPOINTS,
     Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
 ]

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from runguard.checks import installed_checks
 from runguard.checks.base import AnyCheck, CheckSettings
@@ -56,6 +56,25 @@ def _upstream_name(name: str) -> str:
 UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 
 
+def _model_patterns(patterns: Any) -> Any:
+    """Also from text with commas. An empty list could mean all models or none."""
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
+        return listed
+    if len(tidy := [part.strip() for each in listed for part in each.split(",") if part.strip()]) == 0:
+        raise ValueError('list at least one pattern, such as "gpt-4o-*", or "*" for any model')
+    if any(re.search(r"""[\s"']""", pattern) for pattern in tidy):
+        raise ValueError(
+            'give a list of patterns with no spaces or quotes in them, such as ["gpt-4o-*", "o3"]'
+        )
+    return tidy
+
+
+ModelPatterns = Annotated[
+    list[Annotated[str, Field(max_length=256)]], Field(max_length=256), BeforeValidator(_model_patterns)
+]
+
+
 class NamedUpstream(BaseModel):
     """A provider that clients reach with the base URL /to/NAME."""
 
@@ -102,6 +121,10 @@ class GeneralSettings(BaseModel):
         max_length=64,
         description='MCP servers to guard, each at the address `/mcp/NAME`: `{"NAME": {"url": "…"}}`.',
     )
+    allowed_models: ModelPatterns | None = Field(
+        None,
+        description="The only models that the proxy and the LiteLLM hook let through, such as `gpt-4o-*`.",
+    )
     proxy_on_trip: Literal["error", "reply", "bad_request"] = Field(
         "error",
         description="`reply` ends the run with an ordinary assistant message in place of an error. "
@@ -126,7 +149,7 @@ class Policy:
         checks = installed_checks()
         for name in document:
             if name not in checks and name not in GeneralSettings.model_fields:
-                raise PolicyError(name[:80], _unknown(name, [*checks, *GeneralSettings.model_fields]))
+                raise PolicyError(name[:80], no_such_setting(name, [*checks, *GeneralSettings.model_fields]))
         self.general = _validate(GeneralSettings, {k: v for k, v in document.items() if k not in checks}, "")
         self.settings: dict[str, CheckSettings] = {
             name: _validate(check.Settings, with_stand_ins_within(document.get(name) or {}), name)
@@ -249,13 +272,13 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
         path = [str(part)[:80] for part in error["loc"] if part != "[key]"]
         problem = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden" and len(path) == 1:
-            problem = _unknown(path[0], model.model_fields)
+            problem = no_such_setting(path[0], model.model_fields)
         elif error["type"] in ("decimal_parsing", "float_parsing"):
             problem += ", such as 0.25, with no unit or currency sign"
         raise PolicyError(".".join(filter(None, [section, *path])), problem) from None
 
 
-def _unknown(name: str, known: Iterable[str]) -> str:
+def no_such_setting(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name[:80], list(known), n=1)
     return (
         f"no such setting; did you mean {close[0]}?" if close else f"no such setting; use {', '.join(known)}"

@@ -1,6 +1,6 @@
-"""Changes to apps, keys, policies, stops and caps, each written to the audit log in the same transaction."""
+"""Changes to apps, keys, stops and caps, each written to the audit log in the same transaction."""
 
-from typing import Any
+from datetime import datetime
 
 from sqlalchemy import Connection
 
@@ -8,11 +8,10 @@ from runguard.accounts import customer_caps
 from runguard.accounts import queries as accounts
 from runguard.accounts.audit import Actor, Target, record
 from runguard.accounts.customer_caps import Caps
-from runguard.accounts.policy_urls import hide_urls
-from runguard.accounts.queries import KeyRow, Role
+from runguard.accounts.queries import KeyRow
 from runguard.accounts.reach import AppNames, Reach
-from runguard.keyring import Keyring
-from runguard.routing import keep_routing
+from runguard.common.roles import Role
+from runguard.common.times import iso
 
 
 class LastAdminError(Exception):
@@ -27,29 +26,16 @@ def create_app(connection: Connection, actor: Actor, app_id: str) -> bool:
     return is_new
 
 
-def save_policy(
-    connection: Connection,
-    keyring: Keyring,
-    actor: Actor,
-    app: AppNames,
-    document: dict[str, Any],
-    action: str = "policy.changed",
-) -> dict[str, Any]:
-    """The policy as it is stored. Routing changes only where `document` names it. Raises PolicyError."""
-    if (before := accounts.lock_policy(connection, app.uid)) is None:
-        return {}
-    after = hide_urls(connection, keyring, app.uid, keep_routing(before, document), actor.at)
-    accounts.save_policy(connection, app.uid, after)
-    if after != before:
-        record(connection, actor, action, Target(app), before, after)
-    return after
-
-
 def create_key(
-    connection: Connection, actor: Actor, app_id: str | None, name: str, role: Role | None = None
+    connection: Connection,
+    actor: Actor,
+    app_id: str | None,
+    name: str,
+    role: Role | None = None,
+    expires_at: datetime | None = None,
 ) -> tuple[str, KeyRow]:
     """A team key that has the role, and is limited to the app if one is named. With no role, the app's guard key."""
-    key, row = accounts.create_key(connection, actor.account_id, app_id, actor.at, name, role)
+    key, row = accounts.create_key(connection, actor.account_id, app_id, actor.at, name, role, expires_at)
     record(connection, actor, "key.created", _key(connection, actor, row), after=_describe(row))
     return key, row
 
@@ -66,8 +52,12 @@ def revoke_key(
     accounts.mark_changed(connection)  # so that two admins cannot revoke each other at the same moment
     row = accounts.find_own_key(connection, reach, app_id, key_id)
     if row is not None and row.revoked_at is None:
-        manages_account = row.role == "admin" and row.app_id is None
-        if keep_an_admin and manages_account and accounts.count_admins(connection, actor.account_id) == 1:
+        manages_account = row.role == "admin" and row.app_id is None and not row.has_expired(actor.at)
+        if (
+            keep_an_admin
+            and manages_account
+            and accounts.count_admins(connection, actor.account_id, actor.at) == 1
+        ):
             raise LastAdminError
         accounts.revoke_key(connection, key_id, actor.at)
         record(connection, actor, "key.revoked", _key(connection, actor, row), before=_describe(row))
@@ -96,4 +86,5 @@ def _key(connection: Connection, actor: Actor, row: KeyRow) -> Target:
 
 
 def _describe(row: KeyRow) -> dict[str, str]:
-    return {"name": row.name} | ({} if row.role is None else {"role": row.role})
+    optional = {"role": row.role, "expires_at": row.expires_at and iso(row.expires_at.timestamp())}
+    return {"name": row.name} | {name: value for name, value in optional.items() if value}

@@ -6,13 +6,23 @@ import re
 import secrets
 import time
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from runguard.accounts.reach import Reach
-from runguard.accounts.tables import accounts, apps, directory_revision, keys, policy_urls, stops
+from runguard.accounts.tables import (
+    account_policy_urls,
+    accounts,
+    apps,
+    directory_revision,
+    keys,
+    policy_urls,
+    provider_keys,
+    stops,
+)
+from runguard.common.roles import Role
 from runguard.common.times import utc
 from runguard.db.database import upsert
 from runguard.keyring import Sealed
@@ -26,8 +36,10 @@ _SHOWN_CHARACTERS = 10
 # app for a guard key, and this keeps them from finding it.
 LIMITED_MARK = "limited:"
 
-Role = Literal["viewer", "operator", "admin"]
-ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
+
+class AccountRow(Struct):
+    policy: dict[str, Any] = {}
+    urls: dict[str, Sealed] = {}  # by the policy's placeholders
 
 
 class AppRow(Struct):
@@ -48,6 +60,10 @@ class KeyRow(Struct):
     created_at: datetime
     revoked_at: datetime | None
     role: Role | None  # None: a guard key
+    expires_at: datetime | None
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= utc(now)
 
 
 class Grant(Struct):
@@ -58,6 +74,16 @@ class Grant(Struct):
     app_uid: str | None
     role: Role | None = None
     name: str = ""
+    expires_at: datetime | None = None
+
+
+class ProviderKeyRow(Struct):
+    account_id: int
+    upstream: str
+    origin: str
+    stored_at: datetime
+    key_id: str  # of the secret key that sealed it
+    sealed: str
 
 
 class StopRow(Struct):
@@ -75,6 +101,8 @@ class Listing(Struct):
     grants: dict[str, Grant] = {}  # by the key's stored hash
     stops: list[StopRow] = []
     revoked: dict[str, Grant] = {}  # by hash too, so that a key which is still in use can be named
+    provider_keys: list[ProviderKeyRow] = []
+    policies: dict[int, AccountRow] = {}  # by account
 
 
 def is_name(name: str) -> bool:
@@ -113,12 +141,6 @@ def find_app(connection: Connection, account_id: int, app_id: str) -> AppRow | N
     return None if row is None else AppRow(*row)
 
 
-def lock_policy(connection: Connection, app_uid: str) -> dict[str, Any] | None:
-    """The policy, which nobody else can change until this transaction ends. None if the app is gone."""
-    mark_changed(connection)
-    return connection.execute(select(apps.c.policy).where(apps.c.uid == app_uid)).scalar()
-
-
 def save_policy(connection: Connection, app_uid: str, document: dict[str, Any]) -> None:
     mark_changed(connection)
     connection.execute(update(apps).where(apps.c.uid == app_uid).values(policy=document))
@@ -131,6 +153,7 @@ def create_key(
     now: float,
     name: str = "",
     role: Role | None = None,
+    expires_at: datetime | None = None,
 ) -> tuple[str, KeyRow]:
     """A new key, which is never seen again.
 
@@ -155,6 +178,7 @@ def create_key(
             prefix=key[:_SHOWN_CHARACTERS],
             name=name,
             role=role,
+            expires_at=expires_at,
             created_at=utc(now),
         )
     )
@@ -185,11 +209,12 @@ def find_key(connection: Connection, key_or_id: str) -> KeyRow | None:
     return next(iter(_keys_where(connection, is_it)), None)
 
 
-def count_admins(connection: Connection, account_id: int) -> int:
-    """Those of the whole account."""
+def count_admins(connection: Connection, account_id: int, now: float) -> int:
+    """The live ones of the whole account."""
     is_live_admin = (keys.c.revoked_at.is_(None), keys.c.role == "admin", keys.c.app_uid.is_(None))
     query = select(func.count()).select_from(keys).where(keys.c.account_id == account_id, *is_live_admin)
-    return connection.execute(query).scalar_one()
+    is_current = keys.c.expires_at.is_(None) | (keys.c.expires_at > utc(now))
+    return connection.execute(query.where(is_current)).scalar_one()
 
 
 def _owned_by(reach: Reach, app_id: str | None) -> tuple[ColumnElement[bool], ...]:
@@ -202,7 +227,7 @@ def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> lis
     """Oldest first."""
     columns = (keys.c.id, accounts.c.name, apps.c.app_id, keys.c.prefix, keys.c.name)
     query = (
-        select(*columns, keys.c.created_at, keys.c.revoked_at, keys.c.role)
+        select(*columns, keys.c.created_at, keys.c.revoked_at, keys.c.role, keys.c.expires_at)
         .select_from(keys.join(accounts).outerjoin(apps, keys.c.app_uid == apps.c.uid))
         .where(*conditions)
         .order_by(keys.c.created_at, keys.c.id)
@@ -256,14 +281,39 @@ def listing_unless(connection: Connection, known_revision: str) -> Listing | Non
     grants: dict[str, Grant] = {}
     revoked: dict[str, Grant] = {}
     for key in connection.execute(select(keys)):
-        grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name)
+        grant = Grant(key.id, key.account_id, key.app_uid, key.role, key.name, key.expires_at)
         (grants if key.revoked_at is None else revoked)[key.hash] = grant
     app_rows = _apps_with_urls(connection)
     names = {row.id: row.name for row in connection.execute(select(accounts))}
     stop_rows = [
         StopRow(uid, json.loads(session), at) for uid, session, at in connection.execute(select(stops))
     ]
-    return Listing(revision, names, app_rows, grants, stop_rows, revoked)
+    stored_keys = [ProviderKeyRow(*row) for row in connection.execute(select(provider_keys))]
+    return Listing(
+        revision,
+        names,
+        app_rows,
+        grants,
+        stop_rows,
+        revoked,
+        stored_keys,
+        policies=_account_policies(connection),
+    )
+
+
+def _account_policies(connection: Connection) -> dict[int, AccountRow]:
+    """In one statement, so that no policy is read without its URLs."""
+    urls = account_policy_urls.c
+    joined = accounts.outerjoin(
+        account_policy_urls, (urls.account_id == accounts.c.id) & urls.retired_at.is_(None)
+    )
+    query = select(accounts.c.id, accounts.c.policy, urls.placeholder, urls.key_id, urls.sealed)
+    found: dict[int, AccountRow] = {}
+    for account_id, policy, placeholder, key_id, token in connection.execute(query.select_from(joined)):
+        account = found.setdefault(account_id, AccountRow(policy))
+        if placeholder is not None:
+            account.urls[placeholder] = Sealed(key_id, token)
+    return found
 
 
 def _apps_with_urls(connection: Connection) -> list[AppRow]:

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from runguard.alerts.deliveries import AlertType
+from runguard.common.limits import PERIODS
 from runguard.common.masking.redact import mask
 from runguard.common.money import dollars
 
-_PERIODS = {"day": "daily", "month": "monthly"}
 _CUSTOMERS_NAMED = 10
 _FACTS = {
     "Check": "reason",
@@ -17,6 +17,7 @@ _FACTS = {
     "Tool": "tool_name",
     "Host": "host",
     "Worker": "worker",
+    "Key": "key_id",
     "Customer": "customer_id",
     "Model": "model",
     "Session": "session_id",
@@ -36,9 +37,10 @@ def facts_of(data: Mapping[str, Any]) -> dict[str, str]:
     return {label: data[name] for label, name in _FACTS.items() if data.get(name)}
 
 
-def of_test(app_id: str) -> Wording:
-    detail = "This channel works. Alerts about this app's trips and caps will arrive here."
-    return Wording(f"RunGuard test alert for {app_id}", detail, "info", "/", "Open RunGuard")
+def of_test(app_id: str | None) -> Wording:
+    whose = "this app's" if app_id else "every app's"
+    detail = f"This channel works. Alerts about {whose} trips and caps will arrive here."
+    return Wording(f"RunGuard test alert for {app_id or 'all apps'}", detail, "info", "/", "Open RunGuard")
 
 
 def of_trip(app_id: str, event: Mapping[str, Any]) -> Wording:
@@ -51,10 +53,13 @@ def of_trip(app_id: str, event: Mapping[str, Any]) -> Wording:
     )
 
 
-def of_notification(app_id: str, type: AlertType, data: Mapping[str, Any]) -> Wording:
-    if type == "trip.summary":
+def of_notification(app_id: str | None, type: AlertType, data: Mapping[str, Any]) -> Wording:
+    """With no `app_id`, it is about the whole account."""
+    if app_id and type == "trip.summary":
         return _of_trips(app_id, data)
-    if type == "cap.summary":
+    if app_id and type == "spend.spike":
+        return _of_spike(app_id, data)
+    if app_id and type == "cap.summary":
         return _of_customers(app_id, data)
     return _of_cap(app_id, data, is_spent=type == "cap.spent")
 
@@ -73,11 +78,14 @@ def _of_trips(app_id: str, data: Mapping[str, Any]) -> Wording:
     )
 
 
-def _of_cap(app_id: str, data: Mapping[str, Any], is_spent: bool) -> Wording:
-    customer_id, cap = data["customer_id"], f"{_PERIODS[data['period']]} cap"
+def _of_cap(app_id: str | None, data: Mapping[str, Any], is_spent: bool) -> Wording:
+    customer_id, cap = data["customer_id"], f"{PERIODS[data['period']].adjective} cap"
     spent_usd, cap_usd = Decimal(data["spent_usd"]), Decimal(data["cap_usd"])
-    owner, its = (app_id, "its") if customer_id is None else (f"A customer of {app_id}", "their")
-    spender = "The app" if customer_id is None else f"The customer {customer_id}"
+    owner, its, spender = app_id or "The account", "its", "The app" if app_id else "The account"
+    if customer_id is not None:
+        owner, its, spender = f"A customer of {app_id}", "their", f"The customer {customer_id}"
+    elif key_id := data.get("key_id"):
+        owner, spender = f"A key of {app_id}", f"The key {data['key_name'] or key_id}"
     detail = f"{spender} has spent {dollars(spent_usd)} of {dollars(cap_usd)}. "
     resets_at = _minute(data["resets_at"])
     path = _path("/spend", {"app_id": app_id, "customer_id": customer_id})
@@ -95,7 +103,7 @@ def _of_cap(app_id: str, data: Mapping[str, Any], is_spent: bool) -> Wording:
 
 def _of_customers(app_id: str, data: Mapping[str, Any]) -> Wording:
     is_spent = data["of"] == "cap.spent"
-    reached = f"{'spent' if is_spent else 'used 80% of'} their {_PERIODS[data['period']]} cap"
+    reached = f"{'spent' if is_spent else 'used 80% of'} their {PERIODS[data['period']].adjective} cap"
     return Wording(
         f"{_more(data['count'], 'customer')} of {app_id} {reached}",
         f"That makes {data['total']:,} so far. The caps reset at {_minute(data['resets_at'])}."
@@ -104,6 +112,26 @@ def _of_customers(app_id: str, data: Mapping[str, Any]) -> Wording:
         _path("/spend", {"app_id": app_id}),
         "Open the spend",
     )
+
+
+def _of_spike(app_id: str, data: Mapping[str, Any]) -> Wording:
+    def usd(name: str) -> str:
+        return dollars(Decimal(data[name]))
+
+    detail = f"It spent {usd('spent_usd')} in {data['minutes']} minutes"
+    if data["usual_usd"] is None:
+        detail += ", and is too new to have usual hours."
+    else:
+        detail += f", where its usual high at this time of day is {usd('usual_usd')}."
+    names = {
+        "key": data["key_name"] or data["key_id"],
+        "model": data["model"],
+        "customer": data["customer_id"],
+    }
+    if risen := [f"{noun} {name} ({usd(f'{noun}_usd')})" for noun, name in names.items() if name]:
+        detail += f" What rose most: {', '.join(risen)}."
+    path = _path("/spend", {"app_id": app_id, "from": data["since"][:10], "to": data["until"][:10]})
+    return Wording(f"{app_id} is spending far faster than usual", detail, "warning", path, "Open the spend")
 
 
 def _more(count: int, noun: str) -> str:
@@ -122,4 +150,5 @@ def _minute(moment: str) -> str:
 
 
 def _path(page: str, query: Mapping[str, str | None]) -> str:
-    return f"{page}?{urlencode({name: value for name, value in query.items() if value is not None})}"
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{page}?{urlencode(given)}" if given else page

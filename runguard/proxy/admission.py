@@ -92,6 +92,7 @@ class Admission(SideWriter):
     is_free: bool = False
     flow: str | None = None
     recognition: Recognition | None = None  # if the request names no session
+    key_id: str = ""
     cursor: Cursor = field(init=False)  # the conversation's place in its run
     empty_answers: int = 0  # how many empty answers this request has had in a row
     is_repeat: bool = False  # it repeats a request that was refused
@@ -163,6 +164,7 @@ class Admission(SideWriter):
             self.policy,
             tracker,
             customer_id=self.customer.id,
+            key_id=self.key_id,
             is_free=self.is_free,
             admitted_at=self._admitted_at,
         )
@@ -281,8 +283,9 @@ class Admission(SideWriter):
             )
 
     def _digest(self, now: float) -> int:
-        """A digest of all that a refusal depends on. That includes the day, with which an app's budget resets."""
-        grounds = f"{self.request.conversation_digest()}:{now // 86_400}:{as_text(self.policy.document)}"
+        """A digest of all that a refusal depends on. That includes the periods of its limits."""
+        since = self.policy.budget.last_reset(now) / 86_400
+        grounds = f"{self.request.conversation_digest()}:{since}:{as_text(self.policy.document)}"
         if self.empty_answers or self.cursor.trail:
             grounds += f":{self.empty_answers}:{self.cursor.trail}"
         return digest(grounds + self.customer.caps_text)

@@ -9,13 +9,14 @@ from sqlalchemy import Column, Connection, MetaData, Table, Text, insert, select
 from runguard.accounts.tables import apps
 from runguard.common.money import from_parts
 from runguard.db.database import upsert
-from runguard.guard.counters import periods_at, scope_of
+from runguard.guard.counters import customer_scope, spans_at
 from runguard.history.spend.storage import wait_for_other_writers
 from runguard.history.spend.tables import spend, spend_sources
 from runguard.upgrade.renames import Renames
-from runguard.upgrade.totals import Totals, name_of
+from runguard.upgrade.totals import Totals, periods_of
 
 _COPIED = "upgrade-totals"
+SEEDED = "scopes"
 _OWN_SOURCES = ("account-", "upgrade-")
 
 # It exists only during a conversion, which may have to wait for Redis while new spend is stored.
@@ -44,7 +45,7 @@ def stored_totals(connection: Connection, now: float) -> Totals:
     if _COPIED not in sources and any(not source.startswith(_OWN_SOURCES) for source in sources):
         _note(connection, _COPIED)
         _old_totals.create(connection)
-        if rows := [(*key, str(usd)) for key, usd in _totals_now(connection, now).items()]:
+        if rows := [(*key, str(usd)) for key, usd in totals_now(connection, now).items()]:
             names = _old_totals.c.keys()
             connection.execute(insert(_old_totals), [dict(zip(names, row, strict=True)) for row in rows])
     if not connection.dialect.has_table(connection, _old_totals.name):
@@ -59,17 +60,23 @@ def note_converted(connection: Connection, kind: str) -> None:
     Renames.drop(connection)
 
 
-def _totals_now(connection: Connection, now: float) -> Totals:
+def note_seeded(connection: Connection) -> None:
+    wait_for_other_writers(connection)
+    _note(connection, f"upgrade-{SEEDED}")
+
+
+def totals_now(connection: Connection, now: float) -> Totals:
     totals: Totals = defaultdict(Decimal)
-    names = {name_of(period) for period in periods_at(now)}
-    since = min(date.fromisoformat(period.began) for period in periods_at(now))
+    names = set(periods_of(spans_at(now)["day"].began).values())
+    since = min(date.fromisoformat(spans_at(now)[period].began) for period in ("week", "month"))
     for row in connection.execute(
         select(spend).where(spend.c.app_uid.in_(select(apps.c.uid)), spend.c.day >= since)
     ):
         day, usd = row.day.isoformat(), from_parts(row.cost_dollars, row.cost_picos)
-        for period in names & {day, day[:7]}:
-            for owner in {None, row.customer_id or None}:
-                totals[row.app_uid, scope_of(row.app_uid, owner), period] += usd
+        for period in names.intersection(periods_of(day).values()):
+            totals[row.app_uid, row.app_uid, period] += usd
+            if row.customer_id:
+                totals[row.app_uid, customer_scope(row.app_uid, row.customer_id), period] += usd
     return totals
 
 

@@ -20,7 +20,7 @@ from runguard.common.masking.stand_ins import with_stand_ins_within
 from runguard.common.money import ZERO
 from runguard.engine.session import FORMAT, SESSION_IDLE_SECONDS
 from runguard.guard import tombstones
-from runguard.guard.counters import Period, periods_at, scope_of
+from runguard.guard.counters import Span, ledger_scopes, spans_at
 from runguard.guard.history import History
 from runguard.guard.receipts import Receipt
 from runguard.guard.request import receipts_of
@@ -46,7 +46,7 @@ from runguard.upgrade import old
 from runguard.upgrade.check_states import convert_check_states
 from runguard.upgrade.old_secrets import masked_json
 from runguard.upgrade.renames import Renames, rename_in_session
-from runguard.upgrade.totals import Totals, name_of
+from runguard.upgrade.totals import Totals, periods_of
 from runguard.wire import Decision, Trip
 
 _VERSION = "upgrade"  # of a session that has not been used since
@@ -85,16 +85,22 @@ class Writer:
         self._owed: set[int] = set()  # accounts that have pending charges
         self._tombstones: dict[str, Mark] = {}
 
-    async def raise_totals(self, totals: Totals) -> None:
-        """Add to each counter, until the old spend in it is at least this."""
-        periods = {name_of(period): period for period in periods_at(self._clock())}
-        by_account = defaultdict(list)
+    async def raise_totals(self, totals: Totals, are_old: bool = True) -> None:
+        """Add to each counter, until the old spend in it is at least this, or without `are_old`, all its spend."""
+        spans = spans_at(self._clock())
+        periods = {name: spans[period] for period, name in periods_of(spans["day"].began).items()}
+        by_account: dict[int, defaultdict[tuple[str, Span], Decimal]] = {}
         for (app_uid, scope, period), usd in totals.items():
             if app_uid in self._accounts and period in periods and usd.is_finite() and usd > 0:
-                by_account[self._accounts[app_uid]].append((scope, periods[period], usd))
-        for account, wanted in by_account.items():
+                account = self._accounts[app_uid]
+                sums = by_account.setdefault(account, defaultdict(Decimal))
+                with_account = ledger_scopes(account, app_uid, None, None).values()
+                for each in with_account if scope == app_uid else [scope]:
+                    sums[each, periods[period]] += usd
+        for account, sums in by_account.items():
+            wanted = [(*counter, usd) for counter, usd in sums.items()]
             for start in range(0, len(wanted), old.AT_A_TIME):
-                await self._raise_some(account, wanted[start : start + old.AT_A_TIME])
+                await self._raise_some(account, wanted[start : start + old.AT_A_TIME], are_old)
 
     async def queue(self, batches: Iterable[old.Batch]) -> None:
         """For the history. Their money is in the totals."""
@@ -122,22 +128,27 @@ class Writer:
         for account in self._changed:
             await self._stores.of(account).sync()
 
-    async def _raise_some(self, account: int, wanted: Sequence[tuple[str, Period, Decimal]]) -> None:
+    async def _raise_some(
+        self, account: int, wanted: Sequence[tuple[str, Span, Decimal]], are_old: bool
+    ) -> None:
         """Each counter has a twin that counts its old spend alone."""
         self._changed.add(account)
-        twins = [counter_name(scoped_key("upgrade", period.counter(scope))) for scope, period, _ in wanted]
-        query = Query(self._clock(), counters=twins)
+        counters = [span.counter(scope) for scope, span, _ in wanted]
+        measured = [counter_name(scoped_key("upgrade", each)) for each in counters] if are_old else counters
+        query = Query(self._clock(), counters=measured)
         result: Applied | Values = await self._stores.sql.read(account, query)
         while isinstance(result, Values):
-            carried = [balance.usd for balance in result.balances]
             additions = [
-                Addition.of(counter, usd - so_far, 0, period.expires)
-                for (scope, period, usd), twin, so_far in zip(wanted, twins, carried, strict=True)
-                if usd > so_far
-                for counter in (period.counter(scope), twin)
+                Addition.of(counter, usd - so_far.usd, 0, span.expires)
+                for (scope, span, usd), twin, so_far in zip(wanted, measured, result.balances, strict=True)
+                if usd > so_far.usd
+                for counter in {span.counter(scope), twin}
             ]
+            if not additions:
+                return
+            at_most = [balance.usd + balance.held_usd for balance in result.balances]
             change = Change(query.now, additions=additions)
-            result = await self._stores.sql.commit(account, Commit(query, at_most=carried, change=change))
+            result = await self._stores.sql.commit(account, Commit(query, at_most=at_most, change=change))
 
     async def _queue_once(self, account: int, name: str, history: History, now: float) -> None:
         change = Change(now, charge_id=scoped_key("upgrade", name), charge_expires=now + _QUEUED_ID_SECONDS)
@@ -194,7 +205,7 @@ class Writer:
             for hold in (*msgspec.msgpack.decode(item.head, type=_Head).settled, *budget.settled)
         )
 
-        scopes = [key, *dict.fromkeys(scope_of(app_uid, owner) for owner in (None, session.customer_id))]
+        scopes = [key, *ledger_scopes(account, app_uid, None, session.customer_id).values()]
         change = Change(
             now, charge_id=scoped_key("upgrade", item.key), charge_expires=now + 2 * SESSION_IDLE_SECONDS
         )

@@ -9,7 +9,7 @@ import msgspec
 from pydantic import BaseModel, TypeAdapter
 
 from runguard import __version__
-from runguard.accounts.queries import ROLES
+from runguard.common.roles import ROLES
 from runguard.web.endpoint import Endpoint
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -85,6 +85,8 @@ def _operation(endpoint: Endpoint, path: str, schemas: _Schemas) -> dict[str, An
         parameters.append({"name": name, "in": "query", "schema": schema})
 
     errors = dict.fromkeys(() if endpoint.access == "public" else _ERROR_STATUSES, Error)
+    if "If-Match" in endpoint.headers:
+        errors[412] = Error
     responses = {}
     for status, shape in sorted(
         {**errors, endpoint.status: endpoint.response, **endpoint.other_responses}.items()
@@ -104,6 +106,8 @@ def _operation(endpoint: Endpoint, path: str, schemas: _Schemas) -> dict[str, An
     }
     if endpoint.access in ROLES:
         operation["description"] = f"Needs a team key with at least the {endpoint.access} role."
+    elif endpoint.access == "account_viewer":
+        operation["description"] = "Needs a team key that is not limited to one app."
     elif endpoint.access == "account":
         operation["description"] = "Needs a team key with the admin role that is not limited to one app."
     if endpoint.body is not None:

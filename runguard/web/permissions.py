@@ -3,15 +3,17 @@
 from typing import Literal
 
 from runguard.accounts.key_cache import Caller
-from runguard.accounts.queries import ROLES, Role
+from runguard.common.roles import ROLES, Role
 from runguard.web.errors import ApiError
 
 # public: anyone, with no key.
 # guard: an app's guard key, within the app's rate. Every door has this access, and needs no entry here.
 # A role: a team key with that role or a higher one.
 # A team key that is limited to one app sees only that app on those routes: see accounts/reach.py.
+# account_viewer: any team key that is not limited to one app.
 # account: an admin key that is not limited to one app.
-Access = Literal["public", "guard", "viewer", "operator", "admin", "account"]
+Access = Literal["public", "guard", "viewer", "operator", "admin", "account_viewer", "account"]
+_ACCOUNT_WIDE: dict[Access, Role] = {"account_viewer": "viewer", "account": "admin"}
 
 _ROUTES: dict[Access, tuple[str, ...]] = {
     "public": (
@@ -21,11 +23,14 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /openapi.json",
         "GET /sign-in",
         "POST /sign-in",
+        "GET /sign-on",
+        "GET /sign-on/callback",
     ),
     "viewer": (
         "GET /api/events",
         "GET /api/events/{id}",
         "GET /api/usage",
+        "GET /api/metrics",
         "GET /api/runs",
         "GET /api/sessions/{id}",
         "GET /api/stats",
@@ -33,6 +38,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /api/audit",
         "GET /api/keys",
         "GET /api/apps",
+        "GET /api/config",
         "GET /api/apps/{app_id}/setup",
         "GET /api/apps/{app_id}/keys",
         "GET /api/apps/{app_id}/policy",
@@ -87,16 +93,19 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
     ),
     "admin": (
         "POST /api/keys",
+        "POST /api/config",
         "DELETE /api/keys/{id}",
         "POST /api/apps/{app_id}/keys",
         "DELETE /api/apps/{app_id}/keys/{id}",
         "PUT /api/apps/{app_id}/policy",
+        "PATCH /api/apps/{app_id}/policy",
         "POST /api/apps/{app_id}/policy/restore",
         "PUT /api/apps/{app_id}/customers/{id}",
         "DELETE /api/apps/{app_id}/customers/{id}",
         "POST /api/apps/{app_id}/channels",
         "DELETE /api/apps/{app_id}/channels/{id}",
         "POST /api/apps/{app_id}/channels/{id}/test",
+        "POST /api/apps/{app_id}/channels/{id}/rotate",
         "POST /api/apps/{app_id}/channels/{id}/resend",
         "POST /api/apps/{app_id}/channels/{id}/deliveries/{delivery_id}/resend",
         "POST /team",
@@ -108,6 +117,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "POST /apps/{app_id}/prices",
         "POST /apps/{app_id}/alerts",
         "POST /apps/{app_id}/alerts/{id}/test",
+        "POST /apps/{app_id}/alerts/{id}/rotate",
         "POST /apps/{app_id}/alerts/{id}/remove",
         "POST /apps/{app_id}/alerts/{id}/resend",
         "GET /apps/{app_id}/data",
@@ -116,7 +126,40 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "POST /spend/caps",
         "POST /trips/{id}/remedy",
     ),
+    "account_viewer": (
+        "GET /api/account/provider-keys",
+        "GET /account/provider-keys",
+        "GET /api/account/policy",
+        "GET /api/account/policy/history",
+        "GET /account/policy",
+        "GET /account/policy.json",
+        "GET /account/policy/history",
+        "GET /api/account/channels",
+        "GET /api/account/channels/{id}/deliveries",
+        "GET /account/alerts",
+        "GET /account/alerts/{id}",
+    ),
     "account": (
+        "PUT /api/account/provider-keys/{upstream}",
+        "DELETE /api/account/provider-keys/{upstream}",
+        "POST /account/provider-keys",
+        "POST /account/provider-keys/{upstream}/remove",
+        "PUT /api/account/policy",
+        "PATCH /api/account/policy",
+        "POST /api/account/policy/restore",
+        "POST /account/policy",
+        "POST /account/policy/restore",
+        "POST /api/account/channels",
+        "DELETE /api/account/channels/{id}",
+        "POST /api/account/channels/{id}/test",
+        "POST /api/account/channels/{id}/rotate",
+        "POST /api/account/channels/{id}/resend",
+        "POST /api/account/channels/{id}/deliveries/{delivery_id}/resend",
+        "POST /account/alerts",
+        "POST /account/alerts/{id}/test",
+        "POST /account/alerts/{id}/rotate",
+        "POST /account/alerts/{id}/resend",
+        "POST /account/alerts/{id}/remove",
         "POST /api/apps",
         "DELETE /api/apps/{app_id}",
         "DELETE /api/customers/{id}",
@@ -139,23 +182,24 @@ def access_to(method: str, path: str) -> Access:
 
 
 def least_role(access: Access) -> Role:
-    return access if access in ROLES else "admin"
+    return access if access in ROLES else _ACCOUNT_WIDE.get(access, "admin")
 
 
 def refusal(caller: Caller, access: Access) -> ApiError | None:
     """Why this key cannot use a route that is for team keys; None if it can."""
     needed, limited_to = least_role(access), caller.reach.app
     command = f"runguard keys create --role {needed}"
-    if limited_to is not None and access != "account":
+    if limited_to is not None and access not in _ACCOUNT_WIDE:
         command += f" --app {limited_to.app_id}"
     if caller.role is None:
         code = "admin_key_required"
         why = f"This is a guard key, which only guards. This needs a team key with the {needed} role."
     elif ROLES.index(caller.role) < ROLES.index(needed):
         code, why = "role_required", f"This key's role is {caller.role}, and this needs an {needed} key."
-    elif limited_to is not None and access == "account":
+    elif limited_to is not None and access in _ACCOUNT_WIDE:
         code = "account_key_required"
-        why = f"This key is limited to the app {limited_to.app_id}, and this needs an admin key of the whole account."
+        kind = "an admin" if needed == "admin" else "a team"
+        why = f"This key is limited to the app {limited_to.app_id}, and this needs {kind} key of the whole account."
     else:
         return None
     return ApiError(403, code, f"{why} Ask an admin for one, or run `{command}`.")

@@ -21,8 +21,9 @@ from runguard.accounts.setup.activity import (
     USAGE,
     AppActivity,
 )
-from runguard.accounts.setup.rejections import REVOKED_KEY
+from runguard.accounts.setup.rejections import DEAD_KEYS, EXPIRED_KEY, REVOKED_KEY
 from runguard.checks.budget import is_limit
+from runguard.common.limits import LIMITS
 from runguard.common.tally import Tally
 from runguard.common.times import utc
 from runguard.wire import Usage
@@ -31,9 +32,10 @@ _QUIET_SECONDS = 3600
 # The first steps after an idle spell may come before their usage does.
 _REPORT_WAIT_SECONDS = 600
 _REPORT_WAIT_ACTIONS = 3
-_MONEY_CAPS = ("max_usd", "app_daily_usd", "app_monthly_usd", "customer_daily_usd", "customer_monthly_usd")
+_MONEY_CAPS = ("max_usd", *LIMITS)
 _REJECTION_TITLES = {
     REVOKED_KEY: "A revoked key is still in use",
+    EXPIRED_KEY: "An expired key is still in use",
     "not_found": "Requests go to a wrong path",
     "method_not_allowed": "Requests use a wrong method",
 }
@@ -134,8 +136,8 @@ def _seen_at(activity: AppActivity, *subjects: str) -> float:
 def _rejections(activity: AppActivity) -> Iterator[_Fault]:
     for item in activity.rejections:
         title = _REJECTION_TITLES.get(item.code, "Rejected requests")
-        if item.code == REVOKED_KEY:
-            finding = Finding(REVOKED_KEY, title, item.detail)
+        if item.code in DEAD_KEYS:
+            finding = Finding(item.code, title, item.detail)
         else:
             code = "wrong_route" if item.code in _REJECTION_TITLES else "rejected"
             finding = Finding(code, title, f"`{item.path}` answered {item.status}. {item.detail}")

@@ -2,16 +2,22 @@
 
 from starlette.responses import Response
 
+from runguard.accounts.key_expiry import in_words
 from runguard.accounts.logins import LOGIN_SECONDS, create_login, end_login
 from runguard.dashboard.frame.cookies import LOGIN_COOKIE, delete_cookie, read_cookie, set_cookie
 from runguard.dashboard.frame.held_form import HeldForm
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, ask_to_resend, ask_to_sign_in, redirect
+from runguard.dashboard.rendering import link
 from runguard.db.database import Connection
 
 
 async def show_form(visit: Visit, problem: str | None = None) -> Response:
-    return await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem)
+    response = await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem)
+    if visit.logins.provider is not None and "renew" in visit.query:
+        # Not a redirect, which the pages' security policy forbids a search form or a script to follow off this site.
+        response.headers["Refresh"] = f"0; url={link('/sign-on', next=visit.next_address)}"
+    return response
 
 
 async def sign_in(visit: Visit) -> Response:
@@ -22,6 +28,9 @@ async def sign_in(visit: Visit) -> Response:
         services.setup_status.key_used(used.key_id)
     if caller is None:
         return await show_form(visit, "That key is unknown or revoked.")
+    if caller.expires_at and caller.has_expired(visit.now):
+        problem = f"That key expired at {in_words(caller.expires_at)}. Ask an admin for another."
+        return await ask_to_sign_in(visit, visit.next_address, HeldForm.carried_by(visit.form), problem, 401)
     if caller.app is not None:
         return await show_form(visit, "That is a guard key, for agents. A team key starts with rga_.")
     earlier = read_cookie(visit.request, LOGIN_COOKIE)

@@ -14,8 +14,7 @@ from runguard.history.erasure.portions import delete_some, lock_app
 from runguard.history.runs import storage as runs
 from runguard.history.runs.tables import runs as run_rows
 from runguard.history.spend import storage as spend
-from runguard.history.spend.tables import spend as spend_rows
-from runguard.history.spend.tables import spend_totals
+from runguard.history.spend.tables import SUM_TABLES
 from runguard.history.trips.tables import events
 
 # Most deliveries go with these, so that deleting a channel has few left to take along.
@@ -23,16 +22,14 @@ _FIRST = (events, notifications)
 
 
 def shut(connection: Connection, app: AppRow, now: float) -> None:
-    """Revoke its keys and silence its channels."""
+    """Revoke its keys, silence its channels, and drop its alerts that wait at the account's."""
     accounts.mark_changed(connection)
     lock_app(connection, app)
     is_live = (keys.c.app_uid == app.uid) & keys.c.revoked_at.is_(None)
     connection.execute(update(keys).where(is_live).values(revoked_at=utc(now)))
-    is_own = channels.c.app_uid == app.uid
-    connection.execute(update(channels).where(is_own).values(disabled_at=utc(now)))
-    its_channels = select(channels.c.id).where(is_own)
+    connection.execute(update(channels).where(channels.c.app_uid == app.uid).values(disabled_at=utc(now)))
     is_pending = deliveries.c.next_attempt_at.is_not(None)
-    connection.execute(delete(deliveries).where(deliveries.c.channel_id.in_(its_channels), is_pending))
+    connection.execute(delete(deliveries).where(deliveries.c.app_uid == app.uid, is_pending))
 
 
 def tables_to_empty(app: AppRow) -> list[Table]:
@@ -42,7 +39,7 @@ def tables_to_empty(app: AppRow) -> list[Table]:
 
 
 def delete_some_rows(connection: Connection, app: AppRow, table: Table) -> int:
-    if table in (spend_rows, spend_totals):
+    if table in SUM_TABLES:
         spend.wait_for_other_writers(connection)
     elif table is run_rows:
         runs.wait_for_other_writers(connection)
