@@ -5,6 +5,8 @@ import random
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from runguard.accounts.cap_cache import CustomerCaps
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.off_loop import off_loop_if_large
@@ -176,8 +178,7 @@ class _Attempts:
     def _save_charge(self, change: Change, history: History) -> None:
         """The charge that a retry finds may be its own unanswered commit, which the database may void."""
         if change.charge_id:
-            charge = Change(change.at, (), change.charge_id, change.charge_expires, change.additions)
-            charge.spreads = change.spreads
+            charge = replace(change, releases=(), holds=(), marks={}, dropped=())
             sync = self._committer.stores.of(self._request.app.account_id)
             sync.save_later(charge, pack(History(history.at, history.spend)))
 

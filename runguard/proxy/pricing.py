@@ -54,12 +54,13 @@ class Tariff:
         if isinstance(request.shape, Messages) and not plain.region and not _is_vertex(self.url):
             plain = replace(plain, region="us")  # a workspace may keep all its requests there
         usages = [plain]
-        asks_for_caching = request.mentions(b'"cache_control"')
-        if asks_for_caching or "claude" not in request.model:  # other models may cache unasked
+        # Each search reads the whole body, so a model is asked only for what it can have.
+        is_claude = "claude" in request.model
+        if not is_claude or request.mentions(b'"cache_control"'):  # other models may cache unasked
             details = None
-            if asks_for_caching and request.mentions(b'"1h"'):
+            if is_claude and request.mentions(b'"1h"'):
                 details = {"cache_write_1h_tokens": input_tokens}
-            elif request.mentions(b'"12h"'):
+            elif not is_claude and request.mentions(b'"12h"'):
                 details = {TWELVE_HOURS: input_tokens}
             usages.append(replace(plain, cache_write_tokens=input_tokens, details=details))
         # A provider may serve any request at its standard tier, and `auto` leaves the choice to the account.
