@@ -12,7 +12,7 @@ from runguard.common.masking.stand_ins import with_stand_ins_within
 from runguard.wire import kept_name
 
 _NAMES = frozenset({"tool", "tool_name", "last_tool", "worker"})
-_OWN = frozenset({"id", "app_id", "digest", "reason"})
+_OWN = frozenset({"id", "app_id", "app_uid", "digest", "reason"})
 # Like ids, these are compared by filters and replays, so only a credential in them is replaced.
 _COMPARED = frozenset({"model", "flow", "agent", "settles", "overrides", "customer_ids"})
 

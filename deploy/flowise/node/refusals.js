@@ -8,6 +8,7 @@ const MOST_KEPT = 10_000
 const MOST_SERVERS = 256
 const HOUR_MS = 3_600_000
 const DAY_MS = 24 * HOUR_MS
+const WITH_PERIOD = /^(account|app|key|customer)_/
 const SESSION_IDLE_MS = 2 * HOUR_MS // after which the server forgets a session, with its halts and its spend
 
 class Refusals {
@@ -93,7 +94,7 @@ function keysTold(request, { halt, reason, evidence }) {
   const limit = reason === 'budget' ? String(evidence?.limit) : ''
   if (limit === 'max_usd' || limit === 'max_tokens') keys.push(`spent session ${request.session_id}`)
   else if (limit.startsWith('customer_')) keys.push(customerKey(request))
-  else if (/^(account|app|key)_/.test(limit)) keys.push('spent app')
+  else if (WITH_PERIOD.test(limit)) keys.push('spent app')
   return keys
 }
 
@@ -111,12 +112,14 @@ const customerKey = ({ customer_id, session_id }) =>
  * @param {string} key
  * @param {Answer} decision
  */
-function endOf(key, { evidence }) {
+function endOf(key, { reason, evidence }) {
   if (key.startsWith('stopped')) return Infinity
-  if (/^(halted run|spent session)/.test(key)) return Date.now() + SESSION_IDLE_MS
+  const idleAt = /^(halted run|spent session)/.test(key) ? Date.now() + SESSION_IDLE_MS : Infinity
+  const limit = reason === 'budget' ? String(evidence?.limit) : ''
+  if (!WITH_PERIOD.test(limit)) return idleAt
   // A week and a month also end at midnight UTC, so no limit is kept past its period.
-  const period = evidence?.limit.includes('hourly') ? HOUR_MS : DAY_MS
-  return (Math.floor(Date.now() / period) + 1) * period
+  const period = limit.includes('hourly') ? HOUR_MS : DAY_MS
+  return Math.min(idleAt, (Math.floor(Date.now() / period) + 1) * period)
 }
 
 /**
