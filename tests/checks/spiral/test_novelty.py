@@ -129,3 +129,21 @@ def test_the_sketch_knows_old_parts_and_forgets_when_full():
     assert (seen.learn(parts), seen.learn(parts)) == (150, 0)
     seen.learn([b"%d" % n for n in range(2000)])
     assert seen.learn(parts) == 150
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (prose(1, 40), prose(2, 40)),
+        (prose(1, 9000), prose(2, 9000)),
+        ("周三与供应商开会，讨论了交货时间和付款期限", "财务要求月底前提交发票，并且核对全部订单"),
+        ("ร้านอาหารอร่อยในกรุงเทพ", "พยากรณ์อากาศวันพรุ่งนี้"),
+        ("как настроить обратный прокси для нашего сервера", "прогноз погоды на завтра"),
+    ],
+    ids=["words", "long", "Chinese", "Thai", "Russian"],
+)
+def test_novelty_is_the_share_of_new_shingles(old, new):
+    seen = Seen()
+    assert (seen.novelty(old), seen.novelty(old.upper()), seen.novelty("")) == (1, 0, 0)
+    assert seen.novelty(f"{old} again") < 0.2
+    assert seen.novelty(new) > 0.9

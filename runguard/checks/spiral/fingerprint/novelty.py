@@ -1,18 +1,43 @@
-"""A fixed-size Bloom filter of the content that a run has seen."""
+"""How much of a text is new: its shingles, and a fixed-size Bloom filter of those that a run has seen."""
 
+import struct
 from zlib import crc32
 
 from msgspec import Struct
 
+from runguard.checks.spiral.fingerprint.text import atoms, fold
+
+_END = 1024  # characters read from each end of a long text
+_MOST_SHINGLES = 64
 _BYTES = 2039  # a prime, so that every bit of a hash affects the slot
 _CAPACITY = 1500  # parts; a full filter has about 5% false positives
 # Three bits of one byte for each part, so that a part costs one look-up.
 _MASKS = ([byte for byte in range(256) if byte.bit_count() == 3] * 5)[:256]
+_to_bytes = struct.Struct("<I").pack
+
+
+def shingles(text: str, most: int = _MOST_SHINGLES) -> list[int]:
+    """A 32-bit hash of each run of three words, in any script. A shorter text is one shingle.
+
+    Only the `most` lowest are kept, so that texts which are alike keep the same sample.
+    """
+    if len(text) > 2 * _END:
+        text = f"{text[:_END]} {text[-_END:]}"
+    words = atoms(fold(text.encode(errors="ignore")))
+    if len(words) < 3:
+        return [crc32(b" ".join(words))] if words else []
+    return sorted(set(map(crc32, words[2:], map(crc32, words[1:], map(crc32, words)))))[:most]
 
 
 class Seen(Struct, array_like=True, gc=False):
     bits: bytearray = bytearray()
     count: int = 0
+
+    def novelty(self, text: str) -> float:
+        """Remember a text, and return the share of its shingles that are new: 0 if it has no words."""
+        sample = shingles(text)
+        # The lowest hashes share their top bits, which choose the mask, so hash them again.
+        return self.learn([*map(_to_bytes, sample)]) / len(sample) if sample else 0.0
 
     def learn(self, parts: list[bytes]) -> int:
         """Remember these parts, and count those that are new."""
