@@ -320,15 +320,16 @@ def notes_on(admission: Admission, answer: Answer, usage: Usage) -> AnswerNotes 
     request = admission.request
     links = stored_responses.links_to(request, answer, admission.cursor, usage)
     offers = admission.recognition.offers_of(answer) if admission.recognition else []
-    is_empty = answer.is_complete and not answer.has_content and not _wants_no_answer(request)
+    is_empty = answer.is_complete and not answer.has_content and _was_owed_content(request, answer)
     if is_empty or (admission.empty_answers and answer.has_content):
         return AnswerNotes(links, request.question_digest, is_empty, offers)
     return AnswerNotes(links, None, False, offers) if links or offers else None
 
 
-def _wants_no_answer(request: ModelRequest) -> bool:
-    """Such requests warm a cache, or test a connection."""
-    return any(request.get(field) in (0, 1) for field in request.shape.limit_fields)
+def _was_owed_content(request: ModelRequest, answer: Answer) -> bool:
+    """One part of a long answer may hold only reasoning. It has got further if its token is a new one."""
+    has_advanced = answer.continuation not in (None, request.get("continuationToken"))
+    return not has_advanced and not request.wants_no_answer
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:

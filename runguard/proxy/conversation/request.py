@@ -28,6 +28,15 @@ from runguard.proxy.hosted_tools import hosted_calls
 _MARKER_NAME = b"runguard-session"
 _MARKER = re.compile(r"\[runguard-session:((?:[^\[\]\n]|\[[^\[\]\n]*\]|(?!)){0,2000}+)\]")
 _SYSTEM_ROLES = ("system", "developer")
+# Input that the provider keeps, and a request only names.
+_CHAIN_FIELDS = (
+    "previous_response_id",
+    "conversation",
+    "thread",
+    "prompt",
+    "cachedContent",
+    "continuationToken",
+)
 _MOST_MESSAGES = 100_000
 _MOST_MARKERS = 10_000  # in one text
 _SIZES_KEPT = 32_768
@@ -165,6 +174,15 @@ class ModelRequest:
         return bool(object_of(self.get("stream_options")).get("include_usage"))
 
     @property
+    def wants_no_answer(self) -> bool:
+        """Such requests warm a cache, or test a connection."""
+        return (
+            any(self.get(field) in (0, 1) for field in self.shape.limit_fields)
+            or self.get("prompt_cache_options.prewarm") is True
+            or self.get("generate") is False
+        )
+
+    @property
     def output_limit(self) -> int:
         """0 if the request sets none."""
         return max(count_of(self.get(field)) for field in self.shape.limit_fields)
@@ -187,7 +205,7 @@ class ModelRequest:
     def question_digest(self) -> int:
         """The same for a request that is sent again, also if it only adds messages that it held already."""
         messages = sorted({xxh3_64_intdigest(message) for message in self.messages})
-        chain = [self.get(field) for field in ("previous_response_id", "conversation", "thread", "prompt")]
+        chain = [self.get(field) for field in _CHAIN_FIELDS]
         return xxh3_64_intdigest(encode([self.model, self.output_limit, chain, messages]), self.agent)
 
     def latest_first(self) -> Iterator[tuple[Format, Json]]:

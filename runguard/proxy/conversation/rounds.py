@@ -13,6 +13,7 @@ from runguard.wire import Call, Result, digest
 
 WAIT_TOOL = "wait"  # Anthropic's
 UNSEEN = ("unseen",)  # the arguments of a call that the request only refers to
+HIDDEN_RESULT = "[RunGuard was not shown this result]"
 _LARGEST_BATCH = 128
 _LONGEST_ARGUMENTS = 1 << 20  # longer text is only compared whole, which spares two more copies
 
@@ -67,6 +68,7 @@ class Round:
                 str(place),
             )
             for place, result in answers.items()
+            if result.text != HIDDEN_RESULT
         ]
 
 

@@ -71,6 +71,7 @@ class Answer(Struct):
     has_finish_reason: bool = False  # a client may take it as whole, and go on before the stream ends
     is_complete: bool = False
     has_content: bool = False  # text or a call; reasoning alone is of no use to the client
+    continuation: str | None = None  # the token with which the client asks for the rest
     # For a request that names no session, or whose history the provider keeps.
     text: str = ""
     items: list[Json] = []  # Responses only

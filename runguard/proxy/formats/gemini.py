@@ -32,6 +32,7 @@ from runguard.wire import Usage, digest
 _METHOD = re.compile(r"((?:[^/]+/)*?)((?:models|tunedModels|endpoints)/([^/:]+)):(\w+)", re.IGNORECASE)
 _ON_VERTEX = re.compile(r"projects/[^/]+/locations/.+|publishers/[^/]+/models(?:/.+)?")
 _ATTACHMENTS = ("inlineData", "fileData")
+_REQUEST_FIELDS = ("systemInstruction", "generationConfig", "cachedContent", "continuationToken")
 _STATUSES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -44,7 +45,7 @@ _STATUSES = {
 _CAPITAL = re.compile("[A-Z]")
 _SNAKE_CASE = {
     name: _CAPITAL.sub(r"_\g<0>", name).lower()
-    for name in ("functionCall", "functionResponse", "systemInstruction", "generationConfig", *_ATTACHMENTS)
+    for name in ("functionCall", "functionResponse", *_REQUEST_FIELDS, *_ATTACHMENTS)
 }
 
 
@@ -90,7 +91,7 @@ class Gemini(Format):
     provider = Google()
     history_field = "contents"
     system_field = "systemInstruction"
-    aliases = tuple((_SNAKE_CASE[name], name) for name in ("systemInstruction", "generationConfig"))
+    aliases = tuple((_SNAKE_CASE[name], name) for name in _REQUEST_FIELDS)
     limit_fields = ("generationConfig.maxOutputTokens", "generationConfig.max_output_tokens")
     count_fields = ("generationConfig.candidateCount", "generationConfig.candidate_count")
     text_joint = ""  # the SDK's chat keeps each chunk of a stream as a message
@@ -140,6 +141,10 @@ class Gemini(Format):
             answer.has_content = any(_written(object_of(one.get("content"))).strip() for one in candidates)
         for candidate in candidates:
             _note_grounding(object_of(candidate.get("groundingMetadata")), answer)
+            if type(token := candidate.get("continuationToken")) is str and token:
+                answer.continuation = token
+            if candidate.get("finishReason") not in (None, "CONTINUATION"):
+                answer.continuation = None  # it was a stream's checkpoint
         # Every chunk may carry the totals so far.
         totals = object_of(event.get("usageMetadata"))
         answer.usage = answer.usage | totals

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -13,6 +13,7 @@ from runguard.common.bodies.lenient_json import JsonError
 from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.proxy import allowed_models, refusals
 from runguard.proxy.conversation.request import ModelRequest
+from runguard.proxy.conversation.rounds import HIDDEN_RESULT
 from runguard.proxy.formats import CHAT
 from runguard.proxy.formats.base import STOPPED, name_of, object_of
 from runguard.web import customer_ids
@@ -29,6 +30,8 @@ _HEADERS_READ = 200
 _MASKED = "[present]"
 # Unless the caller names a trace, LiteLLM makes one up for each request.
 _MADE_UP = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_IS_RESULT = re.compile(rb'"role":\s*"(?:tool|function)"')
+_HAS_CALLS = re.compile(rb'"tool_calls":\s*\[\s*\{')
 _ALWAYS_BLOCKED = ("unresolved_template", "invalid_field", "store_unavailable", MODEL_NOT_ALLOWED)
 # A request that met a crowd must be retried and not let through.
 # A fault of ours must not take the agent down.
@@ -50,7 +53,7 @@ class LiteLlmDoor(Door):
         return presented_key(key, self.header(b"authorization"))
 
     async def answer(self) -> Response:
-        request = await off_loop_if_large(ModelRequest, CHAT, await self.read_body(), "structured_messages")
+        request = await off_loop_if_large(_read, await self.read_body())
         # A response's calls come back in the next request, so only a stop concerns it.
         is_judged = request.get("input_type") != "response" and bool(request.messages)
         if (allowed := self.app.policy.general.allowed_models) and request.get("input_type") != "response":
@@ -116,6 +119,21 @@ class LiteLlmDoor(Door):
         """The header of LiteLLM itself, else the end user that it has found."""
         end_user = request.get("request_data.user_api_key_end_user_id")
         return super().id_header(CUSTOMER_HEADER) or customer_ids.borrowed_id(end_user)
+
+
+def _read(body: bytes) -> ModelRequest:
+    """`skip_tool_message_in_guardrail` leaves every result out. The calls are then judged by their arguments."""
+    request = ModelRequest(CHAT, body, "structured_messages")
+    shown = request.messages
+    if any(map(_IS_RESULT.search, reversed(shown))) or not any(map(_HAS_CALLS.search, shown)):
+        return request
+    messages: list[Any] = []
+    for raw in shown:
+        messages.append(raw)
+        if _HAS_CALLS.search(raw):
+            messages.append({"role": "tool", "content": HIDDEN_RESULT})
+    request.set_messages(messages)
+    return request
 
 
 ENDPOINTS = [

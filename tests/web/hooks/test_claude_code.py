@@ -463,3 +463,32 @@ def test_the_documented_settings_name_every_event_that_is_read(app):
     hooks = json.loads(re.search(r"```json\n(.*?)```", page, re.S)[1])["hooks"]
     assert set(hooks) == set(filter(is_read, PUBLISHED_EVENTS))
     assert all(entry[0]["hooks"][0]["url"].endswith(PATH) for entry in hooks.values())
+
+
+def prompted(app, source, number, has_ids=True):
+    claude = Claude(app, prompt_id=f"p{number}" if has_ids else None)
+    claude.post("UserPromptSubmit", prompt="Go on.", source=source if number else "user")
+    return claude
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+@pytest.mark.parametrize("source", ["system", "poll_event", "loop_wakeup", "schedule_wakeup"])
+def test_a_loop_is_followed_through_prompts_that_claude_code_gives_itself(app, source, has_ids):
+    answers = [answer for n in range(3) for answer in prompted(app, source, n, has_ids).loop(2)]
+    assert [is_denied(answer) for answer in answers] == [False] * 3 + [True] * 3
+    assert prompted(app, "user", 3, has_ids).loop(1) == [{}]
+
+
+@pytest.mark.parametrize("source", ["user", "sdk", None, {"new": "kind"}])
+def test_any_other_prompt_starts_a_run(app, source):
+    assert not any(is_denied(answer) for n in range(3) for answer in prompted(app, source, n).loop(2))
+
+
+def test_a_scheduled_job_that_succeeds_is_no_loop(app):
+    assert [prompted(app, "schedule_wakeup", n).bash("git status", "clean") for n in range(6)] == [{}] * 6
+
+
+def test_a_wake_up_after_a_pause_starts_a_run(server, app):
+    assert is_denied(prompted(app, "user", 0).loop(4)[-1])
+    server.clock.advance(301)
+    assert prompted(app, "loop_wakeup", 1).loop(1) == [{}]

@@ -141,3 +141,13 @@ def test_a_session_marker_is_no_part_of_the_conversation(app, monkeypatch):
         post(app, [{"role": "system", "content": f"Be brief. [runguard-session: {session}]"}, user()])
     first, second = seen
     assert first == second
+
+
+@pytest.mark.parametrize("more", [{"litellm_trace_id": "s"}, {}])
+def test_calls_are_judged_by_their_arguments_when_litellm_hides_the_results(app, more):
+    def hidden(rounds):
+        return [[message for message in found if message["role"] != "tool"] for found in rounds]
+
+    paging = [turn("chat", uuid.uuid4(), tool="orders", page=n) for n in range(12)]
+    assert play(app, hidden(paging), **more) == ["NONE"] * 13
+    assert play(app, hidden(loop()[:3]), **more) == ["NONE"] * 3 + ["BLOCKED"]

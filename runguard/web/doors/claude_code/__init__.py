@@ -35,11 +35,15 @@ _IS_PRE_TOOL_USE = re.compile(rb'"hook_event_name"\s*:\s*"PreToolUse"')  # of a 
 _MEMO = "claude-code"
 _AGENTS_KEPT = 16
 _WARNINGS_KEPT = 16
+_CONTINUATIONS_KEPT = 8
 _BATCH_SECONDS = 10
 _LARGEST_BATCH = 10
 _ADVISORY = frozenset({"delegation", "context"})
 _TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _EVENTS = (*_TOOL_EVENTS, "UserPromptSubmit", "PostCompact")
+# The `source` of prompts that Claude Code gives itself.
+_CONTINUATIONS = ("system", "poll_event")
+_WAKE_UPS = ("loop_wakeup", "schedule_wakeup")
 # A coding session lasts hours, and should not lose a site for good over two bad answers.
 _DEFAULTS = {"http_failure": {"cooldown_seconds": 60}}
 
@@ -52,6 +56,7 @@ class HookEvent(BaseModel):
     prompt_id: Id | None = None
     agent_id: Id | None = None
     prompt: Any = None
+    source: Any = None
     compact_summary: Any = None
     tool_name: str = ""
     tool_input: Any = None
@@ -74,11 +79,13 @@ class _Agent(msgspec.Struct, array_like=True):
 
 
 class _Memo(msgspec.Struct):
-    prompt_id: str = ""
+    prompt_id: str = ""  # of the prompt that began the run
     is_guessed: bool = True  # no prompt has been seen, so runs are told apart by pauses
     last_at: float = 0
     agents: dict[int, _Agent] = {}
     warned: list[int] = []
+    continuations: list[int] = []  # digests of the ids of the latest prompts that carried the run on
+    has_failed: bool = False  # a call has failed or been denied since the latest prompt
 
 
 class ClaudeCodeDoor(Door):
@@ -171,6 +178,7 @@ class _PromptTracker:
         elif decision.allowed:
             agent.running_since = agent.running_since if agent.running else now
             agent.running.append(reading.call_mark)
+        memo.has_failed |= not decision.allowed or any(result.error for result in reading.step.results)
         run_id = _run_id(self._event, memo.prompt_id)
         decision.warnings = [w for w in decision.warnings if _is_worth_saying(w, run_id, memo, self._policy)]
         memos[_MEMO] = msgspec.msgpack.encode(memo)
@@ -180,10 +188,23 @@ class _PromptTracker:
 def _follow_prompts(memo: _Memo, event: HookEvent, now: float) -> None:
     """Older versions send no prompt_id."""
     is_prompt = event.hook_event_name == "UserPromptSubmit"
-    if event.prompt_id or is_prompt or (memo.is_guessed and now - memo.last_at >= RUN_IDLE_SECONDS):
+    is_after_pause = now - memo.last_at >= RUN_IDLE_SECONDS
+    mark = digest(event.prompt_id or "")
+    if is_prompt and not is_after_pause and _carries_on(event, memo):
+        if event.prompt_id:
+            memo.continuations = [*memo.continuations[1 - _CONTINUATIONS_KEPT :], mark]
+    elif is_prompt or (
+        mark not in memo.continuations if event.prompt_id else memo.is_guessed and is_after_pause
+    ):
         memo.prompt_id = event.prompt_id or f"prompt-{digest(f'{memo.prompt_id}{now}'):016x}"
         memo.is_guessed = not (event.prompt_id or is_prompt)
     memo.last_at = now
+    memo.has_failed &= not is_prompt
+
+
+def _carries_on(prompt: HookEvent, memo: _Memo) -> bool:
+    """A wake-up after a turn that went well is a scheduled job, which may do the same every time."""
+    return prompt.source in _CONTINUATIONS or (prompt.source in _WAKE_UPS and memo.has_failed)
 
 
 def _run_id(event: HookEvent, prompt_id: str) -> str:
