@@ -15,6 +15,8 @@ _HOP_BY_HOP = frozenset(
 _NOT_SENT = _HOP_BY_HOP | frozenset(
     b"host expect accept-encoding cookie forwarded x-real-ip x-session-id x-run-id x-customer-id".split()
 )
+# A compressed request goes on decoded, and these describe it as it came.
+_OF_ENCODED_BODY = frozenset(b"content-encoding content-md5 content-digest repr-digest digest".split())
 _NOT_RETURNED = _HOP_BY_HOP | frozenset(b"date set-cookie alt-svc strict-transport-security".split())
 _DECODED = ("gzip", "deflate", "br", "zstd")
 
@@ -34,9 +36,11 @@ def _field_name(field: str) -> str:
 
 
 def sent_headers(headers: RawHeaders) -> list[tuple[str, str]]:
+    is_decoded = any(name == b"content-encoding" for name, _ in headers)
+    dropped = _NOT_SENT | _OF_ENCODED_BODY if is_decoded else _NOT_SENT
     return [
         ("accept-encoding", "identity"),  # compression would hold back a stream's chunks
-        *((name.decode(), value.decode(errors="replace")) for name, value in _passed(headers, _NOT_SENT)),
+        *((name.decode(), value.decode(errors="replace")) for name, value in _passed(headers, dropped)),
     ]
 
 

@@ -1,6 +1,7 @@
-"""Reads a request's body within limits, as JSON or as a form, whatever its content type claims."""
+"""Reads a request's body within limits, decompressed, as JSON or as a form, whatever its content type claims."""
 
 import asyncio
+import contextlib
 import io
 import re
 import time
@@ -9,10 +10,10 @@ from typing import Any
 from python_multipart.multipart import parse_options_header
 from starlette.types import Message, Receive, Scope
 
-from runguard.common.bodies import forms
-from runguard.common.bodies.large_bodies import MAX_VALUES, allowance, begin_request
+from runguard.common.bodies import compression, forms
+from runguard.common.bodies.large_bodies import LARGE_BYTES, MAX_VALUES, allowance, begin_request
 from runguard.common.bodies.lenient_json import JsonError, TooDeepError, parse_embedded, parse_json
-from runguard.common.bodies.off_loop import off_loop_if_large
+from runguard.common.bodies.off_loop import off_loop, off_loop_if_large
 from runguard.services import Services
 from runguard.web.errors import ApiError
 
@@ -23,11 +24,13 @@ _PATIENCE_SECONDS = 5
 _SLOWEST_RATE, _SLOWEST_RATE_WHILE_OTHERS_WAIT = 32_000, 1_000_000
 _SMALL_BYTES = 1 << 20
 _START_BYTES = 4096
+_QUICKLY_DECODED_BYTES = 16 << 10
 # Memory for each byte of a body. One emoji makes a text four times as wide, and the checks copy it.
 _COST_WHILE_CHECKED = 8
 _COST_WHILE_RELAYED = 2  # as it came, and as it was sent on
 _LONGEST_NESTED_KEY = 1000
 _MOST_PAGE_FIELDS = 10_000
+_NO_ENCODING = (b"", b"identity", b"none", b"utf-8", b"utf8")  # some clients put the charset there
 _CLOSE = {"Connection": "close"}
 _URLENCODED = re.compile(rb"[\w.%\[\]-]{1,4096}+=")  # which JSON never is
 _NESTED_FORM_KEY = re.compile(r"(\w+)(?:\[(\w*)\]|\.(\w+))")
@@ -49,9 +52,11 @@ class Body:
     async def read(
         self, declared_length: str | bytes | None, limit: int = MAX_BODY_BYTES, most_values: int = MAX_VALUES
     ) -> bytes:
+        """The body without its Content-Encoding. `limit` holds for it both as sent and as decoded."""
         declared = int(declared_length) if declared_length and declared_length.isdigit() else None
         if declared and declared > limit:
             raise _too_large(limit)
+        encoding = _encoding(self._scope)
         arrived = io.BytesIO()  # a list of chunks would fragment the heap, and be copied when it is joined
         # Setting a timer would cost a small request more than reading it does.
         patience: float | None = None if HAS_ARRIVED in self._scope.get("state", ()) else _PATIENCE_SECONDS
@@ -65,19 +70,25 @@ class Body:
             arrived.write(message.get("body", b""))
             if (size := arrived.tell()) > limit:
                 raise _too_large(limit)
-            if is_whole := not message.get("more_body"):
+            is_whole = not message.get("more_body")
+            if encoding:  # its decoded size is not known yet
+                amount, final_size = size, size if size <= _SMALL_BYTES else limit
+            elif is_whole:
                 amount, final_size = size * _COST_WHILE_CHECKED, size
             elif size <= _SMALL_BYTES:  # merely declaring a length takes no room from others
                 amount, final_size = size, declared or size
             else:
                 amount, final_size = declared or size, declared or limit
             if not (self._try_hold(amount, final_size) or await self._wait_to_hold(amount, final_size)):
-                self.start = arrived.getvalue()[:_START_BYTES]
+                self.start = await _start_of(arrived.getvalue(), encoding)
                 raise _overloaded()
             if is_whole:
-                self._size = size
-                begin_request(size, most_values)
-                return arrived.getvalue()
+                body = arrived.getvalue()
+                if encoding and body:
+                    body = await self._decode(body, encoding, limit)
+                self._size = len(body)
+                begin_request(self._size, most_values)
+                return body
 
     def start_relaying(self) -> None:
         """The checks are over, and only the bytes are kept for as long as the answer takes."""
@@ -85,6 +96,26 @@ class Body:
 
     def release(self) -> None:
         self._budget.release(self)
+
+    async def _decode(self, sent: bytes, encoding: str, limit: int) -> bytes:
+        """It is measured first, with nothing kept, so that it takes memory only once that is granted."""
+        if encoding not in compression.DECODERS:
+            raise _unknown_encoding(encoding)
+        try:
+            # Brotli fills a window of up to 16 MiB before it gives its first piece.
+            is_quick = len(sent) <= _QUICKLY_DECODED_BYTES and encoding != "br"
+            size = _decoded_size(sent, encoding, LARGE_BYTES) if is_quick else None
+            if is_large := size is None:
+                size = await off_loop(_decoded_size, sent, encoding, limit)
+        except compression.DamagedError as error:
+            raise _damaged(encoding, error) from None
+        if size is None or size > limit:
+            raise _too_large(limit, " once it is decompressed")
+        amount = size * _COST_WHILE_CHECKED
+        if not (self._try_hold(amount, size) or await self._wait_to_hold(amount, size)):
+            self.start = await _start_of(sent, encoding)
+            raise _overloaded()
+        return await off_loop(_decoded, sent, encoding) if is_large else _decoded(sent, encoding)
 
     async def _receive_within(self, patience: float) -> tuple[Message, float]:
         """The next message, and the seconds that the sender then has left."""
@@ -156,11 +187,56 @@ def _parse(body: bytes, content_type: str) -> dict[str, Any]:
     return value
 
 
-def _too_large(limit: int) -> ApiError:
-    detail = (
-        f"The body is larger than {limit >> 20} MiB. Clip long arguments and results before sending them."
-    )
+def _encoding(scope: Scope) -> str:
+    """Empty if there is none. Several are joined, and so match no decoder."""
+    named = [value for name, value in scope["headers"] if name == b"content-encoding"]
+    if not named:
+        return ""
+    words = (word.strip(b' \t"') for word in b",".join(named).lower().replace(b"x-gzip", b"gzip").split(b","))
+    return b", ".join(word for word in words if word not in _NO_ENCODING).decode("latin-1")
+
+
+def _decoded_size(sent: bytes, encoding: str, limit: int) -> int | None:
+    """None as soon as it passes the limit."""
+    size = 0
+    for piece in compression.pieces(sent, encoding):
+        if (size := size + len(piece)) > limit:
+            return None
+    return size
+
+
+def _decoded(sent: bytes, encoding: str) -> bytes:
+    decoded = io.BytesIO()
+    decoded.writelines(compression.pieces(sent, encoding))
+    return decoded.getvalue()
+
+
+async def _start_of(sent: bytes, encoding: str) -> bytes:
+    if encoding in compression.DECODERS:
+        decoded = filter(None, compression.pieces(sent[: 2 * LARGE_BYTES], encoding))
+        with contextlib.suppress(compression.DamagedError):
+            sent = await off_loop(lambda: next(decoded, b""))
+    return sent[:_START_BYTES]
+
+
+def _too_large(limit: int, when: str = "") -> ApiError:
+    detail = f"The body is larger than {limit >> 20} MiB{when}. Clip long arguments and results before sending them."
     return ApiError(413, "body_too_large", detail, _CLOSE)
+
+
+def _unknown_encoding(encoding: str) -> ApiError:
+    known = ", ".join(compression.DECODERS)
+    detail = f'Content-Encoding: "{encoding[:40]}" is not supported. Use one of {known}, or send the body uncompressed.'
+    return ApiError(415, "unsupported_encoding", detail, {"Accept-Encoding": known})
+
+
+def _damaged(encoding: str, problem: object) -> ApiError:
+    name = "deflate with zlib's header" if encoding == "deflate" else encoding
+    detail = (
+        f"Content-Encoding: the body cannot be read as {name} ({problem}). "
+        "Send it whole in that encoding, or send it uncompressed and without this header."
+    )
+    return ApiError(400, "invalid_encoding", detail)
 
 
 def _incomplete() -> ApiError:

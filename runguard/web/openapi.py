@@ -13,7 +13,7 @@ from runguard.common.roles import ROLES
 from runguard.web.endpoint import Endpoint
 
 _REFERENCE = "#/components/schemas/{model}"
-_ERROR_STATUSES = (400, 401, 403, 404, 413, 422, 429, 503)
+_ERROR_STATUSES = (400, 401, 403, 404, 413, 415, 422, 429, 503)
 
 
 class Error(BaseModel):

@@ -45,7 +45,7 @@ def last_message(answer):
         (CALL, {"Mcp-Method": "ping"}, 400),
         (CALL, {"Mcp-Name": "delete"}, 400),
         (b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Mcp-Method": "tools/call"}, 400),
-        (gzip.compress(CALL, mtime=0), {"Content-Encoding": "gzip"}, 415),
+        (gzip.compress(CALL, mtime=0), {"Content-Encoding": "compress"}, 415),
         (CALL, {"Content-Type": "application/json; charset=utf-7"}, 415),
     ],
 )
@@ -53,6 +53,13 @@ def test_what_could_hide_a_call_is_not_passed_on(http, mock, body, headers, stat
     answer = http.post("/mcp/shop", content=body, headers=headers)
     assert (answer.status_code, mock.seen) == (status, [])
     assert answer.json()["error"]["message"].startswith("RunGuard: ")
+
+
+def test_a_compressed_call_is_checked_and_goes_on_plain(http, mock):
+    sent = {"content": gzip.compress(CALL), "headers": {"Content-Encoding": "gzip"}}
+    answers = [http.post("/mcp/shop", **sent).json()["result"] for _ in range(4)]
+    assert [is_refusal(answer) for answer in answers] == [False, False, False, True]
+    assert {(seen.body, seen.headers["Content-Encoding"]) for seen in mock.seen} == {(CALL, None)}
 
 
 def test_escapes_do_not_hide_a_call(http):

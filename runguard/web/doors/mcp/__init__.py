@@ -46,7 +46,7 @@ class McpDoor(Door):
         method, name = self.scope["method"], self.scope["path"].removeprefix(_PREFIX).removesuffix("/")
         message, body = Message(), b""
         if method == "POST":
-            _refuse_encodings(self._passed_on)
+            _refuse_other_charsets(self._passed_on)
             body = await self.read_body()
             message = await off_loop_if_large(requests.read_message, body)
             self._request_id = message.id
@@ -111,11 +111,9 @@ def _server_url(services: Services, app: App, name: str, query: str) -> URL:
     return URL(with_query(str(URL(address)), own_query, query), encoded=True)
 
 
-def _refuse_encodings(headers: RawHeaders) -> None:
+def _refuse_other_charsets(headers: RawHeaders) -> None:
     """The server would decode such a body, and could find a call in it that was never checked."""
     for name, value in headers:
-        if name == b"content-encoding" and value.lower() != b"identity":
-            raise ApiError(415, "unsupported_encoding", "Content-Encoding: send the body uncompressed.")
         if name == b"content-type" and _OTHER_CHARSET.search(value):
             raise ApiError(415, "unsupported_encoding", "Content-Type: send the body as UTF-8.")
 
