@@ -123,6 +123,22 @@ class Collapse(Struct, frozen=True):
     repeats: int
 
 
+class Speech(Struct, frozen=True, array_like=True):
+    """A message as hashes. Build it with the spiral check's `read_speech`."""
+
+    whole: int
+    words: bytes = b""  # this and `phrases` are empty if it is only compared whole
+    phrases: bytes = b""
+
+
+class ChatTurn(Struct, frozen=True):
+    """What the model said, and the user message that followed, whoever wrote it."""
+
+    model: Speech
+    user: Speech
+    work: int = 0  # a digest of the turn's calls and results
+
+
 class Recap(Struct, frozen=True):
     """What led up to a step that is no part of its run's record, such as a turn of a chat.
 
@@ -164,6 +180,8 @@ class Step(Struct):
     overrides: Mapping[str, Any] | None = None  # that its request asked for, kept for a replay
     is_shared: bool = False  # its run mixes the calls of clients that cannot be told apart, so it never halts
     guard_types: frozenset[str] | None = None  # the checks that its request asked for. None: all
+    remark: str = ""  # what the model wrote beside `calls`
+    chat: Sequence[ChatTurn] = ()  # the conversation's latest turns, oldest first
 
     def asks_for(self, check: str, is_binding: bool) -> bool:
         is_for_check = self.judged and (self.only is None or check in self.only)

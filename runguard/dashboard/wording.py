@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from runguard.checks.spiral.rules.chat import CHAT_TURN
 from runguard.common.limits import LIMITS
-from runguard.proxy.conversation.recaps import CHAT_TURN, MODEL_REQUEST
+from runguard.proxy.conversation.recaps import MODEL_REQUEST
 
 
 class About(NamedTuple):
@@ -53,6 +54,7 @@ _PATTERNS = {
     "dead_end": "kept meeting the same dead end",
     "waiting": "is being polled while it waits",
     "too_many_polls": "was polled too often with no change",
+    "only_pictures_change": "kept being called while only the picture changed",
     "polling": "was polled too long with no change",
 }
 _LIMITS = {

@@ -165,7 +165,7 @@ def _replay_details(outcome: Outcome) -> ReplayDetails:
         found.advisory = sorted(step.advisory)
     if step.own_results:
         found.has_run = step.judged
-        found.is_recap = outcome.is_recap
+    found.is_recap = outcome.is_recap
     if step.overrides:
         of_checks = {name: value for name, value in step.overrides.items() if name in outcome.decision.checks}
         found.lost_overrides = len(encode_json(of_checks)) > _OVERRIDES_BYTES

@@ -8,9 +8,11 @@ import msgspec
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_hexdigest
 
+from runguard.common.attachments import stand_in
 from runguard.common.bodies.large_bodies import Allowance, allowance
 from runguard.common.bodies.lenient_json import JsonError, as_text, parse_json
 from runguard.mcp.requests import RequestId, as_id
+from runguard.wire import digest
 
 _TEXT_CHARACTERS = 1 << 17
 _MOST_MIRRORED_VALUES = 100_000  # more values than this would not fit in the text that is read
@@ -117,7 +119,7 @@ def _block_text(block: Any) -> str:
         return text
     if isinstance(encoded := holder.get("data", holder.get("blob")), str):
         kind = as_text(holder.get("mimeType"))[:64] or "binary"
-        return f"[{kind}, {fingerprint(xxh3_64_hexdigest(encoded.encode()))}]"
+        return f"[{kind}, {stand_in(digest(encoded))}]"
     return as_text(block)
 
 

@@ -274,7 +274,7 @@ class Admission(SideWriter):
         ):
             return
         if self.cursor.trail:
-            yield recaps.repeated_trail(self.cursor.trail)
+            yield recaps.repeated_trail(self.cursor.speeches())
         else:
             yield recaps.repeated_turns(
                 request.latest_first(),
@@ -341,7 +341,14 @@ def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]
     for found in reversed(rounds[: depth + 1]):
         results = steps[-1].own_results if steps else ()
         steps.append(
-            Step(run_id, found.proposed(), results=results, own_results=found.reported(), judged=False)
+            Step(
+                run_id,
+                found.proposed(),
+                results=results,
+                own_results=found.reported(),
+                judged=False,
+                remark=found.remark,
+            )
         )
     steps[-1].judged = True
     steps[-1].only = frozenset(policy.settings) - {"budget"}  # that one judges the model request

@@ -25,11 +25,12 @@ def conversation_steps(messages: list[Any]) -> list[tuple[float, Step]]:
     """
     steps: list[Step] = []
     results: list[Result] = []
-    run, batch_is_open = 0, False
+    run, batch_is_open, remark = 0, False, ""
     for position, entry in enumerate(messages, 1):
         if not isinstance(entry, dict) or not ("role" in entry or "type" in entry):
             raise RecordError(f"message {position} is not an object with a role")
         shape = _format_of(entry)
+        remark = shape.model_text(entry) or remark
         if (message := shape.read_message(entry)) is None:
             continue
         if not all(call.name for call in message.calls):
@@ -41,7 +42,7 @@ def conversation_steps(messages: list[Any]) -> list[tuple[float, Step]]:
         if calls and batch_is_open:  # the Responses API lists parallel calls as separate items
             steps[-1].calls = [*steps[-1].calls, *calls]
         elif calls:
-            steps.append(Step(run_id=str(run), calls=calls, results=results))
+            steps.append(Step(run_id=str(run), calls=calls, results=results, remark=remark))
             results = reported
         elif message.said is None:
             results += reported
@@ -51,6 +52,7 @@ def conversation_steps(messages: list[Any]) -> list[tuple[float, Step]]:
             if is_last_said and (recap := recaps.repeated_turns(history)):
                 steps.append(replace(recap, run_id=str(run)))
             run, results = run + 1, []
+        remark = ""
         batch_is_open = bool(calls) and not reported and shape is RESPONSES
     return [(0, step) for step in steps]
 

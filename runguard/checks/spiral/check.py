@@ -18,7 +18,16 @@ from runguard.checks.spiral.fingerprint.results import (
     skim_result,
 )
 from runguard.checks.spiral.fingerprint.text import digest
-from runguard.checks.spiral.rules import by_arguments, collapse, progress, shared, stall_score, waiting
+from runguard.checks.spiral.rules import (
+    by_arguments,
+    chat,
+    collapse,
+    progress,
+    shared,
+    stall_score,
+    waiting,
+    watching,
+)
 from runguard.checks.spiral.settings import Limits, SpiralSettings, names_tool
 from runguard.checks.spiral.state import Call, Finding, ResultNovelty, SpiralState
 
@@ -41,7 +50,9 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         self._harmless: Call | None = None  # `measure` found no loop in this call, so `judge` skips it
 
     def applies(self, turn: Turn) -> bool:
-        return bool(turn.step.calls or turn.replies or turn.step.context or turn.step.collapse)
+        return bool(
+            turn.step.calls or turn.replies or turn.step.context or turn.step.collapse or turn.step.chat
+        )
 
     def record(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
         if turn.replies:
@@ -54,6 +65,8 @@ class Spiral(Check[SpiralSettings, SpiralState]):
     def judge(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> Verdict:
         if turn.step.collapse:
             return collapse.judge(turn.step.collapse)
+        if _has_chat(turn, settings):
+            return chat.judge(turn.step.chat, settings.limits.max_repeats)
         calls = self._proposed(turn, state, settings)
         if not calls:
             return SKIP
@@ -73,6 +86,12 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         """Which sensitivities would refuse this step."""
         if turn.step.collapse:
             return {_REFUSED_WHEN + name: 1 for name in settings.presets}
+        if _has_chat(turn, settings):
+            return {
+                _REFUSED_WHEN + name: 1
+                for name, preset in settings.presets.items()
+                if chat.judge(turn.step.chat, preset.limits.max_repeats).outcome == "trip"
+            }
         calls = self._proposed(turn, state, settings)
         if not calls:
             return {}
@@ -93,6 +112,8 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         if calls := self._proposed(turn, state, settings):
             state.add(calls, settings.limits.worded_calls)
             state.proposals = []
+            if state.watch and turn.step.remark:
+                watching.note_remark(turn.step.remark, state.watch)
 
     def describe(self, state: SpiralState, settings: SpiralSettings, now: float) -> dict[str, Any]:
         return {
@@ -131,6 +152,10 @@ class Spiral(Check[SpiralSettings, SpiralState]):
         return calls
 
 
+def _has_chat(turn: Turn, settings: SpiralSettings) -> bool:
+    return bool(turn.step.chat) and not names_tool(settings.ignore_tools, chat.CHAT_TURN)
+
+
 def _find(
     call: Call, turn: Turn, state: SpiralState, settings: SpiralSettings, limits: Limits
 ) -> Finding | None:
@@ -138,7 +163,10 @@ def _find(
         return shared.judge(call, state, turn.now, settings, limits)
     if call.polling_since is not None:
         return waiting.judge(call, state, turn.now, settings, limits.max_repeats)
-    return (stall_score.judge if state.has_results() else by_arguments.judge)(call, state, limits)
+    watched = watching.judge(call, turn.step.remark, state, max(settings.max_polls, limits.max_repeats))
+    if watched and watched.refuse:
+        return watched
+    return (stall_score.judge if state.has_results() else by_arguments.judge)(call, state, limits) or watched
 
 
 def _read_call(
@@ -180,6 +208,7 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
         if not call or (ignored and names_tool(ignored, reply.tool or "")):
             continue
         state.last_result = state.attempts
+        watching.note_result(call, reply.result, state)
         outcome, is_plainly_new = skim_result(reply.result, state.seen)
         # Skip the costly analysis of a new result unless there is a sign of a loop.
         is_bulk = call.size > _LARGEST_READ_CLOSELY and outcome.long and not reply.result.error

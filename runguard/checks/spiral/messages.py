@@ -46,6 +46,15 @@ _TEXTS = {
         '"{tool}" has been polled {count} times with no change (latest: {calls}).',
         "Do other work and wait much longer, or report that the work has not finished.",
     ),
+    "only_pictures_change": (
+        '"{tool}" keeps being called while only the picture changes, and nothing new has been said of the last '
+        "{count} pictures (latest: {calls}).",
+        "Say what has changed, take another action, or report that the screen stays the same.",
+    ),
+    "unexplained_pictures": (
+        '"{tool}" keeps being called, and for {count} results only the picture has changed (latest: {calls}).',
+        "If the pictures show nothing new, take another action.",
+    ),
     "polling": (
         '"{tool}" has been polled for {count} minutes with no change (latest: {calls}).',
         "Stop waiting, and report that the work has not finished.",
@@ -72,6 +81,8 @@ def verdict(finding: Finding, tool: str, number: int) -> Verdict:
     figures = {"similarity": closest}
     if finding.refuse:
         return Verdict("trip", f"{seen} Do not retry. {advice}", evidence, figures, tool=tool)
+    if finding.pattern == "unexplained_pictures":  # it is never refused
+        return Verdict("warn", f"{seen} {advice}", evidence, figures, tool=tool)
     threat = (
         f"It may be asked {finding.limit} times."
         if finding.pattern == "waiting"

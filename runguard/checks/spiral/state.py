@@ -59,6 +59,17 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     at: int = 0  # when it was made; kept only in a shared run
 
 
+class Watch(msgspec.Struct, array_like=True, gc=False):
+    """A stretch of a run in which only pictures have changed."""
+
+    marks: list[int] = []  # of its few calls, each with the text of its result
+    pictures: int = 0
+    attempt: int = 0  # of the latest picture
+    since_picture: int = 0  # results of other work
+    phrases: bytes = b""  # that the model has said beside the calls
+    remarks: int = 0  # in a row, with no new phrase
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Call).decode
 
@@ -75,6 +86,7 @@ class SpiralState(msgspec.Struct, array_like=True):
     context_peaks: dict[int, int] = {}  # by agent
     compacted: int = 0  # the count of attempts at the last compaction
     seen: Seen = msgspec.field(default_factory=Seen)
+    watch: Watch | None = None
 
     def has_results(self) -> bool:
         """Whether results were reported recently. If not, calls are judged by their arguments."""

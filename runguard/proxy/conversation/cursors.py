@@ -6,17 +6,20 @@ loop, but never counts a call twice.
 """
 
 import os
-from itertools import takewhile
+from itertools import accumulate, chain, repeat, takewhile
 
 import msgspec
 from msgspec import Struct
 
 from runguard.proxy.conversation.rounds import Round, Task, Transcript
+from runguard.wire import Speech
 
 _MEMO = "proxy"
 _CURSORS_KEPT = 32
 _MARKS_KEPT = 6
 _TRAILS_KEPT = 8
+_TRAIL_KEPT = 65  # 32 turns with their replies, and the latest turn
+_TRAIL_WORD_BYTES = 3072
 _CROWD = 8  # with so many conversations on one task, a stray round cannot be placed
 _SEALED_BYTES_KEPT = 16_384
 
@@ -49,10 +52,25 @@ class Cursor(Struct, array_like=True, gc=False):
     trail: list[int] = []  # digests of the latest turns and of the user messages between them
     calls_before: int = 0  # those of its rounds before the latest
     calls_in_latest: int = 0
+    trail_words: list[tuple[bytes, bytes]] = []  # the words and phrases of the trail's latest messages
 
     @property
     def run_id(self) -> str:
         return self.given_run or self.name
+
+    def speeches(self) -> list[Speech]:
+        """The trail's messages, oldest first."""
+        latest_first = zip(
+            reversed(self.trail), chain(reversed(self.trail_words), repeat((b"", b""))), strict=False
+        )
+        return [Speech(whole, *words) for whole, words in latest_first][::-1]
+
+    def set_trail(self, speeches: list[Speech]) -> None:
+        kept = speeches[-_TRAIL_KEPT:]
+        sizes = accumulate(len(speech.words) + len(speech.phrases) for speech in reversed(kept))
+        worded = sum(size <= _TRAIL_WORD_BYTES for size in sizes)
+        self.trail = [speech.whole for speech in kept]
+        self.trail_words = [(speech.words, speech.phrases) for speech in kept[len(kept) - worded :]]
 
     def advance(self, rounds: list[Round]) -> None:
         """`rounds` come latest first, and may begin with the pending one."""
@@ -83,7 +101,7 @@ class Cursors:
             if cursor is not used and (room >= 0 or not cursor.link):
                 kept.append(cursor)
         for cursor in kept[_TRAILS_KEPT:]:
-            cursor.trail = []
+            cursor.set_trail([])
         self.replace(memos, kept[:_CURSORS_KEPT])
 
     @staticmethod

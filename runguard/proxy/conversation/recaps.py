@@ -7,23 +7,25 @@ and a message that says something new always passes.
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 
+from msgspec.structs import replace
+
+from runguard.checks.spiral.fingerprint.speech import read_speech
+from runguard.checks.spiral.rules import chat, watching
+from runguard.common.attachments import without_attachments
 from runguard.common.bodies.lenient_json import as_text, parse_embedded
 from runguard.proxy.conversation.exchanges import Exchange, exchanges
 from runguard.proxy.conversation.rounds import Round
 from runguard.proxy.conversation.written_actions import find_action, is_tool_output
 from runguard.proxy.formats.base import STOPPED, Format, Json, ToolCall
-from runguard.wire import Call, Recap, Result, Step, digest
+from runguard.wire import Call, ChatTurn, Recap, Result, Speech, Step, digest
 
-_EXCHANGES_READ = 24  # of a chat; of an agent, as many more as one call may be repeated
+_EXCHANGES_READ = 24  # where they repeat, as many more as one call may be repeated
 _USUAL_MOST_REPEATS = 40
-_CHAT_REPEATS_FORGIVEN = 1  # people do repeat themselves
 _LONGEST_TEMPLATE = 8000
-_LONGEST_FOLDED = 1 << 18  # folding takes up to twelve bytes for each character
 _NUMBER_OR_ID = re.compile(r"\b[^\W\d]*+\d\w*+")
 # What trips name in place of a tool.
-CHAT_TURN = "chat turn"
 MODEL_REQUEST = "model request"
 
 _SPIRAL = frozenset({"spiral"})
@@ -45,11 +47,9 @@ def repeated_turns(
     turns = list(islice(unread, _EXCHANGES_READ))
     if not turns or turns[0].reply is None:
         return None
-    if (
-        4 * len({turn.text for turn in turns}) <= len(turns)
-        or turns[0].calls
-        or is_tool_output(turns[0].reply)
-    ):
+    has_picture = without_attachments(turns[0].reply) is not None
+    is_agent = turns[0].calls or is_tool_output(turns[0].reply)
+    if is_agent or (has_picture and find_action(turns[0].text)) or chat.may_repeat(_as_chat(turns)):
         turns += islice(unread, most_repeats)
     if is_refusal(turns[0]):
         # A program answers RunGuard's reply as it would any other. That must not set its loop going again.
@@ -59,31 +59,33 @@ def repeated_turns(
     if len(turns) < 2:
         return None
     attempts = _nudged_calls(turns) if turns[0].calls else _written_actions(turns)
-    return _step(attempts[::-1]) if len(attempts) > 1 else _chat_turns(turns)
+    if len(attempts) > 1:
+        return _step(attempts[::-1])
+    watched = _watched_screens(chain(turns, unread), most_repeats) if has_picture else None
+    return watched or _chat_step(_as_chat(turns))
 
 
-def turn_digest(text: str, calls: Sequence[ToolCall]) -> int:
+def turn_speech(text: str, calls: Sequence[ToolCall]) -> Speech:
     """For a trail, which stands in for a history that the provider keeps."""
     if calls:
-        return digest(as_text([(call.name, parse_embedded(call.args)) for call in calls]))
+        return Speech(digest(as_text([(call.name, parse_embedded(call.args)) for call in calls])))
     action = find_action(text)
-    return digest(as_text(action[:2]) if action and action.names_tool else _plain(text))
+    return Speech(digest(as_text(action[:2]))) if action and action.names_tool else read_speech(text)
 
 
-def reply_digest(latest_first: Iterable[tuple[Format, Json]]) -> int | None:
+def reply_speech(latest_first: Iterable[tuple[Format, Json]]) -> Speech | None:
     """Of a chained request's results and user messages. None if it has no user message."""
     messages = [message for shape, entry in latest_first if (message := shape.read_message(entry))]
     said = "\n".join(message.said for message in messages if message.said is not None)
     if not said:
         return None
     results = [result.text for message in messages for result in message.results]
-    return digest(as_text([results, _template(said)]) if results else _plain(said))
+    return Speech(digest(as_text([results, _template(said)]))) if results else read_speech(said)
 
 
-def repeated_trail(trail: Sequence[int]) -> Step | None:
-    """`trail` holds a turn's digest and then its reply's, oldest first."""
-    pairs = zip(trail[::2], trail[1::2], strict=False)
-    return _chat_turns([Exchange(str(turn), reply=str(reply)) for turn, reply in pairs][::-1])
+def repeated_trail(trail: Sequence[Speech]) -> Step | None:
+    """`trail` holds a turn and then its reply, oldest first."""
+    return _chat_step([*map(ChatTurn, trail[::2], trail[1::2])])
 
 
 def empty_answers(count: int) -> Step | None:
@@ -135,32 +137,50 @@ def _written_actions(turns: Sequence[Exchange]) -> list[_Attempt]:
     return attempts
 
 
-def _chat_turns(turns: Sequence[Exchange]) -> Step | None:
-    """The latest turns in which neither side has said anything that had not been said before."""
-    heard: set[str] = set()
-    streak, is_new = 0, False
+def _watched_screens(turns: Iterable[Exchange], most: int) -> Step | None:
+    """A few calls whose pictures come in user messages, since not every format lets a result hold one."""
+    attempts: list[_Attempt] = []
+    remarks: list[str] = []
+    different: set[tuple[tuple[str, str], ...]] = set()
+    pictures = 0
+    for turn in islice(turns, watching.MOST_CALLS * (most + 2)):
+        if turn.calls:
+            found = Round(0, turn.calls, turn.results)
+            calls, results = found.proposed(), found.reported()
+        elif (action := find_action(turn.text)) and action.names_tool:
+            calls, results = [Call.of(action.tool, action.args, "0")], [Result(call_id="0")]
+        else:
+            break
+        different.add(tuple((call.tool, call.text) for call in calls))
+        if len(different) > watching.MOST_CALLS or not results or pictures > most + 1:
+            break
+        if turn.reply is not None:
+            results[-1] = replace(results[-1], text=f"{results[-1].text}\n{turn.reply}")
+            pictures += 1
+        attempts.append((calls, results))
+        remarks.append(turn.text)
+    return _step(attempts[::-1], remarks=remarks[::-1]) if 2 * pictures > most else None
+
+
+def _as_chat(turns: Sequence[Exchange]) -> list[ChatTurn]:
+    """Oldest first. The calls that lead up to a user message belong to its turn."""
+    found, work = [], 0
     for turn in reversed(turns):
-        parts = {_plain(turn.text)}
         if turn.calls:
             calls = [(call.name, call.args) for call in turn.calls]
-            parts = {as_text([calls, [result.text for result in turn.results]])}
+            work = digest(as_text([work, calls, [result.text for result in turn.results]]))
         if turn.reply is not None:
-            parts.add(_plain(turn.reply))
-        is_new = is_new or not parts <= heard
-        heard |= parts
-        if turn.reply is not None:
-            streak, is_new = 0 if is_new else streak + 1, False
-    cause = (
-        f"In the last {streak} turns of this conversation, both sides have only repeated earlier messages. "
-        "End it, or say something new."
-    )
-    return _same_attempt(CHAT_TURN, "earlier messages", streak - _CHAT_REPEATS_FORGIVEN, cause)
+            found.append(
+                ChatTurn(read_speech("" if turn.calls else turn.text), read_speech(turn.reply), work)
+            )
+            work = 0
+    return found
 
 
-def _plain(text: str) -> str:
-    if len(text) > _LONGEST_FOLDED:
-        return f"{digest(text):x}"
-    return text.casefold().rstrip(" .!\n")
+def _chat_step(turns: Sequence[ChatTurn]) -> Step | None:
+    if not turns or not chat.is_worth_judging(turns):
+        return None
+    return Step(chat=turns, asks_to_continue=True, only=_SPIRAL, recap=Recap(()))
 
 
 def _differs_only_in_numbers(one: str, other: str) -> bool:
@@ -180,12 +200,14 @@ def _same_attempt(tool: str, content: str, count: int, cause: str) -> Step | Non
     return _step([attempt] * count, cause)
 
 
-def _step(attempts: Sequence[_Attempt], cause: str | None = None) -> Step:
+def _step(attempts: Sequence[_Attempt], cause: str | None = None, remarks: Sequence[str] = ()) -> Step:
     """`attempts` come oldest first."""
     steps: list[Step] = []
     for calls, own_results in attempts:
         results = steps[-1].own_results if steps else ()
         steps.append(Step(calls=calls, results=results, own_results=own_results, judged=False))
+    for step, remark in zip(steps, remarks, strict=False):
+        step.remark = remark
     latest = steps.pop()
     latest.judged, latest.only, latest.recap = True, _SPIRAL, Recap(steps, cause)
     return latest

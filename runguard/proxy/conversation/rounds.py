@@ -21,7 +21,16 @@ _LONGEST_ARGUMENTS = 1 << 20  # longer text is only compared whole, which spares
 class Round:
     """The calls of one assistant turn, with their results."""
 
-    __slots__ = ("_proposed", "calls", "fingerprint", "has_references", "mark", "position", "results")
+    __slots__ = (
+        "_proposed",
+        "calls",
+        "fingerprint",
+        "has_references",
+        "mark",
+        "position",
+        "remark",
+        "results",
+    )
 
     def __init__(
         self, position: int, calls: list[ToolCall], results: list[ToolResult], origin: int = 0
@@ -29,6 +38,7 @@ class Round:
         self.position = position  # of its first message
         self.calls = calls
         self.results = results
+        self.remark = ""  # what the model wrote beside the calls
         self.has_references = False  # in place of calls
         # The mark stays the same when the history around it is trimmed, or its results are cleared.
         self.mark = xxh3_64_intdigest(encode_sorted([[call.id, call.name, call.args] for call in calls]))
@@ -44,7 +54,7 @@ class Round:
         return self._proposed
 
     def forget_contents(self) -> None:
-        self.calls, self.results, self._proposed = [], [], None
+        self.calls, self.results, self._proposed, self.remark = [], [], None, ""
 
     def reported(self) -> list[Result]:
         unanswered = dict(enumerate(self.calls[:_LARGEST_BATCH]))
@@ -125,11 +135,15 @@ class Transcript:
         shape, messages = self._shape, self._messages
         calls: list[ToolCall] = []
         results: list[ToolResult] = []
+        written: list[str] = []
         start = remarks = remarked_at = 0
         has_references = False
         unread, self._unread = self._unread, 0
         for position in reversed(range(unread)):
-            message = shape.read_message(object_of(decode(messages[position])))
+            entry = object_of(decode(messages[position]))
+            message = shape.read_message(entry)
+            if results and not (message and message.is_reference) and (text := shape.model_text(entry)):
+                written.append(text)
             if message is None:
                 continue
             if message.said is not None:
@@ -148,7 +162,7 @@ class Transcript:
                     has_references |= message.is_reference
                 continue
             if calls or has_references:
-                found = self._round(start, calls, results, has_references)
+                found = self._round(start, calls, results, written, has_references)
                 if remarks > message.remarks:
                     # Text beside results, where the round before had none: the user has cut in.
                     self.task = Task(remarked_at, found.mark)
@@ -161,19 +175,24 @@ class Transcript:
             if message.remarks:
                 remarks, remarked_at = remarks + message.remarks, position
         if calls or has_references:
-            return self._round(start, calls, results, has_references)
+            return self._round(start, calls, results, written, has_references)
         self.loose_results = results[::-1]
         return None
 
     def _round(
-        self, start: int, calls: list[ToolCall], results: list[ToolResult], has_references: bool
+        self,
+        start: int,
+        calls: list[ToolCall],
+        results: list[ToolResult],
+        written: list[str],
+        has_references: bool,
     ) -> Round:
-        """`calls` and `results` come latest first."""
+        """The lists come latest first."""
         if has_references := has_references and len(calls) < len(results):
             seen = {call.id for call in calls}
             calls = calls + [
                 ToolCall(result.id, result.tool, UNSEEN) for result in results if result.id not in seen
             ]
         found = Round(start, calls[::-1], results[::-1], self._origin)
-        found.has_references = has_references
+        found.has_references, found.remark = has_references, "\n".join(reversed(written)).strip()
         return found

@@ -12,26 +12,28 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Struct
 
+from runguard.common.attachments import spelled
 from runguard.common.bodies.lenient_json import as_text, parse_embedded
 from runguard.proxy.conversation import recaps
 from runguard.proxy.conversation.cursors import Cursor, Cursors
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.conversation.rounds import UNSEEN, Round
 from runguard.proxy.formats import MESSAGES, RESPONSES
-from runguard.proxy.formats.base import Answer, ToolCall, ToolResult, encode, name_of, object_of, spelled
+from runguard.proxy.formats.base import Answer, ToolCall, ToolResult, encode, name_of, object_of
 from runguard.proxy.formats.responses import CLIENT_TOOLS
 from runguard.wire import Usage, digest
 
 _ARGUMENT_CHARACTERS = 4096  # of one response's calls together
 _CALLS_KEPT = 128
 _NONCE_BYTES = 12
-_TRAIL_KEPT = 25  # twelve turns with their replies, and the latest turn
+_REMARK_CHARACTERS = 1024
 _RESULT_CHARACTERS = 2048  # of one response's approved calls together
 
 
 class _Sealed(Struct):
     calls: list[ToolCall]  # that the client must answer
     approved: list[tuple[ToolCall, ToolResult]] = []
+    remark: str = ""
 
 
 _decode_sealed = msgspec.json.Decoder(list[ToolCall] | _Sealed).decode
@@ -56,17 +58,18 @@ def locate(cursors: Cursors, request: ModelRequest, given_run: str | None) -> tu
         cursor, rounds = cursors.locate(transcript, request.agent, given_run)
         cursor.carried_tokens = link.carried_tokens if link else 0
         reply = (
-            recaps.reply_digest(request.latest_first()) if link and link.trail and not has_rounds else None
+            recaps.reply_speech(request.latest_first()) if link and link.trail and not has_rounds else None
         )
-        cursor.trail = [*link.trail, reply] if link and reply else []
+        cursor.set_trail([*link.speeches(), reply] if link and reply else [])
         return cursor, rounds
     cursors.all = [cursor for cursor in cursors.all if cursor.name != link.name or not cursor.marks]
-    link.trail = []
+    link.set_trail([])
     if (link.marks and not link.is_pending) or (sealed := _unseal(link, key)) is None:
         return link, []
     calls = [call for call, _ in sealed.approved]
     calls += (call for call in sealed.calls if call.id not in transcript.approvals)
     rounds = [Round(0, calls, [*(result for _, result in sealed.approved), *results])]
+    rounds[0].remark = sealed.remark
     link.advance(rounds)
     return link, rounds if calls else []
 
@@ -102,6 +105,7 @@ def links_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage
             (_clip(call, share), _clip_result(result, _RESULT_CHARACTERS // len(approved)))
             for call, result in approved
         ],
+        answer.text.strip()[:_REMARK_CHARACTERS] if calls else "",
     )
     links = []
     for key in keys:
@@ -109,11 +113,11 @@ def links_to(request: ModelRequest, answer: Answer, cursor: Cursor, usage: Usage
         link = Cursor(cursor.name, cursor.given_run, cursor.agent, link=_link(key))
         link.carried_tokens = usage.input_tokens + usage.output_tokens
         link.sealed_calls = nonce + AESGCM(key).encrypt(
-            nonce, encode(sealed if approved else sealed.calls), None
+            nonce, encode(sealed if approved or sealed.remark else sealed.calls), None
         )
         links.append(link)
     if is_chained(request):
-        links[0].trail = [*cursor.trail, recaps.turn_digest(answer.text, answer.calls)][-_TRAIL_KEPT:]
+        links[0].set_trail([*cursor.speeches(), recaps.turn_speech(answer.text, answer.calls)])
     return links
 
 

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from runguard.checks.base import MAX_COUNT
+from runguard.common.attachments import stand_in
 from runguard.common.bodies.large_bodies import LARGE_BYTES
 from runguard.common.bodies.lenient_json import as_text, decode_strictly, parse_json
 from runguard.common.masking.stand_ins import with_stand_ins
@@ -228,7 +229,7 @@ def count_of(value: Any) -> int:
 
 
 def text_of(content: Any) -> str:
-    """Content as text. An attachment becomes its digest, so a changed screenshot is a changed result."""
+    """Content as text. An attachment becomes a stand-in with its digest."""
     if type(content) is not list:
         return as_text(content)
     return "\n".join(map(_part_text, content))
@@ -273,10 +274,4 @@ def _part_text(part: Any) -> str:
     # Clients move their cache breakpoints from one request to the next.
     text = as_text({key: value for key, value in part.items() if key != "cache_control"})
     is_attachment = not part.keys().isdisjoint(("source", "image_url", "file", "file_data", "input_audio"))
-    return f"attachment {spelled(digest(text))}" if is_attachment else text
-
-
-def spelled(number: int) -> str:
-    """In letters, because a result that differs only in an id or a number may count as unchanged."""
-    letters = f"{number:016x}".translate(str.maketrans("0123456789abcdef", "ghijklmnopqrstuv"))
-    return " ".join(letters[at : at + 4] for at in range(0, 16, 4))
+    return stand_in(digest(text)) if is_attachment else text

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from runguard.checks.budget.surcharges import VERTEX
+from runguard.common.attachments import stand_in
 from runguard.common.bodies.lenient_json import as_text
 from runguard.proxy.formats.base import (
     WARNING_PREFIX,
@@ -21,7 +22,6 @@ from runguard.proxy.formats.base import (
     name_of,
     object_of,
     objects_of,
-    spelled,
     usage_details,
     user_message,
 )
@@ -239,7 +239,7 @@ def _written(content: Json) -> str:
 
 def _part_text(part: Json) -> str:
     text = part.get("text")
-    return text if type(text) is str else f"attachment {spelled(digest(as_text(part)))}"
+    return text if type(text) is str else stand_in(digest(as_text(part)))
 
 
 def _attachments(parts: list[Json]) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from runguard.common.attachments import stand_in
 from runguard.common.bodies.lenient_json import as_text
 from runguard.wire import Call, Result, digest
 
@@ -85,7 +86,7 @@ def _as_claude_reads_it(tool: str, response: dict[str, Any]) -> Any:
         case "Read", {"file": {"content": str(content)}}:
             return content
         case "Read", {"file": {"base64": str(data)}}:
-            return f"An attachment, {digest(data):x}"
+            return stand_in(digest(data))
         case "Edit" | "Write", {"filePath": str(path)}:
             return f"The file {path} has been updated."
         case "WebFetch", {"result": str(text)}:
