@@ -8,12 +8,15 @@ from pydantic import Field
 
 from runguard.checks.base import MAX_COUNT, SKIP, Check, CheckSettings, Limit, Turn, Verdict
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint, read_result
-from runguard.wire import label
+from runguard.checks.spiral.fingerprint.speech import phrases_of
+from runguard.checks.spiral.fingerprint.text import pack, unpack
+from runguard.wire import Result, label
 
 _WORKERS_KEPT = 32
 _REPLIES_KEPT = 8
 _REPLIES_NAMED = 4
-_SAME_REPLY = 0.7
+_SAME_REPLY = 0.7  # the share of its phrases that the worker has used before
+_PHRASES_KEPT = 256
 
 
 class DelegationSettings(CheckSettings):
@@ -28,6 +31,7 @@ class LastReply(Struct, array_like=True):
     outcome: ResultFingerprint
     alike: list[tuple[int, float]]  # the latest replies that agree: each one's number and similarity
     count: int = 1
+    phrases: bytes = b""  # of the worker's latest replies
 
 
 class DelegationState(Struct):
@@ -55,7 +59,7 @@ class Delegation(Check[DelegationSettings, DelegationState]):
                 last = state.replies.pop(reply.worker, None)
                 if len(state.replies) >= _REPLIES_KEPT:
                     del state.replies[next(iter(state.replies))]
-                state.replies[reply.worker] = _after(last, read_result(reply.result), reply.number)
+                state.replies[reply.worker] = _after(last, reply.result, reply.number)
 
     def judge(self, turn: Turn, state: DelegationState, settings: DelegationSettings) -> Verdict:
         if not turn.step.delegates:
@@ -123,14 +127,20 @@ def _tally(turn: Turn, state: DelegationState) -> tuple[int, str | None, int, fl
     return total, worker, count, minutes
 
 
-def _after(last: LastReply | None, outcome: ResultFingerprint, number: int) -> LastReply:
+def _after(last: LastReply | None, reply: Result, number: int) -> LastReply:
+    outcome, said = read_result(reply), phrases_of(reply.text)
+    outcome.sketch = b""
+    heard = unpack(last.phrases) if last else []
+    new = said.difference(heard)
+    phrases = pack(
+        [*(phrase for phrase in heard if phrase not in said), *said][-max(_PHRASES_KEPT, len(said)) :]
+    )
     if last is not None:
-        score = 1.0 if outcome.says_the_same(last.outcome) else outcome.overlap(last.outcome)
+        score = 1.0 if outcome.says_the_same(last.outcome) else 1 - len(new) / len(said)
         if score >= _SAME_REPLY:
-            return LastReply(
-                outcome, [*last.alike[1 - _REPLIES_NAMED :], (number, round(score, 2))], last.count + 1
-            )
-    return LastReply(outcome, [(number, 1.0)])
+            alike = [*last.alike[1 - _REPLIES_NAMED :], (number, round(score, 2))]
+            return LastReply(outcome, alike, last.count + 1, phrases)
+    return LastReply(outcome, [(number, 1.0)], phrases=phrases)
 
 
 def _stale_replies(turn: Turn, state: DelegationState, figures: dict[str, Any] | None) -> Verdict | None:

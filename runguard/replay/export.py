@@ -28,6 +28,7 @@ CAVEATS = {
     "stream": "A stream was charged while it ran. The replay sees its cost only once it has ended or been cut.",
     "recap": "The proxy judged turns of the conversation that repeat. The earlier turns are not kept, so "
     "that is not replayed.",
+    "remarks": "The trip rests on what the model wrote beside its calls. That is not kept, so it is not replayed.",
     "overrides": "A request's overrides were too large to keep.",
 }
 # The spiral check overlooks what resembles a random id, so digests are written in letters alone.
@@ -51,6 +52,9 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
         gaps.add("no_trip")
     entries = entries[:end]
     ends_in_trip = end is not None and not _replay_details(entries[-1]).is_recap
+    if trip and trip["evidence"].get("pattern") == "only_pictures_change":
+        gaps.add("remarks")
+        ends_in_trip = False
     gaps.update(gap for entry in entries for gap in _gaps(_replay_details(entry)))
 
     entries = [entry for entry in entries if not _replay_details(entry).is_recap]

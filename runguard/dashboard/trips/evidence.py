@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from runguard.checks.spiral.rules.chat import CHAT_TURN
 from runguard.dashboard.rendering import money
 from runguard.dashboard.runs.timeline_rows import Row, TimelineTable, read_timeline_table
 from runguard.dashboard.wording import quoted
@@ -15,10 +16,25 @@ class Fact(NamedTuple):
 
 
 def facts_about(trip: Mapping[str, Any], table: TimelineTable) -> list[Fact]:
+    evidence = trip["evidence"]
+    if trip["tool_name"] == CHAT_TURN:
+        return [
+            Fact(
+                "note",
+                "The messages are not kept. A drill or a game with very few turns to choose from can look the same.",
+            )
+        ]
+    if evidence.get("pattern") == "only_pictures_change":
+        return [
+            Fact(
+                "for",
+                f"For {evidence['count']} pictures, neither the results nor the model said anything new.",
+            ),
+            Fact("against", "Each picture may differ from the last. RunGuard cannot tell by how much."),
+        ]
     if trip["reason"] == "spiral" and len(table.marked) > 1:
         return list(_of_loop(table.marked))
     if trip["reason"] == "http_failure":
-        evidence = trip["evidence"]
         return [Fact("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed.")]
     return list(_of_run(table))
 

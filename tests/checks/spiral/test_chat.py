@@ -108,6 +108,10 @@ def review(rng):
 LOOPS = {
     "acknowledgements": lambda rng, n: (f"@ann {acknowledgement(rng)}", f"@bob {acknowledgement(rng)}"),
     "thanks in one sentence": lambda rng, n: (thanks(rng), thanks(rng)),
+    "a time before each message": lambda rng, n: (
+        russian(rng),
+        f"[2026-03-02 09:{n:02}:10] bot: {russian(rng)}",
+    ),
     "Chinese": lambda rng, n: (chinese(rng), chinese(rng)),
     "Russian": lambda rng, n: (russian(rng), russian(rng)),
     "each side in its own words": lambda rng, n: (german(rng), russian(rng)),
@@ -143,6 +147,14 @@ HEALTHY = {
     "one canned answer": lambda rng, n: (
         "Thank you, we will pass your review on.",
         f"{review(rng)} {review(rng)}",
+    ),
+    "a heartbeat in new words": lambda rng, n: (
+        german(rng),
+        f"[09:{n:02}:00] Sieh nach, ob alles noch läuft.",
+    ),
+    "looking for a time": lambda rng, n: (
+        f"No. Is {n // 2}:{n % 2 * 30:02} free?",
+        f"No. Is {n // 2}:{15 + n % 2 * 30} free?",
     ),
     "a heartbeat": lambda rng, n: ("All clear.", f"Scheduled check at {6 + n // 2}:{n % 2 * 30:02}."),
 }

@@ -42,6 +42,15 @@ def test_replies_that_change_or_were_not_shared_are_not(replies):
     assert delegate(*replies).checks["delegation"] == "passed"
 
 
+def test_a_reply_made_of_earlier_ones_is_warned_about():
+    agent = Agent()
+    agent.send({"worker": "research"})
+    for reply in ("Noted. The ticket is on hold.", "Got it. I have nothing to add."):
+        assert not agent.send({"worker": "research", "results": [{"output": reply}]}).warnings
+    (warning,) = agent.send({"results": [{"output": "Got it. The ticket is on hold."}]}).warnings
+    assert warning.evidence["pattern"] == "unchanged_replies"
+
+
 def test_workers_are_not_compared_with_each_other():
     agent = Agent()
     for worker in ("research", "writer", "editor"):

@@ -3,13 +3,15 @@
 import re
 
 from runguard.checks.spiral.fingerprint.novelty import shingles
-from runguard.checks.spiral.fingerprint.text import atoms, codes, fold, pack
+from runguard.checks.spiral.fingerprint.text import atoms, codes, fold, pack, unpack
 from runguard.wire import Speech, digest
 
 _LONGEST_READ = 2000  # characters; a longer message is only compared whole
 _LONGEST_FOLDED = 1 << 18  # folding takes up to twelve bytes for each character
 _KEPT = 4096
 _CLAUSE_END = re.compile(r"[.,;:!?\n—–…。！？，、；：،؛؟।]+| - ")
+# The time that a host puts before a message: in brackets, or to the second.
+_STAMP = re.compile(r"\A\s*(?:\[[^\]\n]{0,24}\d:\d\d[^\]\n]{0,24}\]|[\d./T -]{0,12}\d:\d\d:\d\d\S{0,16})")
 _NUMBER = re.compile(r"\d+")
 
 _read: dict[int, Speech] = {}  # by digest, since each request repeats nearly all of the one before
@@ -28,11 +30,24 @@ def _speech(text: str, key: int) -> Speech:
     whole = key if len(text) > _LONGEST_FOLDED else digest(text.casefold().rstrip(" .!\n"))
     if len(text) > _LONGEST_READ:
         return Speech(whole)
-    words = atoms(fold(text.encode(errors="ignore")))
-    if 2 * sum(map(len, words)) < len(text) - text.count(" "):
+    unstamped = _STAMP.sub("", text)
+    words = atoms(fold(unstamped.encode(errors="ignore")))
+    if 2 * sum(map(len, words)) < len(unstamped) - unstamped.count(" "):
         return Speech(whole)  # a board or a formula says what it says by its layout
     # Shingles end with their clause, so that old sentences in a new order are not new.
-    phrases = {code & 0xFFFF for clause in _CLAUSE_END.split(text) for code in shingles(clause, len(words))}
-    # Old numbers in a new order are: "7 times 8" follows "8 times 3" and "7 times 2".
-    figures = codes([" ".join(numbers).encode()]) if (numbers := _NUMBER.findall(text)) else []
-    return Speech(whole, pack([*{*codes(words), *figures}]), pack([*phrases.union(figures)]))
+    phrases = {code & 0xFFFF for clause in _CLAUSE_END.split(text) for code in shingles(clause, len(clause))}
+    return Speech(
+        whole, pack([*{*codes(words), *_figures(unstamped)}]), pack([*phrases.union(_figures(text))])
+    )
+
+
+def _figures(text: str) -> list[int]:
+    """Old numbers in a new order are new, as where "7 times 8" follows "8 times 3" and "7 times 2"."""
+    return codes([" ".join(numbers).encode()]) if (numbers := _NUMBER.findall(text)) else []
+
+
+def phrases_of(text: str) -> set[int]:
+    """Of a long text, those of its two ends."""
+    end = _LONGEST_READ // 2
+    speech = read_speech(text[:end] + text[-end:] if len(text) > _LONGEST_READ else text)
+    return set(unpack(speech.phrases)) or {speech.whole & 0xFFFF}

@@ -79,7 +79,7 @@ def _novelty(turns: Sequence[ChatTurn]) -> _Novelty:
     # A drill, a game or a classifier draws on a small stock, and its news is which answer meets which question.
     is_drill = _answers(user, model) and _variety(user) > 1 and _variety(model) > _FEW_MESSAGES
     may_reword = not (is_drill or _answers(model, user) or _variety(model) < _FEW_MESSAGES)
-    # Where each side only hands the other's words back, a new order of them is no news either.
+    # Where each side only hands the other's words back, neither their order nor a message's time is news.
     is_echo = may_reword and _talk_alike(turns[-2 * _RECENT :])
 
     messages: set[int] = set()

@@ -5,14 +5,14 @@ it says nothing new, it is waiting, and may go on as long as a poll may. If it s
 """
 
 from runguard.checks.spiral.fingerprint.results import read_result
-from runguard.checks.spiral.fingerprint.speech import read_speech
+from runguard.checks.spiral.fingerprint.speech import phrases_of
 from runguard.checks.spiral.fingerprint.text import pack, unpack
 from runguard.checks.spiral.state import Call, Finding, SpiralState, Watch
 from runguard.common.attachments import without_attachments
 from runguard.wire import Result
 
 MOST_CALLS = 3  # such as a click, a pause and a screenshot
-_PHRASES_KEPT = 256
+_PHRASES_KEPT = 512
 _SETTLING = 13  # pictures, in which a model runs through its ways of saying one thing
 _FEWEST_REMARKS = 8
 _SHOWN = 3
@@ -60,5 +60,4 @@ def judge(call: Call, remark: str, state: SpiralState, most: int) -> Finding | N
 
 
 def _new_phrases(remark: str, watch: Watch) -> list[int]:
-    speech = read_speech(remark)
-    return list(set(unpack(speech.phrases) or [speech.whole & 0xFFFF]).difference(unpack(watch.phrases)))
+    return list(phrases_of(remark).difference(unpack(watch.phrases)))
