@@ -55,7 +55,7 @@ audit_entries = Table(
 )
 
 
-Kind = Literal["account", "app", "key", "provider-key", "channel", "session", "customer"]
+Kind = Literal["account", "app", "key", "provider-key", "channel", "session", "customer", "trip"]
 Values = Mapping[str, Any] | None
 
 

@@ -1,17 +1,28 @@
 """A policy's earlier versions, as the audit log has them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
-from runguard.accounts.audit import Actor, AuditFilter, AuditPaging, entry_number, find_entries, get_entry
-from runguard.accounts.policy_changes import Document, change_policy, target_kind
+from runguard.accounts.audit import (
+    Actor,
+    AuditFilter,
+    AuditPaging,
+    audit_entries,
+    entry_number,
+    find_entries,
+    get_entry,
+)
+from runguard.accounts.inheritance import inherit
+from runguard.accounts.policy_changes import Document, account_policy, change_policy, target_kind
 from runguard.accounts.reach import AppNames, Reach
+from runguard.accounts.tables import apps
 from runguard.db.paging import Page
 from runguard.keyring import Keyring
+from runguard.policy import Policy
 
 _BEFORE = "-before"  # ends the name of the version that the oldest change replaced
 
@@ -36,6 +47,26 @@ def find_versions(
     if entries and cursor is None:
         versions.append(Version(entries[-1].id + _BEFORE, None, None, None, entries[-1].before or {}))
     return versions, cursor
+
+
+def policy_at(connection: Connection, account_id: int, app_id: str, moment: datetime) -> Policy:
+    """What was in force for the app then: its own policy of that time over the account's."""
+    columns = audit_entries.c
+
+    def as_it_was(app_uid: str | None, current: Document) -> Mapping[str, Any]:
+        later = select(columns.before).where(
+            columns.account_id == account_id,
+            columns.app_uid == app_uid,
+            columns.action.startswith("policy."),
+            columns.at > moment,
+        )
+        change = connection.execute(later.order_by(columns.at, columns.id).limit(1)).first()
+        return Policy.from_stored(current if change is None else change.before or {})[0].document
+
+    is_app = (apps.c.account_id == account_id) & (apps.c.app_id == app_id)
+    app = connection.execute(select(apps.c.uid, apps.c.policy).where(is_app)).first()
+    of_account = as_it_was(None, account_policy(connection, account_id))
+    return Policy.from_stored(inherit(of_account, as_it_was(app.uid, app.policy) if app else {}))[0]
 
 
 def restore_version(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 if TYPE_CHECKING:
+    from runguard.cli.demo_day import Server
     from runguard.client import Decision, Run
 
 _MOST_STEPS = 15
@@ -70,13 +71,24 @@ class _Scene(NamedTuple):
     check: str | None  # the one that should stop it
     title: str
     steps: Callable[[], _Steps]
+    mark: tuple[str, str] | None = None  # a verdict on its trip, and a note
+
+    def session_id(self, batch: str) -> str:
+        return f"demo-{batch}-{self.check or 'healthy'}"
 
 
 _SCENES = [
     _Scene(None, "A healthy run", _healthy),
-    _Scene("spiral", "An agent that repeats itself", _spiral),
-    _Scene("delegation", "A supervisor that is never satisfied", _delegation),
-    _Scene("budget", "A run that keeps spending", _budget),
+    _Scene("spiral", "An agent that repeats itself", _spiral, ("right", "The search never found anything.")),
+    _Scene(
+        "delegation", "A supervisor that is never satisfied", _delegation, ("right", "No draft would do.")
+    ),
+    _Scene(
+        "budget",
+        "A run that keeps spending",
+        _budget,
+        ("wrong", "Each chapter was new work. A book costs more."),
+    ),
     _Scene("context", "A context that keeps growing", _context),
     _Scene("http_failure", "An API that is down", _http_failure),
 ]
@@ -140,17 +152,29 @@ async def _in_own_apps(url: str, key: str, batch: str) -> list[bool]:
     async with connect(url, key) as admin, own_apps(admin) as guard_keys:
         outcomes = await _play_scenes(url, guard_keys[CODING.app_id], batch)
         calls = await play_day(admin, guard_keys, batch)
+        await _mark_trips(admin, batch)
     typer.secho("A day of ordinary work", bold=True)
     typer.echo(f"{calls} model calls in {', '.join(guard_keys)}.")
-    typer.echo("One app is near its daily cap, and one customer has spent theirs.\n")
+    typer.echo("One app is near its daily cap, and one customer has spent theirs.")
+    typer.echo("Some trips are marked right or wrong, as examples.\n")
     return outcomes
+
+
+async def _mark_trips(admin: "Server", batch: str) -> None:
+    for scene in _SCENES:
+        if scene.mark is not None:
+            verdict, note = scene.mark
+            found = await admin.send("GET", f"/api/events?session_id={scene.session_id(batch)}")
+            for event in found["events"]:
+                body = {"verdict": verdict, "note": f"{note} (Marked by the demo.)"}
+                await admin.send("PUT", f"/api/events/{event['id']}/verdict", body)
 
 
 async def _play_scenes(url: str, key: str, batch: str) -> list[bool]:
     from runguard.client import RunGuard
 
     guard = RunGuard(url, key, deadline=10, fail_open=False)
-    return [await _play(scene, guard.run(f"demo-{batch}-{scene.check or 'healthy'}")) for scene in _SCENES]
+    return [await _play(scene, guard.run(scene.session_id(batch))) for scene in _SCENES]
 
 
 async def _play(scene: _Scene, run: "Run") -> bool:

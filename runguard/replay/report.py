@@ -14,6 +14,7 @@ from runguard.replay.files import Problem, read_runs
 from runguard.replay.recording import RecordError, Recording
 from runguard.replay.scoring import Played, by_source, play, scores
 from runguard.replay.steps import ExportedRecording
+from runguard.replay.verdicts import verdict_scores
 
 
 def play_files(files: list[Path], policy: Policy, *, results: bool) -> tuple[list[Played], list[Problem]]:
@@ -64,6 +65,7 @@ def as_report(runs: list[Played], problems: list[Problem]) -> dict[str, Any]:
             if run.stop
         ],
         "exports": [{"id": run.id, **asdict(run.comparison)} for run in runs if run.comparison],
+        "verdicts": verdict_scores(run.retrial for run in runs if run.retrial),
         "problems": [asdict(problem) for problem in problems],
     }
 
@@ -73,6 +75,15 @@ def _summary(runs: list[Played]) -> dict[str, float | None]:
 
 
 def print_report(runs: list[Played]) -> None:
+    retrials = [run.retrial for run in runs if run.retrial]
+    _print_runs(runs)
+    if len(retrials) < len(runs) or not runs:
+        _print_scores(runs)
+    if retrials:
+        _print_verdicts(verdict_scores(retrials))
+
+
+def _print_runs(runs: list[Played]) -> None:
     for run in runs:
         if stop := run.stop:
             name = f"{run.id} ({run.outcome})" if run.outcome else run.id
@@ -88,6 +99,8 @@ def print_report(runs: list[Played]) -> None:
             for caveat in comparison.caveats:
                 print(printable(f"  Caveat: {caveat}"))
 
+
+def _print_scores(runs: list[Played]) -> None:
     table = Table(box=None, pad_edge=False)
     table.add_column("source", overflow="fold")
     for heading in ("runs", "stopped", "false\nstops", "long false\nstops", "caught", "calls\nsaved"):
@@ -96,6 +109,27 @@ def print_report(runs: list[Played]) -> None:
         count, stopped, *shares = _summary(group).values()
         cells = ["-" if share is None else f"{share:.2f}%" for share in shares]
         table.add_row(Text(printable(source)), str(count), str(stopped), *cells)
+    Console().print("", table)
+
+
+def _print_verdicts(found: dict[str, Any]) -> None:
+    for heading, trips, field in (
+        ("Left out of the score", found["left_out"], "why"),
+        ("Changed by this policy", found["changed"], "change"),
+    ):
+        print(f"\n{heading}: {len(trips)}")
+        for trip in trips:
+            print(printable(f"  {trip['id']} ({trip['check']}, marked {trip['verdict']}): {trip[field]}"))
+            if trip["note"]:
+                print(printable(f"    Note: {trip['note']}"))
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("check", overflow="fold")
+    for heading in ("wrong stops\nstill made", "right stops\nkept"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for check, tally in [*found["checks"].items(), ("all", found)]:
+        cells = ["{stopped} of {trips}".format_map(tally[verdict]) for verdict in ("wrong", "right")]
+        table.add_row(Text(printable(check)), *cells)
     Console().print("", table)
 
 

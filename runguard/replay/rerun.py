@@ -1,6 +1,6 @@
 """Playing an export step by step, and comparing each answer with the one that the agent got."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from runguard.engine.refusals import STOPPED
 from runguard.policy import Policy, PolicyError
 from runguard.replay.recording import RecordError
 from runguard.replay.steps import Export, RecordedStep
-from runguard.wire import Decision
+from runguard.wire import Decision, TripEvent
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Answer:
     step: RecordedStep
     number: int  # the number in its run of the step's first call, or else of the next call
     decision: Decision
+    trips: Sequence[TripEvent]  # those that the history would gain
 
     @property
     def tool(self) -> str | None:
@@ -58,8 +59,8 @@ def rerun(export: Export, policy: Policy, *, results: bool = True) -> Iterator[A
             step = replace(step, results=(), own_results=())
         own_policy = _overridden(policy, recorded.overrides, position)
         is_stopped = recorded.refused == STOPPED
-        decision = session.decide_in(run, step, own_policy, recorded.at, step_id, is_stopped).decision
-        yield Answer(position, recorded, number, decision)
+        outcome = session.decide_in(run, step, own_policy, recorded.at, step_id, is_stopped)
+        yield Answer(position, recorded, number, outcome.decision, outcome.events)
 
 
 def _overridden(policy: Policy, overrides: dict[str, Any] | None, position: int) -> Policy:

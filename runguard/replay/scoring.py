@@ -12,6 +12,7 @@ from runguard.policy import Policy
 from runguard.replay.recording import Recording, RunOutcome
 from runguard.replay.rerun import Answer, rerun
 from runguard.replay.steps import ExportedRecording
+from runguard.replay.verdicts import Retrial, retry
 
 LONG_RUN = 15  # calls
 
@@ -42,6 +43,7 @@ class Played:
     stop: Stop | None
     warnings: int  # before any stop
     comparison: Comparison | None = None
+    retrial: Retrial | None = None  # of a marked trip
 
 
 def play(recording: Recording, policy: Policy, *, results: bool = True) -> Played:
@@ -90,7 +92,10 @@ def _play_export(recording: ExportedRecording, policy: Policy, results: bool) ->
         default=0,
     )
     comparison = Comparison(difference, export.caveats)
-    return Played(recording.id, recording.source, recording.outcome, calls, stop, warnings, comparison)
+    retrial = retry(recording.id, export.mark, answers) if export.mark else None
+    return Played(
+        recording.id, recording.source, recording.outcome, calls, stop, warnings, comparison, retrial
+    )
 
 
 def scores(runs: Sequence[Played]) -> dict[str, float | None]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -11,6 +11,8 @@ from runguard.checks.base import MAX_COUNT
 from runguard.common.bodies.lenient_json import as_text
 from runguard.replay.recording import RecordError, Recording, Reports
 from runguard.wire import Call, Collapse, ContextReport, Result, Step, Usage
+
+TripVerdict = Literal["right", "wrong"]
 
 _Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 _Number = Annotated[int, Meta(ge=1, le=MAX_COUNT)]
@@ -105,9 +107,20 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
         return step
 
 
+class Mark(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """What an operator thought of the trip in which an export ends."""
+
+    verdict: TripVerdict
+    check: str  # that tripped
+    shadow: bool = False
+    note: str | None = None
+    left_out: str | None = None  # why the trip cannot be replayed, and so is not scored
+
+
 class Export(Struct, omit_defaults=True, kw_only=True):
     caveats: list[str] = []  # why a replay may differ from what happened
     ends_in_trip: bool = False  # the last step is the trip that was exported
+    mark: Mark | None = None
     steps: list[RecordedStep]
 
 

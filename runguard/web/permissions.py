@@ -28,6 +28,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
     ),
     "viewer": (
         "GET /api/events",
+        "GET /api/events/replay.jsonl",
         "GET /api/events/{id}",
         "GET /api/usage",
         "GET /api/metrics",
@@ -58,6 +59,7 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "GET /trips",
         "GET /trips.csv",
         "GET /trips.jsonl",
+        "GET /trips/replay.jsonl",
         "GET /trips/{id}",
         "GET /trips/{id}/replay.jsonl",
         "GET /sessions",
@@ -84,12 +86,15 @@ _ROUTES: dict[Access, tuple[str, ...]] = {
         "POST /api/sessions/{id}/stop",
         "POST /api/sessions/{id}/resume",
         "DELETE /api/sessions/{id}",  # with ?erase=true, its handler asks for an admin
+        "PUT /api/events/{id}/verdict",
+        "DELETE /api/events/{id}/verdict",
         "POST /apps/{app_id}/stop",
         "POST /apps/{app_id}/resume",
         "POST /sessions/stop",
         "POST /sessions/resume",
         "POST /sessions/reset",
         "POST /trips/{id}/reset",
+        "POST /trips/{id}/verdict",
     ),
     "admin": (
         "POST /api/keys",

@@ -19,7 +19,9 @@ viewer    GET /api/apps/{app_id}/customers /api/apps/{app_id}/customers/{id}
 viewer    GET /api/apps/{app_id}/channels /api/apps/{app_id}/channels/{id}/deliveries
 viewer    POST /api/apps/{app_id}/policy/preview
 operator  POST /api/apps/{app_id}/stop /api/apps/{app_id}/resume /api/sessions/{id}/stop /api/sessions/{id}/resume
-operator  DELETE /api/sessions/{id}
+viewer    GET /api/events/replay.jsonl
+operator  PUT /api/events/{id}/verdict
+operator  DELETE /api/events/{id}/verdict /api/sessions/{id}
 admin     PUT /api/apps/{app_id}/policy /api/apps/{app_id}/customers/{id}
 admin     POST /api/config
 admin     POST /api/keys /api/apps/{app_id}/keys /api/apps/{app_id}/policy/restore /api/apps/{app_id}/channels
@@ -47,7 +49,8 @@ viewer    GET /apps /apps/{app_id} /apps/{app_id}/setup /apps/{app_id}/keys /app
 viewer    GET /apps/{app_id}/alerts/{id} /apps/{app_id}/policy /apps/{app_id}/policy.json /apps/{app_id}/policy/history
 viewer    POST /apps/{app_id}/policy/preview
 operator  POST /apps/{app_id}/stop /apps/{app_id}/resume /sessions/stop /sessions/resume /sessions/reset
-operator  POST /trips/{id}/reset
+viewer    GET /trips/replay.jsonl
+operator  POST /trips/{id}/verdict /trips/{id}/reset
 admin     GET /apps/{app_id}/data
 admin     POST /team /apps/{app_id}/keys /apps/{app_id}/policy/restore /apps/{app_id}/policy /apps/{app_id}/prices
 admin     POST /spend/caps /trips/{id}/remedy /apps/{app_id}/alerts /apps/{app_id}/alerts/{id}/test
@@ -106,6 +109,7 @@ def furnish(app, mark):
     app.guard(session, customer_id=customer, usage={"cost_usd": 1, "model": f"{mark}-model"}, **{mark: 1})
     event = app.trip(session, f"{mark}_tool", f"{mark} words")["event_id"]
     assert app.events()  # stored before there is a channel, whose health an alert would change
+    ask("PUT", f"/api/events/{event}/verdict", verdict="right", note=f"{mark} note")
     ask("PUT", f"{own}/customers/{customer}", daily_usd=7)
     ask("POST", f"/api/sessions/{mark}-stopped/stop")
     channel = ask("POST", f"{own}/channels", kind="webhook", url=DEAD_URL, name=f"{mark} channel")["id"]
@@ -154,6 +158,7 @@ def call(client, route, things, csrf="", name_app=True):
         "/account/policy/restore$": {"version": things.account_version},
         "/api/account/provider-keys/": {"key": "made-up-key"},
         "/provider-keys$": {"upstream": "openai", "provider_key": "made-up-key"},
+        "/verdict$": {"verdict": "wrong"},
         "/restore$": {"version": things.version},
         "/(channels|alerts)$": {"kind": "webhook", "url": DEAD_URL},
         "/customers/|/caps$": {"daily_usd": "9"},

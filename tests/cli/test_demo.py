@@ -61,4 +61,10 @@ def test_an_admin_key_gets_several_apps_with_caps_each_time(app):
         assert 0.8 < float(spent["demo-research"]["cost_usd"]) / float(cap) < 1
     trips = app.admin.get("/api/events", params={"app_id": "demo-support"}).json()["events"]
     assert [(trip["customer_id"], trip["reason"]) for trip in trips] == [("acme", "budget")] * 2
+    marks = app.admin.get("/api/stats").json()["verdicts"]
+    assert [tuple(row.values()) for row in marks] == [
+        ("budget", 0, 2),
+        ("delegation", 2, 0),
+        ("spiral", 2, 0),
+    ]
     assert all(key["revoked_at"] for key in app.admin.get("/api/apps/demo-coding/keys").json()["keys"])

@@ -36,6 +36,7 @@ class Trial:
     signing_secret: str = ""
     stored_trip: str = ""
     queued_trip: str = ""
+    marked: dict = None
     hold: str = ""
     receipt: dict = None
     timeline: list = None
@@ -65,6 +66,8 @@ def use_a_trial(folder, receiver):
         trial.signing_secret = channel.raise_for_status().json()["secret"]
         app.admin.put("/api/apps/shop/customers/ann", json={"daily_usd": "4"}).raise_for_status()
         trial.stored_trip = app.trip("old", "lookup", "Rückgabe 返品 \\ \t NaN")["event_id"]
+        verdict = {"verdict": "wrong", "note": "Rückgabe"}
+        trial.marked = app.admin.put(f"/api/events/{trial.stored_trip}/verdict", json=verdict).json()
         receiver.wait_for(1)
         deliveries = f"/api/apps/shop/channels/{channel.json()['id']}/deliveries"
         wait_until(lambda: app.admin.get(deliveries).json()["deliveries"][0]["status"] == "delivered")
@@ -93,6 +96,7 @@ def assert_carries_on(trial, settings, spent=SPENT):
         assert total_spend(app) == spent
         assert {event["id"] for event in app.events()} == {trial.stored_trip, trial.queued_trip}
         assert [event["id"] for event in app.events(q="RÜCKGABE 返品")] == [trial.stored_trip]
+        assert app.events(verdict="wrong") == [trial.marked]
         alert = trial.receiver.wait_for(2)
         assert (
             Webhook(trial.signing_secret).verify(alert.body, alert.headers)["data"]["id"] == trial.queued_trip

@@ -1,6 +1,5 @@
 """Trips and sessions as files for `runguard replay`."""
 
-import asyncio
 import shlex
 import sys
 from collections.abc import Mapping
@@ -8,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runguard.common.bodies.lenient_json import encode_json
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment
 from runguard.dashboard.rendering import link
@@ -21,9 +18,9 @@ from runguard.history.trips.events import get_event
 from runguard.policy import Policy
 from runguard.replay.export import export_timeline
 from runguard.replay.recording import RecordError
-from runguard.replay.rerun import rerun
 from runguard.replay.steps import Export
 from runguard.web.errors import not_found
+from runguard.web.replay_files import JSON_LINES, export_line, export_trip, replay_gently
 from runguard.wire import digest
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -50,6 +47,7 @@ class Offer:
     command: str
     is_local: bool  # the command names this installation's own program
     caveats: list[str]
+    is_left_out: bool  # a marked trip that cannot be scored
 
 
 async def trip_offer(visit: Visit, trip: Mapping[str, Any]) -> Offer:
@@ -82,7 +80,10 @@ async def download_session(visit: Visit) -> Response:
 
 async def _export(visit: Visit, owner: Mapping[str, Any], trip: Mapping[str, Any] | None = None) -> Export:
     """Build the export and replay it once, to detect things that the timeline lacks, such as a resume."""
-    export = export_timeline(owner["timeline"], trip)
+    if trip is None:
+        export = export_timeline(owner["timeline"])
+    else:
+        export = await export_trip(visit.services.database, visit.caller.reach, trip)
     if difference := await _first_difference(export, visit.app(owner["app_id"]).policy):
         found = f"Under the app's policy at the time of this export, the replay differs: {difference}."
         export.caveats = [f"{found} {_UNRECORDED}", *export.caveats]
@@ -91,10 +92,9 @@ async def _export(visit: Visit, owner: Mapping[str, Any], trip: Mapping[str, Any
 
 async def _first_difference(export: Export, policy: Policy) -> str | None:
     try:
-        for answer in rerun(export, policy):
+        async for answer in replay_gently(export, policy):
             if answer.difference:
                 return answer.difference
-            await asyncio.sleep(0)  # the checks are not made for threads, and live decisions must not wait
     except RecordError as error:
         return str(error)
     return None
@@ -119,8 +119,13 @@ def _session_file(session: Mapping[str, Any]) -> str:
 
 def _offer(visit: Visit, app_id: str, url: str, file: str, export: Export) -> Offer:
     is_local = _is_on_this_machine(visit.request)
-    command = [*(_own_program() if is_local else ["runguard"]), "replay", file, "--policy", "policy.json"]
-    return Offer(app_id, url, shlex.join(command), is_local, export.caveats)
+    is_left_out = export.mark is not None and export.mark.left_out is not None
+    return Offer(app_id, url, replay_command(visit, file), is_local, export.caveats, is_left_out)
+
+
+def replay_command(visit: Visit, file: str) -> str:
+    program = _own_program() if _is_on_this_machine(visit.request) else ["runguard"]
+    return shlex.join([*program, "replay", file, "--policy", "policy.json"])
 
 
 def _is_on_this_machine(request: Request) -> bool:
@@ -137,8 +142,7 @@ def _own_program() -> list[str]:
 
 
 def _download(file: str, name: str, app_id: str, export: Export) -> Response:
-    record = {"id": name, "source": app_id, "outcome": None, **msgspec.to_builtins(export)}
-    return Response(encode_json(record) + b"\n", headers=attachment(file), media_type="application/x-ndjson")
+    return Response(export_line(name, app_id, export), headers=attachment(file), media_type=JSON_LINES)
 
 
 PAGES = [

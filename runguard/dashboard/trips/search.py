@@ -11,11 +11,13 @@ from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import encode_json
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment
+from runguard.dashboard.trips.replay_export import replay_command
 from runguard.history.trips.events import MOST_COUNTED, EventFilter, TypedFilter, count_events, find_events
 from runguard.web.api.events import Event
 from runguard.web.csv_export import csv_head, csv_rows
 from runguard.web.errors import ApiError, invalid
 from runguard.web.lenient import validate
+from runguard.web.replay_files import JSON_LINES, MARKED_FILE, marked_set
 
 _FILTERS = (
     "q",
@@ -26,6 +28,7 @@ _FILTERS = (
     "customer_id",
     "model",
     "shadow",
+    "verdict",
     "from",
     "to",
 )
@@ -38,7 +41,7 @@ Events = list[dict[str, Any]]
 async def show_history(visit: Visit) -> Response:
     events: Events = []
     cursor = problem = None
-    total = 0
+    total = marked = 0
     try:
         wanted = _wanted(visit, cursor=visit.query.get("cursor"))
     except ApiError as error:
@@ -47,6 +50,10 @@ async def show_history(visit: Visit) -> Response:
         await visit.catch_up()
         events, cursor = await _find(visit, wanted)
         total = await _count(visit, wanted) if cursor or wanted.cursor else len(events)
+        if events and wanted.verdict is None:
+            marked = await _count(visit, wanted.model_copy(update={"verdict": "marked"}))
+        elif wanted.verdict != "unmarked":
+            marked = total
     return await visit.page(
         "history",
         422 if problem else 200,
@@ -56,6 +63,8 @@ async def show_history(visit: Visit) -> Response:
         events=events,
         total=min(total, MOST_COUNTED),
         has_more=total > MOST_COUNTED,
+        has_marked=marked > 0,
+        replay_command=replay_command(visit, MARKED_FILE),
         cursor=cursor,
         problem=problem,
     )
@@ -72,7 +81,11 @@ async def export_json_lines(visit: Visit) -> Response:
     def encode(events: Events) -> bytes:
         return b"".join(encode_json(event) + b"\n" for event in events)
 
-    return await _export(visit, "jsonl", "application/x-ndjson", encode)
+    return await _export(visit, "jsonl", JSON_LINES, encode)
+
+
+async def export_marked(visit: Visit) -> Response:
+    return await marked_set(visit.services.database, visit.caller.reach, _wanted(visit), visit.now)
 
 
 async def _export(
@@ -115,4 +128,5 @@ PAGES = [
     Page("GET", "/trips", show_history),
     Page("GET", "/trips.csv", export_csv),
     Page("GET", "/trips.jsonl", export_json_lines),
+    Page("GET", "/trips/replay.jsonl", export_marked),
 ]

@@ -17,14 +17,17 @@ from runguard.dashboard.trips.remedies import Remedy, remedies
 from runguard.dashboard.trips.replay_export import trip_offer
 from runguard.guard.session_view import inspect_session
 from runguard.history.trips.events import EventFilter, find_events, get_event
+from runguard.history.trips.verdicts import mark_trip
 from runguard.policy import PolicyError
 from runguard.state.base import StoreBusyError, StoreUnavailableError
-from runguard.web.errors import invalid, not_found
+from runguard.web.api.events import NOTE_CHARACTERS, NewVerdict
+from runguard.web.errors import ApiError, invalid, not_found
+from runguard.web.lenient import validate
 
 _ALIKE_COUNTED = 100
 
 
-async def show_trip(visit: Visit) -> Response:
+async def show_trip(visit: Visit, problem: str | None = None) -> Response:
     services, trip = visit.services, await _trip(visit)
     app, table = visit.app(trip["app_id"]), read_timeline_table(trip["timeline"], trip)
     try:
@@ -39,6 +42,10 @@ async def show_trip(visit: Visit) -> Response:
     alike, more = await services.database.read(find_events, visit.caller.reach, wanted, visit.now)
     return await visit.page(
         "trip",
+        422 if problem else 200,
+        address=f"/trips/{trip['id']}",
+        problem=problem,
+        note_characters=NOTE_CHARACTERS,
         trip=trip,
         table=table,
         charts=plots(table, None, trip),
@@ -53,6 +60,19 @@ async def show_trip(visit: Visit) -> Response:
         replay=await trip_offer(visit, trip),
         deliveries=await services.channels.deliveries_of_event(app, trip["id"]),
     )
+
+
+async def mark(visit: Visit) -> Response:
+    trip, form = await _trip(visit), visit.form
+    verdict = note = None
+    if form.get("verdict") != "unmarked":
+        try:
+            given = validate(NewVerdict, {name: form.get(name) for name in NewVerdict.model_fields})
+        except ApiError as error:
+            return await show_trip(visit, error.detail)
+        verdict, note = given.verdict, given.note
+    await visit.services.database.write(mark_trip, visit.actor, visit.caller.reach, trip["id"], verdict, note)
+    return redirect(f"/trips/{trip['id']}", done="marked" if verdict else "unmarked")
 
 
 async def reset(visit: Visit) -> Response:
@@ -114,6 +134,7 @@ async def _trip(visit: Visit) -> dict[str, Any]:
 
 PAGES = [
     Page("GET", "/trips/{id}", show_trip),
+    Page("POST", "/trips/{id}/verdict", mark),
     Page("POST", "/trips/{id}/reset", reset, needs_state_store=True),
     Page("POST", "/trips/{id}/remedy", apply_remedy),
 ]

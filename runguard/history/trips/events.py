@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 from operator import itemgetter
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from sqlalchemy import Connection, Select, delete, exc, func, insert, select, update
 
 from runguard.accounts.reach import Reach
@@ -29,9 +29,10 @@ log = logging.getLogger(__name__)
 
 
 _Name = Annotated[str, AfterValidator(indexed_name)]
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
-class EventFilter(Paging):
+class EventSearch(BaseModel):
     forgiving: ClassVar[tuple[str, ...]] = ("tool_name", "model")  # of letter case and stray spaces
 
     q: str | None = Field(
@@ -44,8 +45,15 @@ class EventFilter(Paging):
     customer_id: _Name | None = None
     model: _Name | None = Field(None, description="The latest that the trip's run had used.")
     shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
+    verdict: Annotated[Literal["right", "wrong", "marked", "unmarked"], AnyCase] | None = Field(
+        None, description="What an operator thought of the trip; marked is right or wrong."
+    )
     since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
     until: Utc | None = Field(None, description="Not included.")
+
+
+class EventFilter(EventSearch, Paging):
+    pass
 
 
 class TypedFilter(EventFilter):
@@ -86,7 +94,9 @@ def count_events(connection: Connection, reach: Reach, wanted: EventFilter, now:
 def get_event(connection: Connection, reach: Reach, event_id: str, now: float) -> dict[str, Any] | None:
     """An event with its evidence and timeline."""
     details = (event_details.c.evidence, event_details.c.timeline)
-    query = _visible(reach, now).add_columns(*details).join(event_details).where(events.c.id == event_id)
+    query = (
+        visible_events(reach, now).add_columns(*details).join(event_details).where(events.c.id == event_id)
+    )
     row = connection.execute(query).mappings().first()
     return None if row is None else dict(row)
 
@@ -99,12 +109,12 @@ def prune_events(connection: Connection, now: float) -> int:
     return connection.execute(delete(events).where(events.c.id.in_(expired))).rowcount
 
 
-def _visible(reach: Reach, now: float) -> Select[Any]:
+def visible_events(reach: Reach, now: float) -> Select[Any]:
     return select(*_LISTED).where(reach.rows_of(events), events.c.at >= utc(now) - RETENTION)
 
 
 def _matching(reach: Reach, wanted: EventFilter, now: float) -> Select[Any]:
-    query = _visible(reach, now).where(*matches(wanted.q or ""))
+    query = visible_events(reach, now).where(*matches(wanted.q or ""))
     for name in ("app_id", "session_id", "tool_name", "customer_id", "model", "shadow"):
         if (value := getattr(wanted, name)) is not None:
             query = query.where(
@@ -112,6 +122,10 @@ def _matching(reach: Reach, wanted: EventFilter, now: float) -> Select[Any]:
             )
     if wanted.reason is not None:
         query = query.where(events.c.reason.in_(sorted({wanted.reason, wanted.reason.strip().lower()})))
+    if wanted.verdict is not None:
+        verdict = events.c.verdict
+        either = {"marked": verdict.is_not(None), "unmarked": verdict.is_(None)}
+        query = query.where(either.get(wanted.verdict, verdict == wanted.verdict))
     if wanted.since is not None:
         query = query.where(events.c.at >= wanted.since)
     if wanted.until is not None:

@@ -1,7 +1,7 @@
-"""Counts of trips, from the daily rollup."""
+"""Counts of trips, from the daily rollup, and of their verdicts."""
 
 from collections import Counter
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from runguard.accounts.reach import Reach
 from runguard.common.times import utc
-from runguard.history.trips.tables import trip_counts
+from runguard.history.trips.tables import events, trip_counts
 
 _TOP_TOOLS = 50
 
@@ -62,4 +62,20 @@ def trip_stats(connection: Connection, reach: Reach, wanted: StatsFilter, now: f
         "by_check": [{"check": check, "trips": total} for check, total in by_check.most_common()],
         "by_app": ranking(counts.app_id, "app_id"),
         "by_tool": ranking(counts.tool_name, "tool_name", _TOP_TOOLS),
+        "verdicts": _verdicts_by_check(connection, reach, wanted.app_id, days[0]),
     }
+
+
+def _verdicts_by_check(
+    connection: Connection, reach: Reach, app_id: str | None, first_day: date
+) -> list[dict[str, Any]]:
+    """Of the marked trips that happened since that day, whenever they were marked. Most wrong ones first."""
+    verdict = events.c.verdict
+    right, wrong = (func.count().filter(verdict == name).label(name) for name in ("right", "wrong"))
+    query = select(events.c.reason.label("check"), right, wrong).where(
+        reach.rows_of(events), verdict.is_not(None), events.c.at >= datetime.combine(first_day, time(), UTC)
+    )
+    if app_id is not None:
+        query = query.where(events.c.app_id == app_id)
+    query = query.group_by(events.c.reason).order_by(wrong.desc(), events.c.reason)
+    return [dict(row) for row in connection.execute(query).mappings()]

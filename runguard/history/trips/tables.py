@@ -1,8 +1,10 @@
 """The tables of trips."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, ForeignKey, Index, Integer, Table, Text, text
 
 from runguard.db.tables import UserText, UtcDateTime, metadata
+
+_IS_MARKED = text("verdict IS NOT NULL")
 
 events = Table(
     "events",
@@ -25,6 +27,10 @@ events = Table(
     Column("customer_id", UserText),
     Column("model", UserText),
     Column("flow", UserText),
+    Column("verdict", Text),  # an operator's: right or wrong
+    Column("verdict_note", UserText),
+    Column("verdict_by", UserText),
+    Column("verdict_at", UtcDateTime),
     Index("events_by_time", "at"),
     Index("events_by_account", "account_id", "at", "id"),
     Index("events_by_app", "account_id", "app_id", "at", "id"),
@@ -33,6 +39,7 @@ events = Table(
     Index("events_by_tool", "account_id", "tool_name", "at", "id"),
     Index("events_by_customer", "account_id", "customer_id", "at", "id"),
     Index("events_by_model", "account_id", "model", "at", "id"),
+    Index("events_marked", "account_id", "at", "id", postgresql_where=_IS_MARKED, sqlite_where=_IS_MARKED),
 )
 
 # Apart from the events, so that lists and searches read narrow rows.

@@ -1,14 +1,33 @@
-"""The history of trips, and counts of them."""
+"""The history of trips, operators' verdicts on them, and counts of them."""
 
 from datetime import date, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, Field
+from starlette.responses import Response
 
-from runguard.history.trips.events import EventFilter, find_events, get_event
+from runguard.history.trips.events import AnyCase, EventFilter, EventSearch, find_events, get_event
 from runguard.history.trips.stats import StatsFilter, trip_stats
+from runguard.history.trips.verdicts import mark_trip
+from runguard.replay.steps import TripVerdict
+from runguard.web.api.stops import StrictBody
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import not_found
+from runguard.web.lenient import validate
+from runguard.web.replay_files import JSON_LINES, marked_set
+
+NOTE_CHARACTERS = 1000
+_NO_SUCH_EVENT = "There is no such event. Events are kept for 30 days."
+
+
+def _as_typed(note: Any) -> Any:
+    """A browser sends each line break as two characters, though it counts it as one."""
+    return note.replace("\r\n", "\n").strip() if isinstance(note, str) else note
+
+
+class NewVerdict(StrictBody):
+    verdict: Annotated[TripVerdict, AnyCase]
+    note: Annotated[str, Field(max_length=NOTE_CHARACTERS), BeforeValidator(_as_typed)] = ""
 
 
 class Event(BaseModel):
@@ -28,6 +47,10 @@ class Event(BaseModel):
     halt: bool
     retryable: bool
     detail: str
+    verdict: TripVerdict | None
+    verdict_note: str | None
+    verdict_by: str | None
+    verdict_at: datetime | None
 
 
 class EventPage(BaseModel):
@@ -46,6 +69,12 @@ class DayCount(BaseModel):
     checks: dict[str, int]
 
 
+class VerdictCount(BaseModel):
+    check: str
+    right: int
+    wrong: int
+
+
 class Stats(BaseModel):
     total: int
     shadow: int
@@ -53,6 +82,7 @@ class Stats(BaseModel):
     by_check: list[dict[str, str | int]]
     by_app: list[dict[str, str | int]]
     by_tool: list[dict[str, str | int]]
+    verdicts: list[VerdictCount]
 
 
 async def list_events(call: ApiCall) -> dict[str, Any]:
@@ -68,8 +98,31 @@ async def show_event(call: ApiCall) -> dict[str, Any]:
     await call.catch_up()
     event = await services.database.read(get_event, call.caller.reach, call.path["id"], services.clock())
     if event is None:
-        raise not_found("There is no such event. Events are kept for 30 days.")
+        raise not_found(_NO_SUCH_EVENT)
     return event
+
+
+async def put_verdict(call: ApiCall) -> dict[str, Any]:
+    given = validate(NewVerdict, await call.json())
+    return await _mark(call, given.verdict, given.note)
+
+
+async def delete_verdict(call: ApiCall) -> None:
+    await _mark(call, None)
+
+
+async def _mark(call: ApiCall, verdict: TripVerdict | None, note: str | None = None) -> dict[str, Any]:
+    await call.catch_up()
+    write = call.services.database.write
+    event = await write(mark_trip, call.actor, call.caller.reach, call.path["id"], verdict, note)
+    if event is None:
+        raise not_found(_NO_SUCH_EVENT)
+    return event
+
+
+async def export_marked(call: ApiCall) -> Response:
+    services = call.services
+    return await marked_set(services.database, call.caller.reach, call.query(EventFilter), services.clock())
 
 
 async def show_stats(call: ApiCall) -> dict[str, Any]:
@@ -87,7 +140,25 @@ ENDPOINTS = [
         EventFilter,
         response=EventPage,
     ),
+    Endpoint(
+        "GET",
+        "/api/events/replay.jsonl",
+        export_marked,
+        "The marked trips that match, one a line, for `runguard replay`",
+        EventSearch,
+        response={"type": "string"},
+        media_types=[JSON_LINES],
+    ),
     Endpoint("GET", "/api/events/{id}", show_event, "A trip with its timeline", response=EventDetail),
+    Endpoint(
+        "PUT",
+        "/api/events/{id}/verdict",
+        put_verdict,
+        "Mark a trip right or wrong",
+        body=NewVerdict,
+        response=Event,
+    ),
+    Endpoint("DELETE", "/api/events/{id}/verdict", delete_verdict, "Take a trip's mark back", status=204),
     Endpoint(
         "GET",
         "/api/stats",
