@@ -246,7 +246,8 @@ class Admission(SideWriter):
     def _place_warnings(self, decision: Decision, memos: dict[str, bytes]) -> dict[int, str]:
         """A warning is added only where later requests will have it too."""
         request = self.request
-        notices = decision.warnings if self.policy.general.proxy_warnings else []
+        for_model = [notice for notice in decision.warnings if notice.check != "request"]
+        notices = for_model if self.policy.general.proxy_warnings else []
         if not notices and kept_warnings.MEMO not in memos:
             return {}
         provider_keeps_history = stored_responses.is_chained(request) or stored_responses.is_thread(request)
