@@ -12,6 +12,7 @@ from runguard.common.bodies.lenient_json import as_text, parse_embedded
 from runguard.common.limits import LIMITS, Period, Scope
 from runguard.common.masking.redact import mask_name
 from runguard.common.masking.stand_ins import with_stand_ins
+from runguard.common.times import tidy_retry_after
 
 Status = Literal["passed", "warned", "tripped", "shadow", "skipped", "error"]
 
@@ -65,6 +66,8 @@ class Result(Struct, frozen=True):
     tool: str | None = None
     status_code: int | None = None
     http_error: bool = False
+    retry_after: str | None = None  # seconds or an HTTP date
+    never_ran: bool = False  # the client was sent to sign in or to connect again, so this was no attempt
 
     @classmethod
     def of(
@@ -75,6 +78,7 @@ class Result(Struct, frozen=True):
         tool: str | None = None,
         status_code: int | None = None,
         http_error: Any = None,
+        retry_after: Any = None,
     ) -> Self:
         """`error` and `http_error` are each a flag or a message."""
         text = as_text(output)
@@ -82,7 +86,8 @@ class Result(Struct, frozen=True):
             if problem and problem is not True:
                 text = f"{text}\n{as_text(problem)}" if text else as_text(problem)
         call_id, tool = call_id and with_stand_ins(call_id), tool and kept_name(tool)
-        return cls(text, bool(error), call_id, tool, status_code, bool(http_error))
+        wait = None if retry_after is None else tidy_retry_after(retry_after)
+        return cls(text, bool(error), call_id, tool, status_code, bool(http_error), wait)
 
 
 class Usage(Struct, frozen=True):

@@ -76,6 +76,7 @@ class Reply(Struct, frozen=True):
     worker: str | None = None
     host: str = ""
     target: int | None = None  # a digest of the call's arguments
+    called_at: float = 0  # when the call was allowed; 0 if that is not known
 
 
 class Turn(Struct, frozen=True, weakref=True):

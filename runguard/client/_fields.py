@@ -21,6 +21,7 @@ class Result(TypedDict, total=False):
     error: bool | str | BaseException | None
     status_code: int | None
     http_error: bool | str | BaseException | None
+    retry_after: float | str | None
 
 
 class Usage(TypedDict, total=False):

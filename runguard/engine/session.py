@@ -31,6 +31,7 @@ class Waiting(Struct, array_like=True):
     worker: str | None
     host: str
     target: int | None
+    at: float = 0
 
 
 class Halt(Struct, omit_defaults=True):
@@ -83,7 +84,7 @@ class Run(Struct, omit_defaults=True):
             else:
                 self.waiting.remove(call)
                 tool = result.tool or call.tool
-                replies.append(Reply(result, call.number, tool, call.worker, call.host, call.target))
+                replies.append(Reply(result, call.number, tool, call.worker, call.host, call.target, call.at))
         return replies
 
     def await_results(self, step: Step, first_number: int) -> None:
@@ -91,7 +92,9 @@ class Run(Struct, omit_defaults=True):
         for number, call in enumerate(step.calls or ([step.task] if step.task else ()), first_number):
             call_id = digest(call.call_id) if call.call_id else None
             tool = label(call.tool) if step.calls else None
-            self.waiting.append(Waiting(number, first_number, call_id, tool, worker, *target_of(call)))
+            self.waiting.append(
+                Waiting(number, first_number, call_id, tool, worker, *target_of(call), self.last_at)
+            )
         if len(self.waiting) > _WAITING_KEPT_IF_NEVER_ANSWERED:
             self._forget_oldest(len(step.calls))
 

@@ -34,6 +34,8 @@ class ResultLine(Struct, omit_defaults=True):
     error: bool = False
     status_code: int | None = None
     http_error: bool = False
+    retry_after: str | None = None
+    never_ran: bool = False
 
 
 class ReplayDetails(Struct, omit_defaults=True):
@@ -110,6 +112,8 @@ def timeline_entry(outcome: Outcome, previews: bool, customer: str = "") -> byte
                 result.error,
                 result.status_code,
                 result.http_error,
+                result.retry_after,
+                result.never_ran,
             )
         )
     for index, call in enumerate(step.calls or ([step.task] if step.task else ())):

@@ -15,9 +15,11 @@ from runguard.common.bodies.large_bodies import LARGE_BYTES, begin_request
 from runguard.common.bodies.off_loop import off_loop, off_loop_if_large
 from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, ProxyError, refused_as_private
 from runguard.common.forwarding import RawHeaders, returned_headers, sent_headers
+from runguard.common.times import tidy_retry_after
 from runguard.mcp.frames import NO_END, Frame, Frames
 from runguard.mcp.requests import INTERNAL_ERROR, Message, error_response
-from runguard.mcp.results import RESUMABLE, Response, ToolResult, read_response, with_warnings
+from runguard.mcp.results import RESUMABLE, Response, ToolResult, read_response
+from runguard.mcp.warnings import OutputSchemas, with_warnings
 
 CONNECT_SECONDS = 15
 SILENCE_SECONDS = 600
@@ -34,6 +36,7 @@ _ADDED = [
 ]
 _EVENT_ID = re.compile(rb"id(?<![^\r\n]id): ?[^\s]")  # beginning with a literal is many times quicker
 _MOST_LINES = 100_000  # of an event that is written anew, with a warning
+_MOST_REDIRECTS = 5
 _BROKEN = (aiohttp.ClientError, OSError)
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,7 @@ class UpstreamError(Exception):
     def __init__(self, problem: str, status: int = 502) -> None:
         super().__init__(problem)
         self.status = status
+        self.retry_after: str | None = None  # the server's own
 
 
 def is_endless(method: str, message: Message) -> bool:
@@ -57,8 +61,10 @@ class Relay:
     name: str
     message: Message
     send: Send
+    schemas: OutputSchemas
     report: Callable[[ToolResult], Awaitable[None]] | None = None  # for a call; used at most once
     warnings: Sequence[str] = ()
+    tool: str = ""
     _is_started: bool = field(default=False, init=False)
     _is_answered: bool = field(default=False, init=False)
     _is_resumable: bool = field(default=False, init=False)
@@ -67,19 +73,8 @@ class Relay:
         self, session: aiohttp.ClientSession, method: str, url: URL, headers: RawHeaders, body: bytes
     ) -> None:
         """Raises UpstreamError before anything has been sent."""
-        may_idle = is_endless(method, self.message)
         try:
-            async with session.request(
-                method,
-                url,
-                headers=sent_headers(headers),
-                data=body or None,
-                allow_redirects=False,
-                skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
-                timeout=aiohttp.ClientTimeout(
-                    total=None, connect=CONNECT_SECONDS, sock_read=None if may_idle else SILENCE_SECONDS
-                ),
-            ) as response:
+            async with await self._ask(session, method, url, headers, body) as response:
                 await self._carry(response)
         except (*_BROKEN, ValueError, UpstreamError) as error:
             failure = self._explained(error)
@@ -95,16 +90,37 @@ class Relay:
             self.report = None
             await asyncio.shield(report(result))
 
+    async def _ask(
+        self, session: aiohttp.ClientSession, method: str, url: URL, headers: RawHeaders, body: bytes
+    ) -> aiohttp.ClientResponse:
+        """Follows redirects within the origin. None is passed on: the client would follow it around the check."""
+        silence = None if is_endless(method, self.message) else SILENCE_SECONDS
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = await session.request(
+                method,
+                url,
+                headers=sent_headers(headers),
+                data=body or None,
+                allow_redirects=False,
+                skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+                timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS, sock_read=silence),
+            )
+            if not (300 <= response.status < 400 and "location" in response.headers):
+                return response
+            response.release()
+            if (target := _within_origin(url, response.headers["location"])) is None:
+                raise self._failure("answered with a redirect to another origin", "Put its final URL in")
+            url = target
+            if response.status == 303:  # the request has been carried out, and its answer is to be fetched
+                method, body = "GET", b""
+                headers = [header for header in headers if not header[0].startswith(b"content-")]
+        raise self._failure(f"answered with more than {_MOST_REDIRECTS} redirects", "Put its final URL in")
+
     async def _carry(self, response: aiohttp.ClientResponse) -> None:
-        if 300 <= response.status < 400 and "location" in response.headers:
-            # A client would follow it, around the check and with its RunGuard key.
-            raise self._failure("answered with a redirect", "Put its final URL in")
         if self.message.id is None:
             await self._pass_on(response)
         elif 400 <= response.status < 500:  # such as a challenge to sign in, which clients act on
-            await self.finish(
-                ToolResult(f"The server answered with status {response.status}.", is_error=True)
-            )
+            await self.finish(_turned_away(response))
             await self._pass_on(response)
         elif response.content_type == "text/event-stream":
             await self._carry_events(response)
@@ -127,11 +143,15 @@ class Relay:
         frame = frames.finish()
         data = frame.data
         if await (self._read(data) if frame.is_whole else self._take(frame.response)):
-            data = with_warnings(data, self.warnings) if self.warnings and frame.is_whole else data
+            data = self._warned(data) if self.warnings and frame.is_whole else data
         elif frame.is_whole:
             status = response.status
+            if "retry-after" in response.headers:
+                await self.finish(_turned_away(response))
             problem = f"answered with status {status} and no JSON-RPC response to the request"
-            raise self._failure(problem, status=status if status >= 500 else 502)
+            failure = self._failure(problem, status=status if status >= 500 else 502)
+            failure.retry_after = tidy_retry_after(response.headers.get("retry-after"))
+            raise failure
         await self._start(response, (b"content-length", b"%d" % len(data)))
         await self._write(data, is_last=True)
 
@@ -170,8 +190,11 @@ class Relay:
             return frame.data
         lines = event.splitlines()
         fields = [line for line in lines if line and not line.startswith(b"data:")]
-        fields += [b"data: " + line for line in with_warnings(data, self.warnings).splitlines()]
+        fields += [b"data: " + line for line in self._warned(data).splitlines()]
         return b"\n".join(fields) + b"\n\n"
+
+    def _warned(self, data: bytes) -> bytes:
+        return with_warnings(data, self.warnings, self.schemas.is_open(self.tool))
 
     async def _read(self, data: bytes) -> bool:
         begin_request(len(data))  # the answer is now the body that is worked on
@@ -182,6 +205,8 @@ class Relay:
         if response is None or (response.id is not None and str(response.id) != str(self.message.id)):
             return False
         self._is_answered = True
+        if self.message.method == "tools/list":
+            self.schemas.learn(response)
         if self.report:
             await self.finish(await off_loop_if_large(response.tool_result))
         return True
@@ -212,6 +237,32 @@ class Relay:
     ) -> UpstreamError:
         setting = f"the policy's mcp_servers.{self.name}.url"
         return UpstreamError(f'The MCP server "{self.name}" {problem}. {advice} {setting}.', status)
+
+
+def _within_origin(url: URL, location: str) -> URL | None:
+    """The client's credentials go along, so the scheme, the host and the port must stay."""
+    try:
+        target = url.join(URL(location, encoded=location.isascii() and " " not in location))
+        is_same = (target.scheme, (target.raw_host or "").lower(), target.port) == (
+            url.scheme,
+            url.raw_host,
+            url.port,
+        )
+    except ValueError:
+        return None
+    return target.with_fragment(None) if is_same and "@" not in target.raw_authority else None
+
+
+def _turned_away(response: aiohttp.ClientResponse) -> ToolResult:
+    status, headers = response.status, response.headers
+    text = f"The server answered with status {status}."
+    must_sign_in = status == 401 or (status == 403 and "www-authenticate" in headers)
+    must_reconnect = status == 404 and "mcp-session-id" in response.request_info.headers
+    if must_sign_in or must_reconnect:
+        return ToolResult(text, never_ran=True)
+    in_ms = headers.get("retry-after-ms", "")
+    wait = f"{in_ms}e-3" if in_ms.isdecimal() else headers.get("retry-after")
+    return ToolResult(text, is_error=True, retry_after=wait)
 
 
 def _problem(error: Exception) -> str:

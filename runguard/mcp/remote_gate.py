@@ -8,6 +8,7 @@ import os
 import ssl
 import threading
 import time
+import uuid
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -52,6 +53,7 @@ class RemoteGate:
             raise SetupError(str(error)) from None
         self._url, self._server = url, server
         self._headers = {"X-RunGuard-Key": key.encode(), "Content-Type": b"application/json"}
+        self._headers["Mcp-Session-Id"] = uuid.uuid4().hex.encode()  # this process is one connection
         self._headers |= {name: value.encode() for name, value in (headers | self._route.headers).items()}
         self._local = threading.local()  # each thread keeps a connection
         self._rests_until = self._warned_at = -math.inf

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from runguard.common.bodies.large_bodies import UNCOUNTED_BYTES, Allowance, allowance, release_gil
 from runguard.common.bodies.lenient_json import JsonError, parse_json, within
+from runguard.mcp.callers import session_in, trace_in
 
 MAX_REQUEST_BYTES = 32 << 20
 
@@ -44,6 +45,8 @@ class ToolCall(Struct, frozen=True):
     tool: str
     arguments: Any
     brings_input: bool = False  # it claims to follow an `input_required` result
+    session: str | None = None  # from `_meta`
+    trace: str | None = None  # likewise
 
 
 class Message(Struct, frozen=True):
@@ -73,7 +76,9 @@ def read_message(data: bytes) -> Message:
         storable = parse_json(data, allowance())["params"]
     except JsonError as error:
         raise MessageError(INVALID_PARAMS, f"The call cannot be read: {error}.", message.id) from None
-    call = ToolCall(storable["name"], storable.get("arguments") or {}, message.call.brings_input)
+    call = msgspec.structs.replace(
+        message.call, tool=storable["name"], arguments=storable.get("arguments") or {}
+    )
     return msgspec.structs.replace(message, call=call)
 
 
@@ -105,9 +110,9 @@ def _read_strictly(data: bytes) -> Message:
     if not (isinstance(params.get("name"), str) and params["name"]):
         raise MessageError(INVALID_PARAMS, "params.name: give the tool's name.", request_id)
     brings_input = params.get("inputResponses") is not None or params.get("requestState") is not None
-    call = ToolCall("", None, brings_input)
-    meta = params.get("_meta")
-    return Message(method, request_id, call, isinstance(meta, dict) and _REVISION in meta)
+    meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+    call = ToolCall("", None, brings_input, session_in(meta), trace_in(meta.get("traceparent")))
+    return Message(method, request_id, call, _REVISION in meta)
 
 
 def check_headers(message: Message, headers: Iterable[tuple[bytes, bytes]]) -> None:

@@ -1,7 +1,5 @@
 """Turns an MCP server's answer to a call into text for the checks."""
 
-import contextlib
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -17,7 +15,6 @@ from runguard.wire import digest
 _TEXT_CHARACTERS = 1 << 17
 _MOST_MIRRORED_VALUES = 100_000  # more values than this would not fit in the text that is read
 _DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class ToolResult(Struct, frozen=True):
@@ -25,6 +22,8 @@ class ToolResult(Struct, frozen=True):
     is_error: bool = False
     needs_input: bool = False  # the client is to repeat the call with its answers
     is_deferred: bool = False  # the work goes on, and the client fetches its result in another request
+    retry_after: str | None = None  # seconds or an HTTP date
+    never_ran: bool = False  # the client is to sign in or to connect again first
 
 
 CANCELLED = ToolResult("The call was cancelled.", is_error=True)
@@ -71,18 +70,6 @@ def unread_response(request_id: RequestId | None, hexdigest: str) -> Response:
     return Response(request_id, {"result": f"[a large result, {fingerprint(hexdigest)}]"})
 
 
-def with_warnings(data: bytes, warnings: Sequence[str]) -> bytes:
-    """The response with one more text block, if it is a finished result. Its other values keep their bytes."""
-    with contextlib.suppress(KeyError, ValueError, RecursionError):
-        response = _members(data)
-        result = _members(response["result"])
-        blocks = msgspec.json.decode(result["content"], type=list[Raw])
-        if blocks:  # alone, a warning would be taken for the result
-            note = {"type": "text", "text": f"RunGuard: {' '.join(warnings)}"}
-            return msgspec.json.encode({**response, "result": {**result, "content": [*blocks, note]}})
-    return data
-
-
 def _skim_response(data: bytes) -> Response | None:
     try:
         skimmed = _skim(data)
@@ -95,12 +82,12 @@ def _text_of(result: dict[str, Any]) -> str:
     blocks = result.get("content")
     text = "\n".join(map(_block_text, blocks)) if isinstance(blocks, list) else as_text(blocks)
     structured = result.get("structuredContent")
-    if structured is None or _mirrors(text, structured):
+    if structured is None or mirrors(text, structured):
         return text
     return f"{text}\n{as_text(structured)}".lstrip("\n")
 
 
-def _mirrors(text: str, structured: Any) -> bool:
+def mirrors(text: str, structured: Any) -> bool:
     """Whether the structured content only repeats the text. Servers wrap non-objects as {"result": ...}."""
     if structured == {"result": text}:
         return True

@@ -16,7 +16,8 @@ from runguard.mcp import requests
 from runguard.mcp.frames import LINE_END, Frame, Frames
 from runguard.mcp.remote_gate import RemoteGate, SetupError
 from runguard.mcp.requests import MAX_REQUEST_BYTES, Message, MessageError
-from runguard.mcp.results import CANCELLED, read_response, with_warnings
+from runguard.mcp.results import CANCELLED, read_response
+from runguard.mcp.warnings import OutputSchemas, with_warnings
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _CHUNK_BYTES = 1 << 16
@@ -34,6 +35,8 @@ class StdioRelay:
         # Calls by their id as text, since some servers answer 7 with "7".
         self._unchecked: dict[str, Message] = {}
         self._running: dict[str, dict[str, Any]] = {}  # with their rulings
+        self._listing: set[str] = set()  # requests for the list of tools
+        self._schemas = OutputSchemas()
         self._child_lock = threading.Lock()  # also keeps a cancellation from overtaking its call
         self._client_lock = threading.Lock()
 
@@ -73,6 +76,8 @@ class StdioRelay:
             self._unchecked[name] = message
             self._to_check.put((message, line))
             return
+        if message.method == "tools/list":
+            self._listing.add(str(message.id))
         ruling = None
         with self._child_lock:
             if message.cancels is not None:
@@ -103,7 +108,7 @@ class StdioRelay:
             if is_wanted := self._unchecked.get(name) is message:
                 del self._unchecked[name]
                 if answer is None:
-                    self._running[name] = ruling
+                    self._running[name] = ruling | {"tool": message.call.tool}
                     _write(self._child_input.fileno(), line)
         if not is_wanted:
             self._report_cancelled(ruling)
@@ -151,13 +156,18 @@ class StdioRelay:
 
     def _reported(self, frame: Frame) -> bytes:
         """Report any result in the frame, and return the bytes to pass on."""
-        response = read_response(frame.data) if frame.is_whole and self._running else frame.response
+        is_awaited = frame.is_whole and (self._running or self._listing)
+        response = read_response(frame.data) if is_awaited else frame.response
+        if response is not None and str(response.id) in self._listing:
+            self._listing.remove(str(response.id))
+            self._schemas.learn(response)
         if response is None or not (ruling := self._running.pop(str(response.id), None)):
             return frame.data
         if "ticket" in ruling:
             self._gate.report(ruling["ticket"], response.tool_result())
         if frame.is_whole and ruling.get("warnings"):
-            return with_warnings(frame.data, ruling["warnings"]).rstrip() + b"\n"
+            is_open = self._schemas.is_open(ruling["tool"])
+            return with_warnings(frame.data, ruling["warnings"], is_open).rstrip() + b"\n"
         return frame.data
 
     def _answer(self, response: bytes) -> None:

@@ -58,7 +58,7 @@ def trip_error(provider: Provider, decision: Decision, policy: Policy) -> Respon
         "retryable": bool(decision.retryable),
         "user_message": decision.user_message,
     }
-    if decision.retryable:  # money is only held, so the client's own retry is the right thing to happen
+    if decision.is_held_back:  # money is only held, so the client's own retry is the right thing to happen
         headers |= {"x-should-retry": "true", "retry-after": "1"}
         message = f"RunGuard held this request back. {decision.message}"
         return error(provider, 429, "budget_held", message, headers, facts)

@@ -126,7 +126,7 @@ def test_a_request_may_be_corrected_for_as_long_as_the_answers_differ(status):
     assert (corrected.allowed, corrected.warnings, corrected.backoff_ms) == (True, [], None)
 
 
-@pytest.mark.parametrize("status", [401, 402, 403, 408, 429, 500, 503])
+@pytest.mark.parametrize("status", [401, 402, 403, 408, 500, 503])
 def test_no_correction_mends_a_failure_of_the_service(status):
     fetcher = Fetcher()
     assert [post(fetcher, n, status, f"answer {n}").allowed for n in range(3)] == [True, True, False]

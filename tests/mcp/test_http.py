@@ -145,7 +145,7 @@ def test_large_results_are_compared_whole(http, mock, monkeypatch, kind, id_firs
         ((b'{"ok": true}',), 502, "no JSON-RPC response"),
         ((b'{"jsonrpc": "2.0", "id": 2, "result": {}}',), 502, "no JSON-RPC response"),
         ((b"Down", "text/plain", 503), 503, "status 503"),
-        ((b"", "text/plain", 307, {"Location": "/other"}), 502, "redirect"),
+        ((b"", "text/plain", 307, {"Location": "//127.0.0.1:1/other"}), 502, "redirect"),
         ((b"{", "application/json", 200, {"Content-Length": "99"}), 502, "broke off"),
         ((b"data: nonsense\n\ndata: {", SSE), 200, "without an answer"),
         ((b"data: {", SSE, 200, {"Content-Length": "99"}), 200, "broke off"),

@@ -56,7 +56,8 @@ def test_a_loop_is_refused_and_pages_pass(any_app, sdk, mode, session):
     assert sdk.ran == {"search": 3, "list_orders": 40}
     is_warned = answers[2].content[-1].text.startswith("RunGuard: ")
     assert is_warned == (session is not None or mode == "legacy")
-    assert answers[2].structured_content == {"result": "No results."}
+    warning = {"runguard_warning": answers[2].content[-1].text} if is_warned else {}
+    assert answers[2].structured_content == {"result": "No results."} | warning
     wait_until(any_app.events)
     assert [(trip["tool_name"], trip["halt"]) for trip in any_app.events()] == [("shop/search", False)]
 
@@ -95,8 +96,8 @@ def test_rounds_of_input_are_one_call(app, sdk, session):
     async def work(client):
         return [(await client.call_tool("book", {"rounds": 4})).is_error for _ in range(4)]
 
-    assert use(app, sdk.url, work, session=session) == [False, False, False, True]
-    assert sdk.ran["book"] == 15
+    assert use(app, sdk.url, work, session=session) == [False, False, False, session is not None]
+    assert sdk.ran["book"] == (15 if session else 20)
 
 
 def test_failures_that_only_look_equal_pass(app, sdk):

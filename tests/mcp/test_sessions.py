@@ -82,8 +82,8 @@ def test_a_named_run_stays_halted(gated, any_server):
 def test_which_name_is_the_session(gated):
     app = gated()
     app.passes(headers={"X-Session-ID": "a", "Mcp-Session-Id": "x"}, path="/mcp/shop?session=y")
-    app.passes(headers={"Mcp-Session-Id": "x"}, path="/mcp/shop?session=b%40")
-    app.passes(headers={"Mcp-Session-Id": "c"})
+    app.passes(call(_meta={"runguard/session": "x"}), path="/mcp/shop?session=b%40")
+    app.passes(call(_meta={"threadId": "z", "runguard/session": "c"}), {"Mcp-Session-Id": "x"})
     assert [app.session(name)["runs"][0]["calls"] for name in ("a", "b@", "c")] == [1, 1, 1]
 
 

@@ -71,7 +71,7 @@ def test_options_name_the_session_and_warnings_arrive(any_app):
 
 
 def test_long_and_unreadable_lines(app):
-    with wrapped(app.url, app.key) as process:
+    with wrapped(app.url, app.key, "--session", "s") as process:
         assert ask(process, b"\nhello")["error"]["code"] == -32700
         assert "32 MiB" in ask(process, b"x" * (33 << 20))["error"]["message"]
         large = [call(arguments={"size": 9 << 20, "text": "y" * (1 << 20)}, id=n) for n in range(4)]

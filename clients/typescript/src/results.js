@@ -15,8 +15,9 @@ function resultOfValue(value) {
   try {
     const statusCode = statusOf(value)
     const body = statusCode && value.headers ? (value.data ?? value.body) : value
-    if (isStream(body)) return statusCode ? { statusCode } : undefined
-    return { output: body ?? null, statusCode, error: value?.isError === true || undefined }
+    const wait = waitOf(statusCode, value?.headers)
+    if (isStream(body)) return statusCode ? { statusCode, ...wait } : undefined
+    return { output: body ?? null, statusCode, ...wait, error: value?.isError === true || undefined }
   } catch {
     return { output: value } // an object whose properties throw has no status
   }
@@ -32,7 +33,8 @@ function resultOfError(error) {
     for (let cause = error, depth = 0; cause && depth < CAUSES_FOLLOWED; cause = cause.cause, depth++) {
       const { response } = cause
       const statusCode = statusOf(cause) ?? [response?.status, response?.statusCode].find(isStatus)
-      if (statusCode) return { ...result, statusCode }
+      const headers = cause.headers ?? cause.responseHeaders ?? response?.headers
+      if (statusCode) return { ...result, statusCode, ...waitOf(statusCode, headers) }
       const names = [cause.code, cause.name, cause.constructor?.name]
       if (names.some((name) => NO_RESPONSE.test(name))) return { ...result, httpError: true }
     }
@@ -40,6 +42,21 @@ function resultOfError(error) {
     // An error whose properties throw has no status.
   }
   return result
+}
+
+/**
+ * The wait that a failed answer asks for.
+ * @param {number | undefined} statusCode
+ * @param {any} headers
+ * @returns {Result}
+ */
+function waitOf(statusCode, headers) {
+  if (!headers || !statusCode || statusCode < 400) return {}
+  /** @param {string} name */
+  const read = (name) =>
+    headers.get?.(name) ?? Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1]
+  const retryAfter = Number(read('retry-after-ms')) / 1000 || read('retry-after')
+  return retryAfter == null ? {} : { retryAfter }
 }
 
 /**

@@ -17,6 +17,8 @@ export interface Result {
   statusCode?: number
   /** The request got no response. */
   httpError?: unknown
+  /** The answer's `Retry-After`: seconds, or an HTTP date. */
+  retryAfter?: number | string
 }
 
 export interface Usage {

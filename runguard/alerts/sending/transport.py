@@ -4,10 +4,7 @@ What went wrong is told in our own words: a library's error or a receiver's page
 """
 
 import asyncio
-import contextlib
 import re
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 import aiohttp
@@ -16,6 +13,7 @@ from yarl import URL
 from runguard import __version__
 from runguard.alerts.base import Message
 from runguard.common.egress import PRIVATE_ADDRESS_MESSAGE, Egress, ProxyError, refused_as_private
+from runguard.common.times import seconds_to_wait
 
 TIMEOUT_SECONDS = 20
 PRIVATE_MESSAGE = f"Nothing can be sent: {PRIVATE_ADDRESS_MESSAGE}."
@@ -65,7 +63,7 @@ async def post(egress: Egress, url: str, message: Message, now: float) -> Answer
                 auto_decompress=False,
             ) as response,
         ):
-            return Answer(response.status, _seconds(response.headers.get("Retry-After", ""), now))
+            return Answer(response.status, seconds_to_wait(response.headers.get("Retry-After", ""), now))
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise _explained(error) from None
 
@@ -91,13 +89,3 @@ def _explained(error: Exception) -> NoAnswerError:
         case ValueError():
             return NoAnswerError("The URL cannot be used. Create the channel again.", is_permanent=True)
     return NoAnswerError("The connection ended without a valid HTTP answer.")
-
-
-def _seconds(retry_after: str, now: float) -> float | None:
-    """The header holds seconds or a date."""
-    with contextlib.suppress(ValueError):
-        return seconds if (seconds := float(retry_after)) >= 0 else None
-    with contextlib.suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(retry_after)
-        return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now, 0)
-    return None

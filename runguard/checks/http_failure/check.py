@@ -7,9 +7,8 @@ from runguard.checks.base import PASS, SKIP, Check, Turn, Verdict
 from runguard.checks.call_target import target_of
 from runguard.checks.http_failure.circuits import Circuit, HttpFailureState, record_reply
 from runguard.checks.http_failure.settings import HttpFailureSettings
+from runguard.checks.rate_limits import Wait, backoff_seconds
 from runguard.wire import Decision
-
-_MAX_BACKOFF_MS = 30_000
 
 
 class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
@@ -33,12 +32,17 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
             return PASS if state.saw_http else SKIP
         probed = []
         for circuit, tool in _proposed(turn, state):
+            if seconds := circuit.wait_left(turn, settings):
+                return _too_soon(circuit, tool, seconds, turn)
             if circuit.opened_at is not None:
                 if _wait(circuit, settings, turn) != 0 or circuit in probed:
                     return _trip(circuit, tool, settings, turn)
                 probed.append(circuit)
         verdict = PASS
         for circuit, tool in _reported(turn, state):
+            if seconds := circuit.wait_left(turn, settings):
+                advice = f"Wait {math.ceil(seconds)} s: a call before then will be refused."
+                verdict = Verdict("warn", f"{_seen(circuit)} {advice}", _evidence(circuit))
             if circuit.opened_at is None or circuit in probed:
                 continue
             # An agent that has only just reached the limit for one request may yet correct it.
@@ -59,16 +63,35 @@ class HttpFailure(Check[HttpFailureSettings, HttpFailureState]):
         self, decision: Decision, turn: Turn, state: HttpFailureState, settings: HttpFailureSettings
     ) -> None:
         if state.saw_failure and settings.mode == "enforce":
-            involved = _proposed(turn, state) + _reported(turn, state)
-            if failures := max((circuit.in_a_row for circuit, _ in involved), default=0):
-                decision.backoff_ms = min(1000 << min(failures, 5), _MAX_BACKOFF_MS)
+            proposed = _proposed(turn, state)
+            for circuit, _ in proposed:
+                circuit.refused_in_wait |= circuit.wait_left(turn, settings) > 0
+            involved = proposed + _reported(turn, state)
+            seconds = max((_backoff(circuit, turn) for circuit, _ in involved), default=0)
+            decision.backoff_ms = math.ceil(seconds * 1000) or None
 
     def describe(self, state: HttpFailureState, settings: HttpFailureSettings, now: float) -> dict[str, Any]:
-        failing = [circuit for circuit in state.circuits if circuit.failures]
+        failing = [circuit for circuit in state.circuits if circuit.failures or circuit.wait]
         failing += [circuit for circuit in state.rejected if circuit.opened_at is not None]
-        return {
-            "circuits": [_evidence(circuit) | {"open": circuit.opened_at is not None} for circuit in failing]
-        }
+        return {"circuits": [_evidence(one) | {"open": _is_open(one, settings, now)} for one in failing]}
+
+
+def _is_open(circuit: Circuit, settings: HttpFailureSettings, now: float) -> bool:
+    wait = _waited_for(circuit)
+    is_waiting = wait is not None and wait.answers >= settings.max_consecutive and now < wait.until
+    return is_waiting or circuit.opened_at is not None
+
+
+def _waited_for(circuit: Circuit) -> Wait | None:
+    return circuit.wait if circuit.opened_at is None else None
+
+
+def _backoff(circuit: Circuit, turn: Turn) -> float:
+    after_failures = backoff_seconds(circuit.in_a_row) if circuit.in_a_row else 0
+    if (wait := circuit.wait) is None:
+        return after_failures
+    is_news = wait.noted_by == turn.id and not turn.step.calls
+    return max(after_failures, wait.seconds if is_news else wait.until - turn.now)
 
 
 def _proposed(turn: Turn, state: HttpFailureState) -> list[tuple[Circuit, str | None]]:
@@ -100,6 +123,8 @@ def _seen(circuit: Circuit) -> str:
     name = f'"{circuit.tool}"' if circuit.tool else "The tool"
     where = f" at {circuit.host}" if circuit.host else ""
     status = f", last with status {circuit.last_status}" if circuit.last_status else ""
+    if wait := _waited_for(circuit):
+        return f"{name}{where} has met a rate limit in {wait.answers} of its latest calls{status}."
     if circuit.request is not None:
         return f"{name}{where} has rejected the same request {circuit.failures} times{status}."
     return (
@@ -116,12 +141,13 @@ def _warning(circuit: Circuit) -> Verdict:
 
 
 def _evidence(circuit: Circuit) -> dict[str, Any]:
+    limited = wait.answers if (wait := _waited_for(circuit)) else 0
     return {
         "tool": circuit.tool,
         "host": circuit.host or None,
-        "attempts": circuit.calls,
-        "failures": circuit.failures,
-        "in_a_row": circuit.in_a_row,
+        "attempts": circuit.calls + limited,
+        "failures": circuit.failures + limited,
+        "in_a_row": circuit.in_a_row + limited,
         "last_status": circuit.last_status,
     } | ({} if circuit.request is None else {"same_request": True})
 
@@ -137,5 +163,18 @@ def _trip(
         advice = f"{retry} Read the error and change the request, or say that it cannot be done."
     else:
         advice = f"{retry} Use another source, or say that the service is unavailable."
-    evidence = _evidence(circuit) | {"calls": [{"number": number} for number in circuit.failed_in_run(turn)]}
+    evidence = _evidence_with_calls(circuit, turn)
     return Verdict("trip", f"{_seen(circuit)} {advice}", evidence, tool=tool, escalates=escalates)
+
+
+def _too_soon(circuit: Circuit, tool: str | None, seconds: float, turn: Turn) -> Verdict:
+    """The first refusal tells the agent how long to wait. Only those that ignore it lead to a halt."""
+    message = (
+        f"{_seen(circuit)} Do not retry for {math.ceil(seconds)} s. After that, the call may be made again."
+    )
+    evidence = _evidence_with_calls(circuit, turn)
+    return Verdict("trip", message, evidence, tool=tool, retryable=not circuit.refused_in_wait)
+
+
+def _evidence_with_calls(circuit: Circuit, turn: Turn) -> dict[str, Any]:
+    return _evidence(circuit) | {"calls": [{"number": number} for number in circuit.failed_in_run(turn)]}

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from runguard.checks.base import Reply, Turn
 from runguard.checks.http_failure.settings import HttpFailureSettings
+from runguard.checks.rate_limits import Wait, is_rate_limit
 from runguard.wire import digest, label
 
 _CIRCUITS_KEPT = 48
@@ -32,6 +33,8 @@ class Circuit(Struct, array_like=True):
     rejection: int = 0  # a digest of the latest rejection's status and text
     equal_rejections: int = 0
     failed_calls: list[tuple[int, int]] = field(default_factory=list)  # the latest: each one's run and number
+    wait: Wait | None = None  # rate limits are counted here, and not among the failures
+    refused_in_wait: bool = False
 
     def note_failed(self, reply: Reply, turn: Turn) -> None:
         if reply.number is not None:
@@ -49,6 +52,15 @@ class Circuit(Struct, array_like=True):
     def close(self) -> None:
         self.calls = self.failures = 0
         self.opened_at, self.probing, self.failed_calls = None, False, []
+
+    def wait_left(self, turn: Turn, settings: HttpFailureSettings) -> float:
+        """Seconds for which a rate limit still keeps it open. A probe may go sooner, as after any failure."""
+        wait = self.wait
+        if wait is None or wait.answers < settings.max_consecutive or self.opened_at is not None:
+            return 0
+        if settings.cooldown_seconds is not None:
+            return max(min(wait.until, wait.noted_at + settings.cooldown_seconds) - turn.now, 0)
+        return 0 if wait.noted_at < turn.run_started_at else max(wait.until - turn.now, 0)
 
     def opened_before_run(self, turn: Turn) -> bool:
         """Only runs started after the circuit opened may probe, or two runs could alternate for ever."""
@@ -82,7 +94,7 @@ def _run_of(turn: Turn) -> int:
 def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: HttpFailureSettings) -> None:
     result = reply.result
     is_http = result.http_error or result.status_code is not None
-    if result.error and not is_http:
+    if (result.error and not is_http) or result.never_ran:
         return  # it says nothing about the service
     status = result.status_code or 0
     failed = (result.http_error or status >= 400) and status not in settings.ignore_statuses
@@ -91,7 +103,13 @@ def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: Ht
     service = _touch_service(state, reply)
     if failed:
         service.note_failed(reply, turn)
-    if failed and 400 <= status < 500 and status not in _ABOUT_THE_SERVICE:
+    if failed and is_rate_limit(result):
+        _count_wait(service, reply, turn, settings)
+        return
+    is_rejection = failed and 400 <= status < 500 and status not in _ABOUT_THE_SERVICE
+    if is_rejection or not failed:
+        service.wait = None
+    if is_rejection:
         _count_against_request(state, reply, turn, settings)
         _count_rejection(service, reply, turn, settings)
         return
@@ -128,6 +146,21 @@ def _put_last(circuits: list[Circuit], circuit: Circuit, kept: int) -> Circuit:
         circuits.remove(min(circuits, key=lambda old: (old.opened_at is not None, old.in_a_row)))
     circuits.append(circuit)
     return circuit
+
+
+def _count_wait(service: Circuit, reply: Reply, turn: Turn, settings: HttpFailureSettings) -> None:
+    wait = service.wait = service.wait or Wait()
+    wait.note(reply, turn)
+    service.last_status, service.refused_in_wait = reply.result.status_code, False
+    if wait.is_endless:  # they were failures after all
+        earlier = max(wait.answers - 1 - service.in_a_row, 0)
+        service.calls += earlier
+        service.failures += earlier
+        service.in_a_row += earlier
+        _count(service, True, reply, turn, settings)
+    elif service.probing:
+        service.close()
+        service.in_a_row = 0
 
 
 def _count_against_request(

@@ -56,7 +56,12 @@ class Spiral(Check[SpiralSettings, SpiralState]):
 
     def record(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
         if turn.replies:
+            if void := [reply.number for reply in turn.replies if reply.number and reply.result.never_ran]:
+                state.withdraw(void)
             _note_replies(turn, state, settings)
+            state.turned_away.note(turn)
+        if waited_out := state.turned_away.take_waited_out(turn):
+            state.withdraw(waited_out, with_pauses=True)
         if context := turn.step.context:
             _note_context(context, state)
         if calls := self._proposed(turn, state, settings):

@@ -7,6 +7,7 @@ from operator import attrgetter
 
 import msgspec
 
+from runguard.checks.rate_limits import TurnedAwayCalls
 from runguard.checks.spiral.fingerprint.calls import Wording, moves_on, similarity
 from runguard.checks.spiral.fingerprint.novelty import Seen
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint
@@ -87,6 +88,7 @@ class SpiralState(msgspec.Struct, array_like=True):
     compacted: int = 0  # the count of attempts at the last compaction
     seen: Seen = msgspec.field(default_factory=Seen)
     watch: Watch | None = None
+    turned_away: TurnedAwayCalls = msgspec.field(default_factory=TurnedAwayCalls)
 
     def has_results(self) -> bool:
         """Whether results were reported recently. If not, calls are judged by their arguments."""
@@ -146,6 +148,19 @@ class SpiralState(msgspec.Struct, array_like=True):
             if call.number <= number:
                 return call if number < call.number + call.size else None
         return None
+
+    def withdraw(self, numbers: list[int], with_pauses: bool = False) -> None:
+        """Forget calls that were no attempts. A pause is a later call that brought nothing, such as a `sleep`."""
+        first = min(numbers)
+        self.reopen(first)
+        self.recent = [
+            call
+            for call in self.recent
+            if not any(call.number <= number < call.number + call.size for number in numbers)
+            and not (with_pauses and call.number > first and call.outcome and call.novelty not in PROGRESS)
+        ]
+        if self.packed and not self.recent:
+            self.recent = [_decode(self.packed.pop())]
 
     def add(self, calls: list[Call], keep_open: int) -> None:
         """Add one attempt. Older calls are packed without their words; the last two batches stay unpacked."""

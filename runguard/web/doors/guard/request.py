@@ -76,6 +76,9 @@ class ToolResult(Lenient):
     http_error: FlagOrMessage = Field(
         None, description="True, or a message: the request failed with no status."
     )
+    retry_after: Any = Field(
+        None, description="The answer's Retry-After: seconds or an HTTP date. Anything else counts as none."
+    )
 
 
 class ContextSize(Lenient):
@@ -159,7 +162,9 @@ class GuardRequest(Lenient):
         step.calls = calls
         if self.results:
             step.results = [
-                Result.of(r.output, r.error, r.call_id, r.tool_name, r.status_code, r.http_error)
+                Result.of(
+                    r.output, r.error, r.call_id, r.tool_name, r.status_code, r.http_error, r.retry_after
+                )
                 for r in self.results
             ]
         if self.delegation_data is not None:

@@ -29,7 +29,7 @@ _OTHER_WORDS = {
 _BY_OTHER_WORD = {word: field for field, words in _OTHER_WORDS.items() for word in words}
 _MISPLACED = {
     **dict.fromkeys(("cost_usd", "input_tokens", "output_tokens"), "usage"),
-    **dict.fromkeys(("output", "status_code", "http_error"), "results"),
+    **dict.fromkeys(("output", "status_code", "http_error", "retry_after"), "results"),
     "per_worker": "delegation_data",
     "messages": "context",
 }

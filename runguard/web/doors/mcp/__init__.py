@@ -16,6 +16,7 @@ from runguard.mcp import requests
 from runguard.mcp.http_relay import Relay, UpstreamError, is_endless
 from runguard.mcp.requests import Message, MessageError
 from runguard.mcp.results import CANCELLED
+from runguard.mcp.warnings import OutputSchemas
 from runguard.proxy.relay import while_connected
 from runguard.services import Services
 from runguard.web import customer_ids
@@ -56,13 +57,15 @@ class McpDoor(Door):
         requests.check_headers(message, self._passed_on)
         url = _server_url(self.services, self.app, name, self._query)
         self.scope.setdefault("state", {})[ENDLESS] = is_endless(method, message)
-        relay = Relay(name, message, self.send)
+        relay = Relay(name, message, self.send, OutputSchemas(f"{self.app.uid}/{name}"))
         if message.call:
-            gate = await open_gate(self, name, self.ids(self._session))
+            ids = self.ids(partial(self._session, message.call.session))
+            credential = self.header(b"authorization") or self.header(b"x-api-key")
+            gate = await open_gate(self, name, ids, message.call.trace, credential)
             ruling = await gate.check(message.call)
             if ruling.refusal is not None:
                 return Response(requests.refusal(message, ruling.refusal), media_type="application/json")
-            relay.warnings = ruling.warnings
+            relay.warnings, relay.tool = ruling.warnings, message.call.tool
             relay.report = partial(gate.report, ruling.ticket) if ruling.ticket else None
         else:
             self.check_rate(self.is_stopped(None))
@@ -78,7 +81,8 @@ class McpDoor(Door):
             self._error_code, self._request_id = error.code, error.request_id
             return ApiError(400, "invalid_message", str(error))
         if isinstance(error, UpstreamError):
-            return ApiError(error.status, "upstream_failed", str(error))
+            wait = {"Retry-After": error.retry_after} if error.retry_after else None
+            return ApiError(error.status, "upstream_failed", str(error), wait)
         return error
 
     async def refuse(self, failure: ApiError, app: App | None) -> Response:
@@ -87,9 +91,9 @@ class McpDoor(Door):
         body = requests.error_response(self._request_id, code, failure.detail, failure.code)
         return Response(body, failure.status, failure.headers, "application/json")
 
-    def _session(self) -> str | None:
+    def _session(self, in_meta: str | None) -> str | None:
         named = checked_id("session", self._named_session)
-        return named or customer_ids.borrowed_id(self.header(b"mcp-session-id"))
+        return named or customer_ids.borrowed_id(in_meta)
 
 
 def _take_session(query: str) -> tuple[str | None, str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
+from runguard.mcp.callers import trace_in
 from runguard.mcp.calls import Gate, Ruling, Ticket, shared_session
 from runguard.mcp.requests import MAX_REQUEST_BYTES, ToolCall
 from runguard.mcp.results import ToolResult
@@ -18,7 +19,7 @@ from runguard.web.headers import CUSTOMER_HEADER, FLOW_HEADER, RUN_HEADER, SESSI
 from runguard.web.lenient import Id, validate
 
 HEADERS = {
-    SESSION_HEADER: "The conversation. Without any, the key's clients share a session.",
+    SESSION_HEADER: "The conversation. If nothing names one, the key's clients share a session.",
     RUN_HEADER: "The task. Default: a run ends after five minutes without an allowed call, or after an hour.",
     FLOW_HEADER: "The workflow that the run belongs to. Its trips name it.",
     CUSTOMER_HEADER: customer_ids.PURPOSE,
@@ -31,6 +32,8 @@ class McpCall(BaseModel):
     tool: str
     arguments: Any = None
     brings_input: bool = Field(False, description="It has inputResponses or requestState.")
+    session: str | None = Field(None, description="The conversation that its _meta names.")
+    trace: str | None = Field(None, description="The trace id in its _meta.")
 
 
 class McpResult(BaseModel):
@@ -38,6 +41,8 @@ class McpResult(BaseModel):
     is_error: bool = False
     needs_input: bool = False
     is_deferred: bool = False
+    retry_after: str | float | None = Field(None, description="Seconds or an HTTP date.")
+    never_ran: bool = False
 
 
 class McpTicket(BaseModel):
@@ -46,6 +51,8 @@ class McpTicket(BaseModel):
     run_id: Id | None = None
     rounds: _Number = 0
     admitted_at: float | None = Field(None, allow_inf_nan=False)
+    session: str | None = None
+    is_shared: bool = False
 
 
 class McpEvent(BaseModel):
@@ -62,7 +69,9 @@ class McpHookDoor(Door):
 
     async def answer(self) -> Response:
         event = validate(McpEvent, await parse_body(await self.read_body()))
-        gate = await open_gate(self, event.server, self.ids())
+        named = event.call or event.ticket
+        ids = self.ids(lambda: customer_ids.borrowed_id(named and named.session))
+        gate = await open_gate(self, event.server, ids, event.call.trace if event.call else None)
         if event.call:
             return json_response(await gate.check(ToolCall(**dict(event.call))))
         if not (event.result and event.ticket):
@@ -71,7 +80,7 @@ class McpHookDoor(Door):
         return json_response(Ruling())
 
 
-async def open_gate(door: Door, server: str, ids: Ids) -> Gate:
+async def open_gate(door: Door, server: str, ids: Ids, trace: str | None, credential: str = "") -> Gate:
     services = door.services
     session_id = ids.session_id or shared_session(door.key_id, ids.customer_id)
     door.check_rate(door.is_stopped(session_id))
@@ -80,11 +89,14 @@ async def open_gate(door: Door, server: str, ids: Ids) -> Gate:
         door.app,
         server,
         session_id,
-        ids.session_id is None,
+        ids.session_id is None and ids.run_id is None,
         ids.run_id,
         ids.customer_id,
         ids.flow,
         door.key_id,
+        trace or trace_in(door.header(b"traceparent")),
+        door.header(b"mcp-session-id"),
+        credential,
     )
 
 
