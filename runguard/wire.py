@@ -109,6 +109,7 @@ class Usage(Struct, frozen=True):
     prepaid_usd: Decimal = Decimal(0)  # the part of its cost that was charged in instalments
     response_id: str | None = None  # the provider's, so that an answer which is reported twice counts once
     region: str | None = None  # where the caller had it processed, such as us or europe-west4
+    prompt_sample: Sequence[int] = ()  # sorted hashes of parts of its prompt, from a door that has seen it
 
     @property
     def due_usd(self) -> Decimal:

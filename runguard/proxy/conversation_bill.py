@@ -15,6 +15,7 @@ from runguard.proxy import holds
 from runguard.proxy.admission import Admission, AnswerNotes, notes_on
 from runguard.proxy.background import Deferred
 from runguard.proxy.billing import Bill, Charge, hold_of, record_later, record_or_retry_later
+from runguard.proxy.conversation.prompt_samples import sample_of
 from runguard.proxy.formats.base import Answer
 from runguard.proxy.holds import Reservation
 from runguard.proxy.meters import Meter
@@ -74,6 +75,8 @@ class _RunningCost:
         answer, usage, notes = meter.answer, self.so_far(meter), None
         try:
             notes = notes_on(self._admission, answer, usage)
+            if usage.cache_write_tokens and not usage.cached_input_tokens:
+                usage = replace(usage, prompt_sample=sample_of(self._admission.request))
         except Exception:  # it must be charged all the same
             log.exception("A model's answer could not be read.")
         if not answer.is_deferred:

@@ -22,15 +22,25 @@ ACCEPTED = "sent:anything"
 TOOL_CALLS = "sent:calls"
 RESULTS = "sent:results"
 USAGE = "usage"  # the budget check runs on every call, yet guards no money until usage is reported
+CACHE_READ = "sent:cache_read"
 UNREPORTED = "sent:unreported"  # work that went ahead long after the latest usage
 # Or it is a gap in what RunGuard is told: one of these kinds, and then a name.
 FALLBACK_PRICE = "fallback:"
 UNMETERED_ROUTE = "unmetered:"
 LONG_WAIT = "waited:"  # for other requests' holds; the name is the model's
+CACHE_REWRITE = "rewritten:"  # the name is the model's
 MISSPELT_FIELD = "misspelt:"  # the likely spelling, a space, and the name as it was sent
 UNKNOWN_FIELD = "unknown:"
 UNFILLED_TEMPLATE = "template:"  # the field, a space, and the template
-_GAPS = (FALLBACK_PRICE, UNMETERED_ROUTE, LONG_WAIT, MISSPELT_FIELD, UNKNOWN_FIELD, UNFILLED_TEMPLATE)
+_GAPS = (
+    FALLBACK_PRICE,
+    UNMETERED_ROUTE,
+    LONG_WAIT,
+    CACHE_REWRITE,
+    MISSPELT_FIELD,
+    UNKNOWN_FIELD,
+    UNFILLED_TEMPLATE,
+)
 
 
 class AppActivity(Struct):

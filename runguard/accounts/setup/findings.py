@@ -9,6 +9,8 @@ from msgspec import Struct
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup.activity import (
     ACCEPTED,
+    CACHE_READ,
+    CACHE_REWRITE,
     FALLBACK_PRICE,
     LONG_WAIT,
     MISSPELT_FIELD,
@@ -91,6 +93,7 @@ def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
         *_fields(activity),
         *_fallback_prices(activity, app, now),
         *_waits(activity),
+        *_unread_caches(activity),
     ]
     accepted_at = _seen_at(activity, ACCEPTED)
     standing = []
@@ -181,6 +184,18 @@ def _waits(activity: AppActivity) -> Iterator[_Fault]:
             "limit, such as `max_tokens`, or raise the budget."
         )
         yield _Fault(Finding("long_waits", "Requests wait for held money", detail, check="budget"), tally, 0)
+
+
+def _unread_caches(activity: AppActivity) -> Iterator[_Fault]:
+    for model, tally in activity.gaps(CACHE_REWRITE).items():
+        detail = (
+            f"Requests{f' for `{model}`' if model else ''} keep writing one prompt to the provider's cache, and none "
+            "reads it. A write costs more than no caching, and many times as much as a read. Look for a "
+            "time or an id near the prompt's start, tools in a changing order, or requests that come further apart "
+            "than the cache lasts."
+        )
+        finding = Finding("unread_cache", "A prompt cache is never read", detail)
+        yield _Fault(finding, tally, _seen_at(activity, CACHE_READ))
 
 
 def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:

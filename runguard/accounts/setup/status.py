@@ -8,6 +8,8 @@ from runguard.accounts.key_uses import save_key_uses
 from runguard.accounts.setup.activity import (
     ACCEPTED,
     ANY_CALL,
+    CACHE_READ,
+    CACHE_REWRITE,
     FALLBACK_PRICE,
     GAPS_KEPT,
     LONG_WAIT,
@@ -23,10 +25,11 @@ from runguard.accounts.setup.activity import (
     save_activity,
 )
 from runguard.accounts.setup.rejections import CAUSES_KEPT, Rejection
+from runguard.checks.budget.unread_caches import UNREAD_CACHE, Rewrites, note_usage
 from runguard.common.masking.redact import mask
 from runguard.common.tally import Tally
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
-from runguard.wire import Decision, Step
+from runguard.wire import Decision, Step, Usage
 
 _LONGEST_NAME = 256
 
@@ -77,6 +80,7 @@ class SetupStatus:
         self._clock = clock
         self._notes: defaultdict[str, _Notes] = defaultdict(_Notes)
         self._key_uses: dict[str, float] = {}
+        self._unread_caches: defaultdict[str, list[Rewrites]] = defaultdict(list)
         self._flushing = asyncio.Lock()  # a page that flushes must also see what is already on its way
 
     def key_used(self, key_id: str) -> None:
@@ -96,6 +100,17 @@ class SetupStatus:
         elif decision.allowed and _follows_a_model_call(step):
             sent_at[UNREPORTED] = now
             notes.unreported += 1
+        if usage and (usage.cache_write_tokens or usage.cached_input_tokens):
+            self._note_caching(app_uid, decision, usage, now)
+
+    def _note_caching(self, app_uid: str, decision: Decision, usage: Usage, now: float) -> None:
+        """Follows the whole app too, since a short session ends before the budget check can tell."""
+        if usage.cached_input_tokens:
+            self._notes[app_uid].sent_at[CACHE_READ] = now
+        written = note_usage(self._unread_caches[app_uid], usage, now)
+        is_warned = any(UNREAD_CACHE in (notice.evidence or ()) for notice in decision.warnings)
+        if written and (written.is_wasteful or is_warned):
+            self._note_gap(app_uid, CACHE_REWRITE, usage.model or "")
 
     def rejected(self, app_uid: str, path: str, status: int, code: str, detail: str) -> None:
         item = Rejection(mask(path[:200]), status, code, mask(detail[:600]), Tally(self._clock()))

@@ -7,12 +7,15 @@ from msgspec import Struct
 
 from runguard.checks.base import Turn
 from runguard.checks.budget.settings import BudgetSettings
+from runguard.checks.budget.unread_caches import Rewrites
 from runguard.common.money import ZERO, plain
 from runguard.wire import CapBalance
 
 
 class BudgetState(Struct, omit_defaults=True):
     added: Decimal = ZERO  # to this session's budget, by resuming it
+    unread_caches: list[Rewrites] = []
+    has_cache_news: bool = False  # the first of those is wasteful, and no model request has heard so yet
 
 
 def balances_of(turn: Turn, state: BudgetState, settings: BudgetSettings) -> list[CapBalance]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from runguard.checks.base import PASS, Check, Limit, Turn, Verdict
+from runguard.checks.budget import unread_caches
 from runguard.checks.budget.balances import BudgetState, balances_of, hold_for
 from runguard.checks.budget.settings import WARN_AT, BudgetSettings
 from runguard.checks.budget.verdicts import default_note, evidence_of, exhausted, lifted_at, no_room, warnings
@@ -20,12 +21,26 @@ class Budget(Check[BudgetSettings, BudgetState]):
     def applies(self, turn: Turn) -> bool:
         return turn.step.usage is not None or turn.step.is_action
 
+    def record(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> None:
+        usage = turn.step.usage
+        if usage is None or not (usage.cache_write_tokens or usage.cached_input_tokens):
+            return
+        written = unread_caches.note_usage(state.unread_caches, usage, turn.now)
+        if written and written.count > 1:
+            written.excess_usd += unread_caches.excess_of(usage, settings, turn.now)
+        state.has_cache_news = written is not None and written.is_wasteful
+
     def judge(self, turn: Turn, state: BudgetState, settings: BudgetSettings) -> Verdict:
         step = turn.step
         calls = _calls(turn, settings) - turn.calls_forgiven
         # On every step once there is spend, because a timeline drops the old steps that reported it.
         has_totals = step.usage or turn.spend.usd
-        figures = {"spent_usd": plain(turn.spend.usd), "tokens": turn.spend.tokens} if has_totals else None
+        figures: dict[str, Any] | None = None
+        if has_totals:
+            figures = {"spent_usd": plain(turn.spend.usd), "tokens": turn.spend.tokens}
+        if figures and state.has_cache_news and _writes_cache(turn):
+            prompt = state.unread_caches[0]
+            figures |= {"unread_cache_writes": prompt.count, "unread_cache_usd": plain(prompt.excess_usd)}
         if not _is_far_from_every_cap(turn, calls, settings):
             balances = balances_of(turn, state, settings)
             if trips := [
@@ -69,9 +84,19 @@ class Budget(Check[BudgetSettings, BudgetState]):
         if reserved is not None:
             decision.hold_id, decision.hold_usd = turn.id, plain(reserved)
         decision.budget = {"max_usd": plain(settings.max_usd + state.added)}
+        if state.has_cache_news and turn.step.asks_for(self.name, True):
+            # The proxy learns of usage after its headers have left, so it tells the next request.
+            is_model_request = turn.step.model is not None and turn.step.is_action
+            if is_model_request or _writes_cache(turn):
+                decision.warnings.append(unread_caches.warning(state.unread_caches[0]))
+            state.has_cache_news = not is_model_request
 
     def describe(self, state: BudgetState, settings: BudgetSettings, now: float) -> dict[str, Any]:
         return {"max_usd": plain(settings.max_usd + state.added)}
+
+
+def _writes_cache(turn: Turn) -> bool:
+    return turn.step.usage is not None and turn.step.usage.cache_write_tokens > 0
 
 
 def _calls(turn: Turn, settings: BudgetSettings) -> int:

@@ -30,6 +30,8 @@ class Row:
     context_tokens: int | None = None
     tokens_used: int | None = None  # the session's total up to this row
     similarity: float | None = None
+    unread_cache_writes: int | None = None
+    cache_excess: Decimal | None = None  # what those have cost beyond reading
     is_marked: bool = False
     is_trip: bool = False
     same_call_as: int | None = None
@@ -141,6 +143,11 @@ def _add_step_figures(row: Row) -> None:
     row.context_tokens = entry.figures.get("context", {}).get("tokens")
     row.tokens_used = entry.figures.get("budget", {}).get("tokens") or None
     row.similarity = entry.figures.get("spiral", {}).get("similarity")
+    if writes := entry.figures.get("budget", {}).get("unread_cache_writes"):
+        row.unread_cache_writes, row.cache_excess = (
+            writes,
+            Decimal(entry.figures["budget"]["unread_cache_usd"]),
+        )
 
 
 def _merge_report(row: Row, before: Row) -> bool:
@@ -150,7 +157,7 @@ def _merge_report(row: Row, before: Row) -> bool:
     """
     entry = before.entry
     is_eventful = not entry.allowed or entry.warned or entry.shadow or "delegation" in entry.figures
-    if before.call or before.result or before.run != row.run or is_eventful:
+    if before.call or before.result or before.run != row.run or is_eventful or before.unread_cache_writes:
         return False
     if (row.cost and before.cost) or (row.context_tokens and before.context_tokens):
         return False
