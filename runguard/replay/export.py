@@ -111,7 +111,14 @@ class _Texts:
         if mark := self._mark(line):
             output += f"[{mark}]"
         return StepResult(
-            line.number, line.tool, output or None, line.error, line.status_code, line.http_error
+            line.number,
+            line.tool,
+            output or None,
+            line.error,
+            line.status_code,
+            line.http_error,
+            line.retry_after,
+            line.never_ran,
         )
 
     def _mark(self, line: _Line) -> str | None:

@@ -31,10 +31,15 @@ class StepResult(Struct, omit_defaults=True, forbid_unknown_fields=True):
     error: bool = False
     status_code: int | None = None
     http_error: bool = False
+    retry_after: str | float | None = None
+    never_ran: bool = False
 
     def to_result(self) -> Result:
         text, call_id = as_text(self.output), str(self.number)
-        return Result(text, self.error, call_id, self.tool, self.status_code, self.http_error)
+        wait = None if self.retry_after is None else str(self.retry_after)
+        return Result(
+            text, self.error, call_id, self.tool, self.status_code, self.http_error, wait, self.never_ran
+        )
 
 
 class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
