@@ -98,7 +98,7 @@ class TurnedAwayCalls(Struct, array_like=True):
                 continue
             if is_rate_limit(reply.result):
                 tool = _short(reply.tool)
-                calls = self.by_tool[tool] = self.by_tool.pop(tool, None) or _TurnedAway(Wait(), [])
+                calls = self.by_tool[tool] = self.by_tool.pop(tool, _TurnedAway(Wait(), []))
                 calls.wait.note(reply, turn)
                 calls.numbers = [*calls.numbers[1 - _CALLS_KEPT :], reply.number]
                 if len(self.by_tool) > _TOOLS_KEPT:
