@@ -71,6 +71,7 @@ class Question(Report, total=False):
     call_id: str | None
     tool_args_hash: str | None
     tool_calls: Sequence[ToolCall] | None
+    remark: str | None
     call_count: int | None
     worker: str | None
     delegation_data: DelegationData | None

@@ -69,7 +69,9 @@ def _tidy(fields: Mapping[str, Any], limit: int) -> dict[str, Any]:
     for name, value in tidy.items():
         if name in ("tool_name", "call_id", "worker"):
             tidy[name] = as_name(value)
-        elif name in ("tool_args", "output") or (name in ("error", "http_error") and type(value) is not bool):
+        elif name in ("tool_args", "output", "remark") or (
+            name in ("error", "http_error") and type(value) is not bool
+        ):
             tidy[name] = _sendable(value, limit)
     return tidy
 

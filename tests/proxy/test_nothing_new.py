@@ -64,3 +64,13 @@ def test_the_words_are_known_where_the_provider_keeps_the_history(proxied, upstr
     )
     with pytest.raises(REFUSED, match="only the picture changes"):
         agent.run(tool=lambda name, args: [image("responses", next(frames))])
+
+
+def test_the_guard_api_takes_the_words_as_a_remark(proxied):
+    app, reported, statuses = proxied(spiral={"max_polls": 10}), [], []
+    for n in range(11):
+        statuses.append(
+            app.guard(tool_name="screenshot", tool_args={}, remark=SAME, results=reported).status_code
+        )
+        reported = [{"output": {"image": encoded(n)}}]
+    assert statuses == [200] * 10 + [409]

@@ -69,6 +69,7 @@ function tidyField(name, value, limit) {
     case 'model':
       return asName(value)
     case 'tool_args':
+    case 'remark':
     case 'output':
       return sendable(value, limit)
     case 'error':

@@ -68,6 +68,8 @@ export interface Report {
 /** What the agent is about to do, and optionally what has happened. */
 export interface Question extends Report, Partial<ToolCall> {
   toolCalls?: readonly ToolCall[]
+  /** What the model wrote beside the call. */
+  remark?: string
   callCount?: number
   worker?: string
   delegationData?: { total?: number; perWorker?: Readonly<Record<string, number>> }

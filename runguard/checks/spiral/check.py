@@ -158,7 +158,9 @@ class Spiral(Check[SpiralSettings, SpiralState]):
 
 
 def _has_chat(turn: Turn, settings: SpiralSettings) -> bool:
-    return bool(turn.step.chat) and not names_tool(settings.ignore_tools, chat.CHAT_TURN)
+    return bool(turn.step.chat) and not names_tool(
+        [*settings.ignore_tools, *settings.polling_tools], chat.CHAT_TURN
+    )
 
 
 def _find(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from runguard.accounts.cap_cache import Caps
 from runguard.accounts.inheritance import is_account_only
 from runguard.checks.http_failure import HttpFailureSettings
+from runguard.checks.spiral.rules.chat import CHAT_TURN
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
 from runguard.common.money import plain
 from runguard.dashboard.trips.passed_limits import OWN_CAPS, Raise, raises
@@ -57,7 +58,9 @@ def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSet
         longer = 2 * max(evidence["count"], 1)
         effect = f"Polling tools may wait {longer:,} minutes in place of {minutes:g}."
         yield _setting("spiral", "max_polling_minutes", longer, "Allow longer polling", effect)
-    elif evidence.get("pattern") != "polling" and not names_tool(settings.polling_tools, tool):
+    elif evidence.get("pattern") != "polling" and not (
+        tool == CHAT_TURN or names_tool(settings.polling_tools, tool)
+    ):
         effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
         yield _setting("spiral", "polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
     effect = f"The Spiral check will no longer see {quoted(tool)}. Budgets still apply."

@@ -11,7 +11,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from runguard.checks.spiral.fingerprint.speech import read_speech
+from runguard.checks.spiral.fingerprint.speech import is_plainly_new, read_speech
 from runguard.checks.spiral.rules import chat, watching
 from runguard.common.attachments import without_attachments
 from runguard.common.bodies.lenient_json import as_text, parse_embedded
@@ -47,9 +47,10 @@ def repeated_turns(
     turns = list(islice(unread, _EXCHANGES_READ))
     if not turns or turns[0].reply is None:
         return None
+    is_new = not is_refusal(turns[0]) and _is_plainly_new(turns)
     has_picture = without_attachments(turns[0].reply) is not None
     is_agent = turns[0].calls or is_tool_output(turns[0].reply)
-    if is_agent or (has_picture and find_action(turns[0].text)) or chat.may_repeat(_as_chat(turns)):
+    if is_agent or (has_picture and find_action(turns[0].text)) or not is_new:
         turns += islice(unread, most_repeats)
     if is_refusal(turns[0]):
         # A program answers RunGuard's reply as it would any other. That must not set its loop going again.
@@ -62,7 +63,7 @@ def repeated_turns(
     if len(attempts) > 1:
         return _step(attempts[::-1])
     watched = _watched_screens(chain(turns, unread), most_repeats) if has_picture else None
-    return watched or _chat_step(_as_chat(turns))
+    return watched or (None if is_new else _chat_step(_as_chat(turns)))
 
 
 def turn_speech(text: str, calls: Sequence[ToolCall]) -> Speech:
@@ -162,6 +163,11 @@ def _watched_screens(turns: Iterable[Exchange], most: int) -> Step | None:
     return _step(attempts[::-1], remarks=remarks[::-1]) if 2 * pictures > most else None
 
 
+def _is_plainly_new(turns: Sequence[Exchange]) -> bool:
+    texts = [text for turn in turns for text in ("" if turn.calls else turn.text, turn.reply or "")]
+    return is_plainly_new(texts[:2], texts[2:])
+
+
 def _as_chat(turns: Sequence[Exchange]) -> list[ChatTurn]:
     """Oldest first. The calls that lead up to a user message belong to its turn."""
     found, work = [], 0
@@ -180,7 +186,7 @@ def _as_chat(turns: Sequence[Exchange]) -> list[ChatTurn]:
 def _chat_step(turns: Sequence[ChatTurn]) -> Step | None:
     if not turns or not chat.is_worth_judging(turns):
         return None
-    return Step(chat=turns, asks_to_continue=True, only=_SPIRAL, recap=Recap(()))
+    return Step(calls=[Call.of(chat.CHAT_TURN)], chat=turns, only=_SPIRAL, recap=Recap(()))
 
 
 def _differs_only_in_numbers(one: str, other: str) -> bool:

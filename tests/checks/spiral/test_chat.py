@@ -8,6 +8,7 @@ from runguard.engine import MemorySession
 from runguard.policy import Policy
 from runguard.proxy.conversation.recaps import repeated_turns
 from runguard.proxy.formats import CHAT
+from runguard.proxy.formats.base import STOPPED
 
 TOPICS = """
 billing login export search refund upload invoice avatar webhook locale import captcha coupon receipt sitemap
@@ -212,3 +213,11 @@ def test_the_policy_sets_how_long_a_chat_may_reword():
         first_refused(decisions(loop, 24)) < 24 < first_refused(decisions(loop, 40, sensitivity="cautious"))
     )
     assert first_refused(decisions(loop, 24, ignore_tools=["chat turn"])) is None
+
+
+def test_the_words_of_a_refusal_are_no_news():
+    def script(rng, n):
+        return german(rng) if n < 24 else f"{STOPPED} End it, or say something new.", "Weiter."
+
+    *_, last = decisions(script, 25)
+    assert not last.allowed

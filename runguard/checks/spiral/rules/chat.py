@@ -18,7 +18,6 @@ _RECENT = 10  # turns
 _REPEATS_FORGIVEN = 2  # people do repeat themselves
 _REWORDINGS_PER_REPEAT = 3
 _LITTLE = 0.07  # as a share of the words in the recent turns
-_MOSTLY_NEW = 0.25  # of a turn's words
 _SAME_VOCABULARY = 0.6
 _SHORT_ANSWER = 4  # words
 _FEW_MESSAGES = 3
@@ -31,17 +30,9 @@ class _Novelty(NamedTuple):
     is_fading: bool  # both sides talk alike, and have little that is new
 
 
-def may_repeat(turns: Sequence[ChatTurn]) -> bool:
-    """A quick test of the latest turn, which a healthy chat seldom passes. Turns come oldest first."""
-    *earlier, latest = turns
-    heard = {word for turn in earlier for speech in (turn.model, turn.user) for word in _words(speech)}
-    said = {*_words(latest.model), *_words(latest.user)}
-    return len(said - heard) <= _MOSTLY_NEW * len(said)
-
-
 def is_worth_judging(turns: Sequence[ChatTurn]) -> bool:
-    """Whether any policy might object. Other turns need no line in the timeline."""
-    return len(turns) > 1 and may_repeat(turns) and judge(turns, 1).outcome != "pass"
+    """Whether any policy might object. Other turns need no line in the timeline. They come oldest first."""
+    return len(turns) > 1 and judge(turns, 1).outcome != "pass"
 
 
 def judge(turns: Sequence[ChatTurn], max_repeats: int) -> Verdict:

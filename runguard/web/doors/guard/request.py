@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from runguard.checks import installed_checks
 from runguard.checks.budget import BudgetSettings
-from runguard.common.bodies.lenient_json import parse_embedded
+from runguard.common.bodies.lenient_json import as_text, parse_embedded
 from runguard.common.money import Money
 from runguard.common.token_estimates import estimate_messages
 from runguard.web.customer_ids import PURPOSE, CustomerId
@@ -134,6 +134,7 @@ class GuardRequest(Lenient):
     tool_args_hash: Id | None = Field(None, description="In place of tool_args. Allows exact matching only.")
     call_id: Id | None = None
     tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_BATCH), OneOrMany, Structured] | None = None
+    remark: Any = Field(None, description="What the model wrote beside the call. It tells a stuck screen.")
     call_count: Count | None = Field(
         None, description="Your own count of the run's calls, this one included."
     )
@@ -159,7 +160,7 @@ class GuardRequest(Lenient):
             raise invalid("tool_name", "it is required beside tool_args or tool_args_hash")
         if len(calls) > MAX_BATCH:
             raise invalid("tool_calls", f"a batch holds at most {MAX_BATCH} calls, tool_name's included")
-        step.calls = calls
+        step.calls, step.remark = calls, as_text(self.remark).strip()
         if self.results:
             step.results = [
                 Result.of(
