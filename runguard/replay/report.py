@@ -122,6 +122,8 @@ def _print_verdicts(found: dict[str, Any]) -> None:
             print(printable(f"  {trip['id']} ({trip['check']}, marked {trip['verdict']}): {trip[field]}"))
             if trip["note"]:
                 print(printable(f"    Note: {trip['note']}"))
+    if not all(trip["stopped"] for trip in found["changed"]):
+        print("An export ends at its trip, so this policy may still have stopped such a run later.")
 
     table = Table(box=None, pad_edge=False)
     table.add_column("check", overflow="fold")

@@ -26,8 +26,7 @@ _PAGE = 500
 _RULE = ("limit", "pattern")  # the evidence that tells one rule of a check from another
 _NOT_REPRODUCED = "A replay under the policy of its time does not make this trip."
 _UNRECORDED = (
-    "It may rest on what its timeline lacks, such as other runs, a resume or a door's own settings, "
-    "or on an earlier release's rules."
+    "No timeline holds other sessions, a resume or a door's own settings, and an upgrade may change a check."
 )
 
 
