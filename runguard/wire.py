@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from enum import StrEnum
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -145,6 +146,29 @@ class ChatTurn(Struct, frozen=True):
     work: int = 0  # a digest of the turn's calls and results
 
 
+class Start(Struct, frozen=True):
+    """What has started a run, from a door that sees it."""
+
+    prompt: str
+    setting: int = 0  # a digest of what else makes it this task, such as the instructions and the model
+    is_continued: bool = False  # it follows earlier turns of its conversation
+    sees_answer: bool = False  # its door will tell how the run ends
+    is_resent: bool = False  # a request in the middle of a run, which is a task only once it has got stuck
+
+
+class Ending(StrEnum):
+    """How a run has ended. A door reports the first three, and the others are inferred."""
+
+    ANSWERED = "answered"
+    CUT_OFF = "cut_off"  # in the middle of a tool call, at the output limit
+    EMPTY = "empty"
+    FAILED = "failed"  # its last result was an error
+    REFUSED = "refused"
+    ABANDONED = "abandoned"
+    IDLE = "idle"  # it was told to go on, and nothing had changed
+    FED = "fed_itself"
+
+
 class Recap(Struct, frozen=True):
     """What led up to a step that is no part of its run's record, such as a turn of a chat.
 
@@ -188,6 +212,9 @@ class Step(Struct):
     guard_types: frozenset[str] | None = None  # the checks that its request asked for. None: all
     remark: str = ""  # what the model wrote beside `calls`
     chat: Sequence[ChatTurn] = ()  # the conversation's latest turns, oldest first
+    start: Start | None = None
+    ending: Ending | None = None
+    ended_request: Start | None = None  # the request that was cut off or got an empty answer
 
     def asks_for(self, check: str, is_binding: bool) -> bool:
         is_for_check = self.judged and (self.only is None or check in self.only)

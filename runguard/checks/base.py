@@ -113,6 +113,7 @@ class Verdict(Struct, frozen=True):
     retryable: bool = False  # the same action may pass later; never leads to a halt
     escalates: bool = True  # counts towards the refusals that halt a run
     until: float | None = None  # when its cause ends by itself, and so a halt for it does
+    episode: str = ""  # names a cause that outlasts the run, so that all its refusals are one trip
 
 
 class Limit(NamedTuple):

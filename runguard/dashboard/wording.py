@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from runguard.checks.spiral.rules.chat import CHAT_TURN
 from runguard.common.limits import LIMITS
-from runguard.proxy.conversation.recaps import MODEL_REQUEST
 
 
 class About(NamedTuple):
@@ -42,7 +41,16 @@ _CHECKS = {
 }
 _LOOPS_WITHOUT_TOOLS = {
     CHAT_TURN: "Both sides of a chat kept repeating themselves",
-    MODEL_REQUEST: "The same request kept getting an empty answer",
+    "model request": "The same request kept getting an empty answer",  # as earlier releases stored it
+}
+_REPEATED_RUNS = {
+    "failed": "One task kept ending on the same error",
+    "refused": "One task kept being stopped and started again",
+    "abandoned": "One task kept starting over without an answer",
+    "cut_off": "The same request kept being cut off at the output limit",
+    "empty": "The same request kept getting an empty answer",
+    "idle": "The agent was told to go on, and nothing changed",
+    "fed_itself": "The agent kept answering its own message",
 }
 _PATTERNS = {
     "identical_calls": "kept getting the same call",
@@ -103,6 +111,8 @@ def headline(event: Mapping[str, Any]) -> str:
     """Why a trip happened, in a line."""
     check, evidence = event["reason"], event["evidence"]
     tool = quoted(event["tool_name"]) if event["tool_name"] else "A tool"
+    if check == "spiral" and evidence.get("pattern") == "repeated_runs":
+        return _REPEATED_RUNS[evidence["ending"]]
     if check == "spiral" and event["tool_name"] in _LOOPS_WITHOUT_TOOLS:
         return _LOOPS_WITHOUT_TOOLS[event["tool_name"]]
     if check == "spiral" and evidence.get("pattern") == "collapsed_output":

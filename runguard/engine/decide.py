@@ -1,17 +1,20 @@
 """Runs the checks on one step."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, ParamSpec
 
 import msgspec
 from msgspec.structs import replace
 
+from runguard.checks import installed_checks
 from runguard.checks.base import PASS, SKIP, AnyCheck, CheckSettings, Reply, Turn, Verdict
+from runguard.checks.spiral.repeats.streaks import Tasks
 from runguard.common.masking.redact import mask, mask_within
 from runguard.common.money import ZERO
 from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
+from runguard.engine.repeats import Repeats, concerns
 from runguard.engine.session import Run, Session
 from runguard.engine.verdicts import Opinion, Outcome, refuse, weigh
 from runguard.policy import Policy
@@ -26,6 +29,8 @@ from runguard.wire import (
     label,
 )
 
+P = ParamSpec("P")
+
 log = logging.getLogger(__name__)
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -39,8 +44,12 @@ def decide(
     step_id: str,
     spend: Spend,
     is_stopped: bool = False,
+    tasks: Tasks | None = None,
 ) -> Outcome:
-    """Record what has happened, judge the action, and bring `session`, `run` and `spend` up to date."""
+    """Record what has happened, judge the action, and bring `session`, `run`, `spend` and `tasks` up to date.
+
+    Without `tasks`, each run is judged as if it were the only one.
+    """
     is_stopped = is_stopped and step.judged  # what has already happened still counts
     if step.recap is not None:
         if not is_stopped:
@@ -81,6 +90,11 @@ def decide(
         except Exception:
             _crashed(check, decision)
 
+    repeats = None
+    if tasks is not None and not is_stopped and concerns(step):
+        repeats = Repeats(turn, session, run, policy, tasks)
+        _guarded(decision, repeats.judge, opinions, may_judge)
+
     if is_stopped:
         refuse_stopped(decision)
     elif halt is not None:
@@ -89,6 +103,8 @@ def decide(
         # Report a halt first, and a retryable trip last.
         refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
 
+    if repeats is not None:
+        _guarded(decision, repeats.conclude, decision)
     if not decision.allowed:
         decision.user_message = user_message(decision.reason, bool(decision.retryable), policy)
     admitted = is_action and decision.allowed
@@ -209,6 +225,13 @@ def _in_hindsight(check: AnyCheck, settings: CheckSettings, state: Any, turn: Tu
     )
     check.record(again, state, settings)
     return again, state
+
+
+def _guarded(decision: Decision, work: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+    try:
+        work(*args, **kwargs)
+    except Exception:
+        _crashed(installed_checks()["spiral"], decision)
 
 
 def _crashed(check: AnyCheck, decision: Decision) -> None:

@@ -99,6 +99,8 @@ def _episode(trip: Opinion, outcome: Outcome, run: Run, detail: str, halt: bool)
     )
     later_round = () if is_first_round else (settings, run.resumes)
     episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind, *later_round))
+    if verdict.episode:
+        episode = _encode((verdict.episode, shadow))
     event_id = hashlib.blake2b(episode, digest_size=16).hexdigest()
     mark, step = int(event_id[:12], 16), turn.step
     if mark in run.episodes and not halt:

@@ -19,6 +19,7 @@ from runguard.guard.receipts import Receipt, add_figures, first_answer
 from runguard.guard.request import Request, SideWriter
 from runguard.guard.session_lock import SessionLocks
 from runguard.guard.stored_session import StoredSession
+from runguard.guard.tasks import TaskView
 from runguard.guard.transaction import Transaction, charge_id_of, settled_hold
 from runguard.state.base import (
     LOG_ENTRIES,
@@ -109,7 +110,7 @@ class Committer:
 class _Attempts:
     """One request's attempts to commit, on one store after another."""
 
-    __slots__ = ("_committer", "_erased", "_key", "_request", "unanswered")
+    __slots__ = ("_committer", "_erased", "_key", "_request", "_tasks", "unanswered")
 
     def __init__(self, committer: Committer, request: Request, key: str) -> None:
         self.unanswered: tuple[Change, History] | None = None  # a commit that may have been applied
@@ -122,6 +123,7 @@ class _Attempts:
         """The history is None if nothing was committed."""
         request, key, cache = self._request, self._key, self._committer.stores.cache
         cached = None if request.is_detached else cache.records.get(key)
+        self._tasks = TaskView(request.app.uid, key, cache)
         customer_id = request.customer_id
         values: Values | None = None
         is_fresh, rejections, began = False, 0, time.monotonic()
@@ -156,7 +158,8 @@ class _Attempts:
                     values = None
                     continue
 
-            transaction = Transaction(request, key, stored, caps, values, now)
+            tasks = None if request.is_detached else self._tasks
+            transaction = Transaction(request, key, stored, caps, values, now, tasks)
             decision = await off_loop_if_large(transaction.decide)
             if not is_fresh and transaction.has_tripped_budget:  # no refusal rests on the cache
                 values, is_fresh = None, True
@@ -214,6 +217,7 @@ class _Attempts:
             if request.claim is not None:
                 receipt = Receipt(key, request.claim.body_digest, decision, shared, transaction.customer_tag)
                 commit.writes.append(receipt.write())
+            self._tasks.add_to(commit)
 
         earlier, self.unanswered = self.unanswered, (change, history)
         try:
@@ -223,10 +227,11 @@ class _Attempts:
             raise
         if not isinstance(result, Applied):
             self.unanswered = earlier
-            return result
+            return result if request.is_detached else self._tasks.rejected(result)
 
         cache = self._committer.stores.cache
         if not request.is_detached:
+            self._tasks.applied(commit)
             cache.records[key] = Cached(
                 record,
                 checkpoint or stored.mark,

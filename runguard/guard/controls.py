@@ -37,7 +37,7 @@ class Obstacle(Struct):
 
 
 class Resumption(Struct):
-    was_stopped: bool
+    was_stopped: bool  # or a task of its was refused
     is_live: bool  # always False for an app
     obstacles: list[Obstacle]
 
@@ -60,6 +60,7 @@ class _State:
 @dataclass
 class _Change:
     after: _State
+    has_lifted: bool = False  # a refusal that its state does not show
 
 
 class Controls:
@@ -98,6 +99,7 @@ class Controls:
     async def reset(self, actor: Actor, app: App, session_id: str) -> None:
         """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
         async with self._audited(actor, "reset", app, session_id):
+            await self._sessions.release_tasks(app, session_id)
             await self._sessions.forget(app, [scoped_key(app.uid, session_id)])
 
     async def resume(
@@ -112,6 +114,7 @@ class Controls:
         await self._keys.poll()  # another server may have stopped it a moment ago
         async with self._audited(actor, "resumed", app, session_id) as change:
             resumption = await self._resume(app, session_id, add_usd)
+            change.has_lifted = resumption.was_stopped
         if app.policy.budget.mode == "enforce":
             with contextlib.suppress(StoreUnavailableError):
                 resumption.obstacles += await self._spent_budgets(app, change.after.session)
@@ -120,6 +123,7 @@ class Controls:
     async def lift_halts(self, actor: Actor, app: App, session_id: str) -> bool:
         """Resume a session, but leave any stop on it. False if it is not live."""
         async with self._audited(actor, "resumed", app, session_id):
+            await self._sessions.release_tasks(app, session_id)
             return await self._sessions.resume(app, session_id)
 
     async def _resume(self, app: App, session_id: str | None, add_usd: Decimal) -> Resumption:
@@ -128,6 +132,8 @@ class Controls:
             await self._keys.change(accounts.remove_stop, app.uid, session_id)
         resumption = Resumption(was_stopped, False, self._other_stops(app, session_id))
         try:
+            if session_id is not None:
+                resumption.was_stopped |= await self._sessions.release_tasks(app, session_id)
             resumption.is_live = session_id is not None and await self._sessions.resume(
                 app, session_id, add_usd
             )
@@ -152,7 +158,9 @@ class Controls:
             has_succeeded = True
         finally:
             after = change.after = await self._state(app, session_id)
-            if before.is_stopped != after.is_stopped or (has_succeeded and before.session):
+            if before.is_stopped != after.is_stopped or (
+                has_succeeded and (before.session or change.has_lifted)
+            ):
                 target = audited.stop_target(app, session_id)
                 await self._audit_log.record(
                     actor, f"{target.kind}.{verb}", target, before.for_audit(), after.for_audit()

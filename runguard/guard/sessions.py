@@ -8,11 +8,13 @@ from typing import NamedTuple
 from runguard.accounts.key_cache import App
 from runguard.common.ids import new_id, scoped_key
 from runguard.common.money import ZERO
+from runguard.engine.repeats import refused_tasks
 from runguard.engine.resume import resume
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, run_key
 from runguard.guard.committer import CONTENTION_SECONDS
 from runguard.guard.history import History
 from runguard.guard.stored_session import StoredSession, forgetting
+from runguard.guard.tasks import forget_streaks, mark_of
 from runguard.guard.transaction import summary_of
 from runguard.state.base import (
     Addition,
@@ -92,6 +94,17 @@ class Sessions:
             if time.monotonic() - began > CONTENTION_SECONDS:
                 raise StoreBusyError
         return False
+
+    async def release_tasks(self, app: App, session_id: str) -> bool:
+        """Forget the streaks for which the session has been refused, which may outlast it. False if there are none."""
+        live, now = await self.read(app, session_id), self._clock()
+        if live is None:
+            session = mark_of(scoped_key(app.uid, session_id))
+            return await forget_streaks(self._stores, app, lambda streak: streak.refused_in == session, now)
+        refused = refused_tasks(live.stored.all_runs().values())
+        return await forget_streaks(
+            self._stores, app, lambda streak: streak.task in refused, now, {*refused.values()}
+        )
 
     async def rewrite(
         self, app: App, key: str, edit: Callable[[StoredSession, list[bytes]], list[bytes]]

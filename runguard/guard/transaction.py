@@ -20,6 +20,7 @@ from runguard.guard.history_rows import RunSummary, SpendRow
 from runguard.guard.receipts import IDEMPOTENCY_SECONDS
 from runguard.guard.request import Request
 from runguard.guard.stored_session import StoredSession
+from runguard.guard.tasks import TaskView
 from runguard.state.base import (
     LOG_ENTRIES,
     NOTED_HOLD_GRACE_SECONDS,
@@ -62,6 +63,7 @@ class Transaction:
         caps: Sequence[Cap],
         values: Values,
         now: float,
+        tasks: TaskView | None = None,
     ) -> None:
         """The balances are the session's, and then one for each cap. The last marks are those of its answer."""
         self.outcomes: list[Outcome] = []
@@ -72,6 +74,9 @@ class Transaction:
         self._balances = balances = values.balances
         self._now = now
         self._customer_id = request.customer_id or stored.session.customer_id
+        self._tasks = tasks
+        if tasks is not None:
+            tasks.begin(self._customer_id, now)
         app = request.app
         self._shared_scopes = [
             *ledger_scopes(app.account_id, app.uid, request.key_id, self._customer_id).values()
@@ -251,7 +256,15 @@ class Transaction:
         serve_in(run, stored.session, is_new=run is not earlier)
         was_halted = run.halt is not None
         outcome = decide(
-            step, stored.session, run, request.policy, self._now, request.id, self._spend, request.is_stopped
+            step,
+            stored.session,
+            run,
+            request.policy,
+            self._now,
+            request.id,
+            self._spend,
+            request.is_stopped,
+            self._tasks,
         )
         if run.halt is not None and not was_halted and stored.session.customers:
             run.halted_for = self.customer_tag

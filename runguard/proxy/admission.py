@@ -1,6 +1,6 @@
 """Turns a model request into steps for the engine. All the detection is the engine's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,9 +16,8 @@ from runguard.engine.resume import RESUMED_MEMO
 from runguard.guard.request import Request, SideWriter, Tracker
 from runguard.guard.service import Guard
 from runguard.policy import Policy
-from runguard.proxy.conversation import kept_warnings, own_replies, recaps, stored_responses
+from runguard.proxy.conversation import kept_warnings, own_replies, recaps, starts, stored_responses
 from runguard.proxy.conversation.cursors import Cursor, Cursors, Refusal, new_name
-from runguard.proxy.conversation.empty_answers import EmptyAnswers
 from runguard.proxy.conversation.request import ModelRequest
 from runguard.proxy.conversation.rounds import WAIT_TOOL, Round
 from runguard.proxy.formats.base import Answer, Json
@@ -93,8 +92,8 @@ class Admission(SideWriter):
     flow: str | None = None
     recognition: Recognition | None = None  # if the request names no session
     key_id: str = ""
+    sees_answer: bool = True
     cursor: Cursor = field(init=False)  # the conversation's place in its run
-    empty_answers: int = 0  # how many empty answers this request has had in a row
     is_repeat: bool = False  # it repeats a request that was refused
     # What the provider must get beside the client's messages.
     warnings: dict[int, str] = field(default_factory=dict)
@@ -176,8 +175,6 @@ class Admission(SideWriter):
         """
         if self.recognition:
             self.recognition.check(memos)
-        empty = EmptyAnswers(memos, now)
-        self.empty_answers = empty.count(self.request.question_digest) if empty else 0
         self._cursors, self._resumes = Cursors(memos), int(memos.get(RESUMED_MEMO, 0))
         cursor, rounds = self._locate()
         self.cursor = cursor
@@ -202,8 +199,13 @@ class Admission(SideWriter):
         if steps:
             step.results = steps[-1].own_results
             step.call_count = cursor.calls_before + cursor.calls_in_latest  # the oldest are not replayed
+            if step.call_count == sum(len(found.calls) for found in rounds):  # none had been seen
+                step.start = starts.resent(self.request, self.sees_answer)
+        else:
+            step.start = starts.start_of(self.request, self.sees_answer)
         self._round_count = len(steps)
-        steps += [replace(recap, run_id=cursor.run_id) for recap in self._recaps() if recap]
+        if recap := self._recap():
+            steps.append(replace(recap, run_id=cursor.run_id))
         for earlier_step in steps:  # any of them may trip
             earlier_step.model, earlier_step.flow = step.model, step.flow
         return [*steps, step]
@@ -228,7 +230,8 @@ class Admission(SideWriter):
                 notice for earlier in judged for notice in earlier.warnings if notice.check != "budget"
             ]
         cursor.refusal = None
-        if decision.reason and decision.message:
+        # A refusal that ends by itself is not kept, so that a retry is judged afresh.
+        if decision.reason and decision.message and "retry_at" not in (decision.evidence or {}):
             cursor.refusal = Refusal(
                 self._digest(now),
                 decision.decision_id,
@@ -264,31 +267,28 @@ class Admission(SideWriter):
             stored_responses.resolve_references(self._cursors, rounds[0])
         return cursor, rounds
 
-    def _recaps(self) -> Iterator[Step | None]:
-        """Steps for the loops that tool rounds do not show."""
+    def _recap(self) -> Step | None:
+        """A step for the loops that tool rounds do not show."""
         request = self.request
-        if self.empty_answers:
-            yield recaps.empty_answers(self.empty_answers)
         if (
             next(request.transcript.rounds(), None) is not None
             or self.policy.settings["spiral"].mode == "off"
         ):
-            return
+            return None
         if self.cursor.trail:
-            yield recaps.repeated_trail(self.cursor.speeches())
-        else:
-            yield recaps.repeated_turns(
-                request.latest_first(),
-                _most_repeats(self.policy),
-                (self.policy.general.stop_message or "").strip(),
-            )
+            return recaps.repeated_trail(self.cursor.speeches())
+        return recaps.repeated_turns(
+            request.latest_first(),
+            _most_repeats(self.policy),
+            (self.policy.general.stop_message or "").strip(),
+        )
 
     def _digest(self, now: float) -> int:
         """A digest of all that a refusal depends on. That includes the periods of its limits."""
         since = self.policy.budget.last_reset(now) / 86_400
         grounds = f"{self.request.conversation_digest()}:{since}:{as_text(self.policy.document)}"
-        if self.empty_answers or self.cursor.trail:
-            grounds += f":{self.empty_answers}:{self.cursor.trail}"
+        if self.cursor.trail:
+            grounds += f":{self.cursor.trail}"
         return digest(grounds + self.customer.caps_text)
 
 
@@ -297,8 +297,6 @@ class AnswerNotes(SideWriter):
     """A Tracker that saves, with an answer's charge, what later requests need to know of that answer."""
 
     links: list[Cursor]  # where a chained request will find its calls
-    question: int | None  # set if the answer adds to a streak of empty ones, or ends it
-    is_empty: bool
     offers: Offers
 
     def side_writes(self) -> dict[str, Write]:
@@ -310,8 +308,6 @@ class AnswerNotes(SideWriter):
     def answer(self, decisions: Sequence[Decision], memos: dict[str, bytes], now: float) -> Decision:
         for link in self.links:
             Cursors(memos).save(memos, link)
-        if self.question is not None:
-            EmptyAnswers(memos, now).note(self.question, self.is_empty)
         if self.offers:
             open_in(memos, self.offers)
         return decisions[0]
@@ -321,16 +317,7 @@ def notes_on(admission: Admission, answer: Answer, usage: Usage) -> AnswerNotes 
     request = admission.request
     links = stored_responses.links_to(request, answer, admission.cursor, usage)
     offers = admission.recognition.offers_of(answer) if admission.recognition else []
-    is_empty = answer.is_complete and not answer.has_content and _was_owed_content(request, answer)
-    if is_empty or (admission.empty_answers and answer.has_content):
-        return AnswerNotes(links, request.question_digest, is_empty, offers)
-    return AnswerNotes(links, None, False, offers) if links or offers else None
-
-
-def _was_owed_content(request: ModelRequest, answer: Answer) -> bool:
-    """One part of a long answer may hold only reasoning. It has got further if its token is a new one."""
-    has_advanced = answer.continuation not in (None, request.get("continuationToken"))
-    return not has_advanced and not request.wants_no_answer
+    return AnswerNotes(links, offers) if links or offers else None
 
 
 def _round_steps(run_id: str, rounds: list[Round], policy: Policy) -> list[Step]:

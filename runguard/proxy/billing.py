@@ -17,7 +17,7 @@ from runguard.proxy.holds import Reservation
 from runguard.proxy.meters import Meter
 from runguard.proxy.pending_charges import OpenHold, estimated_charge, refund
 from runguard.state.base import StoreBusyError, StoreUnavailableError
-from runguard.wire import Decision, Step, Usage
+from runguard.wire import Decision, Ending, Start, Step, Usage
 
 _RETRY_SECONDS = (0.25, 0.5, 1, 2, 4, *[8] * 75)
 _MOST_BACKGROUND_TASKS = 10_000
@@ -36,6 +36,8 @@ class Charge(NamedTuple):
     notes: Tracker | None = None  # saved in the session, in the same commit
     follow_up: Callable[[Request], Awaitable[None]] | None = None  # gets the request that recorded it
     deferred: background.Deferred | None = None  # the provider works on, so the rest stays held
+    ending: Ending | None = None  # of the run
+    ended_request: Start | None = None
 
 
 # Gets the meter that read the answer, or None if the provider turned the request down.
@@ -98,7 +100,9 @@ class Bill(Generic[M]):
     ) -> Coroutine[Any, Any, None]:
         """Retries may last minutes, so they must not refer to this bill, which keeps the request's body."""
         guard, usage = self._guard, replace(charge.usage, prepaid_usd=self._paid)
-        *earlier, request = self._settling(Step(self._payer.step.run_id, usage=usage, judged=False))
+        step = Step(self._payer.step.run_id, usage=usage, judged=False)
+        step.ending, step.ended_request = charge.ending, charge.ended_request
+        *earlier, request = self._settling(step)
         request.tracker = charge.notes
         remember = charge.deferred and background.defer(guard, request, charge.usage, charge.deferred)
 

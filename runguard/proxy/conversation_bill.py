@@ -15,13 +15,14 @@ from runguard.proxy import holds
 from runguard.proxy.admission import Admission, AnswerNotes, notes_on
 from runguard.proxy.background import Deferred
 from runguard.proxy.billing import Bill, Charge, hold_of, record_later, record_or_retry_later
+from runguard.proxy.conversation import starts
 from runguard.proxy.conversation.prompt_samples import sample_of
 from runguard.proxy.formats.base import Answer
 from runguard.proxy.holds import Reservation
 from runguard.proxy.meters import Meter
 from runguard.proxy.pending_charges import OpenHold, note_on
 from runguard.proxy.pricing import Tariff
-from runguard.wire import Decision, Step, Usage
+from runguard.wire import Decision, Ending, Step, Usage
 
 _INSTALMENT_SECONDS = 2
 _INSTALMENT_TOKENS = 512  # more than a model writes in that time
@@ -73,14 +74,19 @@ class _RunningCost:
         if meter is None:
             return Charge(Usage(ZERO))
         answer, usage, notes = meter.answer, self.so_far(meter), None
+        request, ending, stuck = self._admission.request, None, None
         try:
             notes = notes_on(self._admission, answer, usage)
+            ending = starts.ending_of(request, answer)
+            stuck = None if ending in (None, Ending.ANSWERED) else starts.resent(request)
             if usage.cache_write_tokens and not usage.cached_input_tokens:
                 usage = replace(usage, prompt_sample=sample_of(self._admission.request))
         except Exception:  # it must be charged all the same
             log.exception("A model's answer could not be read.")
         if not answer.is_deferred:
-            return Charge(replace(usage, response_id=answer.id or None), notes)
+            return Charge(
+                replace(usage, response_id=answer.id or None), notes, ending=ending, ended_request=stuck
+            )
         cost, reservation = usage.cost_usd or ZERO, self._reservation
         rest = (max(whole - cost, ZERO) for whole in (reservation.worst_case, reservation.estimate_usd))
         return Charge(usage, notes, deferred=Deferred(answer.id, *rest))
@@ -133,7 +139,7 @@ class ConversationBill(Bill[Meter]):
         self._is_offered = True
         if offers := recognition.offers_of(answer):
             request = self._payer.follow_up(Step(self._payer.step.run_id, judged=False, is_instalment=True))
-            request.tracker = AnswerNotes([], None, False, offers)
+            request.tracker = AnswerNotes([], offers)
             await record_or_retry_later(self._guard, request)
 
     async def pay_instalment(self, meter: Meter) -> Decision | None:

@@ -158,6 +158,8 @@ class StreamMeter(Meter):
             # Early, so that instalments go to the model that the final charge names.
             if not self.answer.model and (named := _MODEL.search(data)):
                 self.answer.model = named[1].decode()
+        if self._shape.call_name and not self.answer.called and (named := self._shape.call_name.search(data)):
+            self.answer.called = named[1].decode(errors="replace")
         if self._is_notable(data):
             self._catch_up()
             self._count_output(data)

@@ -12,6 +12,7 @@ from runguard.state.sql.ledger import COUNTER, MARK, Row
 _RECORD_BYTES = 32 << 20
 _OVERHEAD_BYTES = 900
 _BALANCES = 20_000
+_TASKS = 4096
 _FAR_AHEAD = 2.0**40
 
 
@@ -29,6 +30,18 @@ class Cache:
     def __init__(self) -> None:
         self.records: LRUCache[str, Cached] = LRUCache(_RECORD_BYTES, _size)
         self.balances: LRUCache[str, Balance] = LRUCache(_BALANCES)
+        self._tasks: dict[str, tuple[Record, float]] = {}  # a plain dict, since threads read it
+
+    def task(self, key: str, now: float) -> Record | None:
+        record, expires = self._tasks.get(key, (None, 0))
+        return record if expires > now else None
+
+    def keep_task(self, key: str, record: Record | None, expires: float) -> None:
+        self._tasks.pop(key, None)
+        if record is not None:
+            self._tasks[key] = record, expires
+        if len(self._tasks) > _TASKS:
+            del self._tasks[next(iter(self._tasks))]
 
     def forget(self, is_chosen: Callable[[str], bool]) -> None:
         for key in list(filter(is_chosen, self.records)):

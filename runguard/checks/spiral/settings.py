@@ -44,6 +44,7 @@ _PRESETS = {
     "balanced": _Preset(3, 2.9, 3),
     "eager": _Preset(3, 1.5, 2),
 }
+_REPEATED_RUNS = {"cautious": 12, "balanced": 6, "eager": 4}
 
 
 class SpiralSettings(CheckSettings):
@@ -76,6 +77,13 @@ class SpiralSettings(CheckSettings):
         le=MAX_COUNT,
         description='How often a call may get the same "still running" answer. Polling tools have no such limit.',
     )
+    max_repeated_runs: int = Field(
+        6,
+        ge=2,
+        le=MAX_COUNT,
+        description="How often in a row one task may end badly in the same way. A run in a new session counts half. "
+        "If unset, `cautious` allows 12 and `eager` 4.",
+    )
 
     exemptions: ClassVar = ("ignore_tools", "polling_tools")
 
@@ -91,6 +99,8 @@ class SpiralSettings(CheckSettings):
                 return bool(getattr(new, setting) <= getattr(old, setting))
             case "sensitivity":  # beside a high max_repeats, a keener preset can allow a longer stall
                 return _PRESETS[wanted.sensitivity] < _PRESETS[self.sensitivity] and new.stall <= old.stall
+            case "max_repeated_runs":
+                return wanted.most_repeated_runs <= self.most_repeated_runs
         return super().is_tightened(setting, wanted)
 
     def conflicts(self) -> Iterator[Conflict]:
@@ -116,6 +126,11 @@ class SpiralSettings(CheckSettings):
         return Limits(
             self.window, worded, self.threshold, self.min_pairs, identical, repeats, stall, retraced
         )
+
+    @cached_property
+    def most_repeated_runs(self) -> int:
+        is_set = "max_repeated_runs" in self.model_fields_set
+        return self.max_repeated_runs if is_set else _REPEATED_RUNS[self.sensitivity]
 
     @cached_property
     def presets(self) -> dict[str, "SpiralSettings"]:

@@ -21,6 +21,7 @@ from runguard.accounts.customer_caps import erase_caps
 from runguard.accounts.key_cache import App, KeyCache
 from runguard.accounts.setup.status import SetupStatus
 from runguard.accounts.stops import Stops
+from runguard.checks.spiral.repeats.streaks import Streak
 from runguard.common.ids import scoped_key
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.engine.customers import tag_of
@@ -28,6 +29,7 @@ from runguard.guard import tombstone_names
 from runguard.guard.counters import customer_scope, spans_at
 from runguard.guard.receipts import Receipt
 from runguard.guard.service import Guard
+from runguard.guard.tasks import mark_of
 from runguard.guard.tombstones import placed
 from runguard.history import tombstones
 from runguard.history.erasure import app_removal, mentions, portions, shared_history, shared_state
@@ -59,6 +61,12 @@ class _Subject:
     session_keys: set[str] = field(default_factory=set)  # of those that have served nobody else
     shared_ids: set[str] = field(default_factory=set)  # of sessions that have served others
     counts: Counter[str] = field(default_factory=Counter)
+
+    def has_part_in(self, streaks: list[Streak]) -> bool:
+        sessions = {session for streak in streaks for session in streak.sessions}
+        customers = {streak.customer for streak in streaks}
+        is_customers = self.customer_id is not None and mark_of(self.customer_id) in customers
+        return is_customers or not sessions.isdisjoint(map(mark_of, self.session_keys))
 
     def owns(self, receipt: Receipt, held: ErasableState) -> bool:
         """A halt's refusal counts as theirs in any session that they shared, since it may quote their step."""
@@ -135,7 +143,7 @@ class Eraser:
             await background.store_pending_charges(services.guard, app, dict.fromkeys(keys))
         nameless = partial(PendingCharge.without_ids, keep_customer=False)
         await self._state.sql.edit_notes(app.account_id, partial(edited_note, app.uid, nameless))
-        await self._drop(app, [*held.receipts, *held.links], held.sessions)
+        await self._drop(app, [*held.receipts, *held.links, *held.tasks], held.sessions)
         counts = dict.fromkeys(_COUNTED.values(), 0)
         for table in app_removal.tables_to_empty(app.row):
             deleted = await self._in_portions(app_removal.delete_some_rows, app.row, table)
@@ -257,7 +265,8 @@ class Eraser:
         await self._state.sql.edit_notes(app.account_id, partial(edited_note, app.uid, erased))
         receipts = [key for key, receipt in held.receipts.items() if receipt and subject.owns(receipt, held)]
         links = [key for key, owners in held.links.items() if not owners.isdisjoint(keys)]
-        await self._drop(app, [*receipts, *links], keys)
+        tasks = [key for key, streaks in held.tasks.items() if subject.has_part_in(streaks)]
+        await self._drop(app, [*receipts, *links, *tasks], keys)
 
     async def _leave_live_sessions(self, subject: _Subject, customer_id: str, held: ErasableState) -> None:
         """Those whose ids have served others too."""

@@ -4,12 +4,14 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from runguard.accounts.key_cache import App
+from runguard.checks.spiral.repeats.streaks import Streak
 from runguard.common.ids import scoped_key
 from runguard.engine.customers import served_by
 from runguard.engine.session import Session
 from runguard.guard.receipts import Receipt, read_receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import read_checkpoint, read_head
+from runguard.guard.tasks import streaks_in, tasks_of
 from runguard.proxy.background import pending_charges_of, read_pending_charge
 from runguard.proxy.links import links_of, offers_in
 from runguard.proxy.pending_charges import PendingCharge
@@ -27,6 +29,7 @@ class ErasableState:
     sessions: dict[str, list[str]] = field(default_factory=dict)  # with the tags of their customers
     receipts: dict[str, Receipt | None] = field(default_factory=dict)
     links: dict[str, set[str]] = field(default_factory=dict)  # with the keys of their sessions
+    tasks: dict[str, list[Streak]] = field(default_factory=dict)
     pending_charges: dict[str, PendingCharge] = field(default_factory=dict)
 
     def add_session(self, key: str, copy: Session | None) -> None:
@@ -48,6 +51,8 @@ async def search(stores: Stores, app: App) -> ErasableState:
     async for key, record in _records(stores, app, links_of(app.uid), with_logs=True):
         sessions_named = {scoped_key(app.uid, offer.session_id) for offer in offers_in(record)}
         found.links.setdefault(key, set()).update(sessions_named)
+    async for key, record in _records(stores, app, tasks_of(app.uid)):
+        found.tasks.setdefault(key, []).extend(streaks_in(record))
     async for key, mark in _marks(stores, app, pending_charges_of(app.uid)):
         if (pending := read_pending_charge(mark)) is not None:
             found.pending_charges[key] = pending

@@ -10,7 +10,7 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
 from runguard.common.bodies.large_bodies import LARGE_BYTES, UNCOUNTED_BYTES, allowance
-from runguard.common.bodies.lenient_json import TooDeepError, decode_leniently, parse_json
+from runguard.common.bodies.lenient_json import TooDeepError, as_text, decode_leniently, parse_json
 from runguard.common.token_estimates import estimate_messages
 from runguard.proxy.conversation.rounds import Transcript
 from runguard.proxy.formats.base import (
@@ -148,14 +148,23 @@ class ModelRequest:
     def transcript(self) -> Transcript:
         return Transcript(self.shape, self.messages, self.agent)
 
+    @property
+    def instructions(self) -> str:
+        prompt = self._system_prompt()
+        return "" if prompt is None else as_text(parse_json(bytes(prompt))).replace("\\n", "\n")
+
     @_Cached
     def agent(self) -> int:
         """A digest of the system prompt, which tells the agents of one session apart."""
+        prompt = self._system_prompt()
+        return 0 if prompt is None else xxh3_64_intdigest(prompt)
+
+    def _system_prompt(self) -> Raw | None:
         prompt = self._fields.get(self.shape.system_field or "")
         if prompt is None and self.messages:
             first = bytes(self.messages[0])
             prompt = self.messages[0] if b'"system"' in first or b'"developer"' in first else None
-        return 0 if prompt is None else xxh3_64_intdigest(prompt)
+        return prompt
 
     @_Cached
     def tokens(self) -> int:

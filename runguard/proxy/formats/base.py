@@ -21,6 +21,7 @@ Json = dict[str, Any]
 WARNING_PREFIX = "[RunGuard]"
 STOPPED = "RunGuard stopped this run."
 NOT_BLANK = rb'\s*"(?!(?:\s|\\[nrt]|(?!))*+")'  # the start of a JSON string that holds more than white space
+CALL_NAME = re.compile(rb'"name":\s*"([^"\\]{1,256})"')
 ANSWER_START = 1024  # characters of text, by which an answer is known again
 ARGUMENTS_READ = 8192  # and of its first call
 _THOUGHTS_READ = 65_536
@@ -73,6 +74,8 @@ class Answer(Struct):
     is_complete: bool = False
     has_content: bool = False  # text or a call; reasoning alone is of no use to the client
     continuation: str | None = None  # the token with which the client asks for the rest
+    is_cut_off: bool = False  # at the output limit
+    called: str = ""  # the name of a tool, also where `calls` is not read
     # For a request that names no session, or whose history the provider keeps.
     text: str = ""
     items: list[Json] = []  # Responses only
@@ -141,6 +144,7 @@ class Format(ABC):
     generated: ClassVar[re.Pattern[bytes]]  # captures streamed output, for an estimate
     prose: ClassVar[re.Pattern[bytes]]  # captures its text and reasoning, without tool arguments
     content: ClassVar[re.Pattern[bytes]]  # finds what makes an answer not empty, beside what the readers note
+    call_name: ClassVar[re.Pattern[bytes] | None] = None  # captures it, where not every call is read
     fragments: ClassVar[re.Pattern[bytes] | None] = (
         None  # finds the further events that `text` and `calls` need
     )

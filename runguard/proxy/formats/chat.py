@@ -4,6 +4,7 @@ import re
 
 from runguard.common.bodies.lenient_json import as_text
 from runguard.proxy.formats.base import (
+    CALL_NAME,
     NOT_BLANK,
     Answer,
     Cut,
@@ -40,6 +41,7 @@ class Chat(Format):
         rb'"(?:content|refusal|name|arguments|transcript|data|url)":%b|"content":\s*\[\s*\{' % NOT_BLANK
     )
     prose = generated_text("content", "reasoning_content", "reasoning")
+    call_name = CALL_NAME
     fragments = re.compile(rb'"(?:content|tool_calls|function_call)":\s*(?:"[^"]|[\[{])')
 
     def read_message(self, message: Json) -> Message | None:
@@ -67,6 +69,7 @@ class Chat(Format):
         answer.has_failed |= bool(response.get("error"))
         for choice in objects_of(response.get("choices")):
             answer.has_failed |= bool(choice.get("error")) or choice.get("finish_reason") == "error"
+            answer.is_cut_off |= choice.get("finish_reason") == "length"
             if not choice.get("index") and not answer.is_start_known:
                 _add_fragment(object_of(choice.get("delta") or choice.get("message")), answer)
 

@@ -7,6 +7,7 @@ from runguard.checks.budget.surcharges import VERTEX
 from runguard.common.attachments import stand_in
 from runguard.common.bodies.lenient_json import as_text
 from runguard.proxy.formats.base import (
+    CALL_NAME,
     WARNING_PREFIX,
     Answer,
     Cut,
@@ -99,6 +100,7 @@ class Gemini(Format):
     # A call arrives whole, and its arguments are not a string, so the rest of its line stands for them.
     generated = re.compile(rb'"(?:text": ?"|args": ?)((?<=")(?:[^"\\]++|\\.|(?!))++|\{[^\n]*+)')
     content = re.compile(rb'"(?:functionCall|inlineData|fileData|executableCode)":\s*\{')
+    call_name = CALL_NAME
     prose = generated_text("text")
 
     def match(self, route: str) -> Route | None:
@@ -140,6 +142,7 @@ class Gemini(Format):
         if not answer.has_content:
             answer.has_content = any(_written(object_of(one.get("content"))).strip() for one in candidates)
         for candidate in candidates:
+            answer.is_cut_off |= candidate.get("finishReason") == "MAX_TOKENS"
             _note_grounding(object_of(candidate.get("groundingMetadata")), answer)
             if type(token := candidate.get("continuationToken")) is str and token:
                 answer.continuation = token

@@ -78,6 +78,7 @@ class Messages(Format):
             totals = object_of(event.get("usage"))
             answer.usage |= {name: total for name, total in totals.items() if total or name == "cost"}
             answer.usage_is_final = answer.has_finish_reason = True
+            answer.is_cut_off = object_of(event.get("delta")).get("stop_reason") == "max_tokens"
         elif kind == "content_block_start":
             answer.open_part, answer.is_finishing = event, False
             answer.calls += _calls([object_of(event.get("content_block"))])
@@ -94,6 +95,7 @@ class Messages(Format):
         super().read_response(response, answer)
         blocks = objects_of(response.get("content"))
         answer.calls, answer.text = _calls(blocks), written(blocks)
+        answer.is_cut_off = response.get("stop_reason") == "max_tokens"
         answer.has_failed |= response.get("type") == "error" or bool(response.get("error"))
 
     def usage(self, answer: Answer) -> Usage:

@@ -103,6 +103,7 @@ class Responses(Format):
         note_tier(response, answer)
         note_hosted_tools(response, answer)
         answer.is_deferred = response.get("status") in _UNFINISHED
+        answer.is_cut_off = response.get("status") == "incomplete"
         answer.has_failed |= response.get("status") == "failed" or bool(response.get("error"))
         answer.calls, answer.approved = answer.calls or _calls(items), _approved(items)
         parts = [

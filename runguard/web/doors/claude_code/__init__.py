@@ -28,7 +28,7 @@ from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, json_response
 from runguard.web.headers import CUSTOMER_HEADER
 from runguard.web.lenient import Id, validate
-from runguard.wire import ContextReport, Decision, Notice, Step, digest
+from runguard.wire import ContextReport, Decision, Notice, Start, Step, digest
 
 _ALWAYS_DENIED = ("rate_limited", "busy", "overloaded", "store_unavailable")
 _IS_PRE_TOOL_USE = re.compile(rb'"hook_event_name"\s*:\s*"PreToolUse"')  # of a body that was not parsed
@@ -57,6 +57,7 @@ class HookEvent(BaseModel):
     agent_id: Id | None = None
     prompt: Any = None
     source: Any = None
+    cwd: Any = None
     compact_summary: Any = None
     tool_name: str = ""
     tool_input: Any = None
@@ -152,6 +153,7 @@ class _PromptTracker:
         memo = _Memo()
         with contextlib.suppress(KeyError, msgspec.DecodeError):
             memo = msgspec.msgpack.decode(memos[_MEMO], type=_Memo)
+        earlier_prompt = memo.prompt_id
         _follow_prompts(memo, event, now)
 
         key = digest(event.agent_id or "")
@@ -163,6 +165,9 @@ class _PromptTracker:
         self._memo, self._agent = memo, agent
 
         step = msgspec.structs.replace(step, run_id=_run_id(event, memo.prompt_id))
+        if event.hook_event_name == "UserPromptSubmit" and event.prompt and memo.prompt_id != earlier_prompt:
+            is_continued = bool(earlier_prompt) and event.source not in _WAKE_UPS
+            step.start = Start(as_text(event.prompt), digest(as_text(event.cwd)), is_continued)
         if step.calls:
             step.context = ContextReport(agent.tokens)
             # Parallel calls arrive one by one. They are one attempt, which was judged at its first call.
@@ -238,6 +243,8 @@ def _answer(event_name: str, decision: Decision) -> dict[str, Any]:
         return {"decision": "block", "reason": "RunGuard: an operator has stopped this session."}
     if decision.is_unchecked and event_name == "UserPromptSubmit":
         return {"systemMessage": "RunGuard's state store is down, so this prompt runs unguarded."}
+    if not decision.allowed and event_name == "UserPromptSubmit":
+        return {"decision": "block", "reason": f"RunGuard: {decision.message}"}
     if event_name not in _TOOL_EVENTS:
         return {}
     message = decision.message or " ".join(warning.message for warning in decision.warnings)

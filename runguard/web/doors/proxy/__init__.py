@@ -235,6 +235,7 @@ async def admission_for(
         ids.flow,
         recognition,
         door.key_id,
+        sees_answer,
     )
 
 

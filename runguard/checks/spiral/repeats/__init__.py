@@ -1,0 +1,1 @@
+"""Loops that outlive a run: the same run again and again, in one session or across many."""

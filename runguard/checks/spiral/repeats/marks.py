@@ -1,0 +1,160 @@
+"""Fingerprints of what starts a run and of what it meets. They leave out what changes on every try."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from runguard.checks.spiral.fingerprint.failure_words import Tone, tone_of
+from runguard.checks.spiral.fingerprint.results import read_result, shape_of
+from runguard.checks.spiral.fingerprint.text import atoms, codes, fold
+from runguard.wire import Call, Result, digest
+
+_ENDS_READ = 1024  # characters at each end of a text
+_WORDS_KEPT = 256
+_WORDS_SAID = 48
+_OPENING_READ = 200
+_CALLS_READ = 8
+_FEWEST_WORDS = 4
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_DATE = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{{4}}|\d\d?\ {_MONTH},?\ \d{{4}}|\d\d?[a-z]{{0,2}},\ \d{{4}})"
+# Narrower than a result's stamps: in a prompt, a bare id, date or duration may be the very subject.
+_STAMP = re.compile(
+    rf"""\b(?:
+        (?:{_DATE}(?:t|,?\ (?:at\ |[-—]\ )?))?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)[.,]?\d{{0,9}})?z?
+      | (?P<epoch>1[5-9]\d{{8}})(?:\d{{3}}|\.\d{{1,9}})?\b
+      | (?:(?:request|req|trace|span|correlation|run|session|execution|invocation|delivery)[-_\ ]?id|nonce)
+        ["'\ :=\#]{{1,4}}[\w-]{{1,64}}
+      | (?:req|run|exec|trace)[-_](?=[a-z-]{{0,12}}\d)[\w-]{{1,64}}
+      | (?:attempts?|(?:re)?try|retries|run|turn|iteration|(?:re)?intento|versuch|tentativ[aeo]|essai|poging)
+        (?:[-_\ ](?:count|number|no\.?))?
+        ["'\ :=\#]{{1,4}}\d{{1,9}}\b(?:(?:\ of\ |/)\d{{1,9}})?
+      | \d{{1,9}}(?:st|nd|rd|th)\ (?:attempt|try)
+    )""".encode(),
+    re.VERBOSE,
+)
+_DIGIT = re.compile(rb"\d")
+_NUMBER = re.compile(rb"\d[\d.,]*")
+_RANDOM = re.compile(rb"\b[0-9a-f]{8}[0-9a-f-]*")
+_POSTS = re.compile(
+    r"add|append|comment|create|post|publish|reply|respond|say|send|update|write", re.IGNORECASE
+)
+_QUOTED = re.compile(r"""(["'])(.{16,}?)\1(?=\s|$)""", re.DOTALL)
+
+
+class Post(NamedTuple):
+    """A call that leaves a message somewhere."""
+
+    place: int
+    place_names: list[set[int]]  # the words of each argument beside the message
+    said: list[int]
+
+
+def mark_of(*parts: object) -> int:
+    return digest(repr(parts))
+
+
+def without_stamps(text: str) -> tuple[bytes, int | None]:
+    """The text without times, request ids and counts of attempts, and the second of the day that it states."""
+    middle = b""
+    if len(text) > 2 * _ENDS_READ:
+        # Cut at lines or words, since offsets shift when a stamp grows.
+        mark = "\n" if text.count("\n", 0, _ENDS_READ) > 8 else " "
+        count = 8 if mark == "\n" else 64
+        *head, rest = text.split(mark, count)
+        rest, *tail = rest.rsplit(mark, count)
+        ends = mark.join(head + tail)
+        text, middle = (
+            (ends, b"%d" % digest(rest)) if len(ends) <= 4 * _ENDS_READ else ("", b"%d" % digest(text))
+        )
+    data = fold(text.encode(errors="replace"))
+    if not _DIGIT.search(data):
+        return data + middle, None
+    stated: list[int] = []
+
+    def drop(stamp: re.Match[bytes]) -> bytes:
+        if stamp["hour"]:
+            stated.append(3600 * int(stamp["hour"]) + 60 * int(stamp["minute"]) + int(stamp["second"] or 0))
+        elif stamp["epoch"]:
+            stated.append(int(stamp["epoch"]) % 86_400)
+        return b""
+
+    return _STAMP.sub(drop, data) + middle, sum(stated) if stated else None
+
+
+def without_numbers(folded: bytes) -> bytes:
+    return _NUMBER.sub(b"", folded)
+
+
+def mark_of_instructions(text: str) -> int:
+    """Instructions may name the worker or the session that they were made for."""
+    return mark_of(_RANDOM.sub(b"", without_stamps(text)[0]))
+
+
+def words_of(folded: bytes) -> list[int]:
+    """A code for each different word. It is odd if the word has a digit."""
+    words = [*dict.fromkeys(atoms(folded))]
+    if len(words) > _WORDS_KEPT:
+        del words[_WORDS_KEPT // 2 : -_WORDS_KEPT // 2]
+    return [
+        code | 1 if not word.isalpha() and _DIGIT.search(word) else code & ~1
+        for word, code in zip(words, codes(words), strict=True)
+    ]
+
+
+def words_in(text: str) -> list[int]:
+    return words_of(without_stamps(ends_of(text))[0])
+
+
+def ends_of(text: str) -> str:
+    ends = text if len(text) <= 2 * _ENDS_READ else f"{text[:_ENDS_READ]} {text[-_ENDS_READ:]}"
+    return ends.replace("\\n", " ")
+
+
+def has_failed(result: Result) -> bool:
+    """Chat Completions has no flag for an error, so a result's opening words count too."""
+    if result.error or result.http_error or (result.status_code or 0) >= 400:
+        return True
+    opening = fold(result.text[:_OPENING_READ].encode(errors="replace"))
+    words = atoms(opening)
+    tone = tone_of(opening, words, False)
+    if tone in (Tone.EMPTY, Tone.MISSING) and opening[:1].isalpha():  # as in "Error: no such table"
+        tone = tone_of(words[0], words[:1], False)
+    return tone is Tone.FAILED
+
+
+def code_of(result: Result) -> int:
+    """An error is the same error whatever its numbers, unless they measure progress."""
+    return ((has_failed(result) and shape_of(result)) or read_result(result).steady) & 0xFFFF
+
+
+def first_post(calls: Sequence[Call]) -> Post | None:
+    return next(filter(None, map(_post_in, calls[:_CALLS_READ])), None)
+
+
+def _post_in(call: Call) -> Post | None:
+    if type(call.args) is not dict or len(call.text) > 8 * _ENDS_READ:
+        return None
+    values = [str(value) for value in _leaves(call.args)]
+    message = max(values, key=len, default="")
+    others = [value for value in values if value is not message]
+    if not _POSTS.search(call.tool):  # it may be a command, with the message in quotes
+        command = call.args.get("command")
+        if type(command) is not str or not (quoted := _QUOTED.search(command)):
+            return None
+        message, others = quoted[2], command[: quoted.start()].split()[:16]
+        if not any(map(_POSTS.fullmatch, others)):
+            return None
+    said = words_of(without_stamps(message[:_ENDS_READ])[0])[:_WORDS_SAID]
+    if len(said) < _FEWEST_WORDS:
+        return None
+    names = [set(words_of(fold(value[:256].encode(errors="replace")))) for value in others[:16]]
+    return Post(
+        mark_of(call.tool, [[*dict.fromkeys(value.split())] for value in others]),
+        [*filter(None, names)],
+        said,
+    )
+
+
+def _leaves(args: dict[str, Any]) -> list[Any]:
+    inner = [each for value in args.values() if type(value) is dict for each in value.values()]
+    return [value for value in (*args.values(), *inner) if type(value) in (str, int)]

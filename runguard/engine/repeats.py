@@ -1,0 +1,75 @@
+"""Lets the spiral check see across runs, where the caller has an app's tasks to show it."""
+
+import contextlib
+from collections.abc import Iterable
+
+import msgspec
+
+from runguard.checks.base import PASS, Turn
+from runguard.checks.spiral import Spiral
+from runguard.checks.spiral.repeats.attempts import Attempt, Follower
+from runguard.checks.spiral.repeats.streaks import Tasks
+from runguard.checks.spiral.settings import SpiralSettings
+from runguard.checks.spiral.state import SpiralState
+from runguard.engine.session import Run, Session
+from runguard.engine.verdicts import Opinion
+from runguard.policy import Policy
+from runguard.wire import Decision, Step
+
+_STATE = "spiral.runs"
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Attempt).decode
+
+
+def concerns(step: Step) -> bool:
+    return bool(step.calls or step.results or step.start or step.ending) and not step.is_shared
+
+
+class Repeats:
+    """One step's part in its task."""
+
+    def __init__(self, turn: Turn, session: Session, run: Run, policy: Policy, tasks: Tasks) -> None:
+        self._turn, self._session, self._run, self._policy, self._tasks = turn, session, run, policy, tasks
+        self._follower: Follower | None = None
+        self._verdict = PASS
+
+    def judge(self, opinions: list[Opinion], may_judge: bool) -> None:
+        """Its verdict becomes the spiral check's, unless that is graver."""
+        turn, run, policy = self._turn, self._run, self._policy
+        check, settings = next(iter(policy.active), (None, None))
+        if not (isinstance(check, Spiral) and isinstance(settings, SpiralSettings)):
+            return
+        own = opinions[0] if opinions and opinions[0].check is check else None
+        calls = check._proposed(turn, own.state, settings) if own and turn.step.calls else ()
+        last_place = int(self._session.states.get(_STATE, 0))
+        follower = Follower(_attempt_of(run), turn, calls, settings, self._tasks, last_place)
+        is_asked = (
+            may_judge and not run.is_pardoned and turn.step.asks_for("spiral", "spiral" in policy.binding)
+        )
+        self._verdict = verdict = follower.judge(is_asked)
+        self._follower = follower
+        if verdict is PASS:
+            return
+        if own is None:
+            opinions.insert(0, Opinion(check, settings, SpiralState(), verdict, {}))
+        elif verdict.outcome == "trip" or own.verdict.outcome in ("pass", "skip"):
+            own.verdict = verdict
+
+    def conclude(self, decision: Decision) -> None:
+        if (follower := self._follower) is not None:
+            follower.conclude(decision, self._verdict)
+            self._run.states[_STATE] = _encode(follower.attempt)
+            if follower.last_place:
+                self._session.states[_STATE] = b"%d" % follower.last_place
+
+
+def refused_tasks(runs: Iterable[Run]) -> dict[int, int]:
+    """Each with its slot."""
+    return dict(refused for run in runs if (refused := _attempt_of(run).refused_for))
+
+
+def _attempt_of(run: Run) -> Attempt:
+    with contextlib.suppress(KeyError, msgspec.DecodeError, UnicodeError):
+        return _decode(run.states[_STATE])
+    return Attempt()
