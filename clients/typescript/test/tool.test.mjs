@@ -76,7 +76,10 @@ test('results carry HTTP statuses, and reach the caller untouched', async (t) =>
     [{ isError: true }, { output: '{"isError":true}', error: true }],
     [undefined, { output: 'null' }],
     [thrown({ response: { status: 429 } }), { error, status_code: 429 }],
-    [new Response('', { status: 429, headers: { 'Retry-After': '7' } }), { status_code: 429, retry_after: '7' }],
+    [
+      new Response('', { status: 429, headers: { 'Retry-After': '7' } }),
+      { status_code: 429, retry_after: '7' },
+    ],
     [
       thrown({ response: { status: 429, headers: { 'Retry-After-Ms': '1500' } } }),
       { error, status_code: 429, retry_after: 1.5 },
