@@ -80,10 +80,11 @@ def read_note(text: str) -> HoldNote | None:
 def note_on(
     model: str | None, usd: Decimal, request: Request, run_id: str | None, customer_id: str | None
 ) -> str:
+    """A detached request's session may have been erased, so the note does not name it."""
     owed_by = PendingCharge(
-        request.session_id,
+        "" if request.is_detached else request.session_id,
         request.is_detached,
-        run_id,
+        None if request.is_detached else run_id,
         None,
         customer_id,
         request.admitted_at,

@@ -121,6 +121,7 @@ def test_a_model_call_in_flight_is_charged_to_nobody(server, upstream, has_sessi
         try:
             wait_until(lambda: upstream.requests)
             erase_customer(app, mark)
+            server.clock.advance(400)  # so that a stream renews its hold
         finally:
             gate.set()
         assert answer.result().status_code == 200
