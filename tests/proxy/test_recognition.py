@@ -92,10 +92,8 @@ def long_words():
 def pair(stores, upstream):
     """One app on two servers."""
     with contextlib.ExitStack() as stack:
-        one = stack.enter_context(ThreadServer(**stores, allow_private_urls=True))
+        one, other = (stack.enter_context(ThreadServer(**stores, allow_private_urls=True)) for _ in range(2))
         app = one.new_app(**policy_for(upstream))
-        # Started earlier, it might learn of the app one poll before its policy.
-        other = stack.enter_context(ThreadServer(**stores, allow_private_urls=True))
         there = stack.enter_context(
             contextlib.closing(TestApp(other.url, app.app_id, app.key, app.admin_key))
         )

@@ -147,13 +147,15 @@ class ThreadServer:
             now = self.clock()
             account_id = accounts.ensure_account(connection, account or uuid.uuid4().hex, now)
             accounts.create_app(connection, account_id, app_id, now)
-            return [accounts.create_key(connection, account_id, owner, now)[0] for owner in (app_id, None)]
+            return account_id, accounts.create_key(connection, account_id, None, now)[0]
 
-        app = TestApp(self.url, app_id, *self.run(self.services.keys.change(create)))
-        self._apps.append(app)
-        if policy:
-            app.set_policy(**policy)
-        return app
+        account_id, admin_key = self.run(self.services.keys.change(create))
+        if policy:  # before the guard key, so that another server which knows the key knows the policy
+            with _client(self.url, admin_key) as admin:
+                admin.put(f"/api/apps/{app_id}/policy", json=policy).raise_for_status()
+        key, _ = self.run(self.services.keys.change(accounts.create_key, account_id, app_id, self.clock()))
+        self._apps.append(TestApp(self.url, app_id, key, admin_key))
+        return self._apps[-1]
 
     def close_apps(self):
         while self._apps:
