@@ -176,7 +176,6 @@ class Recap(Struct, frozen=True):
     """
 
     steps: Sequence["Step"]
-    cause: str | None = None  # what to say in place of a check's message about calls
 
 
 class Step(Struct):

@@ -184,14 +184,6 @@ def _decide_recap(
         decide(earlier, session, blank, policy, now, step_id, Spend())
     outcome = decide(replace(step, recap=None), session, blank, policy, now, step_id, Spend())
     run.episodes, outcome.is_recap = blank.episodes, True
-    if recap.cause is not None:
-        decision = outcome.decision
-        if not decision.allowed:
-            decision.message = decision.detail = recap.cause
-        for event in outcome.events:
-            event.detail = recap.cause
-        for notice in decision.warnings:
-            notice.message = recap.cause
     return outcome
 
 

@@ -1,13 +1,12 @@
 """Lets the spiral check see across runs, where the caller has an app's tasks to show it."""
 
 import contextlib
-from collections.abc import Iterable
 
 import msgspec
 
 from runguard.checks.base import PASS, Turn
 from runguard.checks.spiral import Spiral
-from runguard.checks.spiral.repeats.attempts import Attempt, Follower
+from runguard.checks.spiral.repeats.attempts import Attempt, Follower, SessionNotes
 from runguard.checks.spiral.repeats.streaks import Tasks
 from runguard.checks.spiral.settings import SpiralSettings
 from runguard.checks.spiral.state import SpiralState
@@ -20,6 +19,7 @@ _STATE = "spiral.runs"
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Attempt).decode
+_decode_notes = msgspec.msgpack.Decoder(SessionNotes).decode
 
 
 def concerns(step: Step) -> bool:
@@ -41,9 +41,8 @@ class Repeats:
         if not (isinstance(check, Spiral) and isinstance(settings, SpiralSettings)):
             return
         own = opinions[0] if opinions and opinions[0].check is check else None
-        calls = check._proposed(turn, own.state, settings) if own and turn.step.calls else ()
-        last_place = int(self._session.states.get(_STATE, 0))
-        follower = Follower(_attempt_of(run), turn, calls, settings, self._tasks, last_place)
+        calls = check.calls_of(turn, own.state, settings) if own and turn.step.calls else ()
+        follower = Follower(_attempt_of(run), turn, calls, settings, self._tasks, notes_of(self._session))
         is_asked = (
             may_judge and not run.is_pardoned and turn.step.asks_for("spiral", "spiral" in policy.binding)
         )
@@ -60,13 +59,15 @@ class Repeats:
         if (follower := self._follower) is not None:
             follower.conclude(decision, self._verdict)
             self._run.states[_STATE] = _encode(follower.attempt)
-            if follower.last_place:
-                self._session.states[_STATE] = b"%d" % follower.last_place
+            if follower.notes.last_place or follower.notes.refused:
+                self._session.states[_STATE] = _encode(follower.notes)
 
 
-def refused_tasks(runs: Iterable[Run]) -> dict[int, int]:
-    """Each with its slot."""
-    return dict(refused for run in runs if (refused := _attempt_of(run).refused_for))
+def notes_of(session: Session) -> SessionNotes:
+    if _STATE in session.states:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+            return _decode_notes(session.states[_STATE])
+    return SessionNotes()
 
 
 def _attempt_of(run: Run) -> Attempt:

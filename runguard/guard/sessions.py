@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runguard.accounts.key_cache import App
 from runguard.common.ids import new_id, scoped_key
 from runguard.common.money import ZERO
-from runguard.engine.repeats import refused_tasks
+from runguard.engine.repeats import notes_of
 from runguard.engine.resume import resume
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, run_key
 from runguard.guard.committer import CONTENTION_SECONDS
@@ -101,7 +101,7 @@ class Sessions:
         if live is None:
             session = mark_of(scoped_key(app.uid, session_id))
             return await forget_streaks(self._stores, app, lambda streak: streak.refused_in == session, now)
-        refused = refused_tasks(live.stored.all_runs().values())
+        refused = notes_of(live.stored.session).refused
         return await forget_streaks(
             self._stores, app, lambda streak: streak.task in refused, now, {*refused.values()}
         )

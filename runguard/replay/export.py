@@ -29,6 +29,7 @@ CAVEATS = {
     "recap": "The proxy judged turns of the conversation that repeat. The earlier turns are not kept, so "
     "that is not replayed.",
     "remarks": "The trip rests on what the model wrote beside its calls. That is not kept, so it is not replayed.",
+    "runs": "The trip rests on earlier runs of the same task. A replay judges each run by itself.",
     "overrides": "A request's overrides were too large to keep.",
 }
 # The spiral check overlooks what resembles a random id, so digests are written in letters alone.
@@ -54,6 +55,9 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
     ends_in_trip = end is not None and not _replay_details(entries[-1]).is_recap
     if trip and trip["evidence"].get("pattern") == "only_pictures_change":
         gaps.add("remarks")
+        ends_in_trip = False
+    if trip and trip["evidence"].get("pattern") == "repeated_runs":
+        gaps.add("runs")
         ends_in_trip = False
     gaps.update(gap for entry in entries for gap in _gaps(_replay_details(entry)))
 

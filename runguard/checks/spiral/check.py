@@ -127,6 +127,10 @@ class Spiral(Check[SpiralSettings, SpiralState]):
             "stall_limit": settings.limits.stall,
         }
 
+    def calls_of(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> list[Call]:
+        """The step's calls as this check has read them."""
+        return self._proposed(turn, state, settings)
+
     def _refusing(self, turn: Turn, state: SpiralState, settings: SpiralSettings) -> set[str]:
         calls = self._proposed(turn, state, settings)
         return {

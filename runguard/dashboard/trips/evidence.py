@@ -32,6 +32,8 @@ def facts_about(trip: Mapping[str, Any], table: TimelineTable) -> list[Fact]:
             ),
             Fact("against", "Each picture may differ from the last. RunGuard cannot tell by how much."),
         ]
+    if trip["reason"] == "spiral" and trip["evidence"].get("pattern") == "repeated_runs":
+        return list(_of_repeats(trip["evidence"]))
     if trip["reason"] == "spiral" and len(table.marked) > 1:
         return list(_of_loop(table.marked))
     if trip["reason"] == "http_failure":
@@ -53,6 +55,13 @@ def what_happened_next(trip: Mapping[str, Any], session: Mapping[str, Any] | Non
     counts = [f"{count} {word}" for count, word in ((allowed, "allowed"), (refused, "refused")) if count]
     since = f"Calls in this run since: {', '.join(counts)}." if counts else "The run has made no call since."
     return f"{since} It is halted." if is_halted else since
+
+
+def _of_repeats(evidence: Mapping[str, Any]) -> Iterator[Fact]:
+    yield Fact("for", f"{evidence['count']} runs of this task, one after another, brought nothing new.")
+    if len({run["session_id"] for run in evidence["runs"]}) > 1 and evidence["ending"] != "fed_itself":
+        yield Fact("note", "They were in several sessions. If those are people, send a customer id for each.")
+    yield Fact("note", "Only this task is refused. A resume ends that at once, and so does a good trial run.")
 
 
 def _of_loop(marked: list[Row]) -> Iterator[Fact]:

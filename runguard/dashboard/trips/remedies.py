@@ -50,6 +50,11 @@ def _setting(check: str, setting: str, value: Any, label: str, effect: str) -> R
 
 
 def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSettings) -> Iterator[Remedy]:
+    if is_repeat := evidence.get("pattern") == "repeated_runs":
+        more = 2 * evidence["count"]
+        if settings.most_repeated_runs < more:
+            effect = f"A task may repeat {more:,} times in a row in place of {settings.most_repeated_runs:,}."
+            yield _setting("spiral", "max_repeated_runs", more, "Allow more repeats", effect)
     if tool is None or names_tool(settings.ignore_tools, tool):
         return
     name = glob.escape(tool) if "*" in tool else tool  # a star in its name must not exempt other tools
@@ -58,8 +63,10 @@ def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSet
         longer = 2 * max(evidence["count"], 1)
         effect = f"Polling tools may wait {longer:,} minutes in place of {minutes:g}."
         yield _setting("spiral", "max_polling_minutes", longer, "Allow longer polling", effect)
-    elif evidence.get("pattern") != "polling" and not (
-        tool == CHAT_TURN or names_tool(settings.polling_tools, tool)
+    elif (
+        not is_repeat
+        and evidence.get("pattern") != "polling"
+        and not (tool == CHAT_TURN or names_tool(settings.polling_tools, tool))
     ):
         effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
         yield _setting("spiral", "polling_tools", [*settings.polling_tools, name], "Allow polling", effect)

@@ -16,6 +16,7 @@ from runguard.common.times import utc
 from runguard.db.database import upsert
 from runguard.db.paging import Page, Paging, Utc, cut_page
 from runguard.db.tables import indexed_name
+from runguard.history.runs.tables import runs
 from runguard.history.trips.search import Timeline, is_named, matches, search_text
 from runguard.history.trips.tables import event_details, events, trip_counts
 from runguard.wire import Trip
@@ -98,7 +99,22 @@ def get_event(connection: Connection, reach: Reach, event_id: str, now: float) -
         visible_events(reach, now).add_columns(*details).join(event_details).where(events.c.id == event_id)
     )
     row = connection.execute(query).mappings().first()
-    return None if row is None else dict(row)
+    if row is None:
+        return None
+    return dict(row) | {"evidence": _with_named_runs(connection, row["reason"], row["evidence"])}
+
+
+def _with_named_runs(connection: Connection, reason: str, evidence: dict[str, Any]) -> dict[str, Any]:
+    """A trip stores only RunGuard's ids of the runs that it cites, so a run that is erased leaves it too."""
+    if reason != "spiral" or not (cited := evidence.get("runs")):
+        return evidence
+    columns = runs.c.id, runs.c.session_id, runs.c.run_id, runs.c.started_at
+    found = connection.execute(select(*columns).where(runs.c.id.in_([run["id"] for run in cited])))
+    known = {
+        row.id: {"session_id": row.session_id, "run_id": row.run_id, "started_at": utc(row.started_at)}
+        for row in found
+    }
+    return evidence | {"runs": [run | known[run["id"]] for run in cited if run["id"] in known]}
 
 
 def prune_events(connection: Connection, now: float) -> int:

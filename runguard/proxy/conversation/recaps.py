@@ -25,8 +25,6 @@ _EXCHANGES_READ = 24  # where they repeat, as many more as one call may be repea
 _USUAL_MOST_REPEATS = 40
 _LONGEST_TEMPLATE = 8000
 _NUMBER_OR_ID = re.compile(r"\b[^\W\d]*+\d\w*+")
-# What trips name in place of a tool.
-MODEL_REQUEST = "model request"
 
 _SPIRAL = frozenset({"spiral"})
 
@@ -87,15 +85,6 @@ def reply_speech(latest_first: Iterable[tuple[Format, Json]]) -> Speech | None:
 def repeated_trail(trail: Sequence[Speech]) -> Step | None:
     """`trail` holds a turn and then its reply, oldest first."""
     return _chat_step([*map(ChatTurn, trail[::2], trail[1::2])])
-
-
-def empty_answers(count: int) -> Step | None:
-    """For a request that has had so many empty answers in a row."""
-    cause = (
-        f"The model has answered this request with nothing {count} times in a row. "
-        "Change the request, its output limit or the model."
-    )
-    return _same_attempt(MODEL_REQUEST, "an empty answer", count, cause)
 
 
 def _nudged_calls(turns: Sequence[Exchange]) -> list[_Attempt]:
@@ -199,14 +188,7 @@ def _template(text: str) -> str:
     return _NUMBER_OR_ID.sub("0", text) if len(text) <= _LONGEST_TEMPLATE else text
 
 
-def _same_attempt(tool: str, content: str, count: int, cause: str) -> Step | None:
-    if count < 2:
-        return None
-    attempt = [Call.of(tool, {"repeats": content}, "0")], [Result("The same as before.", call_id="0")]
-    return _step([attempt] * count, cause)
-
-
-def _step(attempts: Sequence[_Attempt], cause: str | None = None, remarks: Sequence[str] = ()) -> Step:
+def _step(attempts: Sequence[_Attempt], remarks: Sequence[str] = ()) -> Step:
     """`attempts` come oldest first."""
     steps: list[Step] = []
     for calls, own_results in attempts:
@@ -215,5 +197,5 @@ def _step(attempts: Sequence[_Attempt], cause: str | None = None, remarks: Seque
     for step, remark in zip(steps, remarks, strict=False):
         step.remark = remark
     latest = steps.pop()
-    latest.judged, latest.only, latest.recap = True, _SPIRAL, Recap(steps, cause)
+    latest.judged, latest.only, latest.recap = True, _SPIRAL, Recap(steps)
     return latest

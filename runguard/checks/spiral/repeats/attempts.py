@@ -21,6 +21,7 @@ _CALLS_FOLLOWED = 64  # a longer run is never taken for a repeat
 _CALLS_BEFORE_A_POST = 8
 _ROUNDS_BEFORE_ABANDONED = 3  # a run with fewer is more likely waiting for a tool
 _IDS_IN_A_RECEIPT = 8
+_REFUSALS_KEPT = 8
 _HEARD_AGAIN = 0.8  # of a message's words
 _OF_ONE_REQUEST = (Ending.CUT_OFF, Ending.EMPTY)
 
@@ -55,7 +56,13 @@ class Attempt(Struct, array_like=True):
     work: int = 0  # its calls after the first
     has_posted: bool = False
     receipt_for: int = 0  # the place whose answer to its post is due
-    refused_for: tuple[int, int] | None = None  # a task and its slot, which a resume lets go
+
+
+class SessionNotes(Struct, array_like=True):
+    last_place: int = 0  # where one of its runs last answered itself
+    refused: dict[
+        int, int
+    ] = {}  # the latest tasks that it was refused, with their slots. A resume lets them go.
 
 
 class Follower:
@@ -68,11 +75,10 @@ class Follower:
         calls: Sequence[Call],
         settings: SpiralSettings,
         tasks: Tasks,
-        last_place: int,
+        notes: SessionNotes,
     ) -> None:
-        """`last_place` is where a run of this session last answered itself."""
         self.attempt = attempt
-        self.last_place = last_place
+        self.notes = notes
         self._turn = turn
         self._calls = [call for call in calls if call.polling_since is None]
         self._settings = settings
@@ -289,6 +295,8 @@ class Follower:
         if ending is None or not (is_good or may_count):
             return
         if not is_good:
+            if not streak.tally()[1]:  # after a success, the next refusal is a new trip
+                streak.id, streak.until, streak.pauses = attempt.id, 0, 0
             streak.serial += not attempt.is_counted
             streak.learn(unpack(attempt.met))
             streak.path, streak.clock = attempt.path, attempt.clock
@@ -339,7 +347,7 @@ class Follower:
         if streak is not None and self._is_fed(streak, post):
             self._tasks.edit(slot)
             streak.add(self._lap(streak, Ending.FED, not words <= set(unpack(streak.known))))
-            self.last_place = post.place
+            self.notes.last_place = post.place
         else:
             streak = self._renew(slot, post.place)
             streak.add(self._lap(streak, Ending.FED, True))
@@ -365,7 +373,7 @@ class Follower:
                 found.append((attempt.slot, streak))
         # A door that learns of a post after it has been made can only refuse the run that it starts.
         post = self._post
-        place = post.place if post else self.last_place if self._turn.step.start else 0
+        place = post.place if post else self.notes.last_place if self._turn.step.start else 0
         streak = self._find(place % SLOTS, place) if place and place != attempt.cleared else None
         if (
             streak is not None
@@ -388,7 +396,7 @@ class Follower:
     def _pass_gate(self, slot: int, streak: Streak, is_due: bool, is_allowed: bool, verdict: Verdict) -> None:
         attempt, now = self.attempt, self._turn.now
         if verdict.outcome == "trip":
-            attempt.refused_for = streak.task, slot
+            self.notes.refused = dict([*self.notes.refused.items(), (streak.task, slot)][-_REFUSALS_KEPT:])
             if not streak.until:
                 self._tasks.edit(slot)
                 streak.pause(now)

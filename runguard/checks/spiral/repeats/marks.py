@@ -12,7 +12,8 @@ from runguard.wire import Call, Result, digest
 _ENDS_READ = 1024  # characters at each end of a text
 _WORDS_KEPT = 256
 _WORDS_SAID = 48
-_OPENING_READ = 200
+_OPENING_READ = 160
+_LONGEST_NOTICE = 400
 _CALLS_READ = 8
 _FEWEST_WORDS = 4
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
@@ -116,6 +117,9 @@ def has_failed(result: Result) -> bool:
         return True
     opening = fold(result.text[:_OPENING_READ].encode(errors="replace"))
     words = atoms(opening)
+    if len(result.text) > _LONGEST_NOTICE:  # it is content, unless it has an error for a headline
+        del words[2:]
+        opening = b" ".join(words)
     tone = tone_of(opening, words, False)
     if tone in (Tone.EMPTY, Tone.MISSING) and opening[:1].isalpha():  # as in "Error: no such table"
         tone = tone_of(words[0], words[:1], False)
@@ -134,10 +138,11 @@ def first_post(calls: Sequence[Call]) -> Post | None:
 def _post_in(call: Call) -> Post | None:
     if type(call.args) is not dict or len(call.text) > 8 * _ENDS_READ:
         return None
-    values = [str(value) for value in _leaves(call.args)]
-    message = max(values, key=len, default="")
-    others = [value for value in values if value is not message]
-    if not _POSTS.search(call.tool):  # it may be a command, with the message in quotes
+    if _POSTS.search(call.tool):
+        values = [str(value) for value in _leaves(call.args)]
+        message = max(values, key=len, default="")
+        others = [value for value in values if value is not message]
+    else:  # it may be a command, with the message in quotes
         command = call.args.get("command")
         if type(command) is not str or not (quoted := _QUOTED.search(command)):
             return None

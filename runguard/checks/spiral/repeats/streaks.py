@@ -14,7 +14,7 @@ _RUNS_LISTED = 12
 _CODES_KNOWN = 384
 _FIRST_PAUSE_SECONDS = 300
 _LONGEST_PAUSE_SECONDS = 3600
-_LONGEST_RUN_SECONDS = 900  # that a streak is kept for beyond its patience
+_RUN_SECONDS = 180  # that a streak is kept for beyond its patience, so that the next run can end
 # How soon the next run must begin to continue a streak. Work that comes back later is on a schedule.
 _PATIENCE = {Ending.IDLE: 20, Ending.FED: 300, Ending.EMPTY: 300}
 _USUAL_PATIENCE = 2 * 3600
@@ -54,7 +54,7 @@ class Streak(Struct, array_like=True):
 
     @property
     def expires(self) -> float:
-        return max(self.last_at, self.until) + self.patience + _LONGEST_RUN_SECONDS
+        return max(self.last_at, self.until) + self.patience + _RUN_SECONDS
 
     def is_continued(self, at: float, clock: int | None = None) -> bool:
         """Whether a run that began then, and whose prompt stated that time, follows closely enough."""
