@@ -10,6 +10,7 @@ from runguard.replay.export import CAVEATS
 from runguard.web import replay_files
 from tests.dashboard import stories
 from tests.history.test_verdicts import mark
+from tests.repeats.runs import doom
 
 LOOSER = {"delegation": {"max_per_worker": 9}}
 
@@ -133,9 +134,19 @@ def with_its_start_cut_off(app):
     return app.guard(worker="critic", tool_args="Find flaws").json()
 
 
+def across_runs(app):
+    doom(app)
+    return {"event_id": app.events()[0]["id"]}
+
+
 @pytest.mark.parametrize(
     ("story", "gap"),
-    [(without_previews, "absent"), (over_a_shared_cap, "shared_cap"), (with_its_start_cut_off, "lost_start")],
+    [
+        (without_previews, "absent"),
+        (over_a_shared_cap, "shared_cap"),
+        (with_its_start_cut_off, "lost_start"),
+        (across_runs, "runs"),
+    ],
 )
 def test_a_trip_that_cannot_be_replayed_is_named_and_not_scored(app, score, story, gap):
     trip = marked(app, story(app))
