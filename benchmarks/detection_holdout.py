@@ -4,7 +4,8 @@ python benchmarks/detection_holdout.py FOLDER
 
 For each source in turn, fit the weights and the limit on all the others, starting from equal weights, and
 judge the source that was left out. The scores are of all those judgements together. Last come the weights
-fitted on every source, to compare with those in `stall_score.py`.
+fitted on every source, to compare with those in `stall_score.py`, which differ because they must also pass the cases
+in `tests/checks/spiral`. Only the weights are held out, not the choice of rules.
 """
 
 import sys

@@ -60,6 +60,8 @@ _PATTERNS = {
     "unchanged_result": "kept returning the same result",
     "same_answer": "gave the same answer to every variation",
     "dead_end": "kept meeting the same dead end",
+    "nothing_new": "kept bringing back text that the run had seen",
+    "little_new": "kept returning nearly the same result",
     "waiting": "is being polled while it waits",
     "too_many_polls": "was polled too often with no change",
     "only_pictures_change": "kept being called while only the picture changed",

@@ -22,9 +22,11 @@ from runguard.checks.spiral.rules import (
     by_arguments,
     chat,
     collapse,
+    nothing_new,
     progress,
     shared,
     stall_score,
+    standing_text,
     waiting,
     watching,
 )
@@ -177,7 +179,13 @@ def _find(
     watched = watching.judge(call, turn.step.remark, state, max(settings.max_polls, limits.max_repeats))
     if watched and watched.refuse:
         return watched
-    return (stall_score.judge if state.has_results() else by_arguments.judge)(call, state, limits) or watched
+    if not state.has_results():
+        return by_arguments.judge(call, state, limits) or watched
+    stalled = stall_score.judge(call, state, limits)
+    if stalled and stalled.refuse:
+        return stalled
+    lull = nothing_new.judge(call, state, limits)
+    return lull if lull and lull.refuse else stalled or watched or lull
 
 
 def _read_call(
@@ -212,7 +220,7 @@ def _as_one(calls: list[Call]) -> Call:
 
 
 def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
-    to_assess: dict[int, Call] = {}
+    to_assess: dict[int, tuple[Call, str]] = {}
     ignored = settings.ignore_tools
     for reply in turn.replies:
         call = reply.number and state.reopen(reply.number)
@@ -220,27 +228,33 @@ def _note_replies(turn: Turn, state: SpiralState, settings: SpiralSettings) -> N
             continue
         state.last_result = state.attempts
         watching.note_result(call, reply.result, state)
-        outcome, is_plainly_new = skim_result(reply.result, state.seen)
+        result = standing_text.without_tally(reply.result, call, state) if call.size == 1 else reply.result
+        outcome, is_plainly_new = skim_result(result, state.seen)
         # Skip the costly analysis of a new result unless there is a sign of a loop.
-        is_bulk = call.size > _LARGEST_READ_CLOSELY and outcome.long and not reply.result.error
+        is_bulk = call.size > _LARGEST_READ_CLOSELY and outcome.long and not result.error
         if not is_bulk and (not is_plainly_new or call.closest or state.may_know(outcome.exact)):
-            outcome = _read_closely(reply.result, call, outcome, state.seen)
+            outcome = _read_closely(result, call, outcome, state.seen)
+            standing_text.see_past_banner(result, outcome, state)
         elif call.size == 1 and call.polling_since is None:
             call.outcome, call.novelty = outcome, ResultNovelty.NEW
+            standing_text.see_past_banner(result, outcome, state)
+            nothing_new.measure(call, result.text, state)
             continue
         call.outcome = call.outcome.joined(outcome) if call.outcome else outcome
-        to_assess[call.number] = call
+        to_assess[call.number] = call, result.text
     if to_assess:
         _assess(to_assess, turn, state, settings)
 
 
-def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: SpiralSettings) -> None:
+def _assess(
+    calls: dict[int, tuple[Call, str]], turn: Turn, state: SpiralState, settings: SpiralSettings
+) -> None:
     unexplained = {
         reply.number
         for reply in turn.replies
         if reply.result.error and hides_cause(reply.result.text, reply.tool or "")
     }
-    for _, call in sorted(calls.items()):
+    for _, (call, text) in sorted(calls.items()):
         if call.polls and not (call.outcome and call.outcome.waiting):
             call.polling_since, call.polls = None, 0  # the wait is over
         if call.polling_since is None:
@@ -249,6 +263,7 @@ def _assess(calls: dict[int, Call], turn: Turn, state: SpiralState, settings: Sp
                 call.novelty = ResultNovelty.GAP
         else:
             waiting.assess(call, state, turn.now)
+        nothing_new.measure(call, text, state)
         if stall_score.EFFECT[call.novelty][1]:
             state.last_stale = state.attempts
 
@@ -258,7 +273,7 @@ def _read_closely(
 ) -> ResultFingerprint:
     wording = call.wording
     outcome = read_result(result, wording.echo, wording.names, seen) if wording else read_result(result)
-    outcome.lines = skimmed.lines
+    outcome.lines, outcome.new_lines = skimmed.lines, skimmed.new_lines
     outcome.stale |= skimmed.stale
     # Repeating a write does not count as polling.
     outcome.waiting = call.closest == 1 and not (wording and wording.is_write) and is_under_way(result)
@@ -280,7 +295,7 @@ def _note_context(context: wire.ContextReport, state: SpiralState) -> None:
     agent = digest(context.agent.encode())
     peak = state.context_peaks.pop(agent, 0)
     if is_compaction(peak, context.tokens):
-        state.compacted, state.seen, peak = state.attempts, Seen(), 0
+        state.compacted, state.seen, state.shingles, peak = state.attempts, Seen(), Seen(), 0
     if len(state.context_peaks) >= _AGENTS_KEPT:
         del state.context_peaks[next(iter(state.context_peaks))]
     state.context_peaks[agent] = max(peak, context.tokens)

@@ -38,6 +38,14 @@ _TEXTS = {
         'This call to "{tool}" follows {count} attempts that met a dead end seen before ({calls}).',
         "Find the cause first, take a different approach, or report what blocks you.",
     ),
+    "nothing_new": (
+        'This call to "{tool}" follows {count} attempts whose results held almost nothing new ({calls}).',
+        "Use what you already have, take a step you have not tried, or report what blocks you.",
+    ),
+    "little_new": (
+        'This call to "{tool}" follows {count} attempts whose results hardly changed ({calls}).',
+        "If you are not getting closer, take a different approach.",
+    ),
     "waiting": (
         '"{tool}" has said {count} times that the work is still under way (latest: {calls}).',
         "Wait longer before you ask again, and double the pause each time.",
@@ -81,7 +89,7 @@ def verdict(finding: Finding, tool: str, number: int) -> Verdict:
     figures = {"similarity": closest}
     if finding.refuse:
         return Verdict("trip", f"{seen} Do not retry. {advice}", evidence, figures, tool=tool)
-    if finding.pattern == "unexplained_pictures":  # it is never refused
+    if finding.pattern in ("unexplained_pictures", "little_new"):  # these are never refused
         return Verdict("warn", f"{seen} {advice}", evidence, figures, tool=tool)
     threat = (
         f"It may be asked {finding.limit} times."

@@ -11,6 +11,7 @@ from runguard.checks.rate_limits import TurnedAwayCalls
 from runguard.checks.spiral.fingerprint.calls import Wording, moves_on, similarity
 from runguard.checks.spiral.fingerprint.novelty import Seen
 from runguard.checks.spiral.fingerprint.results import ResultFingerprint
+from runguard.checks.spiral.fingerprint.standing import Tally
 
 MAX_CALLS = 36
 _RESULTS_LAG = 3  # attempts
@@ -40,6 +41,15 @@ PROGRESS = frozenset(
 )
 
 
+class Ground(IntEnum):
+    """How a call on an old subject stands to the earlier ones. The numbers are stored too."""
+
+    ASKED_AGAIN = 0  # the same call, and a result that it has had
+    OTHER_PART = 1  # another range or page, with other text
+    NEAR_COPY = 2  # another call, and nearly a recent result
+    CHANGED = 3  # the same call, and another result
+
+
 class Call(msgspec.Struct, array_like=True, gc=False):
     number: int
     attempt: int  # shared by the calls of a parallel batch
@@ -58,6 +68,9 @@ class Call(msgspec.Struct, array_like=True, gc=False):
     polls: int = 0  # polls in this wait; 0 for tools in `polling_tools`
     new_subject: bool = True  # whether the run had never asked about this, in any range or page
     at: int = 0  # when it was made; kept only in a shared run
+    gain: int = 100  # the percentage of its result that was new; measured only on old ground
+    ground: Ground = Ground.ASKED_AGAIN
+    sample: bytes = b""  # of its result's shingles, to compare with the next few results
 
 
 class Watch(msgspec.Struct, array_like=True, gc=False):
@@ -89,6 +102,9 @@ class SpiralState(msgspec.Struct, array_like=True):
     seen: Seen = msgspec.field(default_factory=Seen)
     watch: Watch | None = None
     turned_away: TurnedAwayCalls = msgspec.field(default_factory=TurnedAwayCalls)
+    shingles: Seen = msgspec.field(default_factory=Seen)  # of the results on old ground
+    header: Tally = msgspec.field(default_factory=Tally)
+    footer: Tally = msgspec.field(default_factory=Tally)
 
     def has_results(self) -> bool:
         """Whether results were reported recently. If not, calls are judged by their arguments."""
@@ -172,7 +188,7 @@ class SpiralState(msgspec.Struct, array_like=True):
         self.recent += calls
         while len(self.recent) > keep_open:
             old = self.recent.pop(0)
-            old.wording = None
+            old.wording, old.sample = None, b""
             if old.outcome:
                 old.outcome.sketch = b""
             self.packed.append(_encode(old))

@@ -117,7 +117,7 @@ def _read_free_text(wording: Wording, free: list[bytes], fixed: list[bytes]) -> 
     if not (text := words(free_text)):
         return
     symbolic = [*filter(bytes.isascii, filterfalse(bytes.isalpha, text))]
-    if symbolic and (numbers := b" ".join(filter(_DIGIT.search, symbolic))):
+    if symbolic and (numbers := b" ".join(dict.fromkeys(filter(_DIGIT.search, symbolic)))):
         wording.numbers = digest(numbers)
     wording.is_prose = 3 * len(symbolic) <= len(text) and not _CODE_MARKS.search(free_text)
     kept = _MAX_PROSE_WORDS if wording.is_prose else _MAX_WORDS
@@ -154,12 +154,15 @@ def moves_on(one: Wording, other: Wording) -> bool:
     Rewording adds, drops and reorders words. Moving on puts a new value where the old one stood,
     or goes on writing where the text ended.
     """
-    if one.target != other.target or (one.numbers and other.numbers and one.numbers != other.numbers):
+    if one.target != other.target:
         return True
-    first, second = unpack(one.words), unpack(other.words)
-    if abs(len(first) - len(second)) >= _LONG_ADDITION and all(map(int.__eq__, first, second)):
-        return True
+    first, second = sorted((unpack(one.words), unpack(other.words)), key=len)
     shared = set(first).intersection(second)
+    has_grown = len(first) < len(second) and shared.issuperset(first)
+    if one.numbers and other.numbers and one.numbers != other.numbers and not has_grown:
+        return True
+    if len(second) - len(first) >= _LONG_ADDITION and all(map(int.__eq__, first, second)):
+        return not shared.issuperset(second)
     if _slots(first, shared) & _slots(second, shared):
         return True
     in_place = sum(map(int.__eq__, first, second))

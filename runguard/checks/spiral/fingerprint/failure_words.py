@@ -1,7 +1,8 @@
 """Classifies a result as a success, a failure or neither.
 
 "OK" and "No results" both repeat across different calls, and many tools set no error flag, so only the words
-can tell a batch of writes from a dead end. A result with an error flag fails in any language.
+can tell a batch of writes from a dead end. A result with an error flag fails in any language. Without one, and in
+an unknown language, a fixed phrase from a tool that has never answered otherwise looks like a receipt.
 """
 
 import re
@@ -88,9 +89,8 @@ _FAILED = _Phrases(
         r"ผิดพลาด|ล้มเหลว",
     ],
 )
-_SUCCESS = frozenset(
-    b"ok true success successful successfully succeeded passed done saved sent created updated deleted queued".split()
-)
+_TRIUMPH = frozenset(b"success successful successfully succeeded passed".split())
+_SUCCESS = _TRIUMPH.union(b"ok true done saved sent created updated deleted queued".split())
 _DONE = _Phrases(
     [r"\w+(?:ed|ado|ada|iert|é) |written|complete|listo|fertig|erfolgreich"],
     [
@@ -112,7 +112,9 @@ _PHRASE = re.compile(rb"\w \w|[\x80-\xff]")
 _EMPTY_VALUE = re.compile(rb'"\w+": ?(?:""|\[\]|\{\})')
 
 _WARNING = re.compile(
-    rb"\W{0,4}(?:\S{1,40} ){0,2}?\W{0,2}(?:\w{0,24}warn(?:ing)?|notice|note|hint|deprecat\w+)\b.*\n?"
+    rb"^(?:\W{0,4}(?:\S{1,40} ){0,2}?\W{0,2}(?:\w{0,24}warn(?:ing)?|notice|note|hint|deprecat\w+)\b"
+    rb"|[^\n:]{0,60}warning:).*\n?",
+    re.MULTILINE,
 )
 _UNDER_WAY = (
     r"(?<!not )(?:running|pending|in[ _-]?progress|processing|waiting|queued(?! as)|building|starting|provisioning"
@@ -154,11 +156,9 @@ def says_to_wait(text: bytes) -> bool:
 
 def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
     """`text` is folded, and `words` are its atoms."""
-    if not failed and (warning := _WARNING.match(text)):
-        # A leading warning is not a failure. Classify the text after it.
-        while warning:
-            text = text[warning.end() :]
-            warning = _WARNING.match(text, 0, 1024)
+    if not failed and (warning := _WARNING.search(text, 0, _OPENING_BYTES)):
+        # A warning is not a failure. Classify the other lines.
+        text = text[: warning.start()] + _WARNING.sub(b"", text[warning.start() :])
         words = without_marks(text[:1024]).split()
     if len(words) > _LONGEST_NOTICE and not failed:
         return (
@@ -172,12 +172,20 @@ def tone_of(text: bytes, words: list[bytes], failed: bool) -> Tone:
             return Tone.EMPTY  # some searches report "no match" as an error with no text
         return Tone.MISSING if news in (Tone.EMPTY, Tone.MISSING) else Tone.FAILED
     if news is not None and news is not Tone.RECEIPT:
-        return news
+        return Tone.RECEIPT if _ends_well(text) else news
     if _SEVERAL_RECORDS.search(text) or (news is None and _holds_content(text)):
         return Tone.CONTENT
     if news is not None or not words or not _SUCCESS.isdisjoint(words):
         return Tone.RECEIPT
     return Tone.BRIEF if len(words) < _SHORTEST_CONTENT else _kind_of_answer(text)
+
+
+def _ends_well(text: bytes) -> bool:
+    """Whether a last line declares success, whatever was logged on the way."""
+    before, _, last = text.rstrip().rpartition(b"\n")
+    if not before or len(last) > _LONGEST_RECEIPT or _TRIUMPH.isdisjoint(without_marks(last).split()):
+        return False
+    return _tone_of_opening(last) in (None, Tone.RECEIPT)
 
 
 def _holds_content(text: bytes) -> bool:

@@ -1,4 +1,9 @@
-"""The parts of a call's arguments that matter, without case, spacing, comments and nonces."""
+"""The parts of a call's arguments that matter, without case, spacing, comments and nonces.
+
+A nonce is known by its field's name. Under an unusual name it looks like the next id until results show it to be noise,
+and inside a sentence or a list it always does. In turn, random ids under an unusual name pass for noise if the first
+five all miss with one message.
+"""
 
 import re
 from enum import Enum, auto
@@ -36,7 +41,10 @@ _PAGE_NAME = (
 _PAGE_FIELD = re.compile(_PAGE_NAME)
 URL_PAGE = re.compile(rf"[?&](?:{_PAGE_NAME})=[^&]*".encode())
 # Fields that choose a part of something: a range of lines, or an element of a page.
-_PART_FIELD = re.compile(r"(?:\w*_)?(?:lines?|range)(?:_\w*)?|(?:start|end)(?:line)?|head|tail|ref|uid|index")
+_PART_FIELD = re.compile(
+    r"(?:\w*_)?(?:lines?|range)(?:_\w*)?|(?:start|end)_?(?:line|index|char|byte)?|(?:max_?)?(?:length|chars|bytes)"
+    r"|head|tail|ref|uid|index"
+)
 # Fields that name the thing to work on, by their last word.
 _SUBJECT_FIELD = re.compile(
     r"(?:ids?|name|path|file|url|sha|hash|commit|user|account|customer|company|order|document|doc|item|record"

@@ -1,4 +1,8 @@
-"""Fingerprints of results: hashes that ignore ids, times and quoted arguments."""
+"""Fingerprints of results: hashes that ignore ids, times and quoted arguments.
+
+To save time, a result that looks new is searched for times and ids only once its call repeats. That can delay a stop by
+one call or lap.
+"""
 
 import re
 from functools import lru_cache
@@ -21,6 +25,7 @@ _SPLIT_UP_TO = 2048
 _MASKED_UP_TO = 16384
 _SKETCH_SIZE = 24
 _SHORTEST_SKETCHED = 8
+_SHORTEST_ECHO, _LONG_ECHO = 6, 30  # words
 
 _TIMES = r"""
     (?=\d)(?:
@@ -49,7 +54,8 @@ _IDS = r"""
 _START = r"""[^a-z0-9](?=[a-z_]{0,24}+["':=\ \#-]{0,4}+[a-z_-]{0,12}+\d)"""
 _TIME = re.compile(rf"{_START}(?:{_TIMES})".encode(), re.VERBOSE)
 _TIME_OR_ID = re.compile(rf"{_START}(?:{_TIMES}|{_IDS})".encode(), re.VERBOSE)
-_MOST_IDS = 3  # in a result with more, the ids are the content
+_MOST_IDS = 3  # in a result with more, the ids are the content, unless most of it is other text
+_MOSTLY = 0.6
 _COUNTDOWN = re.compile(rb"\b(?:eta|remaining|left)\W{1,4}([\d:.]+)")
 _MEASURE = re.compile(rb"(?<!\d)\d{1,9}(?: ?%| ?/ ?\d| of \d)")
 _DIGITS = b"0123456789"
@@ -73,6 +79,7 @@ class ResultFingerprint(Struct, array_like=True, gc=False):
     stale: bool = False  # whether the run had seen all its lines or, for a flagged error, all its words
     quotes: bool = False  # whether it mentions the call's arguments
     waiting: bool = False  # whether it says that the work is still under way
+    new_lines: int = 100  # the percentage of it, by length, that lay in lines which the run had not seen
 
     @property
     def is_bad(self) -> bool:
@@ -110,7 +117,10 @@ def skim_result(result: Result, seen: Seen) -> tuple[ResultFingerprint, bool]:
     if size <= _LINES_UP_TO:
         text = data.replace(b"\\n", b"\n") if _BACKSLASH in data else data  # lines inside JSON count too
         lines = _without_handles(text).split(b"\n", _MOST_LINES)
-        outcome.lines, outcome.stale = len(lines), not seen.learn(lines)
+        new = seen.sift(lines)
+        outcome.lines, outcome.stale = len(lines), not new
+        if len(new) < len(lines):
+            outcome.new_lines = round(100 * sum(map(len, new)) / size)
     # A message made from a template starts or ends like the last one did.
     is_template = size <= _SHORT and seen.learn([data[:_EDGE], data[-_EDGE:]]) < 2
     return outcome, not (outcome.stale or is_template)
@@ -123,15 +133,34 @@ def read_result(
     data, failed = _content(result)
     exact, steady, tone, words, rest = (_read_notice if len(data) <= _NOTICE else _read)(data, failed)
     own = [*filterfalse(set(unpack(echo)).__contains__, words)]
-    gist = digest(pack(own) + rest) ^ failed
+    gist = digest(pack([*dict.fromkeys(own)]) + rest) ^ failed
     outcome = ResultFingerprint(exact, steady, gist, tone, len(data) > _LONG, quotes=len(own) < len(words))
-    if len(own) >= _SHORTEST_SKETCHED:
+    if not failed and _is_echo(data, words, unpack(echo)):
+        outcome.tone, outcome.gist = Tone.RECEIPT, steady
+    elif len(own) >= _SHORTEST_SKETCHED:
         outcome.sketch = pack(sorted(set(own))[:_SKETCH_SIZE])
     if _BRACE in data:
         outcome.records = _records(data)
     if failed and seen and not rest:
         outcome.stale = not seen.learn([code.to_bytes(2) for code in set(own).difference(unpack(names))])
     return outcome
+
+
+def _is_echo(data: bytes, words: list[int], echo: list[int]) -> bool:
+    """Whether a result hands the call's text back, as a formatter does, with at most a label before it.
+
+    Only the call's opening words are kept, so of a long text only the opening is compared.
+    """
+    if min(len(words), len(echo)) < _SHORTEST_ECHO or words[1] not in echo:
+        return False
+    if _BACKSLASH in data:
+        words = codes(atoms(fold(data[:_SPLIT_UP_TO].replace(b"\\n", b" "))))  # text inside JSON
+    if len(echo) < _LONG_ECHO and len(words) > len(echo) + 1:
+        return False
+    if not set(echo).issuperset(words[1 : len(echo) - 1]):
+        return False
+    label = atoms(fold(data[:_NOTICE]))[:1]
+    return not words or words[0] in echo or tone_of(b"".join(label), label, False) < Tone.EMPTY
 
 
 def _read(data: bytes, failed: bool) -> tuple[int, int, Tone, list[int], bytes]:
@@ -161,6 +190,11 @@ def shape_of(result: Result) -> int:
     text = _without_stamps(data) if failed else data
     measures = _MEASURE.findall(text) + _COUNTDOWN.findall(text) if failed else []
     return digest(b" ".join([text.translate(None, _DIGITS + b" "), *measures])) ^ failed
+
+
+def measures_progress(text: str) -> bool:
+    """Whether a text has a measure near one of its ends, such as "40%" or "3 of 10"."""
+    return bool(_MEASURE.search(f"{text[:_LONG]} {text[-_LONG:]}".encode()))
 
 
 def _without_handles(text: bytes) -> bytes:
@@ -202,5 +236,5 @@ def _without_stamps(data: bytes) -> bytes:
     bare, stamps = _TIME_OR_ID.subn(b" ", b" " + text)
     if stamps > _MOST_IDS:
         timeless, times = _TIME.subn(b" ", b" " + text)
-        bare = timeless if stamps - times > _MOST_IDS else bare
+        bare = timeless if stamps - times > _MOST_IDS and len(bare) < _MOSTLY * len(timeless) else bare
     return b" ".join([bare[1:], *countdowns])
