@@ -11,6 +11,11 @@ from runguard.proxy.formats.base import Answer
 from runguard.wire import Ending, Start
 
 _MESSAGES_READ = 32
+_KEPT_INPUT = (
+    "prompt",
+    "cachedContent",
+    "continuationToken",
+)  # the provider has it, and a request only names it
 _AGENTS_KEPT = 4096
 # Many agents give their answer as a call to a tool of such a name.
 _LAST_TOOL = re.compile(
@@ -37,7 +42,8 @@ def start_of(request: ModelRequest, sees_answer: bool) -> Start:
             break
     if not said or request.wants_no_answer:
         return resent(request, sees_answer)
-    setting = mark_of(request.model, request.output_limit, _instructions_of(request), request.get("prompt"))
+    kept = [request.get(field) for field in _KEPT_INPUT]
+    setting = mark_of(request.model, request.output_limit, _instructions_of(request), kept)
     prompt = "\n".join(dict.fromkeys(reversed(said)))
     return Start(prompt, setting, is_continued, sees_answer and not _may_end_unseen(request))
 
