@@ -158,7 +158,8 @@ def moves_on(one: Wording, other: Wording) -> bool:
         return True
     first, second = sorted((unpack(one.words), unpack(other.words)), key=len)
     shared = set(first).intersection(second)
-    has_grown = len(first) < len(second) and shared.issuperset(first)
+    # A number added to a question narrows it, as a year does. A command that only gains clauses stays the same.
+    has_grown = len(first) < len(second) and shared.issuperset(first) and not other.is_prose
     if one.numbers and other.numbers and one.numbers != other.numbers and not has_grown:
         return True
     if len(second) - len(first) >= _LONG_ADDITION and all(map(int.__eq__, first, second)):

@@ -13,7 +13,8 @@ from runguard.checks.spiral.settings import Limits
 from runguard.checks.spiral.state import Call, Finding, Ground, ResultNovelty, SpiralState, likeness
 
 _LITTLE = 7  # percent
-_ATTEMPTS_PER_POINT = 3.5  # of the stall limit, which makes ten attempts by default
+_ATTEMPTS = 10  # with fewer, runs that were about to succeed are stopped
+_ATTEMPTS_PER_POINT = 3.5  # a higher stall limit allows a longer lull too
 _NOTICE = 2  # attempts between the warning and the refusal
 _MOSTLY_OLD = 30  # percent of a result in new lines
 _SAMPLE = 16  # shingles
@@ -88,7 +89,7 @@ def _is_reordered(text: str, state: SpiralState) -> bool:
 def judge(call: Call, state: SpiralState, limits: Limits) -> Finding | None:
     if all(other.gain == 100 for other in state.recent[-2:] if other.outcome):
         return None
-    length = round(limits.stall * _ATTEMPTS_PER_POINT)
+    length = max(_ATTEMPTS, round(limits.stall * _ATTEMPTS_PER_POINT))
     lull = _lull(state, length)
     if len(lull) < length - _NOTICE or not _continues(call, lull, state):
         return None

@@ -265,7 +265,7 @@ def _answer(
 
 def _shows_old_lines(call: Call, outcome: ResultFingerprint) -> bool:
     """Whether another look at an old subject showed only lines that the run has seen."""
-    if not (outcome.stale and outcome.long and outcome.lines >= _FEWEST_LINES) or call.new_subject:
+    if not (outcome.stale and outcome.lines >= _FEWEST_LINES) or call.new_subject:
         return False
     return outcome.tone is Tone.CONTENT and not (call.wording and call.wording.is_write)
 
