@@ -22,6 +22,7 @@ def convert_check_states(session: Session, runs: Iterable[Run]) -> None:
     _convert(session.states)
     for run in runs:
         _convert(run.states)
+        run.first_tripped_under = {}  # settings that this release adds would look like a change of policy
         for call in run.waiting:
             call.host = without_credentials(call.host)
 
