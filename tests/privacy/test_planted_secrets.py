@@ -153,7 +153,8 @@ def everything_shown(app, visitor):
     """Every GET route of the API and the dashboard, by its address."""
     events = app.events(limit=200)
     runs = app.admin.get("/api/runs", params={"limit": 200}).raise_for_status().json()["runs"]
-    channels = app.admin.get("/api/apps/shop/channels").json()["channels"]
+    owners = ("/api/apps/shop", "/api/account")
+    channels = [each for owner in owners for each in app.admin.get(f"{owner}/channels").json()["channels"]]
     planted_events = [event for event in events if re.search(f"masked|{MARK}", json.dumps(event), re.I)]
     assert len({event["reason"] for event in planted_events}) >= 2
     sessions = {event["session_id"] for event in planted_events}
@@ -209,6 +210,9 @@ def test_a_secret_in_any_place_is_in_no_store_log_page_export_or_alert(stores):
         for kind, receiver in receivers.items():
             channel = {"kind": kind, "url": receiver.url, "routing_key": "R" * 32}
             app.admin.post("/api/apps/shop/channels", json=channel).raise_for_status()
+        receivers["the account's webhook"] = everything = stack.enter_context(closing(Receiver()))
+        channel = {"kind": "webhook", "url": everything.url}
+        app.admin.post("/api/account/channels", json=channel).raise_for_status()
         planter = Planter(app)
         through_loops_and_faults(planter)  # first, since a storm of trips is only summed up in alerts
         through_every_door(planter)
