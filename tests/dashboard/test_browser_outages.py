@@ -35,12 +35,15 @@ def furnished(browser, **settings):
         app.guard("working", tool_name="read", customer_id="acme", usage={"cost_usd": 0.25})
         app.events()
         channel = app.admin.post("/api/apps/demo/channels", json={"kind": "webhook", "url": DEAD_URL}).json()
+        shared = app.admin.post("/api/account/channels", json={"kind": "webhook", "url": DEAD_URL}).json()
         run = app.admin.get("/api/runs", params={"session_id": "working"}).json()["runs"][0]
         tabs = ("setup", "policy", "policy/history", "keys", "alerts", f"alerts/{channel['id']}", "data")
         addresses = [
             *("/", "/runs", f"/runs/{run['id']}", "/spend", "/trips", f"/trips/{trip}", "/stops", "/apps"),
             *("/sessions?id=working", "/sessions/export?id=working&app_id=demo", "/team", "/audit"),
             *(f"/apps/demo/{tab}" for tab in tabs),
+            *("/account/policy", "/account/policy/history", "/account/provider-keys"),
+            *("/account/alerts", f"/account/alerts/{shared['id']}"),
         ]
         with browser.new_context(base_url=server.url) as context:
             context.set_default_timeout(60_000)
