@@ -17,7 +17,7 @@ from tests.support.servers import DEAD_URL, ProcessServer
 STATE = "The session store is not answering"
 DATABASE = "The database is not answering"
 WRITES = "The database takes no changes"
-WITHOUT_DATABASE = {"/sessions", "/sessions/export", "/stops", "/sign-in"}
+WITHOUT_DATABASE = {"/sessions", "/sessions/export", "/stops", "/sign-in", "/account/provider-keys"}
 
 
 @contextlib.contextmanager
