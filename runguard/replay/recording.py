@@ -1,6 +1,7 @@
 """A recorded run as steps for the engine, and the reader of RunGuard's own format."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from itertools import groupby
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from runguard.policy import Policy
 from runguard.wire import Call, ContextReport, Result, Step, Usage
 
 RunOutcome = Literal["success", "failure", "limit"]
@@ -23,6 +25,9 @@ class Recording:
     source: str
     outcome: RunOutcome | None
     steps: list[tuple[float, Step]]  # each with its time; a step reports results and proposes the next calls
+    _: KW_ONLY
+    session: str | None = None  # recordings of one session share its budget. None: it is a session by itself
+    adapt: Callable[[Policy], Policy] | None = None  # adds what is known of its agent, such as polling tools
 
     @property
     def calls(self) -> int:
