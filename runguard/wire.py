@@ -157,9 +157,10 @@ class Start(Struct, frozen=True):
 
 
 class Ending(StrEnum):
-    """How a run has ended. A door reports the first three, and the others are inferred."""
+    """How a run has ended. A door reports the first four, and the others are inferred."""
 
     ANSWERED = "answered"
+    DELIVERED = "delivered"  # its last call may be its answer, unless the run goes on
     CUT_OFF = "cut_off"  # in the middle of a tool call, at the output limit
     EMPTY = "empty"
     FAILED = "failed"  # its last result was an error

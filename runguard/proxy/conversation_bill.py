@@ -78,7 +78,7 @@ class _RunningCost:
         try:
             notes = notes_on(self._admission, answer, usage)
             ending = starts.ending_of(request, answer)
-            stuck = None if ending in (None, Ending.ANSWERED) else starts.resent(request)
+            stuck = starts.resent(request) if ending in (Ending.CUT_OFF, Ending.EMPTY) else None
             if usage.cache_write_tokens and not usage.cached_input_tokens:
                 usage = replace(usage, prompt_sample=sample_of(self._admission.request))
         except Exception:  # it must be charged all the same

@@ -78,12 +78,44 @@ def test_the_same_request_may_be_sent_again_after_the_pause(server, proxied, ups
     assert first_refused([attempt] * 5) == 2
 
 
-def walk(app, upstream, session, last, **more):
+@pytest.mark.parametrize("envelope", ["[job {id}] attempt {n}, 06:{n:02}.", "[{id}]", "task_id={id}"])
+def test_a_schedulers_job_id_is_no_part_of_the_task(proxied, upstream, envelope):
+    app = proxied(spiral={"max_repeated_runs": 2})
+    prompts = (f"{envelope.format(id=uuid.uuid4(), n=n)} Migrate billing." for n in range(9))
+    assert first_refused(task(app, upstream, prompt) for prompt in prompts) == 4
+
+
+def test_a_job_id_that_a_call_uses_is_the_subject(proxied, upstream):
+    app, doomed = proxied(spiral={"max_repeated_runs": 2}), uuid.uuid4()
+
+    def job(name, output=DENIED):
+        def attempt():
+            follows(upstream, Say(calls=[("bash", {"command": f"jobs run {name} now"})]), Say("Over."))
+            Agent(app, "chat", False, "s").run(f"Process job {name}.", lambda *_: output)
+
+        return attempt
+
+    assert first_refused(job(uuid.uuid4()) for _ in range(5)) is None
+    assert first_refused([job(doomed), job(uuid.uuid4(), "Done.")] * 4) == 5
+    assert first_refused([job(uuid.uuid4())]) is None
+
+
+def test_a_task_that_fails_at_a_call_which_might_have_been_its_last(proxied, upstream):
+    app = proxied(spiral={"max_repeated_runs": 2})
+
+    def attempt():
+        follows(upstream, Say(calls=[("send_report", {"to": "ops"})]), Say("It failed."))
+        Agent(app, "chat", False, "s").run("Send the report.", lambda *_: DENIED)
+
+    assert first_refused([attempt] * 5) == 3
+
+
+def walk(app, upstream, session, last, args=None, **more):
     """Four requests of one run. Returns whether all passed."""
     history = [user("Why has order 5120 not shipped?")]
     for n, topic in enumerate(TOPICS[:4]):
-        follows(upstream, Say("", [(last if n == 3 else "look", {"at": topic})]))
-        if ask(app, "chat", history, session, **more).status_code != 200:
+        follows(upstream, Say("", [(last, args or {}) if n == 3 else ("look", {"at": topic})]))
+        if ask(app, "chat", history, session, **(more if n == 3 else {})).status_code != 200:
             return False
         history += turn("chat", uuid.uuid4().hex, f"The {topic} is fine.", "look", at=topic)
     return True
@@ -91,11 +123,30 @@ def walk(app, upstream, session, last, **more):
 
 @pytest.mark.parametrize(
     ("last", "more", "passed"),
-    [("look", {}, 3), ("final_answer", {}, 5), ("Report", {"tool_choice": "required"}, 5)],
+    [
+        ("look", {}, 3),
+        ("get_report", {}, 3),
+        ("final_answer", {}, 5),
+        ("slack_notify", {}, 5),
+        ("ShippingStatus", {}, 5),
+        ("bericht", {"args": {"order": 5120, "late": True, "cause": "no pickup"}}, 5),
+        ("look", {"tool_choice": "required"}, 5),
+    ],
 )
 def test_runs_that_never_answer(proxied, upstream, last, more, passed):
     app = proxied(spiral={"max_repeated_runs": 3})
     assert sum(walk(app, upstream, "s", last, **more) for _ in range(5)) == passed
+
+
+@pytest.mark.parametrize(("pause", "passed"), [(10, 3), (60, 8), (900, 8)])
+def test_a_job_that_stops_at_a_tool_is_a_loop_only_if_retried_at_once(
+    server, proxied, upstream, pause, passed
+):
+    app, outcomes = proxied(spiral={"max_repeated_runs": 3}), []
+    for _ in range(8):
+        server.clock.advance(pause)
+        outcomes.append(walk(app, upstream, "s", "look"))
+    assert sum(outcomes) == passed
 
 
 def test_visitors_whose_runs_are_all_under_way_pass(proxied, upstream):

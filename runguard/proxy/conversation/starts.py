@@ -17,11 +17,15 @@ _KEPT_INPUT = (
     "continuationToken",
 )  # the provider has it, and a request only names it
 _AGENTS_KEPT = 4096
-# Many agents give their answer as a call to a tool of such a name.
-_LAST_TOOL = re.compile(
-    r"final|answer|finish|done|complet|submit|respon|reply|send|post|terminate|structured|^json$",
-    re.IGNORECASE,
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LOOKS = re.compile(r"get|list|read|search|find|fetch|look|lookup|query|view|check|grep|glob|browse")
+_DELIVERS = re.compile(
+    r"final|answer|finish|done|complet|submit|respon|reply|send|post|terminat|structured|json|output|result|report"
+    r"|summar|return|exit|end$|notif|alert|e?mail|publish|save|store|record|write|creat|add$|append|insert|up(?:date|load|sert)"
+    r"|transfer|hand|escalat|route|format|render|show|display|present|emit|deliver|ask"
 )
+_LONGEST_QUESTION = 120  # characters of arguments
+_FIELDS_IN_A_QUESTION = 2
 _FORCED = re.compile(r'"(?:required|any|tool|function)"', re.IGNORECASE)
 
 _instructions: dict[int, int] = {}  # by the digest of the system prompt as it came
@@ -62,10 +66,21 @@ def ending_of(request: ModelRequest, answer: Answer) -> Ending | None:
     if called := answer.calls[-1].name if answer.calls else answer.called:
         if answer.is_cut_off:
             return Ending.CUT_OFF
-        return Ending.ANSWERED if _LAST_TOOL.search(called) else None
+        return Ending.DELIVERED if _may_be_last(called, answer) or _may_end_unseen(request) else None
     if answer.has_content:
         return Ending.ANSWERED
     return Ending.EMPTY if answer.is_complete else None
+
+
+def _may_be_last(tool: str, answer: Answer) -> bool:
+    """A host may stop at a call that hands work over. A call that asks for something needs its result."""
+    words = [word.lower() for word in _NAME_WORD.findall(tool[:128])]
+    if "final" not in words and any(map(_LOOKS.fullmatch, words)):
+        return False
+    if tool[0].isupper() or any(map(_DELIVERS.match, words)):  # a schema is named like its class
+        return True
+    args = as_text(answer.calls[-1].args) if answer.calls else ""
+    return len(args) > _LONGEST_QUESTION or args.count('":') > _FIELDS_IN_A_QUESTION
 
 
 def _may_end_unseen(request: ModelRequest) -> bool:

@@ -56,6 +56,9 @@ class Attempt(Struct, array_like=True):
     work: int = 0  # its calls after the first
     has_posted: bool = False
     receipt_for: int = 0  # the place whose answer to its post is due
+    # The ids of a job in its prompt are no part of its task, unless a call uses one.
+    job_ids: bytes = b""
+    task_with_ids: int = 0
 
 
 class SessionNotes(Struct, array_like=True):
@@ -128,9 +131,11 @@ class Follower:
             opening = mark_of(tasks.customer, [call.key for call in self._calls])
         else:
             text, attempt.clock = marks.without_stamps(start.prompt)
+            bare, attempt.job_ids = marks.without_job_ids(text)
             # "Go on" means something else in every conversation, and the calls show whether its numbers matter.
-            asked = (tasks.session, marks.without_numbers(text)) if start.is_continued else text
+            asked = (tasks.session, marks.without_numbers(bare)) if start.is_continued else bare
             opening = mark_of(tasks.customer, start.setting, asked)
+            attempt.task_with_ids = mark_of(opening, text) if attempt.job_ids else 0
             attempt.task, attempt.has_prompt = opening, True
             attempt.is_continued, attempt.sees_answer = start.is_continued, start.sees_answer
             attempt.is_resent = start.is_resent
@@ -139,7 +144,8 @@ class Follower:
         attempt.watched = {
             streak.task: (streak.serial, streak.path)
             for streak in tasks.read(attempt.slot)
-            if (start is None or streak.task == opening) and streak.is_continued(turn.now, attempt.clock)
+            if (start is None or streak.task in (opening, attempt.task_with_ids))
+            and streak.is_continued(turn.now, attempt.clock)
         }
 
     def _needs_own_task(self) -> bool:
@@ -188,8 +194,8 @@ class Follower:
     def _end(self, ending: Ending) -> None:
         attempt, request = self.attempt, self._turn.step.ended_request
         is_over = ending is Ending.ANSWERED or (ending is Ending.EMPTY and attempt.calls)
-        if is_over and attempt.ending is not Ending.FAILED:
-            self._note(self._good_ending(), is_final=True)
+        if (is_over or ending is Ending.DELIVERED) and attempt.ending is not Ending.FAILED:
+            self._note(self._good_ending(), is_final=bool(is_over))
         if ending in _OF_ONE_REQUEST:
             if request is not None and (attempt.calls or not attempt.has_prompt):
                 self._begin(request)  # the run may be sound, and only this request is not
@@ -206,10 +212,21 @@ class Follower:
             attempt = self.attempt
         if attempt.calls > _CALLS_FOLLOWED:
             return
+        if attempt.job_ids and marks.uses_id(step.calls, attempt.job_ids):
+            self._take_id_for_subject()
         self._path = mark_of(attempt.path or self._tasks.customer, sorted(call.key for call in self._calls))
         may_post = attempt.heard and not attempt.has_posted
         if may_post and (post := marks.first_post(step.calls)):
             self._post = post._replace(place=mark_of(self._tasks.customer, post.place))
+
+    def _take_id_for_subject(self) -> None:
+        """Each id makes a task of its own, so what was counted without them is void."""
+        attempt, slot = self.attempt, self.attempt.slot
+        if slot is not None and (streak := self._find(slot, attempt.task)):
+            self._tasks.edit(slot).remove(streak)
+        attempt.watched.pop(attempt.task, None)
+        attempt.task, attempt.job_ids = attempt.task_with_ids, b""
+        attempt.ending, attempt.is_counted, attempt.is_new = None, False, False
 
     def _take_calls(self) -> None:
         attempt, calls = self.attempt, self._calls
@@ -364,7 +381,8 @@ class Follower:
         attempt, found = self.attempt, []
         if attempt.slot is not None and attempt.watched:
             if attempt.has_prompt:
-                task = 0 if attempt.calls or self._turn.step.own_results else attempt.task
+                own = attempt.task_with_ids if attempt.task_with_ids in attempt.watched else attempt.task
+                task = 0 if attempt.calls or self._turn.step.own_results else own
             else:  # only the call that the earlier runs ended on shows that this is their task
                 ending_here = (task for task, (_, path) in attempt.watched.items() if path == self._path)
                 task = next(ending_here, 0) if self._calls else 0

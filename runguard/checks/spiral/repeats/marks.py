@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runguard.checks.spiral.fingerprint.failure_words import Tone, tone_of
+from runguard.checks.spiral.fingerprint.fields import RANDOM
 from runguard.checks.spiral.fingerprint.results import read_result, shape_of
-from runguard.checks.spiral.fingerprint.text import atoms, codes, fold
+from runguard.checks.spiral.fingerprint.text import atoms, codes, fold, pack, unpack
 from runguard.wire import Call, Result, digest
 
 _ENDS_READ = 1024  # characters at each end of a text
@@ -33,6 +34,13 @@ _STAMP = re.compile(
     )""".encode(),
     re.VERBOSE,
 )
+# After a word for a unit of work, or with no word before it.
+_JOB_ID = re.compile(
+    rb"""(?:\b(?:job|task|run|exec(?:ution)?|invocation|workflow|pipeline|build|batch|worker)(?:[-_ ]?(?:uu)?id)?"""
+    rb"""["' :=#/_-]{1,4}|^[\[(]?|\[)([\w-]{8,64})""",
+    re.MULTILINE,
+)
+_MOST_JOB_IDS = 8
 _DIGIT = re.compile(rb"\d")
 _NUMBER = re.compile(rb"\d[\d.,]*")
 _RANDOM = re.compile(rb"\b[0-9a-f]{8}[0-9a-f-]*")
@@ -80,6 +88,19 @@ def without_stamps(text: str) -> tuple[bytes, int | None]:
         return b""
 
     return _STAMP.sub(drop, data) + middle, sum(stated) if stated else None
+
+
+def without_job_ids(folded: bytes) -> tuple[bytes, bytes]:
+    """The text without the random ids that a scheduler gives a job, and a packed code for each."""
+    ids = [*filter(RANDOM.fullmatch, _JOB_ID.findall(folded))][:_MOST_JOB_IDS]
+    for each in ids:
+        folded = folded.replace(each, b"")
+    return folded, pack(codes([max(atoms(each), key=len) for each in ids]))
+
+
+def uses_id(calls: Sequence[Call], ids: bytes) -> bool:
+    text = " ".join(ends_of(call.text) for call in calls[:_CALLS_READ])
+    return not set(unpack(ids)).isdisjoint(codes(atoms(fold(text.encode(errors="replace")))))
 
 
 def without_numbers(folded: bytes) -> bytes:

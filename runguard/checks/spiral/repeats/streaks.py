@@ -18,6 +18,7 @@ _RUN_SECONDS = 180  # that a streak is kept for beyond its patience, so that the
 # How soon the next run must begin to continue a streak. Work that comes back later is on a schedule.
 _PATIENCE = {Ending.IDLE: 20, Ending.FED: 300, Ending.EMPTY: 300}
 _USUAL_PATIENCE = 2 * 3600
+_RETRY_SECONDS = 30
 
 
 class Lap(Struct, array_like=True, gc=False):
@@ -73,6 +74,10 @@ class Streak(Struct, array_like=True):
         self.laps.append(lap)
         if lap.ending is not Ending.ANSWERED:
             self.last_at, self.patience = lap.at, _PATIENCE.get(lap.ending, _USUAL_PATIENCE)
+            # Runs that stop at a tool may have done their job, unless they are retried at once. The first is
+            # not timed, since that would take a write for every round of every healthy run.
+            if [each.ending for each in self.laps[-2:]] == [Ending.ABANDONED] * 2:
+                self.patience = _RETRY_SECONDS
         if len(self.laps) > _RUNS_LISTED:
             self.earlier = _tally(self.earlier, [self.laps.pop(0)])
 
