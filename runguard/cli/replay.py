@@ -8,6 +8,7 @@ import typer
 
 if TYPE_CHECKING:
     from runguard.policy import Policy
+    from runguard.replay.scoring import Played
 
 
 def replay(
@@ -17,8 +18,12 @@ def replay(
     ] = None,
     no_results: Annotated[bool, typer.Option("--no-results", help="Judge by arguments alone.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Also write the report as one page, with plots."),
+    ] = None,
 ) -> None:
-    """Show what a policy would have done to recorded runs, with no server."""
+    """Show what recorded runs cost, where they would have been stopped, and what that saves. Needs no server."""
     from runguard.replay.files import files_in
     from runguard.replay.report import as_report, play_files, print_report, printable
 
@@ -26,6 +31,11 @@ def replay(
     for path in paths:
         if not path.exists():
             _fail(f"{path}: no such file or folder")
+    if html and not html.parent.is_dir():
+        _fail(f"--html: there is no folder {html.parent}")
+    if html and html.suffix.lower() not in (".html", ".htm") and html.is_file():
+        # `--html logs/*.jsonl`, with the page's name forgotten, would overwrite the first log.
+        _fail(f"--html: {html} exists and is not a page. Name the page to write, such as --html report.html")
     if not (files := files_in(paths)):
         _fail("No .json, .jsonl or .ndjson files there, gzipped or not.")
     runs, problems = play_files(files, chosen, results=not no_results)
@@ -35,8 +45,21 @@ def replay(
         typer.echo(json.dumps(as_report(runs, problems), indent=2))
     else:
         print_report(runs)
+    if html:
+        _write_page(html, runs, len(problems))
     if problems:
         raise typer.Exit(1)
+
+
+def _write_page(path: Path, runs: "list[Played]", problems: int) -> None:
+    from runguard.dashboard.first_look import first_look
+    from runguard.replay.summary import Summary
+
+    try:
+        path.write_text(first_look(Summary(runs), problems), "utf-8")
+    except OSError as error:
+        _fail(f"--html: cannot write {path}: {error.strerror}")
+    typer.echo(f"Wrote {path}", err=True)
 
 
 def _read_policy(given: str | None) -> "Policy":
