@@ -34,7 +34,7 @@ def test_the_calls_behind_any_trip_are_searched(any_app):
 
 
 def test_a_short_word_is_not_found_inside_a_random_id(any_app):
-    uuid, order = "7c9e6679-4503-40de-944b-e07fc1f90bad", "https://shop.example/orders/9f503ac1d2e4"
+    uuid, order = "7c9e6679-4503-40de-944b-e07fc1f90bad", "https://shop.example/orders/9f503ac1"
     refusal = any_app.trip(uuid, tool_args=order, run_id="call_x7Kq503Zp2mW9", customer_id="1766667503123")
     any_app.trip("ticket-15034", tool_args="badge")
     fail_twice(any_app, "http", 503)
