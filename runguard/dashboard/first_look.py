@@ -17,7 +17,7 @@ from runguard.replay.scoring import Played, Stop
 from runguard.replay.summary import Summary, amount, place_of
 from runguard.wire import kept_name
 
-_ROWS = 25
+_ROWS = 15
 _CURVES = 6
 _NAME_CHARACTERS = 120
 _MOST_COLUMNS = 62

@@ -15,9 +15,9 @@ class Summary:
     def __init__(self, runs: Sequence[Played]) -> None:
         self.runs = runs
         self.dearest = sorted((run for run in runs if run.bill), key=lambda run: -run.usd)
-        self.stopped = sorted((run for run in runs if run.stop), key=lambda run: -run.saved_usd)
-        self.loops = [run for run in self.stopped if run.loop]
-        self.limits = [run for run in self.stopped if run.limit]
+        self.loops = sorted((run for run in runs if run.loop), key=lambda run: -run.part("loop"))
+        self.limits = sorted((run for run in runs if run.limit), key=lambda run: -run.part("limit"))
+        self.stopped = self.loops + [run for run in self.limits if not run.loop]
         self.total = Tally()
         models: dict[str, Tally] = defaultdict(Tally)
         for run in self.dearest:
@@ -25,6 +25,11 @@ class Summary:
                 models[model].add(tally)
                 self.total.add(tally)
         self.models = dict(sorted(models.items(), key=lambda pair: (-pair[1].cost_usd, pair[0])))
+
+    @property
+    def has_tokens(self) -> bool:
+        """Some logs state costs alone."""
+        return self.total.input_tokens + self.total.output_tokens > 0
 
     def saved(self, part: Part) -> Decimal:
         return sum((run.part(part) for run in self.stopped), ZERO)
@@ -49,9 +54,11 @@ class Summary:
 
     @property
     def notes(self) -> list[str]:
+        exports = sum(run.comparison is not None for run in self.runs)
+        notes = ["Exports of trips and sessions may overlap, so their spend is left out."] if exports else []
         if not self.dearest:
-            return ["These runs record no usage, so their cost is unknown."]
-        notes = [
+            return notes or ["These runs record no usage, so their cost is unknown."]
+        notes += [
             "Costs are at list prices, unless the log or the policy states its own. A subscription or a discount "
             "changes what you paid."
         ]
@@ -59,7 +66,7 @@ class Summary:
             notes.append(
                 "A model marked as estimated has no listed price. Give it one in the policy's budget.prices."
             )
-        if unbilled := len(self.runs) - len(self.dearest):
+        if unbilled := len(self.runs) - len(self.dearest) - exports:
             notes.append(f"No usage is recorded for {runs_in_words(unbilled)}.")
         if _have_usage(self.stopped):
             notes.append("A saving is what a run spent after its stop, and assumes that the run ends there.")

@@ -22,7 +22,7 @@ NO_USAGE = [{"calls": loop(9, None)}]
 
 @pytest.mark.parametrize(
     ("runs", "words", "plots"),
-    [(ONE, "saving up to $5.00", 1), (MANY, "And 32 more.", 7), (NO_USAGE, "their cost is unknown", 0)],
+    [(ONE, "saving up to $5.00", 1), (MANY, "And 42 more.", 7), (NO_USAGE, "their cost is unknown", 0)],
     ids=["one run", "many runs", "no usage"],
 )
 def test_it_fits_a_phone_and_fetches_nothing(browser, tmp_path, runs, words, plots):
@@ -33,7 +33,7 @@ def test_it_fits_a_phone_and_fetches_nothing(browser, tmp_path, runs, words, plo
         page.on("request", lambda request: fetched.append(request.url))
         page.goto(file.as_uri())
         assert words in page.inner_text("main") and "“search” kept returning" in page.inner_text("main")
-        assert page.get_by_role("img").count() == plots
+        assert page.locator("svg[role=img]").count() == plots
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         assert fetched == [file.as_uri()]
 

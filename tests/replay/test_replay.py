@@ -63,7 +63,7 @@ def test_the_printed_report_says_which_where_and_why(replay):
 
 
 def test_recorded_names_stay_text(replay):
-    output = replay(lines([trace(None, *LOOP, id="\x1b[2Jx\ud800", source="[/bold]")])).stdout
+    output = replay(lines([trace("limit", *LOOP, id="\x1b[2Jx\ud800", source="[/bold]")])).stdout
     assert "\x1b" not in output
     assert "[/bold]" in output
 
