@@ -18,7 +18,7 @@ _HOLDING = (
     *("tools", "requests", "params", "session", "batch", "extra_body", "generatecontentrequest"),
     *("provideroptions", "gateway", "plugins"),
 )
-_IN_PATH = re.compile(r"(?:^|/)models/(?!$)(.+?)(?:/operations(?:/.*)?)?$", re.IGNORECASE)
+_IN_PATH = re.compile(r"(?:^|/)models/(?!$|count-tokens:)(.+?)(?:/operations(?:/.*)?)?$", re.IGNORECASE)
 
 
 def model_in_path(route: str) -> str:

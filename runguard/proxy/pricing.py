@@ -86,7 +86,7 @@ class Tariff:
             return replace(usage, model=answered_by or asked_for, cost_usd=ZERO)
         budget, now = self.budget, self.clock()
         usage = replace(
-            usage, provider=usage.provider or self._provider(), region=usage.region or _region_at(self.url)
+            usage, provider=usage.provider or self._provider(), region=_region_at(self.url) or usage.region
         )
         has_own_price = asked_for in budget.prices or asked_for.lower() in budget.prices
         # A free model may answer under the name of its paid twin.

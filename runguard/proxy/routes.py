@@ -23,8 +23,8 @@ from runguard.proxy.products import (
 _GEMINI_EMBEDDINGS = re.compile(r"models/(.+):(?:embedcontent|batchembedcontents)")
 _FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
 _FREE_POSTS = re.compile(
-    r"moderations|conversations(?:/.+)?"
-    r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens|count-tokens:rawpredict)"
+    r"moderations|conversations(?:/.+)?|models/count-tokens:rawpredict"
+    r"|.+[/:](?:count_tokens|input_tokens|counttokens|computetokens)"
 )
 _STOPS = re.compile(r".+[/:](?:cancel|interrupt|stop|abort|pause|hangup|reject|archive)")
 # These store or describe something. Where that costs money, it is billed by the day and not by the request.

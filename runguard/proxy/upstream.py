@@ -14,7 +14,7 @@ from runguard.proxy.formats.base import name_of
 from runguard.proxy.formats.providers import Provider
 from runguard.settings import Settings
 
-_HAS_VERSION = re.compile(r"/v\d\w*(?:/openai)?$")
+_HAS_VERSION = re.compile(r"/v\d\w*(?:/openai|/projects/[^/]+/locations/[^/]+/endpoints/[^/]+)?$")
 _AZURE_ROOT = re.compile(r"(?:/openai)?(?:/v1)?$")
 # A model may think for a long time. A client that gives up disconnects, and that ends the wait.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)

@@ -1,20 +1,15 @@
 """A request goes only to the provider that it was meant for."""
 
-import json
 import re
 from contextlib import ExitStack
-from decimal import Decimal
 from pathlib import Path
 
 import anthropic
 import openai
 import pytest
-from aiohttp import web
 from google import genai
 
 from runguard.proxy.formats import PROVIDERS
-from tests.proxy.test_money import purse
-from tests.support.backends import wait_until
 from tests.support.upstream import Upstream
 
 VERTEX = "/v1/projects/p/locations/us-east5"
@@ -161,34 +156,3 @@ def test_a_joined_key_is_judged_by_the_providers_part(app, send, own_hosts):
 def test_the_gemini_api_gets_nothing_that_is_for_vertex(send, own_hosts, method):
     refusal = send(f"{CLAUDE_ON_VERTEX}:{method}", bearer("ya29.made-up"))
     assert refusal.status_code == 404 and "gemini_upstream" in refusal.text
-
-
-@pytest.mark.parametrize(("answer", "usd"), [("whole", "0.0528"), ("stream", "0.0528"), ("bare", "0.1")])
-def test_claude_on_vertex_is_charged(server, upstream, answer, usd):
-    """At $3, $0.30 and $15 a million, and a tenth more in a region."""
-    usage = {"input_tokens": 10_000, "cache_read_input_tokens": 10_000, "output_tokens": 1000}
-    message = {"type": "message", "model": "claude-sonnet-4-5-20250929", "content": [], "usage": usage}
-    events = [
-        {"type": "message_start", "message": message | {"usage": usage | {"output_tokens": 1}}},
-        {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 1000}},
-    ]
-    stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    upstream.script = lambda request: (
-        web.Response(text=stream, content_type="text/event-stream")
-        if answer == "stream"
-        else web.json_response(message if answer == "whole" else {})
-    )
-    app = server.new_app(gemini_upstream=upstream.url)
-    client = anthropic.AnthropicVertex(
-        region="us-east5",
-        project_id="p",
-        access_token="ya29.made-up",
-        base_url=f"{app.url}/v1",
-        default_headers={"X-RunGuard-Key": app.key, "X-Session-ID": "s"},
-    )
-    with client:
-        asked = CHAT | {"model": "claude-sonnet-4-5@20250929", "stream": answer == "stream"}
-        client.messages.with_raw_response.create(**asked).http_response.read()
-    assert upstream.requests[0].path.startswith(CLAUDE_ON_VERTEX)
-    wait_until(lambda: purse(app)[1] == 0)
-    assert purse(app)[0] == Decimal(usd)

@@ -23,6 +23,7 @@ from multidict import CIMultiDict
 
 ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 _GEMINI = re.compile(r"/([^/:]+):(generateContent|streamGenerateContent)$")
+_CLAUDE_ON_VERTEX = re.compile(r"/publishers/anthropic/models/(claude[^/:]+):(?:rawPredict|streamRawPredict)")
 
 
 def gemini_route(model="gemini-2.5-flash", stream=False):
@@ -66,6 +67,8 @@ class Request:
         path = self.path.partition("?")[0]
         if _GEMINI.search(path):
             return "gemini"
+        if _CLAUDE_ON_VERTEX.search(path):
+            return "messages"
         return next((name for name, route in ROUTES.items() if path.endswith(route[3:])), None)
 
 
@@ -120,6 +123,8 @@ async def _answer(incoming, request, say):
     if request.format == "gemini":
         model, method = _GEMINI.search(request.path.partition("?")[0]).groups()
         asked |= {"model": model, "stream": method != "generateContent"}
+    if on_vertex := _CLAUDE_ON_VERTEX.search(request.path):
+        asked["model"] = on_vertex[1].replace("@", "-")
     calls = [(say.call_id or f"call_{uuid.uuid4().hex[:12]}", name, args) for name, args in say.calls]
     body, opening, text, ending = _FORMATS[request.format](asked, say, say.model or asked.get("model"), calls)
     streams = bool(asked.get("stream"))

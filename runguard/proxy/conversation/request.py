@@ -17,6 +17,7 @@ from runguard.proxy.formats.base import (
     WARNING_PREFIX,
     Format,
     Json,
+    Route,
     count_of,
     decode,
     encode,
@@ -67,10 +68,10 @@ class ModelRequest:
         shape: Format,
         body: bytes,
         history_field: str | None = None,
-        model: str = "",
-        streams: bool = False,
+        route: Route | None = None,
+        deployment: str = "",
     ) -> None:
-        """`model` and `streams` are what its path says."""
+        """`route` is what its path says, which the provider heeds before the body."""
         self.shape = shape
         self._history_field = history_field or shape.history_field
         self._body = body
@@ -86,10 +87,9 @@ class ModelRequest:
         self.messages = self._read_messages()
         if len(self.messages) > _MOST_MESSAGES:
             raise TooDeepError(f"it holds more than {_MOST_MESSAGES:,} messages")
-        self.model = name_of(self.get("model")) or name_of(model)
-        self.streams = self.get("stream") is True
-        if shape.stream_route:  # then the provider heeds only the path
-            self.model, self.streams = name_of(model) or self.model, streams
+        route = route or Route(shape.route)
+        self.model = name_of(route.model) or name_of(self.get("model")) or name_of(deployment)
+        self.streams = route.streams if shape.stream_route else self.get("stream") is True
 
     def get(self, field: str) -> Any:
         if "." in field:

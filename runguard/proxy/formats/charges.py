@@ -1,4 +1,4 @@
-"""What an answer in one of OpenAI's formats says of its price, beside its tokens."""
+"""What an answer says of its price, beside its tokens."""
 
 from decimal import Decimal
 from typing import Any
@@ -20,6 +20,14 @@ def note_tier(response: Json, answer: Answer) -> None:
     """`auto` only repeats the request, before the provider has chosen."""
     if (tier := name_of(response.get("service_tier"))) not in ("", "auto"):
         answer.billing["service_tier"] = tier
+    elif extra := object_of(object_of(response.get("usage")).get("extra_properties")):
+        answer.billing["service_tier"] = google_tier(object_of(extra.get("google")).get("traffic_type"))
+
+
+def google_tier(stated: Any) -> str | None:
+    """Vertex calls it a traffic type, such as ON_DEMAND_FLEX."""
+    name = name_of(stated).lower()
+    return next((tier for tier in ("flex", "priority", "standard") if tier in name), None)
 
 
 def note_hosted_tools(response: Json, answer: Answer) -> None:

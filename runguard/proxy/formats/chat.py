@@ -60,11 +60,11 @@ class Chat(Format):
         is_last = not choices or any(choice.get("finish_reason") for choice in choices)
         if is_last and choices:
             answer.is_finishing = answer.has_finish_reason = True
-        if event.get("usage"):  # some providers keep a running total on every chunk
+        if _has_counts(event):  # some providers keep a running total on every chunk
             answer.usage_is_final = is_last
 
     def read_response(self, response: Json, answer: Answer) -> None:
-        super().read_response(response, answer)
+        super().read_response(response if _has_counts(response) else response | {"usage": None}, answer)
         note_tier(response, answer)
         answer.has_failed |= bool(response.get("error"))
         for choice in objects_of(response.get("choices")):
@@ -158,6 +158,11 @@ def _add_fragment(message: Json, answer: Answer) -> None:
             answer.calls.append(call)
         elif isinstance(call.args, str):
             latest.args = as_text(latest.args) + call.args
+
+
+def _has_counts(response: Json) -> bool:
+    """Vertex puts a `usage` on every chunk, which until the last holds only its traffic type."""
+    return bool(object_of(response.get("usage")).keys() - {"extra_properties"})
 
 
 def _calls(message: Json) -> list[ToolCall]:

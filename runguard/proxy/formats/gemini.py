@@ -26,11 +26,13 @@ from runguard.proxy.formats.base import (
     usage_details,
     user_message,
 )
+from runguard.proxy.formats.charges import google_tier
 from runguard.proxy.formats.providers import Provider
 from runguard.wire import Usage, digest
 
 # Vertex puts a project and a publisher before the model, and calls a tuned model an endpoint.
 _METHOD = re.compile(r"((?:[^/]+/)*?)((?:models|tunedModels|endpoints)/([^/:]+)):(\w+)", re.IGNORECASE)
+COUNT_TOKENS = "count-tokens"  # in the place of a Claude model, which the body names
 _ON_VERTEX = re.compile(r"projects/[^/]+/locations/.+|publishers/[^/]+/models(?:/.+)?")
 _ATTACHMENTS = ("inlineData", "fileData")
 _REQUEST_FIELDS = ("systemInstruction", "generationConfig", "cachedContent", "continuationToken")
@@ -75,8 +77,9 @@ class Google(Provider):
         return "This route is Vertex AI's, and gemini_upstream is the Gemini API. Set it to your region's endpoint"
 
     def split_model(self, root: str, route: str) -> tuple[str, str, str]:
-        found = _METHOD.fullmatch(route)
-        return (found[1], route[found.start(2) :], found[3]) if found else ("", route, "")
+        if (found := _METHOD.fullmatch(route)) is None:
+            return "", route, ""
+        return found[1], route[found.start(2) :], "" if found[3].lower() == COUNT_TOKENS else found[3]
 
     def error(self, status: int, code: str, message: str) -> Json:
         kind = _STATUSES.get(status, "INVALID_ARGUMENT")
@@ -173,7 +176,7 @@ class Gemini(Format):
             input_tokens=read,
             output_tokens=wrote,
             cached_input_tokens=count_of(reported.get("cachedContentTokenCount")),
-            service_tier=_tier(reported),
+            service_tier=google_tier(reported.get("serviceTier") or reported.get("trafficType")),
             provider=VERTEX if reported.get("trafficType") else None,
             details=usage_details(
                 **_searches(answer),
@@ -279,12 +282,6 @@ def _searches(answer: Answer) -> dict[str, int]:
     if sources == {"maps"}:  # its queries are listed as the web's
         return {"maps_searches": max(queries, 1)}
     return {"web_searches": max(queries, int("web" in sources)), "maps_searches": int("maps" in sources)}
-
-
-def _tier(reported: Json) -> str | None:
-    """Vertex calls it a traffic type, such as ON_DEMAND_FLEX."""
-    stated = name_of(reported.get("serviceTier") or reported.get("trafficType")).lower()
-    return next((tier for tier in ("flex", "priority", "standard") if tier in stated), None)
 
 
 def _tokens_of(modality: str, details: Any) -> int:

@@ -245,7 +245,7 @@ def _customer(door: Door, ids: Ids) -> Customer:
 
 def _read(shape: Format, body: bytes, path: ProxyPath) -> tuple[ModelRequest, str | None]:
     """The request as the provider must get it, and the session that its prompt names."""
-    request = ModelRequest(shape, body, model=path.model, streams=path.streams)
+    request = ModelRequest(shape, body, route=path.conversation, deployment=path.model)
     marked = request.take_session_marker()
     own_replies.resume(request)
     request.read_ahead()

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from urllib.parse import quote, unquote, urlsplit
 
-from runguard.proxy.formats import FORMATS, PROVIDERS
-from runguard.proxy.formats.base import Format
+from runguard.proxy.formats import FORMATS, PROVIDERS, vertex
+from runguard.proxy.formats.base import Format, Route
 from runguard.proxy.formats.providers import Provider
 from runguard.proxy.intended_provider import Credentials, intended_provider
 from runguard.web.errors import ApiError
 
 _NAMED = "to"
+_GOOGLE = PROVIDERS["gemini"]
 _OWNERS = {root: provider for provider in PROVIDERS.values() for root in provider.roots}
 _ROOTS = {"v1", *_OWNERS}
 _AMBIGUOUS = re.compile(r"(?:^|/)\.+(?:/|$)|[\\;?#%\x00-\x20\x7f]")
@@ -30,7 +31,7 @@ class ProxyPath:
     route: str  # below the root and any deployment
     model: str  # if the path names one
     shape: Format | None  # None if it carries no conversation
-    streams: bool  # by its path alone
+    conversation: Route | None  # what the path says of it
     _below_root: str  # encoded
     _whole_route: str  # below the root, in lower case
     _credentials: Credentials
@@ -39,6 +40,12 @@ class ProxyPath:
     def dialect(self) -> Provider:
         """Whose errors the client understands."""
         return self.shape.provider if self.shape else self.provider or self._credentials.sender
+
+    @property
+    def key_dialect(self) -> Provider:
+        """Whose header takes a stored key. On its own routes a provider keeps to its own, in any format."""
+        provider = self.provider
+        return provider if provider and provider.own_routes.fullmatch(self._whole_route) else self.dialect
 
     @property
     def whole_route(self) -> str:
@@ -108,18 +115,16 @@ def read_path(method: str, raw_path: bytes, credentials: Credentials) -> ProxyPa
     whole = tidy.lower()
     provider = owner or intended_provider(whole, credentials)
     before, route, model = (provider or credentials.sender).split_model(root, tidy)
-    for shape in FORMATS.values() if method == "POST" else ():
-        if found := shape.match(route):
-            return ProxyPath(
-                upstream,
-                root or "v1",
-                owner or shape.provider,
-                route,
-                found.model or model,
-                shape,
-                found.streams,
-                quote(before + found.path, safe=_UNESCAPED),
-                whole,
-                credentials,
-            )
-    return ProxyPath(upstream, root or "v1", provider, route, model, None, False, rest, whole, credentials)
+    root = root or "v1"
+    if method == "POST" and (matched := vertex.match(tidy)):
+        owner, before = _GOOGLE, ""
+    elif method != "POST" or not (matched := _match(route)):
+        return ProxyPath(upstream, root, provider, route, model, None, None, rest, whole, credentials)
+    shape, found = matched
+    provider, model = owner or shape.provider, found.model or model
+    target = quote(before + found.path, safe=_UNESCAPED)
+    return ProxyPath(upstream, root, provider, route, model, shape, found, target, whole, credentials)
+
+
+def _match(route: str) -> tuple[Format, Route] | None:
+    return next(((shape, found) for shape in FORMATS.values() if (found := shape.match(route))), None)

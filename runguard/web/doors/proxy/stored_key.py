@@ -34,7 +34,9 @@ class StoredKeyUse:
         """The headers and the query to send. `received` still has the guard key where the client put it."""
         path, secret, sent = self.path, self.secret, {name for name, _ in received}
         is_named = path.upstream is not None
-        key_header = credentials.key_header(secret.key, path.dialect, path.root, secret.url, sent, is_named)
+        key_header = credentials.key_header(
+            secret.key, path.key_dialect, path.root, secret.url, sent, is_named
+        )
         return [*credentials.passed_headers(headers), key_header], credentials.passed_query(query)
 
     async def admit(self, field: Callable[[str], Any], client: Client) -> Client:
