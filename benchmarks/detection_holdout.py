@@ -18,7 +18,7 @@ from runguard.checks.spiral import Spiral
 from runguard.checks.spiral.rules.stall_score import EFFECT
 from runguard.checks.spiral.settings import Limits, SpiralSettings
 from runguard.checks.spiral.state import ResultNovelty
-from runguard.replay.files import files_in, read_runs
+from runguard.replay.files import files_in, read_files
 from runguard.replay.recording import Recording
 from runguard.replay.scoring import Played, Stop, scores
 
@@ -105,11 +105,8 @@ def fit(runs: list[Observed]) -> tuple[Weights, float]:
 
 
 def main(folder: Path) -> None:
-    runs = []
-    for path in files_in([folder]):
-        with path.open("rb") as stream:
-            found = (run for run in read_runs(path, stream) if isinstance(run, Recording))
-            runs += [observe(run) for run in found if run.outcome in ("success", "limit")]
+    found = (run for _, run in read_files(files_in([folder])) if isinstance(run, Recording))
+    runs = [observe(run) for run in found if run.outcome in ("success", "limit")]
     held_out = []
     for source in sorted({seen.run.source for seen in runs}):
         fitted = fit([seen for seen in runs if seen.run.source != source])

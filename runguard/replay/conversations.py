@@ -18,6 +18,10 @@ def is_message(value: Any) -> bool:
     return "role" in value or "call_id" in value or value.get("type") == "reasoning"
 
 
+def is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and any(map(is_message, value))
+
+
 def conversation_steps(messages: list[Any]) -> list[tuple[float, Step]]:
     """Each assistant turn with calls is one attempt, and each user message starts a new run.
 

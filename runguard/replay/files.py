@@ -1,32 +1,20 @@
-"""Finding recorded runs in files: JSON or JSON Lines, gzipped or not."""
+"""Finding recorded runs in files, whose format is told from their content."""
 
-import gzip
-import json
-import zlib
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from runguard.common.bodies.lenient_json import JsonError, parse_json
-from runguard.replay.conversations import conversation_steps, is_message
-from runguard.replay.recording import RecordError, Recording, read_labels, trace_steps
-from runguard.replay.steps import ExportedRecording, read_export
+from runguard.replay.conversations import is_conversation
+from runguard.replay.importers import IMPORTERS
+from runguard.replay.importers.base import Importer, Record
+from runguard.replay.json_values import CutShortError, json_values
+from runguard.replay.problems import Problem
+from runguard.replay.recording import Recording
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
-
-
-@dataclass(frozen=True)
-class Problem:
-    file: str
-    line: int
-    problem: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.problem}"
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
+_KNOWN = f"Replay reads JSON or JSON Lines: {', '.join(importer.title for importer in IMPORTERS)}."
+_RECORDS_TO_TELL = 200
 
 
 def files_in(paths: Iterable[Path]) -> list[Path]:
@@ -35,7 +23,7 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         if path.is_dir():
             named = (
-                file for file in path.rglob("*") if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+                file for file in path.rglob("*") if file.name.lower().removesuffix(".gz").endswith(SUFFIXES)
             )
             files += sorted(file for file in named if file.is_file())
         else:
@@ -43,93 +31,77 @@ def files_in(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def read_runs(path: Path, stream: BufferedReader) -> Iterator[Recording | Problem]:
-    """The runs in an open file, and a problem for each record that is not one."""
-    source = Path(path.name.removesuffix(".gz")).stem
-    messages: list[Any] = []  # a log with one message on each line is one conversation
-    first_message = 1
-
-    def read(record: Any, line: int, place: str) -> Recording | Problem:
+def read_files(
+    files: Iterable[Path], advance: Callable[[int], None] = lambda _: None
+) -> Iterator[tuple[Path, Recording | Problem]]:
+    """The runs in the files, and what is wrong with them. `advance` is told how many more bytes are read."""
+    importers = [importer() for importer in IMPORTERS]
+    unknown: list[Path] = []
+    read: dict[Importer, Path] = {}  # the latest file of each format
+    for path in files:
         try:
-            return _recording(record, place, source, line)
-        except RecordError as error:
-            return Problem(str(path), line, str(error))
+            with path.open("rb") as stream:
+                records = _records(path, stream, advance)
+                head, importer = _recognise(records, importers)
+                if importer is not None:
+                    read[importer] = path
+                    yield from ((path, found) for found in _import(importer, path, chain(head, records)))
+                elif head and isinstance(head[0].value, Exception):
+                    yield path, Problem(str(path), head[0].line, f"{_reason(head[0].value)}. {_KNOWN}")
+                elif head:
+                    unknown.append(path)
+        except OSError as error:
+            yield path, Problem(str(path), 1, f"cannot be read: {error.strerror}")
+    for importer, path in read.items():
+        yield from ((path, recording) for recording in importer.finish())
+    if unknown:
+        others = f", like {len(unknown) - 1:,} more of the files" if unknown[1:] else ""
+        text = f"skipped, as it is in no known format{others}. {_KNOWN}"
+        yield unknown[0], Problem(str(unknown[0]), 1, text, is_note=bool(read))
 
-    for line, value in _values(stream):
+
+def _reason(error: Exception) -> str:
+    return "not JSON: it is cut short" if isinstance(error, CutShortError) else str(error)
+
+
+def _records(path: Path, stream: BufferedReader, advance: Callable[[int], None]) -> Iterator[Record]:
+    done, can_tell = 0, stream.seekable()
+    for line, value in json_values(stream):
         place = f"{path.name}:{line}"
-        if isinstance(value, Exception):
-            yield Problem(str(path), line, str(value))
-        elif is_message(value):
-            first_message = first_message if messages else line
-            messages.append(value)
-        elif isinstance(value, list) and not any(map(is_message, value)):
-            yield from (read(record, line, f"{place}[{n}]") for n, record in enumerate(value))
+        if isinstance(value, list) and not is_conversation(value):
+            yield from (Record(line, f"{place}[{n}]", item) for n, item in enumerate(value))
         else:
-            yield read(value, line, place)
-    if messages:
-        yield read(messages, first_message, path.name)
+            yield Record(line, place, value)
+        if can_tell and not stream.closed and (position := stream.tell()) > done + (1 << 16):
+            advance(position - done)
+            done = position
+    advance(max(path.stat().st_size - done, 0))
 
 
-def _recording(record: Any, place: str, source: str, line: int) -> Recording:
-    if isinstance(record, list):
-        record = {"messages": record}
-    if not isinstance(record, dict):
-        raise RecordError('expected an object with "calls" or "messages"')
-    if "calls" in record:
-        steps = trace_steps(record)
-    elif isinstance(messages := record.get("messages", record.get("input")), list):
-        steps = conversation_steps(messages)
-    elif record.get("steps") or "caveats" in record:
-        labelled = read_labels(record).of([], place, source)
-        return ExportedRecording(
-            labelled.id, labelled.source, labelled.outcome, [], read_export(record), line
-        )
-    else:
-        raise RecordError('expected a list under "calls" or "messages", or an export\'s "steps"')
-    return read_labels(record).of(steps, place, source)
+def _recognise(records: Iterator[Record], importers: list[Importer]) -> tuple[list[Record], Importer | None]:
+    """The records that it took to tell the format, and its importer."""
+    head = []
+    for record in records:
+        head.append(record)
+        importer = next((each for each in importers if each.recognises(record.value)), None)
+        if importer is not None or len(head) == _RECORDS_TO_TELL:
+            return head, importer
+    return head, None
 
 
-def _values(stream: BufferedReader) -> Iterator[tuple[int, Any]]:
-    """Each JSON value with its line number, or the exception that says why there is none."""
-    file = gzip.open(stream) if stream.peek(2)[:2] == b"\x1f\x8b" else stream  # noqa: SIM115
-    number = 0
-    try:
-        lines = ((number, line) for number, line in enumerate(_in_utf8(file), 1) if line.strip())
-        for count, (number, line) in enumerate(lines):
-            value = _parsed(line)
-            if count == 0 and isinstance(value, Exception):
-                yield from _document_or_lines([(number, line), *lines])
+def _import(importer: Importer, path: Path, records: Iterable[Record]) -> Iterator[Recording | Problem]:
+    unreadable: list[Problem] = []
+
+    def readable() -> Iterator[Record]:
+        for record in records:
+            if isinstance(error := record.value, Exception):
+                is_note = isinstance(error, CutShortError) and importer.reads_live_logs
+                unreadable.append(Problem(str(path), record.line, str(error), is_note))
             else:
-                yield number, value
-    except (OSError, EOFError, zlib.error) as error:
-        yield number + 1, RecordError(f"the rest of the file cannot be read: {error}")
+                yield record
 
-
-def _in_utf8(file: BufferedReader | gzip.GzipFile) -> Iterable[bytes]:
-    if file.peek(2)[:2] in (BOM_UTF16_LE, BOM_UTF16_BE):  # as Windows PowerShell writes files
-        return file.read().decode("utf-16", "replace").encode().splitlines(keepends=True)
-    return file
-
-
-def _document_or_lines(lines: list[tuple[int, bytes]]) -> list[tuple[int, Any]]:
-    """The first line is not JSON by itself: either one value spans the lines, or that line is bad."""
-    document = b"".join(line for _, line in lines)
-    whole = _parsed(document)
-    if not isinstance(whole, Exception):
-        return [(lines[0][0], whole)]
-    opens_document = lines[0][1].strip(b"\xef\xbb\xbf \t\r\n") in (b"[", b"{")
-    if not opens_document and any(line.startswith((b"{", b"[")) for _, line in lines[1:]):
-        return [(number, _parsed(line)) for number, line in lines]
-    with suppress(UnicodeError, RecursionError):
-        try:
-            json.loads(document, strict=False)
-        except json.JSONDecodeError as error:
-            return [(lines[min(error.lineno, len(lines)) - 1][0], RecordError(f"not JSON: {error.msg}"))]
-    return [(lines[0][0], whole)]
-
-
-def _parsed(data: bytes) -> Any:
-    try:
-        return parse_json(data)
-    except JsonError as error:
-        return RecordError(f"not JSON: {str(error).partition(': line')[0]}")
+    for found in importer.read(path, readable()):
+        yield from unreadable
+        unreadable.clear()
+        yield found
+    yield from unreadable

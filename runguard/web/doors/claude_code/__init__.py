@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +11,8 @@ from starlette.responses import Response
 from xxhash import xxh3_64_intdigest
 
 from runguard.accounts.key_cache import App
-from runguard.checks.spiral.settings import SpiralSettings
+from runguard.coding_agents import ADVISORY, for_coding
+from runguard.coding_agents import claude_code as tools
 from runguard.common.bodies.lenient_json import as_text
 from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.common.token_estimates import estimate_text
@@ -23,7 +23,6 @@ from runguard.policy import Policy
 from runguard.web import customer_ids
 from runguard.web.body import parse_body
 from runguard.web.door import Door
-from runguard.web.doors.claude_code import tools
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, json_response
 from runguard.web.headers import CUSTOMER_HEADER
@@ -38,14 +37,11 @@ _WARNINGS_KEPT = 16
 _CONTINUATIONS_KEPT = 8
 _BATCH_SECONDS = 10
 _LARGEST_BATCH = 10
-_ADVISORY = frozenset({"delegation", "context"})
 _TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 _EVENTS = (*_TOOL_EVENTS, "UserPromptSubmit", "PostCompact")
 # The `source` of prompts that Claude Code gives itself.
 _CONTINUATIONS = ("system", "poll_event")
 _WAKE_UPS = ("loop_wakeup", "schedule_wakeup")
-# A coding session lasts hours, and should not lose a site for good over two bad answers.
-_DEFAULTS = {"http_failure": {"cooldown_seconds": 60}}
 
 
 class HookEvent(BaseModel):
@@ -103,7 +99,7 @@ class ClaudeCodeDoor(Door):
         )
         self.check_rate(self.is_stopped(event.session_id))
         reading = await off_loop_if_large(_read, event)
-        policy = _for_coding(self.app.policy)
+        policy = for_coding(self.app.policy, tools.POLLING_TOOLS)
         tracker = _PromptTracker(event, reading, policy)
         request = Request(self.app, event.session_id, reading.step, policy, tracker, key_id=self.key_id)
         request.customer_id = self.id_header(CUSTOMER_HEADER)
@@ -123,7 +119,7 @@ class ClaudeCodeDoor(Door):
 
 
 def _read(event: HookEvent) -> _Reading:
-    step = Step(_run_id(event, event.prompt_id or ""), advisory=_ADVISORY)
+    step = Step(_run_id(event, event.prompt_id or ""), advisory=ADVISORY)
     if event.hook_event_name not in _TOOL_EVENTS:
         return _Reading(step, estimate_text(as_text(event.prompt or event.compact_summary)))
     call = tools.read_call(event.tool_name[:256] or "unknown", event.tool_input, event.tool_use_id)
@@ -226,15 +222,6 @@ def _is_worth_saying(warning: Notice, run_id: str, memo: _Memo, policy: Policy) 
         return False
     memo.warned = [*memo.warned[1 - _WARNINGS_KEPT :], mark]
     return True
-
-
-@lru_cache(maxsize=256)
-def _for_coding(policy: Policy) -> Policy:
-    coding = policy.with_defaults(_DEFAULTS)
-    spiral = coding.settings["spiral"]
-    assert isinstance(spiral, SpiralSettings)
-    polled = [*tools.POLLING_TOOLS, *spiral.polling_tools][-256:]
-    return Policy(coding.document | {"spiral": coding.document.get("spiral", {}) | {"polling_tools": polled}})
 
 
 def _answer(event_name: str, decision: Decision) -> dict[str, Any]:

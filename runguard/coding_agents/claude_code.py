@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from runguard.coding_agents.shell import clip, pauses
 from runguard.common.attachments import stand_in
 from runguard.common.bodies.lenient_json import as_text
 from runguard.wire import Call, Result, digest
@@ -19,26 +20,6 @@ POLLING_TOOLS = (
 
 _SHELL_TOOLS = ("Bash", "PowerShell")
 _SUBAGENT_TOOLS = ("Agent", "Task")
-_RESULT_CHARACTERS = 100_000
-_COMMAND_CHARACTERS = 16_000  # a longer command is writing a file, and searching it all would be slow
-# Either shell can start the other, so both are searched for every way to pause.
-_PAUSES = re.compile(
-    r"""
-    (?: ^ | [;&|({\n] | \b(?:do|then|else)\b                    # where a command starts
-      | \b(?:powershell|pwsh|cmd|bash|sh)(?:\.exe)?             # or is handed to another shell
-        (?:[ ]{1,4}(?:[-/]{1,2}\w{1,20}|bypass)){0,6}[ ]{1,4}["']?
-    ) [ \t]{0,32}
-    (?: (?:start-)?sleep (?:[ ]{1,8}-[a-z]{1,12}[: ])? [ ]{0,8} (?<![a-z]) ["']? (?:\.?\d|\$)
-      | start-sleep \b(?![-\w"'|])
-      | sleep [ ]{1,8} (?:-[a-z]{1,12}[ ]{1,8})? \(
-      | wait-(?:job|process|event) \b(?![-\w"'])
-      | \[(?:system\.)?threading\.(?:thread\]::sleep|tasks\.task\]::delay)\(
-      | timeout(?:\.exe)? [ ]{1,8} (?:/{1,2}nobreak[ ]{1,8})? /{1,2}t\b
-      | ping(?:\.exe)? [ ]{1,8} (?:-n[ ]\d{1,5}[ ](?:127\.0\.0\.1|localhost)|(?:127\.0\.0\.1|localhost)[ ]-n)\b
-    )
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
 _TASK_OUTPUT = re.compile(r"[/\\]tasks[/\\][\w-]+\.output\b")
 _STATUS_IN_ERROR = re.compile(r"\b(?:status code|HTTP) ([45]\d\d)\b")
 # Claude itself does not read these, and a timing would make every result look new.
@@ -48,7 +29,7 @@ _UNREAD_FIELDS = frozenset({"durationMs", "durationSeconds", "originalFile", "gi
 def read_call(tool: str, args: Any, call_id: str | None) -> Call:
     if isinstance(args, dict) and tool in _SHELL_TOOLS:
         command = as_text(args.get("command"))
-        if _PAUSES.search(command, 0, _COMMAND_CHARACTERS) or _TASK_OUTPUT.search(command):
+        if pauses(command) or _TASK_OUTPUT.search(command):
             tool += ":wait"
         args = {"command": command}  # the description is a caption, worded anew each time
     elif isinstance(args, dict) and tool == "Read" and _TASK_OUTPUT.search(as_text(args.get("file_path"))):
@@ -68,11 +49,11 @@ def read_response(call: Call, response: Any) -> Result:
         if call.tool == "WebFetch" and type(response.get("code")) is int and 100 <= response["code"] <= 599:
             status = response["code"]
         response = _as_claude_reads_it(call.tool, response)
-    return Result.of(_clip(as_text(response)), None, call.call_id, call.tool, status)
+    return Result.of(clip(as_text(response)), None, call.call_id, call.tool, status)
 
 
 def read_failure(call: Call, error: Any) -> Result:
-    text = _clip(as_text(error))
+    text = clip(as_text(error))
     found = _STATUS_IN_ERROR.search(text, 0, 200) if call.tool == "WebFetch" else None
     return Result.of(text, True, call.call_id, call.tool, int(found[1]) if found else None)
 
@@ -96,8 +77,3 @@ def _as_claude_reads_it(tool: str, response: dict[str, Any]) -> Any:
     return {name: value for name, value in response.items() if name not in _UNREAD_FIELDS}
 
 
-def _clip(text: str) -> str:
-    if len(text) <= _RESULT_CHARACTERS:
-        return text
-    half = _RESULT_CHARACTERS // 2
-    return f"{text[:half]} … {digest(text):x} … {text[-half:]}"
