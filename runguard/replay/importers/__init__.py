@@ -3,7 +3,8 @@
 from runguard.replay.importers.base import Importer
 from runguard.replay.importers.claude_code import ClaudeCodeLogs
 from runguard.replay.importers.codex import CodexLogs
+from runguard.replay.importers.otlp import Traces
 from runguard.replay.importers.runs import Runs
 from runguard.replay.importers.swe_agent import Trajectories
 
-IMPORTERS: tuple[type[Importer], ...] = (ClaudeCodeLogs, CodexLogs, Trajectories, Runs)
+IMPORTERS: tuple[type[Importer], ...] = (ClaudeCodeLogs, CodexLogs, Traces, Trajectories, Runs)
