@@ -75,5 +75,3 @@ def _as_claude_reads_it(tool: str, response: dict[str, Any]) -> Any:
         case name, {"content": list(content)} if name in _SUBAGENT_TOOLS:
             return "\n".join(as_text(part.get("text")) for part in content if isinstance(part, dict))
     return {name: value for name, value in response.items() if name not in _UNREAD_FIELDS}
-
-

@@ -11,8 +11,12 @@ POLLING_TOOLS = ("*:wait", "wait", "wait_agent", "list_agents", "sleep")
 
 _SHELL_TOOLS = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
 _SHELL_FLAGS = ("-c", "-lc", "-Command", "/c")
-_DECLINED = re.compile(r"(?:Wall time: .*\n)?(?:aborted(?: by user.*)?|(?:exec command|patch) rejected by user)\Z")
-_HEADING = re.compile(r"(?:(?:Exit code|Wall time|Chunk ID|Process|Script|Total|Original)\b.*\n){1,6}Output:\n?")
+_DECLINED = re.compile(
+    r"(?:Wall time: .*\n)?(?:aborted(?: by user.*)?|(?:exec command|patch) rejected by user)\Z"
+)
+_HEADING = re.compile(
+    r"(?:(?:Exit code|Wall time|Chunk ID|Process|Script|Total|Original)\b.*\n){1,6}Output:\n?"
+)
 _EXIT_CODE = re.compile(r"(?:Exit code:|exited with code) (-?\d{1,10})")
 _RUNNING = re.compile(r"^(?:Process|Script) running.*", re.MULTILINE)
 

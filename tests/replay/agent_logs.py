@@ -48,7 +48,12 @@ class ClaudeLog:
             message = {"id": reply_id, "model": model, "content": [block], "usage": usage}
             self.add("assistant", message, **fields)
         for use, (_, _, text, *error) in zip(uses, calls, strict=True):
-            result = {"type": "tool_result", "tool_use_id": use["id"], "content": text, "is_error": any(error)}
+            result = {
+                "type": "tool_result",
+                "tool_use_id": use["id"],
+                "content": text,
+                "is_error": any(error),
+            }
             self.add("user", {"content": [result]})
         return self
 
@@ -89,7 +94,9 @@ class CodexLog:
             self.count(read)
         for call_id, (tool, args, _) in zip(ids, calls, strict=True):
             custom = {"type": "custom_tool_call", "input": args}
-            item = custom if isinstance(args, str) else {"type": "function_call", "arguments": json.dumps(args)}
+            item = (
+                custom if isinstance(args, str) else {"type": "function_call", "arguments": json.dumps(args)}
+            )
             self.add("response_item", name=tool, call_id=call_id, **item)
         if self.order == "between":
             self.count(read)
@@ -119,3 +126,48 @@ def trajectory(steps, exit_status="submitted", function_calling=True):
         "info": {"exit_status": exit_status, "model_stats": stats},
         "replay_config": json.dumps({"agent": {"model": {"name": "gpt-4o"}}}),
     }
+
+
+def span(trace, number, parent=None, seconds=(0, 1), **attributes):
+    """Underscores in pairs stand for the dots in an attribute's name."""
+    values = [
+        {
+            "key": name.replace("__", "."),
+            "value": {"intValue" if type(value) is int else "stringValue": value},
+        }
+        for name, value in attributes.items()
+    ]
+    start, end = (int((START + second) * 10**9) for second in seconds)
+    ids = {
+        "traceId": f"{trace:032x}",
+        "spanId": f"{number:016x}",
+        "parentSpanId": f"{parent:016x}" if parent else "",
+    }
+    return ids | {"name": "span", "startTimeUnixNano": start, "endTimeUnixNano": end, "attributes": values}
+
+
+def agent_spans(trace, results):
+    """Each model call reads 1,000 tokens and writes 20, and is two nested spans that both say so."""
+    spans = [span(trace, 1, None, (0, 1000), http__method="POST")]
+    usage = {"gen_ai__usage__input_tokens": 1000, "gen_ai__usage__output_tokens": 20}
+    model = {"gen_ai__operation__name": "chat", "gen_ai__request__model": "gpt-4o", **usage}
+    tool = {"gen_ai__operation__name": "execute_tool", "gen_ai__tool__name": "search"}
+    for n, result in enumerate(results, 1):
+        at, told = (
+            10 * n,
+            {"gen_ai__tool__call__arguments": '{"q": "refunds"}', "gen_ai__tool__call__result": result},
+        )
+        spans += [
+            span(trace, at, 1, (at, at + 4), **model),
+            span(trace, at + 1, at, (at + 1, at + 3), **model),
+            span(trace, at + 2, 1, (at + 5, at + 6), **tool, **told),
+        ]
+    return spans
+
+
+def otlp_export(spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
+def tempo_export(spans):
+    return {"batches": [{"instrumentationLibrarySpans": [{"spans": [each]}]} for each in spans]}

@@ -1,4 +1,5 @@
 import json
+import random
 from decimal import Decimal
 
 import pytest
@@ -6,7 +7,17 @@ from typer.testing import CliRunner
 
 from runguard.cli import app
 from runguard.replay.files import files_in, read_files
-from tests.replay.agent_logs import SONNET, ClaudeLog, CodexLog, lines, trajectory
+from tests.replay.agent_logs import (
+    SONNET,
+    ClaudeLog,
+    CodexLog,
+    agent_spans,
+    lines,
+    otlp_export,
+    span,
+    tempo_export,
+    trajectory,
+)
 
 DECLINED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
 WORDS = "parser lexer cache router schema worker ledger mailer upload search billing session".split()  # noqa: SIM905
@@ -61,7 +72,9 @@ def test_a_split_reply_counts_once_with_its_final_output(folder):
     log.reply(model="<synthetic>").reply(isApiErrorMessage=True)
     log.records.insert(5, log.records.pop(6))  # a result may come before the reply's last line
     assert folder.put(log=log).tokens() == claude_tokens(2)
-    assert {(usage.model, usage.details["cache_write_1h_tokens"]) for usage in folder.usages()} == {(SONNET, 200)}
+    assert {(usage.model, usage.details["cache_write_1h_tokens"]) for usage in folder.usages()} == {
+        (SONNET, 200)
+    }
     assert [len(step.calls) for _, step in folder.runs()[0].steps if step.calls] == [2]
 
 
@@ -81,12 +94,16 @@ def test_a_resumed_session_counts_once(folder, copied_lines):
 
 
 def test_sub_agents_are_runs_of_their_session(folder):
-    tasks = [("Task", {"subagent_type": "Explore", "prompt": word}, f"Found the {word}.") for word in WORDS[:5]]
+    tasks = [
+        ("Task", {"subagent_type": "Explore", "prompt": word}, f"Found the {word}.") for word in WORDS[:5]
+    ]
     main = ClaudeLog().say("Explore.").reply(*tasks)
     inline = [ClaudeLog(f"x{n}", isSidechain=True, sessionId="s1").say("Find it.") for n in range(4)]
     for agent in inline:
         agent.reply(bash("ls", "a.py")).reply()
-    main.records += [record for rows in zip(*(agent.records for agent in inline), strict=True) for record in rows]
+    main.records += [
+        record for rows in zip(*(agent.records for agent in inline), strict=True) for record in rows
+    ]
     own_file = ClaudeLog(isSidechain=True, agentId="a1").say("Find it.").reply()
     assert folder.put(main=main, agent=own_file).tokens() == claude_tokens(10)
     assert [run.session for run in folder.runs()] == ["s1"] * 6
@@ -134,17 +151,25 @@ def test_a_scheduled_job_may_do_the_same_each_time(folder):
 
 
 def shell(command, output, code=0, seconds=0.1):
-    return "shell_command", {"command": command}, f"Exit code: {code}\nWall time: {seconds} seconds\nOutput:\n{output}"
+    return (
+        "shell_command",
+        {"command": command},
+        f"Exit code: {code}\nWall time: {seconds} seconds\nOutput:\n{output}",
+    )
 
 
 @pytest.mark.parametrize("order", ["first", "between", "last"])
 def test_codex_counts_each_reply_once_beside_its_calls(folder, order):
     log = CodexLog(order=order).say("Look.").reply(shell("ls", "a.py"), shell("pwd", "/app"))
-    log.tell("<turn_aborted>Stopped.</turn_aborted>").reply(shell("cat a.py", "pass"), read=11_000).reply(read=12_000)
+    log.tell("<turn_aborted>Stopped.</turn_aborted>").reply(shell("cat a.py", "pass"), read=11_000).reply(
+        read=12_000
+    )
     log.model, log.info = "gpt-5", None  # resumed, so the total restarts
     log.say("Go on.").reply(read=40_000).reply(read=41_000)
     assert folder.put(log=log).tokens() == (114_000, 109_000, 0, 250)
-    told = [[(step.usage.model, len(step.calls)) for _, step in run.steps if step.usage] for run in folder.runs()]
+    told = [
+        [(step.usage.model, len(step.calls)) for _, step in run.steps if step.usage] for run in folder.runs()
+    ]
     assert told == [[("gpt-5-codex", 2), ("gpt-5-codex", 1), ("gpt-5-codex", 0)], [("gpt-5", 0)] * 2]
 
 
@@ -164,20 +189,32 @@ def test_a_codex_fork_counts_once_and_a_lookalike_by_itself(folder, fork_name):
     fork = CodexLog("c2", forked_from_id="c1")
     fork.records += parent.records
     fork.info = parent.info
-    folder.put(parent=parent, other=CodexLog("c3").say("Look.").reply(), **{fork_name: fork.say("On.").reply()})
+    folder.put(
+        parent=parent, other=CodexLog("c3").say("Look.").reply(), **{fork_name: fork.say("On.").reply()}
+    )
     assert folder.tokens() == (40_000, 36_000, 0, 200)
     assert sum(run.calls for run in folder.runs()) == 1
 
 
 def test_codex_usage_records_add_the_compaction_that_totals_lack(folder):
     log = CodexLog().say("Look.")
-    log.add("token_usage_record", response_id="r1", usage={"input_tokens": 5000, "output_tokens": 50}).count(5000)
+    log.add("token_usage_record", response_id="r1", usage={"input_tokens": 5000, "output_tokens": 50}).count(
+        5000
+    )
     log.add("token_usage_record", response_id="r2", usage={"input_tokens": 6000, "output_tokens": 700})
     assert folder.put(log=log).tokens() == (11_000, 0, 0, 750)
 
 
 def test_codex_turns_without_events_are_told_by_their_messages(folder):
-    log = CodexLog().tell("Look.").reply().tell("# AGENTS.md instructions for /app").reply().tell("More.").reply()
+    log = (
+        CodexLog()
+        .tell("Look.")
+        .reply()
+        .tell("# AGENTS.md instructions for /app")
+        .reply()
+        .tell("More.")
+        .reply()
+    )
     assert len(folder.put(log=log).runs()) == 2
 
 
@@ -185,8 +222,12 @@ def test_codex_turns_without_events_are_told_by_their_messages(folder):
     "output",
     [
         lambda n: shell("make", "No rule to make target.", 2, n)[2],
-        lambda n: json.dumps({"output": "No rule to make target.", "metadata": {"exit_code": 2, "duration_seconds": n}}),
-        lambda n: f"Chunk ID: {WORDS[n]}\nWall time: {n} seconds\nProcess exited with code 2\nOutput:\nNo rule to make target.",
+        lambda n: json.dumps(
+            {"output": "No rule to make target.", "metadata": {"exit_code": 2, "duration_seconds": n}}
+        ),
+        lambda n: (
+            f"Chunk ID: {WORDS[n]}\nWall time: {n} seconds\nProcess exited with code 2\nOutput:\nNo rule to make target."
+        ),
     ],
     ids=["heading", "JSON", "chunk"],
 )
@@ -202,7 +243,11 @@ def test_a_codex_loop_is_stopped_though_its_timings_change(folder, output):
 def test_a_long_healthy_codex_session_is_not_stopped(folder):
     log = CodexLog().say("Rework every module.")
     for n, word in enumerate(WORDS):
-        log.reply(shell(f"rg old_{word}", "", 1), shell(f"cat {word}.py", f"class {word.title()}: pass"), read=200_000)
+        log.reply(
+            shell(f"rg old_{word}", "", 1),
+            shell(f"cat {word}.py", f"class {word.title()}: pass"),
+            read=200_000,
+        )
         patch = f"*** Begin Patch\n*** Update File: {word}.py\n+def {word}(): ...\n*** End Patch"
         log.reply(("apply_patch", patch, f"Success. Updated the following files:\nM {word}.py"), read=200_000)
         log.reply(shell("pytest -q", f"test_{word} passed, {n + 1} in all"), read=200_000)
@@ -234,6 +279,26 @@ def test_swe_agent(folder, function_calling, left_out):
     assert {usage.model for usage in folder.usages()} == {"gpt-4o"}
 
 
+@pytest.mark.parametrize("layout", ["OTLP", "Tempo", "the collector's files"])
+def test_traces(folder, layout):
+    spans = [*agent_spans(1, ["Five days."] * 6), *agent_spans(2, WORDS[:2]), span(3, 1, http__method="GET")]
+    random.Random(1).shuffle(spans)
+    if layout == "the collector's files":
+        exports = [{"resourceLogs": []}, *(otlp_export([each]) for each in spans)]
+        folder.put(first=exports[:15], second=exports[10:])
+    else:
+        folder.put(trace=json.dumps((otlp_export if layout == "OTLP" else tempo_export)(spans), indent=1))
+    assert sorted(run.calls for run in folder.runs()) == [2, 6]
+    assert folder.tokens() == (8000, 0, 0, 160)
+    assert folder.stops() == [(4, "spiral")]
+
+
+def test_a_trace_that_was_let_go_still_counts_once(folder, monkeypatch):
+    monkeypatch.setattr("runguard.replay.importers.otlp._SPANS_HELD", 5)
+    exports = [otlp_export(agent_spans(trace, WORDS[:2])) for trace in (1, 2, 3, 1)]
+    assert folder.put(spans=exports).tokens() == (6000, 0, 0, 120)
+
+
 def test_a_log_that_is_still_being_written(folder):
     text = lines(ClaudeLog().say("Look.").reply().reply().records)
     result = folder.put(log=text + '{"type": "assistant", "mess').replay()
@@ -241,16 +306,20 @@ def test_a_log_that_is_still_being_written(folder):
     assert result.stderr.endswith("log.jsonl:7: the last line is cut short, and is left out\n")
 
 
-@pytest.mark.parametrize("content", ['{"level": "info"}\n' * 3000, "a,b\n" * 3000, json.dumps([{"a": 1}] * 3000)])
+@pytest.mark.parametrize(
+    "content", ['{"level": "info"}\n' * 3000, "a,b\n" * 3000, json.dumps([{"a": 1}] * 3000)]
+)
 def test_an_unknown_file_gets_one_message_with_the_formats(folder, content):
     result = folder.put(log=content).replay()
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
-    assert all(name in result.stderr for name in ("Claude Code", "Codex", "SWE-agent", "Anthropic"))
+    assert all(name in result.stderr for name in ("Claude Code", "Codex", "OTLP", "SWE-agent", "Anthropic"))
 
 
 def test_other_files_do_not_drown_the_result(folder):
     folder.put(**{f"todo{n}": [[{"content": "Test it", "status": "pending"}]] for n in range(40)})
-    result = folder.put(log=ClaudeLog().say("Look.").reply(), none=[[]], job=[{"steps": [{"run": "make"}]}]).replay()
+    result = folder.put(
+        log=ClaudeLog().say("Look.").reply(), none=[[]], job=[{"steps": [{"run": "make"}]}]
+    ).replay()
     assert (result.exit_code, result.report["runs"], result.stderr.count("\n")) == (0, 1, 1)
     assert "40 more" in result.stderr
 

@@ -45,8 +45,12 @@ class ClaudeCodeLogs(Importer):
     def recognises(self, value: Any) -> bool:
         record = object_of(value)
         if record.get("type") in ("user", "assistant"):
-            return isinstance(record.get("message"), dict) and ("sessionId" in record or "timestamp" in record)
-        return "type" in record and not record.keys().isdisjoint(("sessionId", "leafUuid", "isSnapshotUpdate"))
+            return isinstance(record.get("message"), dict) and (
+                "sessionId" in record or "timestamp" in record
+            )
+        return "type" in record and not record.keys().isdisjoint(
+            ("sessionId", "leafUuid", "isSnapshotUpdate")
+        )
 
     def read(self, path: Path, records: Iterable[Record]) -> Iterator[Recording]:
         threads: dict[str, _Thread] = {}  # "" is the main agent
@@ -105,7 +109,11 @@ class _Thread:
 
     def is_woken_by(self, record: Json) -> bool:
         """As in the hooks, whatever comes long after the answer starts a new run."""
-        return self._has_answered and time_of(record) - self.run.now >= RUN_IDLE_SECONDS and record["type"] == "user"
+        return (
+            self._has_answered
+            and time_of(record) - self.run.now >= RUN_IDLE_SECONDS
+            and record["type"] == "user"
+        )
 
     def add(self, record: Json, fallback_id: str) -> None:
         self.run.now = max(self.run.now, time_of(record))

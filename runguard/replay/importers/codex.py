@@ -20,7 +20,9 @@ _AGENT = Agent("codex", tools.POLLING_TOOLS, tools.worker_of)
 _KINDS = ("session_meta", "turn_context", "response_item", "event_msg")
 _TURN_EVENTS = ("user_message", "task_started", "turn_started")
 # Context that Codex gives the model in the user's name.
-_INJECTED = re.compile(r"\s*(?:<[a-z]+_\w+[ >]|<skill>|# AGENTS\.md instructions|Another language model started)")
+_INJECTED = re.compile(
+    r"\s*(?:<[a-z]+_\w+[ >]|<skill>|# AGENTS\.md instructions|Another language model started)"
+)
 _COUNTERS_KEPT = 8
 
 

@@ -27,7 +27,7 @@ class Traces(Importer):
         self._played: dict[str, Trace] = {}  # so that a span which comes again still counts once
 
     def recognises(self, value: Any) -> bool:
-        return is_export(value)
+        return is_export(value) and "calls" not in value
 
     def read(self, path: Path, records: Iterable[Record]) -> Iterator[Recording | Problem]:
         for line, _, value in records:

@@ -73,7 +73,9 @@ def _rounds(record: Json) -> list[_Round]:
         text = text_of(message.get("content"))
         if message.get("role") == "assistant":
             read = CHAT.read_message(message)
-            calls = [Call.of(call.name or "unknown", call.args or {}) for call in (read.calls if read else ())]
+            calls = [
+                Call.of(call.name or "unknown", call.args or {}) for call in (read.calls if read else ())
+            ]
             rounds.append(_Round(text, calls or _action(message)))
         elif rounds and len(rounds[-1].results) < len(rounds[-1].calls):
             rounds[-1].results.append(Result.of(text))  # paired by order, since `tool_call_ids` are reused
