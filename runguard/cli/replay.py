@@ -37,7 +37,7 @@ def replay(
         # `--html logs/*.jsonl`, with the page's name forgotten, would overwrite the first log.
         _fail(f"--html: {html} exists and is not a page. Name the page to write, such as --html report.html")
     if not (files := files_in(paths)):
-        _fail("No .json, .jsonl or .ndjson files there, gzipped or not.")
+        _fail("No .json, .jsonl, .ndjson or .traj files there, gzipped or not.")
     runs, problems = play_files(files, chosen, results=not no_results)
     for problem in problems:
         typer.echo(printable(str(problem)), err=True)
@@ -47,7 +47,7 @@ def replay(
         print_report(runs)
     if html:
         _write_page(html, runs, len(problems))
-    if problems:
+    if not all(problem.is_note for problem in problems):
         raise typer.Exit(1)
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from runguard.policy import Policy
-from runguard.replay.files import Problem, read_runs
+from runguard.replay.files import read_files
+from runguard.replay.problems import Problem, Problems
 from runguard.replay.recording import RecordError, Recording
 from runguard.replay.scoring import Played, Player, Stop, by_source, scores
 from runguard.replay.steps import ExportedRecording
@@ -23,26 +25,17 @@ _PIPED_WIDTH = 200  # so that a name stays on one line in a file
 
 
 def play_files(files: list[Path], policy: Policy, *, results: bool) -> tuple[list[Played], list[Problem]]:
-    runs, problems, player = [], [], Player(policy, results=results)
+    runs, problems, player = [], Problems(), Player(policy, results=results)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Replaying", total=sum(file.stat().st_size for file in files))
-        for file in files:
-            try:
-                with file.open("rb") as stream:
-                    done = 0
-                    for found in read_runs(file, stream):
-                        played = found if isinstance(found, Problem) else _play(found, file, player)
-                        if isinstance(played, Problem):
-                            problems.append(played)
-                        else:
-                            runs.append(played)
-                        if stream.seekable():
-                            progress.advance(task, stream.tell() - done)
-                            done = stream.tell()
-            except OSError as error:
-                problems.append(Problem(str(file), 1, f"cannot be read: {error.strerror}"))
-    return runs, problems
+        for file, found in read_files(files, partial(progress.advance, task)):
+            played = found if isinstance(found, Problem) else _play(found, file, player)
+            if isinstance(played, Problem):
+                problems.append(played)
+            else:
+                runs.append(played)
+    return runs, problems.listed()
 
 
 def _play(recording: Recording, file: Path, player: Player) -> Played | Problem:

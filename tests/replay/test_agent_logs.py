@@ -19,6 +19,7 @@ from tests.replay.agent_logs import (
     trajectory,
 )
 
+NO_RULE = "No rule to make target."
 DECLINED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
 WORDS = "parser lexer cache router schema worker ledger mailer upload search billing session".split()  # noqa: SIM905
 
@@ -132,7 +133,7 @@ def test_a_long_healthy_claude_code_session_is_not_stopped(folder):
 def test_a_claude_code_loop_is_stopped_though_its_captions_change(folder):
     log = ClaudeLog().say("Build it.")
     for word in WORDS:
-        log.reply(("Bash", {"command": "make", "description": word}, "No rule to make target.", True))
+        log.reply(("Bash", {"command": "make", "description": word}, NO_RULE, True))
     assert folder.put(log=log).stops() == [(4, "spiral")]
 
 
@@ -221,12 +222,10 @@ def test_codex_turns_without_events_are_told_by_their_messages(folder):
 @pytest.mark.parametrize(
     "output",
     [
-        lambda n: shell("make", "No rule to make target.", 2, n)[2],
-        lambda n: json.dumps(
-            {"output": "No rule to make target.", "metadata": {"exit_code": 2, "duration_seconds": n}}
-        ),
+        lambda n: shell("make", NO_RULE, 2, n)[2],
+        lambda n: json.dumps({"output": NO_RULE, "metadata": {"exit_code": 2, "duration_seconds": n}}),
         lambda n: (
-            f"Chunk ID: {WORDS[n]}\nWall time: {n} seconds\nProcess exited with code 2\nOutput:\nNo rule to make target."
+            f"Chunk ID: {WORDS[n]}\nWall time: {n} seconds\nProcess exited with code 2\nOutput:\n{NO_RULE}"
         ),
     ],
     ids=["heading", "JSON", "chunk"],
@@ -264,7 +263,7 @@ def test_a_long_healthy_codex_session_is_not_stopped(folder):
 @pytest.mark.parametrize("left_out", ["nothing", "history", "trajectory"])
 @pytest.mark.parametrize("function_calling", [True, False])
 def test_swe_agent(folder, function_calling, left_out):
-    stuck = trajectory([("make", "No rule to make target.")] * 8, "submitted (exit_cost)", function_calling)
+    stuck = trajectory([("make", NO_RULE)] * 8, "submitted (exit_cost)", function_calling)
     healthy = trajectory([("scroll_down", f"class {word}") for word in WORDS], "submitted", function_calling)
     for name, record in {"stuck": stuck, "healthy": healthy}.items():
         record.pop(left_out, None)
