@@ -84,7 +84,7 @@ def test_only_a_persons_prompt_starts_a_run(folder):
     log.say("A skill's text.", isMeta=True).reply().say("Summary.", isCompactSummary=True).reply()
     log.say("<task-notification>Done</task-notification>").reply()
     log.say([{"type": "text", "text": "[Request interrupted by user]"}]).say("Now test it.").reply()
-    assert [run.id for run in folder.put(log=log).runs()] == ["log.jsonl:3", "log.jsonl:19"]
+    assert [run.id for run in folder.put(log=log).runs()] == ["log.jsonl:3", "log.jsonl:18"]
 
 
 @pytest.mark.parametrize("copied_lines", [4, 7])
