@@ -46,7 +46,7 @@ def replay(
     else:
         print_report(runs)
     if html:
-        _write_page(html, runs, len(problems))
+        _write_page(html, runs, sum(not problem.is_note for problem in problems))
     if not all(problem.is_note for problem in problems):
         raise typer.Exit(1)
 

@@ -52,6 +52,8 @@ def read_files(
                     unknown.append(path)
         except OSError as error:
             yield path, Problem(str(path), 1, f"cannot be read: {error.strerror}")
+        except RecursionError:
+            yield path, Problem(str(path), 1, "cannot be read to its end: it is nested too deeply")
     for importer, path in read.items():
         yield from ((path, recording) for recording in importer.finish())
     if unknown:

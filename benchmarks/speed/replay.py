@@ -1,4 +1,4 @@
-"""Times `runguard replay` on logs of the usual size and ten times that: `python -m benchmarks.replay`."""
+"""Replay: its time and memory on a log of the usual size, and on one ten times that."""
 
 import json
 import os
@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.speed.rig import Figures, Rig
 from tests.replay.agent_logs import ClaudeLog, CodexLog, agent_spans, lines, otlp_export
 
 _USUAL_BYTES = 5_000_000
 _CALLS_IN_A_RUN = 20
-_ROUNDS = 3
+_MOST_ROUNDS = 3
 
 Run = Callable[[int, list[tuple[str, str]]], list[Any]]
 
@@ -74,15 +75,17 @@ def replay(path: Path) -> tuple[dict[str, Any], float, float, float]:
     return report, time.perf_counter() - began, used.ru_utime + used.ru_stime, megabytes
 
 
-def main() -> None:
-    figures = {}
+def measure(rig: Rig) -> Figures:
+    figures: Figures = {}
     runs: dict[str, Run] = {"claude_code": _claude_code, "codex": _codex, "otlp": _otlp}
     for name, run in runs.items():
         for scale in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "log.jsonl")
                 count = write_log(path, run, scale * _USUAL_BYTES)
-                reports, *measured = zip(*(replay(path) for _ in range(_ROUNDS)), strict=True)
+                reports, *measured = zip(
+                    *(replay(path) for _ in range(min(rig.rounds, _MOST_ROUNDS))), strict=True
+                )
             assert (reports[0]["runs"], reports[0]["stopped"]) == (count, 0)
             seconds, cpu, megabytes = map(statistics.median, measured)
             print(
@@ -92,8 +95,4 @@ def main() -> None:
             )
             figures[f"replay_{name}_{scale}x_cpu_seconds"] = round(cpu, 2)
             figures[f"replay_{name}_{scale}x_mb"] = round(megabytes)
-    print(json.dumps(figures))
-
-
-if __name__ == "__main__":
-    main()
+    return figures
