@@ -3,7 +3,18 @@
 import argparse
 import json
 
-from benchmarks.speed import bodies, coding_agent, gateway, guard, history, proxy, runs, sessions, spend
+from benchmarks.speed import (
+    bodies,
+    coding_agent,
+    gateway,
+    guard,
+    history,
+    proxy,
+    replay,
+    runs,
+    sessions,
+    spend,
+)
 from benchmarks.speed.rig import Figures, Rig, show
 
 PARTS = {
@@ -16,6 +27,7 @@ PARTS = {
     "spend": spend,
     "runs": runs,
     "bodies": bodies,
+    "replay": replay,
 }
 
 
