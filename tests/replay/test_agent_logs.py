@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from decimal import Decimal
 
 import pytest
@@ -296,6 +297,26 @@ def test_a_trace_that_was_let_go_still_counts_once(folder, monkeypatch):
     monkeypatch.setattr("runguard.replay.importers.otlp._SPANS_HELD", 5)
     exports = [otlp_export(agent_spans(trace, WORDS[:2])) for trace in (1, 2, 3, 1)]
     assert folder.put(spans=exports).tokens() == (6000, 0, 0, 120)
+
+
+def test_counts_that_were_saved_as_text(folder):
+    logs = ClaudeLog().reply().records, CodexLog().reply().records, [trajectory([("ls", "a.py")])]
+    for name, records in zip("abc", logs, strict=True):
+        folder.put(**{name: re.sub(r'": ([\d.]+)', r'": "\1"', lines(records))})
+    assert folder.tokens() == (20_503 + 10_000 + 70_001, 29_000, 500, 100 + 50 + 997)
+
+
+def test_an_early_codex_log_has_bare_items(folder):
+    log = CodexLog().tell("Build it.")
+    for _ in range(5):
+        log.reply(shell("make", NO_RULE, 2))
+    items = [record["payload"] for record in log.records if record["type"] == "response_item"]
+    assert folder.put(log=[{"id": "c1"}, {"record_type": "state"}, *items]).stops() == [(4, "spiral")]
+
+
+def test_a_document_may_be_larger_than_a_request(folder):
+    record = trajectory([("ls", "a.py")]) | {"padding": [[0]] * 400_000}
+    assert folder.put(large=[record]).tokens() == (70_001, 0, 0, 997)
 
 
 def test_a_log_that_is_still_being_written(folder):

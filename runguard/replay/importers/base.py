@@ -1,5 +1,6 @@
 """What an importer takes and gives."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from runguard.replay.problems import Problem
 from runguard.replay.recording import Recording
+
+_NUMBER = re.compile(r"\d{1,18}(?:\.\d+)?")
 
 
 class Record(NamedTuple):
@@ -32,3 +35,14 @@ class Importer(ABC):
     def finish(self) -> Iterator[Recording]:
         """The runs that it held back, in case a later file had more of them."""
         return iter(())
+
+
+def figures_of(value: Any) -> dict[str, Any]:
+    """An object of counts. Those that were saved as text are numbers again."""
+
+    def read(item: Any) -> Any:
+        if isinstance(item, dict):
+            return figures_of(item)
+        return float(item) if isinstance(item, str) and _NUMBER.fullmatch(item) else item
+
+    return {name: read(item) for name, item in value.items()} if isinstance(value, dict) else {}

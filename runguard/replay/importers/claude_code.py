@@ -11,7 +11,7 @@ from runguard.common.bodies.lenient_json import as_text
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.proxy.formats import MESSAGES
 from runguard.proxy.formats.base import Answer, Json, name_of, object_of, objects_of, text_of, written
-from runguard.replay.importers.base import Importer, Record
+from runguard.replay.importers.base import Importer, Record, figures_of
 from runguard.replay.importers.coding_run import Agent, CodingRun, time_of
 from runguard.replay.recording import Recording
 from runguard.wire import Call, ContextReport, Result, Start, Step, Usage, digest
@@ -128,7 +128,7 @@ class _Thread:
             self._add_reply(message, digest(name_of(message.get("id") or record.get("uuid")) or fallback_id))
 
     def _add_reply(self, message: Json, key: int) -> None:
-        usage = _usage(message, object_of(message.get("usage")))
+        usage = _usage(message, figures_of(message.get("usage")))
         counted = self._counted.get(key)
         self._counted[key] = max(usage.output_tokens, counted or 0)
         if counted is None:

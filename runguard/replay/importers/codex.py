@@ -11,7 +11,7 @@ from runguard.coding_agents import codex as tools
 from runguard.common.bodies.lenient_json import as_text
 from runguard.proxy.formats import RESPONSES
 from runguard.proxy.formats.base import Json, count_of, name_of, object_of, text_of
-from runguard.replay.importers.base import Importer, Record
+from runguard.replay.importers.base import Importer, Record, figures_of
 from runguard.replay.importers.coding_run import Agent, CodingRun, time_of
 from runguard.replay.recording import Recording
 from runguard.wire import ContextReport, Start, Step, Usage, digest
@@ -36,7 +36,8 @@ class _Tokens(NamedTuple):
 
     @classmethod
     def of(cls, reported: Any) -> Self:
-        return cls(*(count_of(object_of(reported).get(name)) for name in cls._fields))
+        figures = figures_of(reported)
+        return cls(*(count_of(figures.get(name)) for name in cls._fields))
 
     def less(self, other: Self) -> "_Tokens":
         return _Tokens(*map(sub, self, other))
@@ -49,6 +50,7 @@ class _Totals:
         self._counters: deque[_Tokens] = deque(maxlen=_COUNTERS_KEPT)  # where each stands, the latest last
 
     def added_by(self, total: _Tokens, last: _Tokens) -> _Tokens | None:
+        total = _Tokens(*map(max, total, last))  # in case it lacks a count
         counters, before = self._counters, total.less(last)
         if not any(total) or total in counters:
             return None

@@ -10,7 +10,7 @@ from typing import Any
 from runguard.common.bodies.lenient_json import as_text, parse_embedded
 from runguard.proxy.formats import CHAT
 from runguard.proxy.formats.base import Json, count_of, name_of, object_of, objects_of, text_of
-from runguard.replay.importers.base import Importer, Record
+from runguard.replay.importers.base import Importer, Record, figures_of
 from runguard.replay.problems import Problem
 from runguard.replay.recording import Recording, RunOutcome
 from runguard.wire import Call, Result, Step, Usage
@@ -90,7 +90,7 @@ def _action(step: Json) -> list[Call]:
 
 def _usages(record: Json, rounds: list[_Round]) -> list[Usage | None]:
     """Only the run's totals are recorded. They are shared out by how much each step read and wrote."""
-    stats = object_of(object_of(record.get("info")).get("model_stats"))
+    stats = figures_of(object_of(record.get("info")).get("model_stats"))
     sent, received = count_of(stats.get("tokens_sent")), count_of(stats.get("tokens_received"))
     cost = stats.get("instance_cost")  # `total_cost` includes the batch's earlier runs
     nano_usd = round(cost * _NANO) if isinstance(cost, int | float) and 0 < cost <= 10**9 else 0
