@@ -43,10 +43,9 @@ class Repeats:
         own = opinions[0] if opinions and opinions[0].check is check else None
         calls = check.calls_of(turn, own.state, settings) if own and turn.step.calls else ()
         follower = Follower(_attempt_of(run), turn, calls, settings, self._tasks, notes_of(self._session))
-        is_asked = (
-            may_judge and not run.is_pardoned and turn.step.asks_for("spiral", "spiral" in policy.binding)
-        )
-        self._verdict = verdict = follower.judge(is_asked)
+        is_due = follower.follow() and may_judge and not run.is_pardoned
+        is_asked = is_due and turn.step.asks_for("spiral", "spiral" in policy.binding)
+        self._verdict = verdict = follower.judge() if is_asked else PASS
         self._follower = follower
         if verdict is PASS:
             return
@@ -71,6 +70,7 @@ def notes_of(session: Session) -> SessionNotes:
 
 
 def _attempt_of(run: Run) -> Attempt:
-    with contextlib.suppress(KeyError, msgspec.DecodeError, UnicodeError):
+    try:
         return _decode(run.states[_STATE])
-    return Attempt()
+    except (KeyError, msgspec.DecodeError, UnicodeError):
+        return Attempt()

@@ -32,11 +32,12 @@ def note_banner(text: str, answer: int, seen: Seen) -> None:
     head, last = text[:_EDGE].split("\n", _BANNER_LINES)[:-1], text[-_EDGE:].rstrip().rpartition("\n")[2]
     digitless = b"\0" + text[:_COMPARED].encode().translate(None, b"0123456789")
     if seen.learn([b"%d" % answer, digitless]) == 2:
-        for line in dict.fromkeys(filter(None, (*head, last))):
-            marked = line.encode()
-            for sighting in _SIGHTINGS:
-                if seen.learn([marked + sighting]):
-                    break
+        lines = [*dict.fromkeys(map(str.encode, filter(None, (*head, last))))]
+        for sighting in _SIGHTINGS:
+            new = seen.sift([line + sighting for line in lines])
+            if len(new) == len(lines):
+                break
+            lines = [line for line in lines if line + sighting not in new]
 
 
 def without_banner(text: str, seen: Seen) -> str | None:

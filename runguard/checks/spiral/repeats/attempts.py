@@ -5,11 +5,12 @@ say when they are over, so a lap tells how its run has ended so far, and is revi
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
 from runguard.checks.base import PASS, Turn, Verdict
-from runguard.checks.spiral.fingerprint.text import pack, unpack
+from runguard.checks.spiral.fingerprint.text import digest, pack, unpack
 from runguard.checks.spiral.repeats import marks, messages
 from runguard.checks.spiral.repeats.marks import Post, mark_of
 from runguard.checks.spiral.repeats.streaks import SLOTS, Lap, Streak, Tasks
@@ -24,6 +25,7 @@ _IDS_IN_A_RECEIPT = 8
 _REFUSALS_KEPT = 8
 _HEARD_AGAIN = 0.8  # of a message's words
 _OF_ONE_REQUEST = (Ending.CUT_OFF, Ending.EMPTY)
+_key, _size, _result, _error = map(attrgetter, ("key", "size", "result", "error"))
 
 
 class Attempt(Struct, array_like=True):
@@ -69,7 +71,7 @@ class SessionNotes(Struct, array_like=True):
 
 
 class Follower:
-    """One step of an attempt: call `judge`, and then `conclude` with the decision."""
+    """One step of an attempt: call `follow`, `judge` if need be, and then `conclude` with the decision."""
 
     def __init__(
         self,
@@ -92,7 +94,8 @@ class Follower:
             None  # its slot, and whether the streak is at its limit
         )
 
-    def judge(self, is_asked: bool) -> Verdict:
+    def follow(self) -> bool:
+        """Take in the step. Returns whether it may continue a streak, and so needs judging."""
         step = self._turn.step
         if step.start is not None and (not step.start.is_resent or self._needs_own_task()):
             self._begin(step.start)
@@ -102,10 +105,13 @@ class Follower:
             self._end(step.ending)
         if self._calls:
             self._note_calls()
-        if is_asked and (step.is_action or step.start is not None):
-            for slot, streak in self._streaks_ahead():
-                if (verdict := self._gate(slot, streak)) is not PASS:
-                    return verdict
+        is_suspect = bool(self.attempt.watched or self._post or self.notes.last_place)
+        return is_suspect and (step.is_action or step.start is not None)
+
+    def judge(self) -> Verdict:
+        for slot, streak in self._streaks_ahead():
+            if (verdict := self._gate(slot, streak)) is not PASS:
+                return verdict
         return PASS
 
     def conclude(self, decision: Decision, verdict: Verdict) -> None:
@@ -128,7 +134,7 @@ class Follower:
         turn, tasks = self._turn, self._tasks
         attempt = self.attempt = Attempt(mark_of(turn.id, turn.first_number), turn.now)
         if start is None:
-            opening = mark_of(tasks.customer, [call.key for call in self._calls])
+            opening = marks.extended(tasks.customer, [*map(_key, self._calls)])
         else:
             text, attempt.clock = marks.without_stamps(start.prompt)
             bare, attempt.job_ids = marks.without_job_ids(text)
@@ -156,15 +162,17 @@ class Follower:
 
     def _hear(self, text: bytes) -> None:
         attempt = self.attempt
-        attempt.heard = pack([*{*unpack(attempt.heard), *marks.words_of(text)}])
-        attempt.woken_by = mark_of(attempt.woken_by, text)
+        attempt.heard += marks.packed_words(text)
+        attempt.woken_by = marks.extended(attempt.woken_by, [digest(text)])
 
     def _note_results(self) -> None:
         attempt, settings = self.attempt, self._settings
         if attempt.slot is None or attempt.calls > _CALLS_FOLLOWED:
             return
-        exempt = settings.ignore_tools + settings.polling_tools
-        results = [reply.result for reply in self._turn.replies if not names_tool(exempt, reply.tool or "")]
+        replies = self._turn.replies
+        if exempt := settings.ignore_tools + settings.polling_tools:
+            replies = [reply for reply in replies if not names_tool(exempt, reply.tool or "")]
+        results = [*map(_result, replies)]
         if not results:
             return
         attempt.rounds += 1
@@ -175,7 +183,7 @@ class Follower:
         if attempt.watched:
             self._meet([marks.code_of(result) for result in results])
         goes_on = bool(self._calls)
-        has_failed = all(result.error if goes_on else marks.has_failed(result) for result in results)
+        has_failed = all(map(_error if goes_on else marks.has_failed, results))
         if not attempt.task and (has_failed or attempt.path in attempt.watched):
             attempt.task = attempt.path
         if not goes_on:
@@ -214,7 +222,7 @@ class Follower:
             return
         if attempt.job_ids and marks.uses_id(step.calls, attempt.job_ids):
             self._take_id_for_subject()
-        self._path = mark_of(attempt.path or self._tasks.customer, sorted(call.key for call in self._calls))
+        self._path = marks.extended(attempt.path or self._tasks.customer, sorted(map(_key, self._calls)))
         may_post = attempt.heard and not attempt.has_posted
         if may_post and (post := marks.first_post(step.calls)):
             self._post = post._replace(place=mark_of(self._tasks.customer, post.place))
@@ -233,14 +241,17 @@ class Follower:
         if attempt.calls > _CALLS_FOLLOWED:
             return
         if attempt.calls:
-            attempt.work = mark_of(attempt.work, [call.key for call in calls])
+            attempt.work = marks.extended(attempt.work, [*map(_key, calls)])
         elif self._post is None:
             # A time in a call may name a message, as Slack's ids do.
             text, named_time = marks.without_stamps(marks.ends_of(self._turn.step.calls[0].text))
-            attempt.first_tool, attempt.woken_by = calls[0].tool, mark_of(attempt.woken_by, named_time)
+            attempt.first_tool, attempt.woken_by = (
+                calls[0].tool,
+                marks.extended(attempt.woken_by, [named_time or 0]),
+            )
             self._hear(text)
         attempt.path = self._path
-        attempt.calls += sum(call.size for call in calls)
+        attempt.calls += sum(map(_size, calls))
         if attempt.calls > _CALLS_BEFORE_A_POST:
             attempt.heard = b""
         if attempt.watched:
@@ -248,8 +259,8 @@ class Follower:
             self._meet([(call.key if attempt.is_continued else _subject(call)) & 0xFFFF for call in calls])
         if attempt.calls > _CALLS_FOLLOWED:
             self._note(Ending.ANSWERED)
-        elif not attempt.sees_answer and not self._turn.step.own_results:
-            self._note(self._good_ending() if attempt.watched or attempt.ending else None)
+        elif (attempt.watched or attempt.ending) and not (attempt.sees_answer or self._turn.step.own_results):
+            self._note(self._good_ending())
 
     def _meet(self, codes: list[int]) -> None:
         attempt = self.attempt
@@ -278,9 +289,9 @@ class Follower:
     def _note(self, ending: Ending | None, is_final: bool = False) -> None:
         """None takes the run's lap back. A run that has met no streak writes only to begin one."""
         attempt, slot = self.attempt, self.attempt.slot
-        is_bad = ending not in (None, Ending.ANSWERED)
         if slot is None or not attempt.task:
             return
+        is_bad = ending not in (None, Ending.ANSWERED)
         is_watching = attempt.task in attempt.watched
         if not (is_bad or attempt.ending or (ending and is_watching)):
             return

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from runguard.checks.spiral.fingerprint.failure_words import Tone, tone_of
@@ -17,11 +19,14 @@ _OPENING_READ = 160
 _LONGEST_NOTICE = 400
 _CALLS_READ = 8
 _FEWEST_WORDS = 4
+_EVEN = pack([0xFFFE] * _WORDS_KEPT)
+_MULTIPLIER, _PRIME = 0x9E3779B97F4A7C15, 2**61 - 1
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DATE = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{{4}}|\d\d?\ {_MONTH},?\ \d{{4}}|\d\d?[a-z]{{0,2}},\ \d{{4}})"
 # Narrower than a result's stamps: in a prompt, a bare id, date or duration may be the very subject.
+# The look-ahead only saves time: it lists how the forms after it begin.
 _STAMP = re.compile(
-    rf"""\b(?:
+    rf"""\b(?=\d|at|co|de|e[sx]|i[nt]|no|po|r[eu]|s[ep]|t[eru]|ve)(?:
         (?:{_DATE}(?:t|,?\ (?:at\ |[-—]\ )?))?(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)[.,]?\d{{0,9}})?z?
       | (?P<epoch>1[5-9]\d{{8}})(?:\d{{3}}|\.\d{{1,9}})?\b
       | (?:(?:request|req|trace|span|correlation|run|session|execution|invocation|delivery)[-_\ ]?id|nonce)
@@ -40,6 +45,7 @@ _JOB_ID = re.compile(
     rb"""["' :=#/_-]{1,4}|^[\[(]?|\[)([\w-]{8,64})""",
     re.MULTILINE,
 )
+_MIXED = re.compile(rb"\d[a-z-]")  # a quick test for a random id
 _MOST_JOB_IDS = 8
 _DIGIT = re.compile(rb"\d")
 _NUMBER = re.compile(rb"\d[\d.,]*")
@@ -62,6 +68,13 @@ def mark_of(*parts: object) -> int:
     return digest(repr(parts))
 
 
+def extended(mark: int, keys: list[int]) -> int:
+    """The mark of a path, one attempt further on. The keys are hashes already."""
+    for key in keys:
+        mark = (mark + key) * _MULTIPLIER % _PRIME
+    return mark + 1
+
+
 def without_stamps(text: str) -> tuple[bytes, int | None]:
     """The text without times, request ids and counts of attempts, and the second of the day that it states."""
     middle = b""
@@ -76,7 +89,7 @@ def without_stamps(text: str) -> tuple[bytes, int | None]:
             (ends, b"%d" % digest(rest)) if len(ends) <= 4 * _ENDS_READ else ("", b"%d" % digest(text))
         )
     data = fold(text.encode(errors="replace"))
-    if not _DIGIT.search(data):
+    if len(data.translate(None, b"0123456789")) == len(data):
         return data + middle, None
     stated: list[int] = []
 
@@ -92,6 +105,8 @@ def without_stamps(text: str) -> tuple[bytes, int | None]:
 
 def without_job_ids(folded: bytes) -> tuple[bytes, bytes]:
     """The text without the random ids that a scheduler gives a job, and a packed code for each."""
+    if not _MIXED.search(folded):
+        return folded, b""
     ids = [*filter(RANDOM.fullmatch, _JOB_ID.findall(folded))][:_MOST_JOB_IDS]
     for each in ids:
         folded = folded.replace(each, b"")
@@ -114,12 +129,26 @@ def mark_of_instructions(text: str) -> int:
 
 def words_of(folded: bytes) -> list[int]:
     """A code for each different word. It is odd if the word has a digit."""
-    words = [*dict.fromkeys(atoms(folded))]
+    return _codes(_kept([*dict.fromkeys(atoms(folded))]))
+
+
+def packed_words(folded: bytes) -> bytes:
+    """The same codes in any order, and some perhaps twice. Every run needs these, so they are made in bulk."""
+    words = atoms(folded)
     if len(words) > _WORDS_KEPT:
-        del words[_WORDS_KEPT // 2 : -_WORDS_KEPT // 2]
+        words = _kept([*dict.fromkeys(words)])
+    plain = pack(codes([*filter(bytes.isalpha, words)]))
+    even = int.from_bytes(plain) & int.from_bytes(_EVEN[: len(plain)])
+    return even.to_bytes(len(plain)) + pack(_codes([*filterfalse(bytes.isalpha, words)]))
+
+
+def _kept(words: list[bytes]) -> list[bytes]:
+    return words if len(words) <= _WORDS_KEPT else words[: _WORDS_KEPT // 2] + words[-_WORDS_KEPT // 2 :]
+
+
+def _codes(words: list[bytes]) -> list[int]:
     return [
-        code | 1 if not word.isalpha() and _DIGIT.search(word) else code & ~1
-        for word, code in zip(words, codes(words), strict=True)
+        code | 1 if _DIGIT.search(word) else code & ~1 for word, code in zip(words, codes(words), strict=True)
     ]
 
 
@@ -137,10 +166,14 @@ def has_failed(result: Result) -> bool:
     if result.error or result.http_error or (result.status_code or 0) >= 400:
         return True
     opening = fold(result.text[:_OPENING_READ].encode(errors="replace"))
-    words = atoms(opening)
     if len(result.text) > _LONGEST_NOTICE:  # it is content, unless it has an error for a headline
-        del words[2:]
-        opening = b" ".join(words)
+        opening = b" ".join(atoms(opening)[:2])
+    return _tells_of_failure(opening)
+
+
+@lru_cache(maxsize=512)  # a tool's results mostly open alike
+def _tells_of_failure(opening: bytes) -> bool:
+    words = atoms(opening)
     tone = tone_of(opening, words, False)
     if tone in (Tone.EMPTY, Tone.MISSING) and opening[:1].isalpha():  # as in "Error: no such table"
         tone = tone_of(words[0], words[:1], False)
@@ -153,13 +186,21 @@ def code_of(result: Result) -> int:
 
 
 def first_post(calls: Sequence[Call]) -> Post | None:
-    return next(filter(None, map(_post_in, calls[:_CALLS_READ])), None)
+    for call in calls[:_CALLS_READ]:
+        if post := _post_in(call):
+            return post
+    return None
+
+
+@lru_cache(maxsize=256)
+def _posts(tool: str) -> bool:
+    return _POSTS.search(tool) is not None
 
 
 def _post_in(call: Call) -> Post | None:
     if type(call.args) is not dict or len(call.text) > 8 * _ENDS_READ:
         return None
-    if _POSTS.search(call.tool):
+    if _posts(call.tool[:128]):
         values = [str(value) for value in _leaves(call.args)]
         message = max(values, key=len, default="")
         others = [value for value in values if value is not message]
