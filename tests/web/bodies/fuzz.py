@@ -20,7 +20,7 @@ from runguard.common.bodies.lenient_json import (
     parse_json,
     without_surrogates,
 )
-from runguard.mcp import frames, requests, results
+from runguard.mcp import frames, requests, results, warnings
 from runguard.proxy.array_streams import ArrayMeter
 from runguard.proxy.document_meters import EventMeter
 from runguard.proxy.formats import FORMATS
@@ -202,7 +202,8 @@ def gateway(data):
     for message in (data, event_streams.event_data(data)):
         if response := results.read_response(message):
             response.tool_result()
-        results.with_warnings(message, ["Careful."])
+        for is_schema_open in (True, False):
+            warnings.with_warnings(message, ["Careful."], is_schema_open)
     with contextlib.suppress(requests.MessageError):
         requests.read_message(data)
 
