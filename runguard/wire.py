@@ -215,6 +215,7 @@ class Step(Struct):
     start: Start | None = None
     ending: Ending | None = None
     ended_request: Start | None = None  # the request that was cut off or got an empty answer
+    is_observed: bool = False  # known from spans, so a trip is recorded as in shadow mode
 
     def asks_for(self, check: str, is_binding: bool) -> bool:
         is_for_check = self.judged and (self.only is None or check in self.only)
@@ -364,6 +365,8 @@ class TripEvent(Struct):
     customer_id: str | None = None
     model: str | None = None  # the latest that its run has used
     flow: str | None = None
+    observed: bool = False  # in spans. It is a shadow trip too
+    would_refuse: bool = False  # it was observed by a check that is enforced, so it is alerted
 
 
 class Trip(Struct):

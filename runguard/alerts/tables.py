@@ -27,6 +27,7 @@ alerted_events = table(
     *map(column, ("app_id", "session_id", "run_id", "decision_id", "reason", "tool_name", "worker")),
     column("halt", Boolean),
     column("retryable", Boolean),
+    column("observed", Boolean),
     *map(column, ("detail", "customer_id", "model", "flow")),
 )
 

@@ -11,6 +11,7 @@ from runguard.common.masking.redact import mask
 from runguard.common.money import dollars
 
 _CUSTOMERS_NAMED = 10
+_ONLY_OBSERVED = "RunGuard saw this in the agent's spans and cannot intervene, so it may still be running."
 _FACTS = {
     "Check": "reason",
     "Limit": "limit",
@@ -44,9 +45,15 @@ def of_test(app_id: str | None) -> Wording:
 
 
 def of_trip(app_id: str, event: Mapping[str, Any]) -> Wording:
+    deed, detail = "halted a run" if event["halt"] else "stopped an action", mask(event["detail"])
+    if event.get("observed"):
+        deed, detail = (
+            "observed a runaway run",
+            f"{_ONLY_OBSERVED} A guarded agent would have been told: {detail}",
+        )
     return Wording(
-        f"RunGuard {'halted a run' if event['halt'] else 'stopped an action'} in {app_id}",
-        mask(event["detail"]),
+        f"RunGuard {deed} in {app_id}",
+        detail,
         "error" if event["halt"] else "warning",
         f"/trips/{event['id']}",
         "Open the trip",
@@ -68,6 +75,8 @@ def _of_trips(app_id: str, data: Mapping[str, Any]) -> Wording:
     count, limit = data["count"], data["limit"] or ""
     verb, noun = ("halted", "run") if data["halt"] else ("stopped", "action")
     wanted = {"app_id": app_id, "reason": data["reason"], "tool_name": data["tool_name"]}
+    if data.get("observed"):
+        verb, noun, wanted["observed"] = "observed", "runaway run", "true"
     return Wording(
         f"RunGuard {verb} {_more(count, noun)} in {app_id}",
         f"{_more(count, 'trip')} had the same cause as an earlier alert, which makes {data['total']:,} so far. "

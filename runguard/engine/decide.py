@@ -16,7 +16,7 @@ from runguard.common.money import ZERO
 from runguard.engine.refusals import refuse_halted, refuse_stopped, user_message
 from runguard.engine.repeats import Repeats, concerns
 from runguard.engine.session import Run, Session
-from runguard.engine.verdicts import Opinion, Outcome, refuse, weigh
+from runguard.engine.verdicts import Opinion, Outcome, gravest_first, refuse, weigh
 from runguard.policy import Policy
 from runguard.wire import (
     Call,
@@ -100,8 +100,7 @@ def decide(
     elif halt is not None:
         refuse_halted(decision, halt)
     elif trips := weigh(opinions, outcome, run):
-        # Report a halt first, and a retryable trip last.
-        refuse(min(trips, key=lambda trip: (not trip.verdict.halt, trip.verdict.retryable)), outcome, run)
+        refuse(min(trips, key=gravest_first), outcome, run)
 
     if repeats is not None:
         _guarded(decision, repeats.conclude, decision)

@@ -15,6 +15,7 @@ SESSION_IDLE_SECONDS = 2 * 3600
 RUN_IDLE_SECONDS = 5 * 60
 RUNS_KEPT = 64
 CLOCKS_DIFFER_SECONDS = 60  # a stored time that is further ahead came from a wrong clock
+OBSERVED_MEMO = "observed"  # the session's states as spans have left them
 
 _WAITING_KEPT = 128
 _WAITING_KEPT_IF_NEVER_ANSWERED = 16

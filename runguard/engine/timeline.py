@@ -59,6 +59,7 @@ class ReplayDetails(Struct, omit_defaults=True):
     judged: bool = True
     overrides: dict[str, Any] | None = None
     is_shared: bool = False
+    is_observed: bool = False
     # Flags for things that a replay cannot reproduce.
     lost_overrides: bool = False
     hit_shared_cap: bool = False
@@ -145,7 +146,7 @@ def _replay_details(outcome: Outcome) -> ReplayDetails:
     found = ReplayDetails(
         step.call_count, asks_to_continue=step.asks_to_continue, collapse=step.collapse, judged=step.judged
     )
-    found.is_shared = step.is_shared
+    found.is_shared, found.is_observed = step.is_shared, step.is_observed
     if (usage := step.usage) is not None:
         found.settles = usage.hold_id and label(usage.hold_id)
         found.is_streamed = step.is_instalment or bool(usage.prepaid_usd)

@@ -42,7 +42,8 @@ class Opinion(Struct):
 def weigh(opinions: list[Opinion], outcome: Outcome, run: Run) -> list[Opinion]:
     """Note each verdict in the outcome, and return the trips that are enforced."""
     decision = outcome.decision
-    trips = []
+    trips, recorded = [], []
+    is_observed = outcome.turn.step.is_observed
     for opinion in opinions:
         name, verdict = opinion.check.name, opinion.verdict
         decision.checks[name] = _STATUS[verdict.outcome]
@@ -52,12 +53,19 @@ def weigh(opinions: list[Opinion], outcome: Outcome, run: Run) -> list[Opinion]:
             continue
         if verdict.outcome == "warn" and opinion.settings.mode == "enforce":
             decision.warnings.append(Notice(name, verdict.message, verdict.evidence or None))
-        elif verdict.outcome == "trip" and opinion.settings.mode == "enforce":
+        elif verdict.outcome == "trip" and opinion.settings.mode == "enforce" and not is_observed:
             trips.append(opinion)
         elif verdict.outcome == "trip":
             decision.checks[name] = "shadow"
-            _episode(opinion, outcome, run, verdict.message, halt=False)
+            recorded.append(opinion)
+    for opinion in sorted(recorded, key=gravest_first) if is_observed else recorded:
+        _episode(opinion, outcome, run, opinion.verdict.message, halt=False)
     return trips
+
+
+def gravest_first(trip: Opinion) -> tuple[bool, bool]:
+    """A halt comes first, and a retryable trip last."""
+    return not trip.verdict.halt, trip.verdict.retryable
 
 
 def refuse(trip: Opinion, outcome: Outcome, run: Run) -> None:
@@ -101,6 +109,8 @@ def _episode(trip: Opinion, outcome: Outcome, run: Run, detail: str, halt: bool)
     episode = _encode((run.epoch, trip.check.name, verdict.tool, verdict.worker, kind, *later_round))
     if verdict.episode:
         episode = _encode((verdict.episode, shadow))
+    elif turn.step.is_observed:  # nothing ends its loop, which would go on to pass one limit after another
+        episode = _encode((run.epoch, shadow))
     event_id = hashlib.blake2b(episode, digest_size=16).hexdigest()
     mark, step = int(event_id[:12], 16), turn.step
     if mark in run.episodes and not halt:
@@ -115,9 +125,11 @@ def _episode(trip: Opinion, outcome: Outcome, run: Run, detail: str, halt: bool)
         evidence=verdict.evidence,
         tool_name=verdict.tool or (step.calls[0].tool if step.calls else None),
         worker=verdict.worker or step.worker,
-        shadow=shadow,
+        shadow=shadow or step.is_observed,
         halt=halt,
         retryable=verdict.retryable,
+        observed=step.is_observed,
+        would_refuse=step.is_observed and not shadow,
     )
     if mark in run.episodes:
         outcome.escalated = event

@@ -1,4 +1,4 @@
-"""Counts a model's answer once, though the proxy and an adapter may both report it.
+"""Counts a model's answer once, though the proxy, an adapter and a span may all report it.
 
 Who has seen an answer leaves a mark that lists the scopes which have been charged for it. The proxy and the clients
 have a mark each, so that a provider which gives all its answers one id does not make their charges compete.
@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from runguard.common.ids import scoped_key
 from runguard.guard.request import Request
 from runguard.state.base import Mark
-from runguard.wire import digest
+from runguard.wire import Usage, digest
 
 _KEPT_SECONDS = 2 * 3600
 # A shorter id, such as the `chatcmpl-123` of a local server, may be given to many answers.
@@ -22,8 +22,14 @@ def answer_keys(request: Request) -> list[str]:
     usage = request.step.usage
     if usage is None or not usage.response_id:
         return []
-    reported = _key(request, "reported")
-    return [reported] if request.is_settlement else [reported, _key(request, "relayed")]
+    keys = keys_of_answer(request.app.uid, usage)
+    return keys[:1] if request.is_settlement else keys
+
+
+def keys_of_answer(app_uid: str, usage: Usage) -> list[str]:
+    """The clients' mark and the proxy's."""
+    seers = ("reported", "relayed") if usage.response_id else ()
+    return [scoped_key(f"{app_uid}-answer", f"{by}:{usage.response_id}") for by in seers]
 
 
 class Sightings:
@@ -48,14 +54,10 @@ class Sightings:
         tags = ((mark.value if mark else "") + added)[:_MOST_CHARACTERS]
         if request.is_settlement:  # a report stands for one of the proxy's answers, and never for two
             used_up = {key: Mark.replacing(mark, "", expires)} if mark else {}
-            return used_up | {_key(request, "relayed"): Mark(expires, tags)}
+            _, relayed = keys_of_answer(request.app.uid, request.step.usage)
+            return used_up | {relayed: Mark(expires, tags)}
         is_unique = len(request.step.usage.response_id or "") >= _SHORTEST_UNIQUE_ID
         return {key: Mark.replacing(mark, tags, expires)} if mark or is_unique else {}
-
-
-def _key(request: Request, by: str) -> str:
-    assert request.step.usage is not None
-    return scoped_key(f"{request.app.uid}-answer", f"{by}:{request.step.usage.response_id}")
 
 
 def _tag(scope: str) -> str:

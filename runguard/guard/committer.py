@@ -298,15 +298,7 @@ class _Attempts:
         if self._request.is_detached:
             return StoredSession(None, None, now)
         record, mark = values.records[0], values.marks[0]
-        # Records do not move between stores, so this server's own copy may be the best that there is.
-        may_be_better = (
-            cached is not None and (route.is_fallback or cached.is_from_memory) and cached.mark == mark
-        )
-        if (
-            cached is not None
-            and may_be_better
-            and (record is None or record.version != cached.record.version)
-        ):
+        if cached is not None and cached.is_better_than(record, mark, route.is_fallback):
             return StoredSession(cached.record, mark, now, is_copy=True)
         return StoredSession(record, mark, now)
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from runguard.guard.history_rows import RunSummary, SpendRow
+from runguard.guard.history_rows import LateNames, RunSummary, SpendRow
 
 
 class History(Struct, array_like=True):
@@ -14,3 +14,5 @@ class History(Struct, array_like=True):
     trips: list[bytes] = []  # each a Trip, as JSON
     timeline: list[bytes] = []  # up to the trips
     first_customer: str = ""  # in a shared session, the tag of the timeline's entries that have none
+    parts: list["History"] = []  # from a commit for many sessions: trips, each with its own timeline
+    late_names: list[LateNames] = []

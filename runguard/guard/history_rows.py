@@ -39,3 +39,14 @@ class SpendRow(Struct, array_like=True):
     output_tokens: int
     key_id: str = ""  # of the guard key; "" if an earlier release made the charge
     hour: int | None = None  # of `day`, from 0 to 23; None likewise
+
+
+class LateNames(Struct, array_like=True):
+    """The conversation and the customer of an observed run, which are known only after its first spans."""
+
+    app_uid: str
+    epoch: str
+    run_id: str
+    former_session_id: str
+    session_id: str
+    customer_id: str | None

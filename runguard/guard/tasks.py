@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runguard.accounts.key_cache import App
-from runguard.checks.spiral.repeats.streaks import Streak, worth_keeping
+from runguard.checks.spiral.repeats.streaks import SLOTS, Streak, worth_keeping
 from runguard.common.ids import new_id
 from runguard.state.base import Commit, Query, Record, Seen, Values, Write, pack
 from runguard.state.cache import Cache
@@ -111,6 +111,24 @@ class TaskView:
             self._found[key] = record
             self._cache.keep_task(key, record, self._now + _seconds(streaks_in(record), self._now))
         return replace(values, records=values.records[:-count], marks=values.marks[:-count])
+
+
+class ObservedTasks(TaskView):
+    """For many sessions' spans at once. Their streaks have slots of their own, and so refuse no other door."""
+
+    __slots__ = ()
+
+    def __init__(self, app_uid: str, cache: Cache) -> None:
+        super().__init__(app_uid, "", cache)
+
+    def turn_to(self, session_key: str, customer_id: str | None) -> None:
+        self.session, self.customer = mark_of(session_key), mark_of(customer_id)
+
+    def read(self, slot: int) -> list[Streak]:
+        return super().read(slot | SLOTS)
+
+    def edit(self, slot: int) -> list[Streak]:
+        return super().edit(slot | SLOTS)
 
 
 async def forget_streaks(

@@ -18,6 +18,7 @@ from runguard.db.database import Connection, Database
 from runguard.guard.history import History
 from runguard.guard.history_rows import SpendRow
 from runguard.guard.service import Guard
+from runguard.history.late_names import apply_late_names
 from runguard.history.runs.storage import store_runs
 from runguard.history.spend.storage import claim_numbers, store_spend
 from runguard.history.tombstones import Tombstones
@@ -133,7 +134,7 @@ def _portions(rows: Sequence[OutboxRow]) -> Iterator[list[_Steps]]:
         steps = [step for item in row.items if (step := _read_step(*item)) is not None]
         portion.append(_Steps(row, steps))
         step_count += len(steps)
-        trip_count += sum(len(step.trips) for step in steps)
+        trip_count += sum(len(step.trips) + len(step.parts) for step in steps)
         if step_count >= _STEPS_IN_A_PORTION or trip_count >= _TRIPS_IN_A_PORTION:
             yield portion
             portion, step_count, trip_count = [], 0, 0
@@ -147,7 +148,8 @@ def _store(
     """Returns how many alerts were queued."""
     are_new = claim_numbers(connection, [(f"account-{row.account}", row.number) for row, _ in portion])
     steps = [step for (_, steps), is_new in zip(portion, are_new, strict=True) if is_new for step in steps]
-    trips = [(trip, step) for step in steps for packed in step.trips if (trip := _read_trip(packed))]
+    parts = (part for step in steps for part in (step, *step.parts))
+    trips = [(trip, part) for part in parts for packed in part.trips if (trip := _read_trip(packed))]
     app_uids = {row.app_uid for step in steps for row in step.spend}
     app_uids |= {run.app_uid for step in steps for run in step.runs}
     erased = Tombstones(
@@ -177,6 +179,7 @@ def _store(
     ]
     new, refused = store_trips(connection, kept) if kept else ([], 0)
     metrics.DROPPED_EVENTS.inc(refused)
+    apply_late_names(connection, (names for step in steps for names in step.late_names))
     return alerts + queue_alerts(connection, new, now)
 
 

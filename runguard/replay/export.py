@@ -155,6 +155,7 @@ def _step(entry: Entry, texts: _Texts) -> RecordedStep:
         least_reserve_usd=_amount(given.least_reserve_usd),
         asks_to_continue=given.asks_to_continue,
         is_shared=given.is_shared,
+        is_observed=given.is_observed,
         results=[texts.result(line) for line in entry.results],
         settles=given.settles,
         context_tokens=entry.figures.get("context", {}).get("tokens", given.context_tokens),

@@ -70,6 +70,7 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
     advisory: list[str] = field(default_factory=list)
     judged: bool = True
     is_shared: bool = False
+    is_observed: bool = False
     overrides: dict[str, Any] | None = None
     # What the guard answered.
     refused: str | None = None
@@ -100,6 +101,7 @@ class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_o
             advisory=frozenset(self.advisory),
             judged=self.judged,
             is_shared=self.is_shared,
+            is_observed=self.is_observed,
             asks_to_continue=self.asks_to_continue,
             least_reserve_usd=self.least_reserve_usd,
             own_results=[result.to_result() for result in self.own_results],

@@ -23,6 +23,11 @@ class Cached(NamedTuple):
     expires: float
     is_from_memory: bool  # so no store has it
 
+    def is_better_than(self, record: Record | None, mark: Mark | None, is_fallback: bool) -> bool:
+        """Records do not move between stores, so this server's own copy may be the best that there is."""
+        may_be_better = (is_fallback or self.is_from_memory) and self.mark == mark
+        return may_be_better and (record is None or record.version != self.record.version)
+
 
 class Cache:
     """A stale entry is harmless, since a commit's conditions are checked."""
@@ -42,6 +47,12 @@ class Cache:
             self._tasks[key] = record, expires
         if len(self._tasks) > _TASKS:
             del self._tasks[next(iter(self._tasks))]
+
+    def better_copy(
+        self, key: str, record: Record | None, mark: Mark | None, is_fallback: bool
+    ) -> Record | None:
+        cached = self.records.get(key)
+        return cached.record if cached and cached.is_better_than(record, mark, is_fallback) else None
 
     def forget(self, is_chosen: Callable[[str], bool]) -> None:
         for key in list(filter(is_chosen, self.records)):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import runguard
 from runguard.web import headers as id_headers
+from tests.observing.exports import Agent, export
 
 MARK = "zq7xv"  # sought in lower case, since hosts, headers and search texts are folded
 _SOURCE = Path(runguard.__file__).parent
@@ -75,6 +76,39 @@ _HOOK = {"session_id": "s", "tool_name": "Task", "tool_input": {"subagent_type":
 _MCP = {"name": "search", "arguments": {"q": "refund"}, "_meta": {"progressToken": "t"}}
 _TICKET = {"call_id": "c", "mark": 1}
 _OTHER = [{"model": "gpt-4o", "input": "Hello"}]
+_AGENT = Agent()
+TRACE_ID = _AGENT.trace_id
+_OPERATION = "gen_ai.operation.name"
+_SPANS = [  # each with four attributes, since only so many are planted
+    _AGENT.span(
+        {
+            _OPERATION: "chat",
+            "gen_ai.request.model": "m",
+            "gen_ai.response.id": "r",
+            "gen_ai.usage.input_tokens": 9,
+        }
+    ),
+    _AGENT.span(
+        {
+            _OPERATION: "chat",
+            "gen_ai.system": "a",
+            "gen_ai.input.messages": "Hello",
+            "gen_ai.usage.input_tokens": 8,
+        }
+    ),
+    _AGENT.span(
+        {
+            _OPERATION: "invoke_agent",
+            "gen_ai.conversation.id": "c",
+            "user.id": "u",
+            "gen_ai.agent.name": "helper",
+        }
+    ),
+    _AGENT.span(
+        {_OPERATION: "execute_tool", "gen_ai.tool.name": "a", "gen_ai.tool.call.id": "c"},
+        status={"code": 2, "message": "No."},
+    ),
+]
 
 # By each route's path. What its schema declares is added to these, and need not be listed.
 BODIES = {
@@ -116,6 +150,9 @@ BODIES = {
         {"server": "tools", "call": {"tool": "search", "arguments": {"q": "refund"}}},
         {"server": "tools", "result": {"text": "Nothing."}, "ticket": _TICKET},
     ],
+    "/v1/traces": [export(_AGENT.tool(result="Nothing.") for _ in range(4)), export(_SPANS)],
+    "/v1/metrics": [{"resourceMetrics": [{"name": "a"}]}],
+    "/v1/logs": [{"resourceLogs": [{"body": "a"}]}],
     **{f"/{root}/{{path:path}}": _OTHER for root in ("v1", "v1alpha", "v1beta", "v1beta1", "openai", "to")},
 }
 PATH_VALUES = {"model": "gemini-2.5-flash", "name": "tools", "path:path": "embeddings"}

@@ -81,6 +81,8 @@ class Planter:
         self._sent += 1
         if "session_id" in body:
             body = body | {"session_id": f"s{self._sent}"}
+        if "resourceSpans" in body:
+            body = json.loads(json.dumps(body).replace(planting.TRACE_ID, f"{self._sent:032x}"))
         return {"url": {}, "query": {"session": f"s{self._sent}"}, "headers": {}, "body": body}
 
     def plant(self, endpoint, body, places):

@@ -27,11 +27,13 @@ class _Cause(NamedTuple):
     retryable: bool
     cap_resets_at: float = 0  # only for a cap that is spent
     app_cap_usd: Decimal | None = None  # once it is raised, reaching it is a new cause
+    observed: bool = False
 
 
 def queue_alerts(connection: Connection, trips: Sequence[Trip], now: float) -> int:
     """For trips that were just stored. Returns how many deliveries it queued."""
-    enforced = sorted((trip for trip in trips if not trip.event.shadow), key=lambda trip: trip.event.at)
+    enforced = [trip for trip in trips if trip.event.would_refuse or not trip.event.shadow]
+    enforced.sort(key=lambda trip: trip.event.at)
     refused_by_account = (trip.app_uid for trip in enforced if (use := _spent_cap(trip)) and is_accounts(use))
     of_accounts = account_outboxes(connection, refused_by_account, now)
     outboxes = lock_outboxes(connection, (trip.app_uid for trip in enforced), now)
@@ -68,7 +70,8 @@ def _report_accounts_cap(
 def _report(
     outbox: Outbox, cause: _Cause, trips: Sequence[Trip], cap_alert_ids: Sequence[str | None] = ()
 ) -> None:
-    storm, events = Storm(outbox, cause, cause.cap_resets_at), [trip.event for trip in trips]
+    name = cause if cause.observed else cause[:-1]  # as storms have been stored
+    storm, events = Storm(outbox, name, cause.cap_resets_at), [trip.event for trip in trips]
     if not storm.size:
         first = events.pop(0)
         cap_alert_id = cap_alert_ids[0] if cap_alert_ids else None
@@ -90,6 +93,7 @@ def _summary(so_far: Summary, cause: _Cause, events: Sequence[TripEvent]) -> Sum
         "limit": cause.limit,
         "host": cause.host,
         "halt": cause.halt,
+        "observed": cause.observed,
         "first_at": so_far.get("first_at", iso(events[0].at)),
         "last_at": iso(events[-1].at),
         "last_event_id": events[-1].id,
@@ -106,7 +110,13 @@ def _cause(trip: Trip) -> _Cause:
     event = trip.event
     tool_name = None if event.reason in _BLIND_TO_TOOLS else event.tool_name
     cause = _Cause(
-        event.reason, tool_name, _named(event, "limit"), _named(event, "host"), event.halt, event.retryable
+        event.reason,
+        tool_name,
+        _named(event, "limit"),
+        _named(event, "host"),
+        event.halt,
+        event.retryable,
+        observed=event.observed,
     )
     if (use := _spent_cap(trip)) is None:
         return cause

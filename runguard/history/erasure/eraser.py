@@ -143,7 +143,7 @@ class Eraser:
             await background.store_pending_charges(services.guard, app, dict.fromkeys(keys))
         nameless = partial(PendingCharge.without_ids, keep_customer=False)
         await self._state.sql.edit_notes(app.account_id, partial(edited_note, app.uid, nameless))
-        await self._drop(app, [*held.receipts, *held.links, *held.tasks], held.sessions)
+        await self._drop(app, [*held.receipts, *held.links, *held.traces, *held.tasks], held.sessions)
         counts = dict.fromkeys(_COUNTED.values(), 0)
         for table in app_removal.tables_to_empty(app.row):
             deleted = await self._in_portions(app_removal.delete_some_rows, app.row, table)
@@ -266,7 +266,9 @@ class Eraser:
         receipts = [key for key, receipt in held.receipts.items() if receipt and subject.owns(receipt, held)]
         links = [key for key, owners in held.links.items() if not owners.isdisjoint(keys)]
         tasks = [key for key, streaks in held.tasks.items() if subject.has_part_in(streaks)]
-        await self._drop(app, [*receipts, *links, *tasks], keys)
+        theirs = {*keys, tag_of(subject.customer_id)}
+        traces = [key for key, owners in held.traces.items() if not owners.isdisjoint(theirs)]
+        await self._drop(app, [*receipts, *links, *traces, *tasks], keys)
 
     async def _leave_live_sessions(self, subject: _Subject, customer_id: str, held: ErasableState) -> None:
         """Those whose ids have served others too."""
@@ -287,6 +289,7 @@ class Eraser:
 
     async def _drop(self, app: App, records: Collection[str], sessions: Collection[str]) -> None:
         self._services.links.forget(records)
+        self._state.cache.forget({*records}.__contains__)
         for keys in _chunks(records):
             await self._change(app, Change(self._services.clock(), dropped=keys))
         for keys in _chunks(sessions):

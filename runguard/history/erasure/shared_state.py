@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from runguard.engine.customers import UNLISTED, served_by, tag_of
-from runguard.engine.session import Run, run_key
+from runguard.engine.session import OBSERVED_MEMO, Run, run_key
 from runguard.engine.timeline import Entry
 from runguard.guard.stored_session import StoredSession
 from runguard.proxy.conversation import kept_warnings
@@ -38,6 +38,7 @@ def take_out(
             _leave_run(run, tag, first)
     if joined or gone:
         session.states.pop("http_failure", None)  # it names hosts
+        session.memos.pop(OBSERVED_MEMO, None)  # likewise
         session.memos.pop(kept_warnings.MEMO, None)
         _leave_conversations(session.memos, joined, gone)
     session.customers = [other for other in served if other != tag]

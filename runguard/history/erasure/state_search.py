@@ -12,6 +12,7 @@ from runguard.guard.receipts import Receipt, read_receipt
 from runguard.guard.request import receipts_of
 from runguard.guard.stored_session import read_checkpoint, read_head
 from runguard.guard.tasks import streaks_in, tasks_of
+from runguard.observing.traces import read_trace, traces_of
 from runguard.proxy.background import pending_charges_of, read_pending_charge
 from runguard.proxy.links import links_of, offers_in
 from runguard.proxy.pending_charges import PendingCharge
@@ -29,6 +30,7 @@ class ErasableState:
     sessions: dict[str, list[str]] = field(default_factory=dict)  # with the tags of their customers
     receipts: dict[str, Receipt | None] = field(default_factory=dict)
     links: dict[str, set[str]] = field(default_factory=dict)  # with the keys of their sessions
+    traces: dict[str, set[str]] = field(default_factory=dict)  # with their sessions' keys and customers' tags
     tasks: dict[str, list[Streak]] = field(default_factory=dict)
     pending_charges: dict[str, PendingCharge] = field(default_factory=dict)
 
@@ -51,6 +53,10 @@ async def search(stores: Stores, app: App) -> ErasableState:
     async for key, record in _records(stores, app, links_of(app.uid), with_logs=True):
         sessions_named = {scoped_key(app.uid, offer.session_id) for offer in offers_in(record)}
         found.links.setdefault(key, set()).update(sessions_named)
+    async for key, record in _records(stores, app, traces_of(app.uid)):
+        trace = read_trace(record)
+        owners = (scoped_key(app.uid, trace.session_id), trace.customer) if trace else ()
+        found.traces.setdefault(key, set()).update(filter(None, owners))
     async for key, record in _records(stores, app, tasks_of(app.uid)):
         found.tasks.setdefault(key, []).extend(streaks_in(record))
     async for key, mark in _marks(stores, app, pending_charges_of(app.uid)):

@@ -45,7 +45,8 @@ class EventSearch(BaseModel):
     tool_name: str | None = Field(None, description="A tool or a worker, in any letter case.")
     customer_id: _Name | None = None
     model: _Name | None = Field(None, description="The latest that the trip's run had used.")
-    shadow: bool | None = Field(None, description="Only shadow trips, or only enforced ones.")
+    shadow: bool | None = Field(None, description="Only trips that refused nothing, or only enforced ones.")
+    observed: bool | None = Field(None, description="Only trips that were seen in spans, or only the others.")
     verdict: Annotated[Literal["right", "wrong", "marked", "unmarked"], AnyCase] | None = Field(
         None, description="What an operator thought of the trip; marked is right or wrong."
     )
@@ -131,7 +132,7 @@ def visible_events(reach: Reach, now: float) -> Select[Any]:
 
 def _matching(reach: Reach, wanted: EventFilter, now: float) -> Select[Any]:
     query = visible_events(reach, now).where(*matches(wanted.q or ""))
-    for name in ("app_id", "session_id", "tool_name", "customer_id", "model", "shadow"):
+    for name in ("app_id", "session_id", "tool_name", "customer_id", "model", "shadow", "observed"):
         if (value := getattr(wanted, name)) is not None:
             query = query.where(
                 is_named(name, value) if name in wanted.forgiving else events.c[name] == value

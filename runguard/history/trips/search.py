@@ -53,6 +53,13 @@ def search_text(trip: Trip, app_id: str, timeline: Timeline) -> str:
     return "\n".join([event.id, event.decision_id, *marked, *with_ids, _SECOND_PART, *plain])
 
 
+def with_names(search: str, names: dict[str, str]) -> str:
+    """A trip's text with these too, by their columns."""
+    marked = [_marked(column, name) for column, name in names.items()]
+    plain = [_UUID_OR_LONG_WORD.sub(_unless_random, _fold(name)) for name in names.values()]
+    return "\n".join([*marked, search, *plain])
+
+
 def matches(query: str) -> Iterator[ColumnElement[bool]]:
     """Conditions that all hold where each word and quoted phrase of the query occurs."""
     search = events.c.search

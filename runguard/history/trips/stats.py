@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from runguard.accounts.reach import Reach
 from runguard.common.times import utc
@@ -28,7 +28,7 @@ def trips_of_day(connection: Connection, reach: Reach, day: date) -> list[tuple[
 
 
 def trip_stats(connection: Connection, reach: Reach, wanted: StatsFilter, now: float) -> dict[str, Any]:
-    """Enforced and shadow trips together; `shadow` says how many of the total were shadow trips."""
+    """Enforced and shadow trips together; `shadow` counts the latter, and `observed` a part of those."""
     today = utc(now).date()
     days = [today - timedelta(days=back) for back in reversed(range(wanted.days))]
     counts = trip_counts.c
@@ -56,6 +56,9 @@ def trip_stats(connection: Connection, reach: Reach, wanted: StatsFilter, now: f
     return {
         "total": by_check.total(),
         "shadow": shadow,
+        "observed": connection.scalar(
+            select(func.count()).where(*_since(reach, wanted.app_id, days[0]), events.c.observed)
+        ),
         "by_day": [
             {"day": day, "trips": sum(checks.values()), "checks": checks} for day, checks in by_day.items()
         ],
@@ -66,6 +69,11 @@ def trip_stats(connection: Connection, reach: Reach, wanted: StatsFilter, now: f
     }
 
 
+def _since(reach: Reach, app_id: str | None, first_day: date) -> list[ColumnElement[bool]]:
+    chosen = [reach.rows_of(events), events.c.at >= datetime.combine(first_day, time(), UTC)]
+    return chosen if app_id is None else [*chosen, events.c.app_id == app_id]
+
+
 def _verdicts_by_check(
     connection: Connection, reach: Reach, app_id: str | None, first_day: date
 ) -> list[dict[str, Any]]:
@@ -73,9 +81,7 @@ def _verdicts_by_check(
     verdict = events.c.verdict
     right, wrong = (func.count().filter(verdict == name).label(name) for name in ("right", "wrong"))
     query = select(events.c.reason.label("check"), right, wrong).where(
-        reach.rows_of(events), verdict.is_not(None), events.c.at >= datetime.combine(first_day, time(), UTC)
+        *_since(reach, app_id, first_day), verdict.is_not(None)
     )
-    if app_id is not None:
-        query = query.where(events.c.app_id == app_id)
     query = query.group_by(events.c.reason).order_by(wrong.desc(), events.c.reason)
     return [dict(row) for row in connection.execute(query).mappings()]

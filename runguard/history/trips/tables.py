@@ -1,6 +1,19 @@
 """The tables of trips."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Date, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 from runguard.db.tables import UserText, UtcDateTime, metadata
 
@@ -31,6 +44,7 @@ events = Table(
     Column("verdict_note", UserText),
     Column("verdict_by", UserText),
     Column("verdict_at", UtcDateTime),
+    Column("observed", Boolean, nullable=False, server_default=false()),
     Index("events_by_time", "at"),
     Index("events_by_account", "account_id", "at", "id"),
     Index("events_by_app", "account_id", "app_id", "at", "id"),
@@ -40,6 +54,14 @@ events = Table(
     Index("events_by_customer", "account_id", "customer_id", "at", "id"),
     Index("events_by_model", "account_id", "model", "at", "id"),
     Index("events_marked", "account_id", "at", "id", postgresql_where=_IS_MARKED, sqlite_where=_IS_MARKED),
+    Index(
+        "events_observed",
+        "account_id",
+        "at",
+        "id",
+        postgresql_where=text("observed"),
+        sqlite_where=text("observed = 1"),
+    ),
 )
 
 # Apart from the events, so that lists and searches read narrow rows.

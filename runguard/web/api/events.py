@@ -51,6 +51,7 @@ class Event(BaseModel):
     verdict_note: str | None
     verdict_by: str | None
     verdict_at: datetime | None
+    observed: bool
 
 
 class EventPage(BaseModel):
@@ -78,6 +79,7 @@ class VerdictCount(BaseModel):
 class Stats(BaseModel):
     total: int
     shadow: int
+    observed: int
     by_day: list[DayCount]
     by_check: list[dict[str, str | int]]
     by_app: list[dict[str, str | int]]
