@@ -33,6 +33,7 @@ from runguard.web.api import (
 from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.openapi import openapi_document
 from runguard.web.prefix import ROOT, PathPrefix
+from runguard.web.traced import traced
 from runguard.web.wrong_routes import WrongRoutes
 
 
@@ -96,7 +97,10 @@ def _door_finder(services: Services) -> Callable[[Scope], ASGIApp | None]:
     by_prefix: defaultdict[str, list[tuple[str, ASGIApp]]] = defaultdict(list)
     for endpoint in doors.ENDPOINTS:
         assert endpoint.door
-        door = endpoint.door.as_asgi(services)
+        if services.tracer is None:
+            door = endpoint.door.as_asgi(services)
+        else:
+            door = traced(endpoint.door, endpoint.path, services, services.tracer)
         prefix, has_parameter, _ = endpoint.path.partition("{")
         if has_parameter:
             by_prefix[endpoint.method].append((prefix, door))

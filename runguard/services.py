@@ -25,13 +25,18 @@ from runguard.keyring import Keyring
 from runguard.proxy.links import Links
 from runguard.settings import Settings
 from runguard.state.failover import Stores
+from runguard.tracing.guard import TracedGuard
+from runguard.tracing.spans import Tracer
 from runguard.upgrade import upgrade_state
 
 
 class Services:
-    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float] = time.time, tracer: Tracer | None = None
+    ) -> None:
         self.settings = settings
         self.clock = clock
+        self.tracer = tracer
         self.database = Database(settings)
         self.state = Stores(settings, clock)
         self.keys = KeyCache(self.database, self.state.copies)
@@ -40,7 +45,7 @@ class Services:
         self.audit_log = AuditLog(self.database, self.keys.outage)
         self.setup_status = SetupStatus(self.database, clock)
         memory = self.body_memory = MemoryBudget(settings.body_memory_mib << 20)
-        self.guard = Guard(
+        self.guard = (Guard if tracer is None else TracedGuard)(
             self.state, self.setup_status, self.customer_caps, self.stops, clock, lambda: memory.is_contended
         )
         self.links = Links(self.state)
@@ -63,6 +68,8 @@ class Services:
         await upgrade_state(self.settings, self.database, self.state, self.clock)
 
     async def close(self) -> None:
+        if self.tracer is not None:
+            await self.tracer.close()
         await self.egress.close()
         await self.state.close()
         self.database.close()

@@ -37,7 +37,12 @@ class Server:
     proxy: str | None = field(repr=False)
 
     async def ask(
-        self, http: aiohttp.ClientSession, body: bytes, idempotency_key: str, deadline: float
+        self,
+        http: aiohttp.ClientSession,
+        body: bytes,
+        idempotency_key: str,
+        deadline: float,
+        traceparent: str = "",
     ) -> Decision:
         """Raises NoAnswerError and ConfigurationError."""
         headers = {
@@ -46,6 +51,8 @@ class Server:
             "Content-Type": "application/json",
             "User-Agent": _USER_AGENT,
         }
+        if traceparent:
+            headers["traceparent"] = traceparent
         try:
             async with asyncio.timeout(deadline):
                 for pause in _RETRY_PAUSES:

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -59,7 +60,7 @@ class Transport:
             # A run that would be refused asks even during a rest, since it may have been resumed.
             if self._clock() < self._rests_until and not refusals.find(request):
                 return self._unguarded()
-            decision = await self._server.ask(http, body, idempotency_key, self._deadline)
+            decision = await self._server.ask(http, body, idempotency_key, self._deadline, _traceparent())
             is_settled = not is_unchecked(decision)
         except (RejectedError, asyncio.CancelledError):  # the caller deals with these
             is_settled = True
@@ -118,6 +119,15 @@ class Transport:
                 "%s The agent carries on %s. Unchecked requests: %d.", message, consequence, self._unchecked
             )
         return message
+
+
+def _traceparent() -> str:
+    """Of the caller's current span, if it uses OpenTelemetry. Its context comes along to the background loop."""
+    # Another thread may be in the middle of importing the module.
+    current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if current_span is None or not (span := current_span().get_span_context()).is_valid:
+        return ""
+    return f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}"
 
 
 def _checked_url(url: str) -> str:

@@ -17,6 +17,7 @@ from runguard.guard.history import History
 from runguard.guard.request import Request
 from runguard.guard.sessions import Sessions
 from runguard.guard.waiting import WaitingLines
+from runguard.policy import Policy
 from runguard.state.base import Query, StoreBusyError, StoreUnavailableError
 from runguard.state.failover import Stores
 from runguard.wire import CapUse, Decision
@@ -59,6 +60,10 @@ class Guard:
         if (decision := await self._decide_now(request)).is_unchecked:
             raise StoreUnavailableError("A charge found no store.")
         return decision
+
+    def refuse_as_stopped(self, decision_id: str, policy: Policy) -> Decision:
+        """For work that was admitted before its stop. Nothing is stored."""
+        return stopped_decision(decision_id, policy)
 
     async def _decide_now(self, request: Request) -> Decision:
         started = time.perf_counter()

@@ -11,6 +11,7 @@ _HOSTS_NAME = re.compile(
     r"(?!io\.modelcontextprotocol/)(?:.{1,80}[./])?(?:session|conversation|thread|chat)(?:[._-]?id)?", re.I
 )
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
+_WHOLE_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _CALLERS_KEPT = 64
 _SEEN_ONCE = -1
 _SEVERAL = 0
@@ -27,6 +28,11 @@ def session_in(meta: dict[str, Any]) -> str | None:
 def trace_in(traceparent: Any) -> str | None:
     found = _TRACEPARENT.match(traceparent.strip().lower()) if isinstance(traceparent, str) else None
     return found[1] if found else None
+
+
+def traceparent_in(meta: dict[str, Any]) -> str | None:
+    value = meta.get("traceparent")
+    return value if isinstance(value, str) and _WHOLE_TRACEPARENT.fullmatch(value) else None
 
 
 class Lanes(Struct):

@@ -42,6 +42,7 @@ class Ticket(Struct):
     admitted_at: float | None = None
     session: str | None = None  # if the call itself named one
     is_shared: bool = False
+    traceparent: str | None = None  # if the call itself had one
 
 
 class Ruling(Struct, omit_defaults=True):
@@ -115,6 +116,7 @@ class Gate:
         if decision.is_unchecked:
             return Ruling(degraded=True)
         tracker.ticket.admitted_at, tracker.ticket.session = request.admitted_at, call.session
+        tracker.ticket.traceparent = call.traceparent
         # Among strangers, a warning would mostly be about their calls.
         notices = decision.warnings if tracker.is_apart else []
         warnings = [tracker.hedged(notice.check, notice.message) for notice in notices]

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from runguard.common.bodies.large_bodies import UNCOUNTED_BYTES, Allowance, allowance, release_gil
 from runguard.common.bodies.lenient_json import JsonError, parse_json, within
-from runguard.mcp.callers import session_in, trace_in
+from runguard.mcp.callers import session_in, trace_in, traceparent_in
 
 MAX_REQUEST_BYTES = 32 << 20
 
@@ -47,6 +47,7 @@ class ToolCall(Struct, frozen=True):
     brings_input: bool = False  # it claims to follow an `input_required` result
     session: str | None = None  # from `_meta`
     trace: str | None = None  # likewise
+    traceparent: str | None = None  # likewise
 
 
 class Message(Struct, frozen=True):
@@ -111,7 +112,9 @@ def _read_strictly(data: bytes) -> Message:
         raise MessageError(INVALID_PARAMS, "params.name: give the tool's name.", request_id)
     brings_input = params.get("inputResponses") is not None or params.get("requestState") is not None
     meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
-    call = ToolCall("", None, brings_input, session_in(meta), trace_in(meta.get("traceparent")))
+    call = ToolCall(
+        "", None, brings_input, session_in(meta), trace_in(meta.get("traceparent")), traceparent_in(meta)
+    )
     return Message(method, request_id, call, _REVISION in meta)
 
 

@@ -11,7 +11,7 @@ from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.lenient_json import as_text
 from runguard.common.money import MAX_USD
-from runguard.engine.refusals import STOPPED, stopped_decision, user_message
+from runguard.engine.refusals import STOPPED, user_message
 from runguard.engine.resume import RESUMED_MEMO
 from runguard.guard.request import Request, SideWriter, Tracker
 from runguard.guard.service import Guard
@@ -118,7 +118,7 @@ class Admission(SideWriter):
 
     def stopped(self) -> Decision:
         """The refusal for a request that was admitted before its stop."""
-        return stopped_decision(new_name(), self.policy)
+        return self.guard.refuse_as_stopped(new_name(), self.policy)
 
     async def decide(self, reservation: Reservation | None = None) -> tuple[Decision, Request]:
         """Returns the guard's request too, which names the hold and the customer."""

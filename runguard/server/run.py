@@ -20,6 +20,7 @@ from runguard.server.connection import LimitedConnection
 from runguard.server.supervisor import follow_parent, supervise
 from runguard.services import Services
 from runguard.settings import Settings, SettingsError
+from runguard.tracing import start_tracer
 
 _YOUNG_OBJECTS = 20_000  # more than the requests in flight hold, so that they cause no collections
 _BACKLOG = 2048
@@ -41,7 +42,7 @@ class _AppFactory:
 
         configure_logging(self.settings)
         follow_parent()
-        app = create_app(Services(self.settings), self._welcome)
+        app = create_app(Services(self.settings, tracer=start_tracer()), self._welcome)
         load_prices()
         gc.freeze()  # objects built at start-up never need scanning again
         gc.set_threshold(_YOUNG_OBJECTS)

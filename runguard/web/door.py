@@ -42,6 +42,8 @@ class Door(ABC):
     key = ""
     app: App  # once the key is accepted
     key_id: str  # likewise
+    traceparent: str | None = None  # from a protocol that has its own place for it
+    failure: tuple[int, str] | None = None  # the status and the code of the error that it has ended in
     _is_over_rate = False
 
     def __init__(self, services: Services, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,6 +84,7 @@ class Door(ABC):
 
     async def _report(self, error: Exception, app: App | None) -> ASGIApp:
         failure = reject(self.services, app, self.scope["path"][:200], self.explain(error))
+        self.failure = failure.status, failure.code
         return await self.refuse(failure, app or failure.app)
 
     # What a protocol supplies

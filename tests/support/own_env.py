@@ -7,6 +7,9 @@ import sys
 
 # The machine's proxy is for installing packages. No server or client under test may inherit it.
 _PROXIES = {name: os.environ.pop(name) for name in list(os.environ) if name.lower().endswith("_proxy")}
+# Nor may anything send spans to the machine's collector.
+for _name in [name for name in os.environ if name.startswith("OTEL_")]:
+    del os.environ[_name]
 
 
 def installer_environment():

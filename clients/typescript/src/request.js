@@ -20,13 +20,13 @@ class Rejected extends ConfigurationError {
 }
 
 /**
- * @param {{ url: string, key: string, deadlineMs: number }} server
+ * @param {{ url: string, key: string, deadlineMs: number, traceparent?: string }} server
  * @param {string} body
  * @param {string} idempotencyKey
  * @param {boolean} [ref] whether the request keeps the process alive
  * @returns {Promise<Decision>}
  */
-async function requestDecision({ url, key, deadlineMs }, body, idempotencyKey, ref = true) {
+async function requestDecision({ url, key, deadlineMs, traceparent }, body, idempotencyKey, ref = true) {
   const deadline = new AbortController()
   const { signal } = deadline
   // After the event loop was blocked, an answer that has already arrived is read first.
@@ -37,6 +37,7 @@ async function requestDecision({ url, key, deadlineMs }, body, idempotencyKey, r
     'Idempotency-Key': idempotencyKey,
     'Content-Type': 'application/json',
     'User-Agent': `runguard-typescript/${version}`,
+    ...(traceparent && { traceparent }),
   }
   const attempt = async () => {
     const { status, content } = await post(`${url}/api/guard`, { headers, signal }, body, ref)

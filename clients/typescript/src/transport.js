@@ -6,6 +6,7 @@ const { backlogOf, newResponseId, openBacklog } = require('./backlog.js')
 const { ConfigurationError, Unavailable } = require('./errors.js')
 const { refusalsOf } = require('./refusals.js')
 const { NoAnswer, Rejected, requestDecision } = require('./request.js')
+const { currentTraceparent } = require('./traceparent.js')
 const { encode, readDecision } = require('./wire.js')
 
 const DEFAULT_URL = 'http://127.0.0.1:8000'
@@ -68,7 +69,8 @@ class Transport {
       // A run that would be refused asks even during a rest, since it may have been resumed.
       if (this.#clock() < this.#restsUntil && !refusals.find(request)) return this.#unanswered()
       const body = encode({ ...this.#common, ...fields, usage })
-      decision = await requestDecision(this.#server, body, idempotencyKey)
+      const server = { ...this.#server, traceparent: currentTraceparent() }
+      decision = await requestDecision(server, body, idempotencyKey)
       isSettled = !isUnchecked(decision)
     } catch (error) {
       isSettled = error instanceof Rejected

@@ -28,6 +28,22 @@ test('a refusal is a Tripped with the decision, and the third halts the run alon
   assert((await guard.run({ sessionId: 's' }).check()).allowed)
 })
 
+test("the caller's current span is passed on", async (t) => {
+  const { guard, requests } = await setUp(t)
+  const api = Symbol.for('opentelemetry.js.api.1')
+  t.after(() => delete globalThis[api])
+  for (const traceId of [undefined, 'a'.repeat(32), '0'.repeat(32)]) {
+    const span = { spanContext: () => ({ traceId, spanId: 'b'.repeat(16), traceFlags: 1 }) }
+    const getValue = (key) => (key === Symbol.for('OpenTelemetry Context Key SPAN') ? span : undefined)
+    if (traceId) globalThis[api] = { context: { active: () => ({ getValue }) } }
+    await guard.run({ sessionId: 's' }).check()
+  }
+  assert.deepEqual(
+    requests.map(({ traceparent }) => traceparent),
+    [undefined, `00-${'a'.repeat(32)}-${'b'.repeat(16)}-01`, undefined],
+  )
+})
+
 test('usage replaces a hold, and warnings are handed out once', async (t) => {
   const { guard, log } = await setUp(t, { budget: { max_usd: 1 } })
   const run = guard.run({ customerId: 'acme' })

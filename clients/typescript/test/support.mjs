@@ -31,7 +31,7 @@ export async function setUp(t, policy = {}) {
     const body = await text(request).catch(() => '')
     if (!body) return // the client's deadline has passed
     const id = request.headers['idempotency-key']
-    requests.push({ path: request.url, id, body: JSON.parse(body) })
+    requests.push({ path: request.url, id, body: JSON.parse(body), traceparent: request.headers.traceparent })
     const fault = faults.shift()
     if (fault === 'stall') return
     if (fault === 'stall in the body') return response.write('{')

@@ -65,6 +65,7 @@ class LiteLlmDoor(Door):
         self._callers_headers = {
             name.lower(): value for name, value in sent.items() if isinstance(value, str) and value != _MASKED
         }
+        self.traceparent = self._callers_headers.get("traceparent")
         ids = await off_loop_if_large(
             self.ids, lambda: self._session(request), lambda: self._customer(request)
         )

@@ -51,6 +51,7 @@ class McpDoor(Door):
             body = await self.read_body()
             message = await off_loop_if_large(requests.read_message, body)
             self._request_id = message.id
+            self.traceparent = message.call.traceparent if message.call else None
         else:  # unchecked, so not passed on
             await self.read_body()
             self.body.release()

@@ -34,6 +34,7 @@ class McpCall(BaseModel):
     brings_input: bool = Field(False, description="It has inputResponses or requestState.")
     session: str | None = Field(None, description="The conversation that its _meta names.")
     trace: str | None = Field(None, description="The trace id in its _meta.")
+    traceparent: str | None = Field(None, description="The traceparent in its _meta.")
 
 
 class McpResult(BaseModel):
@@ -53,6 +54,7 @@ class McpTicket(BaseModel):
     admitted_at: float | None = Field(None, allow_inf_nan=False)
     session: str | None = None
     is_shared: bool = False
+    traceparent: str | None = Field(None, max_length=55)
 
 
 class McpEvent(BaseModel):
@@ -70,6 +72,7 @@ class McpHookDoor(Door):
     async def answer(self) -> Response:
         event = validate(McpEvent, await parse_body(await self.read_body()))
         named = event.call or event.ticket
+        self.traceparent = named.traceparent if named else None
         ids = self.ids(lambda: customer_ids.borrowed_id(named and named.session))
         gate = await open_gate(self, event.server, ids, event.call.trace if event.call else None)
         if event.call:
