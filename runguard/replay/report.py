@@ -89,7 +89,8 @@ def _print_summary(summary: Summary) -> None:
     spent = f", which cost {amount(summary.total.cost_usd)}" if summary.dearest else ""
     print(f"Replayed {runs_in_words(len(summary.runs))}{spent}.")
     if summary.dearest:
-        _print_models(summary)
+        if summary.has_tokens:
+            _print_models(summary)
         rows = [[run.id, run.source, f"{run.calls:,}", amount(run.usd)] for run in summary.dearest[:_ROWS]]
         _print_table(["dearest runs", "source", "calls", "cost"], rows)
         _print_rest(len(summary.dearest))
@@ -125,8 +126,9 @@ def _print_rest(count: int) -> None:
 def _stop_line(run: Played, stop: Stop) -> str:
     name = f"{run.id} ({run.outcome})" if run.outcome else run.id
     why = "/".join(filter(None, [stop.reason, stop.evidence.get("pattern")]))
-    saved = f", before {amount(run.part('loop' if stop.is_loop else 'limit'))} more" if run.bill else ""
-    return printable(f"{name}: stopped {place_of(stop, run)} by {why}{saved}. {stop.detail}")
+    after = run.part("loop" if stop.is_loop else "limit")
+    saved = f" Spent after that: {amount(after)}." if run.bill else ""
+    return printable(f"{name}: stopped {place_of(stop, run)} by {why}.{saved} {stop.detail}")
 
 
 def _print_exports(runs: list[Played]) -> None:
