@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runguard.checks.base import MAX_COUNT
+from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.otel.names import PLACEHOLDERS
 
 Attributes = Mapping[str, Any]
@@ -16,6 +17,15 @@ def content(attributes: Attributes, row: tuple[str, ...]) -> Any:
         if (value := attributes.get(key)) is not None and value not in PLACEHOLDERS:
             return value
     return None
+
+
+def structure(attributes: Attributes, row: tuple[str, ...]) -> Any:
+    """Content that may be written as JSON. It is not kept, so it does not count towards a request's values."""
+    value = content(attributes, row)
+    try:
+        return parse_json(value) if type(value) is str else value
+    except JsonError:  # such as text that the SDK has cut to a length
+        return None
 
 
 def name(attributes: Attributes, row: tuple[str, ...]) -> str | None:

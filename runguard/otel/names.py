@@ -147,6 +147,13 @@ NUMBERED_MESSAGES = {
     ),
     "gen_ai.prompt.{}.role": ("gen_ai.prompt.{}.content",),
 }
+# The tool calls that the model asks for: in its messages, as a list, or in numbered attributes.
+OUTPUT_MESSAGES = ("gen_ai.output.messages",)
+PROPOSED_CALLS = ("ai.response.toolCalls",)
+NUMBERED_CALLS = (
+    "llm.output_messages.0.message.tool_calls.{}.tool_call.function.name",
+    "gen_ai.completion.0.tool_calls.{}.name",
+)
 INSTRUCTIONS = ("gen_ai.system_instructions",)
 
 # Tool calls.
@@ -170,14 +177,18 @@ TOOL_RESULT = (
 )
 # What stands in for content that is not recorded.
 PLACEHOLDERS = ("__REDACTED__", "<not specified>", "<not serializable>", "N/A")
+# When ADK records no content, it writes this pair, which would make all of a tool's calls look the same.
+BLANKED = {"gcp.vertex.agent.tool_call_args": "{}", "gcp.vertex.agent.tool_response": "{}"}
 NO_TOOLS = ("(merged)", "(merged tools)")  # ADK's summary of parallel calls, which have their own spans too
 
+_VERCEL_SWITCH = "telemetry: { recordInputs: true }"
 # What records a tool's arguments, by how the name of the instrumentation or of an attribute begins.
 SWITCHES = {
     "openinference.": "OPENINFERENCE_HIDE_INPUTS=false",
     "traceloop.": "TRACELOOP_TRACE_CONTENT=true",
-    "gcp.vertex.agent": "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
+    "gcp.vertex.agent.tool_call_args": "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
     "pydantic-ai": "InstrumentationSettings(include_content=True)",
-    "ai.": "telemetry: { recordInputs: true }",
+    "ai.": _VERCEL_SWITCH,
+    "gen_ai.execute_tool.duration": _VERCEL_SWITCH,
 }
 STANDARD_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"

@@ -5,8 +5,8 @@ from msgspec import Struct
 from runguard.otel import names
 from runguard.otel.attributes import Attributes, count, name
 from runguard.otel.decode import Span
+from runguard.otel.messages import count_proposed, read_start
 from runguard.otel.names import Kind
-from runguard.otel.prompts import read_start
 from runguard.otel.tools import read_tool, switch_for
 from runguard.otel.usage import read_usage
 from runguard.wire import Call, Result, Start, Usage, digest
@@ -28,6 +28,7 @@ class AgentSpan(Struct):
     # A model call's.
     usage: Usage | None = None
     opening: Start | None = None
+    proposed: int = 0  # how many tool calls it asks for, if that is recorded
     # A tool call's.
     call: Call | None = None
     result: Result | None = None
@@ -48,6 +49,7 @@ def read_span(span: Span) -> AgentSpan:
     read.flow = name(attributes, names.FLOW)
     if kind == "model":
         read.usage, read.opening = read_usage(attributes), read_start(attributes)
+        read.proposed = count_proposed(attributes)
     elif kind == "tool":
         read.call, read.result = read_tool(span)
         read.missing_switch = switch_for(span) if read.call.args is None else None

@@ -10,12 +10,16 @@ from runguard.wire import Call, Result
 
 
 def read_tool(span: Span) -> tuple[Call, Result]:
+    """A result that is not recorded is empty. It must still count, or failures far apart would form a streak."""
     attributes = span.attributes
+    if all(attributes.get(key) == blank for key, blank in names.BLANKED.items()):
+        attributes = {key: value for key, value in attributes.items() if key not in names.BLANKED}
     tool = name(attributes, names.TOOL_NAME) or as_name(span.name.removeprefix("execute_tool ")) or "tool"
     call_id = name(attributes, names.TOOL_CALL_ID) or span.span_id
     output, has_failed = _output(content(attributes, names.TOOL_RESULT))
     error = span.error or name(attributes, names.ERROR_TYPE) or span.error is not None or has_failed
-    return Call.of(tool, _arguments(span), call_id), Result.of(output, error, call_id, tool)
+    result = Result.of(output, error, call_id, tool)
+    return Call.of(tool, _arguments(content(attributes, names.TOOL_ARGUMENTS)), call_id), result
 
 
 def switch_for(span: Span) -> str:
@@ -26,9 +30,9 @@ def switch_for(span: Span) -> str:
     return names.STANDARD_SWITCH
 
 
-def _arguments(span: Span) -> Any:
+def _arguments(recorded: Any) -> Any:
     """Without the framework's wrapping, whose ids and counters would make every call look new."""
-    arguments = parse_embedded(content(span.attributes, names.TOOL_ARGUMENTS))
+    arguments = parse_embedded(recorded)
     match arguments:
         case {"input_str": text, "kwargs": _}:  # OpenLLMetry, of LangChain
             return arguments.get("inputs") or text
@@ -44,4 +48,8 @@ def _output(recorded: Any) -> tuple[Any, bool]:
             | ({"type": "tool", "tool_call_id": _} as message)
         ):  # LangChain's ToolMessage
             return message.get("content"), message.get("status") == "error"
+        case {"id": _, "name": _, "response": response} as whole if (
+            len(whole) == 3
+        ):  # Gemini's FunctionResponse
+            return response, False
     return recorded, False

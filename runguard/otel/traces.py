@@ -1,19 +1,21 @@
 """A trace's spans as steps, though they come in any order, in several batches, and more than once."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
+from runguard.otel.sightings import Sighting, completed, same_call
 from runguard.otel.spans import AgentSpan
-from runguard.wire import ContextReport, Step, Usage, digest
+from runguard.wire import ContextReport, Step, digest
 
 _IDS_KEPT = 2048  # four of the SDKs' batches
 _ID_BYTES = 8
-_CALLS_KEPT = 128
-_DEEPEST = 32
-_LARGEST_BATCH = 128
+_SIGHTINGS_KEPT = 128
+_LARGEST_ROUND = 128
+_NEAREST_REPEATS = 4
+_ADVISORY = frozenset({"context"})  # as in the proxy: the ceiling is unknown unless someone has set it
 
 
 class TimedStep(NamedTuple):
@@ -21,162 +23,136 @@ class TimedStep(NamedTuple):
     step: Step
 
 
-class Sighting(Struct, array_like=True):
-    """A span of a model call or a tool call."""
-
-    id: int
-    above: list[int]  # the spans that it is known to lie in, nearest first
-    start: float
-    end: float
-    layer: int
-    is_tool: bool
-    what: int  # a digest of the tool's name, or of the model call's counts
-    name: int  # a digest of the call's or the answer's id, or 0
-    model: int
-    counted_as: int  # its own id, or that of another span of the same call
+class _Call(NamedTuple):
+    span: AgentSpan
+    sighting: Sighting
 
 
 class Trace(Struct, array_like=True):
     """What must be remembered of one trace between batches. It is bounded, and holds no text."""
 
-    seen: bytes = b""  # the ids of the latest spans that made or repeated a step
+    seen: bytes = b""  # digests of the ids of its latest model and tool spans
     latest: list[Sighting] = field(default_factory=list)
+    is_disordered: bool = False  # a tool's span has come in a later batch than one that ran after it
 
     def add(self, spans: Iterable[AgentSpan]) -> list[TimedStep]:
-        """The steps that these spans add, in the order in which they ended. Pass spans of every kind."""
+        """The steps that these spans add, in time order. Pass spans of every kind: they link the others."""
         by_id = {span.span_id: span for span in spans}
-        seen = {self.seen[at : at + _ID_BYTES].hex() for at in range(0, len(self.seen), _ID_BYTES)}
-        new = [span for span in by_id.values() if (span.usage or span.call) and span.span_id not in seen]
-        new.sort(key=lambda span: (span.end, -span.start, span.span_id))
-        is_first = not self.seen
-        self.seen = self.seen[-_IDS_KEPT * _ID_BYTES :] + bytes.fromhex("".join(span.span_id for span in new))
-        self.seen = self.seen[-max(_IDS_KEPT, len(new)) * _ID_BYTES :]
+        is_first, earlier = not self.seen, [old for old in self.latest if old.is_counted]
+        calls = self._new_calls(by_id)
+        newest = max((old.start for old in earlier if old.is_tool), default=0)
+        self.is_disordered |= any(new.is_tool and new.end < newest for _, new in calls)
 
-        counted: dict[int, tuple[AgentSpan, Sighting]] = {}
-        for span in new:
-            sighting = _sighting(span, by_id)
-            if (other := self._same_call(sighting)) is None:
-                counted[sighting.id] = span, sighting
+        steps: list[TimedStep] = []
+        for found in _rounds(calls, earlier):
+            first = found[0].sighting
+            if first.is_tool:
+                is_rest = _continues_round(first, earlier)
+                is_judged = not is_rest and not (self.is_disordered and self._may_be_progress(first))
+                steps += _tool_steps([span for span, _ in found], is_judged)
             else:
-                sighting.counted_as = other.counted_as
-                if first := counted.get(other.counted_as):
-                    counted[other.counted_as] = _completed(first[0], span), first[1]
-            self.latest.append(sighting)
-            del self.latest[:-_CALLS_KEPT]
-
-        steps = [step for batch in _batches(counted.values()) for step in _steps(batch)]
-        if is_first and steps and (opener := min(new, key=lambda span: span.start)).opening:
-            steps[0].step.start = opener.opening
+                is_late = any(old.start > first.end and not old.is_tool for old in earlier)
+                steps.append(_model_step(found[0].span, is_late))
+        steps.sort(key=lambda timed: timed.at)
+        # The outermost span names the flow, and only the first model call is sure to hold the run's prompt.
+        named = min((span for span in by_id.values() if span.flow), key=lambda span: span.start, default=None)
+        for _, step in steps:
+            step.flow = named.flow if named else None
+        if is_first and steps:
+            steps[0].step.start = calls[0].span.opening
         return steps
 
-    def _same_call(self, new: Sighting) -> Sighting | None:
-        """An earlier span of the same call, from another layer of instrumentation."""
-        near = [
-            old
-            for old in self.latest
-            if old.start <= new.end and new.start <= old.end and old.is_tool == new.is_tool
-        ]
-        if not near:
-            return None
-        if not new.is_tool:
-            # A model call around others is their sum, unless a tool that it ran has made them.
-            tools = {old.id for old in self.latest if old.is_tool}
-            for old in near:
-                if _lies_in(old, new, tools) or (old.counted_as == old.id and _lies_in(new, old, tools)):
-                    return old
-        # Callbacks' spans are often no parents of the SDK's. But one layer reports a call only once.
-        taken = {old.counted_as for old in near if old.layer == new.layer}
-        twins = [old for old in near if old.counted_as not in taken and _are_alike(old, new)]
-        return min(twins, key=lambda old: abs(old.end - new.end), default=None)
+    def _new_calls(self, by_id: dict[str, AgentSpan]) -> list[_Call]:
+        """Each call that no earlier span has reported, in the order in which they began."""
+        seen = {self.seen[at : at + _ID_BYTES] for at in range(0, len(self.seen), _ID_BYTES)}
+        marked = {_mark(span): span for span in by_id.values() if span.usage or span.call}
+        new = {mark: span for mark, span in marked.items() if mark not in seen}
+        self.seen = (self.seen + b"".join(new))[-max(_IDS_KEPT, len(new)) * _ID_BYTES :]
+        calls: dict[int, _Call] = {}
+        # The innermost span comes first, since it is closest to what the provider said.
+        for span in sorted(new.values(), key=lambda span: (span.end, -span.start, span.span_id)):
+            sighting = Sighting.of(span, by_id)
+            if (other := same_call(sighting, self.latest)) is None:
+                calls[sighting.id] = _Call(span, sighting)
+            else:
+                sighting.counted_as = other.counted_as
+                other.proposed = other.proposed or sighting.proposed
+                if known := calls.get(other.counted_as):
+                    calls[other.counted_as] = known._replace(span=completed(known.span, span))
+            self.latest.append(sighting)
+            del self.latest[:-_SIGHTINGS_KEPT]
+        return sorted(calls.values(), key=lambda call: (call.span.start, call.sighting.is_tool))
+
+    def _may_be_progress(self, call: Sighting) -> bool:
+        """Whether something new was done between a call and its nearest repeats.
+
+        The checks see calls as they arrive, and disorder can put four runs of the tests next to each other
+        though an edit lay between each two.
+        """
+        tools = [old for old in self.latest if old.is_tool and old.is_counted]
+        times = Counter((old.what, old.detail) for old in tools)
+        starts = [old.start for old in tools if (old.what, old.detail) == (call.what, call.detail)]
+        nearest = sorted([call.start, *starts], key=lambda at: abs(at - call.start))[: _NEAREST_REPEATS + 1]
+        first, last = min(nearest), max(nearest)
+        return first == last or any(
+            first < old.start < last and times[old.what, old.detail] == 1 for old in tools
+        )
 
 
-def _lies_in(inner: Sighting, outer: Sighting, barriers: set[int]) -> bool:
-    return outer.id in inner.above and barriers.isdisjoint(inner.above[: inner.above.index(outer.id)])
+def _mark(span: AgentSpan) -> bytes:
+    return digest(span.span_id).to_bytes(_ID_BYTES)
 
 
-def _are_alike(one: Sighting, other: Sighting) -> bool:
-    if one.name and one.name == other.name and one.model == other.model and not one.is_tool:
-        return True
-    return one.what == other.what and (one.model == other.model or not one.model or not other.model)
+def _rounds(calls: list[_Call], earlier: list[Sighting]) -> Iterator[list[_Call]]:
+    """Each model call alone, and together the tool calls that one answer asked for or that ran side by side."""
+    proposed = _proposal(calls[0].sighting, earlier)[1] if calls else 0
+    found: list[_Call] = []
+    for call in calls:
+        new = call.sighting
+        joins = new.is_tool and 0 < len(found) < _LARGEST_ROUND and found[0].sighting.is_tool
+        if joins:
+            is_inside = any(old.id in new.above for _, old in found)
+            joins = not is_inside and (proposed > 0 or all(new.start < old.end for _, old in found))
+        if found and not joins:
+            yield found
+            found = []
+        found.append(call)
+        proposed = proposed - 1 if new.is_tool else new.proposed
+    if found:
+        yield found
 
 
-def _sighting(span: AgentSpan, by_id: dict[str, AgentSpan]) -> Sighting:
-    above: list[int] = []
-    inner: AgentSpan | None = span
-    while inner and inner.parent_id and len(above) < _DEEPEST:
-        above.append(int(inner.parent_id, 16))
-        inner = by_id.get(inner.parent_id)
-    usage = span.usage or Usage()
-    what = span.call.tool if span.call else f"{usage.input_tokens} {usage.output_tokens}"
-    # One layer names the model that was asked for, and another the dated one that answered.
-    family = (usage.model or "").rpartition("/")[2].partition("-")[0]
-    own_id = int(span.span_id, 16)
-    return Sighting(
-        own_id,
-        above,
-        span.start,
-        span.end,
-        span.layer,
-        span.call is not None,
-        _short(what),
-        _short(usage.response_id),
-        _short(family),
-        own_id,
+def _proposal(call: Sighting, earlier: list[Sighting]) -> tuple[list[Sighting], int]:
+    """The tool calls between the latest model call and this one, and how many more that answer asked for."""
+    before = [old for old in earlier if old.start <= call.start]
+    model = max((old for old in before if not old.is_tool), key=lambda old: old.start, default=None)
+    if model is None:
+        return before, 0
+    since = [old for old in before if old.is_tool and old.start >= model.start]
+    return since, model.proposed - len(since)
+
+
+def _continues_round(call: Sighting, earlier: list[Sighting]) -> bool:
+    """Whether it belongs with calls of an earlier batch. Judged alone, it would look like their repeat."""
+    since, still_proposed = _proposal(call, earlier)
+    twins = (old for old in earlier if old.is_tool and old.what == call.what)
+    return (bool(since) and still_proposed > 0) or any(
+        old.start < call.end and call.start < old.end for old in twins
     )
 
 
-def _short(text: str | None) -> int:
-    return digest(text) >> 32 if text else 0
-
-
-def _completed(span: AgentSpan, repeat: AgentSpan) -> AgentSpan:
-    """With what only another span of the same call says."""
-    if span.call and span.call.args is None and repeat.call:
-        return replace(span, call=repeat.call, result=repeat.result)
-    if not (usage := span.usage) or not (other := repeat.usage):
-        return span
-    gaps = ["model", "provider", "response_id", "service_tier"]
-    if usage.input_tokens == other.input_tokens:
-        gaps += ["cached_input_tokens", "cache_write_tokens", "details"]
-    filled = {gap: getattr(usage, gap) or getattr(other, gap) for gap in gaps}
-    return replace(span, usage=replace(usage, **filled))
-
-
-def _batches(counted: Iterable[tuple[AgentSpan, Sighting]]) -> Iterator[list[AgentSpan]]:
-    """Each model call alone, and together the tool calls that ran side by side."""
-    batch: list[AgentSpan] = []
-    above: set[int] = set()
-    for span, sighting in counted:
-        is_beside = batch and batch[0].call and span.call and span.start < batch[0].end
-        if batch and (not is_beside or sighting.id in above or len(batch) == _LARGEST_BATCH):
-            yield batch
-            batch, above = [], set()
-        batch.append(span)
-        above.update(sighting.above)
-    if batch:
-        yield batch
-
-
-def _steps(batch: list[AgentSpan]) -> Iterator[TimedStep]:
-    last = batch[-1]
-    run_id, flow = last.trace_id, last.flow
-    if usage := last.usage:
+def _model_step(span: AgentSpan, is_late: bool) -> TimedStep:
+    step = Step(span.trace_id, usage=span.usage, advisory=_ADVISORY, asks_to_continue=True)
+    if span.usage and span.usage.output_tokens and not is_late:
         # Only calls under one parent are sure to share a context. A sub-agent's would look like a compaction.
-        context = ContextReport(usage.input_tokens, last.parent_id) if usage.output_tokens else None
-        yield TimedStep(
-            last.end,
-            Step(
-                run_id,
-                usage=usage,
-                context=context,
-                advisory=frozenset({"context"}),
-                asks_to_continue=True,
-                flow=flow,
-            ),
-        )
-        return
-    batch = sorted(batch, key=lambda span: span.start)
-    calls = [span.call for span in batch if span.call]
-    results = [span.result for span in batch if span.result]
-    yield TimedStep(last.end, Step(run_id, calls, own_results=results, flow=flow))
-    yield TimedStep(last.end, Step(run_id, results=results, judged=False, flow=flow))
+        step.context = ContextReport(span.usage.input_tokens, span.parent_id)
+    return TimedStep(span.start, step)
+
+
+def _tool_steps(spans: list[AgentSpan], is_judged: bool) -> Iterator[TimedStep]:
+    """The results get a step of their own, because no text is kept until the next batch."""
+    run_id = spans[0].trace_id
+    calls = [span.call for span in spans if span.call]
+    results = [span.result for span in spans if span.result]
+    yield TimedStep(spans[0].start, Step(run_id, calls, own_results=results, judged=is_judged))
+    yield TimedStep(max(span.end for span in spans), Step(run_id, results=results, judged=False))

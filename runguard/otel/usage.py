@@ -4,9 +4,8 @@ from typing import Any
 
 from runguard.checks.budget.price_list import price_list
 from runguard.checks.budget.provider_names import identify_provider
-from runguard.common.bodies.lenient_json import parse_embedded
 from runguard.otel import names
-from runguard.otel.attributes import Attributes, content, count, name
+from runguard.otel.attributes import Attributes, count, name, structure
 from runguard.wire import Usage
 
 
@@ -49,7 +48,7 @@ def _provider(attributes: Attributes) -> str | None:
 
 def _answer(attributes: Attributes) -> dict[str, Any]:
     """The provider's answer, or what LangChain has kept of it."""
-    answer = parse_embedded(content(attributes, names.ANSWER))
+    answer = structure(attributes, names.ANSWER)
     match answer:
         case {"generations": [[{"message": {"kwargs": {"response_metadata": dict(kept)}}}, *_], *_]}:
             return kept
