@@ -84,7 +84,7 @@ def test_spans_sent_to_runguard_itself_cause_no_span_and_no_charge(tmp_path, col
         app.guard(tool_name="search", usage={"model": "gpt-4o", "input_tokens": 1000})
         wait_until(lambda: collector.requests)
         protobuf = {"Content-Type": "application/x-protobuf"}
-        app.http.post("/v1/traces", content=collector.requests[0].body, headers=protobuf)
+        app.http.post("/v1/traces", content=collector.requests[0].body, headers=protobuf).raise_for_status()
         assert [float(row["cost_usd"]) for row in app.admin.get("/api/usage").json()["rows"]] == [0.0025]
         server.stop()
     assert len(collector.spans) == 1
