@@ -43,12 +43,15 @@ class Charges:
         self.rows.append(row := SpendRow(*names, priced.price_is_fallback, *amounts, key_id, hour))
         return row
 
-    def hand_to(self, customer_id: str, unowned: Sequence[SpendRow]) -> None:
+    def hand_to(self, customer_id: str, rows: Sequence[SpendRow]) -> None:
         """Make these earlier charges a customer's."""
-        for row in unowned:
+        for row in rows:
+            if row.customer_id:
+                self.add(customer_scope(row.app_uid, row.customer_id), -row.cost_usd)
             tokens = {"input_tokens": -row.input_tokens, "output_tokens": -row.output_tokens}
             self.rows += replace(row, cost_usd=-row.cost_usd, **tokens), replace(row, customer_id=customer_id)
             self.add(customer_scope(row.app_uid, customer_id), row.cost_usd)
+            row.customer_id = customer_id
 
     def additions(self, session_keys: Collection[str]) -> list[Addition]:
         """Also with nothing to add, since a counter must live as long as its session."""

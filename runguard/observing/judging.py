@@ -60,7 +60,8 @@ class Judging:
         steps = record.trace.add(excerpt.spans)
         earlier = trace.earlier_run
         is_named = trace.former is not None or (earlier and earlier.customer_id != trace.customer_id)
-        if not (steps or is_named or pack(record.trace) != before):
+        confirms_customer = excerpt.customer_id is not None and not record.names_customer
+        if not (steps or is_named or confirms_customer or pack(record.trace) != before):
             return
         self.changed.append(trace)
         if not (steps or earlier):
@@ -73,6 +74,8 @@ class Judging:
         run = earlier or Run(excerpt.trace_id, f"{new_id()}:{trace.run_key}", times[0], times[0])
         if is_named:
             self._take_names(trace, run)
+        if excerpt.customer_id is not None:
+            record.provisional, record.names_customer = [], True
         run.flow = run.flow or excerpt.flow
         head = session.stored.session
         serve(head, trace.customer_id)
@@ -104,8 +107,7 @@ class Judging:
             session.log += _tagged(former.log, trace)
             self.charges.add(session.key, record.usd, record.tokens)
         if trace.customer_id is not None:
-            self.charges.hand_to(trace.customer_id, record.unowned)
-            record.unowned = []
+            self.charges.hand_to(trace.customer_id, record.provisional)
 
     def _decide(self, trace: OpenTrace, run: Run, step: Step, at: float, step_id: str) -> Outcome:
         app, session = self._app, trace.session
@@ -129,8 +131,8 @@ class Judging:
             row = self.charges.add_row(app.uid, key_id, trace.customer_id, priced)
             trace.record.usd += usd
             trace.record.tokens += tokens
-            if trace.customer_id is None:
-                trace.record.note_unowned(row)
+            if not trace.record.names_customer:
+                trace.record.note_provisional(row)
         if session_key in counted:
             return Usage(ZERO, usage.model)
         for cap, balance in zip(trace.caps, spend.shared, strict=True):

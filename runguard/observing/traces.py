@@ -17,7 +17,7 @@ from runguard.state.base import Record
 # One commit takes no more. The default batch of the SDKs has 512 spans.
 _MOST_SPANS = 512
 _MOST_TRACES = 64
-_UNOWNED_KEPT = 32
+_PROVISIONAL_KEPT = 32
 
 
 class Excerpt(Struct):
@@ -44,16 +44,17 @@ class TraceRecord(Struct, array_like=True):
     # What it alone has been charged, which follows it to a conversation or a customer that is named late.
     usd: Decimal = ZERO
     tokens: int = 0
-    unowned: list[SpendRow] = []
+    provisional: list[SpendRow] = []  # charged to its session's latest customer, or to none
+    names_customer: bool = False
 
-    def note_unowned(self, charge: SpendRow) -> None:
-        blank = _label(charge)
-        if row := next((row for row in self.unowned if _label(row) == blank), None):
+    def note_provisional(self, charge: SpendRow) -> None:
+        label = _label(charge)
+        if row := next((row for row in self.provisional if _label(row) == label), None):
             row.cost_usd += charge.cost_usd
             row.input_tokens += charge.input_tokens
             row.output_tokens += charge.output_tokens
-        elif len(self.unowned) < _UNOWNED_KEPT:
-            self.unowned.append(msgspec.structs.replace(charge))
+        elif len(self.provisional) < _PROVISIONAL_KEPT:
+            self.provisional.append(msgspec.structs.replace(charge))
 
 
 _unpack = msgspec.msgpack.Decoder(TraceRecord).decode

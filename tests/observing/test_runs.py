@@ -65,8 +65,17 @@ def test_a_parent_that_comes_last_names_the_conversation_and_the_customer(shop):
     (run,), (trip,) = runs(shop), shop.events(session_id="chat-1", q="chat-1")
     assert (run["session_id"], run["customer_id"], run["calls"]) == ("chat-1", "ann", 6)
     assert shop.events() == [trip] and trip["customer_id"] == "ann"
-    assert spend_by_customer(shop)["ann"] == bill(shop) == 6 and money_left(shop, "chat-1") == [9994] * 3
+    assert spend_by_customer(shop) == {"ann": 6} and money_left(shop, "chat-1") == [9994] * 3
     assert shop.admin.get(f"/api/sessions/{agent.trace_id}", params={"app_id": "shop"}).status_code == 404
+
+
+def test_spend_leaves_the_conversations_last_customer_for_the_one_that_is_named_late(shop):
+    first, second = Agent(), Agent()
+    send(shop, first.chat(1), first.root("chat-1", "ann"))
+    send(shop, second.chat(2, **{"gen_ai.conversation.id": "chat-1"}))
+    send(shop, second.root("chat-1", "bob"))
+    assert spend_by_customer(shop) == {"ann": 1, "bob": 2}
+    assert [money_left(shop, name, name)[2] for name in ("ann", "bob")] == [9999, 9998]
 
 
 def test_the_traces_of_a_conversation_share_its_budget(shop):

@@ -17,6 +17,7 @@ from sqlalchemy import (
     extract,
     func,
     literal_column,
+    or_,
     select,
     tuple_,
 )
@@ -131,9 +132,11 @@ def _sums(app_uids: Sequence[str], wanted: SpendQuery) -> Select[*tuple[Any, ...
         query = query.where(has_no_hour | (hour < (wanted.until_hour.date(), wanted.until_hour.hour)))
     if wanted.after is not None:
         query = query.where(tuple_(*labels) > tuple(wanted.after))
+    dollars, picos = sums[0] + sums[1] // PICOS, sums[1] % PICOS
+    if labels:  # spend that has been handed to a customer leaves an empty group
+        query = query.having(or_(*(amount != 0 for amount in (dollars, picos, *sums[4:]))))
     if wanted.order == "cost":
-        dollars, picos = sums[:2]
-        query = query.order_by((dollars + picos // PICOS).desc(), (picos % PICOS).desc())
+        query = query.order_by(dollars.desc(), picos.desc())
     return query.order_by(*labels)
 
 
