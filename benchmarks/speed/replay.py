@@ -1,7 +1,6 @@
 """Replay: its time and memory on a log of the usual size, and on one ten times that."""
 
 import json
-import os
 import random
 import statistics
 import subprocess
@@ -18,6 +17,13 @@ from tests.replay.agent_logs import ClaudeLog, CodexLog, agent_spans, lines, otl
 _USUAL_BYTES = 5_000_000
 _CALLS_IN_A_RUN = 20
 _MOST_ROUNDS = 3
+# A process inherits its parent's peak memory, so a small one starts the replay.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+"""
 
 Run = Callable[[int, list[tuple[str, str]]], list[Any]]
 
@@ -66,13 +72,10 @@ def replay(path: Path) -> tuple[dict[str, Any], float, float, float]:
     """Its report, its seconds by the clock and of CPU, and its peak memory in MB."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "runguard", "replay", str(path), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        report = json.load(process.stdout)
-        _, status, used = os.wait4(process.pid, 0)
-    assert status == 0
-    megabytes = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return report, time.perf_counter() - began, used.ru_utime + used.ru_stime, megabytes
+    done = subprocess.run([sys.executable, "-c", _LAUNCHER, *command], capture_output=True, check=True)
+    cpu, peak = map(float, done.stderr.split()[-2:])
+    megabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return json.loads(done.stdout), time.perf_counter() - began, cpu, megabytes
 
 
 def measure(rig: Rig) -> Figures:

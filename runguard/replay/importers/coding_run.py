@@ -71,7 +71,7 @@ class CodingRun:
     def _by_worker(self, step: Step) -> list[Step]:
         """A step names one worker, so each delegation gets its own. Together they are still one attempt."""
         workers = [(call, self.agent.worker_of(call)) for call in step.calls]
-        batches = [([call], worker) for call, worker in workers if worker]
+        batches: list[tuple[list[Call], str | None]] = [([call], name) for call, name in workers if name]
         if not batches:
             return [step]
         if own := [call for call, worker in workers if not worker]:
