@@ -13,6 +13,10 @@ from runguard.web.auth import app_of_stray_request, take_key
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, reject
 
+MISPLACED_SPANS = (
+    "Spans go to POST /v1/traces. OTEL_EXPORTER_OTLP_TRACES_ENDPOINT must end in that path, and "
+    "OTEL_EXPORTER_OTLP_ENDPOINT must not, since the exporter adds it."
+)
 _SEGMENTS_SHOWN = 6
 
 
@@ -40,7 +44,9 @@ class WrongRoutes:
         app = _app_of(self._services, request)
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))[:200]
         headers = dict(error.headers or {})
-        if error.status_code == 405:
+        if request.headers.get("user-agent", "").lower().startswith("otel-otlp-exporter"):
+            failure = ApiError(error.status_code, "not_found", MISPLACED_SPANS, headers)
+        elif error.status_code == 405:
             detail = f"This route takes {headers.get('Allow', 'another method')}, not {request.method}."
             failure = ApiError(405, "method_not_allowed", detail, headers)
         else:

@@ -45,7 +45,9 @@ def revoked_key(app, name="nightly job"):
 
 
 def test_the_headline_is_green_only_for_an_app_that_calls_without_fault(app, admin):
-    assert report(app) == {"ok": False, "last_call_at": None, "findings": []}
+    assert report(app) == {"ok": False, "findings": []} | dict.fromkeys(
+        ("last_call_at", "coverage", "last_span_at")
+    )
     work(app)
     assert report(app)["ok"] and admin.open(SETUP).all(".notice")[0]["class"] == "notice good"
     app.guard(tool_name="search", tool_arg="<b>")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from typing import Literal
 
 from msgspec import Struct
 from sqlalchemy import Connection, case, delete, select
@@ -15,15 +16,20 @@ from runguard.db.database import upsert
 RETENTION = timedelta(days=30)
 GAPS_KEPT = 20  # of each kind, for each app
 SPEND_LAPSE_SECONDS = 3600
+LAPSE = timedelta(days=1)  # what has not come for this long, while the app calls, has lapsed
 
 # A subject is a check that has had input, or one of these.
 ANY_CALL = ""
-ACCEPTED = "sent:anything"
+ACCEPTED = "sent:anything"  # that could have been refused, which spans cannot
 TOOL_CALLS = "sent:calls"
 RESULTS = "sent:results"
 USAGE = "usage"  # the budget check runs on every call, yet guards no money until usage is reported
 CACHE_READ = "sent:cache_read"
 UNREPORTED = "sent:unreported"  # work that went ahead long after the latest usage
+SPANS = "spans:any"
+AGENT_SPANS = "spans:calls"  # of a model or a tool
+SPAN_ARGUMENTS = "spans:arguments"
+OBSERVED = "observed:"  # and then a check that has had input from spans
 # Or it is a gap in what RunGuard is told: one of these kinds, and then a name.
 FALLBACK_PRICE = "fallback:"
 UNMETERED_ROUTE = "unmetered:"
@@ -32,6 +38,8 @@ CACHE_REWRITE = "rewritten:"  # the name is the model's
 MISSPELT_FIELD = "misspelt:"  # the likely spelling, a space, and the name as it was sent
 UNKNOWN_FIELD = "unknown:"
 UNFILLED_TEMPLATE = "template:"  # the field, a space, and the template
+NO_AGENT_SPANS = "no_calls:"  # an export with none; it has no name
+NO_ARGUMENTS = "no_arguments:"  # the name is the switch that records them
 _GAPS = (
     FALLBACK_PRICE,
     UNMETERED_ROUTE,
@@ -40,7 +48,11 @@ _GAPS = (
     MISSPELT_FIELD,
     UNKNOWN_FIELD,
     UNFILLED_TEMPLATE,
+    NO_AGENT_SPANS,
+    NO_ARGUMENTS,
 )
+
+Coverage = Literal["guarded", "watched"]
 
 
 class AppActivity(Struct):
@@ -52,12 +64,29 @@ class AppActivity(Struct):
         """Accepted or not."""
         return self.last_at(ANY_CALL)
 
+    @property
+    def last_span_at(self) -> datetime | None:
+        """Of a model call or a tool call."""
+        return self.last_at(AGENT_SPANS)
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """None until a request or a span has been judged."""
+        if is_replaced(self.last_at(ACCEPTED), self.last_span_at):
+            return "watched"
+        return "guarded" if ACCEPTED in self.seen else None
+
     def last_at(self, subject: str) -> datetime | None:
         return utc(self.seen[subject].last_at) if subject in self.seen else None
 
     def gaps(self, kind: str) -> dict[str, Tally]:
         """By name, newest first."""
         return {name.removeprefix(kind): tally for name, tally in self.seen.items() if name.startswith(kind)}
+
+
+def is_replaced(asked_at: datetime | None, observed_at: datetime | None) -> bool:
+    """Whether only spans bring what requests once did, or never have."""
+    return observed_at is not None and (asked_at is None or observed_at - asked_at > LAPSE)
 
 
 def save_activity(connection: Connection, news: Mapping[str, AppActivity]) -> None:

@@ -9,12 +9,18 @@ from msgspec import Struct
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup.activity import (
     ACCEPTED,
+    AGENT_SPANS,
     CACHE_READ,
     CACHE_REWRITE,
     FALLBACK_PRICE,
     LONG_WAIT,
     MISSPELT_FIELD,
+    NO_AGENT_SPANS,
+    NO_ARGUMENTS,
+    OBSERVED,
     RESULTS,
+    SPAN_ARGUMENTS,
+    SPANS,
     SPEND_LAPSE_SECONDS,
     TOOL_CALLS,
     UNFILLED_TEMPLATE,
@@ -35,6 +41,7 @@ _QUIET_SECONDS = 3600
 _REPORT_WAIT_SECONDS = 600
 _REPORT_WAIT_ACTIONS = 3
 _MONEY_CAPS = ("max_usd", *LIMITS)
+_EXPORT_PATH = "/v1/traces"
 _REJECTION_TITLES = {
     REVOKED_KEY: "A revoked key is still in use",
     EXPIRED_KEY: "An expired key is still in use",
@@ -91,11 +98,12 @@ def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
     faults = [
         *_rejections(activity),
         *_fields(activity),
+        *_spans(activity),
         *_fallback_prices(activity, app, now),
         *_waits(activity),
         *_unread_caches(activity),
     ]
-    accepted_at = _seen_at(activity, ACCEPTED)
+    accepted_at = _seen_at(activity, ACCEPTED, SPANS)
     standing = []
     for finding, tally, mended_at in faults:
         # Another agent of the app may have sent the good request, so the fault must also stay away.
@@ -138,13 +146,14 @@ def _seen_at(activity: AppActivity, *subjects: str) -> float:
 
 def _rejections(activity: AppActivity) -> Iterator[_Fault]:
     for item in activity.rejections:
-        title = _REJECTION_TITLES.get(item.code, "Rejected requests")
+        is_export = item.path == _EXPORT_PATH or _EXPORT_PATH in item.detail  # or it was meant to go there
+        title = _REJECTION_TITLES.get(item.code, "Rejected spans" if is_export else "Rejected requests")
         if item.code in DEAD_KEYS:
             finding = Finding(item.code, title, item.detail)
         else:
             code = "wrong_route" if item.code in _REJECTION_TITLES else "rejected"
             finding = Finding(code, title, f"`{item.path}` answered {item.status}. {item.detail}")
-        yield _Fault(finding, item.tally, _seen_at(activity, ACCEPTED))
+        yield _Fault(finding, item.tally, _seen_at(activity, SPANS if is_export else ACCEPTED))
 
 
 def _fields(activity: AppActivity) -> Iterator[_Fault]:
@@ -162,6 +171,22 @@ def _fields(activity: AppActivity) -> Iterator[_Fault]:
         )
         finding = Finding("unfilled_template", "A template is not filled in", detail, check="spiral")
         yield _Fault(finding, tally, _seen_at(activity, TOOL_CALLS))
+
+
+def _spans(activity: AppActivity) -> Iterator[_Fault]:
+    if AGENT_SPANS not in activity.seen and (tally := activity.seen.get(NO_AGENT_SPANS)):
+        detail = (
+            "Spans arrive, but none has been a model call or a tool call, so all were dropped. Switch on your "
+            "framework's instrumentation, or add OpenInference's or OpenLLMetry's for it, and run the agent."
+        )
+        yield _Fault(Finding("no_agent_spans", "No span is about an agent", detail), tally, 0)
+    for switch, tally in activity.gaps(NO_ARGUMENTS).items():
+        detail = (
+            f"Tool spans arrive without their arguments. {_CALLS.loss} Set `{switch}` where the agent runs. "
+            "Whoever else receives these spans will then get their content too."
+        )
+        finding = Finding("no_tool_arguments", "Tool arguments are not recorded", detail, check="spiral")
+        yield _Fault(finding, tally, _seen_at(activity, SPAN_ARGUMENTS))
 
 
 def _fallback_prices(activity: AppActivity, app: App, now: float) -> Iterator[_Fault]:
@@ -203,13 +228,15 @@ def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:
     if budget.mode == "off":
         return
     remedy = "Send `usage` after each model call, or call the model through the proxy."
+    if activity.coverage == "watched":
+        remedy = "Instrument the model's client too, so that its spans arrive with token counts."
     if has_spend_stopped(activity, now):
         detail = f"The app has gone on working since its last report, so money is not guarded. {remedy}"
         title = "Spend reports have stopped"
         yield Finding("spend_stopped", title, detail, activity.last_at(USAGE), check="budget")
     chosen = (getattr(budget, cap) for cap in budget.model_fields_set.intersection(_MONEY_CAPS))
     is_capped = any(usd and is_limit(usd) for usd in chosen)
-    if is_capped and "budget" in activity.seen and USAGE not in activity.seen:
+    if is_capped and _seen_at(activity, "budget", f"{OBSERVED}budget") and USAGE not in activity.seen:
         detail = f"The policy caps money, but nothing counts against that cap. {remedy}"
         yield Finding("no_spend", "No spend has been reported", detail, check="budget")
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from runguard.accounts.key_uses import save_key_uses
 from runguard.accounts.setup.activity import (
     ACCEPTED,
+    AGENT_SPANS,
     ANY_CALL,
     CACHE_READ,
     CACHE_REWRITE,
@@ -14,7 +15,12 @@ from runguard.accounts.setup.activity import (
     GAPS_KEPT,
     LONG_WAIT,
     MISSPELT_FIELD,
+    NO_AGENT_SPANS,
+    NO_ARGUMENTS,
+    OBSERVED,
     RESULTS,
+    SPAN_ARGUMENTS,
+    SPANS,
     TOOL_CALLS,
     UNFILLED_TEMPLATE,
     UNKNOWN_FIELD,
@@ -88,13 +94,18 @@ class SetupStatus:
 
     def decided(self, app_uid: str, decision: Decision, step: Step) -> None:
         notes, now = self._notes[app_uid], self._clock()
-        notes.statuses.update(decision.checks.items())
         sent_at, usage = notes.sent_at, step.usage
-        sent_at[ACCEPTED] = now
-        if step.calls or step.task:
-            sent_at[TOOL_CALLS] = now
-        if step.results:
-            sent_at[RESULTS] = now
+        if step.is_observed:
+            sent_at |= {
+                OBSERVED + check: now for check, status in decision.checks.items() if status != "skipped"
+            }
+        else:
+            notes.statuses.update(decision.checks.items())
+            sent_at[ACCEPTED] = now
+            if step.calls or step.task:
+                sent_at[TOOL_CALLS] = now
+            if step.results:
+                sent_at[RESULTS] = now
         if usage and (usage.cost_usd or usage.input_tokens or usage.output_tokens or usage.hold_id):
             sent_at[USAGE], notes.unreported = now, 0
         elif decision.allowed and _follows_a_model_call(step):
@@ -111,6 +122,19 @@ class SetupStatus:
         is_warned = any(UNREAD_CACHE in (notice.evidence or ()) for notice in decision.warnings)
         if written and (written.is_wasteful or is_warned):
             self._note_gap(app_uid, CACHE_REWRITE, usage.model or "")
+
+    def exported(self, app_uid: str, has_calls: bool, has_arguments: bool, switches: Collection[str]) -> None:
+        """A batch of spans. `switches` would have recorded the tool arguments that it lacks."""
+        sent_at, now = self._notes[app_uid].sent_at, self._clock()
+        sent_at[SPANS] = now
+        if has_calls:
+            sent_at[AGENT_SPANS] = now
+        else:
+            self._note_gap(app_uid, NO_AGENT_SPANS, "")
+        if has_arguments:
+            sent_at[SPAN_ARGUMENTS] = now
+        for switch in switches:
+            self._note_gap(app_uid, NO_ARGUMENTS, switch)
 
     def rejected(self, app_uid: str, path: str, status: int, code: str, detail: str) -> None:
         item = Rejection(mask(path[:200]), status, code, mask(detail[:600]), Tally(self._clock()))

@@ -1,12 +1,20 @@
 """How to connect an app, and whether it is connected well."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
-from runguard.accounts.setup.activity import UNKNOWN_FIELD, UNMETERED_ROUTE, USAGE, AppActivity
+from runguard.accounts.setup.activity import (
+    LAPSE,
+    OBSERVED,
+    UNKNOWN_FIELD,
+    UNMETERED_ROUTE,
+    USAGE,
+    AppActivity,
+    is_replaced,
+)
 from runguard.accounts.setup.findings import has_spend_stopped, still_unpriced
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
@@ -15,14 +23,15 @@ from runguard.dashboard.wording import about
 from runguard.policy import PolicyError
 from runguard.web.api.setup import examine
 
-_LAPSE = timedelta(days=1)  # a check with no input for this long, while the app calls, has lapsed
 _PRICE_FIELDS = {"input_mtok": "Input", "cached_input_mtok": "Cached input", "output_mtok": "Output"}
 
 
 class CheckStatus(NamedTuple):
     check: str
     mode: str
-    state: Literal["off", "waiting", "skipped", "lapsed", "calls_only", "spend_stopped", "running"]
+    state: Literal[
+        "off", "waiting", "skipped", "lapsed", "calls_only", "spend_stopped", "watching", "running"
+    ]
     ran_at: datetime | None
     needs: str
 
@@ -84,9 +93,11 @@ def _check_status(check: str, mode: str, activity: AppActivity, now: float) -> C
         return status._replace(state="off")
     if activity.last_call_at is None:
         return status._replace(state="waiting")
+    if is_replaced(status.ran_at, observed_at := activity.last_at(OBSERVED + check)):
+        status = status._replace(state="watching", ran_at=observed_at)
     if status.ran_at is None:
         return status._replace(state="skipped")
-    if activity.last_call_at - status.ran_at > _LAPSE:
+    if activity.last_call_at - status.ran_at > LAPSE:
         return status._replace(state="lapsed")
     if check == "budget" and USAGE not in activity.seen:
         return status._replace(state="calls_only")

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from runguard.accounts.key_cache import App
-from runguard.accounts.setup.activity import AppActivity, get_activity
+from runguard.accounts.setup.activity import AppActivity, Coverage, get_activity
 from runguard.accounts.setup.findings import Finding, findings
 from runguard.services import Services
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -15,6 +15,8 @@ class SetupReport(Struct):
     ok: bool  # the app has called, and there are no findings
     last_call_at: datetime | None
     findings: list[Finding]
+    coverage: Coverage | None  # `watched` if only spans arrive, so that nothing can be refused
+    last_span_at: datetime | None  # of a model call or a tool call
 
 
 async def examine(services: Services, app: App) -> tuple[AppActivity, list[Finding]]:
@@ -34,7 +36,8 @@ async def examine(services: Services, app: App) -> tuple[AppActivity, list[Findi
 
 async def show_setup(call: ApiCall) -> SetupReport:
     activity, found = await examine(call.services, call.app(call.path["app_id"]))
-    return SetupReport(activity.last_call_at is not None and not found, activity.last_call_at, found)
+    is_ok = activity.last_call_at is not None and not found
+    return SetupReport(is_ok, activity.last_call_at, found, activity.coverage, activity.last_span_at)
 
 
 ENDPOINTS = [

@@ -15,6 +15,7 @@ from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.observing.observation import observe
 from runguard.observing.traces import Excerpt, is_work, portions
+from runguard.observing.wiring import note_export
 from runguard.otel import decode
 from runguard.otel.spans import AgentSpan, read_span
 from runguard.web import customer_ids
@@ -50,6 +51,7 @@ class OtlpDoor(Door):
         spans = await off_loop_if_large(_read, await self.read_body(), media_type)
         services = self.services
         valid = [span for span in spans if span.trace_id and span.span_id]
+        note_export(services.setup_status, self.app.uid, valid)
         for portion in await off_loop_if_large(_portions, valid, customer_id, flow):
             await observe(
                 services.guard, services.customer_caps, services.setup_status, self.app, self.key_id, portion

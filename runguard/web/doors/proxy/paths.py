@@ -10,6 +10,7 @@ from runguard.proxy.formats.base import Format, Route
 from runguard.proxy.formats.providers import Provider
 from runguard.proxy.intended_provider import Credentials, intended_provider
 from runguard.web.errors import ApiError
+from runguard.web.wrong_routes import MISPLACED_SPANS
 
 _NAMED = "to"
 _GOOGLE = PROVIDERS["gemini"]
@@ -53,6 +54,8 @@ class ProxyPath:
         return "/".join(filter(None, unquote(self._below_root).split("/")))
 
     def check_root(self) -> None:
+        if self.upstream is None and self._whole_route.endswith("v1/traces"):
+            raise ApiError(404, "not_found", MISPLACED_SPANS)
         if self.route.lower().startswith(("api/", *(f"{root}/" for root in _ROOTS))):
             detail = "This path has one /v1 too many. Take /v1 off the end of this client's base URL."
             if self.upstream is not None:
