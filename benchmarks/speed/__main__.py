@@ -9,10 +9,12 @@ from benchmarks.speed import (
     gateway,
     guard,
     history,
+    otlp,
     proxy,
     replay,
     runs,
     sessions,
+    spans,
     spend,
 )
 from benchmarks.speed.rig import Figures, Rig, show
@@ -22,6 +24,8 @@ PARTS = {
     "proxy": proxy,
     "coding_agent": coding_agent,
     "gateway": gateway,
+    "otlp": otlp,
+    "spans": spans,
     "sessions": sessions,
     "history": history,
     "spend": spend,

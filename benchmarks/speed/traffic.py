@@ -89,7 +89,7 @@ def _client_head(key: str) -> bytes:
 
 def http_request(path: str, headers: dict[str, str], body: bytes | None = None) -> bytes:
     lines = [f"{'GET' if body is None else 'POST'} {path} HTTP/1.1", "Host: bench"]
-    lines += [f"{name}: {value}" for name, value in headers.items()]
     if body is not None:
-        lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(body))} | headers
+    lines += [f"{name}: {value}" for name, value in headers.items()]
     return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
