@@ -5,6 +5,7 @@ from typing import Any
 
 from runguard.checks.base import MAX_COUNT
 from runguard.common.bodies.lenient_json import JsonError, parse_json
+from runguard.common.masking.stand_ins import with_stand_ins
 from runguard.otel.names import PLACEHOLDERS
 
 Attributes = Mapping[str, Any]
@@ -36,7 +37,7 @@ def name(attributes: Attributes, row: tuple[str, ...]) -> str | None:
 
 
 def as_name(text: str) -> str:
-    return text[:_MOST_CHARACTERS].strip().replace("\0", "")
+    return with_stand_ins(text[:_MOST_CHARACTERS].strip().replace("\0", ""))
 
 
 def count(attributes: Attributes, row: tuple[str, ...]) -> int:

@@ -1,5 +1,6 @@
 """Spans become runs, spend and observed trips."""
 
+import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -44,6 +45,28 @@ def test_spans_that_come_again_count_once_however_they_are_batched(shop):
         send(shop, *batch)
     assert [run["calls"] for run in runs(shop)] == [1]
     assert (bill(shop), shop.events()) == (1, [])
+
+
+def test_disorder_hides_no_loop_and_makes_none(app):
+    app.set_policy(budget=ROOMY)
+    stuck, healthy = Agent(), Agent()
+    work = [
+        span
+        for n in range(6)
+        for span in (
+            healthy.tool("edit", f"file {'abcdef'[n] * 5}", f"Saved {'uvwxyz'[n] * 5}"),
+            healthy.tool("lint", "all", "Clean."),
+        )
+    ]
+    random.Random(1).shuffle(work)
+    for span in (*reversed(stuck.loop(6)), *work):
+        send(app, span)
+    assert [trip["run_id"] for trip in app.events()] == [stuck.trace_id]
+
+
+def test_a_credential_as_a_models_name_is_not_stored(app):
+    send(app, Agent().chat(model="sk-proj-Zq7xV1000Kd8Wm3Tb6Yh1Rc5Lp9Gn2"))
+    assert runs(app)[0]["model"].startswith("masked-")
 
 
 def test_batches_that_overlap_and_arrive_at_once_count_once(shop):
