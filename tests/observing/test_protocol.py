@@ -61,6 +61,13 @@ def test_errors_are_a_status_in_the_requests_type(app, media_type):
     assert "OTEL_BSP_MAX_EXPORT_BATCH_SIZE" in message_of(huge, media_type, 413)
 
 
+def test_a_batch_with_too_many_values_is_too_large(app):
+    request = ExportTraceServiceRequest()
+    request.resource_spans.add().scope_spans.add().MergeFromString(b"\x12\x00" * 1000)
+    assert "attributes" in message_of(post(app, request.SerializeToString() * 600, PROTOBUF), PROTOBUF, 413)
+    assert "attributes" in message_of(post(app, json.dumps(export([{"a": 1}] * 340_000)), JSON), JSON, 413)
+
+
 def test_another_content_type_is_refused(app):
     assert PROTOBUF in message_of(post(app, b"{}", "text/plain"), JSON, 415)
 

@@ -19,6 +19,7 @@ from runguard.common.bodies.large_bodies import LARGE_BYTES, MAX_CONTAINERS, UNC
 __all__ = [
     "JsonError",
     "TooDeepError",
+    "TooManyValuesError",
     "as_text",
     "decode_leniently",
     "decode_strictly",
@@ -46,6 +47,10 @@ encode_json = msgspec.json.Encoder(enc_hook=str).encode
 decode_strictly = msgspec.json.Decoder(float_hook=_float).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 _OPENS_STRUCTURE = re.compile(r"\s*+[{\[]")
+
+
+class TooManyValuesError(TooDeepError):
+    """It would take too much memory."""
 
 
 def parse_json(data: bytes | str, allowance: Allowance | None = None) -> Any:
@@ -120,9 +125,11 @@ def within(allowance: Allowance, data: bytes) -> bytes:
     """Charge the text's values to the allowance, and return UTF-8 that is safe to parse."""
     values, containers, has_long_number = measure(data)
     if allowance.values + values > allowance.most_values:
-        raise TooDeepError(f"it holds more than {allowance.most_values:,} values and keys")
+        raise TooManyValuesError(f"it holds more than {allowance.most_values:,} values and keys")
     if allowance.containers + containers > MAX_CONTAINERS:
-        raise TooDeepError(f"it holds more than {MAX_CONTAINERS:,} lists and objects that are not empty")
+        raise TooManyValuesError(
+            f"it holds more than {MAX_CONTAINERS:,} lists and objects that are not empty"
+        )
     allowance.values += values
     allowance.containers += containers
     return mended(data) if has_long_number else data

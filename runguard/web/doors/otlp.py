@@ -11,12 +11,12 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.common.bodies.large_bodies import allowance
-from runguard.common.bodies.lenient_json import JsonError, parse_json
+from runguard.common.bodies.lenient_json import JsonError, TooManyValuesError, parse_json
 from runguard.common.bodies.off_loop import off_loop_if_large
 from runguard.observing.observation import observe
 from runguard.observing.traces import Excerpt, is_work, portions
 from runguard.observing.wiring import note_export
-from runguard.otel import decode
+from runguard.otel import decode, size
 from runguard.otel.spans import AgentSpan, read_span
 from runguard.web import customer_ids
 from runguard.web.door import Door
@@ -28,6 +28,7 @@ _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _BAD_IDS = (
     "A span needs a trace id of 16 bytes and a span id of 8, in JSON as hex, and neither may be all zeros."
 )
+_SMALLER_BATCHES = "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE"
 # google.rpc.Code, by HTTP status. Any other is INVALID_ARGUMENT.
 _RPC_CODES = {401: 16, 403: 7, 404: 12, 413: 8, 429: 8, 500: 13, 503: 14}
 
@@ -67,14 +68,18 @@ class OtlpDoor(Door):
         return Response(answer.SerializeToString(), media_type=_PROTOBUF)
 
     def explain(self, error: Exception) -> Exception:
-        if isinstance(error, JsonError | decode.ExportError):
-            return ApiError(400, "invalid_export", f"The body cannot be read as OTLP spans: {error}.")
         if isinstance(error, ApiError) and error.status == 413:
             detail = (
                 f"The batch is larger than {self.max_body_bytes >> 20} MiB without compression. "
-                "Lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE, or set OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+                f"{_SMALLER_BATCHES}, or set OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT."
             )
             return ApiError(413, error.code, detail, error.headers)
+        if isinstance(error, TooManyValuesError):
+            return ApiError(
+                413, "body_too_large", f"The batch has too many spans and attributes. {_SMALLER_BATCHES}."
+            )
+        if isinstance(error, JsonError | decode.ExportError):
+            return ApiError(400, "invalid_export", f"The body cannot be read as OTLP spans: {error}.")
         return error
 
     async def refuse(self, failure: ApiError, app: App | None) -> Response:
@@ -95,6 +100,8 @@ class OtherSignals(OtlpDoor):
 
 def _read(body: bytes, media_type: str) -> list[AgentSpan]:
     is_json = media_type == _JSON
+    if not is_json and size.is_too_large(body):
+        raise TooManyValuesError
     spans = decode.from_json(parse_json(body, allowance())) if is_json else decode.from_protobuf(body)
     return [read_span(span) for span in spans]
 
@@ -112,7 +119,7 @@ def _portions(spans: Sequence[AgentSpan], customer_id: str | None, flow: str | N
                     trace_id,
                     own,
                     customer_ids.borrowed_id(*(span.conversation_id for span in own)),
-                    customer_ids.borrowed_id(*(span.customer_id for span in own), customer_id),
+                    customer_ids.borrowed_id(customer_id, *(span.customer_id for span in own)),
                     customer_ids.borrowed_id(flow, *(span.flow for span in own)),
                 )
             )
@@ -135,7 +142,7 @@ ENDPOINTS = [
         body=_ANY,
         response=_ANY,
         headers={
-            CUSTOMER_HEADER: "Whom the work is for, where no span says so.",
+            CUSTOMER_HEADER: "Whom the work is for. It comes before what the spans say.",
             FLOW_HEADER: "The name of the workflow that the runs belong to.",
         },
         media_types=(_JSON, _PROTOBUF),
