@@ -13,7 +13,7 @@ from runguard.wire import Usage, digest
 
 _KEPT_SECONDS = 2 * 3600
 # A shorter id, such as the `chatcmpl-123` of a local server, may be given to many answers.
-_SHORTEST_UNIQUE_ID = 16
+SHORTEST_UNIQUE_ID = 16
 _MOST_CHARACTERS = 256
 
 
@@ -56,7 +56,7 @@ class Sightings:
             used_up = {key: Mark.replacing(mark, "", expires)} if mark else {}
             _, relayed = keys_of_answer(request.app.uid, request.step.usage)
             return used_up | {relayed: Mark(expires, tags)}
-        is_unique = len(request.step.usage.response_id or "") >= _SHORTEST_UNIQUE_ID
+        is_unique = len(request.step.usage.response_id or "") >= SHORTEST_UNIQUE_ID
         return {key: Mark.replacing(mark, tags, expires)} if mark or is_unique else {}
 
 

@@ -299,6 +299,15 @@ def test_a_trace_that_was_let_go_still_counts_once(folder, monkeypatch):
     assert folder.put(spans=exports).tokens() == (6000, 0, 0, 120)
 
 
+@pytest.mark.parametrize(
+    ("response_id", "tokens"), [("chatcmpl-B9MBs8CjcvOU2jLn", 1000), ("chatcmpl-1", 2000)]
+)
+def test_an_answer_in_two_traces_counts_once_if_its_id_is_unique(folder, response_id, tokens):
+    call = {"gen_ai__request__model": "gpt-4o", "gen_ai__usage__input_tokens": 1000}
+    spans = [span(trace, 1, **call, gen_ai__response__id=response_id) for trace in (1, 2)]
+    assert folder.put(spans=[otlp_export(spans)]).tokens() == (tokens, 0, 0, 0)
+
+
 def test_counts_that_were_saved_as_text(folder):
     logs = ClaudeLog().reply().records, CodexLog().reply().records, [trajectory([("ls", "a.py")])]
     for name, records in zip("abc", logs, strict=True):

@@ -4,15 +4,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from cachetools import FIFOCache
+
+from runguard.guard.answers import SHORTEST_UNIQUE_ID
 from runguard.otel.decode import ExportError, from_json, is_export
 from runguard.otel.spans import AgentSpan, read_span
 from runguard.otel.traces import Trace
 from runguard.replay.importers.base import Importer, Record
 from runguard.replay.problems import Problem
 from runguard.replay.recording import Recording
+from runguard.wire import Step
 
 _SPANS_HELD = 20_000
 _TRACES_REMEMBERED = 10_000
+_ANSWERS_REMEMBERED = 50_000
 
 
 class Traces(Importer):
@@ -25,6 +30,7 @@ class Traces(Importer):
         self._held: dict[str, list[AgentSpan]] = {}  # by trace, the one with the latest span last
         self._span_count = 0
         self._played: dict[str, Trace] = {}  # so that a span which comes again still counts once
+        self._answers: FIFOCache[str, bool] = FIFOCache(_ANSWERS_REMEMBERED)
 
     def recognises(self, value: Any) -> bool:
         return is_export(value) and "calls" not in value
@@ -54,9 +60,18 @@ class Traces(Importer):
         spans = self._held.pop(trace_id)
         self._span_count -= len(spans)
         trace = self._played.get(trace_id) or Trace()
-        if steps := [(at, step) for at, step in trace.add(spans)]:
+        if steps := [(at, step) for at, step in trace.add(spans) if not self._is_repeat(step)]:
             self._played[trace_id] = trace
             if len(self._played) > _TRACES_REMEMBERED:
                 del self._played[next(iter(self._played))]
             session = next((span.conversation_id for span in spans if span.conversation_id), trace_id)
             yield Recording(trace_id, "otlp", None, steps, session=session)
+
+    def _is_repeat(self, step: Step) -> bool:
+        """An SDK's span may lie in another trace than the framework's span of the same call."""
+        answer = (step.usage and step.usage.response_id) or ""
+        if answer in self._answers:
+            return True
+        if len(answer) >= SHORTEST_UNIQUE_ID:
+            self._answers[answer] = True
+        return False
