@@ -1,12 +1,13 @@
 """The table of attribute names. Where a span has several of one row, the first counts.
 
-| prefix                            | convention                                             |
-| gen_ai.                           | OpenTelemetry's GenAI conventions, current and earlier |
-| llm. tool. input. output.         | OpenInference                                          |
-| traceloop. llm.request. llm.usage | OpenLLMetry                                            |
-| ai.                               | the Vercel AI SDK's legacy integration                 |
-| gcp.vertex.agent.                 | Google's ADK                                           |
-| tool_ gen_ai.usage.details.       | Pydantic AI                                            |
+A name's beginning tells its convention:
+
+- `gen_ai.`: OpenTelemetry's GenAI conventions, current and earlier
+- `llm.`, `tool.`, `input.`, `output.`: OpenInference
+- `traceloop.`, `llm.request.`, `llm.usage.`: OpenLLMetry
+- `ai.`: the Vercel AI SDK's legacy integration
+- `gcp.vertex.agent.`: Google's ADK
+- `tool_`, `gen_ai.usage.details.`: Pydantic AI
 """
 
 from typing import Literal
