@@ -61,7 +61,8 @@ def cost_by_customer(app):
 
 
 def erase_customer(app, customer):
-    assert app.admin.delete(f"/api/apps/{app.app_id}/customers/{customer}").status_code == 204
+    answer = app.admin.delete(f"/api/apps/{app.app_id}/customers/{customer}")
+    assert answer.status_code == 204, answer.text
 
 
 @contextlib.contextmanager
