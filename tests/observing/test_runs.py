@@ -212,12 +212,13 @@ def test_the_alert_says_that_nothing_was_stopped_and_shadow_mode_sends_none(app)
     assert agent.trace_id in text and "observed a runaway run" in text and "stopped" not in text
 
 
-def test_an_erasure_leaves_nothing_of_a_trace(stores):
+@pytest.mark.parametrize("path", ["/api/sessions/chat-zq7?app_id=shop&erase=true", "/api/customers/ann-zq7"])
+def test_an_erasure_leaves_nothing_of_a_trace(stores, path):
     with ThreadServer(**stores) as server:
         app, agent = server.new_app(budget=ROOMY), Agent()
         send(app, *agent.loop(5))
         send(app, agent.root("chat-zq7", "ann-zq7"))
-        app.admin.delete("/api/customers/ann-zq7").raise_for_status()
+        app.admin.delete(path).raise_for_status()
         assert runs(app) == app.events() == [] and bill(app) == 5
         left = raw_contents(stores)
     assert [name for name in ("chat-zq7", agent.trace_id, "refund policy") if name in left] == []

@@ -87,8 +87,8 @@ def test_every_route_of_a_real_sdk_reaches_its_provider(send, own_hosts, name):
 @pytest.mark.parametrize(
     ("path", "headers"),
     [
-        *((f"/v1/{signal}", bearer("sk-proj-made-up")) for signal in ("traces", "metrics", "Logs/")),
-        ("/v1/traces", CLIENTS["anthropic"]),
+        *((f"/v1/{signal}", bearer("sk-proj-made-up")) for signal in ("Traces", "profiles", "Logs/")),
+        ("/v1/profiles", CLIENTS["anthropic"]),
         ("/v1/rerank", {}),
         ("/v1/rerank", bearer("sk-made-up")),
         ("/v1/rerank", bearer("gsk_made_up")),

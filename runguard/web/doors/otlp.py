@@ -132,6 +132,8 @@ def _status(code: int, message: str) -> bytes:
 
 
 _ANY = {"type": "object"}
+_STATUS = _ANY | {"properties": {"code": {"type": "integer"}, "message": {"type": "string"}}}
+_ERRORS = dict.fromkeys((400, 401, 403, 413, 415, 429, 503), _STATUS)
 
 ENDPOINTS = [
     Endpoint(
@@ -141,6 +143,7 @@ ENDPOINTS = [
         "Observe an agent's OpenTelemetry spans, as OTLP in protobuf or JSON",
         body=_ANY,
         response=_ANY,
+        other_responses=_ERRORS,
         headers={
             CUSTOMER_HEADER: "Whom the work is for. It comes before what the spans say.",
             FLOW_HEADER: "The name of the workflow that the runs belong to.",
@@ -148,7 +151,15 @@ ENDPOINTS = [
         media_types=(_JSON, _PROTOBUF),
     ),
     *(
-        Endpoint("POST", f"/v1/{signal}", OtherSignals, f"Drop OTLP {signal}", body=_ANY, response=_ANY)
+        Endpoint(
+            "POST",
+            f"/v1/{signal}",
+            OtherSignals,
+            f"Drop OTLP {signal}",
+            body=_ANY,
+            response=_ANY,
+            other_responses=_ERRORS,
+        )
         for signal in ("metrics", "logs")
     ),
 ]
