@@ -82,7 +82,8 @@ def test_the_same_request_may_be_sent_again_after_the_pause(server, proxied, ups
 def test_a_schedulers_job_id_is_no_part_of_the_task(proxied, upstream, envelope):
     app = proxied(spiral={"max_repeated_runs": 2})
     prompts = (f"{envelope.format(id=uuid.uuid4(), n=n)} Migrate billing." for n in range(9))
-    assert first_refused(task(app, upstream, prompt) for prompt in prompts) == 4
+    attempts = (task(app, upstream, prompt, f"{DENIED} (request id {uuid.uuid4()})") for prompt in prompts)
+    assert first_refused(attempts) == 4
 
 
 def test_a_job_id_that_a_call_uses_is_the_subject(proxied, upstream):

@@ -45,6 +45,11 @@ def source(n):
     return f"def load_{MODULES[n]}(store,key):\n  if not store: raise Error('not found')\n  return store.get(key)"
 
 
+def script(name, code):
+    error = f"Traceback (most recent call last):\n  File {name}.py\nImportError: cannot import name 'parse'"
+    return [("write_file", {"path": f"{name}.py", "content": code}, "OK"), ("sh", f"python {name}.py", error)]
+
+
 UNDER_THE_BANNER = steps(lambda n: ("bash", f"java Report {MODULES[n]}", f"{BANNER}\n{prose(n, 40)}"), 3)
 LOOPS = {
     "a clause with a number grows": steps(
@@ -59,6 +64,20 @@ LOOPS = {
         ("sh", "cat a.py", lines(0, 60)),
         *steps(lambda n: ("sh", f"sed -n '{n},{n + 25}p' a.py", lines(n, n + 25))),
     ],
+    "windows of like length under a caption": [
+        ("sh", "cat a.py", lines(0, 60)),
+        *steps(
+            lambda n: (
+                "sh",
+                f"sed -n '{n + 1},{n + 25}p' a.py",
+                f"Zeilen {n + 1} bis {n + 25}\n{lines(n, n + 25)}",
+            )
+        ),
+    ],
+    "a miss, with a step counter and a timing": steps(
+        lambda n: ("lookup", "founder", f"No page found. (step {n + 1}, {120 + n * 7 % 40} ms)")
+    ),
+    "numbered scripts with one error": rounds(15, lambda n: script(f"debug_{n + 2}", prose(n))),
     "windows that cut lines": [
         ("sh", "cat a.txt", TEXT[:3000]),
         *(("sh", f"cut -c {a * 20}-{b * 20} a.txt", TEXT[a * 20 : b * 20]) for a, b in SPANS),
@@ -135,6 +154,14 @@ HEALTHY = {
     "windows that move on": steps(
         lambda n: ("view", {"path": "a", "offset": 3 * n}, f"From line {3 * n}\n{lines(3 * n, 3 * n + 20)}")
     ),
+    "windows that move on under a caption": steps(
+        lambda n: (
+            "sh",
+            f"sed -n '{3 * n},+20p' a",
+            f"Lines {3 * n}-{3 * n + 19}\n{lines(3 * n, 3 * n + 20)}",
+        )
+    ),
+    "a failing test for each module": rounds(8, lambda n: script(f"test_{MODULES[n]}", prose(n))),
     "pages of numbers": steps(
         lambda n: ("next", {}, "\n".join(f"reading {n * 20 + i}: {(n * 31 + i) % 97}" for i in range(20)))
     ),

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from runguard.checks.spiral.fingerprint.failure_words import Tone, says_to_wait, tone_of
 from runguard.checks.spiral.fingerprint.novelty import Seen
+from runguard.checks.spiral.fingerprint.standing import is_caption
 from runguard.checks.spiral.fingerprint.text import TOP_BIT, atoms, codes, digest, fold, pack, unpack
 from runguard.wire import Result
 
@@ -118,7 +119,7 @@ def skim_result(result: Result, seen: Seen) -> tuple[ResultFingerprint, bool]:
         text = data.replace(b"\\n", b"\n") if _BACKSLASH in data else data  # lines inside JSON count too
         lines = _without_handles(text).split(b"\n", _MOST_LINES)
         new = seen.sift(lines)
-        outcome.lines, outcome.stale = len(lines), not new
+        outcome.lines, outcome.stale = len(lines), not new or (len(new) == 1 and is_caption(new[0], lines))
         if len(new) < len(lines):
             outcome.new_lines = round(100 * sum(map(len, new)) / size)
     # A message made from a template starts or ends like the last one did.

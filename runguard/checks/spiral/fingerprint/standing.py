@@ -1,10 +1,12 @@
 """Finds standing text, which comes with every result.
 
 A banner is a line that stays the same beside different answers. A tally is a line whose number counts the calls.
+A caption is a line whose numbers tell which lines are shown.
 A banner that has never come with anything else cannot be told from an error that repeats.
 """
 
 import re
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -18,8 +20,11 @@ _NUMBERED = re.compile(
     r"(\D{0,80}+)(\d{1,12}+)(?! ?%|[.:]\w|[a-z])"
 )  # not a percentage, a time or a file's name
 _LAST_CLAUSE = re.compile(r""".*(?:[.!?。,] ?(?=["\w])| (?=[(\[]))(?<!\d[.,])""")
+_TIMING = re.compile(r"[,;] ?\D{0,12}\d[\d.]* ?m?s\W?$")
+_NUMBER = re.compile(rb"\d{1,9}")
 _DIGIT = re.compile(r"\d")
 _STEPS = 3
+_SHORTEST_RANGE = 5  # lines
 
 
 def note_banner(text: str, answer: int, seen: Seen) -> None:
@@ -49,6 +54,14 @@ def without_banner(text: str, seen: Seen) -> str | None:
 
 def _is_banner(line: bytes, seen: Seen) -> bool:
     return all(seen.knows(line + sighting) for sighting in _SIGHTINGS)
+
+
+def is_caption(line: bytes, lines: list[bytes]) -> bool:
+    """Whether a line at an edge of `lines` names a range as long as the rest, in whatever words."""
+    if len(line) > _CLAUSE * 2 or len(lines) <= _SHORTEST_RANGE or line not in (lines[0], lines[-1]):
+        return False
+    numbers = map(int, _NUMBER.findall(line))
+    return any(1 <= len(lines) - (end - start) <= 3 for start, end in pairwise(numbers))
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -90,10 +103,10 @@ class Tally(Struct, array_like=True, gc=False):
 
 
 def edges(text: str) -> tuple[str, str]:
-    """The first and the last line of a text. A single line has no first, and its last clause is its last."""
+    """The first and the last line of a text. A single line has no first, and ends in its last clause but a timing."""
     end = text[-_COMPARED:].rstrip()
     if (cut := end.rfind("\n")) >= 0:
         return text[: max(0, text.find("\n", 0, _EDGE))], end[cut + 1 :]
     end = end[-_CLAUSE:]
-    clause = _DIGIT.search(end) and _LAST_CLAUSE.match(end)
+    clause = _DIGIT.search(end) and _LAST_CLAUSE.match(_TIMING.sub("", end))
     return "", end[clause.end() :] if clause else ""

@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from runguard.checks.spiral.fingerprint.failure_words import Tone, tone_of
 from runguard.checks.spiral.fingerprint.fields import RANDOM
 from runguard.checks.spiral.fingerprint.results import read_result, shape_of
@@ -182,7 +184,8 @@ def _tells_of_failure(opening: bytes) -> bool:
 
 def code_of(result: Result) -> int:
     """An error is the same error whatever its numbers, unless they measure progress."""
-    return ((has_failed(result) and shape_of(result)) or read_result(result).steady) & 0xFFFF
+    shape = has_failed(result) and shape_of(replace(result, error=True))  # with or without a flag
+    return (shape or read_result(result).steady) & 0xFFFF
 
 
 def first_post(calls: Sequence[Call]) -> Post | None:

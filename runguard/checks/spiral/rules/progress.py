@@ -176,6 +176,8 @@ def _repeated_failure(
         return ResultNovelty.MISS if is_stock and _tool_has_hits(call, state) else ResultNovelty.DEAD_END
     if across_tools and is_stock and call.wording and before.wording and not call.new_subject:
         return ResultNovelty.WALL
+    if outcome.tone is Tone.FAILED and call.form == before.form and _only_wrote_since(before, state):
+        return ResultNovelty.WALL  # a new number on the file does not make the edit another item
     if _list_has_hits(call, before, state):
         return ResultNovelty.GAP
     if _only_noise_changed(call, before):
@@ -197,6 +199,13 @@ def _wrote_since(miss: Call, state: SpiralState) -> bool:
     return any(
         other.wording and other.wording.is_write and other.novelty in PROGRESS and not _is_bad(other)
         for other in state.after(miss.attempt)
+    )
+
+
+def _only_wrote_since(failure: Call, state: SpiralState) -> bool:
+    between = [other for other in state.after(failure.attempt) if other.novelty]
+    return bool(between) and all(
+        other.wording and other.wording.is_write and other.tool != failure.tool for other in between
     )
 
 
