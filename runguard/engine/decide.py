@@ -135,6 +135,7 @@ def _note_facts(step: Step, spend: Spend, run: Run, policy: Policy, now: float) 
         step = _with_masked_workers(step)
     run.model = step.model or (usage and usage.model) or run.model
     run.flow = step.flow or run.flow
+    run.is_observed = step.is_observed
     if step.calls:
         run.last_tool = label(step.calls[-1].tool)
     elif step.worker is not None:

@@ -68,6 +68,7 @@ class Run(Struct, omit_defaults=True):
     customer_id: str | None = None  # of its latest step
     customers: list[str] = field(default_factory=list)  # tags: see customers.py
     halted_for: str = ""  # the tag of the customer whose step halted it
+    is_observed: bool = False  # known only from spans, so nothing can stop it
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks

@@ -88,6 +88,10 @@ class Entry(Struct, omit_defaults=True):
     replay_details: ReplayDetails | None = field(default=None, name="particulars")
     customer: str = ""  # a tag, in a shared session: see customers.py
 
+    @property
+    def is_observed(self) -> bool:
+        return self.replay_details is not None and self.replay_details.is_observed
+
     def caused(self, trip: Mapping[str, Any]) -> bool:
         checks = self.shadow if trip["shadow"] else [self.reason]
         return self.decision_id == trip["decision_id"] and trip["reason"] in checks

@@ -24,6 +24,7 @@ class RunSummary(Struct, array_like=True):
     has_tripped: bool
     peaks: dict[str, float]  # the highest of each check's measures, under names such as `budget.calls`
     customers: list[str] = []  # tags, in a shared session
+    observed: bool = False
 
 
 class SpendRow(Struct, array_like=True):

@@ -71,6 +71,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "calls": run.calls_made,
             "cost_usd": plain(run.cost_usd),
             "model": run.model,
+            "observed": run.is_observed,
             "refusals": run.refusals,
             "halt": _describe_halt(run, now),
             "checks": _describe(policy, session, run, now),

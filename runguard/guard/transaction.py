@@ -294,4 +294,5 @@ def summary_of(app_uid: str, session_id: str, session: Session, run: Run) -> Run
         bool(run.episodes),
         run.peaks,
         served_in(run, session),
+        run.is_observed,
     )

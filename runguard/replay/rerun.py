@@ -33,8 +33,8 @@ class Answer:
         step = self.step
         shadow = [name for name, status in self.decision.checks.items() if status == "shadow"]
         live, now = (
-            _describe_answer(step.refused, step.shadow),
-            _describe_answer(self.decision.reason, shadow),
+            _describe_answer(step.refused, step.shadow, step.is_observed),
+            _describe_answer(self.decision.reason, shadow, step.is_observed),
         )
         place = f"call {self.number}" if self.tool else f"step {self.position}"
         run = f" of run {step.run_id}" if step.run_id and self.tool else ""
@@ -70,7 +70,11 @@ def _overridden(policy: Policy, overrides: dict[str, Any] | None, position: int)
         raise RecordError(f"step {position}: overrides.{error}") from None
 
 
-def _describe_answer(refused: str | None, shadow: list[str]) -> str:
+def _describe_answer(refused: str | None, shadow: list[str], is_observed: bool) -> str:
+    if is_observed:
+        return (
+            f"observed with a trip of {' and '.join(sorted(shadow))}" if shadow else "observed with no trip"
+        )
     answer = "stopped by an operator" if refused == STOPPED else refused and f"refused by {refused}"
     return (answer or "allowed") + (
         f" with a shadow trip of {' and '.join(sorted(shadow))}" if shadow else ""

@@ -162,19 +162,16 @@ def _play_export(recording: ExportedRecording, policy: Policy, results: bool) ->
     answers = list(rerun(export, policy, results=results))
     difference = next(filter(None, (answer.difference for answer in answers)), None)
 
-    def is_the_stop(answer: Answer) -> bool:
-        # In a trip's export, skip the earlier refusals that the agent got past.
-        is_on_the_way = export.ends_in_trip and answer is not answers[-1] and answer.step.refused is not None
-        return not (answer.decision.allowed or is_on_the_way or answer.decision.reason == STOPPED)
-
     stop, warnings = None, 0
     for answer in answers:
-        decision, run_id = answer.decision, answer.step.run_id
-        if is_the_stop(answer):
-            why = decision.reason or "", decision.detail or "", decision.evidence or {}
-            stop = Stop(answer.number, answer.tool, *why)
+        step = answer.step
+        run_id = step.run_id
+        # In a trip's export, skip the earlier trips that the agent got past.
+        had_tripped = step.refused is not None or (step.is_observed and bool(step.shadow))
+        is_on_the_way = export.ends_in_trip and answer is not answers[-1] and had_tripped
+        if not is_on_the_way and (stop := _stop_in(answer)):
             break
-        warnings += len(decision.warnings)
+        warnings += len(answer.decision.warnings)
     calls = max(
         (
             answer.number - 1 + (len(answer.step.calls) or bool(answer.step.worker))
@@ -188,6 +185,16 @@ def _play_export(recording: ExportedRecording, policy: Policy, results: bool) ->
     return Played(
         recording.id, recording.source, recording.outcome, calls, stop, warnings, comparison, retrial
     )
+
+
+def _stop_in(answer: Answer) -> Stop | None:
+    """For an observed step, the refusal that a guarded agent would have got."""
+    decision, place = answer.decision, (answer.number, answer.tool)
+    if trip := next((trip for trip in answer.trips if trip.would_refuse), None):
+        return Stop(*place, trip.reason, trip.detail, trip.evidence)
+    if decision.allowed or decision.reason == STOPPED:
+        return None
+    return Stop(*place, decision.reason or "", decision.detail or "", decision.evidence or {})
 
 
 def scores(runs: Sequence[Played]) -> dict[str, float | None]:

@@ -33,7 +33,7 @@ def facts_about(trip: Mapping[str, Any], table: TimelineTable) -> list[Fact]:
             Fact("against", "Each picture may differ from the last. RunGuard cannot tell by how much."),
         ]
     if trip["reason"] == "spiral" and trip["evidence"].get("pattern") == "repeated_runs":
-        return list(_of_repeats(trip["evidence"]))
+        return list(_of_repeats(evidence, trip["observed"]))
     if trip["reason"] == "spiral" and len(table.marked) > 1:
         return list(_of_loop(table.marked))
     if trip["reason"] == "http_failure":
@@ -52,16 +52,20 @@ def what_happened_next(trip: Mapping[str, Any], session: Mapping[str, Any] | Non
     later = [row.entry.allowed for row in rows[places[-1] + 1 :] if row.call]
     allowed, refused = later.count(True), later.count(False)
     is_halted = any(run["halt"] and run["run_id"] == trip["run_id"] for run in session["runs"])
-    counts = [f"{count} {word}" for count, word in ((allowed, "allowed"), (refused, "refused")) if count]
+    passed = "seen" if trip["observed"] else "allowed"
+    counts = [f"{count} {word}" for count, word in ((allowed, passed), (refused, "refused")) if count]
     since = f"Calls in this run since: {', '.join(counts)}." if counts else "The run has made no call since."
     return f"{since} It is halted." if is_halted else since
 
 
-def _of_repeats(evidence: Mapping[str, Any]) -> Iterator[Fact]:
+def _of_repeats(evidence: Mapping[str, Any], is_observed: bool) -> Iterator[Fact]:
     yield Fact("for", f"{evidence['count']} runs of this task, one after another, brought nothing new.")
     if len({run["session_id"] for run in evidence["runs"]}) > 1 and evidence["ending"] != "fed_itself":
         yield Fact("note", "They were in several sessions. If those are people, send a customer id for each.")
-    yield Fact("note", "Only this task is refused. A resume ends that at once, and so does a good trial run.")
+    if not is_observed:
+        yield Fact(
+            "note", "Only this task is refused. A resume ends that at once, and so does a good trial run."
+        )
 
 
 def _of_loop(marked: list[Row]) -> Iterator[Fact]:

@@ -41,6 +41,8 @@ def remedies(trip: Mapping[str, Any], step: Entry | None, policy: Policy, own_ca
         found = list(_for_limits(raises(trip, step, policy, own_caps), trip["customer_id"], own_caps))
     if settings.mode == "enforce" and not (check == "budget" and policy.budget.caps("account")):
         effect = f"The {check_title(check)} check will record trips and refuse nothing."
+        if trip["observed"]:
+            effect += " Its observed trips will page no one."
         found.append(_setting(check, "mode", "shadow", "Switch to shadow mode", effect))
     return found
 

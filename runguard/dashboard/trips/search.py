@@ -28,6 +28,7 @@ _FILTERS = (
     "customer_id",
     "model",
     "shadow",
+    "observed",
     "verdict",
     "from",
     "to",

@@ -16,7 +16,7 @@ from runguard.history.runs.tables import ENDED, HALTED, RETENTION, STATES, runs
 
 _SHOWN = (
     *("id", "session_id", "run_id", "customer_id", "state", "halted_by", "has_tripped"),
-    *("calls", "cost_usd", "model", "flow", "last_tool", "peaks"),
+    *("calls", "cost_usd", "model", "flow", "last_tool", "peaks", "observed"),
 )
 
 
@@ -111,12 +111,13 @@ def _matching(wanted: RunFilter, now: float, must_sort: bool) -> Select[Any]:
 
 
 def _parts(app: ListedApp) -> Iterator[_Part]:
-    """A stop halts every run of its session, or the live runs of its app."""
+    """A stop halts every run of its session, or the live runs of its app. It cannot reach an observed run."""
     for state in STATES:
         if app.is_stopped and state != ENDED:
-            yield _Part(state, True)
+            yield _Part(state, True, [~runs.c.observed])
+            yield _Part(state, False, [runs.c.observed])
         elif app.stopped_sessions:
-            is_stopped = runs.c.session_id.in_(sorted(app.stopped_sessions))
+            is_stopped = runs.c.session_id.in_(sorted(app.stopped_sessions)) & ~runs.c.observed
             yield _Part(state, True, [is_stopped], has_few=True)
             yield _Part(state, False, [~is_stopped])
         else:

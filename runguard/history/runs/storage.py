@@ -103,6 +103,7 @@ def _row(run: RunSummary) -> tuple[Any, ...]:
         zlib.crc32(run.epoch.encode()) % LOTS,
         _encode(run.peaks).decode(),
         " ".join(run.customers) or None,
+        run.observed,
     )
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
+    false,
     text,
 )
 from sqlalchemy.dialects.postgresql import JSONB
@@ -51,6 +52,7 @@ runs = Table(
     Column("lot", Integer, nullable=False),  # a hash of the id, so the lowest lots are a uniform sample
     Column("peaks", JSON().with_variant(JSONB(), "postgresql"), nullable=False),
     Column("customers", Text),  # in a shared session, the tags of those whom it served, with spaces between
+    Column("observed", Boolean, nullable=False, server_default=false()),
     Index("runs_by_start", "app_uid", "state", "started_at", "id"),
     Index("runs_by_cost", "app_uid", "state", "cost_order", "id"),
     Index("runs_by_session", "app_uid", "session_id", "state", "started_at"),

@@ -21,6 +21,7 @@ class Run(BaseModel):
     state: Literal["live", "ended", "halted"]
     halted_by: str | None = Field(description="A check, or `stopped`.")
     has_tripped: bool
+    observed: bool
     calls: int
     cost_usd: str
     model: str | None

@@ -49,6 +49,7 @@ class LiveRun(BaseModel):
     calls: int
     cost_usd: str
     model: str | None
+    observed: bool
     refusals: int
     halt: dict[str, str] | None
     checks: dict[str, dict[str, Any]]
