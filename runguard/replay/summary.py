@@ -100,7 +100,9 @@ def _run_as_json(run: Played) -> dict[str, Any]:
         total.add(tally)
 
     def stopped(stop: Stop | None, part: Part) -> dict[str, Any] | None:
-        return stop and {"call": stop.call, "reason": stop.reason, "saved_usd": plain(run.part(part))}
+        if stop is None:
+            return None
+        return {"call": stop.call, "reason": stop.reason, "saved_usd": plain(run.part(part))}
 
     return {
         "id": run.id,
