@@ -111,6 +111,7 @@ class Usage(Struct, frozen=True):
     response_id: str | None = None  # the provider's, so that an answer which is reported twice counts once
     region: str | None = None  # where the caller had it processed, such as us or europe-west4
     prompt_sample: Sequence[int] = ()  # sorted hashes of parts of its prompt, from a door that has seen it
+    ended_at: float | None = None  # by its span, which helps to recognise an answer that has no id
 
     @property
     def due_usd(self) -> Decimal:

@@ -82,6 +82,7 @@ RESPONSE_MODEL = ("gen_ai.response.model", "ai.response.model", "llm.model_name"
 ADDRESS = ("gen_ai.openai.api_base", "server.address")
 PROVIDER = ("gen_ai.provider.name", "ai.model.provider", "llm.provider", "gen_ai.system", "llm.system")
 RESPONSE_ID = ("gen_ai.response.id", "ai.response.id")
+MADE_UP_RESPONSE_IDS = ("lc_run-", "run-")  # how LangChain's own begin, which it gives to a stream
 SERVICE_TIER = ("openai.response.service_tier", "gen_ai.openai.response.service_tier")
 INPUT_TOKENS = (
     "gen_ai.usage.input_tokens",

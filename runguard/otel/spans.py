@@ -48,7 +48,7 @@ def read_span(span: Span) -> AgentSpan:
     read.layer = digest(f"{span.scope} {span.name}") >> 32
     read.flow = name(attributes, names.FLOW)
     if kind == "model":
-        read.usage, read.opening = read_usage(attributes), read_start(attributes)
+        read.usage, read.opening = read_usage(attributes, read.end), read_start(attributes)
         read.proposed = count_proposed(attributes)
     elif kind == "tool":
         read.call, read.result = read_tool(span)

@@ -9,7 +9,7 @@ from runguard.otel.attributes import Attributes, count, name, structure
 from runguard.wire import Usage
 
 
-def read_usage(attributes: Attributes) -> Usage | None:
+def read_usage(attributes: Attributes, ended_at: float) -> Usage | None:
     """None if it has no counts, as when the call has failed."""
     read, wrote = count(attributes, names.INPUT_TOKENS), count(attributes, names.OUTPUT_TOKENS)
     cache_read = count(attributes, names.CACHE_READ_TOKENS)
@@ -35,8 +35,14 @@ def read_usage(attributes: Attributes) -> Usage | None:
         details=units or None,
         service_tier=name(attributes, names.SERVICE_TIER) or name(answer, ("service_tier",)),
         provider=_provider(attributes),
-        response_id=name(attributes, names.RESPONSE_ID) or name(answer, ("id", "response_id")),
+        response_id=_response_id(attributes, answer),
+        ended_at=ended_at,
     )
+
+
+def _response_id(attributes: Attributes, answer: dict[str, Any]) -> str | None:
+    found = name(attributes, names.RESPONSE_ID) or name(answer, ("id", "response_id"))
+    return None if found is None or found.startswith(names.MADE_UP_RESPONSE_IDS) else found
 
 
 def _provider(attributes: Attributes) -> str | None:

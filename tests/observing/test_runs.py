@@ -4,6 +4,7 @@ import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -151,6 +152,20 @@ def test_an_answer_that_the_proxy_relayed_is_charged_once(shop):
     send(shop, agent.chat(3, answer["id"]))
     send(shop, agent.root("chat-1"))
     assert bill(shop) == 3 and money_left(shop, "chat-1")[:2] == [9997, 9997]
+
+
+def test_a_span_with_no_response_id_is_the_proxys_call_only_with_its_counts_and_time(shop):
+    with Upstream(lambda _: Say(input_tokens=3, output_tokens=1, model="mine")) as upstream:
+        shop.set_policy(budget=ROOMY, openai_upstream=upstream.url)
+        body = {"model": "mine", "messages": [{"role": "user", "content": "Hello"}]}
+        shop.http.post("/v1/chat/completions", json=body).raise_for_status()
+    (run,) = runs(shop)
+    began = datetime.fromisoformat(run["last_at"]).timestamp() - 1
+    send(shop, Agent(began).chat(3))
+    assert bill(shop) == 3
+    others = Agent(began).chat(5), Agent(began - 60).chat(3), Agent(began).chat(3, "chatcmpl-of-another-call")
+    send(shop, *others)
+    assert bill(shop) == 3 + 5 + 3 + 3
 
 
 def test_spans_that_are_not_about_agents_leave_nothing(shop):

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import uuid
 from decimal import Decimal
 
 import pytest
@@ -73,16 +74,19 @@ def snippet(language, heading="Frameworks"):
     return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
 
 
-def run_agent(app, folder, command=None, programs=None):
-    """Run the docs' commands, apart from the installation."""
+def run_agent(app, folder, command=None, programs=None, is_proxied=False):
+    """Run the docs' commands, apart from the installation. An agent that is proxied too does not loop."""
     exports = re.sub(r"http://[\w.]+:8000", app.url, snippet("sh", "Send spans"))
     _, documented = snippet("sh").splitlines()
+
+    rounds = 1 if is_proxied else ROUNDS
 
     def answer(request):
         if request.format is None:
             return web.Response(status=404)
-        calls = [("search", {"query": "refunds"})] if len(model.requests) <= ROUNDS else []
-        return Say(calls=calls, input_tokens=1000, cached_tokens=400, output_tokens=100)
+        calls = [("search", {"query": "refunds"})] if len(model.requests) <= rounds else []
+        tokens = {"input_tokens": 1000, "cached_tokens": 400, "output_tokens": 100}
+        return Say(calls=calls, chat_id=f"chatcmpl-{uuid.uuid4().hex}", **tokens)
 
     with Upstream(answer) as model:
         env = {
@@ -93,12 +97,15 @@ def run_agent(app, folder, command=None, programs=None):
             "OPENAI_API_KEY": "sk-test",
             "HTTPS_PROXY": model.url,  # so that a framework's own telemetry gets nowhere
         }
+        if is_proxied:
+            app.set_policy(openai_upstream=model.url)
+            env |= {"OPENAI_BASE_URL": f"{app.url}/v1", "OPENAI_CUSTOM_HEADERS": f"X-RunGuard-Key: {app.key}"}
         script = "\n".join([exports, command or documented])
         done = subprocess.run(
             ["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True, timeout=200
         )
     assert done.returncode == 0, done.stderr
-    assert len(model.requests) == ROUNDS + 1
+    assert len(model.requests) == rounds + 1
 
 
 def only_run(app):
@@ -141,3 +148,30 @@ def test_a_looping_vercel_agent(app, tmp_path, integration):
     run_agent(app, tmp_path, "node agent.mjs", os.path.dirname(require_program("node")))
     only_run(app)
     assert_one_observed_loop(app)
+
+
+STREAMED_LANGCHAIN = """
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+agent = create_agent(ChatOpenAI(model="gpt-4o", streaming=True, stream_usage=True), [search])
+agent.invoke({"messages": [("user", "Find it.")]})
+"""
+
+
+@pytest.mark.parametrize(
+    ("environment", "agent"),
+    [
+        ("openinference", LANGCHAIN),
+        ("openinference", STREAMED_LANGCHAIN),
+        ("openinference", OPENAI_AGENTS),
+        ("openllmetry", STREAMED_LANGCHAIN),
+    ],
+    ids=["OpenInference", "OpenInference, streamed", "Agents SDK", "OpenLLMetry, streamed"],
+)
+def test_a_call_that_the_proxy_saw_too_is_charged_once(app, tmp_path, environment, agent):
+    programs = ensure_environment(ROOT / ".cache/otel" / environment, ENVIRONMENTS[environment])
+    (tmp_path / "agent.py").write_text(TOOL + agent)
+    run_agent(app, tmp_path, programs=programs, is_proxied=True)
+    assert {run["observed"] for run in app.admin.get("/api/runs").json()["runs"]} == {True, False}
+    spent = app.admin.get("/api/usage").json()["rows"]
+    assert sum(Decimal(row["cost_usd"]) for row in spent) == 2 * Decimal("0.003")

@@ -43,6 +43,7 @@ class Say:
     cached_tokens: int = 0
     usage: dict | None = None  # in the format's own fields, on top of the above
     model: str | None = None
+    chat_id: str = "chatcmpl-1"  # of an answer in Chat Completions
     thinks: bool = False  # a stream sends its text as reasoning
     repeat: int = 1  # a stream sends its text this many times
     gate: threading.Event | None = None  # a stream waits for it after its first text; a body, before
@@ -180,7 +181,7 @@ def _chat(asked, say, model, calls):
         {"id": id, "type": "function", "function": {"name": name, "arguments": json.dumps(args)}}
         for id, name, args in calls
     ]
-    head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": model}
+    head = {"id": say.chat_id, "object": "chat.completion", "created": 1, "model": model}
     finish = "tool_calls" if calls else "stop"
     message = {"role": "assistant", "content": say.text} | ({"tool_calls": tool_calls} if calls else {})
     body = head | {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
