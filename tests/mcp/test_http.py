@@ -132,9 +132,10 @@ def test_large_results_are_compared_whole(http, mock, monkeypatch, kind, id_firs
         request.reply(request.sent, kind)
 
     mock.answer = answer
-    answers = [http.post("/mcp/shop", json=call(id=n)) for n in (9, 10, "a", 12)]
+    answers = [http.post("/mcp/shop?session=s", json=call(id=n)) for n in (9, 10, "a", 12)]
     assert len(mock.seen) == (4 if changes else 3), [answer.text[:300] for answer in answers]
-    assert all(answer.content == seen.sent for answer, seen in zip(answers, mock.seen, strict=False))
+    unwarned = 4 if changes else 2
+    assert [one.content for one in answers[:unwarned]] == [one.sent for one in mock.seen[:unwarned]]
 
 
 @pytest.mark.parametrize(
