@@ -54,8 +54,8 @@ async def _seed(
     writer = Writer(stores, clock, accounts, Renames())
     await writer.raise_totals(await database.read(progress.totals_now, clock()), are_old=False)
     await database.write(progress.note_seeded)
-    for account in set(accounts.values()):
-        stores.of(account).sync_soon()
+    with contextlib.suppress(StoreUnavailableError):  # a Redis that is away is synced before it decides again
+        await writer.finish()
 
 
 async def _convert(
