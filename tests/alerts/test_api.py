@@ -47,7 +47,7 @@ def test_503_then_429_then_200_is_one_alert_that_verifies(any_server, any_app, r
     first, *later = [Webhook(channel["secret"]).verify(sent.body, sent.headers) for sent in receiver.requests]
     assert later == [first, first]
     (event,) = any_app.events()
-    del event["shadow"]
+    event = {name: value for name, value in event.items() if not name.startswith(("shadow", "verdict"))}
     assert first["data"] == event | {"url": f"{any_server.url}/trips/{refusal['event_id']}"}
     assert (first["type"], first["timestamp"]) == ("trip.created", event["at"])
     assert deliveries(any_app, channel, status="failed") == []
@@ -147,7 +147,7 @@ def test_create_list_test_and_delete(any_app, receivers):
     )
 
     assert [app.admin.delete(f"{CHANNELS}/{hook['id']}").status_code for _ in range(2)] == [204, 404]
-    assert app.admin.get(CHANNELS).json() == {"channels": [pager]}
+    assert app.admin.get(CHANNELS).json() == {"channels": [pager], "inherited": []}
     assert app.admin.get(f"{CHANNELS}/%00/deliveries").status_code == 404
 
 
@@ -168,7 +168,7 @@ def test_accounts_and_apps_are_kept_apart(any_server, receivers):
     channel = create(owner, receiver.url)
     for other in (stranger, sibling):
         path = f"/api/apps/{other.app_id}/channels"
-        assert other.admin.get(path).json() == {"channels": []}
+        assert other.admin.get(path).json() == {"channels": [], "inherited": []}
         for method, end in (("POST", "/test"), ("GET", "/deliveries"), ("DELETE", "")):
             assert other.admin.request(method, f"{path}/{channel['id']}{end}").status_code == 404
         other.trip()
