@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Collection
 from itertools import accumulate
 
-from msgspec.structs import replace
 from sqlalchemy import Connection, or_, select, union, update
 
 from runguard.accounts.queries import AppRow
@@ -83,9 +82,8 @@ def leave_some_timelines(connection: Connection, app: AppRow, customer_id: str) 
     found = connection.execute(whole.where(is_event_of(app), has_steps_of(tag)).limit(_TRIPS_AT_A_TIME)).all()
     for row in found:
         timeline = [entry for entry in row.timeline if entry.get("customer") != tag]
-        event = replace(
-            TripEvent(*(getattr(row, name) for name in TripEvent.__struct_fields__)), at=row.at.timestamp()
-        )
+        stored = {name: value for name, value in row._asdict().items() if name in TripEvent.__struct_fields__}
+        event = TripEvent(**stored | {"at": row.at.timestamp()})
         search = search_text(Trip(app.uid, row.session_id, event), app.app_id, timeline)
         connection.execute(update(events).where(events.c.id == row.id).values(search=search))
         is_its = event_details.c.event_id == row.id
