@@ -159,11 +159,17 @@ class Check(ABC, Generic[SettingsT, StateT]):
         """Judge the step without changing the state."""
 
     def measure(self, turn: Turn, state: StateT, settings: SettingsT) -> Mapping[str, float]:
-        """The values that `judge` compares with its limits. A run's summary keeps the peak of each."""
+        """The values that `judge` compares with its limits. A run's summary keeps the peak of each.
+
+        A value must not depend on the setting that bounds it. A name holds letters, digits and underscores.
+        """
         return {}
 
     def limits(self, settings: SettingsT) -> Sequence[Limit]:
-        """The limits that these settings put on the measures. The policy preview uses them."""
+        """The limits that these settings put on the measures. The policy preview uses them.
+
+        For example, `Limit("max_sent", "sent", settings.max_sent)` bounds the measure `sent`.
+        """
         return ()
 
     def admit(self, turn: Turn, state: StateT, settings: SettingsT) -> None:

@@ -20,9 +20,7 @@ VARIABLES = {
     "CRM_MCP_URL": f"{DEAD_URL}/mcp?token={SECRET}",
     "OPENAI_API_KEY": f"sk-{SECRET}",
 }
-EXAMPLE = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/as-code.md").read_text(), re.S)[
-    0
-]
+EXAMPLE = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/team.md").read_text(), re.S)[0]
 
 
 def run(app, *arguments, text=None, **variables):

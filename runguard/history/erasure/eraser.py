@@ -1,4 +1,4 @@
-"""Erases a customer, a session or a whole app from both stores. See docs/erasure.md.
+"""Erases a customer, a session or a whole app from both stores. See docs/privacy.md.
 
 Tombstones come first, so that nothing under way is stored afterwards. What tells whose a session is goes last,
 so that an erasure which failed halfway finds everything again when it is repeated.
