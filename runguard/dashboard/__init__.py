@@ -1,1 +1,1 @@
-"""The dashboard: server-rendered pages for the people who run agents. See docs/dashboard.md."""
+"""The dashboard: server-rendered pages for the people who run agents. See docs/incidents.md."""

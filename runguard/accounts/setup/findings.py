@@ -1,4 +1,4 @@
-"""What is wrong with the way an app is wired up, judged by what it has been sending. See docs/setup.md."""
+"""What is wrong with how an app is wired up, judged by what it has been sending. See docs/incidents.md."""
 
 from collections.abc import Iterator
 from datetime import datetime
