@@ -13,6 +13,7 @@ from runguard.alerts.channels import ChannelError
 from runguard.alerts.tables import channels
 from runguard.keyring import KEY_FILE, Keyring
 from runguard.settings import Settings
+from tests.support.files import bytes_of
 from tests.support.servers import DEAD_URL, ThreadServer
 
 OLD, NEW = "o" * 32, "n" * 32
@@ -24,7 +25,7 @@ async def test_no_file_holds_a_secret_in_the_clear(rig, receivers):
     await rig.trip()
     await rig.send()
     folder = rig.settings["data_dir"]
-    stored = b"".join(path.read_bytes() for path in folder.iterdir())
+    stored = bytes_of(*folder.iterdir())
     assert b"pagerduty" in stored
     assert not [text for text in ("s3cr3t", secret[6:], "R" * 32) if text.encode() in stored]
     assert stat.S_IMODE((folder / KEY_FILE).stat().st_mode) == 0o600

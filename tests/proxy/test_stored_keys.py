@@ -10,6 +10,7 @@ from aiohttp import web
 
 from runguard.accounts.key_rotation import rotate_secrets
 from runguard.db.database import DatabaseUnavailableError
+from tests.support.files import bytes_of
 from tests.support.servers import DEAD_URL, ThreadServer
 from tests.support.upstream import gemini_route
 
@@ -143,7 +144,7 @@ def test_the_key_is_never_shown_and_can_be_removed(server, app, upstream):
     audit = app.admin.get("/api/audit", params={"action": "provider_key"})
     assert audit.json()["entries"][0]["target"] == "provider-keys/openai"
     assert KEY[-8:] not in audit.text + app.admin.get(KEYS).text
-    assert not any(KEY.encode() in file.read_bytes() for file in server.settings.data_dir.glob("*.*"))
+    assert KEY.encode() not in bytes_of(*server.settings.data_dir.glob("*.*"))
 
 
 def test_a_wrong_key_is_refused_without_being_quoted(app):

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import uuid
+from collections import defaultdict
 
 import httpx
 import uvicorn
@@ -82,16 +83,28 @@ class TestApp:
         self.admin.close()
 
 
+class _PoolPerThread(httpx.BaseTransport):
+    """A shared pool can take another thread's answer for a disconnect, and close that connection under it."""
+
+    def __init__(self):
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=60)
+        self._pools = defaultdict(lambda: httpx.HTTPTransport(verify=False, trust_env=False, limits=limits))
+
+    def handle_request(self, request):
+        return self._pools[threading.get_ident()].handle_request(request)
+
+    def close(self):
+        for pool in list(self._pools.values()):
+            pool.close()
+
+
 def _client(url, key):
-    # httpx may close a surplus connection just as another thread starts to read from it.
-    keep_all = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60)
     return httpx.Client(
         base_url=url,
         headers={"X-RunGuard-Key": key},
         timeout=60,
         trust_env=False,
-        verify=False,
-        limits=keep_all,
+        transport=_PoolPerThread(),
     )
 
 

@@ -2,8 +2,6 @@
 
 import base64
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import redis
@@ -11,6 +9,7 @@ from sqlalchemy import select
 
 from runguard.history.all_tables import metadata
 from runguard.state.sql.tables import metadata as state_tables
+from tests.support.files import bytes_of
 
 _READERS = {
     b"string": ("GET",),
@@ -20,8 +19,6 @@ _READERS = {
     b"stream": ("XRANGE", "-", "+"),
     b"none": ("EXISTS",),  # it has expired just now
 }
-# In another process, because closing a file drops every lock that this one's SQLite holds on it.
-_PRINT_FILE = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read())"
 
 
 def rows(server):
@@ -45,10 +42,7 @@ def contents(server):
                     key + repr(client.execute_command(command, key, *arguments)).encode()
                 )
     for path in Path(server.settings.data_dir).glob("*.sqlite3*"):
-        read = subprocess.run(
-            [sys.executable, "-IS", "-c", _PRINT_FILE, path], capture_output=True, check=True
-        )
-        found[f"file {path.name}"] = read.stdout
+        found[f"file {path.name}"] = bytes_of(path)
     return found
 
 

@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from runguard.app import ENDPOINTS
+from tests.support.files import bytes_of
 
 
 def test_the_life_of_a_key(any_app):
@@ -26,7 +27,7 @@ def test_the_life_of_a_key(any_app):
 
 
 def test_keys_are_stored_only_as_hashes(server, app):
-    stored = b"".join(path.read_bytes() for path in server.settings.data_dir.glob("*.sqlite3*"))
+    stored = bytes_of(*server.settings.data_dir.glob("*.sqlite3*"))
     assert app.key[:10].encode() in stored
     assert app.key.encode() not in stored
 
