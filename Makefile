@@ -12,7 +12,7 @@ NPM := cd $(TYPESCRIPT) && PATH="$(CURDIR)/.cache/servers/bin:$$PATH" npm
 # Otherwise every server and command that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test coverage lint test-flowise test-litellm test-n8n bench pins servers node
+.PHONY: run test coverage lint docs test-flowise test-litellm test-n8n bench pins servers node
 
 run: .venv/.runtime
 	@exec $(BIN)/runguard serve --host $(HOST) --port $(PORT)
@@ -33,6 +33,10 @@ lint: .venv/.dev node
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(NPM) run --silent lint
+
+# Rewrites the tables in docs/reference/ from the descriptions in the code.
+docs: .venv/.runtime
+	$(BIN)/python -m tools.reference
 
 test-flowise: .venv/.dev servers
 	$(BIN)/pytest -m flowise tests/integrations/flowise -s $(ARGS)

@@ -60,7 +60,7 @@ ENDPOINTS: list[Endpoint] = [
     *config.ENDPOINTS,
     *provider_keys.ENDPOINTS,
     *health.ENDPOINTS,
-    Endpoint("GET", "/openapi.json", _show_schema, "This schema", response={"type": "object"}),
+    Endpoint("GET", "/openapi.json", _show_schema, "Read the OpenAPI schema", response={"type": "object"}),
 ]
 
 

@@ -103,11 +103,16 @@ class GeneralSettings(BaseModel):
 
     on_store_failure: OnStoreFailure = Field(
         "local",
-        description="While the state store is down, `local` goes on guarding through the database or from memory, "
-        "`allow` lets requests pass unchecked, and `deny` refuses them.",
+        description="While the state store is down, `local` goes on guarding, `allow` lets all pass, and `deny` "
+        "refuses all.",
     )
-    store_previews: bool = Field(True, description="Keep clipped, masked previews of arguments and results.")
-    max_requests_per_second: int = Field(10_000, ge=1, le=10**7, description="For each server process.")
+    store_previews: bool = Field(True, description="Keeps short, masked previews of arguments and results.")
+    max_requests_per_second: int = Field(
+        10_000,
+        ge=1,
+        le=10**7,
+        description="The app's rate limit in each server process, beyond which requests get 429.",
+    )
     openai_upstream: BaseUrl | None = Field(None, description="Where the proxy sends OpenAI requests.")
     anthropic_upstream: BaseUrl | None = Field(None, description="Where the proxy sends Anthropic requests.")
     gemini_upstream: BaseUrl | None = Field(None, description="Where the proxy sends Gemini requests.")
@@ -127,10 +132,12 @@ class GeneralSettings(BaseModel):
     )
     proxy_on_trip: Literal["error", "reply", "bad_request"] = Field(
         "error",
-        description="`reply` ends the run with an ordinary assistant message in place of an error. "
-        "`bad_request` answers a trip with 400, which SDKs do not retry.",
+        description="The proxy answers a trip with an `error`, an assistant's `reply`, or a `bad_request` that "
+        "SDKs do not retry.",
     )
-    proxy_warnings: bool = Field(False, description="Add warnings to the conversation for the model to read.")
+    proxy_warnings: bool = Field(
+        False, description="The proxy adds warnings to the conversation for the model to read."
+    )
     stop_message: str | None = Field(
         None, max_length=500, description="What an agent's end user is told when it is stopped."
     )

@@ -1,4 +1,4 @@
-"""The server's settings, from the environment. See docs/configuration.md."""
+"""The server's settings, from the environment. See docs/reference/settings.md."""
 
 import ipaddress
 import json
@@ -92,36 +92,93 @@ class Settings(BaseSettings):
         env_prefix="RUNGUARD_", env_ignore_empty=True, frozen=True, validate_by_name=True
     )
 
-    redis_url: _RedisUrl | None = Field(None, repr=False)
-    database_url: _DatabaseUrl | None = Field(None, repr=False)
-    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("runguard", appauthor=False))
-    public_url: _HttpUrl | None = None
-    secret_key: Annotated[SecretStr, Field(min_length=32)] | None = None
-    allow_private_urls: bool = False
-    openai_upstream: _HttpUrl = "https://api.openai.com"
-    anthropic_upstream: _HttpUrl = "https://api.anthropic.com"
-    gemini_upstream: _HttpUrl = "https://generativelanguage.googleapis.com"
-    upstreams: Annotated[dict[UpstreamName, _SharedUpstream], NoDecode, BeforeValidator(_from_json)] = {}
+    redis_url: _RedisUrl | None = Field(
+        None,
+        repr=False,
+        description="The Redis, 7 or later, that holds live sessions in place of the database.",
+    )
+    database_url: _DatabaseUrl | None = Field(
+        None, repr=False, description="The Postgres that takes the place of the SQLite files."
+    )
+    data_dir: Path = Field(
+        default_factory=lambda: platformdirs.user_data_path("runguard", appauthor=False),
+        description="The folder for the SQLite files, on Linux `~/.local/share/runguard` by default.",
+    )
+    public_url: _HttpUrl | None = Field(
+        None, description="Where people reach the dashboard, and where alerts link to."
+    )
+    secret_key: Annotated[SecretStr, Field(min_length=32)] | None = Field(
+        None, description="At least 32 characters that encrypt stored secrets, in place of a generated key."
+    )
+    allow_private_urls: bool = Field(
+        False,
+        description="Lets every account point its alerts, providers and MCP servers at private addresses.",
+    )
+    openai_upstream: _HttpUrl = Field(
+        "https://api.openai.com", description="Where the proxy sends OpenAI requests."
+    )
+    anthropic_upstream: _HttpUrl = Field(
+        "https://api.anthropic.com", description="Where the proxy sends Anthropic requests."
+    )
+    gemini_upstream: _HttpUrl = Field(
+        "https://generativelanguage.googleapis.com", description="Where the proxy sends Gemini requests."
+    )
+    upstreams: Annotated[dict[UpstreamName, _SharedUpstream], NoDecode, BeforeValidator(_from_json)] = Field(
+        {}, description='More providers for every app, as JSON: `{"NAME": {"url": "…", "free": true}}`.'
+    )
     # Any other empty variable counts as unset. This one, empty, turns the refresh off.
     prices_url: Annotated[_HttpUrl | None, BeforeValidator(_blank_as_none)] = Field(
-        default_factory=lambda: os.environ.get("RUNGUARD_PRICES_URL", DEFAULT_UPDATE_URL), repr=False
+        default_factory=lambda: os.environ.get("RUNGUARD_PRICES_URL", DEFAULT_UPDATE_URL),
+        repr=False,
+        description="Where prices are fetched from each day: genai-prices' list by default, nowhere if empty.",
     )
-    oidc_issuer: Annotated[_Issuer | None, _Trimmed] = None
-    oidc_client_id: Annotated[str | None, _Trimmed] = None
-    oidc_client_secret: Annotated[SecretStr | None, _Trimmed] = None
-    oidc_roles: Annotated[_GroupRoles | None, NoDecode, _Trimmed] = None
-    oidc_groups_claim: Annotated[str, _Trimmed] = "groups"
-    oidc_account: Annotated[str, _Trimmed] = "default"
-    enable_agent_breaker: bool = Field(True, validation_alias="ENABLE_AGENT_BREAKER")
+    oidc_issuer: Annotated[_Issuer | None, _Trimmed] = Field(
+        None, description="The identity provider, which turns on single sign-on together with the next three."
+    )
+    oidc_client_id: Annotated[str | None, _Trimmed] = Field(
+        None, description="The client that you registered with the identity provider."
+    )
+    oidc_client_secret: Annotated[SecretStr | None, _Trimmed] = Field(
+        None, description="That client's secret."
+    )
+    oidc_roles: Annotated[_GroupRoles | None, NoDecode, _Trimmed] = Field(
+        None, description="Each group's role, such as `platform=admin,staff=viewer`."
+    )
+    oidc_groups_claim: Annotated[str, _Trimmed] = Field(
+        "groups", description="The claim that lists a person's groups."
+    )
+    oidc_account: Annotated[str, _Trimmed] = Field("default", description="The account that people join.")
+    enable_agent_breaker: bool = Field(
+        True,
+        validation_alias="ENABLE_AGENT_BREAKER",
+        description="`false` turns off the proxy's loop check, unless a policy requires it.",
+    )
     agent_breaker_threshold: int | None = Field(
-        None, ge=1, le=100, validation_alias="AGENT_BREAKER_THRESHOLD"
+        None,
+        ge=1,
+        le=100,
+        validation_alias="AGENT_BREAKER_THRESHOLD",
+        description="The proxy's `spiral.max_repeats`, unless the policy sets it.",
     )
-    log_format: Literal["auto", "json", "text"] = "auto"
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    store_timeout_seconds: float = Field(0.25, ge=0.01, le=300)
-    body_memory_mib: int = Field(352, ge=16)
-    body_wait_seconds: float = Field(10, ge=0, le=300)
-    shutdown_seconds: int = Field(60, ge=1)
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="`json`, `text`, or `auto` for text on a terminal and JSON elsewhere."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="`info` logs each refusal, and `debug` each decision."
+    )
+    store_timeout_seconds: float = Field(
+        0.25,
+        ge=0.01,
+        le=300,
+        description="How long Redis may be silent before it counts as away; the database gets four times that.",
+    )
+    body_memory_mib: int = Field(352, ge=16, description="The memory for request bodies in each worker.")
+    body_wait_seconds: float = Field(
+        10, ge=0, le=300, description="How long a request waits for that memory before it gets 503."
+    )
+    shutdown_seconds: int = Field(
+        60, ge=1, description="How long requests and streams may take to finish after SIGTERM."
+    )
 
     @model_validator(mode="after")
     def _check_sign_on_is_whole(self) -> Self:

@@ -26,7 +26,8 @@ class CheckSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     mode: Literal["enforce", "shadow", "off"] = Field(
-        "enforce", description="`shadow` records what would have tripped and refuses nothing."
+        "enforce",
+        description="`enforce` refuses, `shadow` only records what would have tripped, and `off` skips the check.",
     )
     required: bool = Field(
         False, description="Requests can neither leave this check out nor loosen its defaults."

@@ -20,8 +20,15 @@ def is_compaction(peak: int, tokens: int) -> bool:
 
 
 class ContextSettings(CheckSettings):
-    max_tokens: int = Field(80_000, ge=1, le=MAX_COUNT, description="The context size that trips.")
-    max_compactions: int = Field(2, ge=0, le=MAX_COUNT, description="Most compactions in quick succession.")
+    max_tokens: int = Field(
+        80_000, ge=1, le=MAX_COUNT, description="The context size that trips, with a warning at 65%."
+    )
+    max_compactions: int = Field(
+        2,
+        ge=0,
+        le=MAX_COUNT,
+        description="Most compactions in a row that each come within 10 reports of the last.",
+    )
 
 
 class AgentContext(Struct, array_like=True):

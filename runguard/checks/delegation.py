@@ -23,7 +23,7 @@ class DelegationSettings(CheckSettings):
     max_total: int = Field(12, ge=0, le=MAX_COUNT, description="Most delegations in one run.")
     max_per_worker: int = Field(3, ge=0, le=MAX_COUNT, description="Most delegations to one worker in a run.")
     max_minutes: float = Field(
-        10, gt=0, le=MAX_COUNT, description="Minutes allowed from the first delegation."
+        10, gt=0, le=MAX_COUNT, description="How long after its first delegation a run may still delegate."
     )
 
 

@@ -91,7 +91,7 @@ def whole_app(app_id: Name, account: Account = "default", yes: Yes = False) -> N
 
 @app.command()
 def traces() -> None:
-    """Rewrite the SQLite files, however large, so that no trace of what was erased stays in their unused space."""
+    """Rewrite the SQLite files, so that nothing erased stays in their unused space."""
 
     async def run() -> None:
         async with _opened() as (services, eraser):

@@ -33,7 +33,10 @@ def create(
         str | None, typer.Option(help="When it stops working: a time, a day (UTC), or a span such as 30d.")
     ] = None,
 ) -> None:
-    """Print a new key. The schema, the account and a guard key's app are created if they are missing."""
+    """Print a new guard key for `--app`, or a team key for `--role`.
+
+    The schema, the account and a guard key's app are created if they are missing.
+    """
     from runguard.accounts import changes as audited
     from runguard.accounts import queries as accounts
     from runguard.accounts.key_expiry import read_expiry

@@ -23,9 +23,11 @@ def is_limit(usd: Decimal | None) -> TypeGuard[Decimal]:
 
 
 class _SessionLimits(CheckSettings):
-    max_usd: MoneyLimit = Field(Decimal(10), description="Most that one session may spend.")
+    max_usd: MoneyLimit = Field(Decimal(10), description="Most dollars that one session may spend.")
     max_calls: int = Field(500, ge=0, le=MAX_COUNT, description="Most tool calls in one run.")
-    max_tokens: int | None = Field(None, ge=0, le=MAX_COUNT, description="Most tokens in one session.")
+    max_tokens: int | None = Field(
+        None, ge=0, le=MAX_COUNT, description="Most input and output tokens in one session."
+    )
 
 
 def _field(limit: Limit) -> Any:
@@ -62,15 +64,18 @@ class BudgetSettings(_Limits):
     )
     strict: bool = Field(
         False,
-        description="Refuse a proxied request unless its worst case fits. One with no output limit gets one.",
+        description="The proxy refuses a request unless its worst case fits, and adds an output limit if it has "
+        "none.",
     )
-    prices: dict[str, Price] = Field({}, description="Your own prices by model name.")
+    prices: dict[str, Price] = Field(
+        {}, description="Your own prices by model name, shaped like the fallback price."
+    )
     fallback_price: Price = Field(
         DEFAULT_FALLBACK,
-        description="Charged for a model with no known price.",
+        description="Dollars for a million tokens of a model with no known price.",
     )
     fallback_request_usd: Money = Field(
-        Decimal("0.10"), description="Charged for a proxied request to a paid route with no known price."
+        Decimal("0.10"), description="Dollars for a proxied request to a paid route with no known price."
     )
 
     @model_validator(mode="after")

@@ -11,10 +11,14 @@ _UNRELATED = ({"max_consecutive", "max_rate"}, {"max_consecutive", "min_calls"})
 
 class HttpFailureSettings(CheckSettings):
     max_consecutive: int = Field(
-        2, ge=1, le=MAX_COUNT, description="Failures in a row that open the circuit."
+        2, ge=1, le=MAX_COUNT, description="This many failures in a row open the circuit."
     )
-    max_rate: float = Field(0.6, ge=0, le=1, description="A higher share of failures opens the circuit.")
-    min_calls: int = Field(5, ge=1, le=MAX_COUNT, description="Calls needed before the rate counts.")
+    max_rate: float = Field(
+        0.6, ge=0, le=1, description="The circuit also opens when more than this share of calls have failed."
+    )
+    min_calls: int = Field(
+        5, ge=1, le=MAX_COUNT, description="The share of failures counts only after this many calls."
+    )
     ignore_statuses: list[Annotated[int, Field(ge=100, le=999)]] = Field(
         [], description="Status codes that are not failures."
     )
@@ -22,7 +26,7 @@ class HttpFailureSettings(CheckSettings):
         None,
         ge=0,
         le=MAX_COUNT,
-        description="Let one probe through after this long. Unset: once in each later run.",
+        description="Lets one probe through after this long, instead of one in each later run.",
     )
 
     exemptions: ClassVar = ("ignore_statuses",)

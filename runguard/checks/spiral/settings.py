@@ -54,19 +54,26 @@ class SpiralSettings(CheckSettings):
     threshold: float = Field(
         0.72, gt=0, le=1, description="The Jaccard similarity at which two calls are alike."
     )
-    min_pairs: int = Field(3, ge=1, le=MAX_COUNT, description="How many alike pairs in the window trip.")
+    min_pairs: int = Field(
+        3,
+        ge=1,
+        le=MAX_COUNT,
+        description="How many alike pairs in the window trip, when no results are reported.",
+    )
     max_repeats: int = Field(
         3,
         ge=1,
         le=MAX_COUNT,
-        description="Identical calls with an unchanged result before one is refused. If unset, `cautious` allows 8.",
+        description="Most identical calls with an unchanged result; if unset, `cautious` allows 8.",
     )
     sensitivity: Literal["cautious", "balanced", "eager"] = Field(
-        "balanced", description="How long a run may go without anything new."
+        "balanced",
+        description="How long a run may go without anything new: `cautious`, `balanced`, or `eager` for short "
+        "tasks.",
     )
-    ignore_tools: ToolNames = Field([], description="Tools that this check does not see. `*` is a wildcard.")
+    ignore_tools: ToolNames = Field([], description="Tools that this check does not see, such as `log_*`.")
     polling_tools: ToolNames = Field(
-        [], description="Tools that may repeat while they wait. `*` is a wildcard."
+        [], description="Tools that may repeat any number of times while they wait, such as `*_status`."
     )
     max_polling_minutes: float = Field(
         30, gt=0, le=MAX_COUNT, description="How long a poll may return the same result."
@@ -75,14 +82,14 @@ class SpiralSettings(CheckSettings):
         40,
         ge=1,
         le=MAX_COUNT,
-        description='How often a call may get the same "still running" answer. Polling tools have no such limit.',
+        description='How often a call may get the same "still running" answer, unless its tool is a polling tool.',
     )
     max_repeated_runs: int = Field(
         6,
         ge=2,
         le=MAX_COUNT,
-        description="How often in a row one task may end badly in the same way. A run in a new session counts half. "
-        "If unset, `cautious` allows 12 and `eager` 4.",
+        description="How often in a row one task may end badly in the same way; if unset, `cautious` allows 12 "
+        "and `eager` 4.",
     )
 
     exemptions: ClassVar = ("ignore_tools", "polling_tools")

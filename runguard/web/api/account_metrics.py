@@ -126,7 +126,7 @@ ENDPOINTS = [
         "GET",
         "/api/metrics",
         show_account_metrics,
-        "The account's spend, limits and trips, for Prometheus",
+        "Read spend, limits and trips, for Prometheus",
         response=str,
         media_types=["text/plain"],
     )

@@ -24,6 +24,11 @@ async def list_entries(call: ApiCall) -> AuditPage:
 
 ENDPOINTS = [
     Endpoint(
-        "GET", "/api/audit", list_entries, "The audit log, newest first", AuditFilter, response=AuditPage
+        "GET",
+        "/api/audit",
+        list_entries,
+        "Search the audit log, newest first",
+        AuditFilter,
+        response=AuditPage,
     ),
 ]

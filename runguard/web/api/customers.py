@@ -85,6 +85,6 @@ ENDPOINTS = [
         CustomerPaging,
         response=CustomerPage,
     ),
-    Endpoint("GET", _ONE, show_customer, "A customer's own caps", response=Customer),
+    Endpoint("GET", _ONE, show_customer, "Read a customer's own caps", response=Customer),
     Endpoint("PUT", _ONE, replace_caps, "Replace a customer's own caps", body=NewCaps, response=Customer),
 ]

@@ -68,7 +68,7 @@ ENDPOINTS = [
         "DELETE",
         "/api/apps/{app_id}/customers/{id:path}",
         erase_customer,
-        "Erase a customer from this app. Their spend stays in the totals, without their id",
+        "Erase a customer from this app",
         status=204,
     ),
     Endpoint(

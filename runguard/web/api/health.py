@@ -54,12 +54,12 @@ async def show_metrics(call: ApiCall) -> Response:
 
 
 ENDPOINTS = [
-    Endpoint("GET", "/healthz", liveness, "Liveness", response=Liveness),
+    Endpoint("GET", "/healthz", liveness, "Tell whether the process serves", response=Liveness),
     Endpoint(
         "GET",
         "/readyz",
         readiness,
-        "Readiness",
+        "Tell whether it is ready, and how its stores are",
         response=Readiness,
         other_responses={503: Readiness},
     ),
@@ -67,7 +67,7 @@ ENDPOINTS = [
         "GET",
         "/metrics",
         show_metrics,
-        "Prometheus metrics",
+        "Read the server's metrics, for Prometheus",
         response=str,
         media_types=["text/plain"],
     ),

@@ -153,28 +153,26 @@ def _endpoints(path: str, whose: str) -> list[Endpoint]:
         headers={"If-Match": "The policy's ETag. If the policy has changed since, the answer is 412."},
     )
     return [
-        Endpoint(
-            "GET", path, show_policy, f"The settings that {whose} policy sets", PolicyQuery, response=model
-        ),
+        Endpoint("GET", path, show_policy, f"Read {whose} policy", PolicyQuery, response=model),
         change(
             "PUT",
             path,
             replace_policy,
-            f"Replace {whose} policy; upstreams and MCP servers that are left out stay",
+            f"Replace {whose} policy, keeping any upstreams and MCP servers that are left out",
             body=model,
         ),
         change(
             "PATCH",
             path,
             patch_policy,
-            f"Change {whose} policy with a JSON merge patch; null removes a setting",
+            f"Change {whose} policy with a JSON merge patch",
             body={"type": "object"},
         ),
         Endpoint(
             "GET",
             f"{path}/history",
             list_versions,
-            f"The versions of {whose} policy, newest first",
+            f"List the versions of {whose} policy",
             AuditPaging,
             response=VersionPage,
         ),

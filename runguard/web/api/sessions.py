@@ -152,6 +152,13 @@ ENDPOINTS = [
         body=ResumeRequest,
         response=StopState,
     ),
-    Endpoint("GET", _PATH, show_session, "A live session's state", SessionQuery, response=LiveSession),
-    Endpoint("DELETE", _PATH, delete_session, "Reset a session, or erase it", DeleteQuery, status=204),
+    Endpoint("GET", _PATH, show_session, "Read a live session", SessionQuery, response=LiveSession),
+    Endpoint(
+        "DELETE",
+        _PATH,
+        delete_session,
+        "Reset a session, or as an admin erase it with `?erase=true`",
+        DeleteQuery,
+        status=204,
+    ),
 ]

@@ -45,7 +45,7 @@ ENDPOINTS = [
         "GET",
         "/api/apps/{app_id}/setup",
         show_setup,
-        "What is wrong with an app's set-up",
+        "Find what is wrong with an app's set-up",
         response=SetupReport,
     )
 ]

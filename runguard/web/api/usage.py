@@ -187,7 +187,7 @@ ENDPOINTS = [
         "GET",
         "/api/usage",
         show_usage,
-        "Spend and tokens by time, app, model, customer and key",
+        "Sum spend and tokens by time, app, model, customer and key",
         UsageFilter,
         response=UsagePage,
         media_types=["application/json", "text/csv"],

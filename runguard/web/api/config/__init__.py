@@ -71,7 +71,11 @@ async def apply(call: ApiCall) -> Plan | Response:
 
 ENDPOINTS = [
     Endpoint(
-        "GET", "/api/config", export, "The account's settings, without secrets", response={"type": "object"}
+        "GET",
+        "/api/config",
+        export,
+        "Export the account's settings, without secrets",
+        response={"type": "object"},
     ),
     Endpoint(
         "POST",

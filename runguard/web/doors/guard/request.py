@@ -83,7 +83,11 @@ class ToolResult(Lenient):
 
 class ContextSize(Lenient):
     tokens: Count | None = None
-    messages: Any = Field(None, description="The conversation, for RunGuard to estimate.")
+    messages: Any = Field(
+        None,
+        description="The conversation, estimated at 1.3 tokens a word, one a character in scripts without "
+        "spaces, one for four characters of encoded data, and 1,000 an image or file.",
+    )
     model: Id | None = None
     agent: Id | None = Field(None, description="Keeps this agent's context apart from others in the run.")
     automatic: bool = Field(False, description="Only warn at the ceiling, unless max_tokens has been set.")
@@ -112,11 +116,15 @@ PARTS: dict[str, type[Lenient]] = {
 class GuardRequest(Lenient):
     """What has happened since the last request, and what the agent is about to do. Either may be absent."""
 
-    session_id: Id
-    run_id: Id | None = None
+    session_id: Id = Field(description="The conversation, which is the only required field.")
+    run_id: Id | None = Field(
+        None, description="The task; without it, a new run starts after five idle minutes."
+    )
     customer_id: CustomerId | None = Field(None, description=PURPOSE)
-    flow: Id | None = Field(None, description="The workflow that the run belongs to. Its trips name it.")
-    app_id: Id | None = Field(None, description="The key decides the app; another value gets 403.")
+    flow: Id | None = Field(None, description="The workflow that the run belongs to, which its trips name.")
+    app_id: Id | None = Field(
+        None, description="Not needed, since the key decides the app; naming another gets 403."
+    )
     guard_types: (
         Annotated[
             list[Annotated[str, AfterValidator(_known_check)]],
@@ -124,27 +132,49 @@ class GuardRequest(Lenient):
             BeforeValidator(as_list),
         ]
         | None
-    ) = Field(None, description="The checks to run, beside those that the policy binds it to. Default: all.")
+    ) = Field(None, description="The checks that may refuse this request, by default all.")
     overrides: Annotated[dict[str, Any], Structured] | None = Field(
-        None, description="Shaped like the policy."
+        None, description='Policy settings for this request alone, such as `{"budget": {"max_usd": 1}}`.'
     )
 
-    tool_name: Id | None = None
-    tool_args: Any = Field(None, description="Any JSON value.")
-    tool_args_hash: Id | None = Field(None, description="In place of tool_args. Allows exact matching only.")
-    call_id: Id | None = None
-    tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_BATCH), OneOrMany, Structured] | None = None
-    remark: Any = Field(None, description="What the model wrote beside the call. It tells a stuck screen.")
+    tool_name: Id | None = Field(None, description="The tool that the agent is about to call.")
+    tool_args: Any = Field(None, description="The call's arguments, as any JSON value.")
+    tool_args_hash: Id | None = Field(
+        None, description="Replaces `tool_args` to keep them private, so that only exact repeats are found."
+    )
+    call_id: Id | None = Field(None, description="Your id for the call, by which its result can name it.")
+    tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_BATCH), OneOrMany, Structured] | None = Field(
+        None,
+        description="Parallel calls, each with the four fields above, which are allowed or refused together.",
+    )
+    remark: Any = Field(
+        None, description="What the model wrote beside the call, which helps to tell a stuck screen."
+    )
     call_count: Count | None = Field(
-        None, description="Your own count of the run's calls, this one included."
+        None, description="Your own count of the run's calls, this one included, used if it is the higher."
     )
-    worker: Id | None = Field(None, description="A delegation to this worker.")
-    delegation_data: Annotated[DelegationData, Structured] | None = None
-    reserve_usd: Money | None = Field(None, description="Hold this much of the budget.")
+    worker: Id | None = Field(
+        None, description="The worker that the agent delegates to, with the task in `tool_args`."
+    )
+    delegation_data: Annotated[DelegationData, Structured] | None = Field(
+        None,
+        description='Your own counts, this delegation included: `{"total": 5, "per_worker": {"research": 2}}`.',
+    )
+    reserve_usd: Money | None = Field(None, description="Holds this much of the budget for the step.")
 
-    results: Annotated[list[ToolResult], Field(max_length=_MAX_RESULTS), OneOrMany, Structured] | None = None
-    usage: Annotated[UsageReport, Structured] | None = None
-    context: Annotated[ContextSize, Structured] | None = None
+    results: Annotated[list[ToolResult], Field(max_length=_MAX_RESULTS), OneOrMany, Structured] | None = (
+        Field(
+            None,
+            description="One tool result or a list: `{call_id, tool_name, output, error, status_code, http_error, "
+            "retry_after}`.",
+        )
+    )
+    usage: Annotated[UsageReport, Structured] | None = Field(None, description="What a model call cost.")
+    context: Annotated[ContextSize, Structured] | None = Field(
+        None,
+        description="The prompt's size: `{tokens}`, or `{messages}` to estimate, with `agent` if several share "
+        "the run.",
+    )
 
     def to_step(self, budget: BudgetSettings, clock: Callable[[], float]) -> Step:
         step = Step(self.run_id, call_count=self.call_count, worker=self.worker, reserve_usd=self.reserve_usd)

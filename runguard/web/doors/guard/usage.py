@@ -41,8 +41,12 @@ class UsageReport(Lenient):
         "raw_usage": "raw",
     } | {unit: field for field, unit in _UNITS.items() if unit != field}
 
-    cost_usd: Money | None = None
-    model: Id | None = None
+    cost_usd: Money | None = Field(None, description="The cost, which outranks every count.")
+    model: Id | None = Field(
+        None,
+        description="The model that you asked for. The one in raw is priced instead, unless this has your own "
+        "price or that is unknown.",
+    )
     input_tokens: Count | None = Field(None, description="Cached tokens included.")
     output_tokens: Count | None = None
     cached_input_tokens: Count = 0
