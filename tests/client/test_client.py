@@ -249,6 +249,6 @@ def test_an_image_in_a_conversation_is_not_counted_as_text(guard):
 
 
 def test_the_docs_examples_run(snippets, capsys):
-    first, _, by_hand = snippets("python.md")
+    first, by_hand = snippets("python.md")
     exec(first + by_hand, {})
     assert capsys.readouterr().out.startswith("spiral ")

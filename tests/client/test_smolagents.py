@@ -15,6 +15,7 @@ from smolagents import (
     TokenUsage,
     Tool,
     ToolCallingAgent,
+    tool,
 )
 
 from runguard.client import ConfigurationError, RunGuard, Tripped, Unavailable
@@ -113,17 +114,30 @@ def test_forty_healthy_steps_pass_and_are_reported(build, guard, relay, search, 
 
 
 @both_agents
-def test_one_agent_serves_many_conversations(snippets, build, search, app, kind):
-    exec(snippets("smolagents.md")[1], {"agent": build(kind, [REFUND, REFUND, DONE] * 2)})
+def test_one_agent_serves_many_conversations(guard, build, search, app, kind):
+    agent = guard_agent(build(kind, [REFUND, REFUND, DONE] * 2), guard)
+    for chat in ("chat-1", "chat-2"):
+        with guard.run(chat, customer_id="acme"):
+            agent.run("Refund?")
     assert len(search.ran) == 4 and spent(app, "chat-1") == spent(app, "chat-2") == Decimal("0.0078")
 
 
 @both_agents
 @pytest.mark.filterwarnings("ignore:Function 'search' has decorators")
-def test_a_tool_bound_to_its_run_works_in_the_agents_threads(snippets, build, tmp_path, kind):
-    (page := tmp_path / "page.py").write_text(snippets("smolagents.md")[2])  # `@tool` reads the source
-    exec(compile(page.read_text(), str(page), "exec"), names := {})
-    agent = build(kind, [REFUND * 2] * 4 + [DONE], [names["search"]])
+def test_a_tool_bound_to_its_run_works_in_the_agents_threads(guard, build, kind):
+    run = guard.run("chat-42")
+
+    @tool
+    @run.tool
+    def search(query: str) -> str:
+        """Search the help centre.
+
+        Args:
+            query: What to look for.
+        """
+        return "No results."
+
+    agent = build(kind, [REFUND * 2] * 4 + [DONE], [search])
     agent.run("Refund?")
     assert "No results." in agent.memory.steps[1].observations
     assert "Tripped" in str(agent.memory.steps[4].error)

@@ -69,7 +69,7 @@ await generateText({ model: openai('gpt-4o'), prompt: 'Find it.', tools: { searc
 """
 
 
-def snippet(language, heading="Frameworks"):
+def snippet(language, heading="Instrument a framework"):
     section = (ROOT / "docs/integrations/opentelemetry.md").read_text().partition(f"\n## {heading}")[2]
     return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
 
