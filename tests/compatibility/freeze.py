@@ -1,7 +1,21 @@
-"""Freezes what a release stores and offers: python -m tests.compatibility.freeze CHECKOUT
+"""Freezes what a release stores and offers, as a folder in stored/ that the tests then carry on from.
+
+With Redis and Postgres installed, run this and commit the new folder. For a trial, add `--into FOLDER`.
+
+    git worktree add ../release COMMIT
+    .venv/bin/python -m tests.compatibility.freeze ../release
 
 It serves the checkout's code on each kind of store, uses it over HTTP, kills it, and writes out the stores.
 `facts.json` holds what a user would know afterwards: keys, ids, and answers that the release gave.
+Those keys open only this test data.
+
+- If the release stores something new, first add it here or to spending.py, with a test that carries on from it.
+  Add its new Python names and variables to test_public_names.py.
+- The kill is timed by today's outbox tables and keys, so freeze a release before you change those.
+- The checkout first runs with yesterday's date, so that a month's spend differs from the day's. So this refuses to
+  run on the first of a month, or near midnight UTC.
+- Never edit a frozen folder. If one of its tests fails, the change needs a migration, or a conversion as in
+  runguard/upgrade/.
 """
 
 import argparse
@@ -29,7 +43,7 @@ from tests.support.servers import ProcessServer, TestApp
 from tests.support.upstream import Upstream
 
 STORED = Path(__file__).parent / "stored"
-# Below the ports that other tests and outgoing connections take.
+# Fixed, since a stored channel's URL is encrypted. Below the ports that other tests and outgoing connections take.
 WEBHOOK_PORTS = {"sqlite": 9471, "redis+postgres": 9472}
 POLICIES = {
     "shop": {

@@ -1,6 +1,6 @@
-"""Every name that docs/compatibility.md lists, or that a frozen release offered, is still there.
+"""Every name that a release documented or offered is still there.
 
-To take one away on purpose, list it in REMOVED.
+To take one away on purpose, write its upgrade step in CHANGELOG.md, and list it in REMOVED.
 """
 
 import functools
@@ -17,7 +17,6 @@ from runguard.client import RunGuard
 from tests.compatibility import surface
 from tests.support.servers import DEAD_URL, Settings
 
-PAGE = (Path(__file__).parents[2] / "docs/compatibility.md").read_text(encoding="utf-8")
 RELEASES = sorted((Path(__file__).parent / "stored").glob("*/names"))
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.parent.name)
 
@@ -25,6 +24,67 @@ every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: 
 # prints them. Each has words from its upgrade step in CHANGELOG.md.
 REMOVED = {
     "POST /api/guard body: hold_id": "Send `hold_id` inside `usage`",
+}
+
+# By module. In brackets are the arguments, or the fields of a record.
+PYTHON_NAMES = {
+    "runguard.client": [
+        "RunGuard(url, key, deadline, fail_open, guard_types, overrides)",
+        "RunGuard.run(session_id, run_id, customer_id)",
+        "RunGuard.tool(name, omit)",
+        "RunGuard.flush",
+        "RunGuard.aflush",
+        "Run.check",
+        "Run.acheck",
+        "Run.report",
+        "Run.areport",
+        "Run.pop_warnings",
+        "Run.tool",
+        "Decision(allowed, degraded, reason, message, user_message, halt, retryable, warnings, checks, "
+        "evidence, budget, backoff_ms, hold_id, decision_id, event_id, unreachable, local)",
+        "Notice(check, message)",
+        "RunGuardError",
+        "Tripped(decision)",
+        "Tripped.user_message",
+        "Unavailable",
+        "ConfigurationError",
+    ],
+    "runguard.client.langchain": [
+        "RunGuardMiddleware(guard, session_id, customer_id, workers, steer, on_stop)"
+    ],
+    "runguard.client.openai_agents": [
+        "RunGuardHooks(guard, session_id, customer_id, workers, model)",
+        "tool_guardrail",
+        "report_tool_error",
+    ],
+    "runguard.client.pydantic_ai": [
+        "RunGuardCapability(guard, session_id, customer_id, workers)",
+        "is_provider_failure",
+    ],
+    "runguard.client.smolagents": ["guard_agent(agent, guard, session_id, customer_id)"],
+    "runguard.checks": [
+        "Check.applies(turn)",
+        "Check.record(turn, state, settings)",
+        "Check.measure(turn, state, settings)",
+        "Check.judge(turn, state, settings)",
+        "Check.admit(turn, state, settings)",
+        "Check.annotate(decision, turn, state, settings)",
+        "Check.describe(state, settings, now)",
+        "Check.limits(settings)",
+        "Check.scope",
+        "CheckSettings(mode, required)",
+        "CheckSettings.conflicts",
+        "Limit(setting, measure, value, trips_at_value)",
+        "Turn(step, now, replies, first_number, run_epoch, run_started_at)",
+        "Reply",
+        "Verdict(outcome, message, evidence, figures, tool, worker, halt, retryable)",
+        "PASS",
+        "SKIP",
+    ],
+    "runguard.checks.base": ["Conflict"],
+    "runguard.wire": ["Step(calls, usage)", "Call(tool)", "Call.of", "digest"],
+    "runguard.engine": ["MemorySession(policy)", "MemorySession.decide(step, now)"],
+    "runguard.policy": ["Policy"],
 }
 
 # A valid value that is not the default.
@@ -48,16 +108,9 @@ SERVER_VARIABLES = {
 }
 
 
-def section(title):
-    return PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
-
-
 def python_names():
-    """(module, name, arguments) from rows such as | `module` | `Name(argument)`, `Name.method` | link |."""
-    rows = re.findall(r"^\| `(runguard[\w.]*)` \|(.*?)\|", section("Python"), re.MULTILINE)
-    assert len(rows) == section("Python").count("\n|") - 2, "a row of the table is not understood"
-    for module, cell in rows:
-        for entry in re.findall("`(.*?)`", cell):
+    for module, entries in PYTHON_NAMES.items():
+        for entry in entries:
             name, *arguments = re.findall(r"[\w.]+", entry)
             yield pytest.param(module, name, arguments, id=f"{module}.{name}")
 
@@ -113,8 +166,6 @@ def test_every_command_and_flag_is_still_offered(release):
 
 
 def test_the_server_reads_every_listed_variable(monkeypatch):
-    listed = set(re.findall(r"`([A-Z_]+)`", section("Environment variables")))
-    assert listed == {*SERVER_VARIABLES, "RUNGUARD_URL", "RUNGUARD_KEY"}
     for variable in SERVER_VARIABLES:
         monkeypatch.delenv(variable, raising=False)
     for variable, value in SERVER_VARIABLES.items():

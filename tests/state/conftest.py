@@ -13,7 +13,7 @@ from tests.state.accounts import Account, StoppedClock
 from tests.support.backends import LocalRedis, new_database, redis_cluster
 from tests.support.servers import PATIENT
 
-# As docs/redis.md has it.
+# As docs/operations.md has it.
 _USER = ("ACL", "SETUSER", "runguard", "on", ">secret", "~rg:*", "+@all", "-@dangerous")
 _numbers = itertools.count(1000)  # above those of the servers' own accounts
 
