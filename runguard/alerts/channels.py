@@ -136,7 +136,7 @@ class Channels:
         if queued is None:
             return None
         self._sender.wake()
-        delivery = await self._await_attempt(owner, queued.delivery_id)
+        delivery = await self.await_attempt(owner, queued.delivery_id)
         if actor and queued.may_enable and delivery and delivery.status == "delivered":
             await self._database.write(channel_changes.note_enabled_by_test, actor, owner, channel_id)
         return delivery
@@ -144,7 +144,7 @@ class Channels:
     async def resend(
         self, owner: Owner, channel_id: str, delivery_id: str | None, actor: Actor
     ) -> int | None:
-        """Queue one failed alert again, or all. Returns how many, or None if there is no such channel or delivery."""
+        """See `deliveries.queue_again`."""
         if count := await self._database.write(channel_changes.resend, actor, owner, channel_id, delivery_id):
             self._sender.wake()
         return count
@@ -153,6 +153,9 @@ class Channels:
         """Newest first."""
         status = {"status": wanted.status} if wanted.status else {}
         return await self._page(owner, wanted, {"channel_id": channel_id, **status})
+
+    async def delivery(self, owner: Owner, delivery_id: str) -> Delivery | None:
+        return next(iter(await self._find(owner, id=delivery_id)), None)
 
     async def deliveries_of_event(self, app: App, event_id: str) -> list[Delivery]:
         """For each channel, the trip's own alert, or else the one that it was folded into."""
@@ -166,11 +169,10 @@ class Channels:
             shared = [delivery for delivery in of_account if delivery.app_id is None]
         return found + [delivery for delivery in shared if delivery.channel_id not in told]
 
-    async def _await_attempt(self, owner: Owner, delivery_id: str) -> Delivery | None:
+    async def await_attempt(self, owner: Owner, delivery_id: str) -> Delivery | None:
         """It returns at once if no attempt can be made soon."""
         deadline, pause = time.monotonic() + _TEST_WAIT_SECONDS, 0.02
-        while found := await self._find(owner, id=delivery_id):
-            delivery = found[0]
+        while delivery := await self.delivery(owner, delivery_id):
             if (until := delivery.paused_until) is not None:
                 is_settled = until.timestamp() - self._clock() > _PAUSE_WORTH_WAITING_SECONDS
             else:

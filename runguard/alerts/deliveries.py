@@ -69,6 +69,11 @@ class Delivery(Struct):
     paused_until: datetime | None = None  # while it waits for a pause that the receiver asked for
     app_id: str | None = None  # none if it is about the whole account
 
+    def may_retry(self, now: float) -> bool:
+        if (due := self.next_attempt_at) is None:
+            return self.status == "failed"
+        return self.paused_until is not None or (self.attempts > 0 and due.timestamp() > now)
+
 
 class QueuedTest(NamedTuple):
     delivery_id: str
@@ -94,20 +99,26 @@ def queue_test(connection: Connection, owner: Owner, channel_id: str, now: float
 def queue_again(
     connection: Connection, owner: Owner, channel_id: str, delivery_id: str | None, now: float
 ) -> int | None:
-    """Make one failed alert pending again, or with None all of the channel's, and return how many.
+    """Make one alert due now, if it has failed or waits to be tried again. With None, all that have failed.
 
-    Each keeps its id, so a receiver that had it after all can drop it. None if there is no such channel or delivery.
+    Returns how many. Each keeps its id, so a receiver that had it after all can drop it. None if there is no such
+    channel or delivery.
     """
     if lock_channel(connection, owner, channel_id) is None:
         return None
-    wanted = [deliveries.c.channel_id == channel_id]
+    wanted = _CAN_BE_RESENT
     if delivery_id is not None:
-        wanted.append(deliveries.c.id == delivery_id)
-        if connection.scalar(select(deliveries.c.id).where(*wanted)) is None:
+        named = {"channel_id": channel_id, "id": delivery_id}
+        if not (found := find_deliveries(connection, owner, named, Paging(limit=1), now)[0]):
             return None
+        if not (delivery := found[0][0]).may_retry(now):
+            return 0
+        if delivery.paused_until is not None:  # whoever asks for now overrules the receiver's pause
+            connection.execute(update(channels).where(channels.c.id == channel_id).values(free_at=utc(now)))
+        wanted = deliveries.c.id == delivery_id
     # Due since they were first queued, so that they go out in that order.
     again = {"status": "pending", "next_attempt_at": deliveries.c.created_at, "resent_at": utc(now)}
-    statement = update(deliveries).where(*wanted, _CAN_BE_RESENT)
+    statement = update(deliveries).where(deliveries.c.channel_id == channel_id, wanted)
     return connection.execute(statement.values(**again, status_code=None, detail=None)).rowcount
 
 

@@ -70,9 +70,29 @@ def test_a_resend_that_is_sent_twice_is_made_once(server, app, admin, receiver):
     channel = dead_slack(server, app, receiver(404, 404).url, 1)
     page = admin.open(PATH)
     for _ in range(2):
-        admin.submit(page, "Resend")
+        admin.submit(page, "Retry now")
         [delivery] = wait_until(lambda: deliveries(app, channel, status="failed"))
     assert delivery["attempts"] == 2
+
+
+@pytest.mark.parametrize("first", [500, (429, {"Retry-After": "600"})])
+def test_an_alert_that_waits_for_its_next_try_is_retried_now(any_app, sign_in, receiver, first):
+    hook, admin = receiver(first, 500), sign_in(any_app)
+    channel = create(any_app, hook.url)
+    any_app.trip()
+    wait_until(lambda: [each for each in deliveries(any_app, channel) if each["status_code"]])
+    page = admin.submit(admin.open(PATH), "Retry now")
+    assert page.texts(".notice") == ["The alert has not arrived. The answer was HTTP 500."]
+    page = admin.submit(page, "Retry now")
+    assert page.texts(".notice") == ["The alert was delivered."] and "Retry now" not in page.text
+    assert len(hook.requests) == 3
+
+
+def test_a_failed_test_is_retried(app, admin, receiver):
+    create(app, receiver(500).url)
+    page = admin.submit(admin.open(PATH), "Send a test")
+    assert page.texts(".notice") == ["The test alert has not arrived. The answer was HTTP 500."]
+    assert admin.submit(page, "Retry now").texts(".notice") == ["The test alert was delivered."]
 
 
 def test_the_overview_names_three_apps_and_counts_the_rest(server, sign_in, receiver):
@@ -96,8 +116,8 @@ def test_from_the_overview_to_a_resend(server, app, page, receiver):
     expect(page.get_by_role("alert")).to_contain_text("An alert channel of shop is dead: Slack, <b>Team</b>.")
     page.get_by_role("link", name="Open its alerts").click()
     page.get_by_role("link", name="All failures").click()
-    page.get_by_role("button", name="Resend", exact=True).first.click()
-    expect(page.get_by_role("status")).to_contain_text("Queued again")
+    page.get_by_role("button", name="Retry now").first.click()
+    expect(page.get_by_role("status")).to_contain_text("The alert was delivered.")
     page.get_by_role("button", name="Resend 2 failed alerts").click()
     wait_until(lambda: len(deliveries(app, channel, status="delivered")) == 3)
     page.goto("/")
@@ -123,4 +143,4 @@ def test_the_pages_work_under_a_path_prefix(tmp_path, sign_in, receiver):
         tested = admin.submit(alerts, "Send a test")
         assert tested.texts(".notice") == ["The test alert was delivered."]
         assert admin.open(str(tested.url)).texts(".notice") == []
-        assert admin.submit(failures, "Resend").url.path == f"/guard{PATH}/{channel['id']}"
+        assert admin.submit(failures, "Retry now").url.path == f"/guard{PATH}/{channel['id']}"

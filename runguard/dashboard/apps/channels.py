@@ -18,11 +18,11 @@ from runguard.web.lenient import validate
 _LATEST = DeliveryFilter(limit=10)
 _OF_APP, _OF_ACCOUNT = "/apps/{app_id}/alerts", "/account/alerts"
 _NO_CHANNEL = "There is no such channel here."
-# Names the test delivery whose result the next page shows. In the URL, it would show at every reload.
-_TESTED_COOKIE = "runguard_tested"
+# Names the delivery whose result the next page shows. In the URL, it would show at every reload.
+_SENT_COOKIE = "runguard_sent"
 _NOTICES = {
     "resent": "Queued again. Each alert's row shows how it fares.",
-    "not_resent": "Nothing was queued: it has been resent already.",
+    "not_resent": "Nothing was queued: no alert of this channel is failed now.",
 }
 
 
@@ -35,20 +35,15 @@ async def list_channels(
         (channel, (await services.channels.deliveries(owner, channel.id, _LATEST))[0])
         for channel in await services.channels.of(owner)
     ]
-    tested = read_cookie(visit.request, _TESTED_COOKIE)
-    response = await visit.page(
+    return await _page(
+        visit,
         "alerts",
         problem.status if problem else 200,
-        **await _context(visit, owner),
         channels=channels,
-        tested=tested,
         secret=secret,
         rotated=rotated,
         problem=problem and problem.detail,
     )
-    if tested:
-        delete_cookie(response, _TESTED_COOKIE)
-    return response
 
 
 async def show_channel(visit: Visit) -> Response:
@@ -59,13 +54,8 @@ async def show_channel(visit: Visit) -> Response:
     channel = next((one for one in await services.channels.of(owner) if one.id == channel_id), None)
     if channel is None:
         raise not_found(_NO_CHANNEL)
-    return await visit.page(
-        "channel",
-        **await _context(visit, owner),
-        channel=channel,
-        deliveries=deliveries,
-        cursor=cursor,
-        notices=_NOTICES,
+    return await _page(
+        visit, "channel", 200, channel=channel, deliveries=deliveries, cursor=cursor, notices=_NOTICES
     )
 
 
@@ -90,19 +80,18 @@ async def send_test(visit: Visit) -> Response:
     owner = _owner(visit)
     if (delivery := await visit.services.channels.test(owner, visit.path["id"], visit.actor)) is None:
         raise not_found(_NO_CHANNEL)
-    response = redirect(_address(owner))
-    set_cookie(response, _TESTED_COOKIE, delivery.id, 60)
-    return response
+    return _with_result(redirect(_address(owner)), delivery.id)
 
 
 async def resend(visit: Visit) -> Response:
-    owner, channel_id = _owner(visit), visit.path["id"]
-    count = await visit.services.channels.resend(
-        owner, channel_id, visit.form.get("delivery_id"), visit.actor
-    )
-    if count is None:
+    owner, channel_id, delivery_id = _owner(visit), visit.path["id"], visit.form.get("delivery_id")
+    channels, address = visit.services.channels, f"{_address(owner)}/{channel_id}"
+    if (count := await channels.resend(owner, channel_id, delivery_id, visit.actor)) is None:
         raise not_found("That channel or alert no longer exists.")
-    return redirect(f"{_address(owner)}/{channel_id}", done="resent" if count else "not_resent")
+    if delivery_id is None:
+        return redirect(address, done="resent" if count else "not_resent")
+    await channels.await_attempt(owner, delivery_id)
+    return _with_result(redirect(address), delivery_id)
 
 
 async def remove_channel(visit: Visit) -> Response:
@@ -120,15 +109,28 @@ def _address(owner: Owner) -> str:
     return _OF_ACCOUNT if isinstance(owner, Account) else _OF_APP.format(app_id=owner.app_id)
 
 
-async def _context(visit: Visit, owner: Owner) -> dict[str, Any]:
-    return {
-        "app": app_of(owner),
-        "apps": visit.apps,
-        "alerts_path": _address(owner),
-        "alerts_route": _OF_ACCOUNT if isinstance(owner, Account) else _OF_APP,
-        "failed": await visit.services.channels.failed_alerts(owner),
-        "wording": of_notification,
-    }
+def _with_result(response: Response, delivery_id: str) -> Response:
+    set_cookie(response, _SENT_COOKIE, delivery_id, 60)
+    return response
+
+
+async def _page(visit: Visit, template: str, status: int, **context: Any) -> Response:
+    owner, channels, sent = _owner(visit), visit.services.channels, read_cookie(visit.request, _SENT_COOKIE)
+    response = await visit.page(
+        template,
+        status,
+        app=app_of(owner),
+        apps=visit.apps,
+        alerts_path=_address(owner),
+        alerts_route=_OF_ACCOUNT if isinstance(owner, Account) else _OF_APP,
+        failed=await channels.failed_alerts(owner),
+        sent=await channels.delivery(owner, sent) if sent else None,
+        wording=of_notification,
+        **context,
+    )
+    if sent:
+        delete_cookie(response, _SENT_COOKIE)
+    return response
 
 
 PAGES = [

@@ -290,7 +290,7 @@ def _endpoints(channels: str, whose: str) -> list[Endpoint]:
             "POST",
             channel + "/deliveries/{delivery_id}/resend",
             resend,
-            f"Resend a failed alert of {one}",
+            f"Retry a failed or waiting alert of {one} now",
             response=Resent,
         ),
     ]
