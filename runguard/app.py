@@ -7,11 +7,15 @@ from functools import cache
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runguard.dashboard import routes as dashboard
+from runguard.dashboard.frame.logins import Logins
+from runguard.dashboard.wrong_addresses import WrongAddresses
 from runguard.jobs import Jobs, Welcome
 from runguard.proxy.billing import finish_settling
 from runguard.services import Services
@@ -76,10 +80,20 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
         finally:
             await services.close()
 
+    logins = Logins(services)
+    for_programs = WrongRoutes(services, ENDPOINTS)
+    for_people = WrongAddresses(services, logins, dashboard.PAGES, (one.path for one in ENDPOINTS))
+
+    async def answer_stray(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        return await (for_people if for_people.is_from_person(request) else for_programs).answer(
+            request, error
+        )
+
     router = Starlette(
-        routes=routes(services),
+        routes=routes(services, logins),
         lifespan=lifespan,
-        exception_handlers=dict.fromkeys((404, 405), WrongRoutes(services, ENDPOINTS).answer),
+        exception_handlers=dict.fromkeys((404, 405), answer_stray),
     )
     find_door = _door_finder(services)
 
@@ -116,7 +130,7 @@ def _door_finder(services: Services) -> Callable[[Scope], ASGIApp | None]:
     return find
 
 
-def routes(services: Services) -> list[BaseRoute]:
+def routes(services: Services, logins: Logins) -> list[BaseRoute]:
     by_path: defaultdict[str, dict[str, Endpoint]] = defaultdict(dict)
     for endpoint in ENDPOINTS:
         by_path[endpoint.path][endpoint.method] = endpoint
@@ -127,4 +141,7 @@ def routes(services: Services) -> list[BaseRoute]:
 
         return Route(path, serve, methods=list(by_method))
 
-    return [*(route(path, by_method) for path, by_method in by_path.items()), *dashboard.routes(services)]
+    return [
+        *(route(path, by_method) for path, by_method in by_path.items()),
+        *dashboard.routes(services, logins),
+    ]

@@ -44,9 +44,11 @@ class CustomerCaps:
         """By customer id. Only the customers that have a cap of their own."""
         return self._by_app.get(app_uid, {})
 
-    async def set(self, actor: Actor, app: AppNames, customer_id: str, caps: Caps) -> None:
+    async def set(
+        self, actor: Actor, app: AppNames, customer_id: str, caps: Caps, replaced: Caps | None = None
+    ) -> None:
         """Replace one customer's caps. They hold here at once, and elsewhere at the next poll."""
-        await self._database.write(save_caps, actor, app, customer_id, caps)
+        await self._database.write(save_caps, actor, app, customer_id, caps, replaced)
         try:
             await self.poll()
         except DatabaseUnavailableError:

@@ -12,6 +12,7 @@ from runguard.accounts.queries import KeyRow
 from runguard.accounts.reach import AppNames, Reach
 from runguard.common.roles import Role
 from runguard.common.times import iso
+from runguard.db.database import StaleError
 
 
 class LastAdminError(Exception):
@@ -74,8 +75,19 @@ def stop_target(app: AppNames, session_id: str | None) -> Target:
     return Target(app) if session_id is None else Target(app, "session", session_id)
 
 
-def save_caps(connection: Connection, actor: Actor, app: AppNames, customer_id: str, caps: Caps) -> None:
-    if (before := customer_caps.save_caps(connection, app.uid, customer_id, caps)) != caps:
+def save_caps(
+    connection: Connection,
+    actor: Actor,
+    app: AppNames,
+    customer_id: str,
+    caps: Caps,
+    replaced: Caps | None = None,
+) -> None:
+    """Raises StaleError if `replaced` is given, and the customer has other caps."""
+    before = customer_caps.save_caps(connection, app.uid, customer_id, caps)
+    if replaced not in (None, before):
+        raise StaleError
+    if before != caps:
         target = Target(app, "customer", customer_id)
         record(connection, actor, "customer.caps_changed", target, before.as_text(), caps.as_text())
 

@@ -16,6 +16,7 @@ from runguard.accounts.inheritance import app_policy, inherit
 from runguard.accounts.policy_urls import hide_urls
 from runguard.accounts.reach import AppNames
 from runguard.accounts.tables import accounts, apps
+from runguard.db.database import StaleError
 from runguard.keyring import Keyring
 from runguard.policy import Policy, PolicyError
 from runguard.routing import keep_routing
@@ -23,10 +24,6 @@ from runguard.routing import keep_routing
 Document = dict[str, Any]
 # Makes the new policy from the stored one. Routing changes only where the result names it.
 Edit = Callable[[Document], Document]
-
-
-class StalePolicyError(Exception):
-    """The policy is no longer the one that the change was meant for."""
 
 
 def policy_tag(stored: Mapping[str, Any]) -> str:
@@ -51,7 +48,7 @@ def change_policy(
     tags: Collection[str] | None = None,
     action: str = "policy.changed",
 ) -> Document:
-    """The policy as it is stored. Raises PolicyError, and StalePolicyError if its tag is not among `tags`."""
+    """The policy as it is stored. Raises PolicyError, and StaleError if its tag is not among `tags`."""
     queries.mark_changed(connection)
     is_account = accounts.c.id == actor.account_id
     of_account = account_policy(connection, actor.account_id)
@@ -59,7 +56,7 @@ def change_policy(
     if before is None:  # the app is gone
         return {}
     if tags is not None and policy_tag(before) not in tags:
-        raise StalePolicyError
+        raise StaleError
     after = hide_urls(connection, keyring, actor, app, keep_routing(before, edit(before)))
     if after == before:
         return dict(before)

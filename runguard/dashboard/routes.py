@@ -44,8 +44,7 @@ PAGES = [
 ]
 
 
-def routes(services: Services) -> list[BaseRoute]:
-    logins = Logins(services)
+def routes(services: Services, logins: Logins) -> list[BaseRoute]:
     pages = [
         Route(page.path, partial(page.serve, services=services, logins=logins), methods=[page.method])
         for page in PAGES

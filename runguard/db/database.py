@@ -59,6 +59,10 @@ class _ReadOnlyError(DatabaseUnwritableError):
     pass
 
 
+class StaleError(Exception):
+    """What is stored is no longer what the change was meant for. Its transaction changes nothing."""
+
+
 class QueryTooSlowError(DatabaseUnavailableError):
     pass
 

@@ -39,8 +39,7 @@ class WrongRoutes:
         self._doors = [path for path, access in paths if access == "guard" and "{" not in path]
         self._words = {word for path, _ in paths for word in path.split("/") if "{" not in word}
 
-    async def answer(self, request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
+    async def answer(self, request: Request, error: HTTPException) -> Response:
         app = _app_of(self._services, request)
         path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))[:200]
         headers = dict(error.headers or {})

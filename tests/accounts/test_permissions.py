@@ -9,6 +9,7 @@ import pytest
 from starlette.routing import Route
 
 from runguard.app import ENDPOINTS, routes
+from runguard.dashboard.frame.logins import Logins
 from runguard.web.permissions import PERMISSIONS, route_name
 from tests.accounts.routes import API, NEEDS, PAGES, call, furnish
 
@@ -70,7 +71,7 @@ def state_of(app, things):
 def test_the_matrix_has_every_route(server):
     served = {
         route_name(method, route.path)
-        for route in routes(server.services)
+        for route in routes(server.services, Logins(server.services))
         if isinstance(route, Route)  # the rest are static files
         for method in route.methods - {"HEAD"}
     }

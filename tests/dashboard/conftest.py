@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -12,6 +14,7 @@ OFFLINE = [
     "--disable-quic",
     NO_LOOKUPS,
 ]
+_REFUSED_FORM = re.compile("status of (409|413|422)")
 expect.set_options(timeout=60_000)
 
 
@@ -30,7 +33,7 @@ def page(browser, app):
     context = browser.new_context(base_url=app.url, permissions=["clipboard-read", "clipboard-write"])
     context.set_default_timeout(60_000)
     page, complaints = context.new_page(), []
-    page.on("console", lambda message: "status of 422" in message.text or complaints.append(message.text))
+    page.on("console", lambda message: _REFUSED_FORM.search(message.text) or complaints.append(message.text))
     page.on("pageerror", complaints.append)
     page.on("request", lambda request: request.url.startswith(app.url) or complaints.append(request.url))
     page.goto("/")

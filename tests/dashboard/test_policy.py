@@ -18,7 +18,7 @@ def save(admin, changes=()):
 def test_the_form_shows_defaults_and_stores_none(app, admin):
     fields = {field.attributes.get("name"): field for field in admin.open(PATH).all("input")}
     assert fields["spiral.threshold"]["placeholder"] == "0.72 (default)"
-    assert "The policy is saved" in save(admin).text
+    assert "Nothing was changed" in save(admin).text
     assert policy_of(app) == {}
 
 
@@ -95,7 +95,7 @@ def test_a_change_made_meanwhile_is_not_overwritten_unasked(app, admin):
     page = admin.submit(page, "Save policy", {"budget.max_calls": "9"})
     assert page.status == 409 and policy_of(app) == {"budget": {"max_usd": "1"}}
     admin.submit(page, "Save policy")
-    assert policy_of(app) == {"budget": {"max_calls": 9}}
+    assert policy_of(app) == {"budget": {"max_usd": "1", "max_calls": 9}}
 
 
 def test_the_settings_of_a_plug_in_that_this_server_lacks_are_kept(server, app, admin):

@@ -23,10 +23,8 @@ def test_a_url_typed_into_the_form_is_hidden_and_kept(app, admin):
 def test_an_emptied_field_removes_its_setting_and_a_missing_one_does_not(app, admin):
     app.set_policy(**routing(DEAD_URL))
     before = policy_of(app)
-    fields = {
-        field.attributes.get("name"): field.attributes.get("value") for field in admin.open(PATH).all("input")
-    }
-    sent = {name: fields[name] for name in ("csrf", "version", "store_previews")} | {"store_previews": "on"}
+    fields = admin.open(PATH).form("Save policy").values()
+    sent = {name: text for name, text in fields.items() if name not in before}
     admin.http.post(PATH, data=sent | {"upstreams": ""})
     del before["upstreams"]
     assert policy_of(app) == before

@@ -92,7 +92,9 @@ async def show_policy_history(visit: Visit) -> Response:
 
 async def restore_policy(visit: Visit) -> Response:
     editor = Editor(visit)
-    await restore(visit.services, visit.actor, editor.app, visit.form.get("version", ""))
+    if visit.edit(editor.fields).is_stale:
+        return await show_policy_history(visit)
+    await restore(visit.services, visit.actor, editor.app, visit.form.get("version", ""), editor.tags)
     return redirect(f"{editor.path}/history", done="restored")
 
 

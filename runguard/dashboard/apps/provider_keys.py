@@ -7,7 +7,7 @@ from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.web.api.provider_keys import remove, store, stored_keys
 from runguard.web.api.upstream_addresses import upstream_names
-from runguard.web.errors import ApiError
+from runguard.web.errors import ApiError, invalid
 
 _PATH = "/account/provider-keys"
 _LABELS = {"key": "Key", "upstream": "Upstream", "url": "Address"}
@@ -23,6 +23,7 @@ async def list_provider_keys(visit: Visit, problem: ApiError | None = None) -> R
         "provider_keys",
         problem.status if problem else 200,
         stored=stored_keys(visit.services, visit.caller.reach),
+        seen=_described(visit),
         upstreams=upstream_names(visit.services, visit.caller.reach),
         problem=problem and (f"{_LABELS[field]}: {advice}" if field in _LABELS else problem.detail),
         wrong_field=field,
@@ -33,16 +34,32 @@ async def list_provider_keys(visit: Visit, problem: ApiError | None = None) -> R
 
 async def store_provider_key(visit: Visit) -> Response:
     fields = {"key": visit.form.get(SECRET_FIELD, ""), "url": visit.form.get("url", "").strip()}
+    if _is_stale(visit, upstream := visit.form.get("upstream", "")):
+        return await list_provider_keys(visit, invalid("key", "paste it again, since no page may hold a key"))
     try:
-        await store(visit.services, visit.caller, visit.form.get("upstream", ""), fields)
+        await store(visit.services, visit.caller, upstream, fields)
     except ApiError as problem:
         return await list_provider_keys(visit, problem)
     return redirect(_PATH, done="stored")
 
 
 async def remove_provider_key(visit: Visit) -> Response:
+    if _is_stale(visit, visit.path["upstream"]):
+        return await list_provider_keys(visit)
     await remove(visit.services, visit.caller, visit.path["upstream"])
     return redirect(_PATH, done="removed")
+
+
+def _described(visit: Visit) -> dict[str, str]:
+    rows = visit.services.keys.provider_keys(visit.caller.reach.account_id)
+    return {
+        name: f"a key for {row.origin}, stored {row.stored_at.isoformat(' ', 'milliseconds')}"
+        for name, row in rows.items()
+    }
+
+
+def _is_stale(visit: Visit, upstream: str) -> bool:
+    return visit.edit({upstream: _described(visit).get(upstream, "")}).is_stale
 
 
 PAGES = [

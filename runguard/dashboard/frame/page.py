@@ -1,6 +1,7 @@
 """A dashboard route: it checks the login, role and CSRF token, and renders errors as pages."""
 
 import asyncio
+import contextlib
 import hmac
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from runguard.dashboard.frame.logins import Logins
 from runguard.dashboard.frame.once import FORM_ID, act_once
 from runguard.dashboard.frame.outage import Outage, check_database, state_of_database
 from runguard.dashboard.frame.visit import Visit, ask_to_resend, ask_to_sign_in, redirect
-from runguard.db.database import DatabaseUnavailableError
+from runguard.db.database import DatabaseUnavailableError, StaleError
 from runguard.services import Services
 from runguard.state.health import state_health
 from runguard.web.body import Body, parse_flat_form
@@ -27,7 +28,7 @@ from runguard.web.errors import ApiError, as_api_error
 from runguard.web.permissions import access_to, least_role, refusal
 from runguard.web.wrong_routes import note_agent_at_page
 
-_MAX_FORM_BYTES = 1 << 20
+_MAX_FORM_BYTES = 2 << 20  # a policy's form holds the policy twice
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -35,9 +36,14 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_ATTEMPTS = 3
 _RETRY = {"Retry-After": "1"}
 _OUTAGE_CODES = ("database_unavailable", "store_unavailable", "busy")
 _TROUBLES = {
+    "body_too_large": (
+        "That form is too large",
+        f"Nothing was changed. A form takes {_MAX_FORM_BYTES >> 20} MiB at most, so shorten its longest text.",
+    ),
     "query_too_slow": (
         "That search took too long",
         "Use longer words, or narrow it to one app or a few days.",
@@ -152,7 +158,12 @@ class Page:
 
     async def _act(self, visit: Visit) -> Response:
         visit.has_acted = True
-        return await self.handler(visit)
+        for _ in range(_ATTEMPTS):
+            try:
+                return await self.handler(visit)
+            except StaleError:  # someone wrote between its read and its write; it now sees what
+                await visit.services.keys.poll()
+        raise ApiError(409, "stale", "Others are changing this right now. Go back, and send the form again.")
 
     def _require_stores(self, visit: Visit) -> None:
         """Fail fast if a required store is down, so that nothing is half changed."""
@@ -188,6 +199,23 @@ class Page:
             problem = "Enter the key again, with cookies allowed."
             return await ask_to_sign_in(visit, visit.next_address, held, problem)
         return await ask_to_resend(visit, held, place_to_return_to(visit.request), 403, _TITLES["csrf"])
+
+
+async def explain_wrong_address(
+    request: Request, services: Services, logins: Logins, failure: ApiError
+) -> Response:
+    """It needs no login: a redirect to the sign-in would pass for success with a program that follows it."""
+    visit = Visit(request, services, logins)
+    visit.secret = read_cookie(request, LOGIN_COOKIE)
+    with contextlib.suppress(DatabaseUnavailableError):
+        if (caller := await _signed_in(visit)) and not caller.has_expired(visit.now):
+            visit.caller = caller
+    title = _TITLES.get(failure.code, "Nothing was changed")
+    response = await visit.page(
+        "error", failure.status, title=title, text=failure.detail, code=failure.status
+    )
+    response.headers.update(failure.headers | _HEADERS)
+    return response
 
 
 async def _signed_in(visit: Visit) -> Caller | None:

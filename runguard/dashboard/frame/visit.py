@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote_plus, urlencode, urlsplit
 
@@ -16,6 +16,7 @@ from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App, Caller
 from runguard.dashboard.frame.addresses import local
 from runguard.dashboard.frame.cookies import SIGN_IN_COOKIE, read_cookie, set_cookie
+from runguard.dashboard.frame.edits import Edit, read_seen, write_seen
 from runguard.dashboard.frame.held_form import HeldForm
 from runguard.dashboard.frame.logins import Logins
 from runguard.dashboard.frame.outage import Outage
@@ -40,10 +41,10 @@ class Visit:
         self.services = services
         self.now = services.clock()
         self.path: dict[str, str] = request.path_params
-        self.query = {
-            name: value for name, value in with_ids_as_stored(request.query_params).items() if value
-        }
+        given = with_ids_as_stored(request.query_params)
+        self.query = {name: text for name, value in given.items() if (text := value.strip())}
         self.form: dict[str, str] = {}
+        self._edit: Edit | None = None
         self.secret = ""  # the cookie from which the forms' CSRF token is derived
 
     @property
@@ -83,6 +84,11 @@ class Visit:
         is_https = self.request.headers.get("x-forwarded-proto", "").startswith("https")
         return f"{'https' if is_https else self.request.url.scheme}://{self.request.url.netloc}{ROOT.get()}"
 
+    def edit(self, stored: Mapping[str, str], fields: Iterable[str] = ()) -> Edit:
+        """What the form's `fields` make of `stored`. If that is stale, save nothing: the next page says why."""
+        self._edit = Edit(read_seen(self.form), stored, {name: self.form.get(name, "") for name in fields})
+        return self._edit
+
     async def catch_up(self) -> None:
         if self.outage.database == "ok":
             await self.services.history.catch_up(self.caller.reach.account_id)
@@ -104,7 +110,12 @@ class Visit:
             "now": self.now,
             "query": self.query,
             "form": self.form,
+            "answers_form": self.request.method == "POST",
+            "edit": self._edit,
+            "write_seen": write_seen,
         }
+        if self._edit and self._edit.is_stale:
+            status = 409
         # In a thread, so that a long timeline does not hold up the decisions on this event loop.
         return HTMLResponse(await run_in_threadpool(render, f"{template}.html", context), status)
 

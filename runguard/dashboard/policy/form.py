@@ -13,6 +13,7 @@ from runguard.accounts.inheritance import app_policy, inherit, is_account_only, 
 from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import JsonError, parse_json
 from runguard.common.limits import LIMITS
+from runguard.dashboard.frame.edits import same_text
 from runguard.policy import GeneralSettings, Policy, PolicyError
 from runguard.routing import ROUTING
 
@@ -122,7 +123,7 @@ def from_form(
     for setting in _editable(account):
         text, stored = form.get(setting.path, "").replace("\r\n", "\n"), setting.stored(before)
         try:
-            if text == setting.shown(before, inherited):
+            if same_text(text, setting.shown(before, inherited)):
                 values[setting] = stored
             elif text != setting.shown({}, inherited) and (text.strip() or setting.kind == "switch"):
                 values[setting] = setting.parse(text.strip(), stored)

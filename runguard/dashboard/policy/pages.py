@@ -7,7 +7,8 @@ from starlette.responses import Response
 from runguard.accounts.cap_cache import Caps
 from runguard.accounts.inheritance import inherit
 from runguard.accounts.key_cache import App
-from runguard.accounts.policy_changes import Document, StalePolicyError, policy_tag
+from runguard.accounts.policy_changes import Document, policy_tag
+from runguard.dashboard.frame.edits import read_seen
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment, redirect
 from runguard.dashboard.policy.form import from_form, saving_problem, sections, to_form, with_routing
@@ -31,11 +32,8 @@ class Editor:
         self.inherited = self.account.policy if self.app else None
         self.route = "/apps/{app_id}/policy" if self.app else "/account/policy"
         self.path = self.route.format_map(visit.path)
-
-    @property
-    def version(self) -> str:
-        """An app's covers the account's policy too: its form shows inherited choices, and would store stale ones."""
-        return policy_tag({"own": self.owner.row.policy, "account": self.account.row.policy})
+        self.fields = to_form(self.own, self.inherited)
+        self.tags = [policy_tag(self.owner.row.policy)]
 
     def in_force(self, own: Policy) -> Policy:
         inherited = self.inherited.document if self.inherited else {}
@@ -44,35 +42,35 @@ class Editor:
 
 async def show_policy(visit: Visit) -> Response:
     editor = Editor(visit)
-    return await _form(visit, editor, editor.owner.own_policy, to_form(editor.own, editor.inherited), {})
+    return await _form(visit, editor, editor.owner.own_policy, editor.fields, {})
 
 
 async def show_preview(visit: Visit) -> Response:
-    """Preview the submitted form. It keeps its version, so that saving still detects a concurrent change."""
+    """Preview the submitted form. It keeps what it was opened with, so that saving still finds it stale."""
     editor = Editor(visit)
     form = with_routing(visit.form, editor.own)
     policy, problems = from_form(form, editor.own, editor.inherited)
-    return await _form(visit, editor, policy, form, problems, version=form.get("version"))
+    return await _form(visit, editor, policy, form, problems, seen=read_seen(form))
 
 
 async def change_policy(visit: Visit) -> Response:
     editor = Editor(visit)
-    form, stored = with_routing(visit.form, editor.own), editor.owner.row.policy
+    edit = visit.edit(
+        editor.fields, (path for path in editor.fields if path in visit.form or path not in ROUTING)
+    )
+    form, stored = edit.values, editor.owner.row.policy
     policy, problems = from_form(form, editor.own, editor.inherited)
-    if form.get("version") != editor.version and policy.document != editor.own:
-        return await _form(visit, editor, policy, form, problems, 409)
-    if problems:
+    if edit.is_stale or problems:
         return await _form(visit, editor, policy, form, problems, 422)
+    if not edit.typed:
+        return redirect(editor.path, done="untouched")
     # The settings of a plug-in that this server lacks are kept: another server may have it.
     foreign = {name: value for name, value in stored.items() if name not in policy.effective}
     document = foreign | dict.fromkeys(ROUTING) | policy.document
     try:
-        await save(visit.services, visit.actor, editor.app, lambda _: document, [policy_tag(stored)])
+        await save(visit.services, visit.actor, editor.app, lambda _: document, editor.tags)
     except PolicyError as error:
         return await _form(visit, editor, policy, form, saving_problem(error), 422)
-    except StalePolicyError:
-        await visit.services.keys.poll()
-        return await _form(visit, Editor(visit), policy, form, {}, 409)
     return redirect(editor.path, done="policy")
 
 
@@ -86,9 +84,11 @@ async def patch_policy(visit: Visit, app: App | None, patch: Document) -> None:
     await save(visit.services, visit.actor, app, partial(patched, patch))
 
 
-async def store_customer_caps(visit: Visit, app: App, customer_id: str, caps: Caps) -> None:
+async def store_customer_caps(
+    visit: Visit, app: App, customer_id: str, caps: Caps, replaced: Caps | None = None
+) -> None:
     await visit.catch_up()
-    await visit.services.customer_caps.set(visit.actor, app, customer_id, caps)
+    await visit.services.customer_caps.set(visit.actor, app, customer_id, caps, replaced)
 
 
 async def _form(
@@ -98,7 +98,7 @@ async def _form(
     values: dict[str, str],
     problems: dict[str, str],
     status: int = 200,
-    version: str | None = None,
+    seen: dict[str, str] | None = None,
 ) -> Response:
     app = editor.app
     preview = await load_policy_preview(visit, app, editor.in_force(policy), problems) if app else None
@@ -112,8 +112,7 @@ async def _form(
         about=about,
         values=values,
         problems=problems,
-        conflict=status == 409,
-        version=version or editor.version,
+        seen=editor.fields if seen is None else seen,
         policy_preview=preview,
     )
 

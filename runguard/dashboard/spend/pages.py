@@ -79,7 +79,7 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         is_last_page=page == _LAST_PAGE,
         forecasts=None if gauges is None else await services.database.read(with_recent_spend, forecast),
         customer_gauges=of_customers,
-        own_caps=[(app, _own_caps(visit, app, customer_id)) for app in apps] if customer_id else [],
+        own_caps=[(app, _as_fields(_own_caps(visit, app, customer_id))) for app in apps if customer_id],
         cap_problems=cap_problems or {},
     )
 
@@ -87,17 +87,22 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
 async def set_customer_caps(visit: Visit) -> Response:
     # The ids travel in the URL, because a form field would change a customer id's line breaks.
     app, customer_id = visit.app(visit.query.get("app_id")), validate(_Customer, visit.query).customer_id
+    await visit.services.customer_caps.poll()
+    stored = _own_caps(visit, app, customer_id)
+    edit = visit.edit(_as_fields(stored), Caps._fields)
     amounts, problems = {}, {}
-    for name in Caps._fields:
-        text = visit.form.get(name, "").strip().removeprefix("$")
+    for name, typed in edit.typed.items():
+        text = typed.removeprefix("$")
         try:
             amounts[name] = _MONEY.validate_python(text) if text else None
         except ValidationError:
             problems[name] = "Give US dollars, such as 25 or 2.50, or the word unlimited, or leave it empty."
-    if problems:
+    if edit.is_stale or problems:
         return await show_spend(visit, problems)
-    await store_customer_caps(visit, app, customer_id, Caps(**amounts))
-    return redirect("/spend", **_filters(visit), **_period(visit).query, done="caps")
+    if edit.typed:
+        await store_customer_caps(visit, app, customer_id, stored._replace(**amounts), stored)
+    done = "caps" if edit.typed else "untouched"
+    return redirect("/spend", **_filters(visit), **_period(visit).query, done=done)
 
 
 async def export_csv(visit: Visit) -> Response:
@@ -135,8 +140,11 @@ def _apps_of_customer(visit: Visit, apps: list[App], report: Report, customer_id
     return [app for app in apps if app.app_id in with_spend or customer_id in own_caps.of(app.uid)]
 
 
-def _own_caps(visit: Visit, app: App, customer_id: str) -> dict[str, str]:
-    caps = visit.services.customer_caps.of(app.uid).get(customer_id, Caps())
+def _own_caps(visit: Visit, app: App, customer_id: str) -> Caps:
+    return visit.services.customer_caps.of(app.uid).get(customer_id, Caps())
+
+
+def _as_fields(caps: Caps) -> dict[str, str]:
     return {name: text or "" for name, text in caps.as_text().items()}
 
 

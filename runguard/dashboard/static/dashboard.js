@@ -9,9 +9,12 @@ document.addEventListener("submit", (event) => {
   else if (busy) Object.assign(event.submitter, { textContent: busy, disabled: true });
 });
 
-// Leaves empty filters out of the URL.
+// Leaves empty filters out of the URL, and the unseen characters that pasted text brings along.
 for (const form of all("form[role=search]")) {
   form.addEventListener("formdata", ({ formData }) => {
+    for (const { name, value } of form.querySelectorAll("input:not([type]), [type=search]")) {
+      formData.set(name, value.replace(/^[\s\u200b\u2060]+|[\s\u200b\u2060]+$/g, ""));
+    }
     for (const [name, value] of [...formData]) if (!value) formData.delete(name);
   });
 }
@@ -58,10 +61,10 @@ addLocalTimes(document);
 // Back may bring a page out of the browser's memory, with edits that were never saved and forms already sent.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-// A reload must neither repeat a notice nor make a second key.
+// A reload or Back must neither repeat a notice nor send a form again. This makes them plain requests for the page.
 const address = new URL(location.href);
 const notices = ["done", "repeated"].filter((name) => address.searchParams.has(name));
-if (notices.length || document.querySelector("[data-shown-once]")) {
+if (notices.length || "answersForm" in document.body.dataset) {
   for (const name of notices) address.searchParams.delete(name);
   history.replaceState(null, "", address);
 }

@@ -63,15 +63,19 @@ async def show_trip(visit: Visit, problem: str | None = None) -> Response:
 
 
 async def mark(visit: Visit) -> Response:
-    trip, form = await _trip(visit), visit.form
+    trip, pressed = await _trip(visit), visit.form.get("verdict")
+    edit = visit.edit({"verdict": trip["verdict"] or "", "note": trip["verdict_note"] or ""}, ["note"])
+    if edit.is_stale:
+        return await show_trip(visit)
     verdict = note = None
-    if form.get("verdict") != "unmarked":
+    if pressed != "unmarked":
         try:
-            given = validate(NewVerdict, {name: form.get(name) for name in NewVerdict.model_fields})
+            given = validate(NewVerdict, {"verdict": pressed, "note": edit.values["note"]})
         except ApiError as error:
             return await show_trip(visit, error.detail)
         verdict, note = given.verdict, given.note
-    await visit.services.database.write(mark_trip, visit.actor, visit.caller.reach, trip["id"], verdict, note)
+    replaced, write = (trip["verdict"], trip["verdict_note"]), visit.services.database.write
+    await write(mark_trip, visit.actor, visit.caller.reach, trip["id"], verdict, note, replaced)
     return redirect(f"/trips/{trip['id']}", done="marked" if verdict else "unmarked")
 
 

@@ -9,6 +9,7 @@ from runguard.accounts.reach import Reach
 from runguard.accounts.tables import apps
 from runguard.common.masking.redact import mask
 from runguard.common.times import utc
+from runguard.db.database import StaleError
 from runguard.history.trips.events import visible_events
 from runguard.history.trips.tables import events
 
@@ -20,12 +21,18 @@ def mark_trip(
     event_id: str,
     verdict: str | None,
     note: str | None = None,
+    replaced: tuple[str | None, str | None] | None = None,
 ) -> dict[str, Any] | None:
-    """With no verdict, take the mark back. Returns the event, or None if there is none within reach."""
+    """With no verdict, take the mark back. Returns the event, or None if there is none within reach.
+
+    Raises StaleError if `replaced` is given, and the trip has another verdict or note.
+    """
     query = visible_events(reach, actor.at).where(events.c.id == event_id)
     trip = connection.execute(query.with_for_update(key_share=True)).mappings().first()
     if trip is None:
         return None
+    if replaced not in (None, (trip["verdict"], trip["verdict_note"])):
+        raise StaleError
     note = mask(note) if verdict and note else None
     if (verdict, note) == (trip["verdict"], trip["verdict_note"]):
         return dict(trip)

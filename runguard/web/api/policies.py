@@ -11,9 +11,10 @@ from starlette.responses import Response
 
 from runguard.accounts.audit import Actor, AuditPaging
 from runguard.accounts.key_cache import App
-from runguard.accounts.policy_changes import Document, Edit, StalePolicyError, change_policy, policy_tag
+from runguard.accounts.policy_changes import Document, Edit, change_policy, policy_tag
 from runguard.accounts.policy_history import Version, find_versions, restore_version
 from runguard.checks import installed_checks
+from runguard.db.database import StaleError
 from runguard.policy import GeneralSettings, Policy, PolicyError
 from runguard.routing import ROUTING
 from runguard.services import Services
@@ -55,14 +56,14 @@ def policy_model() -> type[BaseModel]:
 async def save(
     services: Services, actor: Actor, app: App | None, edit: Edit, tags: Collection[str] | None = None
 ) -> Document:
-    """With no app, the account's policy. Raises PolicyError and StalePolicyError."""
+    """With no app, the account's policy. Raises PolicyError and StaleError."""
     return await services.keys.change(change_policy, services.keyring, actor, app, edit, tags)
 
 
 async def restore(
     services: Services, actor: Actor, app: App | None, version: str, tags: Collection[str] | None = None
 ) -> Document:
-    """Raises ApiError and StalePolicyError."""
+    """Raises ApiError and StaleError."""
     try:
         stored = await services.keys.change(restore_version, services.keyring, actor, app, version, tags)
     except PolicyError as error:
@@ -104,7 +105,7 @@ async def restore_policy(call: ApiCall) -> Response:
     app, version = _app(call), validate(Restoration, await call.json()).version
     try:
         return _stored(await restore(call.services, call.actor, app, version, expected_tags(call)))
-    except StalePolicyError:
+    except StaleError:
         raise _stale() from None
 
 
@@ -113,7 +114,7 @@ async def _change(call: ApiCall, app: App | None, edit: Edit) -> Response:
         return _stored(await save(call.services, call.actor, app, edit, expected_tags(call)))
     except PolicyError as error:
         raise invalid(error.field, error.problem) from None
-    except StalePolicyError:
+    except StaleError:
         raise _stale() from None
 
 
