@@ -73,6 +73,7 @@ class Jobs:
                     5, lambda: watch_for_spikes(services.database, services.clock(), services.sender.wake)
                 ),
                 self._every(30, services.runs.end_idle),
+                self._every(600, services.stopped_spend.renew),
                 self._every(600, lambda: rotate_secrets(services.database, services.keyring)),
                 self._every(10, services.customer_caps.publish),
                 self._every(2, services.setup_status.flush),

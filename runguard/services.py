@@ -20,6 +20,7 @@ from runguard.db.database import Database
 from runguard.guard.controls import Controls
 from runguard.guard.service import Guard
 from runguard.history.run_history import RunHistory
+from runguard.history.stopped_spend import StoppedSpend
 from runguard.history.writer import HistoryWriter
 from runguard.keyring import Keyring
 from runguard.proxy.links import Links
@@ -49,7 +50,6 @@ class Services:
             self.state, self.setup_status, self.customer_caps, self.stops, clock, lambda: memory.is_contended
         )
         self.links = Links(self.state)
-        self.controls = Controls(self.keys, self.guard, self.audit_log, clock)
         self.rate_limiter = RateLimiter(clock)
         self.cohorts = Cohorts()
         self.egress = Egress(settings.allow_private_urls)
@@ -63,6 +63,10 @@ class Services:
             self.database, self.guard, self.keys, settings.store_timeout_seconds, self.sender.wake
         )
         self.runs = RunHistory(self.database, self.history, self.stops, clock)
+        self.stopped_spend = StoppedSpend(
+            self.database, self.keys, self.guard.sessions, self.history, settings.store_timeout_seconds, clock
+        )
+        self.controls = Controls(self.keys, self.guard, self.audit_log, self.stopped_spend.keep_now, clock)
 
     async def upgrade_state(self) -> None:
         await upgrade_state(self.settings, self.database, self.state, self.clock)

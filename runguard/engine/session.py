@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from runguard.checks.base import Reply
 from runguard.checks.call_target import target_of
@@ -12,6 +13,7 @@ from runguard.wire import Result, Step, digest, label
 
 FORMAT = 2
 SESSION_IDLE_SECONDS = 2 * 3600
+HALTED_KEPT_SECONDS = 7 * 86_400  # see `Session.kept_until`
 RUN_IDLE_SECONDS = 5 * 60
 RUNS_KEPT = 64
 CLOCKS_DIFFER_SECONDS = 60  # a stored time that is further ahead came from a wrong clock
@@ -69,6 +71,7 @@ class Run(Struct, omit_defaults=True):
     customers: list[str] = field(default_factory=list)  # tags: see customers.py
     halted_for: str = ""  # the tag of the customer whose step halted it
     is_observed: bool = False  # known only from spans, so nothing can stop it
+    steps: int = 0  # the lines that it has added to the timeline
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks
@@ -144,6 +147,21 @@ class Session(Struct):
     customers: list[str] = field(default_factory=list)  # tags, once it is shared: see customers.py
     erased_at: float = 0  # when a customer was last taken out of it
     key_id: str = ""  # of the guard key that it last used
+    steps: int = 0  # the lines that its timeline has had
+    checkpointed_at: float = 0
+    kept_until: float = 0  # while it is stopped or halted, being idle does not give it a fresh budget
+
+    def spend_expires(self, now: float) -> float:
+        """For a session that is in use now."""
+        return max(now + SESSION_IDLE_SECONDS, self.kept_until)
+
+    def is_idle(self, now: float) -> bool:
+        return now - self.last_at >= SESSION_IDLE_SECONDS
+
+    def without_runs(self) -> "Session":
+        """What is kept of an idle session: whose it is, and the budget that was added to it."""
+        states = {name: state for name, state in self.states.items() if name == "budget"}
+        return replace(self, runs=[], halted=[], states=states, memos={})
 
 
 def run_key(run_id: str | None) -> int:

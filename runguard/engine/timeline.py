@@ -1,6 +1,6 @@
 """A session's timeline: one line for each step, stored as JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -10,7 +10,8 @@ from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.limits import LIMITS
 from runguard.common.masking.redact import preview
 from runguard.common.money import plain
-from runguard.engine.verdicts import Outcome
+from runguard.engine.session import Run, Session
+from runguard.engine.verdicts import Outcome, RunTotals
 from runguard.wire import Collapse, Step, label
 
 _ITEMS_WITH_PREVIEWS = 16  # of one batch, so that a line stays small
@@ -87,6 +88,8 @@ class Entry(Struct, omit_defaults=True):
     opens_run: bool = False  # never set in entries stored by early releases
     replay_details: ReplayDetails | None = field(default=None, name="particulars")
     customer: str = ""  # a tag, in a shared session: see customers.py
+    step: int = 0  # its number in the session, from 1. Early releases stored none.
+    run_totals: RunTotals | None = None  # of a step that made a trip
 
     @property
     def is_observed(self) -> bool:
@@ -95,6 +98,25 @@ class Entry(Struct, omit_defaults=True):
     def caused(self, trip: Mapping[str, Any]) -> bool:
         checks = self.shadow if trip["shadow"] else [self.reason]
         return self.decision_id == trip["decision_id"] and trip["reason"] in checks
+
+
+def count_step(outcome: Outcome, session: Session, run: Run) -> None:
+    """Call this once for each outcome, since a timeline keeps only its latest lines."""
+    if outcome.turn.step.is_instalment and not outcome.events:
+        return  # a stream's whole cost is shown at its end
+    run.steps += 1
+    session.steps += 1
+    outcome.step_number = session.steps
+    if outcome.events:
+        seconds = round(max(outcome.turn.now - run.started_at, 0), 3)
+        outcome.run_totals = RunTotals(run.steps, run.numbered, plain(run.cost_usd), seconds)
+
+
+def total_steps(timeline: Sequence[Mapping[str, Any]], most_kept: int) -> int | None:
+    """With those that the timeline has dropped. None if it is full, and an early release did not count them."""
+    if len(timeline) >= most_kept and not timeline[0].get("step"):
+        return None
+    return max([len(timeline), *(line.get("step", 0) for line in timeline)])
 
 
 def timeline_entry(outcome: Outcome, previews: bool, customer: str = "") -> bytes:
@@ -131,6 +153,7 @@ def timeline_entry(outcome: Outcome, previews: bool, customer: str = "") -> byte
             line.is_literal = isinstance(call.args, int | float)
         entry.calls.append(line)
     entry.worker, entry.customer = step.worker, customer
+    entry.step, entry.run_totals = outcome.step_number, outcome.run_totals
     if step.usage is not None and step.usage.cost_usd is not None and not step.is_instalment:
         entry.cost_usd = plain(step.usage.cost_usd)
     if step.reserve_usd is not None:

@@ -19,6 +19,15 @@ _STATUS: dict[str, Status] = {"pass": "passed", "warn": "warned", "trip": "tripp
 _encode = msgspec.msgpack.Encoder().encode
 
 
+class RunTotals(Struct):
+    """Of a whole run so far, however little of it a timeline keeps."""
+
+    steps: int
+    calls: int  # proposed, so with those that were refused
+    cost_usd: str
+    seconds: float
+
+
 class Outcome(Struct):
     """A decision, with the data that the history stores about it."""
 
@@ -29,6 +38,8 @@ class Outcome(Struct):
     # An update to an event that is already stored: its run is now halted.
     escalated: TripEvent | None = None
     is_recap: bool = False
+    step_number: int = 0  # in the session's timeline; 0 if it gets no line
+    run_totals: RunTotals | None = None  # with a trip
 
 
 class Opinion(Struct):

@@ -1,7 +1,7 @@
 """Stopping, resuming and resetting, for the API, the command line and the dashboard alike."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -69,12 +69,14 @@ class Controls:
         keys: KeyCache,
         guard: Guard,
         audit_log: AuditLog,
+        on_stop: Callable[[App, str | None], Awaitable[None]],
         clock: Callable[[], float],
     ) -> None:
         self._keys = keys
         self._guard = guard
         self._sessions = guard.sessions
         self._audit_log = audit_log
+        self._on_stop = on_stop
         self._clock = clock
 
     def stopped(self, apps: list[App]) -> list[Stop]:
@@ -95,6 +97,7 @@ class Controls:
     async def stop(self, actor: Actor, app: App, session_id: str | None = None) -> None:
         """The session need not have begun. Raises DatabaseUnavailableError."""
         await self._keys.change(audited.add_stop, actor, app, session_id)
+        await self._on_stop(app, session_id)
 
     async def reset(self, actor: Actor, app: App, session_id: str) -> None:
         """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""

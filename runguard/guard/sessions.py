@@ -95,6 +95,24 @@ class Sessions:
                 raise StoreBusyError
         return False
 
+    async def keep(self, app: App, session_id: str, until: float, at_least: float) -> None:
+        """Keep what the session has spent `until` then, however idle it is, unless it is kept `at_least` so long."""
+        key, began = scoped_key(app.uid, session_id), time.monotonic()
+        while (live := await self.read(app, session_id)) and live.balance != Balance():
+            stored, now = live.stored, self._clock()
+            if stored.session.kept_until >= at_least:
+                return
+            stored.session.kept_until = until
+            write, _, checkpoint = stored.write(new_id(), (), keeps_windows=False)
+            assert checkpoint is not None
+            renewal = Addition.of(counter_name(key), ZERO, 0, until)
+            change = Change(now, additions=[renewal], marks={key: checkpoint})
+            commit = Commit(Query(now, [key]), [live.seen], (), [write], change)
+            if isinstance(await self._stores.commit(app.account_id, commit), Applied):
+                return
+            if time.monotonic() - began > CONTENTION_SECONDS:
+                raise StoreBusyError
+
     async def release_tasks(self, app: App, session_id: str) -> bool:
         """Forget the streaks for which the session has been refused, which may outlast it. False if there are none."""
         live, now = await self.read(app, session_id), self._clock()
@@ -132,7 +150,8 @@ class Sessions:
         now = self._clock()
         values = await self._stores.read(app.account_id, Query(now, keys))
         marks = {key: forgetting(mark, now) for key, mark in zip(keys, values.marks, strict=True)}
-        change = Change(now, cleared=[counter_name(key) for key in keys], marks=marks, dropped=keys)
+        expiries = {counter_name(key): now + SESSION_IDLE_SECONDS for key in keys}  # some may have been kept
+        change = Change(now, cleared=list(expiries), marks=marks, dropped=keys, expiries=expiries)
         await self._stores.commit(app.account_id, Commit(Query(now), change=change))
         for key in keys:
             self._stores.cache.records.pop(key, None)

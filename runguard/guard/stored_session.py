@@ -1,7 +1,8 @@
 """A session as a store keeps it.
 
 Its record has a part for each run, and may be lost. So whatever must not be lost also goes into a checkpoint, which
-is a mark in the ledger: the session's halts, its customers and its added budget.
+is a mark in the ledger: the session's halts, its customers and its added budget. The checkpoint of a
+stopped or halted session outlasts its record, as its counter does.
 """
 
 import base64
@@ -37,7 +38,7 @@ class Checkpoint(Struct, array_like=True):
 
     def as_mark(self, previous: Mark | None, now: float) -> Mark:
         value = f"{self.session.checkpoint}:{base64.b64encode(pack(self)).decode()}"
-        return Mark.replacing(previous, value, now + _CHECKPOINT_SECONDS)
+        return Mark.replacing(previous, value, self.session.spend_expires(now) + _RENEWAL_SECONDS)
 
 
 _unpack_session = msgspec.msgpack.Decoder(Session).decode
@@ -60,7 +61,7 @@ class StoredSession:
         self._unwritten: Sequence[str] = list(self._parts) if is_copy else ()
         self._outdated: list[str] = []
         session = read_head(record.value) if record else None
-        if session is not None and now - session.last_at >= SESSION_IDLE_SECONDS:
+        if session is not None and session.is_idle(now):
             session = None
         self._replaces = is_copy or (record is not None and session is None)
         latest = mark.value.partition(":")[0] if mark else ""
@@ -128,7 +129,7 @@ class StoredSession:
         mark = None
         may_checkpoint = not is_in_memory or had_halts or session.halted
         if keeps_windows or (may_checkpoint and self._is_checkpoint_due()):
-            session.checkpoint = new_id()
+            session.checkpoint, session.checkpointed_at = new_id(), self._now
             kept = map(str, (*session.halted, *(self.runs if keeps_windows else ())))
             runs = {name: parts[name] for name in kept if name in parts}
             mark = Checkpoint(session, runs).as_mark(self.mark, self._now)
@@ -150,14 +151,18 @@ class StoredSession:
     def _is_checkpoint_due(self) -> bool:
         if (lasting := _lasting(self.session)) != self._checkpointed:
             return True
-        is_recent = self.mark is not None and self.mark.expires - self._now > SESSION_IDLE_SECONDS
+        is_recent = self.mark is not None and abs(self._now - self.session.checkpointed_at) < _RENEWAL_SECONDS
         return any(lasting) and not is_recent
 
     def _catch_up(self, stale: Session | None, mark: Mark) -> Session | None:
         """Merge a newer checkpoint into the record. The checkpoint wins, and halts that it lacks are dropped."""
         checkpoint = read_checkpoint(mark)
-        if checkpoint is None or self._now - checkpoint.session.last_at >= SESSION_IDLE_SECONDS:
+        if checkpoint is None:
             return None
+        if checkpoint.session.is_idle(self._now):
+            if self._now >= checkpoint.session.kept_until:
+                return None
+            checkpoint = Checkpoint(checkpoint.session.without_runs(), {})
         session = checkpoint.session
         if stale is None:
             self._parts, self._unwritten = {}, ()
@@ -175,7 +180,14 @@ class StoredSession:
 def _lasting(session: Session) -> tuple[object, ...]:
     """What a checkpoint must keep. The resume's memo stands for added budget, which only a resume changes."""
     resumes = session.memos.get(RESUMED_MEMO)
-    return session.customer_id, session.customers, session.erased_at, session.halted, resumes
+    return (
+        session.customer_id,
+        session.customers,
+        session.erased_at,
+        session.halted,
+        resumes,
+        session.kept_until,
+    )
 
 
 def read_head(stored: bytes) -> Session | None:

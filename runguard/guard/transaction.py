@@ -10,8 +10,8 @@ from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.money import ZERO, to_parts
 from runguard.engine.customers import serve, serve_in, served_in, tag_of
 from runguard.engine.decide import decide
-from runguard.engine.session import SESSION_IDLE_SECONDS, Run, Session, current_run, run_key
-from runguard.engine.timeline import timeline_entry
+from runguard.engine.session import HALTED_KEPT_SECONDS, Run, Session, current_run, run_key
+from runguard.engine.timeline import count_step, timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard.answers import Sightings
 from runguard.guard.counters import Cap, hold_name, ledger_scopes, spans_at
@@ -88,6 +88,7 @@ class Transaction:
             for cap, b in zip(caps, balances[1:], strict=True)
         ]
         self._spend = Spend(own.usd, own.held_usd, own.tokens, shared, values.is_charged)
+        self._was_kept = bool(stored.session.kept_until)
         self._step = request.step
         self._usage: Usage | None = None  # priced
         self._hold: Decimal | None = None
@@ -113,6 +114,8 @@ class Transaction:
             session.customer_id = latest_customer or self._customer_id
         if request.step.is_action and decisions:
             self._note_action(decisions[-1])
+        if decisions and not request.is_detached:
+            self._keep_or_release(decisions[-1])
         return decisions[-1] if tracker is None else tracker.answer(decisions, session.memos, now)
 
     def _leave_out_what_is_counted(self, reported: Usage) -> None:
@@ -168,10 +171,12 @@ class Transaction:
         request, key, now, usage = self._request, self._key, self._now, self._usage
         due, tokens = (usage.due_usd, usage.input_tokens + usage.output_tokens) if usage else (ZERO, 0)
         additions, releases = [], []
-        change = Change(now)
+        change, session = Change(now), self._stored.session
         if not request.is_detached and (self._spend.usd or self._spend.tokens or due):
             # Also with nothing to add, since the counter must live as long as the session.
-            additions.append(Addition.of(counter_name(key), due, tokens, now + SESSION_IDLE_SECONDS))
+            additions.append(Addition.of(counter_name(key), due, tokens, session.spend_expires(now)))
+        if self._was_kept and not session.kept_until:
+            change.expiries = {counter_name(key): session.spend_expires(now)}
         if usage is not None:
             change.spreads = self._spreads(usage)
             if not self._spend.is_repeat:
@@ -221,8 +226,7 @@ class Transaction:
         return [
             timeline_entry(outcome, previews, customer)
             for outcome in self.outcomes[-LOG_ENTRIES:]
-            if outcome.events
-            or not outcome.turn.step.is_instalment  # a stream's whole cost is shown at its end
+            if outcome.step_number
         ]
 
     def history(self) -> History:
@@ -268,12 +272,24 @@ class Transaction:
         )
         if run.halt is not None and not was_halted and stored.session.customers:
             run.halted_for = self.customer_tag
+        count_step(outcome, stored.session, run)
         self.outcomes.append(outcome)
         self._usage = outcome.turn.step.usage or self._usage
         if (decision := outcome.decision).budget is not None and not outcome.is_recap:
             self._budget = decision
             self._hold = None if decision.hold_usd is None else Decimal(decision.hold_usd)
         return decision
+
+    def _keep_or_release(self, decision: Decision) -> None:
+        """A session that waits for an operator keeps its spend, until an action of its is allowed again."""
+        request, session, step = self._request, self._stored.session, self._request.step
+        if decision.allowed:
+            if session.kept_until and step.is_action and not (step.is_instalment or request.is_stopped):
+                session.kept_until = 0
+        elif not session.kept_until and (self._spend.usd or self._spend.tokens):
+            halts = (run.halt for run in self._stored.runs.values())
+            if request.is_stopped or any(halt and halt.until is None for halt in halts):
+                session.kept_until = self._now + HALTED_KEPT_SECONDS
 
     def _note_action(self, decision: Decision) -> None:
         """For resuming: an allowed action uses up a pardon, and a refused one may have had a limit of its own."""

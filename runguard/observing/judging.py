@@ -13,7 +13,7 @@ from runguard.common.money import ZERO
 from runguard.engine.customers import serve, serve_in, tag_of
 from runguard.engine.decide import decide
 from runguard.engine.session import CLOCKS_DIFFER_SECONDS, OBSERVED_MEMO, Run, Session
-from runguard.engine.timeline import timeline_entry
+from runguard.engine.timeline import count_step, timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard.answers import Sightings, answer_keys
 from runguard.guard.counters import ledger_scopes
@@ -115,7 +115,9 @@ class Judging:
         if step.usage is not None:
             step = replace(step, usage=self._charge(trace, step, step.usage, spend))
         head = session.stored.session
-        return decide(step, head, run, app.policy, at, step_id, spend, tasks=self._tasks)
+        outcome = decide(step, head, run, app.policy, at, step_id, spend, tasks=self._tasks)
+        count_step(outcome, head, run)
+        return outcome
 
     def _charge(self, trace: OpenTrace, step: Step, usage: Usage, spend: Spend) -> Usage:
         """Charge every scope that has not paid for this answer. Returns the usage that the engine is to count."""

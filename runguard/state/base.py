@@ -111,6 +111,7 @@ class Change(Struct, array_like=True):
     marks: Mapping[str, Mark] = {}
     dropped: Sequence[str] = ()  # the keys of records to delete from every store
     spreads: Sequence[Spread] = ()  # they count as additions
+    expiries: Mapping[str, float] = {}  # by counter. Unlike an addition's, each may be earlier than it was.
 
 
 class Entry(Struct, array_like=True):

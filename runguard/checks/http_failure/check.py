@@ -127,9 +127,15 @@ def _seen(circuit: Circuit) -> str:
         return f"{name}{where} has met a rate limit in {wait.answers} of its latest calls{status}."
     if circuit.request is not None:
         return f"{name}{where} has rejected the same request {circuit.failures} times{status}."
+    failures, calls = _reported_counts(circuit, 0)
+    return f"{name}{where} has failed in {failures} of {calls} calls ({circuit.in_a_row} in a row){status}."
+
+
+def _reported_counts(circuit: Circuit, limited: int) -> tuple[int, int]:
+    """The failures and the calls that the session reported. An earlier release kept only the rules' counts."""
     return (
-        f"{name}{where} has failed in {circuit.failures} of {circuit.calls} calls "
-        f"({circuit.in_a_row} in a row){status}."
+        max(circuit.failed_results, circuit.failures + limited),
+        max(circuit.results, circuit.calls + limited),
     )
 
 
@@ -142,11 +148,12 @@ def _warning(circuit: Circuit) -> Verdict:
 
 def _evidence(circuit: Circuit) -> dict[str, Any]:
     limited = wait.answers if (wait := _waited_for(circuit)) else 0
+    failures, attempts = _reported_counts(circuit, limited)
     return {
         "tool": circuit.tool,
         "host": circuit.host or None,
-        "attempts": circuit.calls + limited,
-        "failures": circuit.failures + limited,
+        "attempts": attempts,
+        "failures": failures,
         "in_a_row": circuit.in_a_row + limited,
         "last_status": circuit.last_status,
     } | ({} if circuit.request is None else {"same_request": True})

@@ -35,6 +35,9 @@ class Circuit(Struct, array_like=True):
     failed_calls: list[tuple[int, int]] = field(default_factory=list)  # the latest: each one's run and number
     wait: Wait | None = None  # rate limits are counted here, and not among the failures
     refused_in_wait: bool = False
+    # Of all the tool's calls to the host, for people. The rules leave some out, and count afresh once it closes.
+    results: int = 0
+    failed_results: int = 0
 
     def note_failed(self, reply: Reply, turn: Turn) -> None:
         if reply.number is not None:
@@ -101,6 +104,8 @@ def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: Ht
     state.saw_http |= is_http
     state.saw_failure |= failed
     service = _touch_service(state, reply)
+    service.results += 1
+    service.failed_results += failed
     if failed:
         service.note_failed(reply, turn)
     if failed and is_rate_limit(result):
@@ -110,7 +115,7 @@ def record_reply(state: HttpFailureState, reply: Reply, turn: Turn, settings: Ht
     if is_rejection or not failed:
         service.wait = None
     if is_rejection:
-        _count_against_request(state, reply, turn, settings)
+        _count_against_request(state, service, reply, turn, settings)
         _count_rejection(service, reply, turn, settings)
         return
     _count(service, failed, reply, turn, settings)
@@ -164,7 +169,7 @@ def _count_wait(service: Circuit, reply: Reply, turn: Turn, settings: HttpFailur
 
 
 def _count_against_request(
-    state: HttpFailureState, reply: Reply, turn: Turn, settings: HttpFailureSettings
+    state: HttpFailureState, service: Circuit, reply: Reply, turn: Turn, settings: HttpFailureSettings
 ) -> None:
     if reply.target is None:
         return
@@ -172,6 +177,7 @@ def _count_against_request(
     circuit = circuit or Circuit(label(reply.tool or ""), reply.host, request=reply.target)
     _put_last(state.rejected, circuit, _REJECTED_KEPT)
     circuit.calls = circuit.failures = circuit.in_a_row = circuit.failures + 1
+    circuit.results, circuit.failed_results = service.results, service.failed_results
     circuit.last_status = reply.result.status_code
     circuit.note_failed(reply, turn)
     # A missing resource may be about to appear, so a 404 gets one more try.

@@ -19,7 +19,8 @@ for i = 5, #ARGV, 2 do given[ARGV[i]] = cmsgpack.unpack(ARGV[i + 1]) end
 for _, entry in ipairs(#ARGV > 4 and redis.call('XRANGE', outbox, '-', '+') or {}) do
   local stream, number = entry[2][2], tonumber(entry[2][4])
   if number > (applied[stream] or 0) then
-    local at, cleared, _, _, additions, releases, holds, marks, _, spreads = unpack(cmsgpack.unpack(entry[2][6]))
+    local at, cleared, _, _, additions, releases, holds, marks, _, spreads, lifetimes =
+      unpack(cmsgpack.unpack(entry[2][6]))
     for _, counter in ipairs(cleared) do
       given['c:' .. counter] = nil
       for name, row in pairs(given) do
@@ -35,6 +36,10 @@ for _, entry in ipairs(#ARGV > 4 and redis.call('XRANGE', outbox, '-', '+') or {
       for i, name in ipairs(counters) do
         given[name] = given[name] and plus(live(given[name], at) or EMPTY, expiries[i], spread[1], spread[2], 0)
       end
+    end
+    for counter, expires in pairs(lifetimes or {}) do
+      local name = 'c:' .. counter
+      if live(given[name], at) then given[name] = expiring(given[name], expires) end
     end
     for _, id in ipairs(releases) do given['h:' .. id] = nil end
     for _, hold in ipairs(holds) do given['h:' .. hold[5]] = nil end

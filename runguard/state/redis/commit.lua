@@ -73,7 +73,7 @@ end
 
 local has_moved = without_hold ~= ''
 if change then
-  local _, cleared, charge_id, charge_expires, additions, releases, holds, marks, dropped, spreads = unpack(change)
+  local _, cleared, charge_id, charge_expires, additions, releases, holds, marks, dropped, spreads, lifetimes = unpack(change)
   for _, counter in ipairs(cleared) do clear(counter) end
   for _, added in ipairs(additions) do
     put('c:' .. added[5], plus(live(get('c:' .. added[5]), now) or EMPTY, unpack(added)))
@@ -82,6 +82,10 @@ if change then
     local counters, expiries = counters_of(spread)
     load(counters)
     for i, name in ipairs(counters) do put(name, plus(live(rows[name], now) or EMPTY, expiries[i], spread[1], spread[2], 0)) end
+  end
+  for counter, expires in pairs(lifetimes) do
+    local row = live(get('c:' .. counter), now)
+    if row then put('c:' .. counter, expiring(row, expires)) end
   end
   for _, id in ipairs(releases) do release(id) end
   for _, hold in ipairs(holds) do take(hold) end

@@ -52,6 +52,8 @@ local function plus(row, expires, dollars, picos, count)
   return {row[1] > expires and row[1] or expires, dollars < MOST and dollars or MOST, picos, count < MOST and count or MOST}
 end
 
+local function expiring(row, expires) return {expires, row[2], row[3], row[4]} end
+
 -- The names of a spread's counters, and when each expires.
 local function counters_of(spread)
   local names, expiries, count = {}, {}, 0

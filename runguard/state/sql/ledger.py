@@ -132,6 +132,9 @@ class Ledger:
             self._put(
                 name, _plus(row, expires, dollars, picos, tokens) if is_new else _plus(row, expires, 0, 0, 0)
             )
+        for counter, expires in change.expiries.items():
+            if stored := self.get(COUNTER + counter, at):
+                self._put(COUNTER + counter, (expires, *stored[1:]))
         for hold_id in change.releases:
             self._release(hold_id, at)
         for hold in change.holds:
@@ -154,9 +157,10 @@ class Ledger:
 
     def void(self, change: Change) -> None:
         """Undo a change that only Redis has applied, by putting the rows that it touched into the next refill."""
-        for counter in change.cleared:
+        for counter in (*change.cleared, *change.expiries):
             if stored := self.get(COUNTER + counter):
                 self._put(COUNTER + counter, stored)
+        for counter in change.cleared:
             for row in self._holds_on(counter.partition("/")[0]):
                 self._put(HOLD + row[4], row)
         for name, expires, *_ in _additions(change):

@@ -117,9 +117,9 @@ def test_only_the_latest_runs_are_kept(any_app):
 
 
 def test_a_session_is_forgotten_after_two_idle_hours(any_server, any_app):
-    any_app.guard(usage={"cost_usd": 10})
+    any_app.guard(usage={"cost_usd": 9})
     any_server.clock.advance(7190)
-    assert any_app.guard(**SEARCH).status_code == 409
+    assert any_app.guard(**SEARCH).json()["budget"]["spent_usd"] == "9"
     any_server.clock.advance(7200)
     assert any_app.admin.get("/api/sessions/s").status_code == 404
     assert any_app.guard(**SEARCH).status_code == 200
