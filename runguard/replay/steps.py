@@ -43,38 +43,38 @@ class StepResult(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class RecordedStep(Reports, omit_defaults=True, forbid_unknown_fields=True, kw_only=True):
-    at: Annotated[float, Meta(ge=0, le=1e11)] = 0
+    at: Annotated[float, Meta(ge=0, le=1e11)] = 0  # epoch seconds
     id: str | None = None  # also names its hold
     run_id: str | None = None
     # About to do.
     number: _Number | None = None  # of its first call
     calls: list[StepCall] = field(default_factory=list)
     worker: str | None = None
-    task: StepCall | None = None
-    call_count: _Count | None = None
+    task: StepCall | None = None  # what the worker is given; it is not counted as a call
+    call_count: _Count | None = None  # this and the next two are the caller's own counts
     delegations: _Count | None = None
     delegations_per_worker: dict[str, _Count] | None = None
     reserve_usd: Decimal | None = None
-    least_reserve_usd: Decimal | None = None
-    asks_to_continue: bool = False
-    # Has happened.
+    least_reserve_usd: Decimal | None = None  # the smallest hold that would do
+    asks_to_continue: bool = False  # an action with no call, such as a model request
+    # Has happened, with `cost_usd` and `context_tokens`.
     results: list[StepResult] = field(default_factory=list)
-    own_results: list[StepResult] = field(default_factory=list)
+    own_results: list[StepResult] = field(default_factory=list)  # of its calls, if they had already run
     tokens: _Count = 0
-    settles: str | None = None
-    agent: str = ""
-    collapse: Collapse | None = None
+    settles: str | None = None  # the id of the step whose hold it settled
+    agent: str = ""  # whose context it reported
+    collapse: Collapse | None = None  # a stream that repeated itself
     # How it was judged.
-    only: list[str] | None = None
-    guard_types: list[str] | None = None
-    advisory: list[str] = field(default_factory=list)
-    judged: bool = True
-    is_shared: bool = False
-    is_observed: bool = False
+    only: list[str] | None = None  # the checks that its door ran
+    guard_types: list[str] | None = None  # those that it asked for
+    advisory: list[str] = field(default_factory=list)  # those whose default limits only warn
+    judged: bool = True  # False if it was only recorded
+    is_shared: bool = False  # its session has many MCP clients
+    is_observed: bool = False  # it came from a span, so it could not be refused
     overrides: dict[str, Any] | None = None
     # What the guard answered.
-    refused: str | None = None
-    shadow: list[str] = field(default_factory=list)
+    refused: str | None = None  # the reason
+    shadow: list[str] = field(default_factory=list)  # the checks that tripped in shadow mode
 
     def __post_init__(self) -> None:
         for name in ("cost_usd", "reserve_usd", "least_reserve_usd"):
