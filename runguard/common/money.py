@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from runguard.common.numbers import read_amount
+
 ZERO = Decimal(0)
 MAX_USD = 10**12
 UNLIMITED = Decimal(MAX_USD)  # the amount of a limit that has been lifted
@@ -52,6 +54,7 @@ def read_limit(value: Any) -> Any:
 Money = Annotated[
     Decimal,
     Field(ge=0, le=MAX_USD, allow_inf_nan=False),
+    BeforeValidator(read_amount),
     AfterValidator(exact),
     PlainSerializer(plain, when_used="json"),
 ]

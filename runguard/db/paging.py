@@ -7,8 +7,11 @@ from functools import cache
 from typing import Annotated, Any, ClassVar, TypeVar, TypeVarTuple
 
 import msgspec
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator
 from sqlalchemy import ColumnElement, Select, tuple_
+
+from runguard.common.dates import read_time
+from runguard.common.typed import Typed
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -24,10 +27,10 @@ def _as_utc(moment: datetime) -> datetime:
         raise ValueError("give a time in this era") from None
 
 
-Utc = Annotated[datetime, AfterValidator(_as_utc)]
+Utc = Annotated[datetime, BeforeValidator(read_time), AfterValidator(_as_utc)]
 
 
-class Paging(BaseModel):
+class Paging(Typed):
     sort_key: ClassVar[Any] = tuple[Utc, str]  # the types of the columns that the list is sorted by
 
     limit: int = Field(50, ge=1, le=500)

@@ -13,6 +13,7 @@ from runguard.checks.base import MAX_COUNT
 from runguard.common.bodies.large_bodies import allowance
 from runguard.common.bodies.lenient_json import JsonError, parse_embedded, parse_json
 from runguard.common.masking.stand_ins import with_stand_ins
+from runguard.common.numbers import read_count
 from runguard.web.errors import invalid
 
 MAX_ID_CHARACTERS = 256
@@ -31,8 +32,8 @@ _TEMPLATE_IN_ID = re.compile(
 _ADVICE = {
     "missing": "it is required",
     "finite_number": "it must be a finite number",
-    "decimal_parsing": "it must be a number such as 0.25, with a decimal point and no currency sign",
-    "int_parsing": "it must be a whole number such as 1200, with no separators",
+    "decimal_parsing": "it must be a number such as 0.25",
+    "int_parsing": "it must be a whole number such as 1200",
     "model_type": "it must be a JSON object",
     "dict_type": "it must be a JSON object",
     "list_type": "it must be a JSON list",
@@ -117,7 +118,7 @@ def _structured(value: Any) -> Any:
 
 
 Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS), BeforeValidator(_as_id)]
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(read_count)]
 Structured = BeforeValidator(_structured)
 
 

@@ -70,7 +70,7 @@ def test_each_wrong_value_is_explained_beside_its_field_and_nothing_typed_is_los
         "spiral.threshold": ("7", "It must be less than or equal to 1"),
         "spiral.window": ('"><b>', "It must be a whole number"),
         "budget.max_usd": ("NaN", "It must be a finite number"),
-        "budget.app_daily_usd": ("$5", "It must be a number such as 0.25"),
+        "budget.app_daily_usd": ("€5", "Give the amount in US dollars"),
         "budget.prices": ('{"m": {"input_mtok": 1}}', "m.output_mtok: Field required"),
         "budget.fallback_price": ("{oops", "This is not valid JSON"),
         "http_failure.ignore_statuses": ("404, 7", "It must be greater than or equal to 100"),

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 
@@ -96,3 +98,26 @@ def test_the_history_counts_the_matches_on_all_pages(any_app, sign_in, monkeypat
     for module in ("history.trips.events", "dashboard.trips.search"):
         monkeypatch.setattr(f"runguard.{module}.MOST_COUNTED", 52)
     assert count(admin.open("/trips")) == "50 of more than 52 trips"
+
+
+def test_text_is_found_as_it_reads_and_not_only_as_json(any_app, sign_in):
+    path = r"C:\temp\report.txt"
+    any_app.trip("object", tool_args={"path": path, "note": 'say "hi"\nto Zoë', "like": "50%_off"})
+    any_app.trip("plain", tool_args=f"type {path}")
+    any_app.trip("nested", tool_args={"body": json.dumps({"file": path, "city": "東京 🗼"})})
+    any_app.trip("cut", tool_args={"path": path, "text": "word " * 200})
+    any_app.trip("other", tool_args={"path": r"D:\temp\report.txt", "like": "50 is off"})
+    for query in (path, f' "{path.upper()}" ', "c:\\"):
+        assert found(any_app, q=query) == ["cut", "nested", "plain", "object"], query
+    for query in ('say "hi"', '"say "hi"\nto ZOË"', "50%_off", "0%_"):
+        assert found(any_app, q=query) == ["object"], query
+    assert found(any_app, q='"東京 🗼"') == ["nested"]
+    assert "nested" in sign_in(any_app).open("/trips", q=path).text
+
+
+def test_a_secret_is_not_found_behind_escapes(any_app):
+    secret = "Zq9hunter2Se7"
+    any_app.trip(
+        tool_args={"body": json.dumps({"path": "C:\\keys", "password": secret}), "a": f"\ntoken={secret}"}
+    )
+    assert len(found(any_app, q="C:\\keys")) == 1 and found(any_app, q=secret) == []

@@ -11,9 +11,8 @@ from runguard.engine.customers import tag_of
 from runguard.history.erasure.portions import ROWS, is_event_of, lock_app
 from runguard.history.runs.storage import wait_for_other_writers
 from runguard.history.runs.tables import runs
-from runguard.history.trips.search import has_steps_of, search_text
+from runguard.history.trips.search import has_steps_of, search_text_of_stored
 from runguard.history.trips.tables import event_details, events
-from runguard.wire import Trip, TripEvent
 
 _TRIPS_AT_A_TIME = 50  # each is read and written with its timeline
 
@@ -82,9 +81,7 @@ def leave_some_timelines(connection: Connection, app: AppRow, customer_id: str) 
     found = connection.execute(whole.where(is_event_of(app), has_steps_of(tag)).limit(_TRIPS_AT_A_TIME)).all()
     for row in found:
         timeline = [entry for entry in row.timeline if entry.get("customer") != tag]
-        stored = {name: value for name, value in row._asdict().items() if name in TripEvent.__struct_fields__}
-        event = TripEvent(**stored | {"at": row.at.timestamp()})
-        search = search_text(Trip(app.uid, row.session_id, event), app.app_id, timeline)
+        search = search_text_of_stored(row._asdict(), timeline)
         connection.execute(update(events).where(events.c.id == row.id).values(search=search))
         is_its = event_details.c.event_id == row.id
         connection.execute(update(event_details).where(is_its).values(timeline=timeline))

@@ -4,13 +4,16 @@ The text has two parts. The first holds the names that filters compare, and the 
 second holds every line without those ids, so that `503` or `bad` is not found by chance in one.
 """
 
+import json
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sqlalchemy import ColumnElement, or_
 
+from runguard.common.bodies.lenient_json import without_surrogates
+from runguard.common.masking.redact import mask
+from runguard.common.typed import fold
 from runguard.engine.customers import tag_of
 from runguard.engine.session import RUN_IDLE_SECONDS
 from runguard.history.trips.tables import events
@@ -25,7 +28,9 @@ _SHORTEST_PART_OF_AN_ID = 6
 _SECOND_PART = "\x01"
 _NAME_MARKS = {"tool_name": "\x02", "session_id": "\x03", "customer_id": "\x04", "model": "\x05"}
 _GUEST_MARK = "\x06"  # before the tag of each other customer who has steps in the timeline
-_BLANKS = re.compile(r"[\s\x01-\x06]+")
+_MARKS = re.compile(r"[\x01-\x06]")
+_ESCAPES = re.compile(r'(?:\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})+')
+_MOST_ESCAPINGS = 3  # JSON inside a string of JSON, and so on
 _QUOTES = '"“”„'
 _TERM = re.compile(rf"[{_QUOTES}](.+?)[{_QUOTES}](?!\S)|\S+")
 _UUID_OR_LONG_WORD = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-z]{8,}")
@@ -44,13 +49,21 @@ def search_text(trip: Trip, app_id: str, timeline: Timeline) -> str:
     ]
     texts = [app_id, event.run_id, event.flow, event.reason, *(name for _, name in names), event.detail]
     texts += _texts_of_calls(event, timeline)
-    lines = "\n".join(dict.fromkeys(_fold(text) for text in texts if text))[:_MOST_CHARACTERS].split("\n")
+    written = [text for text in texts if text]
+    lines = _lines(written) + _lines(meant for text in written for meant in _unescaped(text))
     plain = [_UUID_OR_LONG_WORD.sub(_unless_random, line) for line in lines]
     with_ids = [line for line, without in zip(lines, plain, strict=True) if line != without]
     marked = [_marked(column, name) for column, name in names if name]
     guests = {entry.get("customer", "") for entry in timeline} - {"", tag_of(event.customer_id)}
     marked += [_GUEST_MARK + tag for tag in sorted(guests)]
     return "\n".join([event.id, event.decision_id, *marked, *with_ids, _SECOND_PART, *plain])
+
+
+def search_text_of_stored(row: Mapping[str, Any], timeline: Timeline) -> str:
+    """From a trip's columns and its evidence."""
+    stored = {name: value for name, value in row.items() if name in TripEvent.__struct_fields__}
+    event = TripEvent(**stored | {"at": row["at"].timestamp()})
+    return search_text(Trip("", row["session_id"], event), row["app_id"], timeline)
 
 
 def with_names(search: str, names: dict[str, str]) -> str:
@@ -80,6 +93,19 @@ def is_named(column: str, name: str) -> ColumnElement[bool]:
 def has_steps_of(customer_tag: str) -> ColumnElement[bool]:
     """Whether the trip is not this customer's, and yet its timeline holds steps of theirs."""
     return events.c.search.contains(_GUEST_MARK + customer_tag, autoescape=True)
+
+
+def _lines(texts: Iterable[str]) -> list[str]:
+    return "\n".join(dict.fromkeys(map(_fold, texts)))[:_MOST_CHARACTERS].splitlines()
+
+
+def _unescaped(text: str) -> Iterator[str]:
+    """What the text says if it is JSON. A preview may be cut short or be plain text, so it cannot be parsed."""
+    for _ in range(_MOST_ESCAPINGS):
+        if (meant := _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)) == text:
+            return
+        text = mask(without_surrogates(meant))  # an escape may have hidden a secret's shape
+        yield text
 
 
 def _marked(column: str, name: str) -> str:
@@ -132,4 +158,4 @@ def _of_run(event: TripEvent, timeline: Timeline) -> Iterator[dict[str, Any]]:
 
 def _fold(text: str) -> str:
     """Case is folded here, so that search does not depend on the database's locale."""
-    return _BLANKS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
+    return fold(_MARKS.sub(" ", text))

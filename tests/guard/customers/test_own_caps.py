@@ -46,7 +46,7 @@ def test_the_list_pages_through_ids_of_any_text(server, app):
 @pytest.mark.parametrize(
     ("field", "value"),
     [
-        *(("daily_usd", value) for value in (-1, "$5", "NaN", True, [1], "{{cap}}")),
+        *(("daily_usd", value) for value in (-1, "€5", "NaN", True, [1], "{{cap}}")),
         ("monthly_usd", 1e30),
         ("dayly_usd", 5),
     ],

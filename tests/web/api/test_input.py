@@ -121,7 +121,7 @@ def test_unknown_fields_are_named_in_a_warning(app):
         ({"guard_types": ["spirall"]}, "guard_types[0]"),
         ({"reserve_usd": -1}, "reserve_usd"),
         ({"reserve_usd": "NaN"}, "reserve_usd"),
-        ({"reserve_usd": "1,5"}, "reserve_usd"),
+        ({"reserve_usd": "1,875"}, "reserve_usd"),
         ({"usage": {"cost_usd": "1e999"}}, "usage.cost_usd"),
         ({"usage": {"model": "gpt-4o"}}, "usage"),
         ({"usage": "{broken"}, "usage"),
