@@ -1,4 +1,8 @@
-"""A coding agent's request, with a history of 400 KB and an answer of 300 events, against a bare relay."""
+"""A coding agent's request, with a history of 400 KB and an answer of 300 events, against a bare relay.
+
+Eight sessions run at once. Each request is one round longer than the last, and every 41st starts a session. The
+provider writes its events 1 ms apart, or in a burst.
+"""
 
 import itertools
 import json

@@ -1,4 +1,7 @@
-"""The latency that the MCP gateway adds to a tool call: its check, the relay and the result's report."""
+"""The latency that the MCP gateway adds to a tool call: its check, the relay and the result's report.
+
+The figure is the median with results of 1,000 characters, on one connection, less a direct call.
+"""
 
 import itertools
 import json

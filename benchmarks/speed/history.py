@@ -1,4 +1,7 @@
-"""The history routes with a million events against a hundred thousand."""
+"""The history routes with a million events against a hundred thousand.
+
+The events are written in bulk, over 29 days, 5 apps and 37 tools, with words from a skewed vocabulary.
+"""
 
 import itertools
 from urllib.parse import urlencode

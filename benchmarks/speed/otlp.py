@@ -1,4 +1,8 @@
-"""Spans a second through POST /v1/traces."""
+"""Spans a second through POST /v1/traces.
+
+One exporter sends uncompressed batches of 512 spans, one at a time. A run has 32: eight model calls with their whole
+history, seven tool calls, sixteen HTTP requests and the agent. Wrong spend, or a trip, fails the part.
+"""
 
 from decimal import Decimal
 

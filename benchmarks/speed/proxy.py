@@ -1,4 +1,8 @@
-"""The guarded proxy against LiteLLM, both in front of one provider that answers at once."""
+"""The guarded proxy against LiteLLM, both in front of one provider that answers at once.
+
+100 conversations of up to 8 tool rounds, under a 2 KB system prompt and not streamed. Each request is judged, held
+and settled. LiteLLM has one worker and a master key, and no database, callbacks or spend logs.
+"""
 
 import itertools
 import json

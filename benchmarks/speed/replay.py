@@ -1,4 +1,7 @@
-"""Replay: its time and memory on a log of the usual size, and on one ten times that."""
+"""Replay: its time and memory on a log of the usual size, and on one ten times that.
+
+The logs are generated. Their runs have 20 calls with results of 2 to 150 lines, and none is stopped.
+"""
 
 import json
 import random

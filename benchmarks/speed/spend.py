@@ -1,4 +1,7 @@
-"""The Spend page with 100,000 customers against 10,000, and a decision with 100,000 capped customers against 100."""
+"""The Spend page with 100,000 customers against 10,000, and a decision with 100,000 capped customers against 100.
+
+Spend is written in bulk. Each customer comes on five of the last 90 days.
+"""
 
 import itertools
 import json

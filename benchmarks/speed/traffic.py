@@ -1,6 +1,7 @@
 """Guard requests, byte for byte as the Python client sends them.
 
 Each one proposes a call and reports the result of the call before. Every second one also reports token usage.
+Results have the sizes of recorded ones: half are under 200 characters, and one in twenty is an error.
 """
 
 import itertools

@@ -2,6 +2,14 @@
 
 A sync applies Redis's outbox to the database, and installs in Redis the rows that the database has changed since
 Redis's revision. That one step also mends a Redis that was emptied, rolled back or bypassed.
+
+1. Each server numbers its entries in a stream, and the database keeps each stream's highest number. So an entry
+   counts once, even if an old snapshot brings it back.
+2. Every ledger row has a revision. A sync installs the rows that Redis lacks, plus what has reached the outbox since.
+3. After a new connection, a fault or a lost key, an account is synced before Redis decides again.
+4. A server remembers its commits until the database has them, and writes them there itself if Redis loses them.
+5. When Redis leaves a commit unanswered, the server closes its stream, which voids a late arrival, and decides in SQL.
+6. A charge has an id, so it counts once even if it lands in both stores.
 """
 
 import asyncio
