@@ -24,7 +24,8 @@ def ensure_environment(home, packages):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != " ".join(packages):
             uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, home / "venv"], check=True)
+            create = ["venv", "--clear", "--relocatable"]  # it must still work once the checkout has moved
+            subprocess.run([*uv, *create, "--python", sys.executable, home / "venv"], check=True)
             install = ["pip", "install", "--compile-bytecode", "--python", home / "venv/bin/python"]
             subprocess.run([*uv, *install, *packages], check=True, env=installer_environment())
             stamp.write_text(" ".join(packages))
