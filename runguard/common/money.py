@@ -38,8 +38,9 @@ def plain(amount: Decimal) -> str:
 
 
 def dollars(amount: Decimal) -> str:
-    """An amount for people: $10.00, $0.0025."""
-    whole, _, fraction = f"{amount:,.6f}".partition(".")
+    """An amount for people: $10.00, $0.0025. One that is not nothing never reads $0.00."""
+    places = max(6, 1 - amount.adjusted()) if amount else 2
+    whole, _, fraction = f"{amount:,.{places}f}".partition(".")
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 

@@ -17,6 +17,7 @@ from runguard.alerts.kinds import KINDS
 from runguard.common.bodies.lenient_json import without_surrogates
 from runguard.common.money import UNLIMITED, dollars
 from runguard.common.times import utc
+from runguard.dashboard.excerpts import excerpts
 from runguard.dashboard.wording import check_title, headline, setting_title
 from runguard.web.prefix import ROOT
 from runguard.wire import digest
@@ -96,9 +97,9 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _cents(amount: Decimal | str) -> str:
-    """For a column of sums, whose decimal points should line up."""
+    """For a column of sums, whose decimal points should line up. Cents would misstate a small one."""
     amount = Decimal(amount)
-    return "<$0.01" if 0 < amount < Decimal("0.005") else money(round(amount, 2))
+    return money(amount if abs(amount) < Decimal("0.1") else round(amount, 2))
 
 
 def _compact(count: int) -> str:
@@ -161,5 +162,6 @@ def _environment() -> jinja2.Environment:
         check_title=check_title,
         setting_title=setting_title,
         headline=headline,
+        excerpts=excerpts,
     )
     return environment

@@ -72,6 +72,7 @@ class Run(Struct, omit_defaults=True):
     halted_for: str = ""  # the tag of the customer whose step halted it
     is_observed: bool = False  # known only from spans, so nothing can stop it
     steps: int = 0  # the lines that it has added to the timeline
+    proposed: int = 0  # calls and delegations, with those that were refused
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks

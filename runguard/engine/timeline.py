@@ -102,14 +102,16 @@ class Entry(Struct, omit_defaults=True):
 
 def count_step(outcome: Outcome, session: Session, run: Run) -> None:
     """Call this once for each outcome, since a timeline keeps only its latest lines."""
-    if outcome.turn.step.is_instalment and not outcome.events:
+    step = outcome.turn.step
+    if step.is_instalment and not outcome.events:
         return  # a stream's whole cost is shown at its end
     run.steps += 1
+    run.proposed += len(step.calls) or (step.task is not None)
     session.steps += 1
     outcome.step_number = session.steps
     if outcome.events:
         seconds = round(max(outcome.turn.now - run.started_at, 0), 3)
-        outcome.run_totals = RunTotals(run.steps, run.numbered, plain(run.cost_usd), seconds)
+        outcome.run_totals = RunTotals(run.steps, run.proposed, plain(run.cost_usd), seconds)
 
 
 def total_steps(timeline: Sequence[Mapping[str, Any]], most_kept: int) -> int | None:

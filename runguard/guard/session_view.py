@@ -14,8 +14,10 @@ from runguard.common.money import plain
 from runguard.common.times import iso
 from runguard.engine.decide import read_state
 from runguard.engine.session import Run, Session, lift_lapsed_halt
+from runguard.engine.timeline import total_steps
 from runguard.guard.sessions import LiveSession, Sessions
 from runguard.policy import Policy, PolicyError
+from runguard.state.base import LOG_ENTRIES
 
 _RUNS_SHOWN = 10
 
@@ -68,6 +70,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "run_id": run.id,
             "started_at": iso(run.started_at),
             "last_at": iso(run.last_at),
+            "steps": run.steps,
             "calls": run.calls_made,
             "cost_usd": plain(run.cost_usd),
             "model": run.model,
@@ -87,7 +90,9 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
         "last_at": iso(session.last_at),
         "checks": _describe_session(policy, live, now),
         "runs": runs,
+        "has_earlier_runs": len(session.runs) > _RUNS_SHOWN,
         "timeline": timeline,
+        "total_steps": total_steps(timeline, LOG_ENTRIES) if timeline else session.steps,
     }
 
 

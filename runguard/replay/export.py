@@ -9,13 +9,13 @@ import msgspec
 
 from runguard.common.bodies.lenient_json import parse_embedded, parse_json
 from runguard.common.money import ZERO
-from runguard.engine.timeline import CallLine, Entry, ReplayDetails, ResultLine, short_digest
+from runguard.engine.timeline import CallLine, Entry, ReplayDetails, ResultLine, short_digest, total_steps
 from runguard.replay.steps import Export, RecordedStep, StepCall, StepResult
 from runguard.state.base import LOG_ENTRIES
 
 CAVEATS = {
     "no_trip": "The step that tripped is not in the stored timeline.",
-    "lost_start": f"Only the session's last {LOG_ENTRIES} steps are kept, so earlier ones may be missing.",
+    "lost_start": "The replay lacks the session's first steps.",
     "older": "An earlier release recorded this, without overrides, agents, the settling of holds "
     "or the caller's own counts.",
     "absent": "Some arguments or results have no preview. The replay can tell whether two were identical, "
@@ -44,7 +44,9 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
     """All of a session's runs, because they share its budget and circuits. A trip's export ends at the trip."""
     entries = msgspec.convert(timeline, list[Entry])
     gaps: set[str] = set()
-    if len(entries) >= LOG_ENTRIES:
+    total = total_steps(timeline, LOG_ENTRIES)
+    kept = f"{len(entries)} of {total:,}" if total else str(len(entries))
+    if total != len(entries):
         gaps.add("lost_start")
     elif entries and not entries[0].opens_run:
         gaps.add("older")
@@ -68,7 +70,8 @@ def export_timeline(timeline: Sequence[Any], trip: Mapping[str, Any] | None = No
     _add_own_results(steps, entries)
     if trip and "lost_start" in gaps:
         _add_lost_spend(steps, trip["evidence"])
-    caveats = [text for gap, text in CAVEATS.items() if gap in gaps | texts.gaps]
+    words = CAVEATS | {"lost_start": f"Only the last {kept} steps are kept. {CAVEATS['lost_start']}"}
+    caveats = [text for gap, text in words.items() if gap in gaps | texts.gaps]
     return Export(caveats=caveats, ends_in_trip=ends_in_trip, steps=steps)
 
 

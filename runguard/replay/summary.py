@@ -118,7 +118,7 @@ def _run_as_json(run: Played) -> dict[str, Any]:
 def amount(usd: Decimal | float) -> str:
     """Cents, or as many decimals as show that a small amount is not nothing."""
     usd = Decimal(str(usd))
-    return dollars(round(usd, 2 if usd >= Decimal("0.1") else 4 if usd >= Decimal("0.001") else 6))
+    return dollars(usd if usd < Decimal("0.001") else round(usd, 2 if usd >= Decimal("0.1") else 4))
 
 
 def runs_in_words(count: int) -> str:

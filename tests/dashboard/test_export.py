@@ -159,7 +159,8 @@ def test_a_timeline_that_has_lost_its_start_still_counts_calls_and_spend(app, ad
         app.guard(tool_name="read", tool_args={"id": n})
     refusal = app.guard(tool_name="write", usage={"cost_usd": 1}).json()
     caveats, report = told(admin, refusal["event_id"])
-    assert (caveats, stops(report)) == ([CAVEATS["lost_start"]], [(140, "budget")])
+    assert caveats == [f"Only the last 128 of 141 steps are kept. {CAVEATS['lost_start']}"]
+    assert stops(report) == [(140, "budget")]
 
 
 @pytest.mark.parametrize("cap", ["app_daily_usd", "customer_monthly_usd"])

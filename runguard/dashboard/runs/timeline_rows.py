@@ -8,12 +8,14 @@ from typing import Any
 import msgspec
 
 from runguard.engine.session import RUN_IDLE_SECONDS
-from runguard.engine.timeline import CallLine, Entry, ResultLine
+from runguard.engine.timeline import CallLine, Entry, ResultLine, total_steps
+from runguard.engine.verdicts import RunTotals
 from runguard.history.trips.search import counts_as_delegation
 from runguard.state.base import LOG_ENTRIES
 
 _ROWS_IN_VIEW = 8
 _MOST_ROWS_IN_VIEW = 30
+_MOST_EARLIER_ROWS = 300  # large batches would make a page of megabytes
 
 
 @dataclass(eq=False)
@@ -54,7 +56,33 @@ class TimelineTable:
 
     rows: list[Row] = field(default_factory=list)
     run: list[Row] = field(default_factory=list)  # the rows of the trip's run, or else of the latest
-    is_truncated: bool = False  # older steps may have been dropped
+    entries: list[Entry] = field(default_factory=list)
+    total_steps: int | None = 0  # of the session; None if an early release did not count them
+
+    @property
+    def is_truncated(self) -> bool:
+        return self.total_steps != len(self.entries)
+
+    @property
+    def run_totals(self) -> RunTotals | None:
+        """Up to the trip. None for one that an early release stored."""
+        return step.run_totals if (step := self.tripping_step) else None
+
+    @property
+    def lacks_start_of_run(self) -> bool:
+        if not (self.is_truncated and self.run):
+            return False
+        return not any(entry.opens_run and entry.run_id == self.run[0].entry.run_id for entry in self.entries)
+
+    @property
+    def earlier_rows(self) -> list[Row]:
+        return self.rows[: self.collapsed_rows][-_MOST_EARLIER_ROWS:]
+
+    @property
+    def shown_steps(self) -> int:
+        if self.collapsed_rows <= _MOST_EARLIER_ROWS:
+            return len(self.entries)
+        return len(self.entries) - self.entries.index(self.earlier_rows[0].entry)
 
     @property
     def calls(self) -> list[Row]:
@@ -95,9 +123,8 @@ def read_timeline_table(timeline: Sequence[Any], trip: Mapping[str, Any] | None 
     for row in rows:
         row.is_trip = row.entry is tripping
     last = next((row for row in reversed(rows) if row.is_trip), rows[-1] if rows else None)
-    table = TimelineTable(
-        rows, [row for row in rows if last and row.run == last.run], len(entries) >= LOG_ENTRIES
-    )
+    run = [row for row in rows if last and row.run == last.run]
+    table = TimelineTable(rows, run, entries, total_steps(timeline, LOG_ENTRIES))
     if trip is not None:
         _mark(table.calls, trip)
     return table

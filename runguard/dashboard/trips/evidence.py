@@ -9,6 +9,8 @@ from runguard.dashboard.rendering import money
 from runguard.dashboard.runs.timeline_rows import Row, TimelineTable, read_timeline_table
 from runguard.dashboard.wording import quoted
 
+_WORKERS_NAMED = 4
+
 
 class Fact(NamedTuple):
     kind: Literal["for", "against", "note"]  # whether it supports the trip
@@ -37,7 +39,7 @@ def facts_about(trip: Mapping[str, Any], table: TimelineTable) -> list[Fact]:
     if trip["reason"] == "spiral" and len(table.marked) > 1:
         return list(_of_loop(table.marked))
     if trip["reason"] == "http_failure":
-        return [Fact("for", f"{evidence['failures']} of {evidence['attempts']} calls to it failed.")]
+        return list(_of_failures(evidence))
     return list(_of_run(table))
 
 
@@ -94,19 +96,35 @@ def _of_loop(marked: list[Row]) -> Iterator[Fact]:
         yield Fact("against", "Their results are not identical. See whether more than ids and times changed.")
 
 
+def _of_failures(evidence: Mapping[str, Any]) -> Iterator[Fact]:
+    yield Fact("for", f"{evidence['failures']:,} of {evidence['attempts']:,} calls to it failed.")
+    if evidence.get("same_request"):
+        yield Fact("for", f"The same request was rejected {evidence['in_a_row']:,} times.")
+    elif 1 < evidence.get("in_a_row", 0) < evidence["attempts"]:
+        yield Fact("for", f"The last {evidence['in_a_row']:,} failed in a row.")
+
+
 def _of_run(table: TimelineTable) -> Iterator[Fact]:
     calls = table.calls
+    last = "last " if table.lacks_start_of_run else ""
+    of_calls = f"its last {len(calls)} calls" if last else f"{len(calls)} calls"
     if len(calls) > 1:
         if repeats := sum(row.same_call_as is not None for row in calls):
-            yield Fact("for", f"{repeats} of {len(calls)} calls repeated an earlier one exactly.")
+            yield Fact("for", f"{repeats} of {of_calls} repeated an earlier one exactly.")
         elif all(row.call and row.call.digest for row in calls):
             yield Fact(
-                "against", f"None of its {len(calls)} calls repeated another. It may be one long task."
+                "against", f"None of its {last}{len(calls)} calls repeated another. It may be one long task."
             )
     if stale := sum(row.same_result_as is not None for row in calls):
-        yield Fact("for", f"{stale} of {len(calls)} calls returned a result seen before.")
+        yield Fact("for", f"{stale} of {of_calls} returned a result seen before.")
     if workers := Counter(row.entry.worker for row in calls if row.entry.worker and row.starts_step):
-        shares = ", ".join(f"{count} to {quoted(worker)}" for worker, count in workers.most_common(4))
-        yield Fact("note", f"Delegations: {shares}.")
+        shares = ", ".join(
+            f"{count} to {quoted(worker)}" for worker, count in workers.most_common(_WORKERS_NAMED)
+        )
+        if others := sum(count for _, count in workers.most_common()[_WORKERS_NAMED:]):
+            shares += f", {others} to others"
+        yield Fact(
+            "note", f"{f'Its last {workers.total()} delegations' if last else 'Delegations'}: {shares}."
+        )
     if len(costs := [row.cost for row in table.run if row.cost]) > 1:
-        yield Fact("note", f"Its {len(costs)} model calls cost up to {money(max(costs))} each.")
+        yield Fact("note", f"Its {last}{len(costs)} model calls cost up to {money(max(costs))} each.")

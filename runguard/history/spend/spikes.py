@@ -148,4 +148,5 @@ def _minute(now: float) -> int:
 
 
 def _cents(usd: float) -> str:
-    return plain(Decimal(f"{usd:.2f}"))
+    """A smaller amount keeps two digits, so that it does not read as nothing."""
+    return plain(Decimal(f"{usd:.2f}" if usd >= 0.1 else f"{round(usd, 12):.2g}"))

@@ -46,6 +46,7 @@ class LiveRun(BaseModel):
     run_id: str | None
     started_at: datetime
     last_at: datetime
+    steps: int
     calls: int
     cost_usd: str
     model: str | None
@@ -63,8 +64,10 @@ class LiveSession(BaseModel):
     started_at: datetime
     last_at: datetime
     checks: dict[str, dict[str, Any]]
-    runs: list[LiveRun]
-    timeline: list[dict[str, Any]]
+    runs: list[LiveRun] = Field(description="The latest first.")
+    has_earlier_runs: bool = Field(description="If so, /api/runs lists them.")
+    timeline: list[dict[str, Any]] = Field(description="The latest steps.")
+    total_steps: int | None = Field(description="With those that the timeline no longer has.")
 
 
 async def show_session(call: ApiCall) -> dict[str, Any]:
