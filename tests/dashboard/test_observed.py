@@ -35,7 +35,7 @@ def test_the_pages_of_its_trip_run_and_session_offer_set_up_and_no_stop(app, adm
     assert trip.texts(".told")[0].startswith("Nothing was stopped. A guarded agent would have been told")
     assert "Observed trip: Spiral" in trip.texts(".badge")
     assert "Calls in this run since: 4 seen." in trip.text
-    assert trip.stats["Running for"] == "6 s"  # by the spans, which arrived later
+    assert trip.stats["Running for"] == "7 s"  # from the first model call, by the spans, which arrived later
 
 
 def test_history_and_the_overview_tell_observed_trips_from_stops(app, admin):
