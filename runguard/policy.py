@@ -13,8 +13,8 @@ from runguard.checks import installed_checks
 from runguard.checks.base import AnyCheck, CheckSettings
 from runguard.checks.budget import BudgetSettings
 from runguard.common.bodies.lenient_json import as_text
-from runguard.common.choices import tidy_choices
 from runguard.common.masking.stand_ins import with_stand_ins_within
+from runguard.common.typed import Typed
 from runguard.routing import keep_routing
 
 _VARIANTS_KEPT = 64
@@ -96,7 +96,7 @@ OnStoreFailure = Literal["allow", "local", "deny"]
 _LAXEST_FIRST = get_args(OnStoreFailure)
 
 
-class GeneralSettings(BaseModel):
+class GeneralSettings(Typed):
     """A policy's top-level settings."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -273,7 +273,7 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
     if not isinstance(values, dict):
         raise PolicyError(section, 'give an object of settings, such as {"mode": "shadow"}')
     try:
-        return model.model_validate(tidy_choices(model, values))
+        return model.model_validate(values)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         path = [str(part)[:80] for part in error["loc"] if part != "[key]"]
@@ -281,7 +281,7 @@ def _validate(model: type[_ModelT], values: Any, section: str) -> _ModelT:
         if error["type"] == "extra_forbidden" and len(path) == 1:
             problem = no_such_setting(path[0], model.model_fields)
         elif error["type"] in ("decimal_parsing", "float_parsing"):
-            problem += ", such as 0.25, with no unit or currency sign"
+            problem += ", such as 0.25"
         raise PolicyError(".".join(filter(None, [section, *path])), problem) from None
 
 

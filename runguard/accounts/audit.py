@@ -26,8 +26,10 @@ from sqlalchemy import (
 
 from runguard.accounts.reach import AppNames, Reach
 from runguard.common.times import utc
+from runguard.common.typed import fold
 from runguard.db.paging import Page, Paging, Utc, cut_page
-from runguard.db.tables import UserText, UtcDateTime, metadata
+from runguard.db.spellings import spellings
+from runguard.db.tables import UserText, UtcDateTime, indexed_name, metadata
 
 RETENTION = timedelta(days=400)
 ERASED = "(erased)"
@@ -94,7 +96,9 @@ class AuditPaging(Paging):
 
 class AuditFilter(AuditPaging):
     app_id: str | None = None
-    actor: str | None = Field(None, description="A key's or a person's name.")
+    actor: str | None = Field(
+        None, description="A key's or a person's name in any letter case, or a key's id."
+    )
     action: str | None = Field(None, description="Such as key.created, or key for all that concern keys.")
     since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")
     until: Utc | None = Field(None, description="Not included.")
@@ -137,10 +141,13 @@ def find_entries(
     """Newest first."""
     columns = audit_entries.c
     query = select(audit_entries).where(reach.rows_of(audit_entries), columns.at >= utc(now) - RETENTION)
-    for name, value in (("app_id", wanted.app_id), ("actor", wanted.actor), ("kind", kind)):
+    for name, value in (("app_id", wanted.app_id), ("kind", kind)):
         if value is not None:
             query = query.where(columns[name] == value)
-    if (action := wanted.action) is not None:
+    if (actor := wanted.actor) is not None:
+        names = spellings(connection, columns.actor, actor, reach.rows_of(audit_entries))
+        query = query.where(columns.actor.in_(names) | (columns.actor_key_id == indexed_name(fold(actor))))
+    if action := fold(wanted.action or ""):
         is_of_kind = columns.action.startswith(f"{action}.", autoescape=True)
         query = query.where((columns.action == action) | is_of_kind)
     if wanted.since is not None:

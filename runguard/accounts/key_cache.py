@@ -31,6 +31,7 @@ from runguard.accounts.stops import Stops
 from runguard.common import metrics
 from runguard.common.outage_log import OutageLog
 from runguard.common.roles import Role
+from runguard.common.typed import fold
 from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.keyring import Sealed
 from runguard.policy import Policy
@@ -177,6 +178,13 @@ class KeyCache:
     def app(self, reach: Reach, app_id: str) -> App | None:
         app = self._apps.get((reach.account_id, app_id))
         return app if app and reach.covers(app.account_id, app.uid) else None
+
+    def with_app_as_named(self, reach: Reach, filters: dict[str, str]) -> dict[str, str]:
+        """The filters, with an app that was typed in another letter case spelt as it is named."""
+        if (typed := filters.get("app_id")) is None or self.app(reach, typed):
+            return filters
+        named = (app.app_id for app in self.apps(reach) if fold(app.app_id) == fold(typed))
+        return filters | {"app_id": min(named, default=typed)}
 
     def app_with_uid(self, uid: str) -> App | None:
         return self._apps_by_uid.get(uid)

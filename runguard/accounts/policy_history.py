@@ -33,6 +33,7 @@ class Version(Struct):
     actor: str | None
     replaced: dict[str, Any] | None
     policy: dict[str, Any]
+    actor_key_id: str | None = None
 
 
 def find_versions(
@@ -42,7 +43,8 @@ def find_versions(
     wanted = AuditFilter(action="policy", limit=page.limit, cursor=page.cursor)
     entries, cursor = find_entries(connection, Reach(account_id, app), wanted, now, target_kind(app))
     versions = [
-        Version(entry.id, entry.at, entry.actor, entry.before, entry.after or {}) for entry in entries
+        Version(entry.id, entry.at, entry.actor, entry.before, entry.after or {}, entry.actor_key_id)
+        for entry in entries
     ]
     if entries and cursor is None:
         versions.append(Version(entries[-1].id + _BEFORE, None, None, None, entries[-1].before or {}))

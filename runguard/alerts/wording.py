@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlencode
 
 from runguard.alerts.deliveries import AlertType
+from runguard.common.ids import key_label
 from runguard.common.limits import PERIODS
 from runguard.common.masking.redact import mask
 from runguard.common.money import dollars
@@ -94,7 +95,7 @@ def _of_cap(app_id: str | None, data: Mapping[str, Any], is_spent: bool) -> Word
     if customer_id is not None:
         owner, its, spender = f"A customer of {app_id}", "their", f"The customer {customer_id}"
     elif key_id := data.get("key_id"):
-        owner, spender = f"A key of {app_id}", f"The key {data['key_name'] or key_id}"
+        owner, spender = f"A key of {app_id}", f"The key {key_label(data['key_name'], key_id)}"
     detail = f"{spender} has spent {dollars(spent_usd)} of {dollars(cap_usd)}. "
     resets_at = _minute(data["resets_at"])
     path = _path("/spend", {"app_id": app_id, "customer_id": customer_id})
@@ -133,7 +134,7 @@ def _of_spike(app_id: str, data: Mapping[str, Any]) -> Wording:
     else:
         detail += f", where its usual high at this time of day is {usd('usual_usd')}."
     names = {
-        "key": data["key_name"] or data["key_id"],
+        "key": data["key_id"] and key_label(data["key_name"], data["key_id"]),
         "model": data["model"],
         "customer": data["customer_id"],
     }

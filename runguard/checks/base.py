@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 from msgspec import Struct, field
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from runguard.common.typed import Typed
 from runguard.wire import Decision, Result, Spend, Step
 
 MAX_COUNT = 10**12
@@ -22,7 +23,7 @@ class Conflict(NamedTuple):
     problem: str  # the error message, with the values and the fix
 
 
-class CheckSettings(BaseModel):
+class CheckSettings(Typed):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     mode: Literal["enforce", "shadow", "off"] = Field(

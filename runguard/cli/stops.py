@@ -75,11 +75,14 @@ def _amount(text: str) -> Decimal:
     from pydantic import TypeAdapter, ValidationError
 
     from runguard.common.money import Money
+    from runguard.common.numbers import ambiguity
 
     try:
         return TypeAdapter[Decimal](Money).validate_python(text)
     except ValidationError:
-        raise typer.BadParameter("give an amount such as 2.50", param_hint="--add-usd") from None
+        raise typer.BadParameter(
+            ambiguity(text) or "give an amount such as 2.50", param_hint="--add-usd"
+        ) from None
 
 
 @asynccontextmanager

@@ -34,6 +34,13 @@ _SECONDS_IN = {"ms": Decimal("0.001")} | {
 }
 
 
+class _AmbiguousError(ValueError):
+    def __init__(self, digits: str) -> None:
+        whole, fraction = re.split("[.,]", digits)
+        small = f"{whole}.{fraction}".rstrip("0").rstrip(".")
+        super().__init__(f"{digits} could mean {whole}{fraction} or {small}. Write the one that you mean")
+
+
 def read_amount(typed: Any) -> Any:
     """US dollars. A point is always a decimal point, as it is in JSON."""
     if (parts := _parts(typed)) is None:
@@ -46,7 +53,7 @@ def read_amount(typed: Any) -> Any:
         return typed
     # A price may have three decimals, but nobody types a last 0 among them, or writes $ before a decimal comma.
     if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{2}[1-9]", parts["digits"]) and "$" not in parts["before"]:
-        raise _ambiguous(parts["digits"])
+        raise _AmbiguousError(parts["digits"])
     number = _number(parts["digits"])
     return typed if number is None else f"{number.scaleb(_EXPONENTS[after]):f}"
 
@@ -54,7 +61,7 @@ def read_amount(typed: Any) -> Any:
 def read_count(typed: Any, field: str = "tokens") -> Any:
     """A whole number. It may be followed by a word of its field's name, such as the tokens of max_tokens."""
     if (parts := _parts(typed)) is not None and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", parts["digits"]):
-        raise _ambiguous(parts["digits"])
+        raise _AmbiguousError(parts["digits"])
     return read_number(typed, field)
 
 
@@ -73,6 +80,17 @@ def read_number(typed: Any, field: str) -> Any:
     return f"{number.scaleb(_EXPONENTS[scale]):f}" if scale in _EXPONENTS else typed
 
 
+def ambiguity(typed: str) -> str | None:
+    """For a form that words its own errors: what else an amount could mean."""
+    try:
+        read_amount(typed)
+    except _AmbiguousError as error:
+        return f"{error}."
+    except ValueError:
+        pass
+    return None
+
+
 def _parts(typed: Any) -> re.Match[str] | None:
     if type(typed) is not str or len(typed) > _LONGEST_TEXT or _PLAIN.fullmatch(typed):
         return None
@@ -86,9 +104,3 @@ def _number(digits: str) -> Decimal | None:
         return None
     whole = re.sub(r"\D", "", found["whole"])
     return Decimal(f"{whole}.{found['fraction'] or ''}")
-
-
-def _ambiguous(digits: str) -> ValueError:
-    whole, fraction = re.split("[.,]", digits)
-    small = f"{whole}.{fraction}".rstrip("0").rstrip(".")
-    return ValueError(f"{digits} could mean {whole}{fraction} or {small}. Write the one that you mean")

@@ -45,10 +45,13 @@ class ApiCall:
         await self.services.history.catch_up(self.caller.reach.account_id)
 
     def query(self, model: type[ModelT]) -> ModelT:
-        return validate(
-            model,
-            {name: value for name, value in with_ids_as_stored(self.request.query_params).items() if value},
-        )
+        given = {
+            name: value for name, value in with_ids_as_stored(self.request.query_params).items() if value
+        }
+        if self.request.method == "GET":
+            given = {name: value.strip() for name, value in given.items()}
+            given = self.services.keys.with_app_as_named(self.caller.reach, given)
+        return validate(model, given)
 
     async def json(self, required: bool = False) -> dict[str, Any]:
         """The body; unless it is `required`, an empty one is an empty object."""

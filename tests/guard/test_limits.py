@@ -266,4 +266,4 @@ def test_each_key_alerts_for_itself_by_name(server, shop):
             spend(keyed, 5)
             alert = receiver.wait_for(count).json
             assert (alert["type"], alert["data"]["key_id"]) == ("cap.spent", key_id)
-            assert alert["data"]["detail"].startswith(f"The key {name} has spent $5.00")
+            assert alert["data"]["detail"].startswith(f"The key {name} ({key_id}) has spent $5.00")

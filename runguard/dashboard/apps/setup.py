@@ -16,6 +16,7 @@ from runguard.accounts.setup.activity import (
     is_replaced,
 )
 from runguard.accounts.setup.findings import has_spend_stopped, still_unpriced
+from runguard.common.numbers import ambiguity
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.dashboard.policy.pages import patch_policy
@@ -51,14 +52,13 @@ async def set_price(visit: Visit) -> Response:
     app, form = visit.app(), visit.form
     if not (model := form.get("model", "")):
         return await _page(visit, app, 422)
-    price = {name: form.get(name, "").strip().removeprefix("$") or None for name in _PRICE_FIELDS}
+    price = {name: form.get(name, "").strip() or None for name in _PRICE_FIELDS}
     try:
         await patch_policy(visit, app, {"budget": {"prices": {model: price}}})
     except PolicyError as error:
         field = next((name for name in _PRICE_FIELDS if error.field.endswith(f".{name}")), "input_mtok")
-        problem = (
-            f"{_PRICE_FIELDS[field]}: give US dollars for a million tokens, such as 2.50, or 0 if it is free."
-        )
+        advice = "give US dollars for a million tokens, such as 2.50, or 0 if it is free."
+        problem = f"{_PRICE_FIELDS[field]}: {ambiguity(form.get(field, '')) or advice}"
         return await _page(visit, app, 422, {field: problem})
     return redirect(f"/apps/{app.app_id}/setup", done="policy")
 

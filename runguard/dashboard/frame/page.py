@@ -128,6 +128,8 @@ class Page:
                 problem = "That key has expired. Sign in with another."
                 return await ask_to_sign_in(visit, place_to_return_to(request), held, problem, 401)
             visit.caller = caller
+            if self.method == "GET":
+                visit.query = visit.services.keys.with_app_as_named(caller.reach, visit.query)
             if not isinstance(caller, SignedOn):
                 visit.services.setup_status.key_used(caller.key_id)
             self._require_role(visit)

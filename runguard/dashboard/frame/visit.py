@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App, Caller
+from runguard.common.ids import key_label
 from runguard.dashboard.frame.addresses import local
 from runguard.dashboard.frame.cookies import SIGN_IN_COOKIE, read_cookie, set_cookie
 from runguard.dashboard.frame.edits import Edit, read_seen, write_seen
@@ -21,6 +22,7 @@ from runguard.dashboard.frame.held_form import HeldForm
 from runguard.dashboard.frame.logins import Logins
 from runguard.dashboard.frame.outage import Outage
 from runguard.dashboard.rendering import link, render
+from runguard.history.known_names import known_name
 from runguard.services import Services
 from runguard.web.errors import not_found
 from runguard.web.lenient import with_ids_as_stored
@@ -93,6 +95,17 @@ class Visit:
         if self.outage.database == "ok":
             await self.services.history.catch_up(self.caller.reach.account_id)
 
+    async def known_name(self, field: str, typed: str) -> str:
+        """A customer, a session or a model that may have been typed in another letter case."""
+        await self.catch_up()
+        uids = [app.uid for app in self.apps if self.query.get("app_id") in (None, app.app_id)]
+        return await self.services.database.read(known_name, uids, field, typed)
+
+    async def respell_filters(self, *fields: str) -> None:
+        self.query |= {
+            name: await self.known_name(name, self.query[name]) for name in fields if name in self.query
+        }
+
     async def page(self, template: str, status: int = 200, /, **context: Any) -> Response:
         caller = getattr(self, "caller", None)
         here = {name: value for name, value in self.query.items() if name not in ("done", "repeated")}
@@ -106,6 +119,7 @@ class Visit:
             "own_apps": self.apps if caller else [],
             "app_in_view": self._app_in_view(context) if caller else None,
             "may": self.may,
+            "key_label": key_label,
             "csrf_token": self.csrf_token,
             "now": self.now,
             "query": self.query,

@@ -169,9 +169,9 @@ def _problem(setting: Setting, error: PolicyError) -> str:
 
 def _in_plain_words(problem: str) -> str:
     if "valid integer" in problem:
-        return "It must be a whole number, with no separators"
+        return "It must be a whole number"
     if re.search("valid (number|decimal)", problem):
-        return "It must be a number such as 0.25, with no unit or currency sign"
+        return "It must be a number such as 0.25"
     return re.sub(r"^(?:Input|String|List) should", "It must", problem)
 
 

@@ -1,5 +1,6 @@
 """The Stop and Resume buttons, of a session and of a whole app."""
 
+import contextlib
 from decimal import Decimal, InvalidOperation
 
 from starlette.datastructures import URL
@@ -7,6 +8,7 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.common.money import ZERO
+from runguard.common.numbers import ambiguity, read_amount
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.web.errors import ApiError, not_found
@@ -61,13 +63,12 @@ def _session(visit: Visit) -> tuple[App, str]:
 
 
 def _added_usd(visit: Visit) -> Decimal:
-    try:
-        if 0 <= (usd := Decimal(visit.form.get("add_usd", "").strip() or 0)) <= _MOST_ADDED_USD:
+    typed = visit.form.get("add_usd", "").strip()
+    with contextlib.suppress(InvalidOperation, ValueError):
+        if 0 <= (usd := Decimal(read_amount(typed) or 0)) <= _MOST_ADDED_USD:
             return usd
-    except InvalidOperation:
-        pass
     detail = "The session was not resumed. Go back, and give the budget to add in US dollars, such as 2.50."
-    raise ApiError(422, "invalid_request", detail)
+    raise ApiError(422, "invalid_request", f"{detail} {ambiguity(typed) or ''}".strip())
 
 
 PAGES = [

@@ -28,6 +28,7 @@ class RunList(NamedTuple):
 
 
 async def show_runs(visit: Visit) -> Response:
+    await visit.respell_filters("customer_id", "session_id")
     filters = {name: visit.query[name] for name in _FILTERS if name in visit.query}
     lists, conditions, problem = [], [], None
     try:

@@ -25,6 +25,9 @@ async def show_session(visit: Visit) -> Response:
     session_id = visit.query.get("id", "").strip()
     apps = [visit.app(app_id)] if app_id else visit.apps
     found = await _live_sessions(visit, apps, session_id)
+    if session_id and not found and visit.outage.database != "down":
+        session_id = await visit.known_name("session_id", session_id)
+        found = await _live_sessions(visit, apps, session_id)
     trips: list[dict[str, Any]] = []
     if visit.outage.database != "down":
         await visit.catch_up()

@@ -11,6 +11,7 @@ from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
 from runguard.accounts.reach import Reach
 from runguard.checks.budget import WARN_AT
+from runguard.common.ids import key_label
 from runguard.common.money import ZERO
 from runguard.common.times import utc
 from runguard.dashboard.frame.visit import Visit
@@ -118,7 +119,7 @@ async def read_gauges(
             elif use.scope.name == "account" and visit.caller.reach.app is not None:
                 continue
             key = keys.caller(use.key_id) if use.key_id else None
-            gauge = Gauge(app, use, visit.now, key_name=key.name if key else "")
+            gauge = Gauge(app, use, visit.now, key_name=key_label(key.name, key.key_id) if key else "")
             gauges.setdefault(
                 use.setting if use.scope.name == "account" else use, gauge
             )  # each app has the account's

@@ -12,6 +12,7 @@ from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
 from runguard.accounts.queries import own_keys
 from runguard.common.money import MoneyLimit
+from runguard.common.numbers import ambiguity
 from runguard.common.times import utc
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
@@ -44,6 +45,7 @@ class _Customer(BaseModel):
 
 
 async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -> Response:
+    await visit.respell_filters("customer_id", "model")
     services, filters, today = visit.services, _filters(visit), utc(visit.now).date()
     apps = [visit.app(filters["app_id"])] if "app_id" in filters else visit.apps
     period, page, problem = preset_period(DEFAULT_PRESET, today), 1, None
@@ -92,11 +94,11 @@ async def set_customer_caps(visit: Visit) -> Response:
     edit = visit.edit(_as_fields(stored), Caps._fields)
     amounts, problems = {}, {}
     for name, typed in edit.typed.items():
-        text = typed.removeprefix("$")
         try:
-            amounts[name] = _MONEY.validate_python(text) if text else None
+            amounts[name] = _MONEY.validate_python(typed) if typed else None
         except ValidationError:
-            problems[name] = "Give US dollars, such as 25 or 2.50, or the word unlimited, or leave it empty."
+            advice = "Give US dollars, such as 25 or 2.50, or the word unlimited, or leave it empty."
+            problems[name] = ambiguity(typed) or advice
     if edit.is_stale or problems:
         return await show_spend(visit, problems)
     if edit.typed:
@@ -106,6 +108,7 @@ async def set_customer_caps(visit: Visit) -> Response:
 
 
 async def export_csv(visit: Visit) -> Response:
+    await visit.respell_filters("customer_id", "model")
     period, wanted = _period(visit), _wanted(visit)
     if wanted.app_id is not None:
         visit.app(wanted.app_id)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
+from runguard.common.dates import read_day
 from runguard.web.errors import invalid
 
 MOST_DAYS = 400
@@ -47,9 +48,9 @@ class Period(NamedTuple):
 
 def read_period(query: Mapping[str, str], today: date) -> Period:
     if "from" not in query and "to" not in query:
-        return preset_period(query.get("period", DEFAULT_PRESET), today)
-    last = _day(query, "to") if "to" in query else today
-    first = _day(query, "from") if "from" in query else last.replace(day=1)
+        return preset_period(query.get("period", DEFAULT_PRESET).lower(), today)
+    last = day_in(query, "to") if "to" in query else today
+    first = day_in(query, "from") if "from" in query else last.replace(day=1)
     if first > last:
         raise invalid("from", f"give a day on or before {last}")
     if (last - first).days >= MOST_DAYS:
@@ -67,11 +68,8 @@ def preset_period(preset: str, today: date) -> Period:
     return Period(today - timedelta(days - 1), today, preset)
 
 
-def _day(query: Mapping[str, str], name: str) -> date:
+def day_in(query: Mapping[str, str], name: str) -> date:
     try:
-        day = date.fromisoformat(query[name])
-    except ValueError:
-        day = date.max
-    if day == date.max:  # it has no next day to end at
-        raise invalid(name, "give a date such as 2030-01-31")
-    return day
+        return read_day(query[name])
+    except ValueError as error:
+        raise invalid(name, str(error)) from None

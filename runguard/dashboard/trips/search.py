@@ -1,7 +1,7 @@
 """The history of trips: search, filters, paging and exports."""
 
 from collections.abc import AsyncIterator, Callable
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -11,11 +11,12 @@ from runguard.checks import installed_checks
 from runguard.common.bodies.lenient_json import encode_json
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, attachment
+from runguard.dashboard.spend.periods import day_in
 from runguard.dashboard.trips.replay_export import replay_command
 from runguard.history.trips.events import MOST_COUNTED, EventFilter, TypedFilter, count_events, find_events
 from runguard.web.api.events import Event
 from runguard.web.csv_export import csv_head, csv_rows
-from runguard.web.errors import ApiError, invalid
+from runguard.web.errors import ApiError
 from runguard.web.lenient import validate
 from runguard.web.replay_files import JSON_LINES, MARKED_FILE, marked_set
 
@@ -117,11 +118,8 @@ async def _count(visit: Visit, wanted: EventFilter) -> int:
 def _wanted(visit: Visit, **paging: Any) -> EventFilter:
     given: dict[str, Any] = {name: visit.query.get(name, "").strip() or None for name in _FILTERS}
     for name, bound, days_after in (("from", "since", 0), ("to", "until", 1)):
-        if (day := given.pop(name)) is not None:
-            try:
-                given[bound] = datetime.combine(date.fromisoformat(day), time()) + timedelta(days_after)
-            except (ValueError, OverflowError):
-                raise invalid(name, "give a date such as 2030-01-31") from None
+        if given.pop(name) is not None:
+            given[bound] = datetime.combine(day_in(visit.query, name), time()) + timedelta(days_after)
     return validate(TypedFilter, given | paging)
 
 

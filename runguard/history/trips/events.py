@@ -7,12 +7,13 @@ from datetime import timedelta
 from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 from sqlalchemy import Connection, Select, delete, exc, func, insert, select, update
 
 from runguard.accounts.reach import Reach
 from runguard.accounts.tables import apps
 from runguard.common.times import utc
+from runguard.common.typed import Typed
 from runguard.db.database import upsert
 from runguard.db.paging import Page, Paging, Utc, cut_page
 from runguard.db.tables import indexed_name
@@ -33,7 +34,7 @@ _Name = Annotated[str, AfterValidator(indexed_name)]
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
-class EventSearch(BaseModel):
+class EventSearch(Typed):
     forgiving: ClassVar[tuple[str, ...]] = ("tool_name", "model")  # of letter case and stray spaces
 
     q: str | None = Field(
@@ -47,7 +48,7 @@ class EventSearch(BaseModel):
     model: _Name | None = Field(None, description="The latest that the trip's run had used.")
     shadow: bool | None = Field(None, description="Only trips that refused nothing, or only enforced ones.")
     observed: bool | None = Field(None, description="Only trips that were seen in spans, or only the others.")
-    verdict: Annotated[Literal["right", "wrong", "marked", "unmarked"], AnyCase] | None = Field(
+    verdict: Literal["right", "wrong", "marked", "unmarked"] | None = Field(
         None, description="What an operator thought of the trip; marked is right or wrong."
     )
     since: Utc | None = Field(None, description="ISO 8601 or epoch seconds; UTC unless it names a zone.")

@@ -4,17 +4,18 @@ from collections import Counter
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from runguard.accounts.reach import Reach
 from runguard.common.times import utc
+from runguard.common.typed import Typed
 from runguard.history.trips.tables import events, trip_counts
 
 _TOP_TOOLS = 50
 
 
-class StatsFilter(BaseModel):
+class StatsFilter(Typed):
     app_id: str | None = None
     days: int = Field(30, ge=1, le=30, description="UTC days, today included.")
 

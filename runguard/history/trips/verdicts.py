@@ -6,10 +6,12 @@ from sqlalchemy import Connection, select, update
 
 from runguard.accounts.audit import Actor, Target, record
 from runguard.accounts.reach import Reach
-from runguard.accounts.tables import apps
+from runguard.accounts.tables import apps, keys
+from runguard.common.ids import key_label
 from runguard.common.masking.redact import mask
 from runguard.common.times import utc
 from runguard.db.database import StaleError
+from runguard.db.spellings import spellings
 from runguard.history.trips.events import visible_events
 from runguard.history.trips.tables import events
 
@@ -36,7 +38,7 @@ def mark_trip(
     note = mask(note) if verdict and note else None
     if (verdict, note) == (trip["verdict"], trip["verdict_note"]):
         return dict(trip)
-    by, at = (actor.name, utc(actor.at)) if verdict else (None, None)
+    by, at = (_signature(connection, actor), utc(actor.at)) if verdict else (None, None)
     change = update(events).where(events.c.id == event_id)
     connection.execute(change.values(verdict=verdict, verdict_note=note, verdict_by=by, verdict_at=at))
 
@@ -47,3 +49,11 @@ def mark_trip(
     before, after = {"verdict": trip["verdict"]}, {"verdict": verdict}
     record(connection, actor, f"trip.{action}", Target(app, "trip", event_id), before, after)
     return dict(connection.execute(query).mappings().one())
+
+
+def _signature(connection: Connection, actor: Actor) -> str:
+    """With the key's id, if another team key has its name."""
+    others = keys.c.account_id == actor.account_id, keys.c.role.is_not(None), keys.c.id != actor.key_id
+    if actor.key_id and spellings(connection, keys.c.name, actor.name, *others):
+        return key_label(actor.name, actor.key_id)
+    return actor.name

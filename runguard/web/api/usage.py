@@ -1,15 +1,17 @@
 """Where the money went."""
 
 from dataclasses import replace
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from types import GenericAlias
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field
 from starlette.responses import Response
 
 from runguard.common.money import plain
-from runguard.db.paging import cut_page, read_cursor
+from runguard.common.typed import Typed, fold
+from runguard.db.paging import Utc, cut_page, read_cursor
+from runguard.history.known_names import known_name
 from runguard.history.spend.query import GROUPS, Group, SpendQuery, SpendSum, find_spend
 from runguard.history.spend.storage import HOURS_RETENTION
 from runguard.web.endpoint import ApiCall, Endpoint
@@ -24,22 +26,17 @@ _KEY_TYPES: dict[Group, Any] = {
     "day": date,
     "hour": Annotated[int, Field(ge=-1, le=23)],
 }
-_MOMENT = TypeAdapter(datetime)
 _OFFSET = Annotated[int, Field(ge=0, le=10**9)]
 
 
-def _moment(text: str) -> datetime:
+def _moment(moment: datetime) -> datetime:
     """In UTC, without a zone."""
     try:
-        if len(text) == 8 and text.isdigit():  # 20260330 is meant as a date, not as a second of 1970
-            moment = datetime.combine(date.fromisoformat(text), time.min)
-        else:
-            moment = _MOMENT.validate_python(text)
-        moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        moment = moment.replace(tzinfo=None)
         _round_up(moment, _DAY)  # the last day has no end
         return moment
-    except (ValueError, OverflowError):
-        raise ValueError("it must be a date such as 2026-03-30, an ISO 8601 time or epoch seconds") from None
+    except OverflowError:
+        raise ValueError("give a time in this era") from None
 
 
 def _round_down(moment: datetime, unit: timedelta) -> datetime:
@@ -61,7 +58,7 @@ def _known_groups(group_by: str) -> str:
     return group_by
 
 
-class UsageFilter(BaseModel):
+class UsageFilter(Typed):
     group_by: Annotated[str, AfterValidator(_known_groups)] = Field(
         "",
         description=f"Any of {', '.join(GROUPS)}, with commas. Without it, one total.",
@@ -69,16 +66,16 @@ class UsageFilter(BaseModel):
     app_id: str | None = None
     customer_id: str | None = None
     model: str | None = None
-    key_id: str | None = None
-    since: Annotated[datetime, BeforeValidator(_moment)] | None = Field(
+    key_id: Annotated[str, AfterValidator(fold)] | None = None
+    since: Annotated[Utc, AfterValidator(_moment)] | None = Field(
         None,
         description="A date, or a time, which stands for its UTC day, or with group_by=hour for its hour.",
     )
-    until: Annotated[datetime, BeforeValidator(_moment)] | None = Field(None, description="Not included.")
+    until: Annotated[Utc, AfterValidator(_moment)] | None = Field(None, description="Not included.")
     sort: Literal["day", "cost"] = Field("day", description="The oldest first, or the costliest.")
     limit: int | None = Field(None, ge=1, le=MAX_ROWS, description="Without it, the answer has every row.")
     cursor: str | None = None
-    format: Annotated[Literal["json", "csv"], BeforeValidator(lambda text: text.strip().lower())] = Field(
+    format: Literal["json", "csv"] = Field(
         "json", description="CSV has every row, so it takes no limit or cursor."
     )
 
@@ -129,6 +126,10 @@ class UsagePage(BaseModel):
 
 async def show_usage(call: ApiCall) -> dict[str, Any] | Response:
     wanted = call.query(UsageFilter)
+    if wanted.model is not None:
+        await call.catch_up()
+        uids = [app.uid for app in call.services.keys.apps(call.caller.reach)]
+        wanted.model = await call.services.database.read(known_name, uids, "model", wanted.model)
     if wanted.format == "csv":
         return await _as_csv(call, wanted)
     query, limit = wanted.query, wanted.limit or MAX_ROWS
