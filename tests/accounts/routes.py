@@ -4,6 +4,7 @@ import re
 import uuid
 from types import SimpleNamespace
 
+from tests.dashboard.visitor import Page
 from tests.support.servers import DEAD_URL
 
 # Routes are called in this order, so those that destroy something come last. Doors are not listed: they take a
@@ -173,8 +174,9 @@ def call(client, route, things, csrf="", name_app=True):
         return client.get(path, params=query)
     if route in API:
         return client.request(method, path, params=query, json=body)
-    if pattern.endswith("/policy") and (
-        found := re.search(r'name="version" value="(.*?)"', client.get(path).text)
-    ):
-        body = {"version": found[1]}
+    if re.search("/policy|/verdict|/caps|/provider-keys", pattern):  # forms that replace stored values
+        page = Page(client.get(path, params=query))
+        for form in page.all("form"):
+            if "seen" in form.values():
+                body = form.values() | body
     return client.post(path, params=query, data=body | {"csrf": csrf})
