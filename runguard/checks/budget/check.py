@@ -51,7 +51,7 @@ class Budget(Check[BudgetSettings, BudgetState]):
                 return Verdict(
                     "trip",
                     trip.message + default_note(trip, settings),
-                    evidence_of(trips, state),
+                    evidence_of(trips, state, (step.overrides or {}).get(self.name) or {}),
                     figures,
                     halt=trip.halt,
                     retryable=trip.retryable,

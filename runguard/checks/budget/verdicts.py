@@ -1,6 +1,6 @@
 """The budget's trips and warnings, with their messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from runguard.checks.base import Turn
@@ -52,12 +52,14 @@ def lifted_at(trip: Trip, now: float) -> float | None:
     return limit.period.end(now) if limit else None
 
 
-def evidence_of(trips: list[Trip], state: BudgetState) -> dict[str, Any]:
+def evidence_of(trips: list[Trip], state: BudgetState, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The first trip's evidence. Other limits that would also refuse the step are listed under `also`."""
     by_limit: dict[str, dict[str, Any]] = {}
     for trip in trips:
         if state.added and trip.evidence["limit"] == "max_usd":
             trip.evidence["added_usd"] = plain(state.added)
+        if trip.evidence["limit"] in LIMITS and trip.evidence["limit"] in overrides:
+            trip.evidence["from_overrides"] = True
         # Where a cap is spent and also lacks room for the step, raising it must cover both.
         by_limit[trip.evidence["limit"]] = trip.evidence | by_limit.get(trip.evidence["limit"], {})
     others = list(by_limit.values())[1:]

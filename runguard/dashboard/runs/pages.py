@@ -12,12 +12,13 @@ from runguard.dashboard.policy.limits import in_words, peaks_against_limits
 from runguard.engine.session import RUN_IDLE_SECONDS, SESSION_IDLE_SECONDS
 from runguard.history.runs.query import RunFilter, get_run
 from runguard.history.trips.events import EventFilter, find_events
+from runguard.state.base import LOG_ENTRIES
 from runguard.web.errors import ApiError, not_found
 from runguard.web.lenient import validate
 
 _FILTERS = ("state", "app_id", "customer_id", "session_id", "peaks", "sort")
 _FIRST_PAGE = {"live": 25, "halted": 5, "ended": 25}  # how many runs of each state
-_TRIPS_READ = 100
+_TRIPS_READ, _TRIPS_SHOWN = 500, 50
 _IDLE = {"run_idle": RUN_IDLE_SECONDS, "session_idle": SESSION_IDLE_SECONDS}
 
 
@@ -58,12 +59,15 @@ async def show_run(visit: Visit) -> Response:
     if run is None:
         raise not_found("This account has no such run. Runs are kept for 30 days.")
     app = apps[run["app_uid"]]
+    trips = await _trips(visit, app.app_id, run)
     return await visit.page(
         "run",
         run=run,
         app=app,
         peaks=peaks_against_limits(run["peaks"], app.policy),
-        trips=await _trips(visit, app.app_id, run),
+        trips=trips[:_TRIPS_SHOWN],
+        trip_count=len(trips),
+        steps_kept=LOG_ENTRIES,
         **_IDLE,
     )
 
@@ -84,8 +88,14 @@ async def _trips(visit: Visit, app_id: str, run: Mapping[str, Any]) -> list[dict
         until=utc(run["last_at"] + 0.001),
         limit=_TRIPS_READ,
     )
-    trips, _ = await visit.services.database.read(find_events, visit.caller.reach, wanted, visit.now)
-    return [trip for trip in trips if trip["run_id"] == run["run_id"]]
+    trips = []
+    while True:  # other runs of the session may have tripped meanwhile
+        page, wanted.cursor = await visit.services.database.read(
+            find_events, visit.caller.reach, wanted, visit.now
+        )
+        trips += [trip for trip in page if trip["run_id"] == run["run_id"]]
+        if wanted.cursor is None:
+            return trips
 
 
 PAGES = [Page("GET", "/runs", show_runs), Page("GET", "/runs/{id}", show_run)]

@@ -29,16 +29,26 @@ async def show_session(visit: Visit) -> Response:
         session_id = await visit.known_name("session_id", session_id)
         found = await _live_sessions(visit, apps, session_id)
     trips: list[dict[str, Any]] = []
+    more = None
     if visit.outage.database != "down":
         await visit.catch_up()
         wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
-        trips, _ = await services.database.read(find_events, visit.caller.reach, wanted, visit.now)
+        trips, more = await services.database.read(find_events, visit.caller.reach, wanted, visit.now)
     if len(found) != 1:
-        return await visit.page("find_session", session_id=session_id, apps=apps, found=found, trips=trips)
+        return await visit.page(
+            "find_session",
+            session_id=session_id,
+            apps=apps,
+            found=found,
+            trips=trips,
+            has_more_trips=more is not None,
+        )
     session = found[0]
     table = read_timeline_table(session["timeline"])
     charts = plots(table, _own_policy(visit.app(session["app_id"]).policy, session))
-    return await visit.page("session", session=session, table=table, charts=charts, trips=trips)
+    return await visit.page(
+        "session", session=session, table=table, charts=charts, trips=trips, has_more_trips=more is not None
+    )
 
 
 async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list[dict[str, Any]]:

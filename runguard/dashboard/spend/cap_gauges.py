@@ -18,6 +18,7 @@ from runguard.dashboard.frame.visit import Visit
 from runguard.dashboard.rendering import link
 from runguard.db.database import Connection
 from runguard.history.spend.query import SpendQuery, find_spend
+from runguard.history.trips.cap_refusals import CapRefusal
 from runguard.state.base import StoreBusyError, StoreUnavailableError
 from runguard.wire import CapUse
 
@@ -31,6 +32,12 @@ class Gauge(NamedTuple):
     now: float
     since_yesterday_usd: Decimal = ZERO  # lets a week's or a month's forecast notice a surge
     key_name: str = ""
+    is_own: bool = False  # a customer's, in place of the app's for every customer
+    refusal: CapRefusal | None = None  # its latest in this period
+
+    @property
+    def is_at_limit(self) -> bool:
+        return self.share >= 1 or self.refusal is not None
 
     @property
     def share(self) -> float:
@@ -42,7 +49,7 @@ class Gauge(NamedTuple):
 
     @property
     def tone(self) -> str:
-        return "bad" if self.share >= 1 else "warn" if self.share >= float(WARN_AT) else "good"
+        return "bad" if self.is_at_limit else "warn" if self.share >= float(WARN_AT) else "good"
 
     @property
     def period(self) -> str:
@@ -52,6 +59,23 @@ class Gauge(NamedTuple):
     def owner(self) -> str:
         named = {"account": "The account", "app": self.app.app_id, "key": self.key_name}
         return named.get(self.use.scope.name) or self.use.owner_id or ""
+
+    @property
+    def name(self) -> str:
+        """Which cap it is, and where it comes from."""
+        use, app_id = self.use, self.app.app_id
+        cap = f"{use.period.adjective} cap"
+        if self.refusal is not None and self.refusal.is_from_overrides:
+            return f"The {use.scope.name}'s {cap} in {app_id}, set by the request's overrides"
+        if use.scope.name == "account":
+            return f"The account's {cap}"
+        if self.is_default:
+            return "The default limit"
+        if self.is_own:
+            return f"Their own {cap} in {app_id}"
+        whose = f"of each {use.scope.name} of {app_id}" if use.scope.is_one_of_many else f"of {app_id}"
+        is_inherited = use.setting not in self.app.own_policy.document.get("budget", {})
+        return f"The {cap} {whose}" + (", from the account's policy" if is_inherited else "")
 
     @property
     def set_at(self) -> str:
@@ -120,6 +144,9 @@ async def read_gauges(
                 continue
             key = keys.caller(use.key_id) if use.key_id else None
             gauge = Gauge(app, use, visit.now, key_name=key_label(key.name, key.key_id) if key else "")
+            own = visit.services.customer_caps.of(app.uid).get(use.customer_id or "")
+            if getattr(own, f"{use.period.adjective}_usd", None) is not None:
+                gauge = gauge._replace(is_own=True)
             gauges.setdefault(
                 use.setting if use.scope.name == "account" else use, gauge
             )  # each app has the account's

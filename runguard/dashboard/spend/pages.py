@@ -1,6 +1,5 @@
 """The Spend page, its export, and one customer's own caps."""
 
-from collections import defaultdict
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -10,17 +9,16 @@ from starlette.responses import Response
 
 from runguard.accounts.cap_cache import Caps
 from runguard.accounts.key_cache import App
-from runguard.accounts.queries import own_keys
 from runguard.common.money import MoneyLimit
 from runguard.common.numbers import ambiguity
 from runguard.common.times import utc
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.dashboard.policy.pages import store_customer_caps
-from runguard.dashboard.spend.cap_gauges import Gauge, read_gauges, with_recent_spend
+from runguard.dashboard.spend.current_caps import read_current_caps
 from runguard.dashboard.spend.periods import DEFAULT_PRESET, PRESETS, Period, preset_period, read_period
-from runguard.dashboard.spend.report import CUSTOMERS_ON_A_PAGE, Report, during, read_report
-from runguard.history.spend.query import Group, SpendQuery, SpendSum, find_spend
+from runguard.dashboard.spend.report import CUSTOMERS_ON_A_PAGE, during, read_report
+from runguard.history.spend.query import Group, SpendQuery
 from runguard.history.spend.spikes import reported_spikes
 from runguard.history.spend.storage import HOURS_RETENTION
 from runguard.web.customer_ids import CustomerId, as_stored
@@ -30,7 +28,6 @@ from runguard.web.spend_csv import spend_as_csv
 
 _FILTERS = ("app_id", "model", "customer_id", "key_id")
 _LAST_PAGE = 50  # ranking costs more with each page; the export has every customer
-_CUSTOMER_FORECASTS = 4
 _SPIKES_SHOWN = 5
 _EXPORTED: list[Group] = ["day", "app_id", "model", "customer_id"]
 _MONEY: TypeAdapter[Decimal] = TypeAdapter(MoneyLimit)
@@ -55,13 +52,8 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         problem = error.detail
     await visit.catch_up()
     report = await services.database.read(read_report, visit.caller.reach, period, _wanted(visit), page)
-    if customer_id := filters.get("customer_id"):
-        await services.customer_caps.poll()  # another server may have set them a moment ago
-        apps = _apps_of_customer(visit, apps, report, customer_id)
-    gauges = await _gauges(visit, apps, report, customer_id)
-    of_customers = [gauge for gauge in gauges or () if gauge.use.customer_id]
-    left_out = [] if customer_id else of_customers[_CUSTOMER_FORECASTS:]
-    forecast = [gauge for gauge in gauges or () if gauge not in left_out]
+    customer_id = filters.get("customer_id")
+    caps = await read_current_caps(visit, apps, report, customer_id)
     return await visit.page(
         "spend",
         422 if problem or cap_problems else 200,
@@ -79,9 +71,8 @@ async def show_spend(visit: Visit, cap_problems: dict[str, str] | None = None) -
         page=page,
         first_rank=(page - 1) * CUSTOMERS_ON_A_PAGE + 1,
         is_last_page=page == _LAST_PAGE,
-        forecasts=None if gauges is None else await services.database.read(with_recent_spend, forecast),
-        customer_gauges=of_customers,
-        own_caps=[(app, _as_fields(_own_caps(visit, app, customer_id))) for app in apps if customer_id],
+        current=caps,
+        own_caps=[(app, _as_fields(_own_caps(visit, app, customer_id))) for app in caps.apps if customer_id],
         cap_problems=cap_problems or {},
     )
 
@@ -131,48 +122,12 @@ def _period(visit: Visit) -> Period:
     return read_period(visit.query, utc(visit.now).date())
 
 
-async def _find(visit: Visit, wanted: SpendQuery) -> list[SpendSum]:
-    return await visit.services.database.read(find_spend, visit.caller.reach, wanted)
-
-
-def _apps_of_customer(visit: Visit, apps: list[App], report: Report, customer_id: str) -> list[App]:
-    if len(apps) == 1:
-        return apps
-    with_spend = {row.app_id for row in report.apps}
-    own_caps = visit.services.customer_caps
-    return [app for app in apps if app.app_id in with_spend or customer_id in own_caps.of(app.uid)]
-
-
 def _own_caps(visit: Visit, app: App, customer_id: str) -> Caps:
     return visit.services.customer_caps.of(app.uid).get(customer_id, Caps())
 
 
 def _as_fields(caps: Caps) -> dict[str, str]:
     return {name: text or "" for name, text in caps.as_text().items()}
-
-
-async def _gauges(
-    visit: Visit, apps: list[App], report: Report, customer_id: str | None
-) -> list[Gauge] | None:
-    if customer_id:
-        return await read_gauges(visit, apps, {app.app_id: [customer_id] for app in apps}, {})
-    rows = list(report.customers)
-    # Caps apply to today or this month, whatever period is shown, so add those periods' top customers.
-    for app in apps:
-        if app.policy.budget.caps("customer") or visit.services.customer_caps.of(app.uid):
-            top = SpendQuery(["app_id", "customer_id"], app.app_id, order="cost", limit=CUSTOMERS_ON_A_PAGE)
-            for preset in ("today", "month"):
-                rows += await _find(visit, during(preset_period(preset, utc(visit.now).date()), top))
-    customer_ids: defaultdict[str, list[str]] = defaultdict(list)
-    for row in rows:
-        if row.app_id and row.customer_id and row.customer_id not in customer_ids[row.app_id]:
-            customer_ids[row.app_id].append(row.customer_id)
-    key_ids = {}
-    for app in apps:
-        if app.policy.budget.caps("key"):
-            keys = await visit.services.database.read(own_keys, visit.caller.reach, app.app_id)
-            key_ids[app.app_id] = [key.id for key in keys if key.revoked_at is None]
-    return await read_gauges(visit, apps, customer_ids, key_ids)
 
 
 PAGES = [

@@ -47,6 +47,8 @@ def what_happened_next(trip: Mapping[str, Any], session: Mapping[str, Any] | Non
     """What the run did after the trip, as far as the live session shows."""
     if session is None:
         return "The session is not live: it has ended or was reset, or the request named none."
+    if not session["runs"]:
+        return "The session has been idle for hours, and only its spend is kept."
     rows = read_timeline_table(session["timeline"], trip).run
     places = [index for index, row in enumerate(rows) if row.is_trip]
     if not places:
