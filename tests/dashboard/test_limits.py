@@ -21,7 +21,7 @@ def test_caps_right_now_has_the_account_once_and_each_key_by_name(server, app, a
     set_limits(app, key_monthly_usd=10)
     spend(with_new_key(server, app, "<i>nightly")[0], 5)
     rows = admin.open("/spend").texts(".gauges")[0]
-    assert rows.startswith("<i>nightly this month $5.00 of $10.00")
+    assert rows.startswith("<i>nightly (") and ") this month $5.00 of $10.00" in rows
     assert rows.count("The account this week $5.00 of $100.00") == 1
 
 

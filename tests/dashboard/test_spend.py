@@ -90,7 +90,7 @@ def test_each_cap_says_how_long_it_will_last(server, sign_in):
     charge(app, 1, "globex")
     spent, nearly, lasting, monthly = card(sign_in(app).open("/spend"), "caps").texts("li")
     assert spent.startswith("acme today $7.00 of $6.00 Spent. Resets in 1")
-    assert spent.endswith("Customer of shop.")
+    assert spent.endswith("The daily cap of each customer of shop.")
     assert nearly.startswith("shop today $8.00 of $10.00 80% used. Runs out in 2 h 3")
     assert lasting.startswith("globex today $1.00 of $6.00 17% used. On course for $2.40.")
     # The month's average would last; the $8 of the last 34 hours would not.

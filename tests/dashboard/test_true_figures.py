@@ -26,7 +26,7 @@ def test_a_long_run_has_its_true_totals_and_says_which_steps_are_shown(server, a
 
     event = app.admin.get(f"/api/events/{answer['event_id']}").json()
     totals = event["timeline"][-1]["run_totals"]
-    assert (event["total_steps"], totals["steps"], totals["calls"], totals["cost_usd"]) == (
+    assert (event["timeline"][-1]["step"], totals["steps"], totals["calls"], totals["cost_usd"]) == (
         201,
         200,
         200,
