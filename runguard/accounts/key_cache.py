@@ -192,6 +192,13 @@ class KeyCache:
     def apps(self, reach: Reach) -> list[App]:
         return [app for app in self._apps.values() if reach.covers(app.account_id, app.uid)]
 
+    def guard_keys(self, app: App, now: float) -> list[Caller]:
+        """Those that are neither revoked nor expired."""
+        own = (key for key in self._callers.values() if key.app and key.app.uid == app.uid)
+        return sorted(
+            (key for key in own if not key.has_expired(now)), key=lambda key: (key.name, key.key_id)
+        )
+
     def provider_keys(self, account_id: int) -> dict[str, ProviderKeyRow]:
         """By upstream."""
         return self._provider_keys.get(account_id, {})

@@ -74,6 +74,7 @@ class Request(Struct):
     is_stopped: bool = False
     may_wait: bool = False  # if it is held back, nothing is stored, since it will be decided again
     decided_at: float | None = None
+    begins_run: bool = False  # its session or its run was not known before
 
     @property
     def session_key(self) -> str:

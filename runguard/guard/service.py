@@ -136,7 +136,9 @@ class Guard:
         return Decision(True, request.id, dict.fromkeys(policy.settings, "skipped"), [], degraded=True)
 
     def _count(self, request: Request, decision: Decision, seconds: float) -> None:
-        self._setup_status.decided(request.app.uid, decision, request.step)
+        self._setup_status.decided(
+            request.app.uid, request.key_id, decision, request.step, request.begins_run
+        )
         metrics.count_decision(decision.reason, decision.checks, seconds)
         if decision.local:
             metrics.DEGRADED.labels("local").inc()

@@ -257,6 +257,7 @@ class Transaction:
         epoch = self._key if request.is_detached else request.id
         run = current_run(earlier := stored.run(key), step.run_id, epoch, self._now)
         stored.use(key, run)
+        request.begins_run = earlier is None
         serve_in(run, stored.session, is_new=run is not earlier)
         was_halted = run.halt is not None
         outcome = decide(

@@ -55,7 +55,7 @@ async def observe(
     if judging is None:
         return
     for decision, step in judging.decided:
-        setup.decided(app.uid, decision, step)
+        setup.decided(app.uid, key_id, decision, step)
     for row in judging.history.spend:
         if row.is_fallback and row.cost_usd > 0:
             setup.charged_fallback(app.uid, row.model)

@@ -158,11 +158,21 @@ def test_a_misspelt_header_is_named_at_the_proxy_and_the_hooks(server):
         ({"q": "{{ query | trim }}"}, "tool_args.q"),
         ({"url": "https://a.example/find?q={{query}}&n=1"}, "tool_args.url"),
         ({"ann@example.com": "[object Object]"}, "tool_args.*"),
+        ({"zip_code": "{{zip}}"}, "tool_args.zip_code"),
+        ({"countryCode": "EU-{{ $json.country }}"}, "tool_args.countryCode"),
+        ({"template_id": "{{ id }}"}, "tool_args.template_id"),
+        ({"file": "{{ upload }}"}, "tool_args.file"),
+        ({"command": "{{ input }}"}, "tool_args.command"),
+        ({"pattern": "={{ $json.text }}"}, "tool_args.pattern"),
+        ({"path": "notes.txt", "text": "{{text}}"}, "tool_args.text"),
+        ({"city": "{city}"}, "tool_args.city"),
         ("find {{ $('Chat').item.json.text }}", "tool_args"),
     ],
 )
 def test_an_unfilled_template_in_the_arguments_is_named(app, arguments, field):
-    assert work(app, tool_args=arguments)["warnings"][0]["message"].startswith(f"{field}: ")
+    assert work(app, tool_name="edit_zip_code", tool_args=arguments)["warnings"][0]["message"].startswith(
+        f"{field}: "
+    )
     [finding] = report(app)["findings"]
     assert finding["code"] == "unfilled_template" and finding["detail"].startswith(f"`{field}` holds")
 
@@ -176,6 +186,8 @@ def test_an_unfilled_template_in_the_arguments_is_named(app, arguments, field):
         ("change", {"path": "site/index.html", "old": "{{ name }}", "new": "{{ title }}"}),
         ("send", {"subjectTemplate": "{{ subject }}"}),
         ("run", {"line": "${HOME}", "also": "docker ps --format '{{.Names}}'", "ci": "${{ secrets.A }}"}),
+        ("bash", {"command": "echo '{{ $json.id }}' >> flow.json", "home": "${HOME}"}),
+        ("grep", {"q": "{{ name }}"}),
         ("find", {"pattern": "[object Object]"}),
         ("search", {"q": "why does it print [object Object]"}),
     ],

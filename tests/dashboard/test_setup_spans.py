@@ -38,7 +38,7 @@ def test_the_variables_connect_a_real_exporter(app, admin):
 def test_an_app_is_watched_until_it_asks_and_again_once_it_has_stopped_asking(server, app, admin):
     send(app, *Agent().loop(1))
     found, page = report(app), admin.open(SETUP)
-    assert (found["ok"], found["coverage"]) == (True, "watched") and found["last_span_at"]
+    assert (found["ok"], found["coverage"]) == (False, "watched") and found["last_span_at"]
     assert "This app is watched, not guarded" in page.texts(".notice")[0] and not page.all(".good")
     assert (wirings(page)["Spiral"], wirings(page)["Budget"]) == ("Watching", "Watching")
     assert "Watched, not guarded" in admin.open("/apps").text

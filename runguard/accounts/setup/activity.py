@@ -25,11 +25,22 @@ TOOL_CALLS = "sent:calls"
 RESULTS = "sent:results"
 USAGE = "usage"  # the budget check runs on every call, yet guards no money until usage is reported
 CACHE_READ = "sent:cache_read"
-UNREPORTED = "sent:unreported"  # work that went ahead long after the latest usage
 SPANS = "spans:any"
 AGENT_SPANS = "spans:calls"  # of a model or a tool
 SPAN_ARGUMENTS = "spans:arguments"
 OBSERVED = "observed:"  # and then a check that has had input from spans
+# Each guard key has those subjects of its own too, and these.
+OF_KEY = "key:"  # the key's id, a space, and the subject
+SESSION_SPEND = "sent:session_spend"  # work in a session that has spend, whoever reported it
+ARGUMENTS = "sent:arguments"  # to the guard API, where a flow fills them in
+LATER_STEPS = "sent:later_steps"  # of a run that had begun before
+UNREPORTED, EMPTY_CALLS, FIRST_CALLS = "streak:unreported", "streak:empty_calls", "streak:first_calls"
+# A streak counts requests that lack something. It ends when that subject comes, and begins so many seconds later.
+STREAKS = {
+    UNREPORTED: (USAGE, SPEND_LAPSE_SECONDS),
+    EMPTY_CALLS: (ARGUMENTS, 3600),
+    FIRST_CALLS: (LATER_STEPS, LAPSE.total_seconds()),
+}
 # Or it is a gap in what RunGuard is told: one of these kinds, and then a name.
 FALLBACK_PRICE = "fallback:"
 UNMETERED_ROUTE = "unmetered:"
@@ -79,9 +90,29 @@ class AppActivity(Struct):
     def last_at(self, subject: str) -> datetime | None:
         return utc(self.seen[subject].last_at) if subject in self.seen else None
 
+    def seen_at(self, *subjects: str) -> float:
+        """When any of these last came, or 0."""
+        return max((self.seen[one].last_at for one in subjects if one in self.seen), default=0)
+
+    def of_key(self, key_id: str) -> "AppActivity":
+        return AppActivity(self.gaps(of_key(key_id)), [])
+
+    def streak(self, subject: str) -> Tally | None:
+        return self.seen.get(subject) if _has_begun(subject, self.seen) else None
+
     def gaps(self, kind: str) -> dict[str, Tally]:
         """By name, newest first."""
         return {name.removeprefix(kind): tally for name, tally in self.seen.items() if name.startswith(kind)}
+
+
+def of_key(key_id: str, subject: str = "") -> str:
+    return f"{OF_KEY}{key_id} {subject}"
+
+
+def _has_begun(streak: str, seen: Mapping[str, Tally], prefix: str = "") -> bool:
+    wanted, seconds = STREAKS[streak]
+    lacking, had = seen.get(prefix + streak), seen.get(prefix + wanted)
+    return lacking is not None and (had is None or lacking.last_at - had.last_at > seconds)
 
 
 def is_replaced(asked_at: datetime | None, observed_at: datetime | None) -> bool:
@@ -100,9 +131,8 @@ def save_activity(connection: Connection, news: Mapping[str, AppActivity]) -> No
 
 def _save_subjects(connection: Connection, app_uid: str, seen: dict[str, Tally]) -> None:
     stored = _subjects(connection, app_uid)
-    usage, unreported = seen.get(USAGE) or stored.get(USAGE), seen.pop(UNREPORTED, None)
-    if usage and unreported and unreported.last_at - usage.last_at > SPEND_LAPSE_SECONDS:
-        seen[UNREPORTED] = unreported
+    ended = _ended_streaks(seen, stored)
+    seen = {subject: tally for subject, tally in seen.items() if subject not in ended}
     statement = upsert(connection, app_activity)
     old, new = app_activity.c, statement.excluded
     totals = {
@@ -123,11 +153,18 @@ def _save_subjects(connection: Connection, app_uid: str, seen: dict[str, Tally])
     connection.execute(
         statement.on_conflict_do_update(index_elements=list(app_activity.primary_key), set_=totals), rows
     )
-    if USAGE in seen and UNREPORTED in stored and UNREPORTED not in seen:
-        connection.execute(delete(app_activity).where(old.app_uid == app_uid, old.subject == UNREPORTED))
+    if outdated := ended & stored.keys():
+        connection.execute(delete(app_activity).where(old.app_uid == app_uid, old.subject.in_(outdated)))
     for kind in _GAPS:
         if any(subject.startswith(kind) for subject in seen.keys() - stored.keys()):
             _keep_latest_gaps(connection, app_uid, kind)
+
+
+def _ended_streaks(news: dict[str, Tally], stored: dict[str, Tally]) -> set[str]:
+    """Of the keys that have news. One that has not begun yet counts as ended."""
+    prefixes = {subject.partition(" ")[0] + " " for subject in news if subject.startswith(OF_KEY)}
+    latest = stored | news
+    return {prefix + one for prefix in prefixes for one in STREAKS if not _has_begun(one, latest, prefix)}
 
 
 def _keep_latest_gaps(connection: Connection, app_uid: str, kind: str) -> None:
@@ -148,7 +185,7 @@ def get_activity(connection: Connection, app_uid: str) -> AppActivity:
 
 
 def prune_activity(connection: Connection, now: float) -> None:
-    for kind in (*_GAPS, UNREPORTED):
+    for kind in (*_GAPS, OF_KEY):
         is_old = app_activity.c.last_at < utc(now) - RETENTION
         connection.execute(delete(app_activity).where(app_activity.c.subject.startswith(kind), is_old))
     connection.execute(delete(rejections).where(rejections.c.at < utc(now) - RETENTION))

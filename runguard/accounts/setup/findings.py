@@ -1,12 +1,9 @@
 """What is wrong with how an app is wired up, judged by what it has been sending. See docs/incidents.md."""
 
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from runguard.accounts.key_cache import App
+from runguard.accounts.key_cache import App, Caller
 from runguard.accounts.setup.activity import (
     ACCEPTED,
     AGENT_SPANS,
@@ -17,30 +14,24 @@ from runguard.accounts.setup.activity import (
     MISSPELT_FIELD,
     NO_AGENT_SPANS,
     NO_ARGUMENTS,
-    OBSERVED,
+    OF_KEY,
     RESULTS,
     SPAN_ARGUMENTS,
     SPANS,
-    SPEND_LAPSE_SECONDS,
     TOOL_CALLS,
     UNFILLED_TEMPLATE,
     UNMETERED_ROUTE,
-    UNREPORTED,
     USAGE,
     AppActivity,
 )
+from runguard.accounts.setup.finding import Finding
+from runguard.accounts.setup.protection import gaps_in_protection
 from runguard.accounts.setup.rejections import DEAD_KEYS, EXPIRED_KEY, REVOKED_KEY
-from runguard.checks.budget import is_limit
-from runguard.common.limits import LIMITS
 from runguard.common.tally import Tally
 from runguard.common.times import utc
 from runguard.wire import Usage
 
 _QUIET_SECONDS = 3600
-# The first steps after an idle spell may come before their usage does.
-_REPORT_WAIT_SECONDS = 600
-_REPORT_WAIT_ACTIONS = 3
-_MONEY_CAPS = ("max_usd", *LIMITS)
 _EXPORT_PATH = "/v1/traces"
 _REJECTION_TITLES = {
     REVOKED_KEY: "A revoked key is still in use",
@@ -48,16 +39,6 @@ _REJECTION_TITLES = {
     "not_found": "Requests go to a wrong path",
     "method_not_allowed": "Requests use a wrong method",
 }
-
-
-class Finding(Struct):
-    code: str
-    title: str
-    detail: str  # backticks set off code
-    last_at: datetime | None = None
-    count: int | None = None  # of requests
-    check: str | None = None  # that it starves
-    clears_at: datetime | None = None  # if it seems mended, and does not come back
 
 
 class _Input(NamedTuple):
@@ -91,8 +72,8 @@ _INPUTS = {
 }
 
 
-def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
-    """Empty if nothing is wrong, and for an app that has never called."""
+def findings(activity: AppActivity, app: App, keys: Sequence[Caller], now: float) -> list[Finding]:
+    """Empty if nothing is wrong, and for an app that has never called. `keys` are its live guard keys."""
     if activity.last_call_at is None:
         return []
     faults = [
@@ -103,7 +84,7 @@ def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
         *_waits(activity),
         *_unread_caches(activity),
     ]
-    accepted_at = _seen_at(activity, ACCEPTED, SPANS)
+    accepted_at = activity.seen_at(ACCEPTED, SPANS)
     standing = []
     for finding, tally, mended_at in faults:
         # Another agent of the app may have sent the good request, so the fault must also stay away.
@@ -113,14 +94,15 @@ def findings(activity: AppActivity, app: App, now: float) -> list[Finding]:
             finding.clears_at = utc(clears_at)
         if (now if finding.clears_at else accepted_at) < clears_at:
             standing.append(finding)
-    return [*standing, *_spend(activity, app, now), *_idle_checks(activity, app)]
+    if _has_no_live_key(activity, keys) and not any(finding.code in DEAD_KEYS for finding in standing):
+        detail = "Every key that has called is revoked or has expired. Give the agent a live key, and run it."
+        standing.append(Finding("no_live_key", "No live key has called", detail))
+    return [*standing, *gaps_in_protection(activity, app, keys, now)]
 
 
-def has_spend_stopped(activity: AppActivity, now: float) -> bool:
-    usage, unreported = activity.seen.get(USAGE), activity.seen.get(UNREPORTED)
-    if usage is None or unreported is None or unreported.last_at - usage.last_at <= SPEND_LAPSE_SECONDS:
-        return False
-    return unreported.times >= _REPORT_WAIT_ACTIONS or now - unreported.last_at > _REPORT_WAIT_SECONDS
+def _has_no_live_key(activity: AppActivity, keys: Sequence[Caller]) -> bool:
+    has_called = any(activity.of_key(key.key_id).seen for key in keys)
+    return not keys or (bool(activity.gaps(OF_KEY)) and not has_called)
 
 
 def still_unpriced(activity: AppActivity, app: App, now: float) -> dict[str, Tally]:
@@ -140,10 +122,6 @@ class _Fault(NamedTuple):
     mended_at: float  # when a request last had right what this one had wrong
 
 
-def _seen_at(activity: AppActivity, *subjects: str) -> float:
-    return max((activity.seen[one].last_at for one in subjects if one in activity.seen), default=0)
-
-
 def _rejections(activity: AppActivity) -> Iterator[_Fault]:
     for item in activity.rejections:
         is_export = item.path == _EXPORT_PATH or _EXPORT_PATH in item.detail  # or it was meant to go there
@@ -153,7 +131,7 @@ def _rejections(activity: AppActivity) -> Iterator[_Fault]:
         else:
             code = "wrong_route" if item.code in _REJECTION_TITLES else "rejected"
             finding = Finding(code, title, f"`{item.path}` answered {item.status}. {item.detail}")
-        yield _Fault(finding, item.tally, _seen_at(activity, SPANS if is_export else ACCEPTED))
+        yield _Fault(finding, item.tally, activity.seen_at(SPANS if is_export else ACCEPTED))
 
 
 def _fields(activity: AppActivity) -> Iterator[_Fault]:
@@ -162,7 +140,7 @@ def _fields(activity: AppActivity) -> Iterator[_Fault]:
         needed = _INPUTS.get(meant) or _INPUTS.get(meant.partition(".")[0], _Input(None, ""))
         detail = f"`{name}` is ignored. Did you mean `{meant}`? {needed.loss}".strip()
         finding = Finding("misspelt_field", "A field is misspelt", detail, check=needed.check)
-        yield _Fault(finding, tally, _seen_at(activity, needed.subject))
+        yield _Fault(finding, tally, activity.seen_at(needed.subject))
     for gap, tally in activity.gaps(UNFILLED_TEMPLATE).items():
         field, _, template = gap.partition(" ")
         detail = (
@@ -170,7 +148,7 @@ def _fields(activity: AppActivity) -> Iterator[_Fault]:
             "check. Use a variable that exists at this point of the flow."
         )
         finding = Finding("unfilled_template", "A template is not filled in", detail, check="spiral")
-        yield _Fault(finding, tally, _seen_at(activity, TOOL_CALLS))
+        yield _Fault(finding, tally, activity.seen_at(TOOL_CALLS))
 
 
 def _spans(activity: AppActivity) -> Iterator[_Fault]:
@@ -186,7 +164,7 @@ def _spans(activity: AppActivity) -> Iterator[_Fault]:
             "Whoever else receives these spans will then get their content too."
         )
         finding = Finding("no_tool_arguments", "Tool arguments are not recorded", detail, check="spiral")
-        yield _Fault(finding, tally, _seen_at(activity, SPAN_ARGUMENTS))
+        yield _Fault(finding, tally, activity.seen_at(SPAN_ARGUMENTS))
 
 
 def _fallback_prices(activity: AppActivity, app: App, now: float) -> Iterator[_Fault]:
@@ -220,32 +198,4 @@ def _unread_caches(activity: AppActivity) -> Iterator[_Fault]:
             "than the cache lasts."
         )
         finding = Finding("unread_cache", "A prompt cache is never read", detail)
-        yield _Fault(finding, tally, _seen_at(activity, CACHE_READ))
-
-
-def _spend(activity: AppActivity, app: App, now: float) -> Iterator[Finding]:
-    budget = app.policy.budget
-    if budget.mode == "off":
-        return
-    remedy = "Send `usage` after each model call, or call the model through the proxy."
-    if activity.coverage == "watched":
-        remedy = "Instrument the model's client too, so that its spans arrive with token counts."
-    if has_spend_stopped(activity, now):
-        detail = f"The app has gone on working since its last report, so money is not guarded. {remedy}"
-        title = "Spend reports have stopped"
-        yield Finding("spend_stopped", title, detail, activity.last_at(USAGE), check="budget")
-    chosen = (getattr(budget, cap) for cap in budget.model_fields_set.intersection(_MONEY_CAPS))
-    is_capped = any(usd and is_limit(usd) for usd in chosen)
-    if is_capped and _seen_at(activity, "budget", f"{OBSERVED}budget") and USAGE not in activity.seen:
-        detail = f"The policy caps money, but nothing counts against that cap. {remedy}"
-        yield Finding("no_spend", "No spend has been reported", detail, check="budget")
-
-
-def _idle_checks(activity: AppActivity, app: App) -> Iterator[Finding]:
-    enforced = [name for name, settings in app.policy.settings.items() if settings.mode == "enforce"]
-    if not enforced:
-        detail = "Every check is off or in shadow mode, so no agent is refused. Change that in the policy."
-        yield Finding("nothing_enforced", "No check is enforced", detail)
-    elif ACCEPTED in activity.seen and not _seen_at(activity, *enforced, USAGE):
-        detail = "No request has held input for an enforced check. Start with `tool_name` and `tool_args`."
-        yield Finding("nothing_checked", "Nothing is being checked", detail)
+        yield _Fault(finding, tally, activity.seen_at(CACHE_READ))

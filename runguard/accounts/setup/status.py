@@ -1,7 +1,7 @@
 """Notes in memory what each app sends and which keys are used, so that no request waits for the database."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
 from runguard.accounts.key_uses import save_key_uses
@@ -11,7 +11,9 @@ from runguard.accounts.setup.activity import (
     ANY_CALL,
     CACHE_READ,
     CACHE_REWRITE,
+    EMPTY_CALLS,
     FALLBACK_PRICE,
+    FIRST_CALLS,
     GAPS_KEPT,
     LONG_WAIT,
     MISSPELT_FIELD,
@@ -19,15 +21,17 @@ from runguard.accounts.setup.activity import (
     NO_ARGUMENTS,
     OBSERVED,
     RESULTS,
+    SESSION_SPEND,
     SPAN_ARGUMENTS,
     SPANS,
+    STREAKS,
     TOOL_CALLS,
     UNFILLED_TEMPLATE,
     UNKNOWN_FIELD,
     UNMETERED_ROUTE,
     UNREPORTED,
-    USAGE,
     AppActivity,
+    of_key,
     save_activity,
 )
 from runguard.accounts.setup.rejections import CAUSES_KEPT, Rejection
@@ -38,15 +42,44 @@ from runguard.db.database import Connection, Database, DatabaseUnavailableError
 from runguard.wire import Decision, Step, Usage
 
 _LONGEST_NAME = 256
+_UNCHECKED = ("skipped", "error")
+
+
+class _KeyNotes:
+    """What the steps of one guard key have held since the last flush."""
+
+    def __init__(self) -> None:
+        self.statuses: set[tuple[str, str]] = set()
+        self.sent_at: dict[str, float] = {}
+        self.streaks: Counter[str] = Counter()
+
+    def extend(self, streak: str, now: float) -> None:
+        self.sent_at[streak] = now
+        self.streaks[streak] += 1
+
+    def end(self, streak: str, now: float) -> None:
+        self.sent_at[STREAKS[streak][0]] = now
+        self.streaks[streak] = 0
+
+    def add_earlier(self, earlier: "_KeyNotes") -> None:
+        self.statuses |= earlier.statuses
+        self.streaks.update(
+            {one: n for one, n in earlier.streaks.items() if STREAKS[one][0] not in self.sent_at}
+        )
+        self.sent_at = earlier.sent_at | self.sent_at
+
+    def seen(self) -> dict[str, Tally]:
+        seen = {subject: Tally(at, self.streaks.get(subject, 1)) for subject, at in self.sent_at.items()}
+        seen |= {check: seen[ACCEPTED] for check, status in self.statuses if status not in _UNCHECKED}
+        return seen | {ANY_CALL: Tally(max(self.sent_at.values()))}
 
 
 class _Notes:
     """What one app has sent since the last flush."""
 
     def __init__(self) -> None:
-        self.statuses: set[tuple[str, str]] = set()
+        self.keys: defaultdict[str, _KeyNotes] = defaultdict(_KeyNotes)  # by id
         self.sent_at: dict[str, float] = {}
-        self.unreported = 0  # actions since the latest usage
         self.gaps: defaultdict[str, dict[str, Tally]] = defaultdict(dict)  # by kind and name
         self.rejected: defaultdict[str, dict[tuple[str, ...], Rejection]] = defaultdict(dict)  # by code
 
@@ -59,8 +92,8 @@ class _Notes:
             causes[cause] = item.plus(causes.get(cause))
 
     def add_earlier(self, earlier: "_Notes") -> None:
-        self.statuses |= earlier.statuses
-        self.unreported += 0 if USAGE in self.sent_at else earlier.unreported
+        for key_id, notes in earlier.keys.items():
+            self.keys[key_id].add_earlier(notes)
         self.sent_at = earlier.sent_at | self.sent_at
         for kind, names in earlier.gaps.items():
             for name, tally in names.items():
@@ -71,10 +104,12 @@ class _Notes:
 
     def activity(self) -> AppActivity:
         seen = {subject: Tally(at) for subject, at in self.sent_at.items()}
-        seen |= {check: seen[ACCEPTED] for check, status in self.statuses if status != "skipped"}
+        for key_id, notes in self.keys.items():
+            for subject, tally in notes.seen().items():
+                seen[of_key(key_id, subject)] = tally
+                if subject not in STREAKS:
+                    seen[subject] = Tally(max(tally.last_at, seen.get(subject, tally).last_at))
         seen |= {kind + name: tally for kind, names in self.gaps.items() for name, tally in names.items()}
-        if UNREPORTED in seen:
-            seen[UNREPORTED] = Tally(self.sent_at[UNREPORTED], self.unreported)
         rejected = [item for causes in self.rejected.values() for item in causes.values()]
         tallies = [*seen.values(), *(item.tally for item in rejected)]
         return AppActivity(seen | {ANY_CALL: Tally(max(tally.last_at for tally in tallies))}, rejected)
@@ -92,13 +127,15 @@ class SetupStatus:
     def key_used(self, key_id: str) -> None:
         self._key_uses[key_id] = self._clock()
 
-    def decided(self, app_uid: str, decision: Decision, step: Step) -> None:
-        notes, now = self._notes[app_uid], self._clock()
+    def decided(
+        self, app_uid: str, key_id: str, decision: Decision, step: Step, begins_run: bool = False
+    ) -> None:
+        notes, now = self._notes[app_uid].keys[key_id], self._clock()
         sent_at, usage = notes.sent_at, step.usage
         if step.is_observed:
-            sent_at |= {
-                OBSERVED + check: now for check, status in decision.checks.items() if status != "skipped"
-            }
+            checks = decision.checks.items()
+            sent_at |= {OBSERVED + check: now for check, status in checks if status not in _UNCHECKED}
+            sent_at[AGENT_SPANS] = now
         else:
             notes.statuses.update(decision.checks.items())
             sent_at[ACCEPTED] = now
@@ -106,13 +143,23 @@ class SetupStatus:
                 sent_at[TOOL_CALLS] = now
             if step.results:
                 sent_at[RESULTS] = now
+            if not begins_run:
+                notes.end(FIRST_CALLS, now)
+            elif step.calls or step.task:
+                notes.extend(FIRST_CALLS, now)
         if usage and (usage.cost_usd or usage.input_tokens or usage.output_tokens or usage.hold_id):
-            sent_at[USAGE], notes.unreported = now, 0
+            notes.end(UNREPORTED, now)
         elif decision.allowed and _follows_a_model_call(step):
-            sent_at[UNREPORTED] = now
-            notes.unreported += 1
+            notes.extend(UNREPORTED, now)
+            if decision.budget and decision.budget.get("spent_usd", "0") != "0":
+                sent_at[SESSION_SPEND] = now
         if usage and (usage.cache_write_tokens or usage.cached_input_tokens):
             self._note_caching(app_uid, decision, usage, now)
+
+    def called(self, app_uid: str, key_id: str, has_arguments: bool) -> None:
+        """Tool calls that a flow has put together."""
+        notes = self._notes[app_uid].keys[key_id]
+        (notes.end if has_arguments else notes.extend)(EMPTY_CALLS, self._clock())
 
     def _note_caching(self, app_uid: str, decision: Decision, usage: Usage, now: float) -> None:
         """Follows the whole app too, since a short session ends before the budget check can tell."""
@@ -180,7 +227,12 @@ class SetupStatus:
 
 
 def _follows_a_model_call(step: Step) -> bool:
-    """A bare question to one check, such as the proxy asks before it lists models, implies no spend."""
+    """A bare question to one check, such as the proxy asks before it lists models, implies no spend.
+
+    The clients of a shared session have no way to report any.
+    """
+    if step.is_shared:
+        return False
     return bool(step.calls) or (step.is_action and step.only is None and step.guard_types is None)
 
 

@@ -21,7 +21,12 @@ async def list_apps(visit: Visit, problem: str | None = None) -> Response:
         422 if problem else 200,
         apps=apps,
         activities=activities,
-        findings={app.app_id: findings(activities[app.app_id], app, visit.now) for app in apps},
+        findings={
+            app.app_id: findings(
+                activities[app.app_id], app, visit.services.keys.guard_keys(app, visit.now), visit.now
+            )
+            for app in apps
+        },
         troubled=await visit.services.channels.troubled(apps),
         problem=problem,
     )

@@ -15,7 +15,7 @@ from runguard.accounts.setup.activity import (
     AppActivity,
     is_replaced,
 )
-from runguard.accounts.setup.findings import has_spend_stopped, still_unpriced
+from runguard.accounts.setup.findings import still_unpriced
 from runguard.common.numbers import ambiguity
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
@@ -65,8 +65,12 @@ async def set_price(visit: Visit) -> Response:
 
 async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | None = None) -> Response:
     activity, findings = await examine(visit.services, app)
+    keys = [(key, activity.of_key(key.key_id)) for key in visit.services.keys.guard_keys(app, visit.now)]
+    reporting = {key.key_id for key, own in keys if USAGE in own.seen}
+    stopped = {finding.key_id for finding in findings if finding.code == "spend_stopped"}
+    has_spend_stopped = bool(stopped) and stopped >= reporting
     statuses = [
-        _check_status(name, settings.mode, activity, visit.now)
+        _check_status(name, settings.mode, activity, has_spend_stopped)
         for name, settings in app.policy.settings.items()
     ]
     return await visit.page(
@@ -76,6 +80,7 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
         apps=visit.apps,
         activity=activity,
         statuses=statuses,
+        keys=keys,
         url=visit.server_url,
         findings=findings,
         channels=await visit.services.channels.of(app),
@@ -87,7 +92,7 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
     )
 
 
-def _check_status(check: str, mode: str, activity: AppActivity, now: float) -> CheckStatus:
+def _check_status(check: str, mode: str, activity: AppActivity, has_spend_stopped: bool) -> CheckStatus:
     status = CheckStatus(check, mode, "running", activity.last_at(check), about(check).needs)
     if mode == "off":
         return status._replace(state="off")
@@ -101,7 +106,7 @@ def _check_status(check: str, mode: str, activity: AppActivity, now: float) -> C
         return status._replace(state="lapsed")
     if check == "budget" and USAGE not in activity.seen:
         return status._replace(state="calls_only")
-    if check == "budget" and has_spend_stopped(activity, now):
+    if check == "budget" and has_spend_stopped:
         return status._replace(state="spend_stopped", ran_at=activity.last_at(USAGE))
     return status
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 from sqlalchemy import Connection, Select, delete, exc, func, insert, select, update
 
 from runguard.accounts.reach import Reach
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 
 _Name = Annotated[str, AfterValidator(indexed_name)]
-AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
 class EventSearch(Typed):

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, Field
 from starlette.responses import Response
 
-from runguard.history.trips.events import AnyCase, EventFilter, EventSearch, find_events, get_event
+from runguard.common.typed import Typed
+from runguard.history.trips.events import EventFilter, EventSearch, find_events, get_event
 from runguard.history.trips.stats import StatsFilter, trip_stats
 from runguard.history.trips.verdicts import mark_trip
 from runguard.replay.steps import TripVerdict
@@ -25,8 +26,8 @@ def _as_typed(note: Any) -> Any:
     return note.replace("\r\n", "\n").strip() if isinstance(note, str) else note
 
 
-class NewVerdict(StrictBody):
-    verdict: Annotated[TripVerdict, AnyCase]
+class NewVerdict(StrictBody, Typed):
+    verdict: TripVerdict
     note: Annotated[str, Field(max_length=NOTE_CHARACTERS), BeforeValidator(_as_typed)] = ""
 
 

@@ -6,13 +6,14 @@ from msgspec import Struct
 
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup.activity import AppActivity, Coverage, get_activity
-from runguard.accounts.setup.findings import Finding, findings
+from runguard.accounts.setup.finding import Finding
+from runguard.accounts.setup.findings import findings
 from runguard.services import Services
 from runguard.web.endpoint import ApiCall, Endpoint
 
 
 class SetupReport(Struct):
-    ok: bool  # the app has called, and there are no findings
+    ok: bool  # the app is guarded, and there are no findings
     last_call_at: datetime | None
     findings: list[Finding]
     coverage: Coverage | None  # `watched` if only spans arrive, so that nothing can be refused
@@ -23,7 +24,8 @@ async def examine(services: Services, app: App) -> tuple[AppActivity, list[Findi
     """What the app has sent, and all that is wrong with it and with its alert channels."""
     await services.database.if_writable(services.setup_status.flush)
     activity = await services.database.read(get_activity, app.uid)
-    found = findings(activity, app, services.clock())
+    now = services.clock()
+    found = findings(activity, app, services.keys.guard_keys(app, now), now)
     for channel in (await services.channels.troubled([app])).get(app.app_id, ()):
         title = (
             f"An alert channel{' of the account' if channel.owner == 'account' else ''} is {channel.health}"
@@ -36,7 +38,7 @@ async def examine(services: Services, app: App) -> tuple[AppActivity, list[Findi
 
 async def show_setup(call: ApiCall) -> SetupReport:
     activity, found = await examine(call.services, call.app(call.path["app_id"]))
-    is_ok = activity.last_call_at is not None and not found
+    is_ok = activity.coverage == "guarded" and not found
     return SetupReport(is_ok, activity.last_call_at, found, activity.coverage, activity.last_span_at)
 
 

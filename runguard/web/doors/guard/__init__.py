@@ -18,7 +18,7 @@ from runguard.web.auth import wrong_app
 from runguard.web.body import parse_body
 from runguard.web.door import Door
 from runguard.web.doors.guard.request import GuardRequest
-from runguard.web.doors.guard.unfilled_templates import unfilled_template
+from runguard.web.doors.guard.unfilled_templates import has_arguments, unfilled_template
 from runguard.web.doors.guard.unknown_fields import NAMES_SHOWN, Ignored, hints, ignored_fields
 from runguard.web.endpoint import Endpoint
 from runguard.web.errors import ApiError, invalid
@@ -71,6 +71,8 @@ class GuardDoor(Door):
                 status.ignored_field(app.uid, field.name, field.meant)
             message = f"Unknown fields were ignored: {_names(field.name for field in ignored)}."
             notices.append(Notice("request", " ".join([message, *hints(ignored)])))
+        if step.calls and not any(field.meant for field in ignored):  # which would explain it better
+            status.called(app.uid, self.key_id, any(map(has_arguments, step.calls)))
         for call in (step.task,) if step.task else step.calls:
             if unfilled := unfilled_template(call):
                 status.unfilled_template(app.uid, *unfilled)
