@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from runguard.alerts.kinds import KINDS
 from runguard.common.bodies.lenient_json import without_surrogates
+from runguard.common.ids import key_label
 from runguard.common.money import UNLIMITED, dollars
 from runguard.common.times import utc
 from runguard.dashboard.excerpts import excerpts
@@ -142,6 +143,7 @@ def _environment() -> jinja2.Environment:
         channel_kinds=KINDS,
         root=_Root(),
         link=link,
+        key_label=key_label,
         asset=_asset,
         sheets=sheets,
         new_form_id=lambda: secrets.token_urlsafe(16),

@@ -14,7 +14,6 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from runguard.accounts.audit import Actor
 from runguard.accounts.key_cache import App, Caller
-from runguard.common.ids import key_label
 from runguard.dashboard.frame.addresses import local
 from runguard.dashboard.frame.cookies import SIGN_IN_COOKIE, read_cookie, set_cookie
 from runguard.dashboard.frame.edits import Edit, read_seen, write_seen
@@ -119,7 +118,6 @@ class Visit:
             "own_apps": self.apps if caller else [],
             "app_in_view": self._app_in_view(context) if caller else None,
             "may": self.may,
-            "key_label": key_label,
             "csrf_token": self.csrf_token,
             "now": self.now,
             "query": self.query,
