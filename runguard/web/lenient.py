@@ -102,8 +102,10 @@ def _as_id(value: Any) -> Any:
 
 
 def with_ids_as_stored(fields: Mapping[str, str]) -> dict[str, str]:
-    """A path's or a query's fields, so that a credential which was sent as an id finds its stand-in."""
-    return {name: with_stand_ins(value) if name in _LOOKUPS else value for name, value in fields.items()}
+    """A path's or a query's fields, with their ids as the doors store them: trimmed, and with stand-ins."""
+    return {
+        name: with_stand_ins(value.strip()) if name in _LOOKUPS else value for name, value in fields.items()
+    }
 
 
 def _structured(value: Any) -> Any:

@@ -8,6 +8,7 @@ from runguard.alerts.channel_queries import Channel
 from runguard.alerts.deliveries import DeliveryFilter
 from runguard.alerts.owners import Account, Owner, app_of
 from runguard.alerts.wording import of_notification
+from runguard.common.times import iso
 from runguard.dashboard.frame.cookies import delete_cookie, read_cookie, set_cookie
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
@@ -72,7 +73,12 @@ async def create_channel(visit: Visit) -> Response:
 
 async def rotate_secret(visit: Visit) -> Response:
     fields = {name: text for name, text in visit.form.items() if name == "overlap_hours"}
-    channel, secret = await renew_secret(visit.services, _owner(visit), visit.path["id"], fields, visit.actor)
+    owner, channel_id = _owner(visit), visit.path["id"]
+    # A second rotation would end the secret that the receiver may still use.
+    for channel in await visit.services.channels.of(owner):
+        if channel.id == channel_id and visit.edit(_rotation(channel)).is_stale:
+            return await list_channels(visit)
+    channel, secret = await renew_secret(visit.services, owner, channel_id, fields, visit.actor)
     return await list_channels(visit, secret, rotated=channel)
 
 
@@ -101,6 +107,11 @@ async def remove_channel(visit: Visit) -> Response:
     return redirect(_address(owner), done="removed")
 
 
+def _rotation(channel: Channel) -> dict[str, str]:
+    until = channel.old_secret_expires_at
+    return {"signing secret": f"rotated; the old one signs until {iso(until.timestamp())}" if until else ""}
+
+
 def _owner(visit: Visit) -> Owner:
     return visit.app() if "app_id" in visit.path else Account(visit.caller.reach.account_id)
 
@@ -126,6 +137,7 @@ async def _page(visit: Visit, template: str, status: int, **context: Any) -> Res
         failed=await channels.failed_alerts(owner),
         sent=await channels.delivery(owner, sent) if sent else None,
         wording=of_notification,
+        rotation=_rotation,
         **context,
     )
     if sent:

@@ -103,11 +103,16 @@ for (const button of all("[data-preview-button]")) {
     }));
     const page = await request.catch((error) => error);
     if (request !== latest) return;
-    if (page instanceof Error) form.querySelector("#verdict").textContent = `No preview: ${reason(page)}.`;
+    const hasFailed = page instanceof Error;
+    form.dataset.previewIs = hasFailed ? "missing" : "current";
+    button.hidden = !hasFailed;
+    if (hasFailed) form.querySelector("#verdict").textContent = `No preview: ${reason(page)}.`;
     else for (const region of all("[data-preview]")) takeContent(region, page);
   };
   button.hidden = true;
   form.addEventListener("input", () => {
+    latest = null; // an answer that is on its way is about other values
+    if (form.dataset.previewIs !== "missing") form.dataset.previewIs = "outdated";
     clearTimeout(timer);
     timer = setTimeout(preview, 300);
   });
