@@ -108,14 +108,14 @@ def _unseen_loops(own: AppActivity, app: App) -> Iterator[Finding]:
     is_compared = app.policy.settings["spiral"].mode != "off"
     if is_compared and empty and (ARGUMENTS not in own.seen or empty.times >= _EMPTY_CALLS_IN_A_ROW):
         detail = (
-            "Every call has come with empty `tool_args`, so the spiral check cannot tell a loop from progress. "
+            "Its calls all come with empty `tool_args`, so the spiral check cannot tell a loop from progress. "
             "Send the arguments that the model chose, and check that the variable which holds them exists."
         )
         title = "Tool calls have no arguments"
         yield Finding("empty_arguments", title, detail, utc(empty.last_at), empty.times, "spiral")
     if first and first.times >= _FIRST_CALLS_IN_A_ROW:
         detail = (
-            "Every request has had a new `session_id` or `run_id`, so no check sees more than one step. Keep both "
+            "Each of its requests has a new `session_id` or `run_id`, so no check sees more than one step. Keep both "
             "the same for a whole task. If your tasks have just one call, send its result afterwards."
         )
         title = "Every request starts afresh"
