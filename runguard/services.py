@@ -62,11 +62,13 @@ class Services:
         self.history = HistoryWriter(
             self.database, self.guard, self.keys, settings.store_timeout_seconds, self.sender.wake
         )
-        self.runs = RunHistory(self.database, self.history, self.stops, clock)
+        self.runs = RunHistory(self.database, self.history, self.guard.sessions, self.stops, clock)
         self.stopped_spend = StoppedSpend(
             self.database, self.keys, self.guard.sessions, self.history, settings.store_timeout_seconds, clock
         )
-        self.controls = Controls(self.keys, self.guard, self.audit_log, self.stopped_spend.keep_now, clock)
+        self.controls = Controls(
+            self.keys, self.guard, self.audit_log, self.stopped_spend.keep_now, self.runs.release, clock
+        )
 
     async def upgrade_state(self) -> None:
         await upgrade_state(self.settings, self.database, self.state, self.clock)

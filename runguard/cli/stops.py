@@ -55,7 +55,7 @@ def resume(
     async def run() -> None:
         async with _opened(account, app_id, session_id) as (services, app):
             resumption = await services.controls.resume(command_line(app.account_id), app, session_id, amount)
-        if resumption.was_stopped or resumption.is_live:
+        if resumption.has_changed:
             typer.echo(f"Resumed {_name(app, session_id)}.")
         elif session_id is None:
             typer.echo(f"The app {app.app_id} was not stopped.")

@@ -13,20 +13,24 @@ from runguard.policy import Policy
 RESUMED_MEMO = "resumed"  # counts resumes, so that doors can drop refusals that they have cached
 
 
+def add_budget(session: Session, usd: Decimal) -> None:
+    if usd:
+        budget = read_state(installed_checks()["budget"], session.states)
+        budget.added += usd
+        session.states["budget"] = msgspec.msgpack.encode(budget)
+
+
 def resume(session: Session, runs: Iterable[Run], policy: Policy, add_usd: Decimal, now: float) -> None:
     session.last_at = now
     session.memos[RESUMED_MEMO] = b"%d" % (int(session.memos.get(RESUMED_MEMO, 0)) + 1)
     session.states.pop("http_failure", None)
-    if add_usd:
-        budget = read_state(installed_checks()["budget"], session.states)
-        budget.added += add_usd
-        session.states["budget"] = msgspec.msgpack.encode(budget)
+    add_budget(session, add_usd)
     for run in runs:
         if run.halt is None and not run.episodes:
             continue
         # Clear the checks' states, or the next step would trip again.
-        run.halt, run.refusals, run.states, run.is_pardoned = None, 0, {}, True
-        run.resumes += 1
+        run.lift_halt()
+        run.states, run.is_pardoned = {}, True
         counted = int(run.peaks.get("budget.calls", 0))
         max_calls = policy.budget.max_calls if run.own_max_calls is None else run.own_max_calls
         if counted - run.calls_forgiven > max_calls:  # grant another `max_calls` calls

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -41,7 +42,11 @@ class Halt(Struct, omit_defaults=True):
     reason: str
     event_id: str
     detail: str
-    until: float | None = None  # None: until the session is resumed
+    until: float | None = None  # None: until the session is resumed, or its grounds are eased
+    # Its grounds: see halts.py. Halts from earlier releases have none.
+    tool: str | None = None
+    settings: dict[str, Any] | None = None
+    limit: tuple[str, str] | None = None  # a setting, and its value
 
 
 class Run(Struct, omit_defaults=True):
@@ -73,6 +78,10 @@ class Run(Struct, omit_defaults=True):
     is_observed: bool = False  # known only from spans, so nothing can stop it
     steps: int = 0  # the lines that it has added to the timeline
     proposed: int = 0  # calls and delegations, with those that were refused
+
+    def lift_halt(self) -> None:
+        self.halt, self.refusals = None, 0
+        self.resumes += 1  # so that its next trip is a new one
 
     def note_peaks(self, check: str, measures: Mapping[str, float]) -> None:
         peaks = self.peaks
@@ -192,5 +201,4 @@ def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) 
 
 def lift_lapsed_halt(run: Run, now: float) -> None:
     if run.halt is not None and run.halt.until is not None and now >= run.halt.until:
-        run.halt, run.refusals = None, 0
-        run.resumes += 1  # so that its next trip is a new one
+        run.lift_halt()

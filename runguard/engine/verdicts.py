@@ -100,9 +100,8 @@ def refuse(trip: Opinion, outcome: Outcome, run: Run) -> None:
         return
     decision.event_id = _episode(trip, outcome, run, detail, halts)
     if halts:
-        run.halt = Halt(
-            trip.check.name, decision.event_id, verdict.message[:_HALT_DETAIL_CHARACTERS], verdict.until
-        )
+        cause = verdict.message[:_HALT_DETAIL_CHARACTERS]
+        run.halt = Halt(trip.check.name, decision.event_id, cause, verdict.until, verdict.tool)
 
 
 def _episode(trip: Opinion, outcome: Outcome, run: Run, detail: str, halt: bool) -> str:

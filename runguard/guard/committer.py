@@ -78,7 +78,8 @@ class Committer:
             stored = (
                 StoredSession(cached.record, cached.mark, now) if cached else StoredSession(None, None, now)
             )
-            transaction = Transaction(request, key, stored, (), Values((), (), [Balance()]), now)
+            values = Values((), (), [Balance()])
+            transaction = Transaction(request, key, stored, (), values, now, self.customer_caps)
             transaction.decide()
             self._keep_only_charge(request, transaction.change(False), transaction.history())
 
@@ -159,7 +160,9 @@ class _Attempts:
                     continue
 
             tasks = None if request.is_detached else self._tasks
-            transaction = Transaction(request, key, stored, caps, values, now, tasks)
+            transaction = Transaction(
+                request, key, stored, caps, values, now, self._committer.customer_caps, tasks
+            )
             decision = await off_loop_if_large(transaction.decide)
             if not is_fresh and transaction.has_tripped_budget:  # no refusal rests on the cache
                 values, is_fresh = None, True

@@ -15,9 +15,11 @@ from runguard.accounts.audit import Actor
 from runguard.accounts.audit_log import AuditLog
 from runguard.accounts.key_cache import App, KeyCache
 from runguard.common.ids import scoped_key
-from runguard.common.money import ZERO, dollars
+from runguard.common.money import ZERO
+from runguard.engine.session import run_key
+from runguard.guard.obstacles import Obstacle, in_the_way_of_session, stops_in_the_way
 from runguard.guard.service import Guard
-from runguard.guard.session_view import ResumableState, SpentLimit, read_resumable_state, spent_limits
+from runguard.guard.session_view import ResumableState, read_resumable_state
 from runguard.state.base import StoreUnavailableError
 
 
@@ -27,19 +29,15 @@ class Stop(NamedTuple):
     stopped_at: datetime
 
 
-class Obstacle(Struct):
-    """Something that still refuses an agent after a resume."""
-
-    code: (
-        str  # `app_stopped`, `sessions_stopped`, `store_unavailable`, `not_live`, or a budget setting's name
-    )
-    message: str
-
-
 class Resumption(Struct):
     was_stopped: bool  # or a task of its was refused
     is_live: bool  # always False for an app
     obstacles: list[Obstacle]
+    had_halted_rows: bool = False  # of runs that are no longer live
+
+    @property
+    def has_changed(self) -> bool:
+        return self.was_stopped or self.is_live or self.had_halted_rows
 
 
 @dataclass
@@ -52,13 +50,14 @@ class _State:
     def for_audit(self) -> dict[str, Any]:
         values: dict[str, Any] = {"stopped": self.is_stopped}
         if (session := self.session) is not None:
-            values["halted_runs"] = session.halted_runs
+            values["halted_runs"] = len(session.halted_runs)
             values["spent_usd"], values["budget_usd"] = session.budget["spent_usd"], session.budget["max_usd"]
         return values
 
 
 @dataclass
 class _Change:
+    before: _State
     after: _State
     has_lifted: bool = False  # a refusal that its state does not show
 
@@ -70,6 +69,7 @@ class Controls:
         guard: Guard,
         audit_log: AuditLog,
         on_stop: Callable[[App, str | None], Awaitable[None]],
+        on_release: Callable[[App, str, float], Awaitable[bool]],
         clock: Callable[[], float],
     ) -> None:
         self._keys = keys
@@ -77,6 +77,7 @@ class Controls:
         self._sessions = guard.sessions
         self._audit_log = audit_log
         self._on_stop = on_stop
+        self._on_release = on_release
         self._clock = clock
 
     def stopped(self, apps: list[App]) -> list[Stop]:
@@ -99,11 +100,13 @@ class Controls:
         await self._keys.change(audited.add_stop, actor, app, session_id)
         await self._on_stop(app, session_id)
 
-    async def reset(self, actor: Actor, app: App, session_id: str) -> None:
-        """Forget a session. Its trips stay in the history, and its spend in the app's ledger."""
-        async with self._audited(actor, "reset", app, session_id):
+    async def reset(self, actor: Actor, app: App, session_id: str) -> bool:
+        """Forget a session. Its trips stay in the history, and its spend in the app's ledger. False if not live."""
+        async with self._audited(actor, "reset", app, session_id) as change:
             await self._sessions.release_tasks(app, session_id)
             await self._sessions.forget(app, [scoped_key(app.uid, session_id)])
+        await self._on_release(app, session_id, actor.at)
+        return change.before.session is not None
 
     async def resume(
         self, actor: Actor, app: App, session_id: str | None = None, add_usd: Decimal = ZERO
@@ -118,22 +121,26 @@ class Controls:
         async with self._audited(actor, "resumed", app, session_id) as change:
             resumption = await self._resume(app, session_id, add_usd)
             change.has_lifted = resumption.was_stopped
-        if app.policy.budget.mode == "enforce":
-            with contextlib.suppress(StoreUnavailableError):
-                resumption.obstacles += await self._spent_budgets(app, change.after.session)
+        if session_id is not None and _STORE_UNAVAILABLE not in resumption.obstacles:
+            resumption.had_halted_rows = await self._on_release(app, session_id, actor.at)
+        were_halted = change.before.session.halted_runs if change.before.session else ()
+        with contextlib.suppress(StoreUnavailableError):
+            resumption.obstacles += await in_the_way_of_session(self._guard, app, session_id, were_halted)
         return resumption
 
-    async def lift_halts(self, actor: Actor, app: App, session_id: str) -> bool:
-        """Resume a session, but leave any stop on it. False if it is not live."""
+    async def resume_run(
+        self, actor: Actor, app: App, session_id: str, run_id: str | None, add_usd: Decimal = ZERO
+    ) -> bool:
+        """Leave the session's other runs as they are, and any stop on it. False if it is not live."""
         async with self._audited(actor, "resumed", app, session_id):
             await self._sessions.release_tasks(app, session_id)
-            return await self._sessions.resume(app, session_id)
+            return await self._sessions.resume(app, session_id, add_usd, run_key(run_id))
 
     async def _resume(self, app: App, session_id: str | None, add_usd: Decimal) -> Resumption:
         was_stopped = self._keys.stops.find(app.uid, session_id) is not None
         if was_stopped:
             await self._keys.change(accounts.remove_stop, app.uid, session_id)
-        resumption = Resumption(was_stopped, False, self._other_stops(app, session_id))
+        resumption = Resumption(was_stopped, False, stops_in_the_way(self._keys.stops, app, session_id))
         try:
             if session_id is not None:
                 resumption.was_stopped |= await self._sessions.release_tasks(app, session_id)
@@ -155,7 +162,7 @@ class Controls:
     ) -> AsyncIterator[_Change]:
         """Record what was done to a stop or a live session, also if it was done only in part."""
         before, has_succeeded = await self._state(app, session_id), False
-        change = _Change(after=before)
+        change = _Change(before, after=before)
         try:
             yield change
             has_succeeded = True
@@ -176,28 +183,6 @@ class Controls:
                 state.session = await read_resumable_state(self._sessions, app, session_id, self._clock())
         return state
 
-    def _other_stops(self, app: App, session_id: str | None) -> list[Obstacle]:
-        if self._keys.stops.find(app.uid):
-            return [Obstacle("app_stopped", f"The whole app {app.app_id} is stopped. Resume the app too.")]
-        if session_id is None and (count := len(self._keys.stops.of(app.uid))):
-            message = f"Sessions that were stopped one by one ({count:,}) stay stopped until each is resumed."
-            return [Obstacle("sessions_stopped", message)]
-        return []
-
-    async def _spent_budgets(self, app: App, session: ResumableState | None) -> list[Obstacle]:
-        obstacles = [*map(_obstacle_of, spent_limits(app, session.budget))] if session else []
-        customer_ids = [session.customer_id] if session and session.customer_id else []
-        with contextlib.suppress(StoreUnavailableError):
-            await self._guard.stores.of(app.account_id).sync()
-        for use in await self._guard.cap_uses(app, customer_ids, [session.key_id] if session else ()):
-            if use.spent_usd >= use.cap_usd:
-                message = (
-                    f"The {use.scope.name} has spent {dollars(use.spent_usd)} of the {use.period.adjective} cap of "
-                    f"{dollars(use.cap_usd)}. Raise that cap and resume again, or wait for the next {use.period.name}."
-                )
-                obstacles.append(Obstacle(use.setting, message))
-        return obstacles
-
 
 _NOT_LIVE = Obstacle(
     "not_live", "No budget was added, because the session is not live and has spent nothing."
@@ -206,17 +191,3 @@ _STORE_UNAVAILABLE = Obstacle(
     "store_unavailable",
     "The stop is lifted, but the state store is unavailable. To lift a halt or add budget, resume again later.",
 )
-
-
-def _obstacle_of(spent: SpentLimit) -> Obstacle:
-    if spent.setting == "max_usd":
-        message = (
-            f"The session has spent {dollars(spent.used)} of its {dollars(spent.limit)} budget. "
-            "Resume it again and add budget."
-        )
-    else:
-        message = (
-            f"The session has used {spent.used:,} of its {spent.limit:,} tokens. "
-            "Raise budget.max_tokens and resume again."
-        )
-    return Obstacle(spent.setting, message)

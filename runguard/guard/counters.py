@@ -5,7 +5,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from runguard.accounts.cap_cache import CustomerCaps
+from runguard.accounts.cap_cache import Caps, CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.checks.budget import BudgetSettings, is_limit
 from runguard.common.ids import scoped_key
@@ -15,6 +15,9 @@ from runguard.wire import CapUse, digest
 
 # How long a counter outlasts its period, for charges that arrive late and clocks that differ.
 _MOST_KEPT_AFTER = 48 * HOUR
+OWN_CAPS = {
+    f"customer_{name}": name for name in Caps._fields
+}  # the settings that a customer may have their own of
 
 
 class Span(NamedTuple):
@@ -81,6 +84,12 @@ def hold_name(session_key: str, hold_id: str) -> str:
     return scoped_key(app_uid, f"settled:{session}:{digest(hold_id)}")
 
 
+def own_caps_of(app: App, own_caps: CustomerCaps, customer_id: str | None) -> dict[str, Decimal]:
+    """By the setting that each replaces."""
+    own = own_caps.of(app.uid).get(customer_id or "")
+    return {name: usd for name, usd in zip(OWN_CAPS, own, strict=True) if usd is not None} if own else {}
+
+
 def caps_of(
     app: App,
     budget: BudgetSettings,
@@ -93,8 +102,7 @@ def caps_of(
     if budget.mode == "off":
         return []
     amounts = budget.limits
-    if customer_id and (own := own_caps.of(app.uid).get(customer_id)):
-        chosen = {f"customer_{name}": usd for name, usd in own._asdict().items() if usd is not None}
+    if customer_id and (chosen := own_caps_of(app, own_caps, customer_id)):
         amounts = {setting: usd for setting, usd in (amounts | chosen).items() if is_limit(usd)}
     scopes, spans = ledger_scopes(app.account_id, app.uid, key_id, customer_id), spans_at(now)
     owner_ids = {"key": key_id, "customer": customer_id}

@@ -38,7 +38,7 @@ class Guard:
         is_short_of_memory: Callable[[], bool] = lambda: False,
     ) -> None:
         self.stores = stores
-        self.sessions = Sessions(stores, clock)
+        self.sessions = Sessions(stores, customer_caps, clock)
         self.stops = stops
         self.clock = clock
         self.tripped = asyncio.Event()  # set when a trip is committed

@@ -1,8 +1,7 @@
 """A live session, as people see it."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +12,7 @@ from runguard.checks.budget import budget_figures
 from runguard.common.money import plain
 from runguard.common.times import iso
 from runguard.engine.decide import read_state
-from runguard.engine.session import Run, Session, lift_lapsed_halt
+from runguard.engine.session import Run, Session
 from runguard.engine.timeline import total_steps
 from runguard.guard.sessions import LiveSession, Sessions
 from runguard.policy import Policy, PolicyError
@@ -25,16 +24,8 @@ _RUNS_SHOWN = 10
 class ResumableState(NamedTuple):
     """What a resume or a reset can change."""
 
-    customer_id: str | None
-    key_id: str
-    halted_runs: int
+    halted_runs: list[int]  # their keys
     budget: dict[str, Any]  # as in the session's view
-
-
-class SpentLimit(NamedTuple):
-    setting: str
-    used: Decimal
-    limit: Decimal
 
 
 async def read_resumable_state(
@@ -42,22 +33,8 @@ async def read_resumable_state(
 ) -> ResumableState | None:
     if (live := await sessions.read(app, session_id, with_timeline=True)) is None:
         return None
-    session = live.stored.session
     policy = _policy_in_force(app, _readable(live.timeline))
-    return ResumableState(
-        session.customer_id,
-        session.key_id,
-        len(session.halted),
-        _describe_session(policy, live, now)["budget"],
-    )
-
-
-def spent_limits(app: App, budget: Mapping[str, Any]) -> Iterator[SpentLimit]:
-    """Those of a session's own limits that it has used up. `budget` is from its view or its standing."""
-    if (spent := Decimal(budget["spent_usd"])) >= (cap := Decimal(budget["max_usd"])):
-        yield SpentLimit("max_usd", spent, cap)
-    if (most := app.policy.budget.max_tokens) is not None and budget["tokens"] >= most:
-        yield SpentLimit("max_tokens", Decimal(budget["tokens"]), Decimal(most))
+    return ResumableState(live.stored.session.halted, _describe_session(policy, live, now)["budget"])
 
 
 async def inspect_session(sessions: Sessions, app: App, session_id: str, now: float) -> dict[str, Any] | None:
@@ -76,7 +53,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "model": run.model,
             "observed": run.is_observed,
             "refusals": run.refusals,
-            "halt": _describe_halt(run, now),
+            "halt": _describe_halt(sessions.as_it_stands(app, run)),
             "checks": _describe(policy, session, run, now),
         }
         for run in reversed([*live.stored.all_runs().values()][-_RUNS_SHOWN:])
@@ -96,8 +73,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
     }
 
 
-def _describe_halt(run: Run, now: float) -> dict[str, str] | None:
-    lift_lapsed_halt(run, now)
+def _describe_halt(run: Run) -> dict[str, str] | None:
     if (halt := run.halt) is None:
         return None
     until = {} if halt.until is None else {"until": iso(halt.until)}

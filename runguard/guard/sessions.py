@@ -1,17 +1,20 @@
 """Reading, resuming, editing and resetting a live session. These need the usual store, and raise as it does."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import NamedTuple
 
+from runguard.accounts.cap_cache import CustomerCaps
 from runguard.accounts.key_cache import App
 from runguard.common.ids import new_id, scoped_key
 from runguard.common.money import ZERO
+from runguard.engine.halts import Rules, lift_eased_halt
 from runguard.engine.repeats import notes_of
 from runguard.engine.resume import resume
-from runguard.engine.session import SESSION_IDLE_SECONDS, Run, run_key
+from runguard.engine.session import SESSION_IDLE_SECONDS, Run, lift_lapsed_halt, run_key
 from runguard.guard.committer import CONTENTION_SECONDS
+from runguard.guard.counters import own_caps_of
 from runguard.guard.history import History
 from runguard.guard.stored_session import StoredSession, forgetting
 from runguard.guard.tasks import forget_streaks, mark_of
@@ -40,7 +43,8 @@ class LiveSession(NamedTuple):
 
 
 class Sessions:
-    def __init__(self, stores: Stores, clock: Callable[[], float]) -> None:
+    def __init__(self, stores: Stores, customer_caps: CustomerCaps, clock: Callable[[], float]) -> None:
+        self.customer_caps = customer_caps
         self._stores = stores
         self._clock = clock
 
@@ -71,15 +75,39 @@ class Sessions:
         except StoreUnavailableError:
             return None
         keys = [key for key in live.stored.session.runs if key != run_key(besides)] if live else []
-        return live.stored.run(keys[-1]) if live and keys else None
+        run = live.stored.run(keys[-1]) if live and keys else None
+        return run and self.as_it_stands(app, run)
 
-    async def resume(self, app: App, session_id: str, add_usd: Decimal = ZERO) -> bool:
-        """Lift the session's halts and raise its budget. False if it is not live."""
+    def rules(self, app: App, customer_id: str | None) -> Rules:
+        return Rules(app.policy, own_caps_of(app, self.customer_caps, customer_id))
+
+    def as_it_stands(self, app: App, run: Run) -> Run:
+        """A halt that has ended is stored until the run's next step. Take it off this copy."""
+        lift_lapsed_halt(run, self._clock())
+        lift_eased_halt(run, self.rules(app, run.customer_id))
+        return run
+
+    async def runs_not_halted(self, app: App, session_ids: Collection[str]) -> set[str]:
+        """The epochs of those in these sessions."""
+        now, keys = self._clock(), [scoped_key(app.uid, session_id) for session_id in session_ids]
+        values = await self._stores.read(app.account_id, Query(now, keys))
+        return {
+            run.epoch
+            for record, mark in zip(values.records, values.marks, strict=True)
+            for run in StoredSession(record, mark, now).all_runs().values()
+            if self.as_it_stands(app, run).halt is None
+        }
+
+    async def resume(
+        self, app: App, session_id: str, add_usd: Decimal = ZERO, only_run: int | None = None
+    ) -> bool:
+        """Lift the halts of the session, or of the run with this key, and raise its budget. False if it is not live."""
         key, began = scoped_key(app.uid, session_id), time.monotonic()
         while (live := await self.read(app, session_id)) is not None:
             stored, now = live.stored, self._clock()
             stored.runs = stored.all_runs()
-            resume(stored.session, stored.runs.values(), app.policy, add_usd, now)
+            chosen = [run for each, run in stored.runs.items() if only_run in (None, each)]
+            resume(stored.session, chosen, app.policy, add_usd, now)
             write, _, checkpoint = stored.write(new_id(), (), keeps_windows=False)
             assert checkpoint is not None
             renewal = Addition.of(counter_name(key), ZERO, 0, now + SESSION_IDLE_SECONDS)

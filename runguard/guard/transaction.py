@@ -5,16 +5,18 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
+from runguard.accounts.cap_cache import CustomerCaps
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.money import ZERO, to_parts
 from runguard.engine.customers import serve, serve_in, served_in, tag_of
 from runguard.engine.decide import decide
+from runguard.engine.halts import Rules, lift_eased_halt, note_grounds
 from runguard.engine.session import HALTED_KEPT_SECONDS, Run, Session, current_run, run_key
 from runguard.engine.timeline import count_step, timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard.answers import Sightings
-from runguard.guard.counters import Cap, hold_name, ledger_scopes, spans_at
+from runguard.guard.counters import Cap, hold_name, ledger_scopes, own_caps_of, spans_at
 from runguard.guard.history import History
 from runguard.guard.history_rows import RunSummary, SpendRow
 from runguard.guard.receipts import IDEMPOTENCY_SECONDS
@@ -63,6 +65,7 @@ class Transaction:
         caps: Sequence[Cap],
         values: Values,
         now: float,
+        customer_caps: CustomerCaps,
         tasks: TaskView | None = None,
     ) -> None:
         """The balances are the session's, and then one for each cap. The last marks are those of its answer."""
@@ -74,6 +77,7 @@ class Transaction:
         self._balances = balances = values.balances
         self._now = now
         self._customer_id = request.customer_id or stored.session.customer_id
+        self._customer_caps = customer_caps
         self._tasks = tasks
         if tasks is not None:
             tasks.begin(self._customer_id, now)
@@ -258,6 +262,8 @@ class Transaction:
         run = current_run(earlier := stored.run(key), step.run_id, epoch, self._now)
         stored.use(key, run)
         request.begins_run = earlier is None
+        if run.halt is not None:
+            lift_eased_halt(run, self._rules(run))
         serve_in(run, stored.session, is_new=run is not earlier)
         was_halted = run.halt is not None
         outcome = decide(
@@ -271,8 +277,9 @@ class Transaction:
             request.is_stopped,
             self._tasks,
         )
-        if run.halt is not None and not was_halted and stored.session.customers:
-            run.halted_for = self.customer_tag
+        if run.halt is not None and not was_halted:
+            note_grounds(run.halt, outcome.decision.evidence or {}, self._rules(run))
+            run.halted_for = self.customer_tag if stored.session.customers else ""
         count_step(outcome, stored.session, run)
         self.outcomes.append(outcome)
         self._usage = outcome.turn.step.usage or self._usage
@@ -291,6 +298,10 @@ class Transaction:
             halts = (run.halt for run in self._stored.runs.values())
             if request.is_stopped or any(halt and halt.until is None for halt in halts):
                 session.kept_until = self._now + HALTED_KEPT_SECONDS
+
+    def _rules(self, run: Run) -> Rules:
+        app = self._request.app
+        return Rules(app.policy, own_caps_of(app, self._customer_caps, run.customer_id))
 
     def _note_action(self, decision: Decision) -> None:
         """For resuming: an allowed action uses up a pardon, and a refused one may have had a limit of its own."""

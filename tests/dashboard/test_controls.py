@@ -86,3 +86,26 @@ def test_a_stranger_neither_sees_nor_lifts_a_stop(server, sign_in):
     assert stranger.open("/").all(".stop-sign") == []
     stranger.post("/apps/shop/resume")
     assert refusal(owner) == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("path", "button", "second"),
+    [
+        ("/sessions?id=s", "Stop session", "it was stopped already"),
+        ("/apps", "Stop app", "it was stopped already"),
+        ("/sessions?id=s", "Reset session", "the session is no longer live"),
+        ("/apps/shop/keys", "Revoke", "the key was revoked already"),
+    ],
+)
+def test_a_button_that_a_colleague_has_just_pressed_says_so(app, sign_in, path, button, second):
+    app.guard(tool_name="read")
+    visitors = sign_in(app), sign_in(app)
+    pages = [visitor.open(path) for visitor in visitors]
+    first, late = (visitor.submit(page, button) for visitor, page in zip(visitors, pages, strict=True))
+    assert "Nothing was" not in first.texts(".notice")[0]
+    assert second in late.texts(".notice")[0] and "warn" in late.all(".notice")[0]["class"]
+
+
+def test_a_resume_of_what_is_not_stopped_says_so(app, admin):
+    assert "neither stopped nor live" in admin.post("/sessions/resume?app_id=shop&id=gone").text
+    assert "the app was not stopped" in admin.post("/apps/shop/resume").text

@@ -29,7 +29,7 @@ def test_only_an_admin_of_the_whole_account_can_raise_its_limit_from_a_trip(app,
     set_limits(app, account_monthly_usd=5)
     refusal = spend(app, 6, session="s")
     page = page_of(admin, refusal)
-    assert "The account has spent $6.00 this month" in obstacles(page)[-1]
+    assert "The account has spent $6.00 of the monthly cap" in obstacles(page)[-1]
     admin_key = app.admin_key
     app.admin_key = app.admin.post(
         "/api/keys", json={"name": "Shop", "role": "admin", "app_id": "shop"}

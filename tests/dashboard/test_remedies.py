@@ -36,7 +36,7 @@ def test_a_raised_limit_trips_again_in_the_same_run_with_its_own_button(any_app,
     second = any_app.guard(usage={"cost_usd": 9}).json()
     assert [event["id"] for event in any_app.events()] == [second["event_id"], first["event_id"]]
     assert buttons(page_of(admin, second))[0] == "Raise the limit to $40.00"
-    assert buttons(page_of(admin, first)) == ["Switch to shadow mode"]
+    assert buttons(page_of(admin, first)) == buttons(page_of(admin, second))
 
 
 def test_a_limit_raised_in_the_policy_trips_again_without_a_resume(any_app, sign_in):
@@ -118,22 +118,23 @@ def test_a_reset_under_a_spent_app_cap_says_that_it_is_not_enough(any_app, sign_
     page = admin.submit(page_of(admin, any_app.guard(usage={"cost_usd": 6}).json()), "Reset session")
     assert "not enough" in page.texts(".notice")[0] and "full budget" not in page.text
     [obstacle] = obstacles(page)
-    assert obstacle.startswith("The app has spent $6.00 today, and the cap is $5.00.")
+    assert obstacle.startswith("The app has spent $6.00 of the daily cap of $5.00.")
     assert obstacles(admin.submit(page, "Raise the limit to $10.00")) == []
     assert any_app.guard(tool_name="read").status_code == 200
 
 
-def test_a_remedy_leaves_a_stop_and_another_checks_halt_in_place(app, admin):
+def test_a_remedy_names_the_limit_that_it_must_raise_too_and_leaves_a_stop(app, admin):
     refusal = app.trip()
     app.guard(usage={"cost_usd": 12})
     app.admin.post("/api/sessions/s/stop").raise_for_status()
-    page = admin.submit(page_of(admin, refusal), "Exempt this tool")
+    page = page_of(admin, refusal)
     assert obstacles(page) == [
-        "The session is stopped until you resume it.",
-        "The Budget check has halted a run, until you resume the session. See why",
-        "The session has spent $12.00 of its $10.00. Add budget as you resume it.",
+        "The session is stopped until you resume it. See what is stopped",
+        "The budget check has halted a run. Resume the session, or ease that check. See why",
+        "The session has spent $12.00 of its $10.00 budget. Resume it and add budget. Edit the policy",
     ]
-    admin.submit(admin.open(page.link("See why")), "Raise the limit to $20.00")
+    page = admin.submit(page, "Exempt this tool, and raise the limit to $20.00")
+    assert "not enough" in page.texts(".notice")[0] and len(obstacles(page)) == 1
     assert app.guard(tool_name="read").json()["reason"] == "stopped"
 
 

@@ -127,7 +127,8 @@ def test_polling_can_be_allowed_for_longer(server, app, admin):
 def test_a_limit_that_the_request_set_is_not_raised_in_the_policy(app, admin):
     refusal = app.guard(usage={"cost_usd": 2}, overrides={"budget": {"max_usd": 1}}).json()
     assert [form.texts("button") for form in page_of(admin, refusal).all(".remedy")] == [
-        ["Switch to shadow mode"]
+        ["Add $2.00 to this session's budget"],
+        ["Switch to shadow mode"],
     ]
 
 

@@ -46,10 +46,13 @@ async def create_key(visit: Visit) -> Response:
 
 async def revoke_key(visit: Visit) -> Response:
     app_id = _app_id(visit)
+    keys = await keys_of(visit.services, visit.caller.reach, app_id)
+    was_revoked = any(key["id"] == visit.path["id"] and key["revoked_at"] for key in keys)
     await revoke(visit.services, visit.caller, app_id, visit.path["id"])
     if visit.path["id"] == visit.caller.key_id:
         return redirect("/sign-in", done="revoked")
-    return redirect("/team" if app_id is None else f"/apps/{app_id}/keys", done="revoked")
+    done = "revoked_already" if was_revoked else "revoked"
+    return redirect("/team" if app_id is None else f"/apps/{app_id}/keys", done=done)
 
 
 def _app_id(visit: Visit) -> str | None:

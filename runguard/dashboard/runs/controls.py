@@ -21,8 +21,7 @@ async def list_stops(visit: Visit) -> Response:
 
 
 async def stop_app(visit: Visit) -> Response:
-    await visit.services.controls.stop(visit.actor, visit.app())
-    return _go_back(visit, "app_stopped")
+    return await _stop(visit, visit.app(), None)
 
 
 async def resume_app(visit: Visit) -> Response:
@@ -30,21 +29,27 @@ async def resume_app(visit: Visit) -> Response:
 
 
 async def stop_session(visit: Visit) -> Response:
-    await visit.services.controls.stop(visit.actor, *_session(visit))
-    return _go_back(visit, "stopped")
+    return await _stop(visit, *_session(visit))
 
 
 async def resume_session(visit: Visit) -> Response:
     return await _resume(visit, *_session(visit), _added_usd(visit))
 
 
+async def _stop(visit: Visit, app: App, session_id: str | None) -> Response:
+    was_stopped = visit.services.stops.find(app.uid, session_id) is not None
+    await visit.services.controls.stop(visit.actor, app, session_id)
+    return _go_back(visit, "stopped_already" if was_stopped else "stopped" if session_id else "app_stopped")
+
+
 async def _resume(visit: Visit, app: App, session_id: str | None, add_usd: Decimal) -> Response:
     resumption = await visit.services.controls.resume(visit.actor, app, session_id, add_usd)
-    if not resumption.obstacles:
-        return _go_back(visit, "resumed" if session_id else "app_resumed")
-    return await visit.page(
-        "resumed", app=app, session_id=session_id, obstacles=resumption.obstacles, address=_origin(visit)
-    )
+    if resumption.obstacles:
+        found = {"obstacles": resumption.obstacles, "has_changed": resumption.has_changed}
+        return await visit.page("resumed", app=app, session_id=session_id, address=_origin(visit), **found)
+    if session_id is None:
+        return _go_back(visit, "app_resumed" if resumption.has_changed else "app_not_resumed")
+    return _go_back(visit, "resumed" if resumption.has_changed else "not_resumed")
 
 
 def _origin(visit: Visit) -> str:

@@ -54,7 +54,7 @@ async def show_runs(visit: Visit) -> Response:
 
 async def show_run(visit: Visit) -> Response:
     services, apps = visit.services, {app.uid: app for app in visit.apps}
-    await visit.catch_up()
+    await services.runs.catch_up(visit.apps)
     run = await services.database.read(get_run, list(apps), visit.path["id"], visit.now)
     if run is None:
         raise not_found("This account has no such run. Runs are kept for 30 days.")

@@ -1,5 +1,6 @@
 """A live session, found by its id."""
 
+import contextlib
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,7 @@ from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
 from runguard.dashboard.runs.plots import plots
 from runguard.dashboard.runs.timeline_rows import read_timeline_table
+from runguard.guard.obstacles import in_the_way_of_session
 from runguard.guard.session_view import inspect_session
 from runguard.history.trips.events import EventFilter, find_events
 from runguard.policy import Policy
@@ -46,8 +48,17 @@ async def show_session(visit: Visit) -> Response:
     session = found[0]
     table = read_timeline_table(session["timeline"])
     charts = plots(table, _own_policy(visit.app(session["app_id"]).policy, session))
+    obstacles = []
+    with contextlib.suppress(StoreUnavailableError):
+        obstacles = await in_the_way_of_session(services.guard, visit.app(session["app_id"]), session_id)
     return await visit.page(
-        "session", session=session, table=table, charts=charts, trips=trips, has_more_trips=more is not None
+        "session",
+        session=session,
+        obstacles=obstacles,
+        table=table,
+        charts=charts,
+        trips=trips,
+        has_more_trips=more is not None,
     )
 
 
@@ -65,8 +76,8 @@ async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list
 async def reset(visit: Visit) -> Response:
     # The id travels in the URL, because a form field would change its line breaks.
     app, session_id = visit.app(visit.query.get("app_id")), visit.query.get("id", "")
-    await visit.services.controls.reset(visit.actor, app, session_id)
-    return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset")
+    was_live = await visit.services.controls.reset(visit.actor, app, session_id)
+    return redirect("/sessions", id=session_id, app_id=app.app_id, done="reset" if was_live else "not_reset")
 
 
 def _own_policy(policy: Policy, session: Mapping[str, Any]) -> Policy:

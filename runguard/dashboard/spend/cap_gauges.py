@@ -118,11 +118,10 @@ async def read_gauges(
     apps: Sequence[App],
     customer_ids: Mapping[str, Sequence[str]],
     key_ids: Mapping[str, Sequence[str]],
-    only_if_spent: bool = False,
 ) -> list[Gauge] | None:
     """The caps of the account, the apps and some customers and keys, by app id, fullest first.
 
-    None if they cannot be read. A key that is limited to one app sees the account's only where they refuse it.
+    None if they cannot be read. A key that is limited to one app does not see the account's.
     """
     guard, keys = visit.services.guard, visit.services.keys
     try:
@@ -137,10 +136,7 @@ async def read_gauges(
     gauges: dict[object, Gauge] = {}
     for app, of_app in zip(apps, uses, strict=True):
         for use in of_app:
-            if only_if_spent:
-                if use.spent_usd < use.cap_usd:
-                    continue
-            elif use.scope.name == "account" and visit.caller.reach.app is not None:
+            if use.scope.name == "account" and visit.caller.reach.app is not None:
                 continue
             key = keys.caller(use.key_id) if use.key_id else None
             gauge = Gauge(app, use, visit.now, key_name=key_label(key.name, key.key_id) if key else "")

@@ -1,82 +1,126 @@
-"""Policy changes that would allow the step that tripped."""
+"""Changes that would allow the step that tripped. One is offered only if it works for that step as it was sent."""
 
 import glob
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from runguard.accounts.cap_cache import Caps
-from runguard.accounts.inheritance import is_account_only
 from runguard.checks.http_failure import HttpFailureSettings
 from runguard.checks.spiral.rules.chat import CHAT_TURN
 from runguard.checks.spiral.settings import SpiralSettings, names_tool
-from runguard.common.money import plain
-from runguard.dashboard.trips.passed_limits import OWN_CAPS, Raise, raises
-from runguard.dashboard.wording import check_title, quoted, setting_title
-from runguard.engine.timeline import Entry
-from runguard.policy import Policy
+from runguard.dashboard.runs.timeline_rows import TimelineTable
+from runguard.dashboard.trips.raises import Raises, Remedy
+from runguard.dashboard.wording import check_title, quoted
+from runguard.engine.session import SESSION_IDLE_SECONDS
+from runguard.guard.rehearsal import Rehearsal, passed_limits
+from runguard.policy import Policy, PolicyError
 
 _COOLDOWN_SECONDS = 60
 
 
-class Remedy(NamedTuple):
-    name: str  # tells it from the trip's other remedies
-    label: str
-    effect: str
-    settings: Mapping[str, Mapping[str, Any]]  # the policy's new values, by check
-    own_caps: Caps | None = None  # the customer's new caps
-    account_settings: Mapping[str, Any] = {}  # new values in the budget of the account's policy
+def remedies(trip: Mapping[str, Any], table: TimelineTable, rehearsal: Rehearsal) -> list[Remedy]:
+    """The smallest change first. Each also raises the limits that would refuse the step next."""
+    check, policy = trip["reason"], rehearsal.rules.policy
+    limits = [*passed_limits(check, trip["evidence"])]
+    drafts = [
+        Raises(rehearsal, Remedy(), for_customer_alone) for for_customer_alone in (True, False) if limits
+    ]
+    for draft in drafts:
+        draft.cover(limits)
+    changes = (change for change in _changes(trip, table, policy) if _holds(change, rehearsal))
+    drafts += [Raises(rehearsal, change, for_customer_alone=True) for change in changes]
+    is_recent = rehearsal.live is not None or rehearsal.now - trip["at"].timestamp() < SESSION_IDLE_SECONDS
+    may_come_again = is_recent and not trip["shadow"]
+    found = (draft.remedy for draft in drafts if not may_come_again or draft.let_through())
+    return [*{remedy.name: remedy for remedy in found if remedy.label}.values()]
 
 
-def remedies(trip: Mapping[str, Any], step: Entry | None, policy: Policy, own_caps: Caps) -> list[Remedy]:
-    """The smallest change first. A change that the policy already has is left out."""
+def overridden(trip: Mapping[str, Any], rehearsal: Rehearsal) -> list[str]:
+    """The settings of the trip's check for which its request has values of its own."""
+    check, sent = trip["reason"], rehearsal.step.overrides or {}
+    return [f"{check}.{setting}" for setting in sent.get(check) or () if setting not in ("mode", "required")]
+
+
+def _holds(change: Remedy, rehearsal: Rehearsal) -> bool:
+    """Whether it makes a valid policy, and the request's `overrides` do not undo it."""
+    try:
+        rules = change.applied_to(rehearsal.rules)
+    except PolicyError:
+        return False
+    wanted, in_force = rules.policy.settings, rehearsal.in_force(rules).policy.settings
+    return all(
+        getattr(in_force[check], setting) == getattr(wanted[check], setting)
+        for check, values in change.settings.items()
+        for setting in values
+    )
+
+
+def _changes(trip: Mapping[str, Any], table: TimelineTable, policy: Policy) -> Iterator[Remedy]:
+    """Those that are no raise of a limit. One that the policy has already is left out."""
     check = trip["reason"]
-    settings = policy.settings.get(check)
-    if settings is None:
-        return []
+    if (settings := policy.settings.get(check)) is None:
+        return
     if isinstance(settings, SpiralSettings):
-        found = list(_for_loop(trip["tool_name"], trip["evidence"], settings))
+        yield from _for_loop(_tools_of_loop(trip, table), trip["evidence"], settings)
     elif isinstance(settings, HttpFailureSettings):
-        found = list(_for_circuit(trip["evidence"], settings))
-    else:
-        found = list(_for_limits(raises(trip, step, policy, own_caps), trip["customer_id"], own_caps))
+        yield from _for_circuit(trip["evidence"], settings)
     if settings.mode == "enforce" and not (check == "budget" and policy.budget.caps("account")):
         effect = f"The {check_title(check)} check will record trips and refuse nothing."
         if trip["observed"]:
             effect += " Its observed trips will page no one."
-        found.append(_setting(check, "mode", "shadow", "Switch to shadow mode", effect))
-    return found
+        yield _setting(check, "mode", "shadow", "Switch to shadow mode", effect)
 
 
 def _setting(check: str, setting: str, value: Any, label: str, effect: str) -> Remedy:
-    return Remedy(setting, label, effect, {check: {setting: value}})
+    return Remedy(label, effect, {check: {setting: value}})
 
 
-def _for_loop(tool: str | None, evidence: Mapping[str, Any], settings: SpiralSettings) -> Iterator[Remedy]:
-    if is_repeat := evidence.get("pattern") == "repeated_runs":
-        more = 2 * evidence["count"]
-        if settings.most_repeated_runs < more:
-            effect = f"A task may repeat {more:,} times in a row in place of {settings.most_repeated_runs:,}."
-            yield _setting("spiral", "max_repeated_runs", more, "Allow more repeats", effect)
-    if tool is None or names_tool(settings.ignore_tools, tool):
+def _tools_of_loop(trip: Mapping[str, Any], table: TimelineTable) -> list[str]:
+    """With any one of them left, the loop would be refused at that one."""
+    step = table.tripping_step
+    in_timeline = [*(row.call for row in table.marked if row.call), *(step.calls if step else ())]
+    # The evidence has calls that the timeline has dropped, but shortens long names.
+    named = [
+        name for call in trip["evidence"].get("calls", ()) if "…" not in (name := call.get("tool") or "")
+    ]
+    tools = [trip["tool_name"], *(call.tool for call in in_timeline), *named]
+    return [*dict.fromkeys(filter(None, tools))]
+
+
+def _for_loop(tools: list[str], evidence: Mapping[str, Any], settings: SpiralSettings) -> Iterator[Remedy]:
+    pattern, minutes = evidence.get("pattern"), settings.max_polling_minutes
+    if pattern == "repeated_runs" and settings.most_repeated_runs < (more := 2 * evidence["count"]):
+        effect = f"A task may repeat {more:,} times in a row in place of {settings.most_repeated_runs:,}."
+        yield _setting("spiral", "max_repeated_runs", more, "Allow more repeats", effect)
+    if not (seen := [tool for tool in tools if not names_tool(settings.ignore_tools, tool)]):
         return
-    name = glob.escape(tool) if "*" in tool else tool  # a star in its name must not exempt other tools
-    minutes = settings.max_polling_minutes
-    if evidence.get("pattern") == "polling" and minutes < evidence["count"] + 1:
+    unpolled = [tool for tool in seen if not names_tool(settings.polling_tools, tool)]
+    if pattern == "polling" and minutes < evidence["count"] + 1:
         longer = 2 * max(evidence["count"], 1)
         effect = f"Polling tools may wait {longer:,} minutes in place of {minutes:g}."
         yield _setting("spiral", "max_polling_minutes", longer, "Allow longer polling", effect)
-    elif (
-        not is_repeat
-        and evidence.get("pattern") != "polling"
-        and not (tool == CHAT_TURN or names_tool(settings.polling_tools, tool))
-    ):
-        effect = f"{quoted(tool)} may repeat while it waits, for up to {minutes:g} minutes with no change."
-        yield _setting("spiral", "polling_tools", [*settings.polling_tools, name], "Allow polling", effect)
-    effect = f"The Spiral check will no longer see {quoted(tool)}. Budgets still apply."
-    lists = {"ignore_tools": [*settings.ignore_tools, name]}
-    if name in settings.polling_tools:
-        lists["polling_tools"] = [other for other in settings.polling_tools if other != name]
-    yield Remedy("ignore_tools", "Exempt this tool", effect, {"spiral": lists})
+    elif unpolled and pattern not in ("repeated_runs", "polling") and CHAT_TURN not in seen:
+        effect = (
+            f"{_listed(unpolled)} may repeat while waiting, for up to {minutes:g} minutes with no change."
+        )
+        polled = [*settings.polling_tools, *map(_as_pattern, unpolled)]
+        yield _setting("spiral", "polling_tools", polled, "Allow polling", effect)
+    names = [*map(_as_pattern, seen)]
+    lists = {"ignore_tools": [*settings.ignore_tools, *names]}
+    if set(names) & set(settings.polling_tools):
+        lists["polling_tools"] = [other for other in settings.polling_tools if other not in names]
+    label = f"Exempt these {len(seen)} tools" if seen[1:] else "Exempt this tool"
+    yield Remedy(
+        label, f"The Spiral check will no longer see {_listed(seen)}. Budgets still apply.", {"spiral": lists}
+    )
+
+
+def _as_pattern(tool: str) -> str:
+    return glob.escape(tool) if "*" in tool else tool  # a star in its name must not exempt other tools
+
+
+def _listed(tools: list[str]) -> str:
+    *others, last = map(quoted, tools)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _for_circuit(evidence: Mapping[str, Any], settings: HttpFailureSettings) -> Iterator[Remedy]:
@@ -87,45 +131,3 @@ def _for_circuit(evidence: Mapping[str, Any], settings: HttpFailureSettings) -> 
         effect = f"Status {status} will no longer count as a failure, for any tool."
         ignored = [*settings.ignore_statuses, status]
         yield _setting("http_failure", "ignore_statuses", ignored, f"Ignore status {status}", effect)
-
-
-def _for_limits(needed: list[Raise], customer_id: str | None, own_caps: Caps) -> Iterator[Remedy]:
-    """Each remedy raises all the limits, because any one of them would refuse the step again."""
-    of_customer = [limit for limit in needed if limit.setting in OWN_CAPS]
-    if of_customer and customer_id:
-        caps = own_caps._replace(**{OWN_CAPS[limit.setting]: limit.value for limit in of_customer})
-        rest = _in_policy([limit for limit in needed if limit not in of_customer])
-        amounts = " and ".join(limit.shown for limit in of_customer)
-        label = f"Raise this customer's {'caps' if len(of_customer) > 1 else 'cap'} to {amounts}"
-        effect = f"{quoted(customer_id)} gets a cap of their own. Other customers keep theirs. {rest.effect}"
-        yield Remedy(
-            OWN_CAPS[of_customer[0].setting],
-            label,
-            effect.strip(),
-            rest.settings,
-            caps,
-            rest.account_settings,
-        )
-    if needed and all(getattr(own_caps, OWN_CAPS[limit.setting]) is None for limit in of_customer):
-        yield _in_policy(needed)
-
-
-def _in_policy(needed: list[Raise]) -> Remedy:
-    settings: dict[str, dict[str, Any]] = {}
-    of_account: dict[str, Any] = {}
-    for limit in needed:
-        is_accounts = is_account_only(limit.check, limit.setting)
-        (of_account if is_accounts else settings.setdefault(limit.check, {}))[limit.setting] = plain(
-            limit.value
-        )
-    changes = " and ".join(f"{setting_title(limit.setting)} becomes {limit.shown}" for limit in needed)
-    label = f"Raise the limit to {needed[0].shown}" if len(needed) == 1 else f"Raise the {len(needed)} limits"
-    name = ",".join(limit.setting for limit in needed)
-    return Remedy(
-        name,
-        label,
-        changes and f"{changes}, for the whole {'account' if of_account else 'app'}.",
-        settings,
-        None,
-        of_account,
-    )

@@ -1,5 +1,6 @@
 """One trip: what the agent did, why it was stopped, what it had spent, and what to do about it."""
 
+import contextlib
 from typing import Any
 
 from starlette.responses import Response
@@ -12,9 +13,12 @@ from runguard.dashboard.policy.pages import patch_policy, store_customer_caps
 from runguard.dashboard.runs.plots import plots
 from runguard.dashboard.runs.timeline_rows import TimelineTable, read_timeline_table
 from runguard.dashboard.trips.evidence import facts_about, what_happened_next
-from runguard.dashboard.trips.obstacles import halted_runs, obstacles
-from runguard.dashboard.trips.remedies import Remedy, remedies
+from runguard.dashboard.trips.raises import Remedy
+from runguard.dashboard.trips.remedies import overridden, remedies
 from runguard.dashboard.trips.replay_export import trip_offer
+from runguard.guard.counters import OWN_CAPS
+from runguard.guard.obstacles import in_the_way_of, stops_in_the_way
+from runguard.guard.rehearsal import Rehearsal, asked_again, rehearse
 from runguard.guard.session_view import inspect_session
 from runguard.history.trips.events import EventFilter, find_events, get_event
 from runguard.history.trips.verdicts import mark_trip
@@ -36,6 +40,8 @@ async def show_trip(visit: Visit, problem: str | None = None) -> Response:
     except StoreUnavailableError:
         session, afterwards = None, "The session store is not answering, so what came next is unknown."
         visit.outage = visit.outage._replace(state_is_down=True)
+    rehearsal, channels = await _rehearse(visit, app, trip, table), services.channels
+    obstacles = [*stops_in_the_way(services.stops, app, trip["session_id"]), *in_the_way_of(rehearsal)]
     wanted = EventFilter(
         app_id=app.app_id, reason=trip["reason"], tool_name=trip["tool_name"], limit=_ALIKE_COUNTED
     )
@@ -53,12 +59,14 @@ async def show_trip(visit: Visit, problem: str | None = None) -> Response:
         afterwards=afterwards,
         is_live=session is not None,
         is_stopped=services.keys.stops.find(app.uid, trip["session_id"]) is not None,
-        obstacles=[] if trip["observed"] else await obstacles(visit, app, trip, session),
+        obstacles=[] if trip["observed"] else obstacles,
         alike=len(alike) - 1,
         more_alike=more is not None,
-        remedies=_remedies(visit, app, trip, table),
+        remedies=remedies(trip, table, rehearsal),
+        overridden=overridden(trip, rehearsal),
         replay=await trip_offer(visit, trip),
-        deliveries=await services.channels.deliveries_of_event(app, trip["id"]),
+        deliveries=await channels.deliveries_of_event(app, trip["id"]),
+        inherited=[channel.id for channel in await channels.of(app) if channel.owner == "account"],
     )
 
 
@@ -81,46 +89,58 @@ async def mark(visit: Visit) -> Response:
 
 async def reset(visit: Visit) -> Response:
     trip = await _trip(visit)
-    await visit.services.controls.reset(visit.actor, visit.app(trip["app_id"]), trip["session_id"])
-    return redirect(f"/trips/{trip['id']}", done="trip_reset")
+    was_live = await visit.services.controls.reset(visit.actor, visit.app(trip["app_id"]), trip["session_id"])
+    return redirect(f"/trips/{trip['id']}", done="trip_reset" if was_live else "not_reset")
 
 
 async def apply_remedy(visit: Visit) -> Response:
     trip = await _trip(visit)
     app, table = visit.app(trip["app_id"]), read_timeline_table(trip["timeline"], trip)
-    offered = {remedy.name: remedy for remedy in _remedies(visit, app, trip, table)}
-    if (chosen := offered.get(visit.form.get("setting", ""))) is None:
+    await visit.services.customer_caps.poll()  # another server may have changed them a moment ago
+    offered = remedies(trip, table, await _rehearse(visit, app, trip, table))
+    chosen = next((remedy for remedy in offered if remedy.name == visit.form.get("remedy")), None)
+    if chosen is None or (chosen.account_budget and not visit.may("/account/policy")):
         return redirect(f"/trips/{trip['id']}", done="nothing")
-    try:
-        if chosen.settings:
-            await patch_policy(visit, app, {check: dict(new) for check, new in chosen.settings.items()})
-        if chosen.account_settings:
-            await patch_policy(visit, None, {"budget": dict(chosen.account_settings)})
-    except PolicyError as error:
-        raise invalid(error.field, error.problem) from None
-    if chosen.own_caps is not None:
-        await store_customer_caps(visit, app, trip["customer_id"], chosen.own_caps)
-    is_resumed = not trip["shadow"] and await _resume_after_remedy(visit, trip)
-    done = "cap_raised" if chosen.own_caps else "policy_changed"
+    await _apply(visit, app, chosen, trip["customer_id"])
+    is_resumed = False
+    if not trip["shadow"]:
+        with contextlib.suppress(StoreUnavailableError, StoreBusyError):
+            is_resumed = await visit.services.controls.resume_run(
+                visit.actor, visit.app(app.app_id), trip["session_id"], trip["run_id"], chosen.add_usd
+            )
+    is_in_policy = chosen.settings or chosen.account_budget
+    done = "cap_raised" if chosen.own_caps else "policy_changed" if is_in_policy else "budget_added"
+    if done == "budget_added" and not is_resumed:
+        done = "nothing"
     return redirect(f"/trips/{trip['id']}", done=done, resumed="yes" if is_resumed else None)
 
 
-async def _resume_after_remedy(visit: Visit, trip: dict[str, Any]) -> bool:
-    """Lift the trip's halt. An operator's stop and other checks' halts stay, since the remedy fixes neither."""
-    services, app = visit.services, visit.app(trip["app_id"])  # now with its new policy
+async def _apply(visit: Visit, app: App, remedy: Remedy, customer_id: str) -> None:
     try:
-        session = await inspect_session(services.guard.sessions, app, trip["session_id"], visit.now)
-        if session is None or any(run["halt"]["reason"] != trip["reason"] for run in halted_runs(session)):
-            return False
-        return await services.controls.lift_halts(visit.actor, app, trip["session_id"])
-    except (StoreUnavailableError, StoreBusyError):
-        return False
+        if remedy.settings:
+            await patch_policy(visit, app, {check: dict(new) for check, new in remedy.settings.items()})
+        if remedy.account_budget:
+            await patch_policy(visit, None, {"budget": dict(remedy.account_budget)})
+    except PolicyError as error:
+        raise invalid(error.field, error.problem) from None
+    if remedy.own_caps:
+        caps = visit.services.customer_caps.of(app.uid).get(customer_id, Caps())
+        raised = caps._replace(**{OWN_CAPS[setting]: usd for setting, usd in remedy.own_caps.items()})
+        await store_customer_caps(visit, app, customer_id, raised)
 
 
-def _remedies(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> list[Remedy]:
-    own_caps = visit.services.customer_caps.of(app.uid).get(trip["customer_id"], Caps())
-    found = remedies(trip, table.tripping_step, app.policy, own_caps)
-    return [remedy for remedy in found if visit.caller.reach.app is None or not remedy.account_settings]
+async def _rehearse(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> Rehearsal:
+    """The trip's step, as if it were sent again now. While the state store is down, by itself."""
+    guard, customer_id = visit.services.guard, trip["customer_id"]
+    step = asked_again(table.tripping_step, trip["run_id"])
+    if not visit.outage.state_is_down:
+        with contextlib.suppress(StoreUnavailableError):
+            live = await guard.sessions.read(app, trip["session_id"])
+            parts = trip["evidence"], *trip["evidence"].get("also", ())
+            key_id = next((part["key_id"] for part in parts if "key_id" in part), None)
+            key_id = key_id or (live.stored.session.key_id if live else None)
+            return await rehearse(guard, app, live, step, customer_id, key_id)
+    return Rehearsal(step, customer_id, guard.sessions.rules(app, customer_id), visit.now)
 
 
 async def _trip(visit: Visit) -> dict[str, Any]:

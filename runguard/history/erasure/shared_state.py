@@ -62,7 +62,7 @@ def _leave_run(run: Run, tag: str, first: str) -> None:
     if (run.halted_for or first) == tag:
         run.halted_for = ""
         if run.halt is not None:
-            run.halt.detail = _HALT_DETAIL
+            run.halt.detail, run.halt.tool = _HALT_DETAIL, None
 
 
 def _leave_conversations(memos: dict[str, bytes], joined: set[int], gone: set[int]) -> None:

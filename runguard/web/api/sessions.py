@@ -94,7 +94,7 @@ async def resume_session(call: ApiCall) -> StopState:
     body = validate(ResumeRequest, await call.json())
     app, session_id = await _target(call, body)
     resumption = await call.services.controls.resume(call.actor, app, session_id, body.add_usd)
-    if not (resumption.was_stopped or resumption.is_live):
+    if not resumption.has_changed:
         raise not_found(_NO_SESSION)
     return stop_state(call, app, session_id, resumption)
 

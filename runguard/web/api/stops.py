@@ -6,7 +6,8 @@ from msgspec import Struct
 from pydantic import BaseModel, model_validator
 
 from runguard.accounts.key_cache import App
-from runguard.guard.controls import Obstacle, Resumption
+from runguard.guard.controls import Resumption
+from runguard.guard.obstacles import Obstacle
 from runguard.web.endpoint import ApiCall
 from runguard.web.errors import invalid
 from runguard.web.lenient import Lenient
@@ -23,11 +24,12 @@ class StrictBody(Lenient):
         return self
 
 
-class StopState(Struct):
+class StopState(Struct, omit_defaults=True):
     app_id: str
     session_id: str | None
     stopped: bool
     obstacles: list[Obstacle]
+    later_obstacles: list[Obstacle] = []  # the next action passes these, and those after it do not
 
 
 class StopInfo(BaseModel):
@@ -42,4 +44,5 @@ class StopList(BaseModel):
 
 def stop_state(call: ApiCall, app: App, session_id: str | None, resumption: Resumption) -> StopState:
     is_stopped = call.services.stops.find(app.uid) is not None
-    return StopState(app.app_id, session_id, is_stopped, resumption.obstacles)
+    now, later = ([each for each in resumption.obstacles if each.is_later == kind] for kind in (False, True))
+    return StopState(app.app_id, session_id, is_stopped, now, later)
