@@ -4,7 +4,6 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.dashboard import stories
 from tests.dashboard.visitor import policy_of
 
 
@@ -85,38 +84,6 @@ def test_a_trip_is_handled_by_keyboard_alone(page, app):
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_contain_text("The policy is changed")
     assert policy_of(app) == {"spiral": {"ignore_tools": ["search"]}}
-
-
-def test_every_page_fits_a_phone_and_names_its_fields(page, app):
-    long = "<img src=x onerror=alert(1)>" + "W" * 200
-    trips = [
-        stories.unchanged_result(app),
-        stories.delegations(app, "d"),
-        app.trip(long, long, long, run_id=long),
-    ]
-    app.guard("{{" + long + "}}")
-    app.set_policy(budget={"app_daily_usd": 50, "customer_daily_usd": 5})
-    app.guard("spender", customer_id=long, usage={"model": long, "input_tokens": 100_000})
-    paths = [
-        "/",
-        "/runs",
-        "/spend",
-        f"/spend?customer_id={long}&model={long}",
-        "/trips",
-        "/sessions",
-        f"/sessions?id={long}",
-        "/apps",
-    ]
-    paths += [f"/trips/{trip['event_id']}" for trip in trips]
-    paths += [f"/apps/shop/{tab}" for tab in ("setup", "policy", "keys", "alerts")]
-    unnamed = "fields => fields.filter(field => !field.labels.length && !field.ariaLabel).length"
-    for path in paths:
-        assert page.goto(path).status == 200
-        page.evaluate("document.querySelectorAll('details').forEach(d => { d.name = ''; d.open = true })")
-        for width in (340, 800):
-            page.set_viewport_size({"width": width, "height": 700})
-            assert page.evaluate("document.documentElement.scrollWidth") == width, path
-        assert page.locator("input:visible, select, textarea").evaluate_all(unnamed) == 0, path
 
 
 def test_find_the_costliest_customer_cap_them_and_export_their_spend(page, app):

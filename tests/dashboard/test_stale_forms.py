@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.visitor import policy_of
+from tests.support.servers import DEAD_URL
 
 CAPS, CAPS_PAGE = "/api/apps/shop/customers/acme", "/spend?app_id=shop&customer_id=acme"
 PROVIDER_KEYS = "/account/provider-keys"
@@ -137,3 +138,75 @@ def test_an_untouched_form_changes_nothing(page, app):
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_role("status")).to_contain_text("The policy is saved")
     assert policy_of(app) == policy | {"budget": {"max_usd": "1.5", "max_calls": 9}}
+
+
+@pytest.mark.parametrize("typed", ["acme ", "\tacme\u00a0", "acme\u200b"])
+def test_a_customer_is_found_through_stray_white_space_and_keeps_their_caps(page, app, typed):
+    set_caps(app, daily_usd=5, monthly_usd=50)
+    page.goto("/spend")
+    page.get_by_label("Customer id").fill(typed)
+    page.get_by_role("button", name="Find").click()
+    expect(page.get_by_label("Monthly cap")).to_have_value("50")
+    page.get_by_label("Daily cap").fill("6")
+    page.get_by_role("button", name="Save caps").click()
+    expect(page.get_by_role("status")).to_contain_text("caps are saved")
+    assert caps_of(app) == ("6", "50")
+
+
+def test_an_id_in_an_address_is_trimmed_as_the_doors_trim_it(app, admin):
+    app.trip("chat ", customer_id="acme ")
+    set_caps(app, daily_usd=5)
+    assert (
+        admin.open("/spend", app_id="shop ", customer_id=" acme\n").form("Save caps").values()["daily_usd"]
+        == "5"
+    )
+    assert len(admin.open("/trips", customer_id="acme ").all(".cover")) == 1
+    assert len(app.admin.get("/api/events", params={"customer_id": "acme "}).json()["events"]) == 1
+    assert app.admin.get("/api/sessions/chat%20").is_success
+
+
+def test_a_price_that_was_set_meanwhile_is_not_replaced_unasked(app, admin):
+    app.guard(usage={"model": "own", "input_tokens": 10})
+    page = admin.open("/apps/shop/setup")
+    app.set_policy(budget={"prices": {"own": {"input_mtok": 1, "output_mtok": 2}}})
+    page = admin.submit(page, "Set price", {"input_mtok": "3", "output_mtok": "4"})
+    assert difference_on(page) == ["input_mtok not set → 1", "output_mtok not set → 2"]
+    admin.submit(page, "Set price")
+    assert policy_of(app)["budget"]["prices"] == {"own": {"input_mtok": "3", "output_mtok": "4"}}
+
+
+def test_a_stale_page_does_not_end_the_secret_that_a_rotation_still_honours(app, admin):
+    app.admin.post("/api/apps/shop/channels", json={"kind": "webhook", "url": DEAD_URL}).raise_for_status()
+    mine, theirs = admin.open("/apps/shop/alerts"), admin.open("/apps/shop/alerts")
+    assert admin.submit(theirs, "Make a new secret").status == 200
+    before, refusal = audit_of(app), admin.submit(mine, "Make a new secret")
+    assert difference_on(refusal) and audit_of(app) == before
+    assert "Copy the signing secret" in admin.submit(refusal, "Make a new secret").text
+
+
+def test_the_plots_fade_while_they_are_behind_and_go_when_they_cannot_follow(page, app):
+    app.guard(tool_name="read", usage={"cost_usd": 2})
+    page.goto("/apps/shop/policy")
+    plot, field, held = page.locator("[id='budget.max_usd-spread']"), page.get_by_label("Max USD"), []
+    page.route("**/preview", lambda route: held.append(route))
+
+    def type_limit(text):
+        field.fill(text)
+        while not held:
+            page.wait_for_timeout(50)
+        return held.pop()
+
+    request = type_limit("1")
+    expect(plot).to_have_css("opacity", "0.3")
+    request.fulfill(status=409, body="")
+    expect(page.locator("#verdict")).to_contain_text("No preview")
+    expect(plot).to_be_hidden()
+    type_limit("1.5").continue_()
+    expect(plot.get_by_text("limit $1.50")).to_be_visible()
+    expect(plot).to_have_css("opacity", "1")
+
+    page.unroute("**/preview")
+    page.get_by_label("Ignore tools").first.fill("read")
+    expect(page.locator("[id='spiral.sensitivity-spread']")).to_contain_text(
+        "leaves out your change to spiral.ignore_tools"
+    )

@@ -52,7 +52,11 @@ async def set_price(visit: Visit) -> Response:
     app, form = visit.app(), visit.form
     if not (model := form.get("model", "")):
         return await _page(visit, app, 422)
-    price = {name: form.get(name, "").strip() or None for name in _PRICE_FIELDS}
+    stored = app.policy.document.get("budget", {}).get("prices", {}).get(model, {})
+    edit = visit.edit({name: stored.get(name) or "" for name in _PRICE_FIELDS}, _PRICE_FIELDS)
+    if edit.is_stale:
+        return await _page(visit, app, 409)
+    price = {name: text or None for name, text in edit.values.items()}
     try:
         await patch_policy(visit, app, {"budget": {"prices": {model: price}}})
     except PolicyError as error:

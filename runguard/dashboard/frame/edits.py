@@ -39,6 +39,7 @@ class Edit:
     """
 
     def __init__(self, seen: Mapping[str, str], stored: Mapping[str, str], sent: Mapping[str, str]) -> None:
+        self.stored = stored
         self.typed = {
             name: _as_typed(text) for name, text in sent.items() if not same_text(text, seen.get(name, ""))
         }
