@@ -125,6 +125,7 @@ def test_a_flood_of_odd_names_is_bounded_and_hides_no_misspelling(any_app, sign_
         work(any_app, **{f"<i>\0{batch}-{n}" + "x" * 500: 1 for n in range(300)})
         assert codes(any_app) == ["misspelt_field"]
     page = sign_in(any_app).open(SETUP)
+    assert "Only the latest 20 are kept" in page.text
     assert page.text.count("<i>") == 20 and "<i>\N{REPLACEMENT CHARACTER}" not in page.response.text
 
 

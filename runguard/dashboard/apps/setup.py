@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from runguard.accounts.key_cache import App
 from runguard.accounts.setup.activity import (
+    GAPS_KEPT,
     LAPSE,
     OBSERVED,
     UNKNOWN_FIELD,
@@ -16,6 +17,7 @@ from runguard.accounts.setup.activity import (
     is_replaced,
 )
 from runguard.accounts.setup.findings import still_unpriced
+from runguard.accounts.setup.rejections import CAUSES_KEPT
 from runguard.common.numbers import ambiguity
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit, redirect
@@ -85,6 +87,8 @@ async def _page(visit: Visit, app: App, status: int, problems: dict[str, str] | 
         activity=activity,
         statuses=statuses,
         keys=keys,
+        gaps_kept=GAPS_KEPT,
+        causes_kept=CAUSES_KEPT,
         url=visit.server_url,
         findings=findings,
         channels=await visit.services.channels.of(app),
