@@ -78,6 +78,7 @@ class Run(Struct, omit_defaults=True):
     is_observed: bool = False  # known only from spans, so nothing can stop it
     steps: int = 0  # the lines that it has added to the timeline
     proposed: int = 0  # calls and delegations, with those that were refused
+    refused_steps: int = 0  # all of them; `refusals` has only those that count towards a halt
 
     def lift_halt(self) -> None:
         self.halt, self.refusals = None, 0

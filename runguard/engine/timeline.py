@@ -106,6 +106,7 @@ def count_step(outcome: Outcome, session: Session, run: Run) -> None:
     if step.is_instalment and not outcome.events:
         return  # a stream's whole cost is shown at its end
     run.steps += 1
+    run.refused_steps += not outcome.decision.allowed
     run.proposed += len(step.calls) or (step.task is not None)
     session.steps += 1
     outcome.step_number = session.steps

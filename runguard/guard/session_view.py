@@ -53,6 +53,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "model": run.model,
             "observed": run.is_observed,
             "refusals": run.refusals,
+            "refused_steps": max(run.refused_steps, run.refusals),
             "halt": _describe_halt(sessions.as_it_stands(app, run)),
             "checks": _describe(policy, session, run, now),
         }

@@ -26,7 +26,7 @@ def test_a_long_run_has_its_true_totals_and_says_which_steps_are_shown(server, a
 
     event = app.admin.get(f"/api/events/{answer['event_id']}").json()
     totals = event["timeline"][-1]["run_totals"]
-    assert (event["timeline"][-1]["step"], totals["steps"], totals["calls"], totals["cost_usd"]) == (
+    assert (event["total_steps"], totals["steps"], totals["calls"], totals["cost_usd"]) == (
         201,
         200,
         200,
@@ -38,6 +38,12 @@ def test_a_long_run_has_its_true_totals_and_says_which_steps_are_shown(server, a
 def test_a_short_run_claims_no_loss(app, admin):
     page = admin.open(f"/trips/{app.trip()['event_id']}")
     assert page.texts(".coverage") == ["Times are UTC."] and "last steps" not in page.text
+
+
+def test_a_session_counts_the_refusals_after_its_halt(app, admin):
+    for _ in range(9):
+        app.guard(tool_name="search", tool_args="refund policy")
+    assert "2 calls allowed and 7 refusals" in admin.open("/sessions", id="s").text
 
 
 def test_a_session_says_that_it_has_more_runs_and_trips(app, admin):

@@ -9,7 +9,7 @@ from runguard.common.times import utc
 from runguard.dashboard.frame.page import Page
 from runguard.dashboard.frame.visit import Visit
 from runguard.dashboard.policy.limits import in_words, peaks_against_limits
-from runguard.engine.session import RUN_IDLE_SECONDS, SESSION_IDLE_SECONDS
+from runguard.engine.session import HALTED_KEPT_SECONDS, RUN_IDLE_SECONDS, SESSION_IDLE_SECONDS
 from runguard.history.runs.query import RunFilter, get_run
 from runguard.history.trips.events import EventFilter, find_events
 from runguard.state.base import LOG_ENTRIES
@@ -68,6 +68,7 @@ async def show_run(visit: Visit) -> Response:
         trips=trips[:_TRIPS_SHOWN],
         trip_count=len(trips),
         steps_kept=LOG_ENTRIES,
+        halted_kept=HALTED_KEPT_SECONDS,
         **_IDLE,
     )
 

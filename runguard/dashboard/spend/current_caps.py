@@ -1,7 +1,6 @@
 """Which caps the Spend page shows as "Caps right now"."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runguard.accounts.key_cache import App
@@ -76,12 +75,12 @@ def _identity(app_id: str, cap: CapUse | CapRefusal) -> tuple[object, ...]:
     return None if is_of_account else app_id, cap.setting, cap.owner_id, cap.cap_usd
 
 
-def _owners(refusals: Sequence[CapRefusal], scope: str) -> defaultdict[str, list[str]]:
+def _owners(refusals: Sequence[CapRefusal], scope: str) -> dict[str, list[str]]:
     """The keys or customers that were refused by their caps, by app."""
-    owners = defaultdict(list)
+    owners: dict[str, list[str]] = {}
     for refusal in refusals:
         if refusal.owner_id and LIMITS[refusal.setting].scope.name == scope:
-            owners[refusal.app_id].append(refusal.owner_id)
+            owners.setdefault(refusal.app_id, []).append(refusal.owner_id)
     return owners
 
 
@@ -98,7 +97,7 @@ async def _apps_of_customer(
 
 async def _customers(
     visit: Visit, apps: list[App], report: Report, refusals: Sequence[CapRefusal]
-) -> Mapping[str, list[str]]:
+) -> dict[str, list[str]]:
     services, rows = visit.services, list(report.customers)
     # Caps apply to today or this month, whatever period is shown, so add those periods' top customers.
     for app in apps:
@@ -110,11 +109,11 @@ async def _customers(
     customer_ids = _owners(refusals, "customer")
     for row in rows:
         if row.app_id and row.customer_id:
-            customer_ids[row.app_id].append(row.customer_id)
+            customer_ids.setdefault(row.app_id, []).append(row.customer_id)
     return customer_ids
 
 
-async def _keys(visit: Visit, apps: list[App]) -> Mapping[str, list[str]]:
+async def _keys(visit: Visit, apps: list[App]) -> dict[str, list[str]]:
     key_ids = {}
     for app in apps:
         if app.policy.budget.caps("key"):

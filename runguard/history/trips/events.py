@@ -17,9 +17,11 @@ from runguard.common.typed import Typed
 from runguard.db.database import upsert
 from runguard.db.paging import Page, Paging, Utc, cut_page
 from runguard.db.tables import indexed_name
+from runguard.engine.timeline import total_steps
 from runguard.history.runs.tables import runs
 from runguard.history.trips.search import Timeline, is_named, matches, search_text
 from runguard.history.trips.tables import event_details, events, trip_counts
+from runguard.state.base import LOG_ENTRIES
 from runguard.wire import Trip
 
 RETENTION = timedelta(days=30)
@@ -102,7 +104,8 @@ def get_event(connection: Connection, reach: Reach, event_id: str, now: float) -
     row = connection.execute(query).mappings().first()
     if row is None:
         return None
-    return dict(row) | {"evidence": _with_named_runs(connection, row["reason"], row["evidence"])}
+    evidence = _with_named_runs(connection, row["reason"], row["evidence"])
+    return dict(row) | {"evidence": evidence, "total_steps": total_steps(row["timeline"], LOG_ENTRIES)}
 
 
 def _with_named_runs(connection: Connection, reason: str, evidence: dict[str, Any]) -> dict[str, Any]:

@@ -62,7 +62,10 @@ class EventPage(BaseModel):
 
 class EventDetail(Event):
     evidence: dict[str, Any]
-    timeline: list[dict[str, Any]]
+    timeline: list[dict[str, Any]] = Field(
+        description="The session's latest steps. The one that tripped has the whole run's `run_totals`."
+    )
+    total_steps: int | None = Field(description="With those that the timeline lacks. Null if not counted.")
 
 
 class DayCount(BaseModel):

@@ -15,7 +15,9 @@ from runguard.web.endpoint import ApiCall, Endpoint
 from runguard.web.errors import ApiError, invalid, not_found
 from runguard.web.lenient import Id, Lenient, validate
 
-_NO_SESSION = "There is no such session. A session is forgotten after two idle hours."
+_NO_SESSION = (
+    "There is no such session. A session is forgotten after two idle hours, unless it is stopped or halted."
+)
 _APP_UNKNOWN = (
     "RunGuard's state store is unavailable, so it cannot tell which app has this session."
     " A stop, or lifting one, works without it if you add ?app_id=APP."
@@ -51,7 +53,8 @@ class LiveRun(BaseModel):
     cost_usd: str
     model: str | None
     observed: bool
-    refusals: int
+    refusals: int = Field(description="Those that count towards a halt, since the latest resume.")
+    refused_steps: int
     halt: dict[str, str] | None
     checks: dict[str, dict[str, Any]]
 
