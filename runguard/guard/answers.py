@@ -9,9 +9,11 @@ A span with no id is taken for an answer of the proxy that had the same token co
 from collections.abc import Collection, Sequence
 
 from runguard.common.ids import scoped_key
+from runguard.common.money import ZERO
+from runguard.guard.counters import Cap
 from runguard.guard.request import Request
 from runguard.state.base import Mark
-from runguard.wire import Usage, digest
+from runguard.wire import Spend, Usage, digest
 
 _KEPT_SECONDS = 2 * 3600
 # A shorter id, such as the `chatcmpl-123` of a local server, may be given to many answers.
@@ -60,6 +62,17 @@ class Sightings:
             if mark and mark.value:
                 self._found = key, mark
                 self.counted = {scope for scope in scopes if _tag(scope) in mark.value}
+
+    def still_to_count(
+        self, usage: Usage, session_key: str, caps: Sequence[Cap], spend: Spend, now: float
+    ) -> Usage:
+        """The usage for the engine, which adds it to all of `spend`. So it is first taken off the caps that have it."""
+        if session_key in self.counted:
+            return Usage(ZERO, usage.model, hold_id=usage.hold_id, prepaid_usd=usage.prepaid_usd)
+        for cap, balance in zip(caps, spend.shared, strict=True):
+            if cap.counter.partition("/")[0] in self.counted:
+                balance.spent -= self._request.policy.budget.price(usage, now).cost_usd or ZERO
+        return usage
 
     def marks_after(self, now: float) -> dict[str, Mark]:
         request, usage = self._request, self._request.step.usage

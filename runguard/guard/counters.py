@@ -10,7 +10,8 @@ from runguard.accounts.key_cache import App
 from runguard.checks.budget import BudgetSettings, is_limit
 from runguard.common.ids import scoped_key
 from runguard.common.limits import HOUR, LIMITS, PERIODS
-from runguard.state.base import Balance, counter_name
+from runguard.common.money import to_parts
+from runguard.state.base import Balance, Spread, counter_name
 from runguard.wire import CapUse, digest
 
 # How long a counter outlasts its period, for charges that arrive late and clocks that differ.
@@ -60,6 +61,20 @@ def _spans(at: float) -> dict[str, Span]:
         began, kept = period.began(at), min(2 * period.longest.total_seconds(), _MOST_KEPT_AFTER)
         spans[name] = Span(began, name[0] + began.partition(":")[0], period.end(at) + kept)
     return spans
+
+
+def spreads_of(usd_by_scope: Mapping[str, Decimal], at: float) -> list[Spread]:
+    """Every scope and period counts, with a limit or not, so that one which is set later is exact at once."""
+    periods = {span.tag: span.expires for span in spans_at(at).values()}
+    by_amount: dict[Decimal, list[str]] = {}
+    for scope, usd in usd_by_scope.items():
+        by_amount.setdefault(usd, []).append(scope)
+    return [Spread(*to_parts(usd), scopes, periods) for usd, scopes in by_amount.items() if usd]
+
+
+def day_and_hour(at: float) -> tuple[str, int]:
+    """As the history of spend dates a charge."""
+    return spans_at(at)["day"].began, int(at // HOUR % 24)
 
 
 def ledger_scopes(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from runguard.accounts.cap_cache import CustomerCaps
 from runguard.checks.budget import WARN_AT
 from runguard.common.bodies.lenient_json import encode_json
-from runguard.common.money import ZERO, to_parts
+from runguard.common.money import ZERO
 from runguard.engine.customers import serve, serve_in, served_in, tag_of
 from runguard.engine.decide import decide
 from runguard.engine.halts import Rules, lift_eased_halt, note_grounds
@@ -16,7 +16,14 @@ from runguard.engine.session import HALTED_KEPT_SECONDS, Run, Session, current_r
 from runguard.engine.timeline import count_step, timeline_entry
 from runguard.engine.verdicts import Outcome
 from runguard.guard.answers import Sightings
-from runguard.guard.counters import Cap, hold_name, ledger_scopes, own_caps_of, spans_at
+from runguard.guard.counters import (
+    Cap,
+    day_and_hour,
+    hold_name,
+    ledger_scopes,
+    own_caps_of,
+    spreads_of,
+)
 from runguard.guard.history import History
 from runguard.guard.history_rows import RunSummary, SpendRow
 from runguard.guard.receipts import IDEMPOTENCY_SECONDS
@@ -30,7 +37,6 @@ from runguard.state.base import (
     Balance,
     Change,
     Hold,
-    Spread,
     Values,
     counter_name,
 )
@@ -100,7 +106,8 @@ class Transaction:
         self._sightings = Sightings(request, values.marks, self._scopes)
         self._counted = self._sightings.counted
         if self._counted and request.step.usage is not None and not values.is_charged:
-            self._leave_out_what_is_counted(request.step.usage)
+            usage = self._sightings.still_to_count(request.step.usage, key, caps, self._spend, now)
+            self._step = replace(self._step, usage=usage)
 
     def decide(self) -> Decision:
         """Decide the request's steps in order, until one is refused."""
@@ -121,17 +128,6 @@ class Transaction:
         if decisions and not request.is_detached:
             self._keep_or_release(decisions[-1])
         return decisions[-1] if tracker is None else tracker.answer(decisions, session.memos, now)
-
-    def _leave_out_what_is_counted(self, reported: Usage) -> None:
-        """Another session's report of the same answer has been charged to the app, but this session's budget counts."""
-        if self._key in self._counted:
-            unpaid = Usage(ZERO, reported.model, hold_id=reported.hold_id, prepaid_usd=reported.prepaid_usd)
-            self._step = replace(self._step, usage=unpaid)
-            return
-        cost = self._request.policy.budget.price(reported, self._now).cost_usd or ZERO
-        for cap, balance in zip(self._caps, self._spend.shared, strict=True):
-            if cap.counter.partition("/")[0] in self._counted:
-                balance.spent -= cost  # the engine adds it again
 
     @property
     def customer_tag(self) -> str:
@@ -182,7 +178,8 @@ class Transaction:
         if self._was_kept and not session.kept_until:
             change.expiries = {counter_name(key): session.spend_expires(now)}
         if usage is not None:
-            change.spreads = self._spreads(usage)
+            shares = {scope: self._due_in(scope, usage) for scope in self._shared_scopes}
+            change.spreads = spreads_of(shares, request.lapsed_at or now)
             if not self._spend.is_repeat:
                 change.charge_id, change.charge_expires = charge_id_of(request, key), now + self._id_seconds()
                 change.marks = self._sightings.marks_after(now)
@@ -195,14 +192,6 @@ class Transaction:
             change.dropped = request.receipt_keys  # or a repeat would be told that it has the hold
         change.additions, change.releases = additions, releases
         return change
-
-    def _spreads(self, usage: Usage) -> list[Spread]:
-        """Every scope and period counts, with a limit or not, so that one which is set later is exact at once."""
-        periods = {span.tag: span.expires for span in spans_at(self._request.lapsed_at or self._now).values()}
-        by_amount: dict[Decimal, list[str]] = {}
-        for scope in self._shared_scopes:
-            by_amount.setdefault(self._due_in(scope, usage), []).append(scope)
-        return [Spread(*to_parts(usd), scopes, periods) for usd, scopes in by_amount.items() if usd]
 
     def _due_in(self, scope: str, usage: Usage) -> Decimal:
         return -usage.prepaid_usd if scope in self._counted else usage.due_usd
@@ -241,9 +230,8 @@ class Transaction:
         if usage is not None:
             tokens = (0, 0) if app_uid in self._counted else (usage.input_tokens, usage.output_tokens)
             if (due := self._due_in(app_uid, usage)) or any(tokens):
-                at = request.lapsed_at or self._now
-                names = app_uid, spans_at(at)["day"].began, usage.model or "", customer_id or ""
-                hour = int(at // 3600 % 24)
+                day, hour = day_and_hour(request.lapsed_at or self._now)
+                names = app_uid, day, usage.model or "", customer_id or ""
                 history.spend.append(
                     SpendRow(*names, usage.price_is_fallback, due, *tokens, request.key_id, hour)
                 )

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from runguard.common.money import ZERO, to_parts
+from runguard.common.money import ZERO
 from runguard.engine.session import SESSION_IDLE_SECONDS
-from runguard.guard.counters import Cap, customer_scope, spans_at
+from runguard.guard.counters import Cap, customer_scope, day_and_hour, spreads_of
 from runguard.guard.history_rows import SpendRow
 from runguard.state.base import Addition, Balance, Spread, counter_name
 from runguard.wire import CapBalance, Spend, Usage
@@ -37,7 +37,7 @@ class Charges:
         self._tokens[scope] += tokens
 
     def add_row(self, app_uid: str, key_id: str, customer_id: str | None, priced: Usage) -> SpendRow:
-        day, hour = spans_at(self._now)["day"].began, int(self._now // 3600 % 24)
+        day, hour = day_and_hour(self._now)
         names = app_uid, day, priced.model or "", customer_id or ""
         amounts = priced.due_usd, priced.input_tokens, priced.output_tokens
         self.rows.append(row := SpendRow(*names, priced.price_is_fallback, *amounts, key_id, hour))
@@ -63,12 +63,8 @@ class Charges:
         ]
 
     def spreads(self, session_keys: Collection[str]) -> list[Spread]:
-        periods = {span.tag: span.expires for span in spans_at(self._now).values()}
-        by_amount: defaultdict[Decimal, list[str]] = defaultdict(list)
-        for scope, usd in self._usd.items():
-            if usd and scope not in session_keys:
-                by_amount[usd].append(scope)
-        return [Spread(*to_parts(usd), scopes, periods) for usd, scopes in by_amount.items()]
+        shared = {scope: usd for scope, usd in self._usd.items() if scope not in session_keys}
+        return spreads_of(shared, self._now)
 
     def _spent(self, counter: str) -> Decimal:
         return self._balances[counter].usd + self._usd.get(counter.partition("/")[0], ZERO)

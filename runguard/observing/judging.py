@@ -1,7 +1,7 @@
 """One attempt to judge a portion of spans on what has been read. Nothing is stored until it is committed."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from runguard.common.bodies.lenient_json import encode_json
 from runguard.common.ids import new_id
-from runguard.common.money import ZERO
 from runguard.engine.customers import serve, serve_in, tag_of
 from runguard.engine.decide import decide
 from runguard.engine.session import CLOCKS_DIFFER_SECONDS, OBSERVED_MEMO, Run, Session
@@ -123,30 +122,25 @@ class Judging:
         """Charge every scope that has not paid for this answer. Returns the usage that the engine is to count."""
         app, key_id, session_key = self._app, self._reading.key_id, trace.session.key
         scopes = [session_key, *ledger_scopes(app.account_id, app.uid, key_id, trace.customer_id).values()]
-        counted = self._counted(Request(app, trace.session.id, step, app.policy), scopes)
+        sightings = self._sight(Request(app, trace.session.id, step, app.policy), scopes)
         priced = app.policy.budget.price(usage, self._now)
         usd, tokens = priced.due_usd, priced.input_tokens + priced.output_tokens
         for scope in scopes:
-            if scope not in counted:
+            if scope not in sightings.counted:
                 self.charges.add(scope, usd, tokens)
-        if app.uid not in counted and (usd or tokens):
+        if app.uid not in sightings.counted and (usd or tokens):
             row = self.charges.add_row(app.uid, key_id, trace.customer_id, priced)
             trace.record.usd += usd
             trace.record.tokens += tokens
             if not trace.record.names_customer:
                 trace.record.note_provisional(row)
-        if session_key in counted:
-            return Usage(ZERO, usage.model)
-        for cap, balance in zip(trace.caps, spend.shared, strict=True):
-            if cap.counter.partition("/")[0] in counted:
-                balance.spent -= usd  # the engine adds it again
-        return usage
+        return sightings.still_to_count(usage, session_key, trace.caps, spend, self._now)
 
-    def _counted(self, request: Request, scopes: list[str]) -> Collection[str]:
+    def _sight(self, request: Request, scopes: list[str]) -> Sightings:
         marks = [self.marks.get(key) or self._reading.marks.get(key) for key in answer_keys(request)]
         sightings = Sightings(request, marks, scopes)
         self.marks |= sightings.marks_after(self._now)
-        return sightings.counted
+        return sightings
 
     def _note(self, trace: OpenTrace, outcome: Outcome) -> None:
         session, app = trace.session, self._app
