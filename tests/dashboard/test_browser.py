@@ -58,7 +58,7 @@ def test_find_a_trip_reset_its_session_change_the_policy_and_manage_a_key(page, 
     assert app.guard(tool_name="search").status_code == 200
     page.reload()
     expect(page.get_by_role("row", name="staging")).to_have_count(1)
-    click(page, "button", "Revoke staging")
+    page.get_by_role("button", name="Revoke staging (").click()
     expect(page.get_by_role("status")).to_contain_text("The key is revoked")
     assert app.guard(tool_name="search").status_code == 401
 
