@@ -69,10 +69,11 @@ class Delivery(Struct):
     paused_until: datetime | None = None  # while it waits for a pause that the receiver asked for
     app_id: str | None = None  # none if it is about the whole account
 
-    def may_retry(self, now: float) -> bool:
-        if (due := self.next_attempt_at) is None:
-            return self.status == "failed"
-        return self.paused_until is not None or (self.attempts > 0 and due.timestamp() > now)
+    @property
+    def may_retry(self) -> bool:
+        """It has failed, for good or for now, or waits for a pause to end."""
+        is_waiting = self.paused_until is not None or (self.attempts > 0 and self.detail is not None)
+        return self.status == "failed" or (self.status == "pending" and is_waiting)
 
 
 class QueuedTest(NamedTuple):
@@ -111,7 +112,7 @@ def queue_again(
         named = {"channel_id": channel_id, "id": delivery_id}
         if not (found := find_deliveries(connection, owner, named, Paging(limit=1), now)[0]):
             return None
-        if not (delivery := found[0][0]).may_retry(now):
+        if not (delivery := found[0][0]).may_retry:
             return 0
         if delivery.paused_until is not None:  # whoever asks for now overrules the receiver's pause
             connection.execute(update(channels).where(channels.c.id == channel_id).values(free_at=utc(now)))

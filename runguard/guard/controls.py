@@ -101,12 +101,15 @@ class Controls:
         await self._on_stop(app, session_id)
 
     async def reset(self, actor: Actor, app: App, session_id: str) -> bool:
-        """Forget a session. Its trips stay in the history, and its spend in the app's ledger. False if not live."""
+        """Forget a session. Its trips stay in the history, and its spend in the app's ledger.
+
+        False if there was nothing to forget.
+        """
         async with self._audited(actor, "reset", app, session_id) as change:
-            await self._sessions.release_tasks(app, session_id)
+            change.has_lifted = await self._sessions.release_tasks(app, session_id)
             await self._sessions.forget(app, [scoped_key(app.uid, session_id)])
         await self._on_release(app, session_id, actor.at)
-        return change.before.session is not None
+        return change.has_lifted or change.before.session is not None
 
     async def resume(
         self, actor: Actor, app: App, session_id: str | None = None, add_usd: Decimal = ZERO

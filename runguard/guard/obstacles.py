@@ -110,9 +110,7 @@ def _of_limit(passed: PassedLimit, rehearsal: Rehearsal) -> Obstacle:
     elif obstacle.code == "max_tokens":
         seen = f"The session has used {passed.used:,} of its {passed.limit:,} tokens (budget.max_tokens)."
     else:
-        seen = (
-            f"Steps like the refused one come to {passed.used:,}, and {check}.{setting} is {passed.limit:,}."
-        )
+        seen = f"The refused step comes to {passed.used:,} against {check}.{setting} of {passed.limit:,}."
     if obstacle.is_override and setting != "max_usd":
         advice = "The request sets that limit in its overrides, so raise it where the agent sends it."
     if check != "budget" and rehearsal.run is not None and rehearsal.run.is_pardoned:

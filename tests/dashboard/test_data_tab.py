@@ -67,3 +67,11 @@ def test_a_session_is_erased_and_the_app_removed_in_a_browser(app, page, monkeyp
     page.get_by_role("button", name="Remove app").click()
     expect(page.get_by_role("status")).to_contain_text("The app is removed")
     assert app.guard(tool_name="pay").status_code == 401
+
+
+def test_erasing_what_a_colleague_has_just_erased_counts_nothing(app, admin):
+    app.guard(tool_name="read")
+    page = admin.open("/apps/shop/data", session_id="s")
+    app.admin.delete("/api/sessions/s", params={"erase": True}).raise_for_status()
+    page = admin.submit(page, "Erase session", {"confirm": "shop"})
+    assert page.texts(".notice")[0].startswith("Nothing is stored under that id")

@@ -18,13 +18,10 @@ from runguard.web.lenient import validate
 
 _LATEST = DeliveryFilter(limit=10)
 _OF_APP, _OF_ACCOUNT = "/apps/{app_id}/alerts", "/account/alerts"
-_NO_CHANNEL = "There is no such channel here."
+_NO_CHANNEL = "There is no such channel here. Someone may have removed it."
 # Names the delivery whose result the next page shows. In the URL, it would show at every reload.
 _SENT_COOKIE = "runguard_sent"
-_NOTICES = {
-    "resent": "Queued again. Each alert's row shows how it fares.",
-    "not_resent": "Nothing was queued: no alert of this channel is failed now.",
-}
+_NOTICES = {"resent": "Queued again. Each alert's row shows how it fares."}
 
 
 async def list_channels(
@@ -52,9 +49,7 @@ async def show_channel(visit: Visit) -> Response:
     wanted = validate(DeliveryFilter, visit.query)
     deliveries, cursor = await page_of_deliveries(services, owner, channel_id, wanted)
     # Read the channel last, so that its health is never older than the deliveries shown.
-    channel = next((one for one in await services.channels.of(owner) if one.id == channel_id), None)
-    if channel is None:
-        raise not_found(_NO_CHANNEL)
+    channel = await _channel(visit, owner, channel_id)
     return await _page(
         visit, "channel", 200, channel=channel, deliveries=deliveries, cursor=cursor, notices=_NOTICES
     )
@@ -75,9 +70,9 @@ async def rotate_secret(visit: Visit) -> Response:
     fields = {name: text for name, text in visit.form.items() if name == "overlap_hours"}
     owner, channel_id = _owner(visit), visit.path["id"]
     # A second rotation would end the secret that the receiver may still use.
-    for channel in await visit.services.channels.of(owner):
-        if channel.id == channel_id and visit.edit(_rotation(channel)).is_stale:
-            return await list_channels(visit)
+    channel = await _channel(visit, owner, channel_id)
+    if visit.edit(_rotation(channel)).is_stale:
+        return await list_channels(visit)
     channel, secret = await renew_secret(visit.services, owner, channel_id, fields, visit.actor)
     return await list_channels(visit, secret, rotated=channel)
 
@@ -110,6 +105,13 @@ async def remove_channel(visit: Visit) -> Response:
 def _rotation(channel: Channel) -> dict[str, str]:
     until = channel.old_secret_expires_at
     return {"signing secret": f"rotated; the old one signs until {iso(until.timestamp())}" if until else ""}
+
+
+async def _channel(visit: Visit, owner: Owner, channel_id: str) -> Channel:
+    for channel in await visit.services.channels.of(owner):
+        if channel.id == channel_id:
+            return channel
+    raise not_found(_NO_CHANNEL)
 
 
 def _owner(visit: Visit) -> Owner:

@@ -61,6 +61,7 @@ class _Subject:
     session_keys: set[str] = field(default_factory=set)  # of those that have served nobody else
     shared_ids: set[str] = field(default_factory=set)  # of sessions that have served others
     counts: Counter[str] = field(default_factory=Counter)
+    was_gone: bool = False  # a session that an earlier erasure has taken
 
     def has_part_in(self, streaks: list[Streak]) -> bool:
         sessions = {session for streak in streaks for session in streak.sessions}
@@ -116,6 +117,7 @@ class Eraser:
 
     async def erase_session(self, actor: Actor, app: App, session_id: str) -> dict[str, int]:
         subject = _Subject(app, None, {session_id}, {scoped_key(app.uid, session_id)})
+        subject.was_gone = not await self._holds(app, session_id)
         return (await self._erase(actor, [subject]))[app.app_id]
 
     async def apps_with_session(self, apps: Collection[App], session_id: str) -> list[App]:
@@ -172,7 +174,7 @@ class Eraser:
         by_app = {}
         for subject in subjects:
             kind: audit.Kind = "session" if subject.customer_id is None else "customer"
-            sessions = max(len(subject.session_keys), len(subject.session_ids))
+            sessions = 0 if subject.was_gone else max(len(subject.session_keys), len(subject.session_ids))
             counts = {"sessions": sessions, "runs": subject.counts["runs"], "trips": subject.counts["trips"]}
             await self._database.write(
                 audit.record, actor, f"{kind}.erased", Target(subject.app, kind), counts
