@@ -4,12 +4,19 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.crawler import addresses, crawl, furnish
+from runguard.dashboard.routes import PAGES
+from tests.support.servers import DEAD_URL
 
 
-def test_every_forms_address_leads_to_a_page_and_changes_nothing(server, app, admin):
-    furnish(server, app)
-    forms = {to for page in crawl(admin).values() for method, to in addresses(page) if method == "POST"}
+def test_every_forms_address_leads_to_a_page_and_changes_nothing(app, admin):
+    channel = app.admin.post("/api/apps/shop/channels", json={"kind": "webhook", "url": DEAD_URL}).json()
+    own = app.admin.post("/api/account/channels", json={"kind": "webhook", "url": DEAD_URL}).json()
+    ids = {"trips": app.trip()["event_id"], "apps": channel["id"], "account": own["id"]}
+    forms = [
+        page.path.format(app_id="shop", upstream="openai", id=ids.get(page.path.split("/")[1], "key"))
+        for page in PAGES
+        if page.method == "POST"
+    ]
     before = app.admin.get("/api/audit").json()
     pages = {address: admin.open(address) for address in forms}
     assert {address: page.status for address, page in pages.items() if page.status != 200} == {}
