@@ -71,6 +71,16 @@ def test_a_spent_cap_stays_spent_when_redis_restarts_empty(site, cap):
     assert spend_by_customer(apps[0]) == {"ann": 50}
 
 
+def test_a_stopped_session_keeps_its_spend_when_redis_restarts_empty(site, monkeypatch):
+    app = site.new_app()[0]
+    charge(app, 3, session_id="s").raise_for_status()
+    app.admin.post("/api/sessions/s/stop").raise_for_status()
+    restart_empty(site)
+    assert app.session()["checks"]["budget"]["spent_usd"] == "3"
+    monkeypatch.setattr(site.servers[0].clock, "offset", 3 * 3600)
+    assert app.session()["checks"]["budget"]["spent_usd"] == "3"
+
+
 @pytest.mark.parametrize("lose", [restart_empty, flush, evict])
 def test_what_the_database_has_not_heard_of_yet_is_not_lost(site, lose):
     app, _ = site.new_app(budget=CAPS)
