@@ -12,7 +12,7 @@ from runguard.common.limits import LIMITS
 from runguard.common.money import dollars
 from runguard.engine.session import run_key
 from runguard.engine.timeline import Entry
-from runguard.guard.rehearsal import PassedLimit, Rehearsal, asked_again, rehearse
+from runguard.guard.dry_run import DryRun, PassedLimit, asked_again, prepare_dry_run
 from runguard.guard.service import Guard
 from runguard.guard.sessions import LiveSession
 
@@ -43,13 +43,13 @@ def stops_in_the_way(stops: Stops, app: App, session_id: str | None) -> list[Obs
     return found
 
 
-def in_the_way_of(rehearsal: Rehearsal) -> Iterator[Obstacle]:
-    if (halt := rehearsal.halt) is not None:
+def in_the_way_of(dry_run: DryRun) -> Iterator[Obstacle]:
+    if (halt := dry_run.halt) is not None:
         ends = " It also ends when its limit starts afresh." if halt.until else ""
         message = f"The {halt.reason} check has halted a run. Resume the session, or ease that check.{ends}"
         yield Obstacle("halted", message, event_id=halt.event_id)
-    for passed in sorted(rehearsal.passed_limits(), key=lambda passed: passed.setting in LIMITS):
-        yield _of_limit(passed, rehearsal)
+    for passed in sorted(dry_run.passed_limits(), key=lambda passed: passed.setting in LIMITS):
+        yield _of_limit(passed, dry_run)
 
 
 async def in_the_way_of_session(
@@ -61,8 +61,8 @@ async def in_the_way_of_session(
     """
     live = None if session_id is None else await guard.sessions.read(app, session_id, with_timeline=True)
     if live is None:
-        rehearsal = await rehearse(guard, app, None, asked_again(None, None), None, None)
-        return [obstacle for obstacle in in_the_way_of(rehearsal) if obstacle.code in LIMITS]
+        dry_run = await prepare_dry_run(guard, app, None, asked_again(None, None), None, None)
+        return [obstacle for obstacle in in_the_way_of(dry_run) if obstacle.code in LIMITS]
     session, entries = live.stored.session, _latest_actions(live)
     found: dict[tuple[str, str | None], Obstacle] = {}
     wanted = {*session.runs[-1:], *session.halted, *run_keys}
@@ -72,7 +72,9 @@ async def in_the_way_of_session(
         if entry and entry.replay_details:
             step.overrides = entry.replay_details.overrides
         customer_id = (run and run.customer_id) or session.customer_id
-        for obstacle in in_the_way_of(await rehearse(guard, app, live, step, customer_id, session.key_id)):
+        for obstacle in in_the_way_of(
+            await prepare_dry_run(guard, app, live, step, customer_id, session.key_id)
+        ):
             found.setdefault((obstacle.code, obstacle.customer_id or obstacle.event_id), obstacle)
     return [*found.values()]
 
@@ -89,11 +91,11 @@ def _latest_actions(live: LiveSession) -> dict[int, Entry]:
     return latest
 
 
-def _of_limit(passed: PassedLimit, rehearsal: Rehearsal) -> Obstacle:
+def _of_limit(passed: PassedLimit, dry_run: DryRun) -> Obstacle:
     check, setting = passed.check, passed.setting
     obstacle = Obstacle(setting if check == "budget" else f"{check}.{setting}", "")
-    in_force = rehearsal.in_force(rehearsal.rules).limit(check, setting)
-    obstacle.is_override = in_force != rehearsal.rules.limit(check, setting)
+    in_force = dry_run.in_force(dry_run.rules).limit(check, setting)
+    obstacle.is_override = in_force != dry_run.rules.limit(check, setting)
     advice = "Raise it in the policy."
     if setting.endswith("_usd"):
         spent, cap = dollars(passed.used), dollars(passed.limit + passed.added)
@@ -103,7 +105,7 @@ def _of_limit(passed: PassedLimit, rehearsal: Rehearsal) -> Obstacle:
             scope, period = LIMITS[setting]
             seen = f"The {scope.name} has spent {spent} of the {period.adjective} cap of {cap}{more}."
             advice = f"Raise that cap, or wait for the next {period.name}."
-            obstacle.customer_id = rehearsal.customer_id if scope.name == "customer" else None
+            obstacle.customer_id = dry_run.customer_id if scope.name == "customer" else None
         else:
             seen = f"The session has spent {spent} of its {cap} budget{more}."
             advice = "Resume it and add budget."
@@ -113,7 +115,7 @@ def _of_limit(passed: PassedLimit, rehearsal: Rehearsal) -> Obstacle:
         seen = f"The refused step comes to {passed.used:,} against {check}.{setting} of {passed.limit:,}."
     if obstacle.is_override and setting != "max_usd":
         advice = "The request sets that limit in its overrides, so raise it where the agent sends it."
-    if check != "budget" and rehearsal.run is not None and rehearsal.run.is_pardoned:
+    if check != "budget" and dry_run.run is not None and dry_run.run.is_pardoned:
         obstacle.is_later, seen = True, f"The resume lets only one action past this limit. {seen}"
     obstacle.message = f"{seen} {advice}"
     return obstacle

@@ -37,7 +37,7 @@ def test_a_long_run_has_its_true_totals_and_says_which_steps_are_shown(server, a
 
 def test_a_short_run_claims_no_loss(app, admin):
     page = admin.open(f"/trips/{app.trip()['event_id']}")
-    assert page.texts(".coverage") == ["Times are UTC."] and "last steps" not in page.text
+    assert page.texts(".coverage") == [] and "last steps" not in page.text
 
 
 def test_a_session_counts_the_refusals_after_its_halt(app, admin):

@@ -11,7 +11,7 @@ from runguard.dashboard.rendering import money
 from runguard.dashboard.wording import quoted, setting_title
 from runguard.engine.halts import Rules
 from runguard.guard.counters import OWN_CAPS
-from runguard.guard.rehearsal import PassedLimit, Rehearsal
+from runguard.guard.dry_run import DryRun, PassedLimit
 from runguard.policy import Policy, PolicyError
 from runguard.wire import digest
 
@@ -42,15 +42,15 @@ class Remedy(NamedTuple):
 class Raises:
     """Raises limits until the engine lets the step through."""
 
-    def __init__(self, rehearsal: Rehearsal, remedy: Remedy, for_customer_alone: bool) -> None:
-        self._rehearsal, self._remedy = rehearsal, remedy
-        self._for_customer_alone = for_customer_alone and rehearsal.customer_id is not None
+    def __init__(self, dry_run: DryRun, remedy: Remedy, for_customer_alone: bool) -> None:
+        self._dry_run, self._remedy = dry_run, remedy
+        self._for_customer_alone = for_customer_alone and dry_run.customer_id is not None
         self._values: dict[tuple[str, str], Decimal] = {}  # by check and setting
         self._add_usd = ZERO
 
     def cover(self, limits: Iterable[PassedLimit]) -> None:
         """Raise those of a trip's limits that are no higher than they were, where that has any effect."""
-        in_force = self._rehearsal.in_force(self._rehearsal.rules)
+        in_force = self._dry_run.in_force(self._dry_run.rules)
         for passed in limits:
             if in_force.limit(passed.check, passed.setting) <= passed.limit:
                 self._raise(passed)
@@ -58,19 +58,19 @@ class Raises:
     def let_through(self) -> bool:
         """False if no raise can."""
         for _ in range(_MOST_ROUNDS):
-            rules = self.remedy.applied_to(self._rehearsal.rules)
-            if not (limits := [*self._rehearsal.passed_limits(rules, self._add_usd)]):
+            rules = self.remedy.applied_to(self._dry_run.rules)
+            if not (limits := [*self._dry_run.passed_limits(rules, self._add_usd)]):
                 return True
             if not all(self._raise(passed) or self._add_budget(passed) for passed in limits):
                 break
         return False
 
     def _raise(self, passed: PassedLimit) -> bool:
-        rehearsal, key = self._rehearsal, (passed.check, passed.setting)
+        dry_run, key = self._dry_run, (passed.check, passed.setting)
         earlier = dict(self._values)
-        self._values[key] = _raised(rehearsal.rules.limit(*key), passed.needed)
+        self._values[key] = _raised(dry_run.rules.limit(*key), passed.needed)
         try:
-            if rehearsal.in_force(self.remedy.applied_to(rehearsal.rules)).limit(*key) > passed.needed:
+            if dry_run.in_force(self.remedy.applied_to(dry_run.rules)).limit(*key) > passed.needed:
                 return True
         except PolicyError:
             pass  # past the largest value that the setting takes
@@ -79,7 +79,7 @@ class Raises:
 
     def _add_budget(self, passed: PassedLimit) -> bool:
         """It comes on top of a budget that the request sets itself."""
-        if may_add := passed.setting == "max_usd" and self._rehearsal.live is not None:
+        if may_add := passed.setting == "max_usd" and self._dry_run.live is not None:
             self._add_usd += _raised(passed.limit, passed.needed) - passed.limit
         return may_add
 
@@ -104,7 +104,7 @@ class Raises:
                 f"{'caps' if len(own_caps) > 1 else 'cap'} to {' and '.join(map(money, own_caps.values()))}"
             )
             deeds.append(f"raise this customer's {caps}")
-            customer = quoted(self._rehearsal.customer_id or "")
+            customer = quoted(self._dry_run.customer_id or "")
             effects.append(f"{customer} gets a cap of their own. Other customers keep theirs.")
         elif amounts:
             deeds.append(

@@ -11,42 +11,40 @@ from runguard.dashboard.runs.timeline_rows import TimelineTable
 from runguard.dashboard.trips.raises import Raises, Remedy
 from runguard.dashboard.wording import check_title, quoted
 from runguard.engine.session import SESSION_IDLE_SECONDS
-from runguard.guard.rehearsal import Rehearsal, passed_limits
+from runguard.guard.dry_run import DryRun, passed_limits
 from runguard.policy import Policy, PolicyError
 
 _COOLDOWN_SECONDS = 60
 
 
-def remedies(trip: Mapping[str, Any], table: TimelineTable, rehearsal: Rehearsal) -> list[Remedy]:
+def remedies(trip: Mapping[str, Any], table: TimelineTable, dry_run: DryRun) -> list[Remedy]:
     """The smallest change first. Each also raises the limits that would refuse the step next."""
-    check, policy = trip["reason"], rehearsal.rules.policy
+    check, policy = trip["reason"], dry_run.rules.policy
     limits = [*passed_limits(check, trip["evidence"])]
-    drafts = [
-        Raises(rehearsal, Remedy(), for_customer_alone) for for_customer_alone in (True, False) if limits
-    ]
+    drafts = [Raises(dry_run, Remedy(), for_customer_alone) for for_customer_alone in (True, False) if limits]
     for draft in drafts:
         draft.cover(limits)
-    changes = (change for change in _changes(trip, table, policy) if _holds(change, rehearsal))
-    drafts += [Raises(rehearsal, change, for_customer_alone=True) for change in changes]
-    is_recent = rehearsal.live is not None or rehearsal.now - trip["at"].timestamp() < SESSION_IDLE_SECONDS
+    changes = (change for change in _changes(trip, table, policy) if _holds(change, dry_run))
+    drafts += [Raises(dry_run, change, for_customer_alone=True) for change in changes]
+    is_recent = dry_run.live is not None or dry_run.now - trip["at"].timestamp() < SESSION_IDLE_SECONDS
     may_come_again = is_recent and not trip["shadow"]
     found = (draft.remedy for draft in drafts if not may_come_again or draft.let_through())
     return [*{remedy.name: remedy for remedy in found if remedy.label}.values()]
 
 
-def overridden(trip: Mapping[str, Any], rehearsal: Rehearsal) -> list[str]:
+def overridden(trip: Mapping[str, Any], dry_run: DryRun) -> list[str]:
     """The settings of the trip's check for which its request has values of its own."""
-    check, sent = trip["reason"], rehearsal.step.overrides or {}
+    check, sent = trip["reason"], dry_run.step.overrides or {}
     return [f"{check}.{setting}" for setting in sent.get(check) or () if setting not in ("mode", "required")]
 
 
-def _holds(change: Remedy, rehearsal: Rehearsal) -> bool:
+def _holds(change: Remedy, dry_run: DryRun) -> bool:
     """Whether it makes a valid policy, and the request's `overrides` do not undo it."""
     try:
-        rules = change.applied_to(rehearsal.rules)
+        rules = change.applied_to(dry_run.rules)
     except PolicyError:
         return False
-    wanted, in_force = rules.policy.settings, rehearsal.in_force(rules).policy.settings
+    wanted, in_force = rules.policy.settings, dry_run.in_force(rules).policy.settings
     return all(
         getattr(in_force[check], setting) == getattr(wanted[check], setting)
         for check, values in change.settings.items()

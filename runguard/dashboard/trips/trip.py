@@ -17,8 +17,8 @@ from runguard.dashboard.trips.raises import Remedy
 from runguard.dashboard.trips.remedies import overridden, remedies
 from runguard.dashboard.trips.replay_export import trip_offer
 from runguard.guard.counters import OWN_CAPS
+from runguard.guard.dry_run import DryRun, asked_again, prepare_dry_run
 from runguard.guard.obstacles import in_the_way_of, stops_in_the_way
-from runguard.guard.rehearsal import Rehearsal, asked_again, rehearse
 from runguard.guard.session_view import inspect_session
 from runguard.history.trips.events import EventFilter, find_events, get_event
 from runguard.history.trips.verdicts import mark_trip
@@ -40,8 +40,8 @@ async def show_trip(visit: Visit, problem: str | None = None) -> Response:
     except StoreUnavailableError:
         session, afterwards = None, "The session store is not answering, so what came next is unknown."
         visit.outage = visit.outage._replace(state_is_down=True)
-    rehearsal, channels = await _rehearse(visit, app, trip, table), services.channels
-    obstacles = [*stops_in_the_way(services.stops, app, trip["session_id"]), *in_the_way_of(rehearsal)]
+    dry_run, channels = await _dry_run_of(visit, app, trip, table), services.channels
+    obstacles = [*stops_in_the_way(services.stops, app, trip["session_id"]), *in_the_way_of(dry_run)]
     wanted = EventFilter(
         app_id=app.app_id, reason=trip["reason"], tool_name=trip["tool_name"], limit=_ALIKE_COUNTED
     )
@@ -62,8 +62,8 @@ async def show_trip(visit: Visit, problem: str | None = None) -> Response:
         obstacles=[] if trip["observed"] else obstacles,
         alike=len(alike) - 1,
         more_alike=more is not None,
-        remedies=remedies(trip, table, rehearsal),
-        overridden=overridden(trip, rehearsal),
+        remedies=remedies(trip, table, dry_run),
+        overridden=overridden(trip, dry_run),
         replay=await trip_offer(visit, trip),
         deliveries=await channels.deliveries_of_event(app, trip["id"]),
         inherited=[channel.id for channel in await channels.of(app) if channel.owner == "account"],
@@ -97,7 +97,7 @@ async def apply_remedy(visit: Visit) -> Response:
     trip = await _trip(visit)
     app, table = visit.app(trip["app_id"]), read_timeline_table(trip["timeline"], trip)
     await visit.services.customer_caps.poll()  # another server may have changed them a moment ago
-    offered = remedies(trip, table, await _rehearse(visit, app, trip, table))
+    offered = remedies(trip, table, await _dry_run_of(visit, app, trip, table))
     chosen = next((remedy for remedy in offered if remedy.name == visit.form.get("remedy")), None)
     if chosen is None or (chosen.account_budget and not visit.may("/account/policy")):
         return redirect(f"/trips/{trip['id']}", done="nothing")
@@ -129,7 +129,7 @@ async def _apply(visit: Visit, app: App, remedy: Remedy, customer_id: str) -> No
         await store_customer_caps(visit, app, customer_id, raised)
 
 
-async def _rehearse(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> Rehearsal:
+async def _dry_run_of(visit: Visit, app: App, trip: dict[str, Any], table: TimelineTable) -> DryRun:
     """The trip's step, as if it were sent again now. While the state store is down, by itself."""
     guard, customer_id = visit.services.guard, trip["customer_id"]
     step = asked_again(table.tripping_step, trip["run_id"])
@@ -139,8 +139,8 @@ async def _rehearse(visit: Visit, app: App, trip: dict[str, Any], table: Timelin
             parts = trip["evidence"], *trip["evidence"].get("also", ())
             key_id = next((part["key_id"] for part in parts if "key_id" in part), None)
             key_id = key_id or (live.stored.session.key_id if live else None)
-            return await rehearse(guard, app, live, step, customer_id, key_id)
-    return Rehearsal(step, customer_id, guard.sessions.rules(app, customer_id), visit.now)
+            return await prepare_dry_run(guard, app, live, step, customer_id, key_id)
+    return DryRun(step, customer_id, guard.sessions.rules(app, customer_id), visit.now)
 
 
 async def _trip(visit: Visit) -> dict[str, Any]:

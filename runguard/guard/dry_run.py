@@ -64,7 +64,7 @@ def passed_limits(check: str, evidence: Mapping[str, Any]) -> Iterator[PassedLim
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DryRun:
     """A step, with the state that it would meet."""
 
     step: Step
@@ -105,20 +105,20 @@ class Rehearsal:
             yield from passed_limits(check, decision.evidence or {})
 
 
-async def rehearse(
+async def prepare_dry_run(
     guard: Guard, app: App, live: LiveSession | None, step: Step, customer_id: str | None, key_id: str | None
-) -> Rehearsal:
+) -> DryRun:
     """Raises StoreUnavailableError."""
     sessions, now = guard.sessions, guard.clock()
     run = live.stored.run(run_key(step.run_id)) if live else None
     if run is not None:
         run = current_run(sessions.as_it_stands(app, run), step.run_id, "", now)
-    rehearsal = Rehearsal(step, customer_id, sessions.rules(app, customer_id), now, live, run)
-    budget = rehearsal.in_force(rehearsal.rules).policy.budget
+    dry_run = DryRun(step, customer_id, sessions.rules(app, customer_id), now, live, run)
+    budget = dry_run.in_force(dry_run.rules).policy.budget
     caps = caps_of(app, budget, sessions.customer_caps, key_id, customer_id, now)
     values = await guard.stores.read(app.account_id, Query(now, counters=[cap.counter for cap in caps]))
-    return Rehearsal(
-        step, customer_id, rehearsal.rules, now, live, run, [*zip(caps, values.balances, strict=True)]
+    return DryRun(
+        step, customer_id, dry_run.rules, now, live, run, [*zip(caps, values.balances, strict=True)]
     )
 
 
