@@ -51,7 +51,7 @@ def read_amount(typed: Any) -> Any:
     before, after = (_DOLLARS.sub("", parts[side]).strip() for side in ("before", "after"))
     if before or after not in _EXPONENTS:
         return typed
-    # A price may have three decimals, but nobody types a last 0 among them, or writes $ before a decimal comma.
+    # 1,875 may have a decimal comma. 1,250 and $1,875 do not: nobody pads decimals to three, or puts $ before one.
     if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{2}[1-9]", parts["digits"]) and "$" not in parts["before"]:
         raise _AmbiguousError(parts["digits"])
     number = _number(parts["digits"])
@@ -60,7 +60,9 @@ def read_amount(typed: Any) -> Any:
 
 def read_count(typed: Any, field: str = "tokens") -> Any:
     """A whole number. It may be followed by a word of its field's name, such as the tokens of max_tokens."""
-    if (parts := _parts(typed)) is not None and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", parts["digits"]):
+    if (parts := _parts(typed)) is None or parts["after"] == "%":
+        return typed
+    if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", parts["digits"]):
         raise _AmbiguousError(parts["digits"])
     return read_number(typed, field)
 

@@ -55,7 +55,7 @@ def test_units(typed, field, meant):
         (Money, "€2", "US dollars"),
         (Money, "50 cents", "US dollars"),
         *((Money, typed, "decimal") for typed in ("1,2,3", "2 5", "$", "-$2", "$-2", "2%", "1,000,5", "A$2")),
-        *((Count, typed, "integer") for typed in ("2,5", "$5", "5 dollars", "1-2")),
+        *((Count, typed, "integer") for typed in ("2,5", "$5", "5 dollars", "1-2", "100%")),
         (Utc, "01/02/2030", "either number may be the month"),
         (Utc, "30 February 2030", "not a time that exists"),
     ],
