@@ -86,9 +86,9 @@ def create_app(services: Services, welcome: Welcome | None = None) -> ASGIApp:
 
     async def answer_stray(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        return await (for_people if for_people.is_from_person(request) else for_programs).answer(
-            request, error
-        )
+        if for_people.is_from_person(request):
+            return await for_people.answer(request, error)
+        return await for_programs.answer(request, error)
 
     router = Starlette(
         routes=routes(services, logins),

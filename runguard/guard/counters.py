@@ -16,9 +16,8 @@ from runguard.wire import CapUse, digest
 
 # How long a counter outlasts its period, for charges that arrive late and clocks that differ.
 _MOST_KEPT_AFTER = 48 * HOUR
-OWN_CAPS = {
-    f"customer_{name}": name for name in Caps._fields
-}  # the settings that a customer may have their own of
+# The settings that a customer's own caps can replace, each with its field in `Caps`.
+OWN_CAPS = {f"customer_{name}": name for name in Caps._fields}
 
 
 class Span(NamedTuple):

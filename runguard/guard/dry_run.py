@@ -5,9 +5,9 @@ a resume clears them in any case.
 """
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ def passed_limits(check: str, evidence: Mapping[str, Any]) -> Iterator[PassedLim
             yield PassedLimit(check, setting, Decimal(str(part.get(setting, used - 1))), used)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class DryRun:
     """A step, with the state that it would meet."""
 
@@ -117,9 +117,7 @@ async def prepare_dry_run(
     budget = dry_run.in_force(dry_run.rules).policy.budget
     caps = caps_of(app, budget, sessions.customer_caps, key_id, customer_id, now)
     values = await guard.stores.read(app.account_id, Query(now, counters=[cap.counter for cap in caps]))
-    return DryRun(
-        step, customer_id, dry_run.rules, now, live, run, [*zip(caps, values.balances, strict=True)]
-    )
+    return dataclasses.replace(dry_run, caps=[*zip(caps, values.balances, strict=True)])
 
 
 def asked_again(entry: Entry | None, run_id: str | None) -> Step:
@@ -139,9 +137,6 @@ def asked_again(entry: Entry | None, run_id: str | None) -> Step:
     if (tokens := entry.figures.get("context", {}).get("tokens", given.context_tokens)) is not None:
         step.context = ContextReport(tokens, given.agent)
     step.guard_types = None if given.guard_types is None else frozenset(given.guard_types)
-    step.advisory, step.is_shared, step.overrides = (
-        frozenset(given.advisory),
-        given.is_shared,
-        given.overrides,
-    )
+    step.advisory = frozenset(given.advisory)
+    step.is_shared, step.overrides = given.is_shared, given.overrides
     return step

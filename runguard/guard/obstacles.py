@@ -55,7 +55,7 @@ def in_the_way_of(dry_run: DryRun) -> Iterator[Obstacle]:
 async def in_the_way_of_session(
     guard: Guard, app: App, session_id: str | None, run_keys: Collection[int] = ()
 ) -> list[Obstacle]:
-    """For the session's latest run, its halted runs and these. With no session, for any agent of the app.
+    """For the session's latest run, its halted runs and `run_keys`. With no session, for any agent of the app.
 
     Raises StoreUnavailableError.
     """
@@ -72,9 +72,8 @@ async def in_the_way_of_session(
         if entry and entry.replay_details:
             step.overrides = entry.replay_details.overrides
         customer_id = (run and run.customer_id) or session.customer_id
-        for obstacle in in_the_way_of(
-            await prepare_dry_run(guard, app, live, step, customer_id, session.key_id)
-        ):
+        dry_run = await prepare_dry_run(guard, app, live, step, customer_id, session.key_id)
+        for obstacle in in_the_way_of(dry_run):
             found.setdefault((obstacle.code, obstacle.customer_id or obstacle.event_id), obstacle)
     return [*found.values()]
 

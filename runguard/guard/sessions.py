@@ -88,7 +88,7 @@ class Sessions:
         return run
 
     async def runs_not_halted(self, app: App, session_ids: Collection[str]) -> set[str]:
-        """The epochs of those in these sessions."""
+        """The epochs of these sessions' runs that have no halt now."""
         now, keys = self._clock(), [scoped_key(app.uid, session_id) for session_id in session_ids]
         values = await self._stores.read(app.account_id, Query(now, keys))
         return {
@@ -102,44 +102,29 @@ class Sessions:
         self, app: App, session_id: str, add_usd: Decimal = ZERO, only_run: int | None = None
     ) -> bool:
         """Lift the halts of the session, or of the run with this key, and raise its budget. False if it is not live."""
-        key, began = scoped_key(app.uid, session_id), time.monotonic()
-        while (live := await self.read(app, session_id)) is not None:
-            stored, now = live.stored, self._clock()
+        key = scoped_key(app.uid, session_id)
+
+        def resumed(live: LiveSession, now: float) -> Commit:
+            stored = live.stored
             stored.runs = stored.all_runs()
             chosen = [run for each, run in stored.runs.items() if only_run in (None, each)]
             resume(stored.session, chosen, app.policy, add_usd, now)
-            write, _, checkpoint = stored.write(new_id(), (), keeps_windows=False)
-            assert checkpoint is not None
-            renewal = Addition.of(counter_name(key), ZERO, 0, now + SESSION_IDLE_SECONDS)
             runs = [summary_of(app.uid, session_id, stored.session, run) for run in stored.runs.values()]
-            change = Change(now, additions=[renewal], marks={key: checkpoint})
-            commit = Commit(
-                Query(now, [key]), [live.seen], (), [write], change, pack(History(now, runs=runs))
-            )
-            # Sent once, since a repeat could add the budget twice.
-            if isinstance(await (await self._stores.route(app.account_id)).commit(commit), Applied):
-                return True
-            if time.monotonic() - began > CONTENTION_SECONDS:
-                raise StoreBusyError
-        return False
+            return _saving(key, live, now, now + SESSION_IDLE_SECONDS, pack(History(now, runs=runs)))
+
+        return await self._change(app, key, resumed, may_resend=False)  # a repeat could add the budget twice
 
     async def keep(self, app: App, session_id: str, until: float, at_least: float) -> None:
-        """Keep what the session has spent `until` then, however idle it is, unless it is kept `at_least` so long."""
-        key, began = scoped_key(app.uid, session_id), time.monotonic()
-        while (live := await self.read(app, session_id)) and live.balance != Balance():
-            stored, now = live.stored, self._clock()
-            if stored.session.kept_until >= at_least:
-                return
-            stored.session.kept_until = until
-            write, _, checkpoint = stored.write(new_id(), (), keeps_windows=False)
-            assert checkpoint is not None
-            renewal = Addition.of(counter_name(key), ZERO, 0, until)
-            change = Change(now, additions=[renewal], marks={key: checkpoint})
-            commit = Commit(Query(now, [key]), [live.seen], (), [write], change)
-            if isinstance(await self._stores.commit(app.account_id, commit), Applied):
-                return
-            if time.monotonic() - began > CONTENTION_SECONDS:
-                raise StoreBusyError
+        """Keep the session's spend `until` then, however idle it is. Do nothing if it is kept until `at_least`."""
+        key = scoped_key(app.uid, session_id)
+
+        def kept(live: LiveSession, now: float) -> Commit | None:
+            if live.balance == Balance() or live.stored.session.kept_until >= at_least:
+                return None
+            live.stored.session.kept_until = until
+            return _saving(key, live, now, until)
+
+        await self._change(app, key, kept)
 
     async def release_tasks(self, app: App, session_id: str) -> bool:
         """Forget the streaks for which the session has been refused, which may outlast it. False if there are none."""
@@ -159,19 +144,18 @@ class Sessions:
 
         `edit` changes the session and its runs in place, and returns the timeline.
         """
-        began = time.monotonic()
-        while (live := await self._read(app, key, with_timeline=True)) and not live.stored.is_new:
-            stored, now = live.stored, self._clock()
+
+        def rewritten(live: LiveSession, now: float) -> Commit | None:
+            if (stored := live.stored).is_new:
+                return None
             stored.runs = stored.all_runs()
             write, checkpoint = stored.rewrite(new_id(), edit(stored, live.timeline))
             change = Change(now, marks={key: checkpoint}, dropped=[key])
-            commit = Commit(Query(now, [key]), [live.seen], (), [write], change)
-            if isinstance(await self._stores.commit(app.account_id, commit), Applied):
-                self._stores.cache.records.pop(key, None)
-                return True
-            if time.monotonic() - began > CONTENTION_SECONDS:
-                raise StoreBusyError
-        return False
+            return Commit(Query(now, [key]), [live.seen], (), [write], change)
+
+        if is_rewritten := await self._change(app, key, rewritten, with_timeline=True):
+            self._stores.cache.records.pop(key, None)
+        return is_rewritten
 
     async def forget(self, app: App, keys: list[str]) -> None:
         """Delete sessions with their own spend and holds, by their keys."""
@@ -183,3 +167,35 @@ class Sessions:
         await self._stores.commit(app.account_id, Commit(Query(now), change=change))
         for key in keys:
             self._stores.cache.records.pop(key, None)
+
+    async def _change(
+        self,
+        app: App,
+        key: str,
+        make_commit: Callable[[LiveSession, float], Commit | None],
+        with_timeline: bool = False,
+        may_resend: bool = True,
+    ) -> bool:
+        """Read the session and commit, again if a request came between. False if there is nothing to commit."""
+        began = time.monotonic()
+        while live := await self._read(app, key, with_timeline):
+            if (commit := make_commit(live, self._clock())) is None:
+                break
+            if may_resend:
+                result = await self._stores.commit(app.account_id, commit)
+            else:
+                result = await (await self._stores.route(app.account_id)).commit(commit)
+            if isinstance(result, Applied):
+                return True
+            if time.monotonic() - began > CONTENTION_SECONDS:
+                raise StoreBusyError
+        return False
+
+
+def _saving(key: str, live: LiveSession, now: float, spend_expires: float, history: bytes = b"") -> Commit:
+    """The commit that stores a changed session with a new checkpoint, and renews the counter of its spend."""
+    write, _, checkpoint = live.stored.write(new_id(), (), keeps_windows=False)
+    assert checkpoint is not None
+    renewal = Addition.of(counter_name(key), ZERO, 0, spend_expires)
+    change = Change(now, additions=[renewal], marks={key: checkpoint})
+    return Commit(Query(now, [key]), [live.seen], (), [write], change, history)

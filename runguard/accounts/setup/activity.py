@@ -35,7 +35,8 @@ SESSION_SPEND = "sent:session_spend"  # work in a session that has spend, whoeve
 ARGUMENTS = "sent:arguments"  # to the guard API, where a flow fills them in
 LATER_STEPS = "sent:later_steps"  # of a run that had begun before
 UNREPORTED, EMPTY_CALLS, FIRST_CALLS = "streak:unreported", "streak:empty_calls", "streak:first_calls"
-# A streak counts requests that lack something. It ends when that subject comes, and begins so many seconds later.
+# A streak counts requests that lack something. Each has the subject that ends it, and the seconds that must have
+# passed since that subject last came before it begins.
 STREAKS = {
     UNREPORTED: (USAGE, SPEND_LAPSE_SECONDS),
     EMPTY_CALLS: (ARGUMENTS, 3600),

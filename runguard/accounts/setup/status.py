@@ -159,7 +159,10 @@ class SetupStatus:
     def called(self, app_uid: str, key_id: str, has_arguments: bool) -> None:
         """Tool calls that a flow has put together."""
         notes = self._notes[app_uid].keys[key_id]
-        (notes.end if has_arguments else notes.extend)(EMPTY_CALLS, self._clock())
+        if has_arguments:
+            notes.end(EMPTY_CALLS, self._clock())
+        else:
+            notes.extend(EMPTY_CALLS, self._clock())
 
     def _note_caching(self, app_uid: str, decision: Decision, usage: Usage, now: float) -> None:
         """Follows the whole app too, since a short session ends before the budget check can tell."""

@@ -35,7 +35,7 @@ class Circuit(Struct, array_like=True):
     failed_calls: list[tuple[int, int]] = field(default_factory=list)  # the latest: each one's run and number
     wait: Wait | None = None  # rate limits are counted here, and not among the failures
     refused_in_wait: bool = False
-    # Of all the tool's calls to the host, for people. The rules leave some out, and count afresh once it closes.
+    # Every result of this tool at this host, to show to people. The rules' own counts leave some out.
     results: int = 0
     failed_results: int = 0
 

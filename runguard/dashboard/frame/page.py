@@ -163,7 +163,7 @@ class Page:
         for _ in range(_ATTEMPTS):
             try:
                 return await self.handler(visit)
-            except StaleError:  # someone wrote between its read and its write; it now sees what
+            except StaleError:  # someone wrote between its read and its write, so it reads again
                 await visit.services.keys.poll()
         raise ApiError(409, "stale", "Others are changing this right now. Go back, and send the form again.")
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -24,7 +25,7 @@ _TRIPS_SHOWN = 10
 
 async def show_session(visit: Visit) -> Response:
     services, app_id = visit.services, visit.query.get("app_id")
-    session_id = visit.query.get("id", "").strip()
+    session_id = visit.query.get("id", "")
     apps = [visit.app(app_id)] if app_id else visit.apps
     found = await _live_sessions(visit, apps, session_id)
     if session_id and not found and visit.outage.database != "down":
@@ -36,30 +37,17 @@ async def show_session(visit: Visit) -> Response:
         await visit.catch_up()
         wanted = EventFilter(app_id=app_id, session_id=session_id or None, limit=_TRIPS_SHOWN)
         trips, more = await services.database.read(find_events, visit.caller.reach, wanted, visit.now)
+    page = partial(visit.page, trips=trips, has_more_trips=more is not None)
     if len(found) != 1:
-        return await visit.page(
-            "find_session",
-            session_id=session_id,
-            apps=apps,
-            found=found,
-            trips=trips,
-            has_more_trips=more is not None,
-        )
+        return await page("find_session", session_id=session_id, apps=apps, found=found)
     session = found[0]
+    app = visit.app(session["app_id"])
     table = read_timeline_table(session["timeline"])
-    charts = plots(table, _own_policy(visit.app(session["app_id"]).policy, session))
+    charts = plots(table, _own_policy(app.policy, session))
     obstacles = []
     with contextlib.suppress(StoreUnavailableError):
-        obstacles = await in_the_way_of_session(services.guard, visit.app(session["app_id"]), session_id)
-    return await visit.page(
-        "session",
-        session=session,
-        obstacles=obstacles,
-        table=table,
-        charts=charts,
-        trips=trips,
-        has_more_trips=more is not None,
-    )
+        obstacles = await in_the_way_of_session(services.guard, app, session_id)
+    return await page("session", session=session, obstacles=obstacles, table=table, charts=charts)
 
 
 async def _live_sessions(visit: Visit, apps: list[App], session_id: str) -> list[dict[str, Any]]:

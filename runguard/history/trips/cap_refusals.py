@@ -31,10 +31,10 @@ class CapRefusal(NamedTuple):
 def find_cap_refusals(
     connection: Connection, reach: Reach, app_id: str | None, customer_id: str | None, now: float
 ) -> tuple[list[CapRefusal], bool]:
-    """Newest first, and whether older ones are left out. Of all customers, only each one's latest trip is read."""
+    """Newest first, and whether older ones are left out. With no `customer_id`, one trip of each is read."""
     since = utc(min(period.start(now) for period in PERIODS.values()))
-    owner = events.c.id if customer_id else events.c.customer_id
-    place = func.row_number().over(partition_by=(events.c.app_id, owner), order_by=events.c.at.desc())
+    one_for_each = events.c.id if customer_id else events.c.customer_id
+    place = func.row_number().over(partition_by=(events.c.app_id, one_for_each), order_by=events.c.at.desc())
     trips = select(
         events.c.id, events.c.at, events.c.app_id, events.c.customer_id, place.label("place")
     ).where(reach.rows_of(events), events.c.reason == "budget", events.c.at >= since, ~events.c.shadow)

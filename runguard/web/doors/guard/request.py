@@ -145,10 +145,11 @@ class GuardRequest(Lenient):
     call_id: Id | None = Field(None, description="Your id for the call, by which its result can name it.")
     tool_calls: Annotated[list[ToolCall], Field(max_length=MAX_BATCH), OneOrMany, Structured] | None = Field(
         None,
-        description="Parallel calls, each with the four fields above, which are allowed or refused together.",
+        description="Parallel calls, each like `{tool_name, tool_args, call_id}`, allowed or refused together.",
     )
     remark: Any = Field(
-        None, description="What the model wrote beside the call, which helps to tell a stuck screen."
+        None,
+        description="What the model wrote beside the call, by which a loop of changing screenshots is found.",
     )
     call_count: Count | None = Field(
         None, description="Your own count of the run's calls, this one included, used if it is the higher."

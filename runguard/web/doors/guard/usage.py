@@ -49,8 +49,8 @@ class UsageReport(Lenient):
     )
     input_tokens: Count | None = Field(None, description="Cached tokens included.")
     output_tokens: Count | None = None
-    cached_input_tokens: Count = 0
-    cache_write_tokens: Count = 0
+    cached_input_tokens: Count = Field(0, description="Those of input_tokens that were read from the cache.")
+    cache_write_tokens: Count = Field(0, description="Those of input_tokens that were written to the cache.")
     hold_id: Id | None = Field(None, description="The hold that this usage settles.")
     cache_write_1h_tokens: Count = Field(
         0, description="Those of cache_write_tokens that are kept for an hour."
