@@ -180,10 +180,10 @@ def run_key(run_id: str | None) -> int:
 
 
 def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) -> Run:
-    """The stored run, or a new one. A run with no id ends after five idle minutes."""
+    """The stored run, or a new one."""
     if stored is None:
         return Run(run_id, f"{epoch}:{run_key(run_id)}", now, now)
-    if run_id is None and now - stored.last_at >= RUN_IDLE_SECONDS:
+    if has_ended(stored, now):
         # A slow call's result still belongs to its tool and host.
         return Run(
             None,
@@ -198,6 +198,11 @@ def current_run(stored: Run | None, run_id: str | None, epoch: str, now: float) 
         stored.started_at = now
     lift_lapsed_halt(stored, now)
     return stored
+
+
+def has_ended(run: Run, now: float) -> bool:
+    """A run with no id ends after five idle minutes, and its halt with it."""
+    return run.id is None and now - run.last_at >= RUN_IDLE_SECONDS
 
 
 def lift_lapsed_halt(run: Run, now: float) -> None:

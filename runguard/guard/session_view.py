@@ -12,7 +12,7 @@ from runguard.checks.budget import budget_figures
 from runguard.common.money import plain
 from runguard.common.times import iso
 from runguard.engine.decide import read_state
-from runguard.engine.session import Run, Session
+from runguard.engine.session import Run, Session, has_ended
 from runguard.engine.timeline import total_steps
 from runguard.guard.sessions import LiveSession, Sessions
 from runguard.policy import Policy, PolicyError
@@ -54,7 +54,7 @@ async def inspect_session(sessions: Sessions, app: App, session_id: str, now: fl
             "observed": run.is_observed,
             "refusals": run.refusals,
             "refused_steps": max(run.refused_steps, run.refusals),
-            "halt": _describe_halt(sessions.as_it_stands(app, run)),
+            "halt": None if has_ended(run, now) else _describe_halt(sessions.as_it_stands(app, run)),
             "checks": _describe(policy, session, run, now),
         }
         for run in reversed([*live.stored.all_runs().values()][-_RUNS_SHOWN:])

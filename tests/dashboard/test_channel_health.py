@@ -144,3 +144,15 @@ def test_the_pages_work_under_a_path_prefix(tmp_path, sign_in, receiver):
         assert tested.texts(".notice") == ["The test alert was delivered."]
         assert admin.open(str(tested.url)).texts(".notice") == []
         assert admin.submit(failures, "Retry now").url.path == f"/guard{PATH}/{channel['id']}"
+
+
+def test_a_trip_says_why_it_has_no_alert(app, admin, receiver):
+    channel = create(app, receiver(200, 410).url)
+    told = app.trip("first", "read")["event_id"]
+    wait_until(lambda: deliveries(app, channel, status="delivered"))
+    app.trip("second", "write")
+    wait_until(lambda: deliveries(app, channel, status="failed"))
+    page = admin.open(f"/trips/{app.trip('third')['event_id']}")
+    assert "410 Gone" in page.texts(".notice")[0] and "Set up alerts" not in page.text
+    admin.submit(admin.open(PATH), "Remove")
+    assert "None is on record. Removing a channel" in admin.open(f"/trips/{told}").text

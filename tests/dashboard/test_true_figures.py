@@ -164,3 +164,27 @@ def test_a_revoked_key_is_still_sent_only_for_a_while(server, app, admin):
     server.clock.advance(2 * HOUR)
     text = admin.open("/apps/shop/keys").text
     assert "Still sent" not in text and "Last refused 2 h ago" in text
+
+
+@pytest.mark.parametrize(("run_id", "lasts_minutes"), [("r", 120), (None, 5)])
+def test_a_run_is_shown_as_halted_only_while_its_halt_refuses_it(server, app, admin, run_id, lasts_minutes):
+    def badges():
+        (run,) = app.admin.get("/api/runs").json()["runs"]
+        pages = admin.open("/runs"), admin.open(f"/runs/{run['id']}"), admin.open("/sessions", id="s")
+        return [
+            [text for text in page.texts(".badge") if text in ("Halted", "Was halted")][:1] for page in pages
+        ]
+
+    app.guard(run_id=run_id, call_count=501)
+    server.clock.advance(60 * (lasts_minutes - 3))
+    assert badges() == [["Halted"]] * 3
+    server.clock.advance(60 * 6)
+    assert badges() == [["Was halted"], ["Was halted"], []]
+    assert app.guard(run_id=run_id, tool_name="write").status_code == 200
+
+
+def test_a_spent_budget_can_be_added_to_from_its_row_hours_later(server, app, admin):
+    app.guard(run_id="r", tool_name="write", usage={"cost_usd": 12})
+    server.clock.advance(3 * 3600)
+    admin.submit(admin.open("/runs"), "Resume session", {"add_usd": "$5"})
+    assert app.guard(run_id="r", tool_name="write").json()["budget"]["remaining_usd"] == "3"

@@ -19,7 +19,11 @@ from runguard.web.lenient import validate
 _FILTERS = ("state", "app_id", "customer_id", "session_id", "peaks", "sort")
 _FIRST_PAGE = {"live": 25, "halted": 5, "ended": 25}  # how many runs of each state
 _TRIPS_READ, _TRIPS_SHOWN = 500, 50
-_IDLE = {"run_idle": RUN_IDLE_SECONDS, "session_idle": SESSION_IDLE_SECONDS}
+_IDLE = {
+    "run_idle": RUN_IDLE_SECONDS,
+    "session_idle": SESSION_IDLE_SECONDS,
+    "halted_kept": HALTED_KEPT_SECONDS,
+}
 
 
 class RunList(NamedTuple):
@@ -68,7 +72,6 @@ async def show_run(visit: Visit) -> Response:
         trips=trips[:_TRIPS_SHOWN],
         trip_count=len(trips),
         steps_kept=LOG_ENTRIES,
-        halted_kept=HALTED_KEPT_SECONDS,
         **_IDLE,
     )
 

@@ -66,7 +66,7 @@ async def show_trip(visit: Visit, problem: str | None = None) -> Response:
         overridden=overridden(trip, dry_run),
         replay=await trip_offer(visit, trip),
         deliveries=await channels.deliveries_of_event(app, trip["id"]),
-        inherited=[channel.id for channel in await channels.of(app) if channel.owner == "account"],
+        channels=await channels.of(app),
     )
 
 

@@ -18,7 +18,9 @@ class Run(BaseModel):
     session_id: str
     run_id: str | None
     customer_id: str | None
-    state: Literal["live", "ended", "halted"]
+    state: Literal["live", "ended", "halted"] = Field(
+        description="A run that a check ended stays `halted`, also once its halt is forgotten."
+    )
     halted_by: str | None = Field(description="A check, or `stopped`.")
     has_tripped: bool
     observed: bool
