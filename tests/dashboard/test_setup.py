@@ -167,6 +167,8 @@ def test_a_misspelt_header_is_named_at_the_proxy_and_the_hooks(server):
         ({"pattern": "={{ $json.text }}"}, "tool_args.pattern"),
         ({"path": "notes.txt", "text": "{{text}}"}, "tool_args.text"),
         ({"city": "{city}"}, "tool_args.city"),
+        ({"zip_code": "{zip}"}, "tool_args.zip_code"),
+        ({"promoCode": "${promo}"}, "tool_args.promoCode"),
         ("find {{ $('Chat').item.json.text }}", "tool_args"),
     ],
 )

@@ -104,27 +104,13 @@ def test_a_new_id_in_every_request_is_found(app, field):
     assert report(app)["ok"]
 
 
-@pytest.mark.parametrize(
-    ("queries", "more", "expected"),
-    [
-        (range(21), SPEND, []),
-        (range(21), {}, ["new_sessions"]),
-        (range(21), SPEND | {"results": {"output": "Nine lives"}}, ["new_sessions"]),
-        (["cats"] * 21, SPEND, ["new_sessions"]),
-    ],
-)
-def test_tasks_of_one_request_are_told_from_a_task_that_loses_its_id(app, queries, more, expected):
-    for n, query in enumerate(queries):
-        app.guard(f"task-{n}", tool_name="search", tool_args={"q": query}, **more)
-    assert codes(app) == expected
-
-
-def test_a_key_that_only_sends_spans_is_shown_as_such_and_is_no_fault(server, sign_in):
+def test_a_key_that_asks_does_not_hide_one_that_only_sends_spans(server):
     app = server.new_app(budget=ROOMY)
     send(app, *Agent().loop(1))
     new_key(app)[1](**SPEND)
+    assert codes(app) == ["only_watched"]
+    work(app)
     assert report(app)["ok"]
-    assert "Sends only spans" in sign_in(app).open(SETUP).texts(".badge")
 
 
 def test_an_app_is_not_green_once_the_key_that_called_is_revoked(app):

@@ -10,7 +10,7 @@ class Finding(Struct):
 
     Keys and routes: `revoked_key`, `expired_key`, `no_live_key`, `rejected`, `wrong_route`.
     Requests: `misspelt_field`, `unfilled_template`, `empty_arguments`, `new_sessions`, `nothing_checked`.
-    Spans: `no_agent_spans`, `no_tool_arguments`.
+    Spans: `no_agent_spans`, `no_tool_arguments`, `only_watched`.
     Money: `no_spend`, `spend_stopped`, `unpriced_model`, `long_waits`, `unread_cache`.
     Settings: `nothing_enforced`, `failing_channel`, `dead_channel`.
     """

@@ -42,7 +42,13 @@ def gaps_in_protection(activity: AppActivity, app: App, keys: Sequence[Caller], 
         if not _is_in_use(own := activity.of_key(key.key_id), activity):
             continue
         of_key = [*_silence(own, activity, app, now), *_unseen_loops(own, app)]
-        if own.coverage == "guarded" and enforced and not _has_input(own, enforced):
+        if own.coverage == "watched" and activity.coverage == "guarded":
+            detail = (
+                "It sends only spans, so its agent cannot be stopped. Connect that agent another way too. If it "
+                "asks with another key already, export its spans with that one."
+            )
+            of_key.append(Finding("only_watched", "An agent is only watched", detail, own.last_span_at))
+        elif enforced and ACCEPTED in own.seen and not _has_input(own, enforced):
             detail = "No request holds input for an enforced check. Start with `tool_name` and `tool_args`."
             of_key.append(Finding("nothing_checked", "Nothing is being checked", detail))
         for finding in of_key:
@@ -111,7 +117,7 @@ def _unseen_loops(own: AppActivity, app: App) -> Iterator[Finding]:
     if first and first.times >= _FIRST_CALLS_IN_A_ROW:
         detail = (
             "Each of its requests has a new `session_id` or `run_id`, so no check sees more than one step. Keep both "
-            "the same for a whole task. If a task has just one call, add its `usage`, or send its result afterwards."
+            "the same for a whole task. If your tasks have just one call, send its result afterwards."
         )
         title = "Every request starts afresh"
         yield Finding("new_sessions", title, detail, utc(first.last_at), first.times, "spiral")

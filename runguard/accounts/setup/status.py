@@ -121,7 +121,6 @@ class SetupStatus:
         self._clock = clock
         self._notes: defaultdict[str, _Notes] = defaultdict(_Notes)
         self._key_uses: dict[str, float] = {}
-        self._first_calls: dict[str, int] = {}  # by key id, a hash of those that began its latest run
         self._unread_caches: defaultdict[str, list[Rewrites]] = defaultdict(list)
         self._flushing = asyncio.Lock()  # a page that flushes must also see what is already on its way
 
@@ -144,7 +143,7 @@ class SetupStatus:
                 sent_at[TOOL_CALLS] = now
             if step.results:
                 sent_at[RESULTS] = now
-            if not begins_run or self._is_whole_task(key_id, step):
+            if not begins_run:
                 notes.end(FIRST_CALLS, now)
             elif step.calls or step.task:
                 notes.extend(FIRST_CALLS, now)
@@ -156,14 +155,6 @@ class SetupStatus:
                 sent_at[SESSION_SPEND] = now
         if usage and (usage.cache_write_tokens or usage.cached_input_tokens):
             self._note_caching(app_uid, decision, usage, now)
-
-    def _is_whole_task(self, key_id: str, step: Step) -> bool:
-        """A run's first request that brings its own spend, and neither follows up nor repeats the one before."""
-        if not (step.calls and step.usage) or step.results or (step.call_count or 0) > len(step.calls):
-            return False
-        calls = hash(tuple((call.tool, call.args_hash or call.text) for call in step.calls))
-        earlier, self._first_calls[key_id] = self._first_calls.get(key_id, calls), calls
-        return calls != earlier
 
     def called(self, app_uid: str, key_id: str, has_arguments: bool) -> None:
         """Tool calls that a flow has put together."""

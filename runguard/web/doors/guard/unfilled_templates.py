@@ -75,9 +75,11 @@ def _is_blank(value: Any) -> bool:
 
 
 def _named_as_its_field(value: str, words: list[str]) -> re.Match[str] | None:
-    """Names in capitals are the shell's, which fills them in later."""
+    """Such as {zip} in zip_code. Names in capitals are the shell's, which fills them in later."""
     found = _NAMED_VARIABLE.fullmatch(value)
-    return found if found and not found["name"].isupper() and [_words(found["name"])] == words[-1:] else None
+    if found is None or found["name"].isupper() or not words:
+        return None
+    return found if {*_words(found["name"]).split("_")} <= {*words[-1].split("_")} else None
 
 
 def _variable_in_url(value: str) -> re.Match[str] | None:
