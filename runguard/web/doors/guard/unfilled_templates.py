@@ -79,7 +79,9 @@ def _named_as_its_field(value: str, words: list[str]) -> re.Match[str] | None:
     found = _NAMED_VARIABLE.fullmatch(value)
     if found is None or found["name"].isupper() or not words:
         return None
-    return found if {*_words(found["name"]).split("_")} <= {*words[-1].split("_")} else None
+    name, field = _words(found["name"]), words[-1]
+    is_part = {*name.split("_")} <= {*field.split("_")} and not _TEMPLATE_KEY.fullmatch(field)
+    return found if is_part or name == field else None
 
 
 def _variable_in_url(value: str) -> re.Match[str] | None:
