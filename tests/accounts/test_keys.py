@@ -113,6 +113,6 @@ def test_the_team_page_makes_a_key_that_signs_in_with_its_role(app, page):
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Team").click()
 
-    expect(page.get_by_role("row", name="<b>Night shift</b> You Operator")).to_be_visible()
+    expect(page.get_by_role("row", name="<b>Night shift</b> You")).to_contain_text("Operator")
     page.wait_for_load_state()
     assert page.locator("main form").count() == 0
