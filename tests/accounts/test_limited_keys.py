@@ -95,7 +95,7 @@ def test_an_earlier_release_cannot_find_it(server, app, member):
 def test_the_team_page_makes_one(app, sign_in):
     admin = sign_in(app)
     page = admin.submit(admin.open("/team"), "Create key", {"name": "Shop report", "app_id": "shop"})
-    assert re.search(r"Shop report\s+Viewer\s+shop", page.text)
+    assert re.search(r"Shop report\s+[0-9a-f]{12}\s+Viewer\s+shop", page.text)
     refused = admin.submit(page, "Create key", {"name": "Late", "app_id": "removed"})
     assert refused.status == 422 and "App: this account has no app" in refused.text
 
