@@ -19,7 +19,9 @@ _MOST_SEARCHED = 1 << 20  # parsing a larger event is quicker than searching it 
 _MOST_UNCOUNTED = 8192
 _MODEL = re.compile(rb'"model(?:Version)?": ?"([\w./:@-]{1,256})"')
 _ERROR = re.compile(rb'"error":\s*[{"]')
-_USAGE_FIELD = re.compile(rb', ?"usage": ?null(?=[,}])|(?<=\{)"usage": ?null, ?')
+# Two patterns, because one that begins with a fixed byte is searched many times faster.
+_LATER_NULL_USAGE = re.compile(rb', ?"usage": ?null(?=[,}])')
+_FIRST_NULL_USAGE = re.compile(rb'\{"usage": ?null, ?')
 
 # The short ones come first, so that a long one cannot use up the allowance before them.
 _BILLING_FIELDS = (
@@ -171,7 +173,7 @@ class StreamMeter(Meter):
         if self._hides_usage:
             data = data.replace(b',"usage":null', b"")  # the usual spelling, and far quicker
             if b'"usage"' in data:
-                data = _USAGE_FIELD.sub(b"", data)
+                data = _FIRST_NULL_USAGE.sub(b"{", _LATER_NULL_USAGE.sub(b"", data))
         return data
 
     def _is_notable(self, events: bytes) -> bool:
