@@ -5,7 +5,11 @@ from pathlib import Path
 
 from starlette.types import Receive, Scope, Send
 
-_USUAL = b'{"jsonrpc":"2.0","id":1,"result":{},"usage":{"prompt_tokens":1,"completion_tokens":1}}'
+# It has text, because asking again and again after an empty answer is refused as a loop.
+_USUAL = (
+    b'{"jsonrpc":"2.0","id":1,"result":{},"choices":[{"message":{"content":"Done."}}],'
+    b'"usage":{"prompt_tokens":1,"completion_tokens":1}}'
+)
 
 
 async def app(scope: Scope, receive: Receive, send: Send) -> None:

@@ -23,7 +23,8 @@ SHAPES = {
 }
 _FILL = """
 INSERT INTO spend
-SELECT uid, customer, day, model, floor(cost), floor((cost - floor(cost)) * 1e12), 0, 0, cost * 3e5, cost * 2e4
+SELECT uid, customer, day, CASE WHEN day > current_date - 35 THEN floor(24 * random()) ELSE -1 END, model, '',
+       floor(cost), floor((cost - floor(cost)) * 1e12), 0, 0, cost * 3e5, cost * 2e4
 FROM apps, (
     SELECT 'customer-' || n AS customer, current_date - floor(90 * random())::int AS day,
            (ARRAY['gpt-4o', 'gpt-4o-mini', 'claude-sonnet-4-5'])[1 + (n + visit) % 3] AS model, {cost} AS cost
@@ -34,7 +35,8 @@ FROM apps, (
 _COST = "sum(cost_dollars) + div(sum(cost_picos), 1e12), sum(cost_picos) % 1e12"
 _ROLL_UP = f"""
 INSERT INTO spend_totals
-SELECT app_uid, day, model, {_COST}, 0, 0, sum(input_tokens), sum(output_tokens) FROM spend GROUP BY 1, 2, 3
+SELECT app_uid, day, hour, model, key_id, {_COST}, 0, 0, sum(input_tokens), sum(output_tokens)
+FROM spend GROUP BY 1, 2, 3, 4, 5
 """
 
 
