@@ -11,6 +11,7 @@ from runguard.checks.budget import BudgetSettings, is_limit
 from runguard.common.ids import scoped_key
 from runguard.common.limits import HOUR, LIMITS, PERIODS
 from runguard.common.money import to_parts
+from runguard.engine.halts import Rules
 from runguard.state.base import Balance, Spread, counter_name
 from runguard.wire import CapUse, digest
 
@@ -102,6 +103,10 @@ def own_caps_of(app: App, own_caps: CustomerCaps, customer_id: str | None) -> di
     """By the setting that each replaces."""
     own = own_caps.of(app.uid).get(customer_id or "")
     return {name: usd for name, usd in zip(OWN_CAPS, own, strict=True) if usd is not None} if own else {}
+
+
+def rules_of(app: App, own_caps: CustomerCaps, customer_id: str | None) -> Rules:
+    return Rules(app.policy, own_caps_of(app, own_caps, customer_id))
 
 
 def caps_of(

@@ -14,7 +14,7 @@ from runguard.engine.repeats import notes_of
 from runguard.engine.resume import resume
 from runguard.engine.session import SESSION_IDLE_SECONDS, Run, lift_lapsed_halt, run_key
 from runguard.guard.committer import CONTENTION_SECONDS
-from runguard.guard.counters import own_caps_of
+from runguard.guard.counters import rules_of
 from runguard.guard.history import History
 from runguard.guard.stored_session import StoredSession, forgetting
 from runguard.guard.tasks import forget_streaks, mark_of
@@ -79,7 +79,7 @@ class Sessions:
         return run and self.as_it_stands(app, run)
 
     def rules(self, app: App, customer_id: str | None) -> Rules:
-        return Rules(app.policy, own_caps_of(app, self.customer_caps, customer_id))
+        return rules_of(app, self.customer_caps, customer_id)
 
     def as_it_stands(self, app: App, run: Run) -> Run:
         """A halt that has ended is stored until the run's next step. Take it off this copy."""

@@ -21,7 +21,7 @@ from runguard.guard.counters import (
     day_and_hour,
     hold_name,
     ledger_scopes,
-    own_caps_of,
+    rules_of,
     spreads_of,
 )
 from runguard.guard.history import History
@@ -288,8 +288,7 @@ class Transaction:
                 session.kept_until = self._now + HALTED_KEPT_SECONDS
 
     def _rules(self, run: Run) -> Rules:
-        app = self._request.app
-        return Rules(app.policy, own_caps_of(app, self._customer_caps, run.customer_id))
+        return rules_of(self._request.app, self._customer_caps, run.customer_id)
 
     def _note_action(self, decision: Decision) -> None:
         """For resuming: an allowed action uses up a pardon, and a refused one may have had a limit of its own."""

@@ -71,9 +71,8 @@ class GuardDoor(Door):
                 status.ignored_field(app.uid, field.name, field.meant)
             message = f"Unknown fields were ignored: {_names(field.name for field in ignored)}."
             notices.append(Notice("request", " ".join([message, *hints(ignored)])))
-        if step.calls and not any(
-            field.meant for field in ignored
-        ):  # a misspelt field has a finding of its own
+        # A misspelt field has a finding of its own.
+        if step.calls and not any(field.meant for field in ignored):
             status.called(app.uid, self.key_id, any(map(has_arguments, step.calls)))
         for call in (step.task,) if step.task else step.calls:
             if unfilled := unfilled_template(call):
